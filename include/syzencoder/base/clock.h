@@ -1,0 +1,4 @@
+#pragma once
+
+/* Seconds since some fixed moment. It never steps back. */
+double clock_seconds(void);

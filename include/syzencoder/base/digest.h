@@ -1,0 +1,20 @@
+/* SHA-256 digests and their hexadecimal form. */
+#pragma once
+
+#include "syzencoder/base/error.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { DIGEST_SIZE = 32, DIGEST_HEX_SIZE = 2 * DIGEST_SIZE + 1 };
+
+struct digest {
+    uint8_t bytes[DIGEST_SIZE];
+};
+
+struct digest digest_of(const void *bytes, size_t size);
+
+/* Hashes the whole of an open file without moving its offset. `path` is for messages. */
+bool digest_of_file(struct digest *out, int fd, const char *path, struct error *err);
+
+void digest_to_hex(char out[DIGEST_HEX_SIZE], const struct digest *digest);

@@ -1,0 +1,27 @@
+/* Whole-file reads, and writes that survive a crash. Every error names the file. */
+#pragma once
+
+#include "syzencoder/base/buffer.h"
+
+#include <stdint.h>
+
+/* Appends the file's bytes to `out`. More than `limit` of them is ERROR_TOO_LARGE. */
+bool file_read(const char *path, size_t limit, struct buffer *out, struct error *err);
+
+/* Reads exactly `size` bytes. `path` is for messages, here and below. */
+bool file_read_at(int fd, const char *path, void *out, size_t size, uint64_t offset,
+                  struct error *err);
+
+bool file_write(int fd, const char *path, const void *bytes, size_t size, struct error *err);
+
+/* Flushes `fd`, renames its file `from` to `to`, and flushes the folder. `fd` stays open. */
+bool file_commit(int fd, const char *from, const char *to, struct error *err);
+
+/* After a crash at any moment, `path` holds either its old contents or all of the new. */
+bool file_replace(const char *path, const void *bytes, size_t size, struct error *err);
+
+/* Removes `path` and flushes its folder. */
+bool file_remove(const char *path, struct error *err);
+
+/* Like mkdir -p. */
+bool file_make_folders(const char *path, struct error *err);

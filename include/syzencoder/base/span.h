@@ -1,0 +1,14 @@
+#pragma once
+
+#include <stddef.h>
+
+/* The half-open range [start, end) of bytes, tokens or rows. */
+struct span {
+    size_t start;
+    size_t end;
+};
+
+static inline size_t span_length(struct span span)
+{
+    return span.end - span.start;
+}

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "syzencoder/base/buffer.h"
+
+#include <stdint.h>
+
+#define UTF8_BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define UTF8_INVALID         UINT32_MAX
+
+/*
+ * Reads the character that starts `text` (`size` > 0) and returns how many bytes it took. Bytes
+ * that are no character give UTF8_INVALID, and are taken in the runs that Unicode replaces with one
+ * U+FFFD.
+ */
+size_t utf8_decode(const char *text, size_t size, uint32_t *code_point);
+
+bool utf8_is_valid(const char *text, size_t size);
+
+/* 3 if `text` starts with a byte-order mark, else 0. */
+size_t utf8_mark_size(const char *text, size_t size);
+
+/* Appends `text` with U+FFFD in place of whatever is not UTF-8. */
+void utf8_append_lossy(struct buffer *out, const char *text, size_t size);

@@ -1,0 +1,43 @@
+/*
+ * One request, from its route's `serve` until http_reply() or http_fail(). In between it stays
+ * valid whatever the client does, and the getters are safe from any thread.
+ */
+#pragma once
+
+#include "syzencoder/base/buffer.h"
+
+struct http_request;
+struct http_route;
+
+/* A decoded query parameter. Both strings end with NUL and hold no other. */
+struct http_parameter {
+    const char *name;
+    const char *value;
+};
+
+const struct http_route *http_request_route(const struct http_request *request);
+
+/* The decoded path segment that the route's braces matched, or NULL. */
+const char *http_request_name(const struct http_request *request);
+
+/* Its `data` is never NULL. */
+const struct buffer *http_request_body(const struct http_request *request);
+
+/* Whether the content type is application/json or ends in +json. */
+bool http_request_says_json(const struct http_request *request);
+
+/* In the order sent, repeats included. */
+const struct http_parameter *http_request_query(const struct http_request *request, size_t *count);
+
+/*
+ * Asks for one call of `abandon` if the answer stops being wanted: the client left, or the work or
+ * drain deadline passed and the client has been told so. The route must still reply or fail, which
+ * then only releases the request; it may do so from within `abandon`.
+ */
+void http_on_abandon(struct http_request *request, void (*abandon)(void *data), void *data);
+
+/* Sends 200. Takes the bytes of `body` and leaves it empty. A failed buffer becomes a 500. */
+void http_reply(struct http_request *request, const char *content_type, struct buffer *body);
+
+/* Sends the status for the error's kind, with the error as JSON. */
+void http_fail(struct http_request *request, const struct error *err);

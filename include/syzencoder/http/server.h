@@ -1,0 +1,83 @@
+/*
+ * An HTTP server on a libuv loop: connections, limits, deadlines, keys and routing. Every function
+ * and callback runs on the loop's thread.
+ */
+#pragma once
+
+#include "syzencoder/http/request.h"
+
+#include <uv.h>
+
+struct http_server;
+
+enum http_access {
+    HTTP_ACCESS_OPEN,
+    HTTP_ACCESS_USER,  /* the API key or the admin key, when there is an API key */
+    HTTP_ACCESS_ADMIN, /* the admin key; forbidden when there is none */
+};
+
+struct http_route {
+    const char *method;
+    const char
+        *path; /* a last segment in braces, as in "/things/{name}", matches any one segment */
+    enum http_access access;
+    bool upload; /* its body is held to `upload_bytes` in place of `body_bytes` */
+    /* Called once the body is in. It must lead, now or later, to one http_reply() or http_fail().
+     */
+    void (*serve)(struct http_request *request, void *context);
+    const void *data; /* for `serve`, through http_request_route() */
+};
+
+struct http_limits {
+    size_t body_bytes;
+    size_t upload_bytes;
+    size_t buffered_bytes; /* bodies and unsent replies, over all connections */
+    size_t connections;
+    double header_seconds; /* to send the headers; also how long a connection may stay idle */
+    double body_seconds;   /* to send a body, and to take a reply */
+    double work_seconds;   /* from the body's end to the reply; 0 for no deadline */
+};
+
+/* A request that has ended. */
+struct http_outcome {
+    const struct http_route *route; /* NULL if none matched */
+    unsigned status;                /* 499 if the client left first */
+    double seconds;
+};
+
+/* What the pointers here point to must outlive the server. */
+struct http_settings {
+    const char *listen; /* HOST:PORT or unix:PATH */
+    int inherited_fd;   /* a listening socket to use in place of `listen`, or -1 */
+    const char *api_key;
+    const char *admin_key;
+    bool allow_anonymous;      /* listen beyond loopback with no API key */
+    const char *allowed_hosts; /* comma-separated names that a loopback server also answers to */
+    struct http_limits limits;
+    const struct http_route *routes;
+    size_t route_count;
+    void (*observe)(const struct http_outcome *outcome, void *context); /* may be NULL */
+    void *context;
+};
+
+struct http_load {
+    size_t connections;
+    size_t buffered_bytes;
+};
+
+/* After a failure, run the loop once more to close what was opened. */
+struct http_server *http_server_start(uv_loop_t *loop, const struct http_settings *settings,
+                                      struct error *err);
+
+/* The bound address in the form of `listen`, with the real port where 0 was asked for. */
+const char *http_server_address(const struct http_server *server);
+
+struct http_load http_server_load(const struct http_server *server);
+
+/*
+ * Stops accepting and lets accepted requests finish. Those left after `drain_seconds` are abandoned
+ * and get a 503. When every request has been answered the server frees itself, then calls `stopped`
+ * with the settings' context. Calling it again before that brings the deadline forward.
+ */
+void http_server_stop(struct http_server *server, double drain_seconds,
+                      void (*stopped)(void *context));

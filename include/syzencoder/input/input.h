@@ -1,0 +1,41 @@
+/* From a program as a user sent it to the tokens that the encoder reads. */
+#pragma once
+
+#include "syzencoder/syz/program.h"
+#include "syzencoder/tokenizer/tokenizer.h"
+
+enum overflow { OVERFLOW_TRUNCATE, OVERFLOW_ERROR };
+
+struct input_options {
+    bool raw;
+    enum overflow overflow;
+    size_t max_tokens; /* SIZE_MAX for no limit */
+};
+
+/* A call that at least one token was read from. A token belongs to the call it starts in. */
+struct input_call {
+    size_t index;            /* among the program's calls, from 0 */
+    struct span name;        /* in the program's text */
+    struct span source;      /* the whole call in the source, without its line end */
+    struct span tokens;      /* indexes of tokens */
+    struct span name_tokens; /* those that overlap the name */
+};
+
+/* A zeroed struct is empty. */
+struct input {
+    struct program program;
+    struct tokens tokens; /* offsets are into program.text: see program_source_span() */
+    struct input_call *calls;
+    size_t call_count;
+    char **warnings; /* a bounded few, in UTF-8: lines that are no calls, bytes that were dropped */
+    size_t warning_count;
+};
+
+/*
+ * Fills an empty `input`. It is ERROR_INVALID if there is no call (unless raw), if the text gives
+ * no token, or if it overflows and that is an error. Release `input` after a failure too.
+ */
+bool input_prepare(struct input *input, const struct tokenizer *tokenizer, const char *source,
+                   size_t size, const struct input_options *options, struct error *err);
+
+void input_release(struct input *input);

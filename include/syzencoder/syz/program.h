@@ -1,0 +1,37 @@
+/* syzkaller's program text: one call per line. */
+#pragma once
+
+#include "syzencoder/base/buffer.h"
+#include "syzencoder/base/span.h"
+
+/* A line that cleaning kept. */
+struct program_line {
+    struct span text; /* in the program's text, with its line end */
+    struct span name; /* the call's name there; empty if the line is not a call */
+    size_t origin;    /* where text.start lies in the source */
+    size_t number;    /* its line number in the source, from 1 */
+};
+
+/* A zeroed struct is empty. */
+struct program {
+    struct buffer text;
+    struct program_line *lines;
+    size_t line_count;
+    size_t line_capacity;
+    size_t call_count;
+    size_t source_size;
+    bool raw;
+};
+
+/*
+ * Fills an empty `program` with `source` in the form that syzkaller prints: no byte-order mark,
+ * comments, blank lines, indentation or trailing blanks, and one LF after each line. With `raw` the
+ * text is kept as it is and only its calls are found. Release `program` after a failure too.
+ */
+bool program_parse(struct program *program, const char *source, size_t size, bool raw,
+                   struct error *err);
+
+void program_release(struct program *program);
+
+/* Where a range of the program's text lies in the source. */
+struct span program_source_span(const struct program *program, struct span span);

@@ -1,0 +1,45 @@
+#include "syzencoder/base/digest.h"
+
+#include "syzencoder/base/file.h"
+#include "syzencoder/base/macros.h"
+
+#include <nettle/base16.h>
+#include <nettle/sha2.h>
+#include <sys/stat.h>
+
+struct digest digest_of(const void *bytes, size_t size)
+{
+    struct sha256_ctx hash;
+    struct digest digest;
+
+    sha256_init(&hash);
+    sha256_update(&hash, size, bytes);
+    sha256_digest(&hash, DIGEST_SIZE, digest.bytes);
+    return digest;
+}
+
+bool digest_of_file(struct digest *out, int fd, const char *path, struct error *err)
+{
+    uint8_t chunk[64 * KIB];
+    struct sha256_ctx hash;
+    struct stat status;
+
+    if (fstat(fd, &status) != 0)
+        return error_from_errno(err, "cannot read %s", path);
+    sha256_init(&hash);
+    for (size_t done = 0; done < (size_t)status.st_size; done += sizeof chunk) {
+        size_t size = min_size(sizeof chunk, (size_t)status.st_size - done);
+
+        if (!file_read_at(fd, path, chunk, size, done, err))
+            return false;
+        sha256_update(&hash, size, chunk);
+    }
+    sha256_digest(&hash, DIGEST_SIZE, out->bytes);
+    return true;
+}
+
+void digest_to_hex(char out[DIGEST_HEX_SIZE], const struct digest *digest)
+{
+    base16_encode_update(out, DIGEST_SIZE, digest->bytes);
+    out[DIGEST_HEX_SIZE - 1] = '\0';
+}

@@ -1,0 +1,142 @@
+#include "syzencoder/base/file.h"
+
+#include "syzencoder/base/macros.h"
+#include "syzencoder/base/memory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool read_to_end(int fd, const char *path, size_t limit, struct buffer *out,
+                        struct error *err)
+{
+    char chunk[64 * KIB];
+
+    for (size_t total = 0;;) {
+        ssize_t got = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof chunk));
+
+        if (got < 0)
+            return error_from_errno(err, "cannot read %s", path);
+        total += (size_t)got;
+        if (total > limit)
+            return error_set(err, ERROR_TOO_LARGE, "%s is larger than %zu bytes", path, limit);
+        buffer_append(out, chunk, (size_t)got);
+        if (got == 0 || out->failed)
+            return buffer_check(out, err);
+    }
+}
+
+bool file_read(const char *path, size_t limit, struct buffer *out, struct error *err)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0)
+        return error_from_errno(err, "cannot open %s", path);
+
+    bool ok = read_to_end(fd, path, limit, out, err);
+    close(fd);
+    return ok;
+}
+
+bool file_read_at(int fd, const char *path, void *out, size_t size, uint64_t offset,
+                  struct error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t got =
+            TEMP_FAILURE_RETRY(pread(fd, (char *)out + done, size - done, (off_t)(offset + done)));
+
+        if (got < 0)
+            return error_from_errno(err, "cannot read %s", path);
+        if (got == 0)
+            return error_set(err, ERROR_SYSTEM, "%s was cut short while in use", path);
+        done += (size_t)got;
+    }
+    return true;
+}
+
+bool file_write(int fd, const char *path, const void *bytes, size_t size, struct error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t put = TEMP_FAILURE_RETRY(write(fd, (const char *)bytes + done, size - done));
+
+        if (put < 0)
+            return error_from_errno(err, "cannot write %s", path);
+        done += (size_t)put;
+    }
+    return true;
+}
+
+/* A name lives in its folder: until that is flushed, a power cut can undo a rename. */
+static bool flush_folder_of(const char *path, struct error *err)
+{
+    char *copy = memory_copy(path, strlen(path), err);
+
+    if (!copy)
+        return false;
+
+    int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool ok =
+        (fd >= 0 && fsync(fd) == 0) || error_from_errno(err, "cannot flush the folder of %s", path);
+    if (fd >= 0)
+        close(fd);
+    free(copy);
+    return ok;
+}
+
+bool file_commit(int fd, const char *from, const char *to, struct error *err)
+{
+    if (fsync(fd) != 0)
+        return error_from_errno(err, "cannot write %s", to);
+    if (rename(from, to) != 0)
+        return error_from_errno(err, "cannot rename %s to %s", from, to);
+    return flush_folder_of(to, err);
+}
+
+bool file_replace(const char *path, const void *bytes, size_t size, struct error *err)
+{
+    char *temporary = memory_format(err, "%s.partial-XXXXXX", path);
+
+    if (!temporary)
+        return false;
+
+    int fd = mkostemp(temporary, O_CLOEXEC);
+    bool ok = (fd >= 0 && fchmod(fd, 0644) == 0) || error_from_errno(err, "cannot create %s", path);
+    ok = ok && file_write(fd, path, bytes, size, err) && file_commit(fd, temporary, path, err);
+    if (fd >= 0) {
+        if (!ok)
+            unlink(temporary);
+        close(fd);
+    }
+    free(temporary);
+    return ok;
+}
+
+bool file_remove(const char *path, struct error *err)
+{
+    if (unlink(path) != 0)
+        return error_from_errno(err, "cannot remove %s", path);
+    return flush_folder_of(path, err);
+}
+
+bool file_make_folders(const char *path, struct error *err)
+{
+    size_t length = strlen(path);
+    char *prefix = memory_copy(path, length, err);
+    bool ok = prefix != NULL;
+
+    for (size_t end = 1; ok && end <= length; end++) {
+        if (end < length && path[end] != '/')
+            continue;
+        prefix[end] = '\0';
+        if (mkdir(prefix, 0777) != 0 && errno != EEXIST)
+            ok = error_from_errno(err, "cannot create the folder %s", prefix);
+        prefix[end] = path[end];
+    }
+    free(prefix);
+    return ok;
+}

@@ -1,0 +1,95 @@
+#include "syzencoder/base/log.h"
+
+#include "syzencoder/base/utf8.h"
+
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { MESSAGE_SIZE = 1000, PREFIX_SIZE = 64, ESCAPE_SIZE = 4 };
+
+const char *const log_level_names[] = {"error", "warning", "info", "debug", NULL};
+
+static atomic_int threshold = LOG_LEVEL_INFO;
+
+void log_set_level(enum log_level level)
+{
+    threshold = (int)level;
+}
+
+/* Children inherit JOURNAL_STREAM, so it counts only if it names our own standard error. */
+static bool writing_to_journal(void)
+{
+    const char *stream = getenv("JOURNAL_STREAM");
+    struct stat status;
+    char ours[48];
+
+    if (!stream || fstat(STDERR_FILENO, &status) != 0)
+        return false;
+    snprintf(ours, sizeof ours, "%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
+    return strcmp(stream, ours) == 0;
+}
+
+static size_t write_prefix(char *out, enum log_level level)
+{
+    static const int syslog_priorities[] = {3, 4, 6, 7};
+    struct timespec now;
+    struct tm utc;
+
+    /* The journal keeps the time itself. */
+    if (writing_to_journal())
+        return (size_t)snprintf(out, PREFIX_SIZE, "<%d>", syslog_priorities[level]);
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    size_t used = strftime(out, PREFIX_SIZE, "%FT%T", gmtime_r(&now.tv_sec, &utc));
+    return used + (size_t)snprintf(out + used, PREFIX_SIZE - used, ".%03ldZ %s ",
+                                   now.tv_nsec / 1000000, log_level_names[level]);
+}
+
+static bool is_printable(uint32_t c)
+{
+    bool control = c < 0x20 || (c >= 0x7f && c < 0xa0);
+    bool separator = c == 0x2028 || c == 0x2029;
+
+    return !control && !separator && c != UTF8_INVALID;
+}
+
+static size_t write_escaped(char *out, const char *text)
+{
+    size_t used = 0;
+
+    for (const char *end = text + strlen(text); text < end;) {
+        uint32_t code_point;
+
+        for (size_t left = utf8_decode(text, (size_t)(end - text), &code_point); left > 0; left--) {
+            if (is_printable(code_point))
+                out[used++] = *text++;
+            else
+                used += (size_t)sprintf(out + used, "\\x%02x", (unsigned char)*text++);
+        }
+    }
+    return used;
+}
+
+void log_write(enum log_level level, const char *format, ...)
+{
+    char message[MESSAGE_SIZE];
+    char line[PREFIX_SIZE + ESCAPE_SIZE * MESSAGE_SIZE];
+    va_list arguments;
+
+    if ((int)level > threshold)
+        return;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+
+    size_t used = write_prefix(line, level);
+    used += write_escaped(line + used, message);
+    line[used++] = '\n';
+    fwrite(line, 1, used, stderr);
+}

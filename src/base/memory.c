@@ -1,0 +1,89 @@
+#include "syzencoder/base/memory.h"
+
+#include "syzencoder/base/macros.h"
+
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+void *memory_new(size_t count, size_t size, struct error *err)
+{
+    size_t bytes;
+    void *memory = NULL;
+
+    if (!__builtin_mul_overflow(count, size, &bytes))
+        memory = calloc(max_size(bytes, 1), 1);
+    if (!memory)
+        error_no_memory(err);
+    return memory;
+}
+
+void *memory_grow(void *array, size_t *capacity, size_t needed, size_t size, struct error *err)
+{
+    if (array && needed <= *capacity)
+        return array;
+
+    size_t wanted = max_size(max_size(needed, 16), *capacity + *capacity / 2);
+    size_t bytes;
+    void *grown = NULL;
+
+    if (!__builtin_mul_overflow(wanted, size, &bytes))
+        grown = realloc(array, bytes);
+    if (!grown) {
+        error_no_memory(err);
+        return NULL;
+    }
+    *capacity = wanted;
+    return grown;
+}
+
+void *memory_copy(const void *bytes, size_t size, struct error *err)
+{
+    char *copy = memory_new(size + 1, 1, err);
+
+    if (copy && size > 0)
+        memcpy(copy, bytes, size);
+    return copy;
+}
+
+char *memory_format(struct error *err, const char *format, ...)
+{
+    char *text;
+    va_list arguments;
+
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    if (length < 0) {
+        error_no_memory(err);
+        return NULL;
+    }
+    return text;
+}
+
+bool pages_map(struct pages *pages, size_t count, size_t size, struct error *err)
+{
+    size_t bytes;
+
+    if (__builtin_mul_overflow(count, size, &bytes))
+        return error_no_memory(err);
+    bytes = max_size(bytes, 1);
+
+    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return error_set(err, ERROR_MEMORY, "out of memory: cannot map %zu MiB", bytes / MIB);
+    /* Only advice: a kernel without transparent huge pages refuses it and all still works. */
+    madvise(start, bytes, MADV_HUGEPAGE);
+    *pages = (struct pages){start, bytes};
+    return true;
+}
+
+void pages_unmap(struct pages *pages)
+{
+    if (pages->start)
+        munmap(pages->start, pages->size);
+    *pages = (struct pages){0};
+}

@@ -1,0 +1,67 @@
+#include "syzencoder/base/utf8.h"
+
+#include <string.h>
+
+size_t utf8_decode(const char *text, size_t size, uint32_t *code_point)
+{
+    const unsigned char *bytes = (const unsigned char *)text;
+    unsigned lead = bytes[0];
+
+    *code_point = lead < 0x80 ? lead : UTF8_INVALID;
+    if (lead < 0xc2 || lead > 0xf4)
+        return 1;
+
+    size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+    uint32_t value = lead & (0x7fU >> length);
+    /* The second byte's range rules out overlong forms, surrogates and values past U+10FFFF. */
+    unsigned low = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+    unsigned high = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+
+    for (size_t i = 1; i < length; i++, low = 0x80, high = 0xbf) {
+        if (i == size || bytes[i] < low || bytes[i] > high)
+            return i;
+        value = value << 6 | (bytes[i] & 0x3f);
+    }
+    *code_point = value;
+    return length;
+}
+
+static size_t valid_prefix(const char *text, size_t size)
+{
+    size_t at = 0;
+
+    while (at < size) {
+        uint32_t code_point;
+        size_t length = utf8_decode(text + at, size - at, &code_point);
+
+        if (code_point == UTF8_INVALID)
+            break;
+        at += length;
+    }
+    return at;
+}
+
+bool utf8_is_valid(const char *text, size_t size)
+{
+    return valid_prefix(text, size) == size;
+}
+
+size_t utf8_mark_size(const char *text, size_t size)
+{
+    return size >= 3 && memcmp(text, UTF8_BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
+}
+
+void utf8_append_lossy(struct buffer *out, const char *text, size_t size)
+{
+    for (size_t at = 0; at < size;) {
+        size_t valid = valid_prefix(text + at, size - at);
+        uint32_t invalid;
+
+        buffer_append(out, text + at, valid);
+        at += valid;
+        if (at < size) {
+            buffer_puts(out, "\xef\xbf\xbd");
+            at += utf8_decode(text + at, size - at, &invalid);
+        }
+    }
+}

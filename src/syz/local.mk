@@ -1,0 +1,1 @@
+# The library of this folder, and its unit tests.

@@ -1,0 +1,153 @@
+#include "testing.h"
+
+#include "syzencoder/base/digest.h"
+#include "syzencoder/base/file.h"
+#include "syzencoder/base/log.h"
+#include "syzencoder/base/macros.h"
+#include "syzencoder/base/memory.h"
+#include "syzencoder/base/utf8.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define FFFD "\xef\xbf\xbd"
+
+START_TEST(errors_gain_context_and_keep_their_kind)
+{
+    struct error err;
+
+    error_set(&err, ERROR_TOO_LARGE, "%d is too many", 7);
+    error_blame(&err, "steps");
+    assert_fails(error_prefix(&err, "program %d", 2), ERROR_TOO_LARGE, "program 2: 7 is too many");
+    ck_assert_str_eq(err.param, "steps");
+}
+END_TEST
+
+START_TEST(sizes_that_overflow_are_refused)
+{
+    struct error err;
+    struct pages pages;
+    struct buffer buffer = {0};
+    size_t capacity = 0;
+
+    assert_fails(memory_new(SIZE_MAX / 2 + 2, 2, &err), ERROR_MEMORY, "out of memory");
+    assert_fails(memory_grow(NULL, &capacity, SIZE_MAX / 2 + 2, 2, &err), ERROR_MEMORY, "memory");
+    assert_fails(pages_map(&pages, SIZE_MAX / 2 + 2, 2, &err), ERROR_MEMORY, "out of memory");
+
+    buffer_puts(&buffer, "kept");
+    ck_assert_ptr_null(buffer_extend(&buffer, SIZE_MAX - 2));
+    buffer_puts(&buffer, " and dropped");
+    assert_fails(buffer_check(&buffer, &err), ERROR_MEMORY, "out of memory");
+    ck_assert_str_eq(buffer.data, "kept");
+    buffer_release(&buffer);
+}
+END_TEST
+
+START_TEST(buffers_format_text_of_any_length)
+{
+    struct buffer buffer = {0};
+
+    buffer_printf(&buffer, "%*d", _i, 7);
+    ck_assert_uint_eq(strlen(buffer.data), _i);
+    ck_assert_int_eq(buffer.data[_i - 1], '7');
+    buffer_release(&buffer);
+}
+END_TEST
+
+/* As Python's bytes.decode(errors="replace") gives them. */
+static const char *const lossy_cases[][2] = {
+    {"a\xc3\xa9\xe2\x82\xac\xf0\x9f\x98\x80", "a\xc3\xa9\xe2\x82\xac\xf0\x9f\x98\x80"},
+    {"\xe2\x82", FFFD},
+    {"\xf0\x9f\x98x", FFFD "x"},
+    {"\xc0\x80", FFFD FFFD},
+    {"\xed\xa0\x80", FFFD FFFD FFFD},
+    {"\xf4\x90\x80\x80", FFFD FFFD FFFD FFFD},
+};
+
+START_TEST(invalid_utf8_is_replaced)
+{
+    const char *text = lossy_cases[_i][0];
+    struct buffer out = {0};
+
+    utf8_append_lossy(&out, text, strlen(text));
+    ck_assert_str_eq(out.data, lossy_cases[_i][1]);
+    ck_assert_int_eq(utf8_is_valid(text, strlen(text)), _i == 0);
+    buffer_release(&out);
+}
+END_TEST
+
+START_TEST(a_failed_write_leaves_the_old_file_and_no_other)
+{
+    struct error err;
+    struct buffer text = {0};
+    static const char large[256 * KIB];
+    const char *path = test_file("kept", "old", 3);
+    char pattern[128];
+    glob_t found;
+
+    signal(SIGXFSZ, SIG_IGN);
+    ck_assert_int_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){128 * KIB, 128 * KIB}), 0);
+    assert_fails(file_replace(path, large, sizeof large, &err), ERROR_SYSTEM, "kept: File too");
+
+    assert_ok(file_read(path, 3, &text, &err));
+    ck_assert_str_eq(text.data, "old");
+    assert_fails(file_read(path, 2, &text, &err), ERROR_TOO_LARGE, "larger than 2 bytes");
+    snprintf(pattern, sizeof pattern, "%s*", path);
+    ck_assert_int_eq(glob(pattern, 0, NULL, &found), 0);
+    ck_assert_uint_eq(found.gl_pathc, 1);
+    globfree(&found);
+    buffer_release(&text);
+}
+END_TEST
+
+START_TEST(a_file_hashes_to_the_published_vector)
+{
+    static char million[1000000];
+    struct error err;
+    struct digest digest;
+    char hex[DIGEST_HEX_SIZE];
+
+    memset(million, 'a', sizeof million);
+    int fd = open(test_file("a", million, sizeof million), O_RDONLY);
+    assert_ok(digest_of_file(&digest, fd, "a", &err));
+    digest_to_hex(hex, &digest);
+    ck_assert_str_eq(hex, "cdc76e5c9914fb9281a1c7e284d73e67f1809a48a497200e046d39ccc7112cd0");
+    close(fd);
+}
+END_TEST
+
+START_TEST(user_text_cannot_forge_a_log_line)
+{
+    struct error err;
+    struct buffer text = {0};
+    const char *path = test_file("log", "", 0);
+
+    ck_assert_ptr_nonnull(freopen(path, "w", stderr));
+    log_debug("hidden");
+    log_warning("a\nb\x1b[2J\xff\xc3\xa9");
+    fflush(stderr);
+    assert_ok(file_read(path, KIB, &text, &err));
+    ck_assert_str_eq(strchr(text.data, ' '), " warning a\\x0ab\\x1b[2J\\xff\xc3\xa9\n");
+    buffer_release(&text);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("base");
+    TCase *tcase = test_case(suite, "base");
+
+    tcase_add_test(tcase, errors_gain_context_and_keep_their_kind);
+    tcase_add_test(tcase, sizes_that_overflow_are_refused);
+    tcase_add_loop_test(tcase, buffers_format_text_of_any_length, 126, 131);
+    tcase_add_loop_test(tcase, invalid_utf8_is_replaced, 0, COUNT_OF(lossy_cases));
+    tcase_add_test(tcase, a_failed_write_leaves_the_old_file_and_no_other);
+    tcase_add_test(tcase, a_file_hashes_to_the_published_vector);
+    tcase_add_test(tcase, user_text_cannot_forge_a_log_line);
+    return suite;
+}

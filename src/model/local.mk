@@ -1,1 +1,3 @@
 # The library of this folder, and its unit tests.
+
+include src/model/hub.mk

@@ -25,7 +25,7 @@ struct option_spec {
     const char *argument;       /* what the help calls its value, such as "FILE" */
     const char *fallback;       /* the default, as a user would write it; NULL for zero */
     const char *help;           /* one sentence */
-    double minimum, maximum;    /* for counts and reals */
+    double minimum, maximum;    /* for counts and reals; a maximum of 0 is none */
     const char *const *choices; /* ends with NULL */
     char letter;                /* a short flag, or 0 */
     bool flag_only;             /* neither a variable nor a key */
@@ -45,7 +45,8 @@ struct operands {
 
 /*
  * Fills the settings from the defaults, then the environment, then the flags. `argv[0]` is skipped.
- * What is no flag goes to `operands`, or is an error if that is NULL.
+ * What is no flag goes to `operands`, or is an error if that is NULL. The settings start zeroed,
+ * and need options_release() after a failure too. An empty variable counts as unset.
  */
 bool options_parse(const struct option_group *groups, int argc, char **argv,
                    struct operands *operands, struct error *err);

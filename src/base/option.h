@@ -1,0 +1,26 @@
+/* One option of a table, as the readers of flags, variables and files see it. */
+#pragma once
+
+#include "syzencoder/base/options.h"
+
+struct option_field {
+    const struct option_group *group;
+    const struct option_spec *spec; /* NULL past the last option */
+    size_t index;                   /* over all groups */
+    void *value;
+};
+
+struct option_field option_first(const struct option_group *groups);
+void option_next(struct option_field *field);
+size_t option_count(const struct option_group *groups);
+
+/* The caller adds to an error where `text` came from. */
+bool option_set(struct option_field field, const char *text, struct error *err);
+
+/* Zeroes the field, freeing any text. */
+void option_clear(struct option_field field);
+
+/* Writes the choices as "a, b or c". */
+void option_list_choices(char *out, size_t size, const struct option_spec *spec);
+
+bool options_read_file(const struct option_group *groups, const char *path, struct error *err);

@@ -1,1 +1,2 @@
-# The library of this folder, and its unit tests.
+noinst_LIBRARIES += libinput.a
+libinput_a_SOURCES = src/input/input.c

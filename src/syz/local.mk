@@ -1,1 +1,4 @@
-# The library of this folder, and its unit tests.
+EXTRA_PROGRAMS =
+
+noinst_LIBRARIES += libsyz.a
+libsyz_a_SOURCES = src/syz/program.c

@@ -1,1 +1,30 @@
-# The library of this folder, and its unit tests.
+noinst_LIBRARIES += libtokenizer.a
+libtokenizer_a_SOURCES = \
+	src/tokenizer/added.c \
+	src/tokenizer/added.h \
+	src/tokenizer/alphabet.c \
+	src/tokenizer/alphabet.h \
+	src/tokenizer/bpe.c \
+	src/tokenizer/bpe.h \
+	src/tokenizer/bpe_parse.c \
+	src/tokenizer/dialect.c \
+	src/tokenizer/dialect.h \
+	src/tokenizer/encode.c \
+	src/tokenizer/fields.c \
+	src/tokenizer/fields.h \
+	src/tokenizer/frame.c \
+	src/tokenizer/frame.h \
+	src/tokenizer/pattern.c \
+	src/tokenizer/pattern.h \
+	src/tokenizer/pretokenizer.c \
+	src/tokenizer/pretokenizer.h \
+	src/tokenizer/segment.h \
+	src/tokenizer/stages.h \
+	src/tokenizer/tokenizer.c \
+	src/tokenizer/vocabulary.c \
+	src/tokenizer/vocabulary.h
+
+EXTRA_PROGRAMS += bench/tokenize
+CLEANFILES += bench/tokenize
+bench_tokenize_SOURCES = bench/tokenize.c
+bench_tokenize_LDADD = libtokenizer.a libbase.a

@@ -4,12 +4,14 @@
 #include "syzencoder/base/buffer.h"
 #include "syzencoder/base/span.h"
 
-/* A line that cleaning kept. */
+/* A line that cleaning kept, or would have: one that is neither blank nor a comment. */
 struct program_line {
-    struct span text; /* in the program's text, with its line end */
-    struct span name; /* the call's name there; empty if the line is not a call */
-    size_t origin;    /* where text.start lies in the source */
-    size_t number;    /* its line number in the source, from 1 */
+    struct span text;  /* in the program's text, with its line end */
+    struct span body;  /* that, less its line end and, if raw, blanks and a comment */
+    struct span name;  /* the call's name there; empty if the line is not a call */
+    size_t origin;     /* where text.start lies in the source */
+    size_t origin_end; /* where the line's LF lies in the source, or the source ends */
+    size_t number;     /* its line number in the source, from 1 */
 };
 
 /* A zeroed struct is empty. */
@@ -26,12 +28,16 @@ struct program {
 /*
  * Fills an empty `program` with `source` in the form that syzkaller prints: no byte-order mark,
  * comments, blank lines, indentation or trailing blanks, and one LF after each line. With `raw` the
- * text is kept as it is and only its calls are found. Release `program` after a failure too.
+ * text is kept as it is and only its calls are found. Over a million kept lines are
+ * ERROR_TOO_LARGE. Release `program` after a failure too.
  */
 bool program_parse(struct program *program, const char *source, size_t size, bool raw,
                    struct error *err);
 
 void program_release(struct program *program);
 
-/* Where a range of the program's text lies in the source. */
+/*
+ * Where a range of the program's text lies in the source. A final LF that cleaning added lies
+ * nowhere, and the empty range at 0 stays there.
+ */
 struct span program_source_span(const struct program *program, struct span span);

@@ -11,7 +11,10 @@
 
 struct tokenizer;
 
-/* A zeroed struct is empty. */
+/*
+ * A zeroed struct is empty. A token's offsets run from its first byte to its last. Bytes that were
+ * dropped, removed by a Split or stripped by an added token may lie between tokens.
+ */
 struct tokens {
     uint32_t *ids;
     struct span *offsets; /* byte ranges in the text; empty for the post-processor's tokens */

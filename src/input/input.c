@@ -1,0 +1,198 @@
+#include "syzencoder/input/input.h"
+
+#include "syzencoder/base/macros.h"
+#include "syzencoder/base/memory.h"
+#include "syzencoder/base/utf8.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_NAMED_LINES 5
+#define MAX_WARNINGS    (MAX_NAMED_LINES + 2) /* one counts the other lines, one dropped bytes */
+#define EXCERPT_SIZE    40
+
+static bool is_call(const struct program_line *line)
+{
+    return span_length(line->name) > 0;
+}
+
+static bool require_call(const struct program *program, const char *source, struct error *err)
+{
+    static const char include[] = "#include <";
+
+    if (program->raw || program->call_count > 0)
+        return true;
+    if (program->line_count == 0)
+        return error_set(err, ERROR_INVALID, "the program has no call: it is empty%s",
+                         program->source_size > 0 ? " but for comments and blanks" : "");
+    if (memmem(source, program->source_size, include, strlen(include)))
+        return error_set(err, ERROR_INVALID,
+                         "the program has no call: it looks like C; use the syz reproducer");
+    return error_set(err, ERROR_INVALID,
+                     "the program has no call: line %zu is not like 'r0 = name(arguments)'",
+                     program->lines[0].number);
+}
+
+static bool tokenize(struct input *input, const struct tokenizer *tokenizer,
+                     const struct input_options *options, struct error *err)
+{
+    const struct buffer *text = &input->program.text;
+    struct tokens *tokens = &input->tokens;
+
+    if (!tokenizer_encode(tokenizer, tokens, text->data, text->size, options->max_tokens, err))
+        return false;
+    if (tokens->count == tokens->leading + tokens->trailing)
+        return error_set(err, ERROR_INVALID, "the text gives no token%s",
+                         tokens->dropped > 0 ? ": the vocabulary lacks its bytes" : "");
+    if (tokens->truncated && options->overflow == OVERFLOW_ERROR)
+        return error_set(err, ERROR_INVALID, "the program has more than %zu tokens",
+                         options->max_tokens);
+    return true;
+}
+
+/* The first token in `range` that starts at or after `offset`, or the end of the range. */
+static size_t first_token_from(const struct tokens *tokens, struct span range, size_t offset)
+{
+    while (range.start < range.end && tokens->offsets[range.start].start < offset)
+        range.start++;
+    return range.start;
+}
+
+/* Those in `range` that start in `bytes`. */
+static struct span tokens_starting_in(const struct tokens *tokens, struct span range,
+                                      struct span bytes)
+{
+    range.start = first_token_from(tokens, range, bytes.start);
+    range.end = first_token_from(tokens, range, bytes.end);
+    return range;
+}
+
+static struct span tokens_overlapping(const struct tokens *tokens, struct span range,
+                                      struct span bytes)
+{
+    struct span found = tokens_starting_in(tokens, range, bytes);
+
+    if (found.start > 0 && tokens->offsets[found.start - 1].end > bytes.start)
+        found.start--;
+    return found;
+}
+
+static bool find_calls(struct input *input, struct error *err)
+{
+    const struct program *program = &input->program;
+    const struct tokens *tokens = &input->tokens;
+    struct span rest = {tokens->leading, tokens->count - tokens->trailing};
+
+    input->calls =
+        memory_new(min_size(program->call_count, tokens->count), sizeof *input->calls, err);
+    if (!input->calls)
+        return false;
+    for (size_t i = 0, index = 0; i < program->line_count && rest.start < rest.end; i++) {
+        const struct program_line *line = &program->lines[i];
+        struct span own = tokens_starting_in(tokens, rest, line->text);
+
+        if (is_call(line) && span_length(own) > 0)
+            input->calls[input->call_count++] = (struct input_call){
+                .index = index,
+                .name = line->name,
+                .source = program_source_span(program, line->body),
+                .tokens = own,
+                .name_tokens = tokens_overlapping(tokens, own, line->name),
+            };
+        index += is_call(line);
+        rest.start = own.end;
+    }
+    return true;
+}
+
+/* Takes `warning`, which is NULL if it could not be made. */
+static bool add_warning(struct input *input, char *warning)
+{
+    if (warning)
+        input->warnings[input->warning_count++] = warning;
+    return warning != NULL;
+}
+
+/* Appends the start of `text`, in whole characters that are safe to print. */
+static void append_excerpt(struct buffer *out, const char *text, size_t size)
+{
+    size_t at = 0;
+
+    while (at < min_size(size, EXCERPT_SIZE)) {
+        uint32_t c;
+        size_t length = utf8_decode(text + at, size - at, &c);
+
+        if (c < ' ' || (c >= 0x7f && c < 0xa0) || c == UTF8_INVALID)
+            buffer_puts(out, c == '\t' ? " " : "?");
+        else
+            buffer_append(out, text + at, length);
+        at += length;
+    }
+    buffer_puts(out, at < size ? "..." : "");
+}
+
+static bool warn_of_line(struct input *input, const struct program_line *line, struct error *err)
+{
+    struct buffer excerpt = {0};
+
+    append_excerpt(&excerpt, input->program.text.data + line->body.start, span_length(line->body));
+
+    bool ok = buffer_check(&excerpt, err) &&
+              add_warning(input, memory_format(err, "line %zu is not a call: %s", line->number,
+                                               excerpt.data));
+    buffer_release(&excerpt);
+    return ok;
+}
+
+static bool warn_of_lines(struct input *input, struct error *err)
+{
+    const struct program *program = &input->program;
+    size_t total = program->line_count - program->call_count;
+
+    for (size_t i = 0; input->warning_count < min_size(total, MAX_NAMED_LINES); i++) {
+        if (!is_call(&program->lines[i]) && !warn_of_line(input, &program->lines[i], err))
+            return false;
+    }
+    return total <= MAX_NAMED_LINES ||
+           add_warning(input, memory_format(err, "%zu lines in all are not calls", total));
+}
+
+static bool warn_of_dropped_bytes(struct input *input, struct error *err)
+{
+    size_t count = input->tokens.dropped, first = input->tokens.first_dropped;
+
+    if (count == 0)
+        return true;
+
+    unsigned char byte = input->program.text.data[first];
+    size_t offset = program_source_span(&input->program, (struct span){first, first + 1}).start;
+    return add_warning(input, memory_format(err,
+                                            "dropped %zu byte%s that the vocabulary lacks, "
+                                            "starting with 0x%02x at offset %zu",
+                                            count, count == 1 ? "" : "s", byte, offset));
+}
+
+static bool collect_warnings(struct input *input, struct error *err)
+{
+    input->warnings = memory_new(MAX_WARNINGS, sizeof *input->warnings, err);
+    return input->warnings && warn_of_lines(input, err) && warn_of_dropped_bytes(input, err);
+}
+
+bool input_prepare(struct input *input, const struct tokenizer *tokenizer, const char *source,
+                   size_t size, const struct input_options *options, struct error *err)
+{
+    return program_parse(&input->program, source, size, options->raw, err) &&
+           require_call(&input->program, source, err) && tokenize(input, tokenizer, options, err) &&
+           find_calls(input, err) && collect_warnings(input, err);
+}
+
+void input_release(struct input *input)
+{
+    for (size_t i = 0; i < input->warning_count; i++)
+        free(input->warnings[i]);
+    free(input->warnings);
+    free(input->calls);
+    tokens_release(&input->tokens);
+    program_release(&input->program);
+    *input = (struct input){0};
+}

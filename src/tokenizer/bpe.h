@@ -1,0 +1,67 @@
+/* The BPE model: from the bytes of one word to its tokens. */
+#pragma once
+
+#include "vocabulary.h"
+
+#include <jansson.h>
+
+/* Tokens `left` and `right` become `merged`. Lower ranks go first. */
+struct merge {
+    uint32_t left;
+    uint32_t right;
+    uint32_t merged;
+    uint32_t rank; /* from 1; 0 marks an empty slot */
+};
+
+/* A zeroed struct is empty. */
+struct bpe {
+    const struct vocabulary *vocabulary;
+    uint32_t byte_ids[256]; /* NO_TOKEN where the vocabulary lacks the byte */
+    uint32_t unknown_id;    /* stands in for such a byte, unless it is NO_TOKEN too */
+    bool fuse_unknown;
+    bool ignore_merges;   /* a word that is in the vocabulary is one token */
+    struct merge *merges; /* a hash table */
+    size_t merge_mask;
+};
+
+/* A token of a word, and the range of the word's bytes from its first to its last. */
+struct symbol {
+    uint32_t id;
+    uint32_t start;
+    uint32_t end;
+    uint32_t previous; /* indexes of its neighbours, while merging */
+    uint32_t next;
+};
+
+/* A word's tokens, and working memory that is kept from word to word. A zeroed struct is empty. */
+struct bpe_word {
+    struct symbol *symbols;
+    size_t count;
+    size_t capacity;
+    size_t dropped; /* bytes that no symbol stands for */
+    struct candidate *heap;
+    size_t heap_count;
+    size_t heap_capacity;
+    struct buffer spelling;
+};
+
+/*
+ * Reads the "model" of a tokenizer.json into an empty `bpe` and an empty `vocabulary`, leaving room
+ * there for `spare` more tokens. Release both after a failure too.
+ */
+bool bpe_parse(struct bpe *bpe, struct vocabulary *vocabulary, json_t *json, size_t spare,
+               struct error *err);
+void bpe_release(struct bpe *bpe);
+
+/* The slot that holds the pair's merge, or else the empty one where it belongs. */
+struct merge *bpe_find_merge(const struct bpe *bpe, uint32_t left, uint32_t right);
+
+static inline bool bpe_drops(const struct bpe *bpe, unsigned char byte)
+{
+    return bpe->byte_ids[byte] == NO_TOKEN && bpe->unknown_id == NO_TOKEN;
+}
+
+/* Replaces the symbols of `word`, in O(size log size) time. */
+bool bpe_encode(const struct bpe *bpe, struct bpe_word *word, const char *bytes, size_t size,
+                struct error *err);
+void bpe_word_release(struct bpe_word *word);

@@ -1,0 +1,129 @@
+#include "dialect.h"
+
+#include "syzencoder/base/macros.h"
+
+#include <ctype.h>
+#include <string.h>
+
+/* The members of Unicode's class of word characters, to go between brackets. */
+#define WORD_CHARACTERS "\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}"
+
+/* Outside brackets, Oniguruma also takes Latin-1's superscripts and fractions for letters. */
+#define WORD_MEMBERS WORD_CHARACTERS "\\xb2\\xb3\\xb9\\xbc-\\xbe"
+#define WORD         "[" WORD_MEMBERS "]"
+#define BOUNDARY     "(?<=" WORD ")(?!" WORD ")|(?<!" WORD ")(?=" WORD ")"
+
+/* The first rule whose `source` starts the rest of the pattern applies. NULL refuses. */
+static const struct rule {
+    const char *source;
+    const char *outside; /* of brackets */
+    const char *inside;
+} rules[] = {
+    /* PCRE2's own \s has U+180E, and its \w changes from version to version. */
+    {"\\s", "\\p{White_Space}", "\\p{White_Space}"},
+    {"\\S", "\\P{White_Space}", "\\P{White_Space}"},
+    {"\\w", WORD, WORD_CHARACTERS},
+    {"\\W", "[^" WORD_MEMBERS "]", NULL},
+    {"\\b", "(?:" BOUNDARY ")", "\\x08"},
+    {"\\B", "(?!" BOUNDARY ")", NULL},
+    {"\\d", "\\p{Nd}", "\\p{Nd}"},
+    {"\\D", "\\P{Nd}", "\\P{Nd}"},
+    {"\\h", "[0-9A-Fa-f]", "0-9A-Fa-f"},
+    {"\\v", "\\x0b", "\\x0b"},
+    {"[]", NULL, NULL},
+    {"[^]", NULL, NULL},
+    {"[", "[", NULL},
+    {"&&", "&&", NULL},
+    {"{,", NULL, "{,"},
+    {"(?:", "(?:", "(?:"},
+    {"(?i:", "(?i:", "(?i:"},
+    {"(?=", "(?=", "(?="},
+    {"(?!", "(?!", "(?!"},
+    {"(?<", "(?<", "(?<"},
+    {"(?>", "(?>", "(?>"},
+    {"(?", NULL, "(?"},
+    {"(*", NULL, "(*"},
+};
+
+/* Each translate_ function returns how many bytes of `source` it took, or 0 to refuse them. */
+
+/* To Oniguruma \p{Han} is the script alone; PCRE2 would add what the script shares with others. */
+static size_t translate_property(struct buffer *out, const char *source)
+{
+    const char *end = strchr(source, '}');
+
+    if (source[2] != '{' || !end)
+        return 0;
+
+    const char *name = source + 3 + (source[3] == '^');
+    bool is_category = end - name <= 2;
+    buffer_append(out, source, name - source);
+    buffer_puts(out, is_category ? "" : "sc:");
+    buffer_append(out, name, end + 1 - name);
+    return end + 1 - source;
+}
+
+static size_t translate_escape(struct buffer *out, const char *source)
+{
+    unsigned char letter = source[1];
+
+    if (letter == 'p' || letter == 'P')
+        return translate_property(out, source);
+    if (letter == 'u' && strspn(source + 2, "0123456789abcdefABCDEF") >= 4) {
+        buffer_printf(out, "\\x{%.4s}", source + 2);
+        return 6;
+    }
+
+    /* From \x80 up, Oniguruma means a byte and PCRE2 a character. */
+    bool is_code = letter == 'x' && (source[2] == '{' || (source[2] >= '0' && source[2] < '8'));
+    if (letter == '\0' || (isalnum(letter) && !is_code && !strchr("aefnrtAzZ", letter)))
+        return 0;
+    buffer_append(out, source, 2);
+    return 2;
+}
+
+/* To Oniguruma, {1,3}+ repeats the repeat and {3}? is optional. */
+static bool is_ambiguous_repeat(const char *source)
+{
+    const char *end = source + 1 + strspn(source + 1, "0123456789,");
+    bool is_range = memchr(source, ',', end - source) != NULL;
+
+    return end[0] == '}' && (end[1] == '+' || (end[1] == '?' && !is_range));
+}
+
+static size_t translate_next(struct buffer *out, const char *source, bool in_brackets)
+{
+    for (const struct rule *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
+        const char *translation = in_brackets ? rule->inside : rule->outside;
+
+        if (strncmp(source, rule->source, strlen(rule->source)) != 0)
+            continue;
+        if (!translation)
+            return 0;
+        buffer_puts(out, translation);
+        return strlen(rule->source);
+    }
+    if (*source == '\\')
+        return translate_escape(out, source);
+    if (*source == '{' && !in_brackets && is_ambiguous_repeat(source))
+        return 0;
+    buffer_append(out, source, 1);
+    return 1;
+}
+
+bool dialect_translate(struct buffer *out, const char *source, struct error *err)
+{
+    bool in_brackets = false;
+
+    buffer_puts(out, "(*LF)");
+    while (*source) {
+        size_t taken = translate_next(out, source, in_brackets);
+
+        if (taken == 0)
+            return error_set(err, ERROR_INVALID, "the syntax at '%.12s' is not supported", source);
+        if (*source == '[' || *source == ']')
+            in_brackets = *source == '[';
+        source += taken;
+    }
+    return buffer_check(out, err);
+}

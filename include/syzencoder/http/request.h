@@ -32,11 +32,15 @@ const struct http_parameter *http_request_query(const struct http_request *reque
 /*
  * Asks for one call of `abandon` if the answer stops being wanted: the client left, or the work or
  * drain deadline passed and the client has been told so. The route must still reply or fail, which
- * then only releases the request; it may do so from within `abandon`.
+ * then only releases the request; it may do so from within `abandon`. Ask from within `serve`:
+ * asked later, when the request is already abandoned, the call comes at once.
  */
 void http_on_abandon(struct http_request *request, void (*abandon)(void *data), void *data);
 
-/* Sends 200. Takes the bytes of `body` and leaves it empty. A failed buffer becomes a 500. */
+/*
+ * Sends 200. Takes the bytes of `body` and leaves it empty. A failed buffer becomes a 500, and a
+ * large one for which the other requests leave no room a 429.
+ */
 void http_reply(struct http_request *request, const char *content_type, struct buffer *body);
 
 /* Sends the status for the error's kind, with the error as JSON. */

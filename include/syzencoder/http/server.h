@@ -18,12 +18,10 @@ enum http_access {
 
 struct http_route {
     const char *method;
-    const char
-        *path; /* a last segment in braces, as in "/things/{name}", matches any one segment */
+    const char *path; /* a last segment in braces, as in "/things/{name}", matches any one */
     enum http_access access;
     bool upload; /* its body is held to `upload_bytes` in place of `body_bytes` */
-    /* Called once the body is in. It must lead, now or later, to one http_reply() or http_fail().
-     */
+    /* Called once the body is in. It leads, now or later, to one http_reply() or http_fail(). */
     void (*serve)(struct http_request *request, void *context);
     const void *data; /* for `serve`, through http_request_route() */
 };
@@ -32,7 +30,7 @@ struct http_limits {
     size_t body_bytes;
     size_t upload_bytes;
     size_t buffered_bytes; /* bodies and unsent replies, over all connections */
-    size_t connections;
+    size_t connections;    /* past it, all but open routes get a 429 */
     double header_seconds; /* to send the headers; also how long a connection may stay idle */
     double body_seconds;   /* to send a body, and to take a reply */
     double work_seconds;   /* from the body's end to the reply; 0 for no deadline */
@@ -48,7 +46,7 @@ struct http_outcome {
 /* What the pointers here point to must outlive the server. */
 struct http_settings {
     const char *listen; /* HOST:PORT or unix:PATH */
-    int inherited_fd;   /* a listening socket to use in place of `listen`, or -1 */
+    int inherited_fd;   /* a listening socket to take over in place of `listen`, or -1 */
     const char *api_key;
     const char *admin_key;
     bool allow_anonymous;      /* listen beyond loopback with no API key */

@@ -1,0 +1,140 @@
+/*
+ * The three objects of this folder. A server has connections; a connection has at most one request;
+ * a request lives until both its connection and its route are done with it.
+ *
+ *   server.c       accepts, runs libmicrohttpd, stops
+ *   exchange.c     libmicrohttpd's callbacks: admits a request, reads it, serves it
+ *   connection.c   deadlines, clients that leave, closing without a reset
+ *   request.c      the bytes held, the answer, the log line
+ */
+#pragma once
+
+#include "listener.h"
+#include "reply.h"
+#include "syzencoder/base/list.h"
+
+#define HTTP_NEVER ((uint64_t)1 << 62) /* in milliseconds, with room to add to it */
+
+#define HTTP_CLIENT_LEFT "the client closed the connection before the reply"
+
+struct http_server {
+    uv_loop_t *loop;
+    struct http_settings settings;
+    struct http_listener listener;
+    struct MHD_Daemon *mhd;
+
+    uv_poll_t arrivals; /* the listener */
+    uv_timer_t backoff; /* runs while accepting fails */
+    uv_poll_t traffic;  /* libmicrohttpd's epoll descriptor */
+    uv_idle_t pump;     /* active while there is work that no descriptor will announce */
+    int open_handles;
+
+    struct list connections;
+    size_t connection_count;
+    size_t seated_count;
+    size_t request_count;
+    size_t buffered_bytes;
+    uint64_t next_id;
+
+    bool stopping;
+    uint64_t drain_deadline; /* by uv_now() */
+    void (*stopped)(void *context);
+};
+
+enum http_phase {
+    HTTP_IDLE,
+    HTTP_HEADERS, /* the request line is in */
+    HTTP_BODY,
+    HTTP_WORKING, /* suspended until the route answers */
+    HTTP_REPLYING,
+    HTTP_REFUSED,   /* we have interjected, and libmicrohttpd has yet to let go */
+    HTTP_LINGERING, /* it has let go, and the client may still be sending */
+    HTTP_CLOSING,
+};
+
+struct http_connection {
+    struct list link;
+    struct http_server *server;
+    struct MHD_Connection *mhd; /* NULL while lingering */
+    struct http_request *request;
+    int fd;
+    uv_poll_t poll;
+    uv_timer_t timer;
+    enum http_phase phase;
+    uint64_t since; /* when the phase began, by uv_now() */
+    uint64_t heard; /* when bytes last came, while lingering */
+    bool seated;    /* it is within the connection limit */
+    bool cut_short; /* it was answered before all of its request was read */
+};
+
+struct http_request {
+    struct http_server *server;
+    struct http_connection *connection; /* NULL once the request has ended there */
+    const struct http_route *route;
+    char method[16];
+    struct http_target target;
+    struct buffer body;
+    bool says_json;
+    double started;
+    size_t charged_bytes; /* its share of the server's `buffered_bytes` */
+
+    struct http_reply reply;
+    struct error error; /* what the reply reports, or why it was given up on */
+
+    bool with_route;
+    bool abandoned;
+    void (*abandon)(void *data);
+    void *abandon_data;
+};
+
+/* Runs libmicrohttpd soon, outside any callback, then sees whether to accept more or to finish. */
+void http_server_wake(struct http_server *server);
+
+/* Sends `err` on a socket for which not even a request could be made. */
+void http_server_turn_away(struct http_server *server, int fd, const struct error *err);
+
+void http_server_next_id(struct http_server *server, char out[HTTP_ID_SIZE]);
+
+struct MHD_Daemon *http_exchange_start(struct http_server *server);
+
+/* Rounds up, to at most HTTP_NEVER. */
+uint64_t http_milliseconds(double seconds);
+
+/* Takes `fd` only if `mhd` is NULL. Enter a phase next. */
+struct http_connection *http_connection_new(struct http_server *server, struct MHD_Connection *mhd,
+                                            int fd, struct error *err);
+
+/* Counts the connection against the limit, if there is room. */
+bool http_connection_seat(struct http_connection *connection);
+
+/* Starts the phase's deadline. */
+void http_connection_enter(struct http_connection *connection, enum http_phase phase);
+
+/* Shortens the deadline to suit a server that is stopping. */
+void http_connection_hurry(struct http_connection *connection);
+
+/* Answers with `err` wherever the request has got to, and ends the connection. */
+void http_connection_refuse(struct http_connection *connection, const struct error *err);
+
+/* To be called just before libmicrohttpd closes the socket. */
+void http_connection_closed(struct http_connection *connection);
+
+/* Whether the client has closed its side. */
+bool http_connection_hung_up(const struct http_connection *connection);
+
+struct http_request *http_request_new(struct http_connection *connection, const char *target,
+                                      struct error *err);
+
+/* Whether the route's limit and the server's both leave room for `size` more bytes of body. */
+bool http_request_expect(const struct http_request *request, size_t size, struct error *err);
+
+bool http_request_append(struct http_request *request, const char *bytes, size_t size,
+                         struct error *err);
+
+void http_request_set_error(struct http_request *request, const struct error *err);
+
+/* Answers with `err` in the route's place, and tells the route. */
+void http_request_abandon(struct http_request *request, const struct error *err);
+
+/* Reports the request and takes it off its connection. `failure` is NULL if the reply went out. */
+void http_request_end(struct http_request *request, const struct error *failure);

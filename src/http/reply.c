@@ -1,0 +1,157 @@
+#include "reply.h"
+
+#include "syzencoder/base/macros.h"
+#include "syzencoder/base/utf8.h"
+
+#include <jansson.h>
+#include <stdio.h>
+#include <string.h>
+
+#define CONTENT_SECURITY_POLICY                                                                    \
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "                  \
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+
+enum { MOST_HEADERS = 8 };
+
+struct header {
+    const char *name;
+    const char *value;
+};
+
+/* Clients script against these names. */
+static const struct {
+    unsigned status;
+    const char *type;
+    const char *code;
+} errors[] = {
+    [ERROR_NONE] = {500, "server_error", "internal_error"},
+    [ERROR_INVALID] = {400, "invalid_request_error", "invalid_request"},
+    [ERROR_UNAUTHENTICATED] = {401, "authentication_error", "invalid_api_key"},
+    [ERROR_FORBIDDEN] = {403, "permission_error", "forbidden"},
+    [ERROR_NOT_FOUND] = {404, "not_found_error", "not_found"},
+    [ERROR_WRONG_METHOD] = {405, "invalid_request_error", "method_not_allowed"},
+    [ERROR_TOO_SLOW] = {408, "invalid_request_error", "request_timeout"},
+    [ERROR_TOO_LARGE] = {413, "invalid_request_error", "too_large"},
+    [ERROR_BUSY] = {429, "rate_limit_error", "overloaded"},
+    [ERROR_UNAVAILABLE] = {503, "server_error", "unavailable"},
+    [ERROR_DEADLINE] = {504, "server_error", "deadline_exceeded"},
+    [ERROR_CANCELLED] = {HTTP_STATUS_CLIENT_LEFT, "invalid_request_error", "cancelled"},
+    [ERROR_MEMORY] = {500, "server_error", "out_of_memory"},
+    [ERROR_SYSTEM] = {500, "server_error", "internal_error"},
+};
+
+static const char out_of_memory[] =
+    "{\"error\":{\"message\":\"out of memory\",\"type\":\"server_error\",\"param\":null,"
+    "\"code\":\"out_of_memory\"}}\n";
+
+unsigned http_status_of(enum error_kind kind)
+{
+    return errors[kind].status;
+}
+
+void http_reply_set(struct http_reply *reply, const char *content_type, struct buffer *body)
+{
+    reply->status = MHD_HTTP_OK;
+    snprintf(reply->content_type, sizeof reply->content_type, "%s", content_type);
+    buffer_release(&reply->body);
+    reply->body = *body;
+    *body = (struct buffer){0};
+}
+
+static json_t *lossy_string(const char *text)
+{
+    struct buffer valid = {0};
+
+    utf8_append_lossy(&valid, text, strlen(text));
+    json_t *string = valid.failed ? NULL : json_string(valid.data ? valid.data : "");
+    buffer_release(&valid);
+    return string;
+}
+
+static int append_json(const char *bytes, size_t size, void *buffer)
+{
+    buffer_append(buffer, bytes, size);
+    return 0;
+}
+
+void http_reply_set_error(struct http_reply *reply, const struct error *err)
+{
+    struct buffer body = {0};
+    json_t *param = err->param[0] ? lossy_string(err->param) : json_null();
+    json_t *json =
+        json_pack("{s:{s:o,s:s,s:o,s:s}}", "error", "message", lossy_string(err->message), "type",
+                  errors[err->kind].type, "param", param, "code", errors[err->kind].code);
+
+    if (!json || json_dump_callback(json, append_json, &body, JSON_COMPACT) != 0)
+        body.failed = true;
+    json_decref(json);
+    buffer_puts(&body, "\n");
+    http_reply_set(reply, "application/json", &body);
+    reply->status = http_status_of(reply->body.failed ? ERROR_MEMORY : err->kind);
+}
+
+static struct iovec body_of(const struct http_reply *reply)
+{
+    if (reply->body.failed)
+        return (struct iovec){(void *)out_of_memory, sizeof out_of_memory - 1};
+    return (struct iovec){reply->body.data, reply->body.size};
+}
+
+static size_t list_headers(struct header out[MOST_HEADERS], const struct http_reply *reply)
+{
+    size_t count = 0;
+
+    out[count++] = (struct header){"Content-Type", reply->content_type};
+    out[count++] = (struct header){"X-Content-Type-Options", "nosniff"};
+    out[count++] = (struct header){"X-Request-Id", reply->request_id};
+    if (reply->last)
+        out[count++] = (struct header){"Connection", "close"};
+    if (reply->status == MHD_HTTP_UNAUTHORIZED)
+        out[count++] = (struct header){"WWW-Authenticate", "Bearer"};
+    if (reply->status == MHD_HTTP_METHOD_NOT_ALLOWED && reply->allow[0])
+        out[count++] = (struct header){"Allow", reply->allow};
+    if (reply->status == MHD_HTTP_TOO_MANY_REQUESTS ||
+        reply->status == MHD_HTTP_SERVICE_UNAVAILABLE)
+        out[count++] = (struct header){"Retry-After", "1"};
+    if (strncasecmp(reply->content_type, "text/html", strlen("text/html")) == 0)
+        out[count++] = (struct header){"Content-Security-Policy", CONTENT_SECURITY_POLICY};
+    return count;
+}
+
+bool http_reply_queue(const struct http_reply *reply, struct MHD_Connection *mhd)
+{
+    struct header headers[MOST_HEADERS];
+    size_t count = list_headers(headers, reply);
+    struct iovec body = body_of(reply);
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(body.iov_len, body.iov_base, MHD_RESPMEM_PERSISTENT);
+
+    if (!response)
+        return false;
+
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = MHD_add_response_header(response, headers[i].name, headers[i].value) == MHD_YES;
+    ok = ok && MHD_queue_response(mhd, reply->status, response) == MHD_YES;
+    MHD_destroy_response(response);
+    return ok;
+}
+
+void http_reply_interject(const struct http_reply *reply, int fd)
+{
+    struct header headers[MOST_HEADERS];
+    size_t count = list_headers(headers, reply);
+    struct iovec body = body_of(reply);
+    char head[2 * KIB]; /* twice what the longest values of all the headers add up to */
+
+    int used = sprintf(head, "HTTP/1.1 %u %s\r\n", reply->status,
+                       MHD_get_reason_phrase_for(reply->status));
+    for (size_t i = 0; i < count; i++)
+        used += sprintf(head + used, "%s: %s\r\n", headers[i].name, headers[i].value);
+    used += sprintf(head + used, "Content-Length: %zu\r\n\r\n", body.iov_len);
+
+    /* One try is enough: only a client that reads nothing has no room for so little. */
+    struct iovec parts[] = {{head, (size_t)used}, body};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = reply->headers_only ? 1 : 2};
+    sendmsg(fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+}

@@ -1,0 +1,35 @@
+/* What goes back to the client: status, headers and body. */
+#pragma once
+
+#include "target.h"
+
+#include <microhttpd.h>
+
+enum { HTTP_ID_SIZE = 65, HTTP_STATUS_CLIENT_LEFT = 499 };
+
+struct http_reply {
+    unsigned status; /* 0 until there is an answer */
+    char content_type[128];
+    struct buffer body;
+    char request_id[HTTP_ID_SIZE];
+    char allow[HTTP_ALLOW_SIZE];
+    bool headers_only; /* the request was a HEAD */
+    bool last;         /* the connection closes after it */
+};
+
+unsigned http_status_of(enum error_kind kind);
+
+/* Takes the bytes of `body` and leaves it empty. */
+void http_reply_set(struct http_reply *reply, const char *content_type, struct buffer *body);
+
+/* Cannot fail: without the memory to describe `err`, the reply says that memory ran out. */
+void http_reply_set_error(struct http_reply *reply, const struct error *err);
+
+/* Fails for want of memory. The body must stay as it is until the request has ended. */
+bool http_reply_queue(const struct http_reply *reply, struct MHD_Connection *mhd);
+
+/*
+ * Writes an error straight to the socket, allocating nothing. libmicrohttpd takes a reply only
+ * before a body or after all of it; this is for the moments when it will not.
+ */
+void http_reply_interject(const struct http_reply *reply, int fd);

@@ -1,0 +1,208 @@
+#include "internal.h"
+
+#include "syzencoder/base/clock.h"
+#include "syzencoder/base/log.h"
+#include "syzencoder/base/memory.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+/* Replies up to this size always go out, so that a full server still answers health checks. */
+#define SMALL_REPLY_BYTES (64 * KIB)
+
+const struct http_route *http_request_route(const struct http_request *request)
+{
+    return request->route;
+}
+
+const char *http_request_name(const struct http_request *request)
+{
+    return request->target.name;
+}
+
+const struct buffer *http_request_body(const struct http_request *request)
+{
+    static const struct buffer empty = {.data = (char *)""};
+
+    return request->body.data ? &request->body : &empty;
+}
+
+bool http_request_says_json(const struct http_request *request)
+{
+    return request->says_json;
+}
+
+const struct http_parameter *http_request_query(const struct http_request *request, size_t *count)
+{
+    *count = request->target.parameter_count;
+    return request->target.parameters;
+}
+
+struct http_request *http_request_new(struct http_connection *connection, const char *target,
+                                      struct error *err)
+{
+    struct http_request *request = memory_new(1, sizeof *request, err);
+
+    if (!request || !http_target_init(&request->target, target, err)) {
+        free(request);
+        return NULL;
+    }
+    request->server = connection->server;
+    request->connection = connection;
+    request->started = clock_seconds();
+    request->method[0] = '-';
+    http_server_next_id(request->server, request->reply.request_id);
+    request->server->request_count++;
+    return request;
+}
+
+/* Brings the server's count up to date with what the request holds now. */
+static void recharge(struct http_request *request)
+{
+    request->server->buffered_bytes -= request->charged_bytes;
+    request->charged_bytes = request->body.size + request->reply.body.size;
+    request->server->buffered_bytes += request->charged_bytes;
+}
+
+/* A request that is alone may pass the limit, or it could never be served. */
+static bool may_hold(const struct http_request *request, size_t size, struct error *err)
+{
+    size_t limit = request->server->settings.limits.buffered_bytes;
+    size_t others = request->server->buffered_bytes - request->charged_bytes;
+
+    return others == 0 || (others <= limit && size <= limit - others) ||
+           error_set(err, ERROR_BUSY, "other requests fill the server's %zu bytes of buffers",
+                     limit);
+}
+
+bool http_request_expect(const struct http_request *request, size_t size, struct error *err)
+{
+    const struct http_limits *limits = &request->server->settings.limits;
+    size_t limit = request->route->upload ? limits->upload_bytes : limits->body_bytes;
+
+    if (size > limit - request->body.size)
+        return error_set(err, ERROR_TOO_LARGE, "the body is larger than %zu bytes", limit);
+    return size == 0 || may_hold(request, request->body.size + size, err);
+}
+
+bool http_request_append(struct http_request *request, const char *bytes, size_t size,
+                         struct error *err)
+{
+    if (!http_request_expect(request, size, err))
+        return false;
+    buffer_append(&request->body, bytes, size);
+    recharge(request);
+    return buffer_check(&request->body, err);
+}
+
+void http_request_set_error(struct http_request *request, const struct error *err)
+{
+    http_reply_set_error(&request->reply, err);
+    request->error = *err;
+    buffer_check(&request->reply.body, &request->error);
+    recharge(request);
+}
+
+/* Frees whatever neither the route nor the connection needs any more. */
+static void release_unused(struct http_request *request)
+{
+    struct http_server *server = request->server;
+
+    if (!request->with_route)
+        buffer_release(&request->body);
+    if (!request->connection)
+        buffer_release(&request->reply.body);
+    recharge(request);
+    if (request->with_route || request->connection)
+        return;
+    http_target_release(&request->target);
+    free(request);
+    server->request_count--;
+    if (server->stopping)
+        http_server_wake(server);
+}
+
+/* A route that answers from within `serve` finds its connection not yet suspended. */
+static void resume(struct http_connection *connection)
+{
+    if (connection->phase != HTTP_WORKING)
+        return;
+    http_connection_enter(connection, HTTP_REPLYING);
+    MHD_resume_connection(connection->mhd);
+    http_server_wake(connection->server);
+}
+
+static void take_from_route(struct http_request *request)
+{
+    assert(request->with_route);
+    request->with_route = false;
+    if (!request->abandoned)
+        resume(request->connection);
+    release_unused(request);
+}
+
+void http_reply(struct http_request *request, const char *content_type, struct buffer *body)
+{
+    struct error err;
+
+    if (!request->abandoned) {
+        if (buffer_check(body, &err) &&
+            (body->size <= SMALL_REPLY_BYTES || may_hold(request, body->size, &err)))
+            http_reply_set(&request->reply, content_type, body);
+        else
+            http_request_set_error(request, &err);
+    }
+    buffer_release(body);
+    take_from_route(request);
+}
+
+void http_fail(struct http_request *request, const struct error *err)
+{
+    if (!request->abandoned)
+        http_request_set_error(request, err);
+    take_from_route(request);
+}
+
+void http_on_abandon(struct http_request *request, void (*abandon)(void *data), void *data)
+{
+    request->abandon = abandon;
+    request->abandon_data = data;
+    if (request->abandoned && abandon)
+        abandon(data);
+}
+
+void http_request_abandon(struct http_request *request, const struct error *err)
+{
+    request->abandoned = true;
+    http_request_set_error(request, err);
+    resume(request->connection);
+    if (request->abandon)
+        request->abandon(request->abandon_data);
+}
+
+static enum log_level level_for(unsigned status)
+{
+    if (status == MHD_HTTP_OK)
+        return LOG_LEVEL_DEBUG;
+    return status == MHD_HTTP_INTERNAL_SERVER_ERROR ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO;
+}
+
+void http_request_end(struct http_request *request, const struct error *failure)
+{
+    const struct http_settings *settings = &request->server->settings;
+    const char *message = failure ? failure->message : request->error.message;
+    const struct http_outcome outcome = {
+        .route = request->route,
+        .status = failure ? http_status_of(failure->kind) : request->reply.status,
+        .seconds = clock_seconds() - request->started,
+    };
+
+    log_write(level_for(outcome.status), "request %s: %s %.200s %u %.1f ms%s%s",
+              request->reply.request_id, request->method, request->target.path, outcome.status,
+              1e3 * outcome.seconds, message[0] ? ": " : "", message);
+    if (settings->observe)
+        settings->observe(&outcome, settings->context);
+    request->connection->request = NULL;
+    request->connection = NULL;
+    release_unused(request);
+}

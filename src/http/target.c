@@ -1,0 +1,119 @@
+/*
+ * libmicrohttpd decodes a path before we see it, so that %2F splits a segment and %00 cuts it
+ * short. Hence we start from the target as it was sent.
+ */
+#include "target.h"
+
+#include "syzencoder/base/memory.h"
+
+#include <microhttpd.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool http_target_init(struct http_target *target, const char *text, struct error *err)
+{
+    *target = (struct http_target){.query = memory_copy(text, strlen(text), err)};
+    target->path = strsep(&target->query, "?");
+    return target->path != NULL;
+}
+
+static bool path_matches(const char *path, const char *pattern)
+{
+    size_t fixed = strcspn(pattern, "{");
+
+    if (strncmp(path, pattern, fixed) != 0)
+        return false;
+    return pattern[fixed] ? path[fixed] && !strchr(path + fixed, '/') : !path[fixed];
+}
+
+static void add_method(char allow[HTTP_ALLOW_SIZE], const char *method)
+{
+    size_t used = strlen(allow);
+
+    snprintf(allow + used, HTTP_ALLOW_SIZE - used, "%s%s%s", used ? ", " : "", method,
+             strcmp(method, "GET") == 0 ? ", HEAD" : "");
+}
+
+const struct http_route *http_target_route(const struct http_target *target, const char *method,
+                                           const struct http_settings *settings,
+                                           char allow[HTTP_ALLOW_SIZE], struct error *err)
+{
+    const char *wanted = strcmp(method, "HEAD") == 0 ? "GET" : method;
+
+    allow[0] = '\0';
+    for (size_t i = 0; i < settings->route_count; i++) {
+        const struct http_route *route = &settings->routes[i];
+
+        if (!path_matches(target->path, route->path))
+            continue;
+        if (strcmp(route->method, wanted) == 0)
+            return route;
+        add_method(allow, route->method);
+    }
+    if (allow[0])
+        error_set(err, ERROR_WRONG_METHOD, "%.200s takes %s, not %s", target->path, allow, method);
+    else
+        error_set(err, ERROR_NOT_FOUND, "there is no route %.200s", target->path);
+    return NULL;
+}
+
+static bool unescape(char *text, struct error *err)
+{
+    size_t size = MHD_http_unescape(text);
+
+    return size == strlen(text) || error_set(err, ERROR_INVALID, "the URL holds a NUL (%%00)");
+}
+
+static bool decode_name(struct http_target *target, const char *pattern, struct error *err)
+{
+    const char *brace = strchr(pattern, '{');
+
+    if (!brace)
+        return true;
+
+    const char *segment = target->path + (brace - pattern);
+    target->name = memory_copy(segment, strlen(segment), err);
+    return target->name && unescape(target->name, err);
+}
+
+static bool decode_query(struct http_target *target, struct error *err)
+{
+    size_t most = 1;
+
+    for (char *at = target->query; *at; at++) {
+        most += *at == '&';
+        if (*at == '+')
+            *at = ' ';
+    }
+    target->parameters = memory_new(most, sizeof *target->parameters, err);
+    if (!target->parameters)
+        return false;
+
+    for (char *rest = target->query; rest;) {
+        char *value = strsep(&rest, "&");
+        char *name = strsep(&value, "=");
+
+        if (!name[0] && !value)
+            continue;
+        if (!unescape(name, err) || (value && !unescape(value, err)))
+            return false;
+        target->parameters[target->parameter_count++] =
+            (struct http_parameter){name, value ? value : ""};
+    }
+    return true;
+}
+
+bool http_target_decode(struct http_target *target, const struct http_route *route,
+                        struct error *err)
+{
+    return decode_name(target, route->path, err) && (!target->query || decode_query(target, err));
+}
+
+void http_target_release(struct http_target *target)
+{
+    free(target->path);
+    free(target->name);
+    free(target->parameters);
+    *target = (struct http_target){0};
+}

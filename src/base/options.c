@@ -2,6 +2,7 @@
 #include "option.h"
 
 #include "syzencoder/base/buffer.h"
+#include "syzencoder/base/environment.h"
 #include "syzencoder/base/memory.h"
 
 #include <ctype.h>
@@ -30,9 +31,8 @@ static bool apply_variable(struct option_field field, struct error *err)
     for (char *c = name; *c; c++)
         *c = (char)(*c == '-' ? '_' : toupper((unsigned char)*c));
 
-    /* Container and CI files pass on a variable that nobody set as an empty one. */
-    const char *text = getenv(name);
-    return !text || !*text || option_set(field, text, err) || error_prefix(err, "%s", name);
+    const char *text = environment_get(name, NULL);
+    return !text || option_set(field, text, err) || error_prefix(err, "%s", name);
 }
 
 static bool apply_environment(const struct option_group *groups, struct error *err)

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <stdlib.h>
+
+/* Container and CI files pass on a variable that nobody set as an empty one, so that is unset. */
+static inline const char *environment_get(const char *name, const char *fallback)
+{
+    const char *value = getenv(name);
+
+    return value && *value ? value : fallback;
+}
+
+/* The file of certificates that TLS clients should trust, or NULL for the system's. */
+static inline const char *environment_certificates(void)
+{
+    return environment_get("CURL_CA_BUNDLE", environment_get("SSL_CERT_FILE", NULL));
+}

@@ -1,0 +1,28 @@
+/* Requests to the hub. Each is repeated a few times if its failure may pass. */
+#pragma once
+
+#include "hub_file.h"
+#include "syzencoder/base/error.h"
+
+#include <stdatomic.h>
+
+struct hub_client;
+
+/* A file that holds the first `size` bytes of a download, open for appending. */
+struct hub_partial {
+    int fd;
+    const char *path;
+    int64_t size;
+};
+
+struct hub_client *hub_client_new(const atomic_bool *stop, struct error *err);
+void hub_client_free(struct hub_client *client);
+
+/* Fills in what the hub says of the file. */
+bool hub_client_describe(struct hub_client *client, struct hub_file *file, struct error *err);
+
+/* Fetches what `partial` lacks. It is for the caller to check the result. */
+bool hub_client_fetch(struct hub_client *client, const struct hub_file *file,
+                      struct hub_partial *partial, struct error *err);
+
+bool hub_partial_empty(struct hub_partial *partial, struct error *err);

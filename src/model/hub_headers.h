@@ -1,0 +1,29 @@
+/* What the headers of a reply, and of the redirects that led to it, say. */
+#pragma once
+
+#include "hub_file.h"
+
+struct hub_reply {
+    long status;
+    bool delimited; /* a body that is cut short will be noticed */
+    bool names_commit;
+    int64_t length; /* or -1 */
+    char etag[HUB_SHA256_DIGITS + 1];
+    char error_code[32];
+};
+
+struct hub_headers {
+    struct hub_reply reply; /* the latest */
+    bool redirected;
+    char commit[HUB_SHA1_DIGITS + 1];
+    char linked_etag[HUB_SHA256_DIGITS + 1];
+    int64_t linked_size; /* or -1 */
+};
+
+void hub_headers_init(struct hub_headers *headers);
+
+/* Takes a status line or a header. Values that make no sense count as missing. */
+void hub_headers_add(struct hub_headers *headers, const char *line, size_t size);
+
+/* Fills in the commit, checksum and size. */
+void hub_headers_describe(const struct hub_headers *headers, struct hub_file *file);

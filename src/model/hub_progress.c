@@ -1,0 +1,90 @@
+#include "hub_progress.h"
+
+#include "syzencoder/base/clock.h"
+#include "syzencoder/base/log.h"
+
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+static const double seconds_between_bars = 0.1;
+static const double seconds_between_lines = 5;
+
+static void format_figures(char *out, size_t size, const struct hub_progress *progress)
+{
+    double done = (double)progress->done;
+    double total = (double)progress->total;
+    double seconds = progress->shown_at - progress->started_at;
+    double speed = seconds > 0 ? (done - (double)progress->first) / seconds : 0;
+
+    if (total > 0)
+        snprintf(out, size, "%d%% of %.1f MB, %.1f MB/s", (int)(100 * done / total), total / 1e6,
+                 speed / 1e6);
+    else
+        snprintf(out, size, "%.1f MB, %.1f MB/s", done / 1e6, speed / 1e6);
+}
+
+static int terminal_width(void)
+{
+    struct winsize size;
+
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+static void draw_bar(const struct hub_progress *progress)
+{
+    static const char full[] = "########################";
+    int width = sizeof full - 1;
+    double share = progress->total > 0 ? (double)progress->done / (double)progress->total : 0;
+    char figures[64];
+    char line[160];
+
+    format_figures(figures, sizeof figures, progress);
+    snprintf(line, sizeof line, "%-17s [%-*.*s] %s", progress->name, width, (int)(share * width),
+             full, figures);
+    /* A line that wraps cannot be drawn over. */
+    fprintf(stderr, "\r%.*s\033[K", terminal_width() - 1, line);
+}
+
+void hub_progress_start(struct hub_progress *progress, const char *name, int64_t done,
+                        int64_t total)
+{
+    double now = clock_seconds();
+
+    *progress = (struct hub_progress){name, done, done, total, now, now, isatty(STDERR_FILENO)};
+    if (progress->on_terminal)
+        draw_bar(progress);
+    else if (done > 0)
+        log_info("resuming %s after %.1f MB", name, (double)done / 1e6);
+    else
+        log_info("downloading %s", name);
+}
+
+void hub_progress_update(struct hub_progress *progress, int64_t done)
+{
+    double now = clock_seconds();
+    double interval = progress->on_terminal ? seconds_between_bars : seconds_between_lines;
+    char figures[64];
+
+    progress->done = done;
+    if (now - progress->shown_at < interval)
+        return;
+    progress->shown_at = now;
+    if (progress->on_terminal) {
+        draw_bar(progress);
+    } else {
+        format_figures(figures, sizeof figures, progress);
+        log_info("%s: %s", progress->name, figures);
+    }
+}
+
+void hub_progress_end(const struct hub_progress *progress)
+{
+    struct hub_progress last = *progress;
+
+    if (!last.on_terminal)
+        return;
+    last.shown_at = clock_seconds();
+    draw_bar(&last);
+    fputc('\n', stderr);
+}

@@ -1,0 +1,24 @@
+/* A command is one file that defines one of these, and a row in main.c. */
+#pragma once
+
+#include "syzencoder/base/options.h"
+
+/* These are the exit statuses. */
+enum outcome { OUTCOME_DONE, OUTCOME_FAILED, OUTCOME_MISUSED };
+
+enum { COMMAND_MOST_GROUPS = 4 };
+
+struct command {
+    const char *name;
+    const char *operands; /* as the help shows them */
+    size_t fewest_operands, most_operands;
+    const char *summary; /* for the list of commands */
+    const char *details; /* whole lines of up to 80 columns */
+    struct option_group options[COMMAND_MOST_GROUPS];
+
+    /* Runs with the options filled in. Sets `err` unless it is done. */
+    enum outcome (*run)(struct operands operands, struct error *err);
+};
+
+extern const struct command ping_command;
+extern const struct command pull_command;

@@ -1,0 +1,50 @@
+#include "command.h"
+#include "interrupt.h"
+#include "syzencoder/model/hub.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+static struct settings {
+    char *model;
+    char *revision;
+} settings;
+
+static const struct option_spec specs[] = {
+    {"model", OPTION_TEXT, offsetof(struct settings, model), "NAME", HUB_DEFAULT_MODEL,
+     .help = "The model, when no NAME is given."},
+    {"revision", OPTION_TEXT, offsetof(struct settings, revision), "REVISION",
+     .help = "A branch, tag or commit. Without it, the default model is at its pinned commit and "
+             "any other at main."},
+    {0},
+};
+
+static enum outcome pull(struct operands operands, struct error *err)
+{
+    const char *model = operands.count > 0 ? operands.values[0] : settings.model;
+
+    /* Some TLS libraries raise it on a dropped connection, which should only cause a retry. */
+    signal(SIGPIPE, SIG_IGN);
+
+    char *folder = hub_locate(model ? model : "", settings.revision, interrupt_watch(), err);
+    if (!folder)
+        return OUTCOME_FAILED;
+    puts(folder);
+    free(folder);
+    return OUTCOME_DONE;
+}
+
+const struct command pull_command = {
+    .name = "pull",
+    .operands = "[NAME]",
+    .most_operands = 1,
+    .summary = "Download a model into the Hugging Face cache",
+    .details = "Downloads a model from the Hugging Face hub, unless it is in the cache, and\n"
+               "prints its folder. An interrupted download goes on from where it stopped.\n"
+               "\n"
+               "HF_HUB_CACHE or HF_HOME moves the cache, HF_ENDPOINT names a mirror, HF_TOKEN\n"
+               "opens private models, and HF_HUB_OFFLINE=1 forbids downloads. CURL_CA_BUNDLE or\n"
+               "SSL_CERT_FILE names the certificates to trust.\n",
+    .options = {{"Flags", specs, &settings}},
+    .run = pull,
+};

@@ -5,6 +5,23 @@ libtesting_a_SOURCES = tests/unit/testing.c tests/unit/testing.h
 TESTING = libtesting.a libbase.a $(CHECK_LIBS)
 
 check_PROGRAMS += $(UNIT_TESTS)
-TESTS = $(UNIT_TESTS)
+TESTS = tests/blackbox/run $(UNIT_TESTS)
+AM_TESTS_ENVIRONMENT = export BUILD_DIR='$(abs_builddir)' PYTHON='$(PYTHON)';
 
 EXTRA_DIST += tests/blackbox tests/data tests/fuzz tests/reference
+
+.PHONY: check-programs
+check-programs: $(check_PROGRAMS)
+
+# For scripts/fuzz, which configures a build with clang and the sanitizers.
+tests/fuzz/%.fuzzer: tests/fuzz/%.c $(noinst_LIBRARIES)
+	$(AM_V_CCLD)$(MKDIR_P) $(@D) && $(COMPILE) -fsanitize=fuzzer $(LDFLAGS) -o $@ $< \
+		-Wl,--start-group $(noinst_LIBRARIES) -Wl,--end-group $(LIBS) $(SYSTEMD_LIBS)
+
+# For scripts/lint. Nothing is compiled, so every file may be offered every instruction set.
+if X86_64
+TIDY_FLAGS = -march=sapphirerapids
+endif
+%.c.tidy: %.c config.h
+	clang-tidy --quiet --checks='clang-diagnostic-*' $< -- -fno-caret-diagnostics -std=c11 \
+		$(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(CPPFLAGS) $(WARNING_CFLAGS) $(TIDY_FLAGS)

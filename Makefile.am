@@ -2,12 +2,16 @@
 
 AM_CPPFLAGS = -include config.h -I$(srcdir)/include $(DEPS_CFLAGS) $(SYSTEMD_CFLAGS) \
 	$(CHECK_CFLAGS) -DSYSCONFDIR='"$(sysconfdir)"' -DSOURCE_DIR='"$(abs_srcdir)"'
-AM_CFLAGS = -std=c11 -pthread $(WARNING_CFLAGS) $(HARDENING_CFLAGS)
+# These let marked loops be vectorised, even with sqrtf() or a comparison in them. No OpenMP runtime
+# is linked.
+VECTOR_CFLAGS = -fopenmp-simd -fno-math-errno -fno-trapping-math
+AM_CFLAGS = -std=c11 -pthread $(VECTOR_CFLAGS) $(WARNING_CFLAGS) $(HARDENING_CFLAGS)
 AM_LDFLAGS = $(HARDENING_LDFLAGS)
 LIBS += $(DEPS_LIBS) $(DNNL_LIBS)
 
 bin_PROGRAMS =
 check_PROGRAMS =
+EXTRA_PROGRAMS =
 noinst_LIBRARIES =
 CLEANFILES =
 EXTRA_DIST = LICENSE README.md docs include scripts
@@ -15,8 +19,14 @@ EXTRA_DIST = LICENSE README.md docs include scripts
 include src/base/local.mk
 include src/syz/local.mk
 include src/tokenizer/local.mk
+include src/kernels/local.mk
 include src/http/local.mk
 include src/model/local.mk
 include src/input/local.mk
+include src/encoder/local.mk
+include src/engine/local.mk
+include src/api/local.mk
+include src/daemon/local.mk
 include src/cli/local.mk
+include bench/local.mk
 include tests/local.mk

@@ -8,6 +8,8 @@ libbase_a_SOURCES = \
 	src/base/digest.c \
 	src/base/error.c \
 	src/base/file.c \
+	src/base/floats.c \
+	src/base/json.c \
 	src/base/log.c \
 	src/base/memory.c \
 	src/base/option.c \
@@ -15,6 +17,7 @@ libbase_a_SOURCES = \
 	src/base/options.c \
 	src/base/options_file.c \
 	src/base/options_help.c \
+	src/base/team.c \
 	src/base/utf8.c
 
 UNIT_TESTS = tests/unit/base

@@ -8,6 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
+
+#define HUGE_PAGE (2 * MIB)
 
 void *memory_new(size_t count, size_t size, struct error *err)
 {
@@ -68,16 +71,23 @@ bool pages_map(struct pages *pages, size_t count, size_t size, struct error *err
 {
     size_t bytes;
 
-    if (__builtin_mul_overflow(count, size, &bytes))
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2)
         return error_no_memory(err);
-    bytes = max_size(bytes, 1);
+    bytes = round_up(max_size(bytes, 1), (size_t)sysconf(_SC_PAGESIZE));
 
-    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED)
+    /* Only aligned ranges get huge pages, so map more than is needed and trim both ends. */
+    char *map =
+        mmap(NULL, bytes + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (map == MAP_FAILED)
         return error_set(err, ERROR_MEMORY, "out of memory: cannot map %zu MiB", bytes / MIB);
+
+    size_t lead = -(uintptr_t)map % HUGE_PAGE;
+    if (lead > 0)
+        munmap(map, lead);
+    munmap(map + lead + bytes, HUGE_PAGE - lead);
+    *pages = (struct pages){map + lead, bytes};
     /* Only advice: a kernel without transparent huge pages refuses it and all still works. */
-    madvise(start, bytes, MADV_HUGEPAGE);
-    *pages = (struct pages){start, bytes};
+    madvise(pages->start, bytes, MADV_HUGEPAGE);
     return true;
 }
 

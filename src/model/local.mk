@@ -1,3 +1,8 @@
-# The library of this folder, and its unit tests.
+noinst_LIBRARIES += libmodel.a
+libmodel_a_SOURCES = \
+	src/model/config.c \
+	src/model/model.c \
+	src/model/safetensors.c \
+	src/model/weights.c
 
 include src/model/hub.mk

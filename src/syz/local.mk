@@ -1,4 +1,3 @@
-EXTRA_PROGRAMS =
 
 noinst_LIBRARIES += libsyz.a
 libsyz_a_SOURCES = src/syz/program.c

@@ -1,0 +1,187 @@
+/*
+ * Times one core: its peak, then each of BERT-base's products on oneDNN and on our own kernels,
+ * then attention. Prints JSON. With --peak it prints the peak alone.
+ */
+#include "syzencoder/base/clock.h"
+#include "syzencoder/base/macros.h"
+#include "syzencoder/base/memory.h"
+#include "syzencoder/kernels/attention.h"
+#include "syzencoder/kernels/linear.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { HIDDEN = 768, WIDEST = 3072, LONGEST = 1024, HEADS = 12, ROUNDS = 5, SOURCES = 2 };
+
+/* As many matrices as the model has layers, so that weights come from memory as they do there. */
+enum { LAYERS = 12 };
+
+struct buffers {
+    float *weights;
+    float *in;
+    float *out;
+    struct quantized_rows quantized;
+};
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+/* Twelve independent chains of FMAs. Each returns the FLOPs that it did. */
+#define FMA_LOOP(vector, set, fma)                                                                 \
+    enum { CHAINS = 12, TURNS = 5000000 };                                                         \
+    vector factor = set(0.5F);                                                                     \
+    vector sums[CHAINS];                                                                           \
+    for (int i = 0; i < CHAINS; i++)                                                               \
+        sums[i] = set((float)i);                                                                   \
+    for (int turn = 0; turn < TURNS; turn++) {                                                     \
+        _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++)                                  \
+        {                                                                                          \
+            sums[i] = fma(sums[i], factor, factor);                                                \
+            __asm__ volatile("" : "+x"(sums[i]));                                                  \
+        }                                                                                          \
+    }                                                                                              \
+    return 2.0 * TURNS * CHAINS * sizeof factor / sizeof(float)
+
+__attribute__((target("avx2,fma"))) static double fma_256(void)
+{
+    FMA_LOOP(__m256, _mm256_set1_ps, _mm256_fmadd_ps);
+}
+
+__attribute__((target("avx512f"))) static double fma_512(void)
+{
+    FMA_LOOP(__m512, _mm512_set1_ps, _mm512_fmadd_ps);
+}
+
+static double peak_gflops(void)
+{
+    double best = 0;
+
+    for (int round = 0; round < 2 * ROUNDS && __builtin_cpu_supports("fma"); round++) {
+        double start = clock_seconds();
+        double flops = __builtin_cpu_supports("avx512f") ? fma_512() : fma_256();
+
+        best = fmax(best, flops / (clock_seconds() - start) / 1e9);
+    }
+    return best;
+}
+#else
+static double peak_gflops(void)
+{
+    return 0;
+}
+#endif
+
+static void require(bool ok, const struct error *err)
+{
+    if (!ok) {
+        fprintf(stderr, "kernels: %s\n", err->message);
+        exit(EXIT_FAILURE);
+    }
+}
+
+static void *noise(size_t count)
+{
+    struct error err;
+    struct pages pages;
+
+    require(pages_map(&pages, count, sizeof(float), &err), &err);
+    for (size_t i = 0; i < count; i++)
+        ((float *)pages.start)[i] = (float)(i * 7919 % 2003) / 1000 - 1;
+    return pages.start;
+}
+
+static double time_layers(struct core *core, struct linear *const *layers,
+                          const struct linear_call *call)
+{
+    struct error err;
+    double start = clock_seconds();
+
+    for (size_t i = 0; i < LAYERS; i++)
+        require(linear_apply(core, layers[i], call, &err), &err);
+    return (clock_seconds() - start) / LAYERS;
+}
+
+/* The two sources take turns, and each keeps its best round. */
+static void compare_products(struct core *const *cores, struct buffers *buffers,
+                             enum precision precision, size_t inputs, size_t outputs)
+{
+    static const size_t row_counts[] = {16, 64, 256, 1024};
+    struct linear_weights plain = {buffers->weights, buffers->in, outputs, inputs};
+    struct linear *layers[SOURCES][LAYERS];
+    struct error err;
+
+    for (size_t s = 0; s < SOURCES; s++) {
+        for (size_t i = 0; i < LAYERS; i++) {
+            layers[s][i] = precision == PRECISION_F32
+                               ? linear_new(cores[s], &plain, &err)
+                               : linear_new_int8(cores[s], &plain, buffers->in, 16, &err);
+            require(layers[s][i], &err);
+        }
+    }
+    for (const size_t *rows = row_counts; rows < row_counts + COUNT_OF(row_counts); rows++) {
+        struct linear_call call = {buffers->out, buffers->in, *rows,
+                                   .quantized = &buffers->quantized};
+        double giga = 2e-9 * (double)(*rows * inputs * outputs);
+        double best[SOURCES] = {0};
+
+        for (size_t turn = 0; turn < ROUNDS * SOURCES; turn++) {
+            size_t s = turn % SOURCES;
+
+            best[s] = fmax(best[s], giga / time_layers(cores[s], layers[s], &call));
+        }
+        printf("{\"precision\": \"%s\", \"inputs\": %zu, \"outputs\": %zu, \"rows\": %zu, "
+               "\"onednn\": %.1f, \"own\": %.1f}\n",
+               precision_names[precision], inputs, outputs, *rows, best[0], best[1]);
+    }
+    for (size_t i = 0; i < SOURCES * LAYERS; i++)
+        linear_free(layers[i / LAYERS][i % LAYERS]);
+}
+
+static void time_attention(struct core *core, const struct buffers *buffers, size_t length)
+{
+    struct attention attention = {buffers->in, &(struct span){0, length}, 1, HEADS, HIDDEN / HEADS};
+    double giga = 4e-9 * (double)(length * length * HIDDEN);
+    double best = 0;
+
+    for (size_t round = 0; round < 4 * ROUNDS; round++) {
+        double start = clock_seconds();
+
+        attention_forward(core, buffers->out, &attention);
+        best = fmax(best, giga / (clock_seconds() - start));
+    }
+    printf("{\"attention\": %zu, \"own\": %.1f}\n", length, best);
+}
+
+int main(int argc, char **argv)
+{
+    printf("{\"peak\": %.1f}\n", peak_gflops());
+    if (argc > 1 && strcmp(argv[1], "--peak") == 0)
+        return EXIT_SUCCESS;
+
+    struct buffers buffers = {
+        .weights = noise(HIDDEN * WIDEST),
+        .in = noise(LONGEST * WIDEST),
+        .out = noise(LONGEST * WIDEST),
+        .quantized = {noise(LONGEST * WIDEST), noise(2 * LONGEST), NULL},
+    };
+    struct core *cores[SOURCES];
+    struct error err;
+
+    for (size_t s = 0; s < SOURCES; s++) {
+        struct backend_settings settings = {1, KERNELS_AUTO, s ? PRODUCTS_OWN : PRODUCTS_ONEDNN};
+        struct backend *backend =
+            backend_new(&settings, &(struct backend_bounds){WIDEST, LONGEST, HIDDEN / HEADS}, &err);
+
+        require(backend, &err);
+        cores[s] = core_acquire(backend);
+    }
+    for (enum precision precision = PRECISION_F32; precision <= PRECISION_INT8; precision++) {
+        compare_products(cores, &buffers, precision, HIDDEN, WIDEST);
+        compare_products(cores, &buffers, precision, WIDEST, HIDDEN);
+    }
+    for (size_t length = 64; length <= LONGEST; length *= 4)
+        time_attention(cores[1], &buffers, length);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,4 @@
+# Built on demand by bench/run.
+EXTRA_PROGRAMS += bench/kernels
+bench_kernels_SOURCES = bench/kernels.c
+bench_kernels_LDADD = $(KERNELS) libbase.a

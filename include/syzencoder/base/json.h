@@ -1,0 +1,35 @@
+/*
+ * JSON from outside is parsed within bounds. Replies are written straight into a buffer, as a tree
+ * of a million numbers would cost many times the text.
+ */
+#pragma once
+
+#include "syzencoder/base/buffer.h"
+
+#include <jansson.h>
+
+struct json_limits {
+    size_t depth;
+    size_t values;
+};
+
+/*
+ * Skips a byte-order mark and refuses repeated keys. `flags` are further ones of jansson's. Text
+ * past the limits is ERROR_TOO_LARGE, and is refused before anything is allocated.
+ */
+json_t *json_parse(const char *text, size_t size, const struct json_limits *limits, size_t flags,
+                   struct error *err);
+
+/* Writes `value` and releases it. NULL, as from a failed json_pack(), fails the buffer. */
+void json_write(struct buffer *out, json_t *value);
+
+/* A string value with U+FFFD for whatever is not UTF-8, or NULL if memory is out. */
+json_t *json_lossy_string(const char *text, size_t size);
+
+void json_write_string(struct buffer *out, const char *text, size_t size);
+
+/* With the nine digits that read back as the same float. The values must be finite. */
+void json_write_floats(struct buffer *out, const float *values, size_t count);
+
+/* Writes a comma unless `index` is 0. */
+void json_write_separator(struct buffer *out, size_t index);

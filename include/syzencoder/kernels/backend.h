@@ -1,0 +1,50 @@
+/* The cores we compute on, and the kernels chosen for them. */
+#pragma once
+
+#include "syzencoder/base/error.h"
+
+#include <stddef.h>
+
+enum precision { PRECISION_F32, PRECISION_INT8 };
+enum kernel_set { KERNELS_AUTO, KERNELS_AVX2, KERNELS_PORTABLE };
+enum product_source { PRODUCTS_AUTO, PRODUCTS_ONEDNN, PRODUCTS_OWN };
+
+/* Indexed by the enums above, and ending with NULL. */
+extern const char *const precision_names[];
+extern const char *const kernel_set_names[];
+extern const char *const product_source_names[];
+
+struct backend_settings {
+    size_t threads;
+    enum kernel_set kernels;
+    enum product_source products;
+};
+
+/* The largest shapes that the backend will be given. They size each core's scratch. */
+struct backend_bounds {
+    size_t width; /* of any row */
+    size_t sequence_length;
+    size_t head_size;
+};
+
+struct backend;
+
+/* The right to compute. Work started through a core spreads to any others that are idle. */
+struct core;
+
+struct backend *backend_new(const struct backend_settings *settings,
+                            const struct backend_bounds *bounds, struct error *err);
+
+/* Free every linear first. */
+void backend_free(struct backend *backend);
+
+/* The settings with each automatic choice made. */
+struct backend_settings backend_choices(const struct backend *backend);
+
+/* Waits for a free core. */
+struct core *core_acquire(struct backend *backend);
+void core_release(struct core *core);
+
+/* Runs `task` for every index below `count`, on this core and any idle ones. */
+typedef void core_task(void *context, size_t index, struct core *core);
+void core_run(struct core *core, size_t count, core_task *task, void *context);

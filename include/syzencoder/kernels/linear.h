@@ -1,0 +1,62 @@
+/* out = in × weightsᵀ + bias, on weights that are packed once. Matrices are dense and row-major. */
+#pragma once
+
+#include "syzencoder/kernels/backend.h"
+
+#include <stdint.h>
+
+/* Row counts are multiples of this, so that oneDNN meets only a few shapes. */
+enum { ROW_MULTIPLE = 4 };
+
+struct linear;
+
+struct linear_weights {
+    const float *weights; /* [outputs][inputs] */
+    const float *bias;    /* [outputs] */
+    size_t outputs;
+    size_t inputs;
+};
+
+struct linear *linear_new(struct core *core, const struct linear_weights *plain, struct error *err);
+
+/* The linear that takes the gradient of the outputs to the gradient of the inputs. */
+struct linear *linear_new_backward(struct core *core, const struct linear_weights *plain,
+                                   struct error *err);
+
+/* An int8 linear. `samples` is [count][inputs] of typical input, which it is most exact near. */
+struct linear *linear_new_int8(struct core *core, const struct linear_weights *plain,
+                               const float *samples, size_t count, struct error *err);
+
+void linear_free(struct linear *linear);
+
+/* A byte `b` of a quantised row stands for low + step * b. */
+struct byte_scale {
+    float low;
+    float step;
+};
+
+/* Room for the input of an int8 linear. */
+struct quantized_rows {
+    uint8_t *bytes;                 /* [rows][quantized_width(inputs)] */
+    struct byte_scale *scales;      /* [rows] */
+    const struct linear *ready_for; /* set by a norm that has filled it ahead of time */
+};
+
+size_t quantized_width(size_t inputs);
+
+/* What follows the product happens in the order of these fields, while its tile is still in cache.
+ */
+struct linear_call {
+    float *out;      /* [rows][outputs] */
+    const float *in; /* [rows][inputs] */
+    size_t rows;
+    struct quantized_rows *quantized; /* needed for int8 */
+
+    const float *residual; /* added if set; may be `out` */
+    float *before_gelu;    /* receives a copy if set */
+    bool gelu;
+    const float *gelu_slope_at; /* if set, multiplies by GELU's derivative at these values */
+};
+
+bool linear_apply(struct core *core, const struct linear *linear, const struct linear_call *call,
+                  struct error *err);

@@ -1,0 +1,26 @@
+/* Layer normalisation of dense rows. */
+#pragma once
+
+#include "syzencoder/kernels/linear.h"
+
+struct norm {
+    const float *gain; /* [width] */
+    const float *bias; /* [width] */
+    size_t width;
+    float epsilon;
+};
+
+struct norm_call {
+    float *out; /* may be `in` */
+    const float *in;
+    size_t rows;
+    /* If the linear that reads `out` next is int8, each row is quantised for it while in cache. */
+    const struct linear *reader;
+    struct quantized_rows *quantized;
+};
+
+void norm_forward(struct core *core, const struct norm *norm, const struct norm_call *call);
+
+/* Turns `gradient` from that of the output to that of `in`, in place. */
+void norm_backward(struct core *core, const struct norm *norm, float *gradient, const float *in,
+                   size_t rows);

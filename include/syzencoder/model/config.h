@@ -1,0 +1,30 @@
+/* A Hugging Face config.json for BERT or RoBERTa. */
+#pragma once
+
+#include "syzencoder/base/error.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum architecture { ARCHITECTURE_BERT, ARCHITECTURE_ROBERTA };
+
+/* As config.json spells them. Indexed by architecture, and ends with NULL. */
+extern const char *const architecture_names[];
+
+struct model_config {
+    enum architecture architecture;
+    size_t vocabulary;
+    size_t hidden;
+    size_t intermediate;
+    size_t layers;
+    size_t heads;
+    size_t token_types;
+    size_t positions;      /* rows of the position table */
+    size_t first_position; /* RoBERTa keeps the row before it for its padding token */
+    size_t max_tokens;
+    float epsilon;
+};
+
+bool model_config_parse(struct model_config *config, const char *json, size_t size,
+                        struct error *err);
+bool model_config_load(struct model_config *config, const char *path, struct error *err);

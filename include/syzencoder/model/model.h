@@ -1,0 +1,25 @@
+/* A Hugging Face model folder, opened and checked. The weights stay in their file until read. */
+#pragma once
+
+#include "syzencoder/model/weights.h"
+#include "syzencoder/tokenizer/tokenizer.h"
+
+#include <pthread.h>
+
+struct model {
+    char *name;
+    struct model_config config;
+    struct tokenizer *tokenizer;
+    struct safetensors *file;
+    struct weights weights;
+
+    pthread_mutex_t fingerprint_lock;
+    char fingerprint[DIGEST_HEX_SIZE]; /* empty until model_fingerprint() */
+};
+
+/* `name` is what replies will call it. */
+struct model *model_open(const char *folder, const char *name, struct error *err);
+void model_free(struct model *model);
+
+/* The SHA-256 of model.safetensors in hexadecimal. The first call reads the whole file. */
+const char *model_fingerprint(struct model *model, struct error *err);

@@ -1,0 +1,50 @@
+/*
+ * Reads a safetensors file. It stays open and is never mapped, so a file that changes underneath us
+ * gives an error and not a crash. Reading is safe from any thread. Every error names the file.
+ */
+#pragma once
+
+#include "syzencoder/base/digest.h"
+
+struct safetensors;
+
+/* A vector has one row and rank 1. */
+struct shape {
+    size_t rank;
+    size_t rows;
+    size_t columns;
+};
+
+static inline struct shape vector_shape(size_t length)
+{
+    return (struct shape){1, 1, length};
+}
+
+static inline struct shape matrix_shape(size_t rows, size_t columns)
+{
+    return (struct shape){2, rows, columns};
+}
+
+/* `label` is what messages call the file. */
+struct safetensors *safetensors_open(const char *path, const char *label, struct error *err);
+void safetensors_close(struct safetensors *file);
+
+const char *safetensors_label(const struct safetensors *file);
+
+/* NULL if there is no such key. */
+const char *safetensors_metadata(const struct safetensors *file, const char *key);
+
+size_t safetensors_tensor_count(const struct safetensors *file);
+
+/* Returns whether there is such a tensor. `shape` may be NULL. */
+bool safetensors_find(const struct safetensors *file, const char *name, struct shape *shape);
+
+/* Checks that the tensor is there, has that shape and holds F32, F16 or BF16. */
+bool safetensors_check(const struct safetensors *file, const char *name, struct shape shape,
+                       struct error *err);
+
+/* Checks, then reads as floats. A NaN or an infinity is an error. */
+bool safetensors_read(const struct safetensors *file, float *out, const char *name,
+                      struct shape shape, struct error *err);
+
+bool safetensors_digest(const struct safetensors *file, struct digest *out, struct error *err);

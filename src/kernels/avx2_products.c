@@ -1,0 +1,229 @@
+/* Matrix products for AVX2 with FMA. */
+#include "kernels.h"
+
+#include "syzencoder/base/macros.h"
+
+#include <assert.h>
+#include <immintrin.h>
+
+#define INLINE static inline __attribute__((always_inline))
+
+enum {
+    LANES = 8,
+    CACHE_LINE = 64,
+    /* Twelve sums, two weights and a broadcast fill all but one of the sixteen registers. */
+    STRIP = 6,
+    BYTE_STRIP = 4,
+    UNROLL = 4,
+};
+
+/* Walks over the next block of weights at the pace that ends with this product. */
+struct prefetcher {
+    const char *next;
+    size_t step;
+};
+
+static struct prefetcher prefetcher_for(const void *upcoming, const void *current, size_t bytes,
+                                        size_t turns)
+{
+    if (!upcoming)
+        return (struct prefetcher){current, 0};
+    return (struct prefetcher){upcoming, min_size(bytes / max_size(turns, 1), CACHE_LINE)};
+}
+
+INLINE void prefetch(struct prefetcher *prefetcher)
+{
+    _mm_prefetch(prefetcher->next, _MM_HINT_T1);
+    prefetcher->next += prefetcher->step;
+}
+
+INLINE void multiply_step(__m256 sums[][2], size_t rows, const float *left, size_t row_stride,
+                          const float *right)
+{
+    __m256 first = _mm256_loadu_ps(right);
+    __m256 second = _mm256_loadu_ps(right + LANES);
+
+#pragma GCC unroll 6
+    for (size_t i = 0; i < rows; i++) {
+        __m256 factor = _mm256_set1_ps(left[i * row_stride]);
+
+        sums[i][0] = _mm256_fmadd_ps(factor, first, sums[i][0]);
+        sums[i][1] = _mm256_fmadd_ps(factor, second, sums[i][1]);
+    }
+}
+
+INLINE void multiply_tile(const struct multiplication *m, size_t row, size_t rows, size_t column,
+                          size_t depth_stride, struct prefetcher *ahead)
+{
+    const float *left = m->left + row * m->row_stride;
+    const float *right = m->right + column * m->depth;
+    const float *end = right + m->depth * PANEL;
+    const float *unrolled_end = end - m->depth % UNROLL * PANEL;
+    __m256 sums[STRIP][2];
+
+#pragma GCC unroll 6
+    for (size_t i = 0; i < rows; i++)
+        sums[i][0] = sums[i][1] = _mm256_setzero_ps();
+
+    for (; right < unrolled_end; right += UNROLL * PANEL, left += UNROLL * depth_stride) {
+        prefetch(ahead);
+#pragma GCC unroll 4
+        for (size_t k = 0; k < UNROLL; k++)
+            multiply_step(sums, rows, left + k * depth_stride, m->row_stride, right + k * PANEL);
+    }
+    for (; right < end; right += PANEL, left += depth_stride)
+        multiply_step(sums, rows, left, m->row_stride, right);
+
+    float *out = m->out + row * m->out_stride + column;
+#pragma GCC unroll 6
+    for (size_t i = 0; i < rows; i++, out += m->out_stride) {
+        if (m->accumulate) {
+            sums[i][0] += _mm256_loadu_ps(out);
+            sums[i][1] += _mm256_loadu_ps(out + LANES);
+        }
+        _mm256_storeu_ps(out, sums[i][0]);
+        _mm256_storeu_ps(out + LANES, sums[i][1]);
+    }
+}
+
+/* The strip's few rows stay in the first-level cache while the panels stream from the second. */
+INLINE void multiply_strip(const struct multiplication *m, size_t row, size_t rows,
+                           struct prefetcher *ahead)
+{
+    for (size_t column = 0; column < m->columns; column += PANEL) {
+        /* A constant stride frees the registers that keep the inner loop from spilling. */
+        if (m->depth_stride == 1)
+            multiply_tile(m, row, rows, column, 1, ahead);
+        else
+            multiply_tile(m, row, rows, column, m->depth_stride, ahead);
+    }
+}
+
+static void multiply(const struct multiplication *shared)
+{
+    /* Vector stores may alias anything, but not a copy whose address never leaves. */
+    const struct multiplication copy = *shared, *m = &copy;
+    size_t weights = m->columns * m->depth;
+    struct prefetcher ahead =
+        prefetcher_for(m->upcoming, m->right, weights * sizeof(float),
+                       weights / (UNROLL * PANEL) * divide_up(m->rows, STRIP));
+    size_t row = 0;
+
+    assert(m->columns % PANEL == 0);
+    /* Fewer than four rows cannot hide the latency of an FMA, so eight go as four and four. */
+    for (; m->rows - row >= STRIP && m->rows - row != 8; row += STRIP)
+        multiply_strip(m, row, STRIP, &ahead);
+    for (; m->rows - row >= 4; row += 4)
+        multiply_strip(m, row, 4, &ahead);
+    for (; row < m->rows; row++)
+        multiply_strip(m, row, 1, &ahead);
+}
+
+INLINE __m256i load_bytes(const int8_t *bytes)
+{
+    return _mm256_loadu_si256((const __m256i *)bytes);
+}
+
+INLINE __m256i broadcast_four(const uint8_t *bytes)
+{
+    return _mm256_broadcastd_epi32(_mm_loadu_si32(bytes));
+}
+
+/*
+ * Widening to 32 bits takes the same port as multiplying. The bound on the weights lets two
+ * products share one widening: three multiplier slots where the usual sequence needs four.
+ */
+INLINE __m256i add_group(__m256i sums, __m256i low, __m256i high, __m256i low_weights,
+                         __m256i high_weights)
+{
+    __m256i narrow = _mm256_add_epi16(_mm256_maddubs_epi16(low, low_weights),
+                                      _mm256_maddubs_epi16(high, high_weights));
+
+    return _mm256_add_epi32(sums, _mm256_madd_epi16(narrow, _mm256_set1_epi16(1)));
+}
+
+INLINE void multiply_byte_tile(const struct byte_multiplication *m, size_t row, size_t column,
+                               struct prefetcher *ahead)
+{
+    const uint8_t *left = m->left + row * m->depth;
+    const int8_t *right = m->right + column * m->depth;
+    __m256i sums[BYTE_STRIP][2] = {0};
+
+    for (const uint8_t *end = left + m->depth; left < end;
+         left += BYTE_GROUP, right += BYTE_GROUP * PANEL) {
+        prefetch(ahead);
+#pragma GCC unroll 4
+        for (size_t i = 0; i < BYTE_STRIP; i++) {
+            __m256i low = broadcast_four(left + i * m->depth);
+            __m256i high = broadcast_four(left + i * m->depth + 4);
+
+            sums[i][0] =
+                add_group(sums[i][0], low, high, load_bytes(right), load_bytes(right + 64));
+            sums[i][1] =
+                add_group(sums[i][1], low, high, load_bytes(right + 32), load_bytes(right + 96));
+        }
+    }
+
+#pragma GCC unroll 4
+    for (size_t i = 0; i < BYTE_STRIP; i++) {
+        float *out = m->out + (row + i) * m->columns + column;
+
+        _mm256_storeu_ps(out, _mm256_cvtepi32_ps(sums[i][0]));
+        _mm256_storeu_ps(out + LANES, _mm256_cvtepi32_ps(sums[i][1]));
+    }
+}
+
+static void multiply_bytes(const struct byte_multiplication *shared)
+{
+    const struct byte_multiplication copy = *shared, *m = &copy;
+    size_t weights = m->columns * m->depth;
+    struct prefetcher ahead = prefetcher_for(m->upcoming, m->right, weights,
+                                             weights / (BYTE_GROUP * PANEL) * m->rows / BYTE_STRIP);
+
+    assert(m->rows % BYTE_STRIP == 0 && m->columns % PANEL == 0 && m->depth % BYTE_GROUP == 0);
+    for (size_t row = 0; row < m->rows; row += BYTE_STRIP) {
+        for (size_t column = 0; column < m->columns; column += PANEL)
+            multiply_byte_tile(m, row, column, &ahead);
+    }
+}
+
+/* Eight rows by four columns. Loading halves does the step that would cross 128-bit lanes. */
+INLINE void transpose_block(float *out, const float *in, size_t stride)
+{
+    __m256 rows[4];
+
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++)
+        rows[i] = _mm256_loadu2_m128(in + (i + 4) * stride, in + i * stride);
+
+    __m256 low01 = _mm256_unpacklo_ps(rows[0], rows[1]);
+    __m256 low23 = _mm256_unpacklo_ps(rows[2], rows[3]);
+    __m256 high01 = _mm256_unpackhi_ps(rows[0], rows[1]);
+    __m256 high23 = _mm256_unpackhi_ps(rows[2], rows[3]);
+
+    _mm256_storeu_ps(out, _mm256_shuffle_ps(low01, low23, 0x44));
+    _mm256_storeu_ps(out + PANEL, _mm256_shuffle_ps(low01, low23, 0xee));
+    _mm256_storeu_ps(out + 2 * PANEL, _mm256_shuffle_ps(high01, high23, 0x44));
+    _mm256_storeu_ps(out + 3 * PANEL, _mm256_shuffle_ps(high01, high23, 0xee));
+}
+
+static void transpose(float *panel, const float *in, size_t stride, size_t count, size_t depth)
+{
+    size_t k = 0;
+
+    for (; count == PANEL && k + 4 <= depth; k += 4) {
+        transpose_block(panel + k * PANEL, in + k, stride);
+        transpose_block(panel + k * PANEL + LANES, in + LANES * stride + k, stride);
+    }
+    for (; k < depth; k++) {
+        for (size_t j = 0; j < PANEL; j++)
+            panel[k * PANEL + j] = j < count ? in[j * stride + k] : 0;
+    }
+}
+
+void kernels_use_avx2_products(struct kernels *kernels)
+{
+    kernels->multiply = multiply;
+    kernels->multiply_bytes = multiply_bytes;
+    kernels->transpose = transpose;
+}

@@ -1,0 +1,276 @@
+/* Kernels that work along one row, for AVX2 with FMA. portable.c says the same in plain C. */
+#include "kernels.h"
+#include "polynomials.h"
+
+#include "syzencoder/base/macros.h"
+
+#include <assert.h>
+#include <immintrin.h>
+#include <math.h>
+
+#define INLINE static inline __attribute__((always_inline))
+
+enum { LANES = 8 };
+
+INLINE __m256 splat(float value)
+{
+    return _mm256_set1_ps(value);
+}
+
+INLINE __m256i first_lanes(size_t count)
+{
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count),
+                              _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+/* These three take the number of values `left` in the row, and treat lanes past it as absent. */
+INLINE __m256 load(const float *in, size_t left)
+{
+    if (__builtin_expect(left >= LANES, 1))
+        return _mm256_loadu_ps(in);
+    return _mm256_maskload_ps(in, first_lanes(left));
+}
+
+INLINE void store(float *out, __m256 values, size_t left)
+{
+    if (__builtin_expect(left >= LANES, 1))
+        _mm256_storeu_ps(out, values);
+    else
+        _mm256_maskstore_ps(out, first_lanes(left), values);
+}
+
+INLINE __m256 pad_with(__m256 padding, __m256 values, size_t left)
+{
+    if (__builtin_expect(left >= LANES, 1))
+        return values;
+    return _mm256_blendv_ps(padding, values, _mm256_castsi256_ps(first_lanes(left)));
+}
+
+/* Exchanges lanes that are 1, 2 or 4 apart. */
+INLINE __m256 swap(__m256 v, int distance)
+{
+    if (distance == 4)
+        return _mm256_permute2f128_ps(v, v, 1);
+    return distance == 2 ? _mm256_permute_ps(v, 0x4e) : _mm256_permute_ps(v, 0xb1);
+}
+
+INLINE float sum_of_lanes(__m256 v)
+{
+    v += swap(v, 4);
+    v += swap(v, 2);
+    return _mm256_cvtss_f32(v + swap(v, 1));
+}
+
+INLINE float largest_lane(__m256 v)
+{
+    v = _mm256_max_ps(v, swap(v, 4));
+    v = _mm256_max_ps(v, swap(v, 2));
+    return _mm256_cvtss_f32(_mm256_max_ps(v, swap(v, 1)));
+}
+
+INLINE __m256 polynomial(const float *coefficients, size_t count, __m256 x)
+{
+    __m256 value = splat(coefficients[0]);
+
+#pragma GCC unroll 8
+    for (size_t i = 1; i < count; i++)
+        value = _mm256_fmadd_ps(value, x, splat(coefficients[i]));
+    return value;
+}
+
+/* For x <= 0. Here and below, max and min give their second operand if either is NaN. */
+INLINE __m256 power_of_two(__m256 x)
+{
+    x = _mm256_max_ps(splat(EXP2_FLOOR), x);
+
+    __m256 whole = x + splat(ROUNDING_BIAS + 127);
+    __m256 fraction = x - (whole - splat(ROUNDING_BIAS + 127));
+    __m256 power = _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(whole), 23));
+
+    return power * polynomial(exp2_fit, COUNT_OF(exp2_fit), fraction);
+}
+
+INLINE __m256 distance_from_zero(__m256 x)
+{
+    return _mm256_min_ps(splat(TAIL_END), _mm256_andnot_ps(splat(-0.0F), x));
+}
+
+INLINE __m256 normal_tail(__m256 distance)
+{
+    return power_of_two(polynomial(log2_tail_fit, COUNT_OF(log2_tail_fit), distance));
+}
+
+static void add(float *out, const float *a, const float *b, size_t n)
+{
+    for (size_t i = 0; i < n; i += LANES)
+        store(out + i, load(a + i, n - i) + load(b + i, n - i), n - i);
+}
+
+static void gelu(float *out, const float *in, size_t n)
+{
+    for (size_t i = 0; i < n; i += LANES) {
+        __m256 x = load(in + i, n - i);
+        __m256 distance = distance_from_zero(x);
+        __m256 positive = _mm256_max_ps(splat(0), x);
+
+        store(out + i, _mm256_fnmadd_ps(distance, normal_tail(distance), positive), n - i);
+    }
+}
+
+static void gelu_backward(float *out, const float *gradient, const float *in, size_t n)
+{
+    for (size_t i = 0; i < n; i += LANES) {
+        __m256 x = load(in + i, n - i);
+        __m256 distance = distance_from_zero(x);
+        __m256 density = power_of_two(
+            _mm256_fmadd_ps(distance * distance, splat(DENSITY_SLOPE), splat(DENSITY_OFFSET)));
+        __m256 above_half = _mm256_fmadd_ps(distance, density, splat(0.5F) - normal_tail(distance));
+        __m256 slope = splat(0.5F) + _mm256_xor_ps(above_half, _mm256_and_ps(x, splat(-0.0F)));
+
+        store(out + i, load(gradient + i, n - i) * slope, n - i);
+    }
+}
+
+static void normalize(float *out, const float *in, const float *gain, const float *bias,
+                      float epsilon, size_t n)
+{
+    __m256 sums = splat(0);
+    __m256 squares = splat(0);
+
+    for (size_t i = 0; i < n; i += LANES)
+        sums += load(in + i, n - i);
+
+    __m256 mean = splat(sum_of_lanes(sums) / (float)n);
+    for (size_t i = 0; i < n; i += LANES) {
+        __m256 centred = pad_with(splat(0), load(in + i, n - i) - mean, n - i);
+
+        squares = _mm256_fmadd_ps(centred, centred, squares);
+    }
+
+    __m256 scale = splat(1 / sqrtf(sum_of_lanes(squares) / (float)n + epsilon));
+    for (size_t i = 0; i < n; i += LANES) {
+        __m256 unit = (load(in + i, n - i) - mean) * scale;
+
+        store(out + i, _mm256_fmadd_ps(unit, load(gain + i, n - i), load(bias + i, n - i)), n - i);
+    }
+}
+
+static float exponentiate(float *row, float scale, size_t n)
+{
+    __m256 peaks = splat(row[0]);
+    __m256 sums = splat(0);
+
+    for (size_t i = 0; i < n; i += LANES)
+        peaks = _mm256_max_ps(peaks, pad_with(peaks, load(row + i, n - i), n - i));
+
+    __m256 peak = splat(largest_lane(peaks));
+    for (size_t i = 0; i < n; i += LANES) {
+        __m256 power = power_of_two((load(row + i, n - i) - peak) * splat(scale * LOG2_E));
+
+        store(row + i, power, n - i);
+        sums += pad_with(splat(0), power, n - i);
+    }
+    return sum_of_lanes(sums);
+}
+
+/* The three butterflies that stay inside a register. */
+INLINE __m256 rotate_lanes(__m256 v)
+{
+    v = _mm256_fmadd_ps(v, _mm256_setr_ps(1, -1, 1, -1, 1, -1, 1, -1), swap(v, 1));
+    v = _mm256_fmadd_ps(v, _mm256_setr_ps(1, 1, -1, -1, 1, 1, -1, -1), swap(v, 2));
+    return _mm256_fmadd_ps(v, _mm256_setr_ps(1, 1, 1, 1, -1, -1, -1, -1), swap(v, 4));
+}
+
+static void rotate(float *out, const float *in, const float *shift, const float *gain, size_t n)
+{
+    enum { VECTORS = ROTATION / LANES };
+
+    assert(n % ROTATION == 0);
+    for (size_t first = 0; first < n; first += ROTATION) {
+        __m256 v[VECTORS];
+
+#pragma GCC unroll 8
+        for (size_t i = 0; i < VECTORS; i++) {
+            size_t at = first + i * LANES;
+
+            v[i] = rotate_lanes((load(in + at, LANES) - load(shift + at, LANES)) *
+                                load(gain + at, LANES));
+        }
+#pragma GCC unroll 3
+        for (size_t stage = 0; stage < 3; stage++) {
+#pragma GCC unroll 8
+            for (size_t i = 0; i < VECTORS; i++) {
+                size_t partner = i ^ 1U << stage;
+
+                if (i < partner) {
+                    __m256 difference = v[i] - v[partner];
+
+                    v[i] += v[partner];
+                    v[partner] = difference;
+                }
+            }
+        }
+#pragma GCC unroll 8
+        for (size_t i = 0; i < VECTORS; i++)
+            store(out + first + i * LANES, v[i], LANES);
+    }
+}
+
+INLINE __m256i levels(const float *in, float low, float per_step)
+{
+    return _mm256_cvtps_epi32((load(in, LANES) - splat(low)) * splat(per_step));
+}
+
+static struct byte_scale quantize(uint8_t *out, const float *in, size_t n)
+{
+    __m256 lows = splat(in[0]);
+    __m256 highs = lows;
+
+    assert(n % ROTATION == 0);
+    for (size_t i = 0; i < n; i += LANES) {
+        lows = _mm256_min_ps(lows, load(in + i, LANES));
+        highs = _mm256_max_ps(highs, load(in + i, LANES));
+    }
+
+    float low = -largest_lane(-lows);
+    float step = (largest_lane(highs) - low) / UINT8_MAX;
+    float per_step = step > 0 ? 1 / step : 0;
+    for (size_t i = 0; i < n; i += 4 * LANES) {
+        __m256i first = _mm256_packs_epi32(levels(in + i, low, per_step),
+                                           levels(in + i + LANES, low, per_step));
+        __m256i second = _mm256_packs_epi32(levels(in + i + 2 * LANES, low, per_step),
+                                            levels(in + i + 3 * LANES, low, per_step));
+        /* Packing works within 128-bit halves; this puts the values back in order. */
+        __m256i bytes = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(first, second),
+                                                    _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+
+        _mm256_storeu_si256((__m256i *)(out + i), bytes);
+    }
+    return (struct byte_scale){low, step};
+}
+
+static void dequantize(float *out, const float *in, struct byte_scale row,
+                       const struct column_scales *columns, size_t n)
+{
+    struct column_scales c = *columns;
+
+    for (size_t i = 0; i < n; i += LANES) {
+        __m256 step = splat(row.step) * load(c.steps + i, n - i);
+        __m256 offset =
+            _mm256_fmadd_ps(splat(row.low), load(c.sums + i, n - i), load(c.bias + i, n - i));
+
+        store(out + i, _mm256_fmadd_ps(load(in + i, n - i), step, offset), n - i);
+    }
+}
+
+void kernels_use_avx2_rows(struct kernels *kernels)
+{
+    kernels->add = add;
+    kernels->gelu = gelu;
+    kernels->gelu_backward = gelu_backward;
+    kernels->normalize = normalize;
+    kernels->exponentiate = exponentiate;
+    kernels->rotate = rotate;
+    kernels->quantize = quantize;
+    kernels->dequantize = dequantize;
+}

@@ -1,0 +1,29 @@
+/* The inside of a backend, for this folder's operations. */
+#pragma once
+
+#include "kernels.h"
+
+#include "syzencoder/base/memory.h"
+#include "syzencoder/base/team.h"
+
+#include <pthread.h>
+
+struct core {
+    struct backend *backend;
+    const struct kernels *kernels;
+    size_t seat;
+    struct pages scratch; /* a task's own until it returns */
+};
+
+struct backend {
+    struct backend_settings choices;
+    struct kernels kernels;
+    struct team *team;
+    struct core *cores;
+    pthread_mutex_t products_lock;
+    struct product *products; /* a list with one entry for each depth and precision in use */
+};
+
+/* How much of a core's scratch each operation needs, in floats. */
+size_t attention_scratch_size(const struct backend_bounds *bounds);
+size_t linear_scratch_size(const struct backend_bounds *bounds);

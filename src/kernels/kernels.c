@@ -1,0 +1,49 @@
+#include "kernels.h"
+
+#include "syzencoder/base/macros.h"
+
+#include <string.h>
+
+enum kernel_set kernels_detect(void)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        return KERNELS_AVX2;
+#endif
+    return KERNELS_PORTABLE;
+}
+
+void kernels_init(struct kernels *kernels, enum kernel_set set)
+{
+    kernels_use_portable(kernels);
+    if (set == KERNELS_AVX2) {
+#ifdef __x86_64__
+        kernels_use_avx2_products(kernels);
+        kernels_use_avx2_rows(kernels);
+#endif
+    }
+}
+
+void panels_from_rows(const struct kernels *kernels, float *panels, const float *in, size_t stride,
+                      size_t columns, size_t depth)
+{
+    for (size_t first = 0; first < columns; first += PANEL) {
+        kernels->transpose(panels + first * depth, in + first * stride, stride,
+                           min_size(PANEL, columns - first), depth);
+    }
+}
+
+void panels_from_columns(float *panels, const float *in, size_t stride, size_t columns,
+                         size_t depth)
+{
+    size_t whole = columns / PANEL * PANEL;
+
+    for (size_t k = 0; k < depth; k++, in += stride, panels += PANEL) {
+        for (size_t first = 0; first < whole; first += PANEL)
+            memcpy(panels + first * depth, in + first, PANEL * sizeof *in);
+        if (whole < columns) {
+            memset(panels + whole * depth, 0, PANEL * sizeof *in);
+            memcpy(panels + whole * depth, in + whole, (columns - whole) * sizeof *in);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+/*
+ * The innermost loops, as a table that is filled with portable C and then overwritten for the
+ * processor at hand. Kernels allocate nothing and cannot fail. What they compute for a row never
+ * depends on the rows around it.
+ */
+#pragma once
+
+#include "syzencoder/kernels/linear.h"
+
+enum {
+    PANEL = 16,     /* columns of a right-hand matrix that are stored together */
+    ROTATION = 64,  /* values that rotate() mixes */
+    BYTE_GROUP = 8, /* depth that an int8 product sums in 16 bits, as two sets of four */
+};
+
+/* out = left × right. */
+struct multiplication {
+    float *out;
+    size_t out_stride;
+    const float *left; /* element (row, k) is at row * row_stride + k * depth_stride */
+    size_t row_stride;
+    size_t depth_stride;
+    const float *right; /* [columns / PANEL][depth][PANEL] */
+    size_t rows;
+    size_t columns; /* a multiple of PANEL */
+    size_t depth;
+    bool accumulate;      /* adds to `out` */
+    const void *upcoming; /* if set, as many bytes as `right` has to fetch into cache meanwhile */
+};
+
+/*
+ * out = left × right, exact until the conversion to float. In each BYTE_GROUP of a column, the
+ * weights at 0, 1, 4 and 5 are a set and the rest another. A set's positive weights must not sum
+ * past 128, nor its negative ones past -128, so that four products fit in 16 bits.
+ */
+struct byte_multiplication {
+    float *out;          /* [rows][columns] */
+    const uint8_t *left; /* [rows][depth] */
+    const int8_t *right; /* [columns / PANEL][depth / 4][PANEL][4] */
+    size_t rows;         /* a multiple of ROW_MULTIPLE */
+    size_t columns;      /* a multiple of PANEL */
+    size_t depth;        /* a multiple of ROTATION */
+    const void *upcoming;
+};
+
+/* What turns a row of an int8 product back into real values. */
+struct column_scales {
+    const float *steps; /* of each column's weights */
+    const float *sums;  /* of each column's weights, as real values */
+    const float *bias;
+};
+
+/* Outputs come first, and may be the same memory as an input. */
+struct kernels {
+    void (*multiply)(const struct multiplication *m);
+    void (*multiply_bytes)(const struct byte_multiplication *m);
+
+    /* Makes one panel of `count` <= PANEL columns from the rows of `in`, padded with zeros. */
+    void (*transpose)(float *panel, const float *in, size_t stride, size_t count, size_t depth);
+
+    void (*add)(float *out, const float *a, const float *b, size_t n);
+    void (*gelu)(float *out, const float *in, size_t n);
+    void (*gelu_backward)(float *out, const float *gradient, const float *in, size_t n);
+    void (*normalize)(float *out, const float *in, const float *gain, const float *bias,
+                      float epsilon, size_t n);
+
+    /* Softmax without the division: row = exp(scale * (row - its maximum)). Returns the sum. */
+    float (*exponentiate)(float *row, float scale, size_t n);
+
+    /*
+     * The unscaled Walsh-Hadamard transform of each ROTATION values of (in - shift) * gain. Here
+     * and in quantize(), `n` is a multiple of ROTATION.
+     */
+    void (*rotate)(float *out, const float *in, const float *shift, const float *gain, size_t n);
+    struct byte_scale (*quantize)(uint8_t *out, const float *in, size_t n);
+    void (*dequantize)(float *out, const float *in, struct byte_scale row,
+                       const struct column_scales *columns, size_t n);
+};
+
+/* The best set that this processor runs. */
+enum kernel_set kernels_detect(void);
+
+/* `set` must be KERNELS_PORTABLE or what kernels_detect() gives. */
+void kernels_init(struct kernels *kernels, enum kernel_set set);
+
+void kernels_use_portable(struct kernels *kernels);
+void kernels_use_avx2_products(struct kernels *kernels);
+void kernels_use_avx2_rows(struct kernels *kernels);
+
+/* Fills `panels` so that its columns are the `columns` rows of `in`. */
+void panels_from_rows(const struct kernels *kernels, float *panels, const float *in, size_t stride,
+                      size_t columns, size_t depth);
+
+/* Fills `panels` with the `depth` rows of `in` as they stand. */
+void panels_from_columns(float *panels, const float *in, size_t stride, size_t columns,
+                         size_t depth);

@@ -1,0 +1,161 @@
+/* Packing plain weights into blocks. */
+#include "packed.h"
+#include "quantize.h"
+
+#include "syzencoder/base/macros.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct packing;
+
+/* Writes the weights of `count` outputs from `first` on into `plain`, which starts as zeros. */
+typedef void gather_block(const struct packing *job, struct core *core, void *plain, size_t first,
+                          size_t count);
+
+struct packing {
+    struct linear *linear;
+    const struct linear_weights *source;
+    gather_block *gather;
+    const struct weight_quantizer *quantizer;
+    struct first_failure failure;
+};
+
+static void gather_rows(const struct packing *job, struct core *core, void *plain, size_t first,
+                        size_t count)
+{
+    size_t inputs = job->source->inputs;
+
+    (void)core;
+    memcpy(plain, job->source->weights + first * inputs, count * inputs * sizeof(float));
+}
+
+static void gather_columns(const struct packing *job, struct core *core, void *plain, size_t first,
+                           size_t count)
+{
+    const struct linear_weights *source = job->source;
+    float *out = plain;
+
+    (void)core;
+    for (size_t top = 0; top < source->outputs; top += PANEL) {
+        for (size_t i = 0; i < count; i++) {
+            for (size_t k = top; k < min_size(top + PANEL, source->outputs); k++)
+                out[i * source->outputs + k] = source->weights[k * source->inputs + first + i];
+        }
+    }
+}
+
+static void gather_quantized(const struct packing *job, struct core *core, void *plain,
+                             size_t first, size_t count)
+{
+    size_t depth = job->linear->product->depth;
+    float *row = (float *)core->scratch.start + BLOCK_COLUMNS * depth;
+
+    for (size_t i = 0; i < count; i++)
+        quantize_output(job->quantizer, core->kernels, (int8_t *)plain + i * depth, row, first + i);
+}
+
+static void pack_block(void *context, size_t index, struct core *core)
+{
+    struct packing *job = context;
+    const struct product *product = job->linear->product;
+    size_t first = index * BLOCK_COLUMNS;
+    size_t count = min_size(BLOCK_COLUMNS, job->linear->outputs - first);
+    void *plain = core->scratch.start;
+    struct error err;
+
+    if (count < BLOCK_COLUMNS)
+        memset(plain, 0, BLOCK_COLUMNS * product->depth * sizeof(float));
+    job->gather(job, core, plain, first, count);
+    if (!product->methods->pack(product, core, linear_block(job->linear, index), plain, &err))
+        report_failure(&job->failure, &err);
+}
+
+static struct linear *allocate(struct core *core, enum precision precision, size_t outputs,
+                               size_t inputs, struct error *err)
+{
+    bool int8 = precision == PRECISION_INT8;
+    size_t depth = int8 ? quantized_width(inputs) : inputs;
+    struct linear *linear = memory_new(1, sizeof *linear, err);
+
+    if (!linear)
+        return NULL;
+    linear->inputs = inputs;
+    linear->outputs = outputs;
+    linear->block_count = divide_up(outputs, BLOCK_COLUMNS);
+    linear->product = product_for(core->backend, precision, depth, err);
+    linear->bias = memory_new(int8 ? 3 * outputs + 2 * depth : outputs, sizeof(float), err);
+    if (!linear->product || !linear->bias ||
+        !pages_map(&linear->blocks, linear->block_count, linear->product->block_size, err)) {
+        linear_free(linear);
+        return NULL;
+    }
+    if (int8) {
+        linear->column_steps = linear->bias + outputs;
+        linear->column_sums = linear->column_steps + outputs;
+        linear->input_shift = linear->column_sums + outputs;
+        linear->input_gain = linear->input_shift + depth;
+    }
+    return linear;
+}
+
+/* Returns the job's linear, or frees it. */
+static struct linear *pack(struct core *core, struct packing *job, struct error *err)
+{
+    if (!job->linear)
+        return NULL;
+    job->failure.err = err;
+    core_run(core, job->linear->block_count, pack_block, job);
+    if (job->failure.failed) {
+        linear_free(job->linear);
+        return NULL;
+    }
+    return job->linear;
+}
+
+struct linear *linear_new(struct core *core, const struct linear_weights *plain, struct error *err)
+{
+    struct linear *linear = allocate(core, PRECISION_F32, plain->outputs, plain->inputs, err);
+
+    if (linear)
+        memcpy(linear->bias, plain->bias, plain->outputs * sizeof(float));
+    return pack(core, &(struct packing){.linear = linear, .source = plain, .gather = gather_rows},
+                err);
+}
+
+struct linear *linear_new_backward(struct core *core, const struct linear_weights *plain,
+                                   struct error *err)
+{
+    struct linear *linear = allocate(core, PRECISION_F32, plain->inputs, plain->outputs, err);
+
+    return pack(
+        core, &(struct packing){.linear = linear, .source = plain, .gather = gather_columns}, err);
+}
+
+struct linear *linear_new_int8(struct core *core, const struct linear_weights *plain,
+                               const float *samples, size_t count, struct error *err)
+{
+    struct linear *linear = allocate(core, PRECISION_INT8, plain->outputs, plain->inputs, err);
+    struct weight_quantizer quantizer;
+
+    if (!linear || !weight_quantizer_init(&quantizer, linear, plain, samples, count, err)) {
+        linear_free(linear);
+        return NULL;
+    }
+    linear = pack(
+        core,
+        &(struct packing){
+            .linear = linear, .source = plain, .gather = gather_quantized, .quantizer = &quantizer},
+        err);
+    weight_quantizer_release(&quantizer);
+    return linear;
+}
+
+void linear_free(struct linear *linear)
+{
+    if (!linear)
+        return;
+    pages_unmap(&linear->blocks);
+    free(linear->bias);
+    free(linear);
+}

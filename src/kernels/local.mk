@@ -1,0 +1,33 @@
+noinst_LIBRARIES += libkernels.a
+libkernels_a_SOURCES = \
+	src/kernels/attention.c \
+	src/kernels/backend.c \
+	src/kernels/core.h \
+	src/kernels/kernels.c \
+	src/kernels/kernels.h \
+	src/kernels/linear.c \
+	src/kernels/linear_pack.c \
+	src/kernels/norm.c \
+	src/kernels/onednn_compat.h \
+	src/kernels/packed.h \
+	src/kernels/polynomials.h \
+	src/kernels/portable.c \
+	src/kernels/product.c \
+	src/kernels/product.h \
+	src/kernels/product_onednn.c \
+	src/kernels/product_own.c \
+	src/kernels/quantize.c \
+	src/kernels/quantize.h
+KERNELS = libkernels.a
+
+# The only code built for more than the baseline processor. kernels_detect() guards the way in.
+if X86_64
+noinst_LIBRARIES += libavx2.a
+libavx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma
+libavx2_a_SOURCES = src/kernels/avx2_products.c src/kernels/avx2_rows.c
+KERNELS += libavx2.a
+endif
+
+UNIT_TESTS += tests/unit/kernels
+tests_unit_kernels_SOURCES = tests/unit/kernels.c
+tests_unit_kernels_LDADD = $(KERNELS) $(TESTING)

@@ -1,0 +1,47 @@
+/* The inside of a linear: linear_pack.c makes one, and linear.c applies it. */
+#pragma once
+
+#include "product.h"
+
+#include <stdatomic.h>
+
+struct linear {
+    const struct product *product;
+    size_t inputs;
+    size_t outputs;
+    size_t block_count;
+    struct pages blocks;
+    float *bias; /* [outputs] */
+
+    /* For int8 only. The first two are [product->depth], and the others [outputs]. */
+    float *input_shift;
+    float *input_gain;
+    float *column_steps;
+    float *column_sums;
+};
+
+static inline bool linear_is_int8(const struct linear *linear)
+{
+    return linear->product->precision == PRECISION_INT8;
+}
+
+static inline void *linear_block(const struct linear *linear, size_t index)
+{
+    return (char *)linear->blocks.start + index * linear->product->block_size;
+}
+
+/* Quantises `values` as row number `row` of the linear's input. */
+void linear_quantize_row(struct core *core, const struct linear *linear, struct quantized_rows *out,
+                         size_t row, const float *values);
+
+/* Keeps the first error that any of a loop's tasks reports. */
+struct first_failure {
+    atomic_bool failed;
+    struct error *err;
+};
+
+static inline void report_failure(struct first_failure *first, const struct error *err)
+{
+    if (!atomic_exchange(&first->failed, true))
+        *first->err = *err;
+}

@@ -1,0 +1,250 @@
+/* Plain C without branches or calls in its loops, so that a compiler can vectorise it anywhere. */
+#include "kernels.h"
+#include "polynomials.h"
+
+#include "syzencoder/base/macros.h"
+
+#include <math.h>
+
+/* Unlike fmaxf() and fminf(), these are one instruction, and keep a NaN in `x`. */
+static inline float at_least(float x, float bound)
+{
+    return x < bound ? bound : x;
+}
+
+static inline float at_most(float x, float bound)
+{
+    return x > bound ? bound : x;
+}
+
+static inline float polynomial(const float *coefficients, size_t count, float x)
+{
+    float value = coefficients[0];
+
+#pragma GCC unroll 8
+    for (size_t i = 1; i < count; i++)
+        value = value * x + coefficients[i];
+    return value;
+}
+
+/* For x <= 0. */
+static inline float power_of_two(float x)
+{
+    x = at_least(x, EXP2_FLOOR);
+
+    union {
+        float real;
+        uint32_t bits;
+    } whole = {.real = x + ROUNDING_BIAS};
+    float fraction = x - (whole.real - ROUNDING_BIAS);
+
+    whole.bits = (whole.bits + 127) << 23;
+    return whole.real * polynomial(exp2_fit, COUNT_OF(exp2_fit), fraction);
+}
+
+static inline float normal_tail(float distance)
+{
+    return power_of_two(polynomial(log2_tail_fit, COUNT_OF(log2_tail_fit), distance));
+}
+
+/* Two rows at a time: their sums fill half of the sixteen 128-bit registers that x86-64 has. */
+static void multiply_pair(const struct multiplication *m, size_t row, size_t column)
+{
+    size_t count = min_size(2, m->rows - row);
+    const float *upper = m->left + row * m->row_stride;
+    const float *lower = upper + (count - 1) * m->row_stride;
+    const float *right = m->right + column * m->depth;
+    float sums[2][PANEL] = {0};
+
+    for (size_t k = 0; k < m->depth; k++, right += PANEL) {
+#pragma GCC unroll 16
+        for (size_t j = 0; j < PANEL; j++) {
+            sums[0][j] += upper[k * m->depth_stride] * right[j];
+            sums[1][j] += lower[k * m->depth_stride] * right[j];
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        float *out = m->out + (row + i) * m->out_stride + column;
+
+        for (size_t j = 0; j < PANEL; j++)
+            out[j] = m->accumulate ? out[j] + sums[i][j] : sums[i][j];
+    }
+}
+
+static void multiply(const struct multiplication *m)
+{
+    for (size_t row = 0; row < m->rows; row += 2) {
+        for (size_t column = 0; column < m->columns; column += PANEL)
+            multiply_pair(m, row, column);
+    }
+}
+
+static void multiply_byte_panel(float *out, const uint8_t *left, const int8_t *right, size_t depth)
+{
+    int32_t sums[PANEL] = {0};
+
+    for (size_t k = 0; k < depth; k += 4, left += 4, right += 4 * PANEL) {
+#pragma omp simd
+        for (size_t j = 0; j < PANEL; j++) {
+            sums[j] += left[0] * right[4 * j] + left[1] * right[4 * j + 1] +
+                       left[2] * right[4 * j + 2] + left[3] * right[4 * j + 3];
+        }
+    }
+    for (size_t j = 0; j < PANEL; j++)
+        out[j] = (float)sums[j];
+}
+
+static void multiply_bytes(const struct byte_multiplication *m)
+{
+    for (size_t row = 0; row < m->rows; row++) {
+        for (size_t column = 0; column < m->columns; column += PANEL) {
+            multiply_byte_panel(m->out + row * m->columns + column, m->left + row * m->depth,
+                                m->right + column * m->depth, m->depth);
+        }
+    }
+}
+
+static void transpose(float *panel, const float *in, size_t stride, size_t count, size_t depth)
+{
+    for (size_t k = 0; k < depth; k++) {
+        for (size_t j = 0; j < PANEL; j++)
+            panel[k * PANEL + j] = j < count ? in[j * stride + k] : 0;
+    }
+}
+
+static void add(float *out, const float *a, const float *b, size_t n)
+{
+#pragma omp simd
+    for (size_t i = 0; i < n; i++)
+        out[i] = a[i] + b[i];
+}
+
+static void gelu(float *out, const float *in, size_t n)
+{
+#pragma omp simd
+    for (size_t i = 0; i < n; i++) {
+        float distance = at_most(fabsf(in[i]), TAIL_END);
+
+        out[i] = at_least(in[i], 0) - distance * normal_tail(distance);
+    }
+}
+
+static void gelu_backward(float *out, const float *gradient, const float *in, size_t n)
+{
+#pragma omp simd
+    for (size_t i = 0; i < n; i++) {
+        float distance = at_most(fabsf(in[i]), TAIL_END);
+        float density = power_of_two(DENSITY_SLOPE * distance * distance + DENSITY_OFFSET);
+        float above_half = 0.5F - normal_tail(distance) + distance * density;
+
+        out[i] = gradient[i] * (0.5F + copysignf(above_half, in[i]));
+    }
+}
+
+static void normalize(float *out, const float *in, const float *gain, const float *bias,
+                      float epsilon, size_t n)
+{
+    float sum = 0;
+    float squares = 0;
+
+#pragma omp simd reduction(+ : sum)
+    for (size_t i = 0; i < n; i++)
+        sum += in[i];
+
+    float mean = sum / (float)n;
+#pragma omp simd reduction(+ : squares)
+    for (size_t i = 0; i < n; i++)
+        squares += (in[i] - mean) * (in[i] - mean);
+
+    float scale = 1 / sqrtf(squares / (float)n + epsilon);
+#pragma omp simd
+    for (size_t i = 0; i < n; i++)
+        out[i] = (in[i] - mean) * scale * gain[i] + bias[i];
+}
+
+static float exponentiate(float *row, float scale, size_t n)
+{
+    float peak = row[0];
+    float sum = 0;
+
+#pragma omp simd reduction(max : peak)
+    for (size_t i = 0; i < n; i++)
+        peak = at_least(peak, row[i]);
+    scale *= LOG2_E;
+#pragma omp simd reduction(+ : sum)
+    for (size_t i = 0; i < n; i++) {
+        row[i] = power_of_two((row[i] - peak) * scale);
+        sum += row[i];
+    }
+    return sum;
+}
+
+static void rotate(float *out, const float *in, const float *shift, const float *gain, size_t n)
+{
+#pragma omp simd
+    for (size_t i = 0; i < n; i++)
+        out[i] = (in[i] - shift[i]) * gain[i];
+
+#pragma GCC unroll 6
+    for (size_t half = 1; half < ROTATION; half *= 2) {
+        for (float *pair = out; pair < out + n; pair += 2 * half) {
+            for (size_t i = 0; i < half; i++) {
+                float difference = pair[i] - pair[half + i];
+
+                pair[i] += pair[half + i];
+                pair[half + i] = difference;
+            }
+        }
+    }
+}
+
+static struct byte_scale quantize(uint8_t *out, const float *in, size_t n)
+{
+    float low = in[0];
+    float high = in[0];
+
+#pragma omp simd reduction(min : low) reduction(max : high)
+    for (size_t i = 0; i < n; i++) {
+        low = at_most(low, in[i]);
+        high = at_least(high, in[i]);
+    }
+
+    float step = (high - low) / UINT8_MAX;
+    float per_step = step > 0 ? 1 / step : 0;
+#pragma omp simd
+    for (size_t i = 0; i < n; i++) {
+        float level = (in[i] - low) * per_step + 0.5F;
+
+        out[i] = (uint8_t)(level < UINT8_MAX ? level : UINT8_MAX);
+    }
+    return (struct byte_scale){low, step};
+}
+
+static void dequantize(float *out, const float *in, struct byte_scale row,
+                       const struct column_scales *columns, size_t n)
+{
+    const float *steps = columns->steps;
+    const float *sums = columns->sums;
+    const float *bias = columns->bias;
+
+#pragma omp simd
+    for (size_t i = 0; i < n; i++)
+        out[i] = in[i] * (row.step * steps[i]) + (row.low * sums[i] + bias[i]);
+}
+
+void kernels_use_portable(struct kernels *kernels)
+{
+    *kernels = (struct kernels){
+        .multiply = multiply,
+        .multiply_bytes = multiply_bytes,
+        .transpose = transpose,
+        .add = add,
+        .gelu = gelu,
+        .gelu_backward = gelu_backward,
+        .normalize = normalize,
+        .exponentiate = exponentiate,
+        .rotate = rotate,
+        .quantize = quantize,
+        .dequantize = dequantize,
+    };
+}

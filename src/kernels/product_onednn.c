@@ -1,0 +1,267 @@
+/*
+ * Products on oneDNN, as 1×1 convolutions over an image one pixel high: unlike its matmul, these
+ * keep their weights packed on every instruction set and version. Each runs on the calling thread
+ * alone.
+ */
+#include "onednn_compat.h"
+#include "product.h"
+
+#include "syzencoder/base/macros.h"
+
+#include <dlfcn.h>
+#include <dnnl_debug.h>
+
+/* Any row count is a short sum of these. After the first piece, the block is in cache. */
+static const size_t shape_rows[] = {BLOCK_ROWS, 192, 96, 48, 24, 12, 8, ROW_MULTIPLE};
+
+enum { SHAPES = COUNT_OF(shape_rows), REORDER = SHAPES, STEPS };
+enum { SOURCE, DESTINATION, SCRATCHPAD, WEIGHTS, ARGUMENTS };
+
+static const struct {
+    int id;
+    dnnl_query_t query;
+} roles[ARGUMENTS] = {
+    [SOURCE] = {DNNL_ARG_SRC, dnnl_query_src_md},
+    [DESTINATION] = {DNNL_ARG_DST, dnnl_query_dst_md},
+    [SCRATCHPAD] = {DNNL_ARG_SCRATCHPAD, dnnl_query_scratchpad_md},
+    [WEIGHTS] = {DNNL_ARG_WEIGHTS, dnnl_query_weights_md},
+};
+
+/* What one core needs to run any step without allocating. */
+struct lane {
+    dnnl_stream_t stream;
+    dnnl_exec_arg_t arguments[STEPS][ARGUMENTS];
+};
+
+/* A step is the convolution for one shape, or the reorder that packs a block. */
+struct onednn_product {
+    struct product base;
+    dnnl_engine_t engine;
+    dnnl_primitive_attr_t attributes;
+    dnnl_primitive_desc_t descriptions[STEPS];
+    dnnl_primitive_t primitives[STEPS];
+    size_t lane_count;
+    struct lane lanes[];
+};
+
+static bool check(dnnl_status_t status, const char *action, struct error *err)
+{
+    return status == dnnl_success ||
+           error_set(err, status == dnnl_out_of_memory ? ERROR_MEMORY : ERROR_SYSTEM,
+                     "oneDNN cannot %s: %s", action, dnnl_status2str(status));
+}
+
+/* The setting is per thread. Looking it up finds whichever OpenMP runtime oneDNN was built with. */
+static void forbid_openmp_threads(void)
+{
+    static _Thread_local bool done;
+
+    if (done)
+        return;
+
+    void (*set_threads)(int) = (void (*)(int))dlsym(RTLD_DEFAULT, "omp_set_num_threads");
+    if (set_threads)
+        set_threads(1);
+    done = true;
+}
+
+static int argument_count(size_t step)
+{
+    return step == REORDER ? WEIGHTS : ARGUMENTS;
+}
+
+static const_layout layout_of(const struct onednn_product *product, size_t step, int role)
+{
+    return dnnl_primitive_desc_query_md(product->descriptions[step], roles[role].query, 0);
+}
+
+static bool new_weights_layout(layout *out, const struct product *product, dnnl_format_tag_t tag,
+                               struct error *err)
+{
+    const dnnl_dims_t dims = {BLOCK_COLUMNS, (dnnl_dim_t)product->depth, 1, 1};
+    dnnl_data_type_t type = product->precision == PRECISION_F32 ? dnnl_f32 : dnnl_s8;
+
+    return check(layout_new(out, dims, type, tag), "describe weights", err);
+}
+
+static bool new_rows_layout(layout *out, size_t rows, size_t width, dnnl_data_type_t type,
+                            struct error *err)
+{
+    const dnnl_dims_t dims = {1, (dnnl_dim_t)width, 1, (dnnl_dim_t)rows};
+
+    return check(layout_new(out, dims, type, dnnl_nhwc), "describe rows", err);
+}
+
+static bool describe_shape(struct onednn_product *product, size_t shape, const_layout weights,
+                           struct error *err)
+{
+    dnnl_data_type_t type = product->base.precision == PRECISION_F32 ? dnnl_f32 : dnnl_u8;
+    layout source = NULL;
+    layout destination = NULL;
+    bool ok = new_rows_layout(&source, shape_rows[shape], product->base.depth, type, err) &&
+              new_rows_layout(&destination, shape_rows[shape], BLOCK_COLUMNS, dnnl_f32, err) &&
+              check(describe_convolution(&product->descriptions[shape], product->engine, source,
+                                         weights, destination, product->attributes),
+                    "plan a product", err);
+
+    layout_free(source);
+    layout_free(destination);
+    return ok;
+}
+
+/* oneDNN chooses the packing for the largest shape, and the others must share it. */
+static bool describe_steps(struct onednn_product *product, struct error *err)
+{
+    layout any = NULL;
+    layout plain = NULL;
+    bool ok = new_weights_layout(&any, &product->base, dnnl_format_tag_any, err) &&
+              new_weights_layout(&plain, &product->base, dnnl_oihw, err) &&
+              describe_shape(product, 0, any, err);
+    const_layout packed = ok ? layout_of(product, 0, WEIGHTS) : NULL;
+
+    for (size_t shape = 1; ok && shape < SHAPES; shape++)
+        ok = describe_shape(product, shape, packed, err);
+    ok = ok && check(dnnl_reorder_primitive_desc_create(&product->descriptions[REORDER], plain,
+                                                        product->engine, packed, product->engine,
+                                                        product->attributes),
+                     "plan the packing of weights", err);
+    if (ok)
+        product->base.block_size = round_up(dnnl_memory_desc_get_size(packed), 64);
+    layout_free(any);
+    layout_free(plain);
+    return ok;
+}
+
+static bool make_lane(const struct onednn_product *product, struct lane *lane, struct error *err)
+{
+    dnnl_status_t status =
+        dnnl_stream_create(&lane->stream, product->engine, dnnl_stream_default_flags);
+
+    for (size_t step = 0; step < STEPS; step++) {
+        for (int role = 0; status == dnnl_success && role < argument_count(step); role++) {
+            dnnl_exec_arg_t *argument = &lane->arguments[step][role];
+            /* NOLINTNEXTLINE(performance-no-int-to-ptr): oneDNN's own constant */
+            void *handle = role == SCRATCHPAD ? DNNL_MEMORY_ALLOCATE : DNNL_MEMORY_NONE;
+
+            argument->arg = roles[role].id;
+            status = dnnl_memory_create(&argument->memory, layout_of(product, step, role),
+                                        product->engine, handle);
+        }
+    }
+    return check(status, "prepare a thread", err);
+}
+
+static bool prepare(struct onednn_product *product, struct error *err)
+{
+    bool ok = check(dnnl_engine_create(&product->engine, dnnl_cpu, 0), "start", err) &&
+              check(dnnl_primitive_attr_create(&product->attributes), "start", err) &&
+              check(dnnl_primitive_attr_set_scratchpad_mode(product->attributes,
+                                                            dnnl_scratchpad_mode_user),
+                    "start", err) &&
+              describe_steps(product, err);
+
+    for (size_t step = 0; ok && step < STEPS; step++) {
+        ok = check(dnnl_primitive_create(&product->primitives[step], product->descriptions[step]),
+                   "compile a product (it needs memory that is writable and executable)", err);
+    }
+    for (size_t i = 0; ok && i < product->lane_count; i++)
+        ok = make_lane(product, &product->lanes[i], err);
+    return ok;
+}
+
+static bool run(const struct product *base, const struct core *core, size_t step,
+                const void *const data[ARGUMENTS], struct error *err)
+{
+    const struct onednn_product *product = (const struct onednn_product *)base;
+    const struct lane *lane = &product->lanes[core->seat];
+    const dnnl_exec_arg_t *arguments = lane->arguments[step];
+    dnnl_status_t status = dnnl_success;
+
+    forbid_openmp_threads();
+    for (int role = 0; status == dnnl_success && role < ARGUMENTS; role++) {
+        if (data[role])
+            status = dnnl_memory_set_data_handle(arguments[role].memory, (void *)data[role]);
+    }
+    if (status == dnnl_success) {
+        status = dnnl_primitive_execute(product->primitives[step], lane->stream,
+                                        argument_count(step), arguments);
+    }
+    if (status == dnnl_success)
+        status = dnnl_stream_wait(lane->stream);
+    return check(status, step == REORDER ? "pack weights" : "multiply", err);
+}
+
+static bool pack(const struct product *product, struct core *core, void *block, const void *plain,
+                 struct error *err)
+{
+    const void *data[ARGUMENTS] = {[SOURCE] = plain, [DESTINATION] = block};
+
+    return run(product, core, REORDER, data, err);
+}
+
+static bool multiply(const struct product *product, struct core *core,
+                     const struct product_call *call, struct error *err)
+{
+    size_t row_size = product->depth * (product->precision == PRECISION_F32 ? sizeof(float) : 1);
+    size_t done = 0;
+
+    for (size_t shape = 0; shape < SHAPES; shape++) {
+        if (call->rows - done < shape_rows[shape])
+            continue;
+
+        const void *data[ARGUMENTS] = {
+            [SOURCE] = (const char *)call->in + done * row_size,
+            [DESTINATION] = call->tile + done * BLOCK_COLUMNS,
+            [WEIGHTS] = call->block,
+        };
+        if (!run(product, core, shape, data, err))
+            return false;
+        done += shape_rows[shape];
+    }
+    return true;
+}
+
+static void free_product(struct product *base)
+{
+    struct onednn_product *product = (struct onednn_product *)base;
+
+    for (struct lane *lane = product->lanes; lane < product->lanes + product->lane_count; lane++) {
+        for (size_t step = 0; step < STEPS; step++) {
+            for (int role = 0; role < ARGUMENTS; role++)
+                dnnl_memory_destroy(lane->arguments[step][role].memory);
+        }
+        dnnl_stream_destroy(lane->stream);
+    }
+    for (size_t step = 0; step < STEPS; step++) {
+        dnnl_primitive_destroy(product->primitives[step]);
+        dnnl_primitive_desc_destroy(product->descriptions[step]);
+    }
+    dnnl_primitive_attr_destroy(product->attributes);
+    dnnl_engine_destroy(product->engine);
+    free(product);
+}
+
+struct product *onednn_product_new(enum precision precision, size_t depth, size_t cores,
+                                   struct error *err)
+{
+    static const struct product_methods methods = {pack, multiply, free_product};
+    struct onednn_product *product =
+        memory_new(1, sizeof *product + cores * sizeof(struct lane), err);
+
+    if (!product)
+        return NULL;
+    product->base = (struct product){.methods = &methods, .precision = precision, .depth = depth};
+    product->lane_count = cores;
+    forbid_openmp_threads();
+    if (!prepare(product, err)) {
+        free_product(&product->base);
+        return NULL;
+    }
+    return &product->base;
+}
+
+bool onednn_goes_beyond_avx2(void)
+{
+    /* On x86-64, each instruction set's flags include those of the sets that it extends. */
+    return (dnnl_get_effective_cpu_isa() & ~(unsigned)dnnl_cpu_isa_avx2) != 0;
+}

@@ -1,0 +1,103 @@
+/* Products on our own kernels. */
+#include "product.h"
+
+#include "syzencoder/base/macros.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* An f32 block is stored in slices this deep: one in use and one arriving fit a 256 KiB cache. */
+enum { SLICE_DEPTH = 384 };
+
+static bool pack_floats(const struct product *product, struct core *core, void *block,
+                        const void *plain, struct error *err)
+{
+    (void)err;
+    for (size_t k = 0; k < product->depth; k += SLICE_DEPTH) {
+        panels_from_rows(core->kernels, (float *)block + k * BLOCK_COLUMNS,
+                         (const float *)plain + k, product->depth, BLOCK_COLUMNS,
+                         min_size(SLICE_DEPTH, product->depth - k));
+    }
+    return true;
+}
+
+static bool multiply_floats(const struct product *product, struct core *core,
+                            const struct product_call *call, struct error *err)
+{
+    (void)err;
+    for (size_t k = 0; k < product->depth; k += SLICE_DEPTH) {
+        const float *slice = (const float *)call->block + k * BLOCK_COLUMNS;
+        bool last = k + SLICE_DEPTH >= product->depth;
+
+        core->kernels->multiply(&(struct multiplication){
+            .out = call->tile,
+            .out_stride = BLOCK_COLUMNS,
+            .left = (const float *)call->in + k,
+            .row_stride = product->depth,
+            .depth_stride = 1,
+            .right = slice,
+            .rows = call->rows,
+            .columns = BLOCK_COLUMNS,
+            .depth = min_size(SLICE_DEPTH, product->depth - k),
+            .accumulate = k > 0,
+            .upcoming = last ? call->upcoming : slice + SLICE_DEPTH * BLOCK_COLUMNS,
+        });
+    }
+    return true;
+}
+
+static bool pack_bytes(const struct product *product, struct core *core, void *block,
+                       const void *plain, struct error *err)
+{
+    const int8_t *weights = plain;
+    int8_t *out = block;
+
+    (void)core, (void)err;
+    for (size_t first = 0; first < BLOCK_COLUMNS; first += PANEL) {
+        for (size_t k = 0; k < product->depth; k += 4) {
+            for (size_t column = first; column < first + PANEL; column++, out += 4)
+                memcpy(out, weights + column * product->depth + k, 4);
+        }
+    }
+    return true;
+}
+
+static bool multiply_bytes(const struct product *product, struct core *core,
+                           const struct product_call *call, struct error *err)
+{
+    (void)err;
+    core->kernels->multiply_bytes(&(struct byte_multiplication){
+        .out = call->tile,
+        .left = call->in,
+        .right = call->block,
+        .rows = call->rows,
+        .columns = BLOCK_COLUMNS,
+        .depth = product->depth,
+        .upcoming = call->upcoming,
+    });
+    return true;
+}
+
+static void free_product(struct product *product)
+{
+    free(product);
+}
+
+struct product *own_product_new(enum precision precision, size_t depth, struct error *err)
+{
+    static const struct product_methods methods[] = {
+        [PRECISION_F32] = {pack_floats, multiply_floats, free_product},
+        [PRECISION_INT8] = {pack_bytes, multiply_bytes, free_product},
+    };
+    struct product *product = memory_new(1, sizeof *product, err);
+
+    if (product) {
+        *product = (struct product){
+            .methods = &methods[precision],
+            .precision = precision,
+            .depth = depth,
+            .block_size = BLOCK_COLUMNS * depth * (precision == PRECISION_F32 ? sizeof(float) : 1),
+        };
+    }
+    return product;
+}

@@ -1,0 +1,348 @@
+#include "syzencoder/model/safetensors.h"
+
+#include "syzencoder/base/file.h"
+#include "syzencoder/base/floats.h"
+#include "syzencoder/base/json.h"
+#include "syzencoder/base/macros.h"
+#include "syzencoder/base/memory.h"
+
+#include <fcntl.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are read as they are stored");
+
+#define METADATA_KEY "__metadata__"
+
+/* Far below the format's 100 MB, and far above the 25 KB of a BERT. */
+#define MAX_HEADER_SIZE   (8 * MIB)
+#define MAX_HEADER_VALUES 500000
+
+enum dtype { F32, F16, BF16, FLOAT_DTYPES };
+
+static const struct {
+    const char *name;
+    size_t size;
+} dtypes[] = {
+    [F32] = {"F32", 4}, [F16] = {"F16", 2}, [BF16] = {"BF16", 2}, {"F64", 8},     {"I64", 8},
+    {"U64", 8},         {"I32", 4},         {"U32", 4},           {"I16", 2},     {"U16", 2},
+    {"I8", 1},          {"U8", 1},          {"BOOL", 1},          {"F8_E4M3", 1}, {"F8_E5M2", 1},
+};
+
+struct tensor {
+    const char *name; /* the header's */
+    size_t dtype;
+    struct shape shape;
+    uint64_t start; /* from the start of the data */
+    uint64_t end;
+};
+
+struct safetensors {
+    int fd;
+    char *label;
+    struct stat opened;
+    json_t *header;
+    uint64_t data_start;
+    struct tensor *tensors; /* sorted by name */
+    size_t count;
+};
+
+static bool parse_shape(struct shape *shape, uint64_t *elements, const json_t *dimensions)
+{
+    size_t i;
+    const json_t *dimension;
+
+    *shape = (struct shape){json_array_size(dimensions), 1, 1};
+    *elements = 1;
+    json_array_foreach (dimensions, i, dimension) {
+        json_int_t length = json_is_integer(dimension) ? json_integer_value(dimension) : -1;
+
+        if (length < 0 || __builtin_mul_overflow(*elements, length, elements))
+            return false;
+        shape->rows = shape->columns;
+        shape->columns = (size_t)length;
+    }
+    return json_is_array(dimensions);
+}
+
+static bool parse_tensor(struct tensor *tensor, const char *name, json_t *entry, struct error *err)
+{
+    const char *dtype;
+    json_t *dimensions;
+    json_int_t start;
+    json_int_t end;
+    uint64_t size;
+
+    *tensor = (struct tensor){.name = name};
+    if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &dtype, "shape", &dimensions,
+                    "data_offsets", &start, &end) != 0 ||
+        !parse_shape(&tensor->shape, &size, dimensions) || start < 0 || end < start)
+        return error_set(err, ERROR_INVALID, "the header's entry for %s is malformed", name);
+
+    while (strcmp(dtype, dtypes[tensor->dtype].name) != 0) {
+        if (++tensor->dtype == COUNT_OF(dtypes))
+            return error_set(err, ERROR_INVALID, "%s has the unknown type %s", name, dtype);
+    }
+    tensor->start = (uint64_t)start;
+    tensor->end = (uint64_t)end;
+    if (__builtin_mul_overflow(size, dtypes[tensor->dtype].size, &size) ||
+        size != tensor->end - tensor->start)
+        return error_set(err, ERROR_INVALID, "the size of %s does not match its shape", name);
+    return true;
+}
+
+static int by_place(const void *left, const void *right)
+{
+    const struct tensor *a = left;
+    const struct tensor *b = right;
+
+    if (a->start != b->start)
+        return a->start < b->start ? -1 : 1;
+    return (a->end > b->end) - (a->end < b->end);
+}
+
+static int by_name(const void *left, const void *right)
+{
+    return strcmp(((const struct tensor *)left)->name, ((const struct tensor *)right)->name);
+}
+
+static bool check_tiling(struct safetensors *file, struct error *err)
+{
+    uintmax_t available = (uint64_t)file->opened.st_size - file->data_start;
+    uintmax_t used = 0;
+
+    qsort(file->tensors, file->count, sizeof *file->tensors, by_place);
+    for (const struct tensor *tensor = file->tensors; tensor < file->tensors + file->count;
+         tensor++) {
+        if (tensor->start != used) {
+            return error_set(err, ERROR_INVALID, "%s overlaps another tensor or leaves a gap",
+                             tensor->name);
+        }
+        used = tensor->end;
+    }
+    if (used > available)
+        return error_set(err, ERROR_INVALID, "cut short: %ju bytes are missing", used - available);
+    if (used < available)
+        return error_set(err, ERROR_INVALID, "%ju bytes follow the last tensor", available - used);
+    return true;
+}
+
+static bool index_tensors(struct safetensors *file, struct error *err)
+{
+    const char *name;
+    json_t *entry;
+
+    if (!json_is_object(file->header))
+        return error_set(err, ERROR_INVALID, "the header is not a JSON object");
+    file->tensors = memory_new(json_object_size(file->header), sizeof *file->tensors, err);
+    if (!file->tensors)
+        return false;
+    json_object_foreach (file->header, name, entry) {
+        if (strcmp(name, METADATA_KEY) != 0 &&
+            !parse_tensor(&file->tensors[file->count++], name, entry, err))
+            return false;
+    }
+    if (!check_tiling(file, err))
+        return false;
+    qsort(file->tensors, file->count, sizeof *file->tensors, by_name);
+    return true;
+}
+
+static bool read_header_size(const struct safetensors *file, uint64_t *size, struct error *err)
+{
+    char start[sizeof *size];
+
+    if (!S_ISREG(file->opened.st_mode) || file->opened.st_size < (off_t)sizeof start)
+        return error_set(err, ERROR_INVALID, "not a safetensors file: it has no header");
+    if (!file_read_at(file->fd, "the file", start, sizeof start, 0, err))
+        return false;
+    if (memcmp(start, "version ", sizeof start) == 0)
+        return error_set(err, ERROR_INVALID,
+                         "a Git LFS pointer, not the weights: run git lfs pull");
+    if (memcmp(start, "PK\3\4", 4) == 0)
+        return error_set(err, ERROR_INVALID, "a PyTorch checkpoint, not a safetensors file");
+
+    memcpy(size, start, sizeof start);
+    if (*size > MAX_HEADER_SIZE)
+        return error_set(err, ERROR_INVALID, "not a safetensors file: its header size is absurd");
+    if (*size > (uint64_t)file->opened.st_size - sizeof start)
+        return error_set(err, ERROR_INVALID, "cut short within its header");
+    return true;
+}
+
+static bool read_header(struct safetensors *file, struct error *err)
+{
+    uint64_t size = 0;
+
+    if (!read_header_size(file, &size, err))
+        return false;
+
+    char *text = memory_new(size, 1, err);
+    if (text && file_read_at(file->fd, "the file", text, size, sizeof size, err)) {
+        file->header = json_parse(text, size, &(struct json_limits){8, MAX_HEADER_VALUES}, 0, err);
+        if (!file->header)
+            error_prefix(err, "bad header");
+    }
+    free(text);
+    file->data_start = sizeof size + size;
+    return file->header && index_tensors(file, err);
+}
+
+struct safetensors *safetensors_open(const char *path, const char *label, struct error *err)
+{
+    struct safetensors *file = memory_new(1, sizeof *file, err);
+
+    if (!file)
+        return NULL;
+    /* Without O_NONBLOCK, a pipe in the file's place would hang us. */
+    file->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+
+    bool ok = (file->fd >= 0 && fstat(file->fd, &file->opened) == 0) ||
+              error_from_errno(err, "cannot open %s", label);
+    if (ok)
+        file->label = memory_copy(label, strlen(label), err);
+    if (file->label && (read_header(file, err) || error_prefix(err, "%s", label)))
+        return file;
+    safetensors_close(file);
+    return NULL;
+}
+
+void safetensors_close(struct safetensors *file)
+{
+    if (!file)
+        return;
+    if (file->fd >= 0)
+        close(file->fd);
+    json_decref(file->header);
+    free(file->tensors);
+    free(file->label);
+    free(file);
+}
+
+const char *safetensors_label(const struct safetensors *file)
+{
+    return file->label;
+}
+
+const char *safetensors_metadata(const struct safetensors *file, const char *key)
+{
+    return json_string_value(json_object_get(json_object_get(file->header, METADATA_KEY), key));
+}
+
+size_t safetensors_tensor_count(const struct safetensors *file)
+{
+    return file->count;
+}
+
+static const struct tensor *find(const struct safetensors *file, const char *name)
+{
+    return bsearch(&(struct tensor){.name = name}, file->tensors, file->count,
+                   sizeof *file->tensors, by_name);
+}
+
+bool safetensors_find(const struct safetensors *file, const char *name, struct shape *shape)
+{
+    const struct tensor *tensor = find(file, name);
+
+    if (tensor && shape)
+        *shape = tensor->shape;
+    return tensor != NULL;
+}
+
+static const char *describe(char text[static 64], struct shape shape)
+{
+    if (shape.rank == 1)
+        snprintf(text, 64, "[%zu]", shape.columns);
+    else if (shape.rank == 2)
+        snprintf(text, 64, "[%zu, %zu]", shape.rows, shape.columns);
+    else
+        snprintf(text, 64, "of %zu dimensions", shape.rank);
+    return text;
+}
+
+bool safetensors_check(const struct safetensors *file, const char *name, struct shape shape,
+                       struct error *err)
+{
+    const struct tensor *tensor = find(file, name);
+    char found[64];
+    char expected[64];
+
+    if (!tensor)
+        return error_set(err, ERROR_INVALID, "%s: the tensor %s is missing", file->label, name);
+    if (memcmp(&tensor->shape, &shape, sizeof shape) != 0) {
+        return error_set(err, ERROR_INVALID, "%s: %s has shape %s, but the config calls for %s",
+                         file->label, name, describe(found, tensor->shape),
+                         describe(expected, shape));
+    }
+    if (tensor->dtype >= FLOAT_DTYPES) {
+        return error_set(err, ERROR_INVALID, "%s: %s is %s; only F32, F16 and BF16 are supported",
+                         file->label, name, dtypes[tensor->dtype].name);
+    }
+    return true;
+}
+
+static float float_from_bits(uint32_t bits)
+{
+    float value;
+
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static float float_from_half(uint32_t half)
+{
+    /* Moving the bits across and scaling by 2^(127 - 15) is right for subnormals too. */
+    float magnitude = (half & 0x7c00) == 0x7c00 ? NAN : float_from_bits((half & 0x7fff) << 13);
+
+    return magnitude * (half & 0x8000 ? -0x1p112F : 0x1p112F);
+}
+
+/* From the end, so that no float overwrites a half that is still to be read. */
+static void widen_in_place(float *values, size_t count, enum dtype dtype)
+{
+    for (size_t i = count; i-- > 0;) {
+        uint16_t half;
+
+        memcpy(&half, (char *)values + i * sizeof half, sizeof half);
+        values[i] = dtype == F16 ? float_from_half(half) : float_from_bits((uint32_t)half << 16);
+    }
+}
+
+static bool check_unchanged(const struct safetensors *file, struct error *err)
+{
+    struct stat now;
+
+    if (fstat(file->fd, &now) != 0)
+        return error_from_errno(err, "cannot read %s", file->label);
+    if (now.st_size != file->opened.st_size ||
+        memcmp(&now.st_mtim, &file->opened.st_mtim, sizeof now.st_mtim) != 0)
+        return error_set(err, ERROR_SYSTEM, "%s was overwritten while in use", file->label);
+    return true;
+}
+
+bool safetensors_read(const struct safetensors *file, float *out, const char *name,
+                      struct shape shape, struct error *err)
+{
+    if (!safetensors_check(file, name, shape, err))
+        return false;
+
+    const struct tensor *tensor = find(file, name);
+    size_t count = shape.rows * shape.columns;
+    if (!file_read_at(file->fd, file->label, out, tensor->end - tensor->start,
+                      file->data_start + tensor->start, err) ||
+        !check_unchanged(file, err))
+        return false;
+    if (tensor->dtype != F32)
+        widen_in_place(out, count, (enum dtype)tensor->dtype);
+    return floats_are_finite(out, count) ||
+           error_set(err, ERROR_INVALID, "%s: %s holds a NaN or an infinity", file->label, name);
+}
+
+bool safetensors_digest(const struct safetensors *file, struct digest *out, struct error *err)
+{
+    return digest_of_file(out, file->fd, file->label, err) && check_unchanged(file, err);
+}

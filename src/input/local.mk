@@ -1,2 +1,7 @@
 noinst_LIBRARIES += libinput.a
 libinput_a_SOURCES = src/input/input.c
+
+UNIT_TESTS += tests/unit/input
+tests_unit_input_SOURCES = tests/unit/input.c
+tests_unit_input_LDADD = libinput.a libtokenizer.a libsyz.a $(TESTING)
+tests_unit_input_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=calloc,--wrap=realloc

@@ -27,9 +27,10 @@ struct merge *bpe_find_merge(const struct bpe *bpe, uint32_t left, uint32_t righ
     }
 }
 
+/* By rank, then from the left. */
 static bool goes_before(struct candidate a, struct candidate b)
 {
-    return a.rank != b.rank ? a.rank < b.rank : a.left < b.left;
+    return ((uint64_t)a.rank << 32 | a.left) < ((uint64_t)b.rank << 32 | b.left);
 }
 
 static void heap_push(struct bpe_word *word, struct candidate candidate)

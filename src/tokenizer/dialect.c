@@ -5,6 +5,8 @@
 #include <ctype.h>
 #include <string.h>
 
+#define HEX_DIGITS "0123456789abcdefABCDEF"
+
 /* The members of Unicode's class of word characters, to go between brackets. */
 #define WORD_CHARACTERS "\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}"
 
@@ -63,23 +65,34 @@ static size_t translate_property(struct buffer *out, const char *source)
     return end + 1 - source;
 }
 
-static size_t translate_escape(struct buffer *out, const char *source)
+/* The size of an escape that means the same to both, or 0. */
+static size_t common_escape_size(const char *source)
 {
     unsigned char letter = source[1];
 
-    if (letter == 'p' || letter == 'P')
+    if (letter == 'x' && source[2] == '{') {
+        size_t end = 3 + strspn(source + 3, HEX_DIGITS);
+
+        return source[end] == '}' ? end + 1 : 0;
+    }
+    /* From \x80 up, Oniguruma means a byte and PCRE2 a character. */
+    if (letter == 'x')
+        return source[2] >= '0' && source[2] < '8' ? 3 : 0;
+    return letter != '\0' && (!isalnum(letter) || strchr("aefnrtAzZ", letter)) ? 2 : 0;
+}
+
+static size_t translate_escape(struct buffer *out, const char *source)
+{
+    if (source[1] == 'p' || source[1] == 'P')
         return translate_property(out, source);
-    if (letter == 'u' && strspn(source + 2, "0123456789abcdefABCDEF") >= 4) {
+    if (source[1] == 'u' && strspn(source + 2, HEX_DIGITS) >= 4) {
         buffer_printf(out, "\\x{%.4s}", source + 2);
         return 6;
     }
 
-    /* From \x80 up, Oniguruma means a byte and PCRE2 a character. */
-    bool is_code = letter == 'x' && (source[2] == '{' || (source[2] >= '0' && source[2] < '8'));
-    if (letter == '\0' || (isalnum(letter) && !is_code && !strchr("aefnrtAzZ", letter)))
-        return 0;
-    buffer_append(out, source, 2);
-    return 2;
+    size_t size = common_escape_size(source);
+    buffer_append(out, source, size);
+    return size;
 }
 
 /* To Oniguruma, {1,3}+ repeats the repeat and {3}? is optional. */

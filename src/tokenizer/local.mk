@@ -28,3 +28,7 @@ EXTRA_PROGRAMS += bench/tokenize
 CLEANFILES += bench/tokenize
 bench_tokenize_SOURCES = bench/tokenize.c
 bench_tokenize_LDADD = libtokenizer.a libbase.a
+
+UNIT_TESTS += tests/unit/tokenizer
+tests_unit_tokenizer_SOURCES = tests/unit/tokenizer.c
+tests_unit_tokenizer_LDADD = libtokenizer.a $(TESTING)

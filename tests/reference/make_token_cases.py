@@ -35,7 +35,8 @@ TEXTS = [
 ]
 
 FRAGMENTS = [
-    *"a b c d f x é 世 🙂 0 1 7 ² ٣ , , . _ ' 's ( cat abc <s> <mask> <L> <R> <B>".split(),
+    *"abcdfxé世🙂017²٣,,._'(",
+    *["'s", "cat", "abc", "<s>", "<mask>", "<L>", "<R>", "<B>"],
     *[" ", " ", "  ", "\n", "\t", "\xa0", "\0"],
 ]
 

@@ -14,7 +14,7 @@ AM_PROG_AR
 AC_PROG_RANLIB
 AC_SUBST([ARFLAGS], [cr])
 
-PKG_CHECK_MODULES([DEPS], [libmicrohttpd >= 0.9.75 jansson >= 2.14 libuv >= 1.43 libpcre2-8
+PKG_CHECK_MODULES([DEPS], [libmicrohttpd >= 0.9.75 jansson >= 2.14 libuv >= 1.43 libpcre2-8 >= 10.39
                            libcurl >= 7.81 zlib inih nettle])
 AC_SEARCH_LIBS([expf], [m])
 AC_SEARCH_LIBS([dlsym], [dl])

@@ -33,7 +33,7 @@ struct buffers {
     enum { CHAINS = 12, TURNS = 5000000 };                                                         \
     vector factor = set(0.5F);                                                                     \
     vector sums[CHAINS];                                                                           \
-    for (int i = 0; i < CHAINS; i++)                                                               \
+    _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++) \
         sums[i] = set((float)i);                                                                   \
     for (int turn = 0; turn < TURNS; turn++) {                                                     \
         _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++)                                  \

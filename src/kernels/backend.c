@@ -9,7 +9,7 @@ const char *const precision_names[] = {"f32", "int8", NULL};
 const char *const kernel_set_names[] = {"auto", "avx2", "portable", NULL};
 const char *const product_source_names[] = {"auto", "onednn", "own", NULL};
 
-static bool make_choices(struct backend_settings *choices, struct error *err)
+static bool choose_kernels(struct backend_settings *choices, struct error *err)
 {
     enum kernel_set best = kernels_detect();
 
@@ -18,12 +18,6 @@ static bool make_choices(struct backend_settings *choices, struct error *err)
     if (choices->kernels != best && choices->kernels != KERNELS_PORTABLE) {
         return error_set(err, ERROR_INVALID, "this processor cannot run the %s kernels",
                          kernel_set_names[choices->kernels]);
-    }
-    /* Our products beat oneDNN's on plain AVX2 (see docs/performance.md), and nowhere else. */
-    if (choices->products == PRODUCTS_AUTO) {
-        bool ours_win = choices->kernels == KERNELS_AVX2 && !onednn_goes_beyond_avx2();
-
-        choices->products = ours_win ? PRODUCTS_OWN : PRODUCTS_ONEDNN;
     }
     return true;
 }
@@ -56,7 +50,7 @@ struct backend *backend_new(const struct backend_settings *settings,
         return NULL;
     pthread_mutex_init(&backend->products_lock, NULL);
     backend->choices = *settings;
-    if (!make_choices(&backend->choices, err) || !make_cores(backend, bounds, err)) {
+    if (!choose_kernels(&backend->choices, err) || !make_cores(backend, bounds, err)) {
         backend_free(backend);
         return NULL;
     }
@@ -77,9 +71,9 @@ void backend_free(struct backend *backend)
     free(backend);
 }
 
-struct backend_settings backend_choices(const struct backend *backend)
+enum kernel_set backend_kernels(const struct backend *backend)
 {
-    return backend->choices;
+    return backend->choices.kernels;
 }
 
 struct core *core_acquire(struct backend *backend)

@@ -1,5 +1,15 @@
 #include "product.h"
 
+/* Measured by bench/kernels: ours win only in int8, and only until oneDNN can use VNNI or AVX-512. */
+enum product_source backend_products(const struct backend *backend, enum precision precision)
+{
+    if (backend->choices.products != PRODUCTS_AUTO)
+        return backend->choices.products;
+
+    bool plain_avx2 = backend->choices.kernels == KERNELS_AVX2 && !onednn_goes_beyond_avx2();
+    return plain_avx2 && precision == PRECISION_INT8 ? PRODUCTS_OWN : PRODUCTS_ONEDNN;
+}
+
 const struct product *product_for(struct backend *backend, enum precision precision, size_t depth,
                                   struct error *err)
 {
@@ -9,7 +19,7 @@ const struct product *product_for(struct backend *backend, enum precision precis
     while (*slot && ((*slot)->precision != precision || (*slot)->depth != depth))
         slot = &(*slot)->next;
     if (!*slot) {
-        *slot = backend->choices.products == PRODUCTS_OWN
+        *slot = backend_products(backend, precision) == PRODUCTS_OWN
                     ? own_product_new(precision, depth, err)
                     : onednn_product_new(precision, depth, backend->choices.threads, err);
     }

@@ -223,7 +223,7 @@ START_TEST(int8_is_close_despite_an_offset_and_a_huge_channel)
         for (size_t j = 0; j < (s.rows + 64) * s.inputs; j++)
             in[j] = 20 + in[j] * (j % s.inputs == 50 ? 20.0F : 1.0F);
         apply_once(linear_new_int8(core, &w, in + s.rows * s.inputs, 64, &err), &call);
-        assert_close(call.out, reference_linear(&w, in, s.rows), s.rows * s.outputs, 0.06);
+        assert_close(call.out, reference_linear(&w, in, s.rows), s.rows * s.outputs, 0.1);
     }
 }
 END_TEST

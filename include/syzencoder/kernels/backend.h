@@ -38,8 +38,9 @@ struct backend *backend_new(const struct backend_settings *settings,
 /* Free every linear first. */
 void backend_free(struct backend *backend);
 
-/* The settings with each automatic choice made. */
-struct backend_settings backend_choices(const struct backend *backend);
+/* What the automatic settings came to. */
+enum kernel_set backend_kernels(const struct backend *backend);
+enum product_source backend_products(const struct backend *backend, enum precision precision);
 
 /* Waits for a free core. */
 struct core *core_acquire(struct backend *backend);

@@ -1,5 +1,7 @@
 #include "syzencoder/input/input.h"
 
+#include "windows.h"
+
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 #include "syzencoder/base/utf8.h"
@@ -33,20 +35,17 @@ static bool require_call(const struct program *program, const char *source, stru
                      program->lines[0].number);
 }
 
-static bool tokenize(struct input *input, const struct tokenizer *tokenizer,
-                     const struct input_options *options, struct error *err)
+static bool tokenize(struct input *input, const struct tokenizer *tokenizer, size_t limit,
+                     struct error *err)
 {
     const struct buffer *text = &input->program.text;
     struct tokens *tokens = &input->tokens;
 
-    if (!tokenizer_encode(tokenizer, tokens, text->data, text->size, options->max_tokens, err))
+    if (!tokenizer_encode(tokenizer, tokens, text->data, text->size, limit, err))
         return false;
     if (tokens->count == tokens->leading + tokens->trailing)
         return error_set(err, ERROR_INVALID, "the text gives no token%s",
                          tokens->dropped > 0 ? ": the vocabulary lacks its bytes" : "");
-    if (tokens->truncated && options->overflow == OVERFLOW_ERROR)
-        return error_set(err, ERROR_INVALID, "the program has more than %zu tokens",
-                         options->max_tokens);
     return true;
 }
 
@@ -83,6 +82,8 @@ static bool find_calls(struct input *input, struct error *err)
     const struct tokens *tokens = &input->tokens;
     struct span rest = {tokens->leading, tokens->count - tokens->trailing};
 
+    free(input->calls);
+    input->call_count = 0;
     input->calls =
         memory_new(min_size(program->call_count, tokens->count), sizeof *input->calls, err);
     if (!input->calls)
@@ -103,6 +104,24 @@ static bool find_calls(struct input *input, struct error *err)
         rest.start = own.end;
     }
     return true;
+}
+
+static bool read_tokens(struct input *input, const struct tokenizer *tokenizer,
+                        const struct input_options *options, struct error *err)
+{
+    size_t limit = windows_token_limit(options, tokenizer_overhead(tokenizer));
+
+    if (!tokenize(input, tokenizer, limit, err))
+        return false;
+    if (input->tokens.truncated && options->overflow == OVERFLOW_ERROR)
+        return error_set(err, ERROR_INVALID, "the program has more than %zu tokens", limit);
+    if (!find_calls(input, err) || !windows_place(input, options, err))
+        return false;
+
+    /* Read again if the windows ran out, so that calls and warnings cover only what they hold. */
+    size_t held = input->windows[input->window_count - 1].tokens.end + input->tokens.trailing;
+    return held == input->tokens.count ||
+           (tokenize(input, tokenizer, held, err) && find_calls(input, err));
 }
 
 /* Takes `warning`, which is NULL if it could not be made. */
@@ -182,8 +201,9 @@ bool input_prepare(struct input *input, const struct tokenizer *tokenizer, const
                    size_t size, const struct input_options *options, struct error *err)
 {
     return program_parse(&input->program, source, size, options->raw, err) &&
-           require_call(&input->program, source, err) && tokenize(input, tokenizer, options, err) &&
-           find_calls(input, err) && collect_warnings(input, err);
+           require_call(&input->program, source, err) &&
+           read_tokens(input, tokenizer, options, err) && windows_fill(input, err) &&
+           collect_warnings(input, err);
 }
 
 void input_release(struct input *input)
@@ -191,6 +211,8 @@ void input_release(struct input *input)
     for (size_t i = 0; i < input->warning_count; i++)
         free(input->warnings[i]);
     free(input->warnings);
+    free(input->window_ids);
+    free(input->windows);
     free(input->calls);
     tokens_release(&input->tokens);
     program_release(&input->program);

@@ -111,6 +111,59 @@ START_TEST(overflow_can_be_an_error)
 }
 END_TEST
 
+#define WINDOWS(tokens, windows)                                                                   \
+    ((struct input_options){                                                                       \
+        .overflow = OVERFLOW_WINDOW, .max_tokens = (tokens), .max_windows = (windows)})
+
+/* Compares with the text of the windows, in which '_' is a token of the post-processor. */
+static void assert_windows(const char *expected)
+{
+    struct buffer seen = {0};
+    size_t next = input.tokens.leading;
+
+    for (size_t i = 0; i < input.window_count; i++) {
+        const struct input_window *window = &input.windows[i];
+
+        ck_assert_uint_eq(window->tokens.start, next);
+        ck_assert_uint_eq(window->count, span_length(window->tokens) + 2);
+        assert_ok(tokenizer_decode(tokenizer, &seen, window->ids, window->count, false, &err));
+        next = window->tokens.end;
+    }
+    ck_assert_uint_eq(next + input.tokens.trailing, input.tokens.count);
+    ck_assert_str_eq(seen.data, expected);
+    buffer_release(&seen);
+}
+
+START_TEST(a_lone_window_is_the_tokens)
+{
+    assert_ok(prepare("a()\na()", WINDOWS(10, SIZE_MAX)));
+    assert_windows("_a()\na()\n_");
+    ck_assert_ptr_eq(input.windows[0].ids, input.tokens.ids);
+    assert_ok(prepare("a()\na()", CUT_AT(8)));
+    assert_windows("_a()\na(_");
+}
+END_TEST
+
+START_TEST(windows_cut_only_a_call_that_is_too_long)
+{
+    assert_ok(prepare("a()\na()\naa()\nr=a(aaaaaaaaaaaaa)\na()\naa()", WINDOWS(10, 9)));
+    assert_windows("_a()\na()\n__aa()\n__r=a(aaaa__aaaaaaaa__a)\na()\n__aa()\n_");
+    ck_assert(!input.tokens.truncated);
+    ck_assert_uint_eq(input.call_count, 6);
+}
+END_TEST
+
+START_TEST(calls_past_the_last_window_are_left_out)
+{
+    assert_ok(prepare("a()\na()\naa()\naa(x)", WINDOWS(10, 2)));
+    assert_windows("_a()\na()\n__aa()\n_");
+    ck_assert(input.tokens.truncated);
+    ck_assert_uint_eq(input.call_count, 3);
+    assert_ok(prepare("a()\na()\na()\na()", WINDOWS(10, 2)));
+    ck_assert(!input.tokens.truncated);
+}
+END_TEST
+
 START_TEST(nothing_to_embed_is_an_error)
 {
     assert_fails(prepare("", WHOLE), ERROR_INVALID, "no call: it is empty");
@@ -142,7 +195,7 @@ static bool load_and_prepare(void)
 {
     tokenizer_free(tokenizer);
     tokenizer = tokenizer_load(TEST_DATA "/tokenizers/syz.json", &err);
-    return tokenizer && prepare("r0 = socket(0x12345678, 'é')\n<mask>\nclose(r0)", WHOLE);
+    return tokenizer && prepare("r0 = socket(0x12345678, 'é')\n<mask>\nclose(r0)", WINDOWS(6, 2));
 }
 
 START_TEST(any_allocation_may_fail)
@@ -171,6 +224,9 @@ Suite *test_suite(void)
     tcase_add_test(tcase, raw_text_keeps_its_comments_outside_calls);
     tcase_add_test(tcase, calls_past_the_limit_are_left_out);
     tcase_add_test(tcase, overflow_can_be_an_error);
+    tcase_add_test(tcase, a_lone_window_is_the_tokens);
+    tcase_add_test(tcase, windows_cut_only_a_call_that_is_too_long);
+    tcase_add_test(tcase, calls_past_the_last_window_are_left_out);
     tcase_add_test(tcase, nothing_to_embed_is_an_error);
     tcase_add_test(tcase, warnings_are_few_and_printable);
     tcase_add_test(tcase, any_allocation_may_fail);

@@ -4,12 +4,13 @@
 #include "syzencoder/syz/program.h"
 #include "syzencoder/tokenizer/tokenizer.h"
 
-enum overflow { OVERFLOW_TRUNCATE, OVERFLOW_ERROR };
+enum overflow { OVERFLOW_TRUNCATE, OVERFLOW_ERROR, OVERFLOW_WINDOW };
 
 struct input_options {
     bool raw;
     enum overflow overflow;
-    size_t max_tokens; /* SIZE_MAX for no limit */
+    size_t max_tokens;  /* SIZE_MAX for no limit */
+    size_t max_windows; /* for OVERFLOW_WINDOW: what lies past them is truncated */
 };
 
 /* A call that at least one token was read from. A token belongs to the call it starts in. */
@@ -21,12 +22,25 @@ struct input_call {
     struct span name_tokens; /* those that overlap the name */
 };
 
+/*
+ * What the encoder reads at once. A long program is split between calls, and only a call that is
+ * too long alone is cut. Token `t` is at row `input->tokens.leading + t - window->tokens.start`.
+ */
+struct input_window {
+    const uint32_t *ids; /* the post-processor's included */
+    size_t count;
+    struct span tokens; /* the range of input->tokens that it holds, without the post-processor's */
+};
+
 /* A zeroed struct is empty. */
 struct input {
     struct program program;
     struct tokens tokens; /* offsets are into program.text: see program_source_span() */
     struct input_call *calls;
     size_t call_count;
+    struct input_window *windows; /* at least one; a lone one is exactly tokens.ids */
+    size_t window_count;
+    uint32_t *window_ids; /* what several windows point into */
     char **warnings; /* a bounded few, in UTF-8: lines that are no calls, bytes that were dropped */
     size_t warning_count;
 };

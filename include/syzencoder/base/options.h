@@ -18,6 +18,7 @@ enum option_type {
 };
 
 /* A table of these ends with a zeroed entry. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that tables read best */
 struct option_spec {
     const char *name;
     enum option_type type;

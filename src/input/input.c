@@ -7,7 +7,6 @@
 #include "syzencoder/base/utf8.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define MAX_NAMED_LINES 5
 #define MAX_WARNINGS    (MAX_NAMED_LINES + 2) /* one counts the other lines, one dropped bytes */
@@ -16,23 +15,6 @@
 static bool is_call(const struct program_line *line)
 {
     return span_length(line->name) > 0;
-}
-
-static bool require_call(const struct program *program, const char *source, struct error *err)
-{
-    static const char include[] = "#include <";
-
-    if (program->raw || program->call_count > 0)
-        return true;
-    if (program->line_count == 0)
-        return error_set(err, ERROR_INVALID, "the program has no call: it is empty%s",
-                         program->source_size > 0 ? " but for comments and blanks" : "");
-    if (memmem(source, program->source_size, include, strlen(include)))
-        return error_set(err, ERROR_INVALID,
-                         "the program has no call: it looks like C; use the syz reproducer");
-    return error_set(err, ERROR_INVALID,
-                     "the program has no call: line %zu is not like 'r0 = name(arguments)'",
-                     program->lines[0].number);
 }
 
 static bool tokenize(struct input *input, const struct tokenizer *tokenizer, size_t limit,
@@ -201,7 +183,7 @@ bool input_prepare(struct input *input, const struct tokenizer *tokenizer, const
                    size_t size, const struct input_options *options, struct error *err)
 {
     return program_parse(&input->program, source, size, options->raw, err) &&
-           require_call(&input->program, source, err) &&
+           program_check(&input->program, source, err) &&
            read_tokens(input, tokenizer, options, err) && windows_fill(input, err) &&
            collect_warnings(input, err);
 }

@@ -1,7 +1,23 @@
-
 noinst_LIBRARIES += libsyz.a
-libsyz_a_SOURCES = src/syz/program.c
+libsyz_a_SOURCES = \
+	src/syz/corpus.c \
+	src/syz/diagnose.c \
+	src/syz/diagnose.h \
+	src/syz/encoding.c \
+	src/syz/encoding.h \
+	src/syz/execution_log.c \
+	src/syz/json_lines.c \
+	src/syz/line.c \
+	src/syz/line.h \
+	src/syz/program.c \
+	src/syz/reader.c \
+	src/syz/source.c \
+	src/syz/source.h \
+	src/syz/stream.c \
+	src/syz/stream.h
 
-UNIT_TESTS += tests/unit/syz
+UNIT_TESTS += tests/unit/syz tests/unit/reader
 tests_unit_syz_SOURCES = tests/unit/syz.c
 tests_unit_syz_LDADD = libsyz.a $(TESTING)
+tests_unit_reader_SOURCES = tests/unit/reader.c
+tests_unit_reader_LDADD = libsyz.a $(TESTING)

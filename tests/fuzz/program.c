@@ -13,7 +13,10 @@ static void check_bodies(const struct program *program, const char *source)
         struct span body = program->lines[i].body;
         struct span origin = program_source_span(program, body);
 
-        assert(origin.end <= program->source_size && span_length(origin) == span_length(body));
+        assert(origin.start < origin.end && origin.end <= program->source_size);
+        if (program->utf16_offsets)
+            continue;
+        assert(span_length(origin) == span_length(body));
         assert(!memcmp(source + origin.start, program->text.data + body.start, span_length(body)));
     }
 }
@@ -29,8 +32,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         program_parse(&twice, once.text.data, once.text.size, false, &err)) {
         check_bodies(&raw, source);
         check_bodies(&once, source);
-        assert(raw.call_count == once.call_count && twice.call_count == once.call_count);
-        assert(twice.text.size == once.text.size);
+        assert(once.utf16_offsets || raw.call_count == once.call_count);
+        assert(twice.utf16_offsets ||
+               (twice.call_count == once.call_count && twice.text.size == once.text.size));
+        assert(!program_check(&once, source, &err) || once.call_count > 0);
     }
     program_release(&raw);
     program_release(&once);

@@ -170,7 +170,7 @@ START_TEST(nothing_to_embed_is_an_error)
     assert_fails(prepare("# a()\n", WHOLE), ERROR_INVALID, "comments");
     assert_fails(prepare("\nhello\n", WHOLE), ERROR_INVALID, "no call: line 2");
     assert_fails(prepare("#include <a.h>\nint main(void)\n{\n  if (a())\n    b();\n}\n", WHOLE),
-                 ERROR_INVALID, "looks like C");
+                 ERROR_INVALID, "a C reproducer");
     assert_fails(prepare("", WHOLE_RAW), ERROR_INVALID, "no token");
     assert_fails(prepare("xyz", WHOLE_RAW), ERROR_INVALID, "the vocabulary lacks its bytes");
 }

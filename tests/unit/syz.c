@@ -92,6 +92,54 @@ START_TEST(ranges_map_back_to_the_source)
 }
 END_TEST
 
+START_TEST(utf16_is_decoded_and_ranges_map_back)
+{
+    static const unsigned short source[] = u"\ufeff#\xd800\r\na('\u00e9\U0001f600')\r\nb()";
+    static const struct span pairs[][2] = {
+        {{0, 1}, {10, 12}},   {{3, 4}, {16, 18}},   {{4, 6}, {16, 22}},
+        {{11, 12}, {28, 30}}, {{12, 16}, {30, 36}},
+    };
+    unsigned short units[COUNT_OF(source) - 1];
+
+    for (size_t i = 0; i < COUNT_OF(units); i++)
+        units[i] = _i ? __builtin_bswap16(source[i]) : source[i];
+
+    struct program program = parse((const char *)units, sizeof units, false);
+    ck_assert_str_eq(program.text.data, "a('\u00e9\U0001f600')\nb()\n");
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        struct span span = program_source_span(&program, pairs[i][0]);
+
+        ck_assert_uint_eq(span.start, pairs[i][1].start);
+        ck_assert_uint_eq(span.end, pairs[i][1].end);
+    }
+    program_release(&program);
+}
+END_TEST
+
+static const struct {
+    const char *source;
+    const char *words; /* NULL if it is a program */
+} lookalikes[] = {
+    {"#include <a.h>\nint x;\nBITMASK(1, 2)\nint main(void)\n", "a C reproducer"},
+    {"WARN_ON(lock->magic != lock)\nCall Trace:\n dump_stack+0x1/0x2\n", "a kernel report"},
+    {"<!DOCTYPE html>\n", "a web page"},
+    {"\x1f\x8b\x08\na()\n", "gzip"},
+    {"# BUG: in a()\n#include <a.h>\na('Call Trace:')\nstray\n", NULL},
+};
+
+START_TEST(what_is_no_program_is_named)
+{
+    const char *source = lookalikes[_i].source;
+    struct program program = parse(source, strlen(source), false);
+
+    if (lookalikes[_i].words)
+        assert_fails(program_check(&program, source, &err), ERROR_INVALID, lookalikes[_i].words);
+    else
+        assert_ok(program_check(&program, source, &err));
+    program_release(&program);
+}
+END_TEST
+
 static bool bytes_come_from(const struct program *program, const char *source)
 {
     for (size_t i = 0, last_end = 0; i < program->text.size; i++) {
@@ -178,6 +226,8 @@ Suite *test_suite(void)
 
     tcase_add_loop_test(tcase, programs_are_cleaned_and_their_calls_found, 0, COUNT_OF(cases));
     tcase_add_test(tcase, ranges_map_back_to_the_source);
+    tcase_add_loop_test(tcase, utf16_is_decoded_and_ranges_map_back, 0, 2);
+    tcase_add_loop_test(tcase, what_is_no_program_is_named, 0, COUNT_OF(lookalikes));
     tcase_add_test(tcase, cleaning_only_removes_and_once_is_enough);
     tcase_add_test(tcase, lines_are_bounded);
     tcase_add_test(tcase, every_line_of_syzkallers_own_tests_is_a_call);

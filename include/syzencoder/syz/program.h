@@ -4,6 +4,8 @@
 #include "syzencoder/base/buffer.h"
 #include "syzencoder/base/span.h"
 
+#include <stdint.h>
+
 /* A line that cleaning kept, or would have: one that is neither blank nor a comment. */
 struct program_line {
     struct span text;  /* in the program's text, with its line end */
@@ -22,17 +24,25 @@ struct program {
     size_t line_capacity;
     size_t call_count;
     size_t source_size;
+    struct buffer decoded;   /* a UTF-16 source in UTF-8; the lines' origins then refer to this */
+    uint32_t *utf16_offsets; /* where the character of each of those bytes starts in the source */
     bool raw;
 };
 
 /*
  * Fills an empty `program` with `source` in the form that syzkaller prints: no byte-order mark,
- * comments, blank lines, indentation or trailing blanks, and one LF after each line. With `raw` the
- * text is kept as it is and only its calls are found. Over a million kept lines are
- * ERROR_TOO_LARGE. Release `program` after a failure too.
+ * comments, blank lines, indentation or trailing blanks, and one LF after each line. UTF-16 becomes
+ * UTF-8. With `raw` the text is kept as it is and only its calls are found. Over a million kept
+ * lines are ERROR_TOO_LARGE. Release `program` after a failure too.
  */
 bool program_parse(struct program *program, const char *source, size_t size, bool raw,
                    struct error *err);
+
+/*
+ * Unless the program is raw, it is ERROR_INVALID if it has no call, or if its source is plainly
+ * something else, such as a C reproducer, a kernel report or an archive. The message says which.
+ */
+bool program_check(const struct program *program, const char *source, struct error *err);
 
 void program_release(struct program *program);
 

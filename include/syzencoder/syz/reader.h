@@ -1,0 +1,36 @@
+/*
+ * Streams the programs in files and folders. A file is known by its content: one program, a
+ * corpus.db, an execution log or JSON Lines, gzipped or not. Only one program's text is held at a
+ * time, and nothing is ever written to an input.
+ */
+#pragma once
+
+#include "syzencoder/base/error.h"
+
+#include <jansson.h>
+
+struct reader;
+
+enum reader_status {
+    READER_PROGRAM,
+    READER_FAULT, /* a file or record is bad; the error names it, and reading can go on */
+    READER_END,
+};
+
+/* All of it lasts until the next read. */
+struct reader_item {
+    const char *id;    /* a key, a record's own id, or else the place; any bytes but NUL */
+    const char *place; /* PATH, PATH:LINE or PATH:KEY, for messages */
+    const char *text;  /* as it was saved: pass it to program_parse() or input_prepare() */
+    size_t size;
+    json_t *record; /* the line's object in JSON Lines, else NULL; a fault may have one too */
+};
+
+/* `paths` must outlive the reader. "-" is standard input. */
+struct reader *reader_new(char *const *paths, size_t count, struct error *err);
+void reader_free(struct reader *reader);
+
+/* Passes over the file that is open as `fd` if a folder holds it: for the caller's own output. */
+bool reader_ignore(struct reader *reader, int fd, struct error *err);
+
+enum reader_status reader_next(struct reader *reader, struct reader_item *item, struct error *err);

@@ -1,0 +1,140 @@
+#include "line.h"
+
+#include "syzencoder/base/macros.h"
+#include "syzencoder/base/utf8.h"
+
+#include <string.h>
+
+/* The unread part of one line of the source. */
+struct scanner {
+    const char *source;
+    size_t at;
+    size_t end;
+};
+
+static bool is_blank(char c)
+{
+    return c == ' ' || (c >= '\t' && c <= '\r');
+}
+
+static bool is_name_character(char c)
+{
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
+           c == '$';
+}
+
+static bool next_is(const struct scanner *line, char c)
+{
+    return line->at < line->end && line->source[line->at] == c;
+}
+
+static void skip_blanks(struct scanner *line)
+{
+    while (line->at < line->end && is_blank(line->source[line->at]))
+        line->at++;
+}
+
+/* Files that were joined together can have a byte-order mark on any line. */
+static void skip_indentation(struct scanner *line)
+{
+    size_t mark;
+
+    do {
+        skip_blanks(line);
+        mark = utf8_mark_size(line->source + line->at, line->end - line->at);
+        line->at += mark;
+    } while (mark > 0);
+}
+
+static bool only_comment_remains(const struct scanner *line)
+{
+    return line->at == line->end || next_is(line, '#');
+}
+
+static struct span read_name(struct scanner *line)
+{
+    struct span name = {line->at, line->at};
+
+    while (name.end < line->end && is_name_character(line->source[name.end]))
+        name.end++;
+    line->at = name.end;
+    skip_blanks(line);
+    return name;
+}
+
+/* Goes from after an opening quote to after the closing one, or to the end of the line. */
+static void skip_string(struct scanner *line, char quote)
+{
+    while (line->at < line->end) {
+        char c = line->source[line->at++];
+
+        if (c == quote)
+            return;
+        if (c == '\\' && line->at < line->end)
+            line->at++;
+    }
+}
+
+/* Reads "(...)" and the blanks after it. `end` is where the closing parenthesis ends. */
+static bool read_parentheses(struct scanner *line, size_t *end)
+{
+    if (!next_is(line, '('))
+        return false;
+    for (size_t depth = 0; !only_comment_remains(line);) {
+        char c = line->source[line->at++];
+
+        if (c == '\'' || c == '"') {
+            skip_string(line, c);
+        } else if (c == '(') {
+            depth++;
+        } else if (c == ')' && --depth == 0) {
+            *end = line->at;
+            skip_blanks(line);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* `if (x)` has the shape of a call, and would make a C reproducer pass for a program. */
+static bool is_c_keyword(const char *name, size_t size)
+{
+    static const char *const keywords[] = {"if", "for", "while", "switch"};
+
+    for (size_t i = 0; i < COUNT_OF(keywords); i++) {
+        if (strlen(keywords[i]) == size && memcmp(name, keywords[i], size) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Reads `[RESULT =] NAME(ARGUMENTS) [(PROPERTIES)] [# COMMENT]`. `end` excludes the comment. */
+static bool read_call(struct scanner line, struct span *name, size_t *end)
+{
+    *name = read_name(&line);
+    if (span_length(*name) > 0 && next_is(&line, '=')) {
+        line.at++;
+        skip_blanks(&line);
+        *name = read_name(&line);
+    }
+    return span_length(*name) > 0 && !is_c_keyword(line.source + name->start, span_length(*name)) &&
+           read_parentheses(&line, end) && (!next_is(&line, '(') || read_parentheses(&line, end)) &&
+           only_comment_remains(&line);
+}
+
+enum line_kind line_read(const char *source, struct span line, struct span *body, struct span *name)
+{
+    struct scanner rest = {source, line.start, line.end};
+
+    skip_indentation(&rest);
+    *body = *name = (struct span){rest.at, rest.at};
+    if (only_comment_remains(&rest))
+        return LINE_BLANK;
+    if (read_call(rest, name, &body->end))
+        return LINE_CALL;
+    while (is_blank(source[line.end - 1]))
+        line.end--;
+    body->end = line.end;
+    *name = (struct span){rest.at, rest.at};
+    return LINE_OTHER;
+}

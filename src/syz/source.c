@@ -1,0 +1,183 @@
+#include "source.h"
+
+#include "diagnose.h"
+#include "line.h"
+
+#include <string.h>
+
+#define FIRST_LOOK (16 * KIB)
+
+static enum reader_status read_whole(struct source *source, struct error *err)
+{
+    size_t size;
+    const char *bytes = stream_peek(&source->stream, SOURCE_MAX_SIZE + 1, &size);
+
+    source->read = NULL;
+    if (size > SOURCE_MAX_SIZE) {
+        error_set(err, ERROR_TOO_LARGE,
+                  "this is no corpus.db, execution log or JSON Lines, and at over %zu MiB too "
+                  "large for a program",
+                  SOURCE_MAX_SIZE / MIB);
+        return READER_FAULT;
+    }
+    buffer_append(&source->text, bytes, size);
+    return stream_check(&source->stream, err) ? READER_PROGRAM : READER_FAULT;
+}
+
+static enum reader_status refuse_json(struct source *source, struct error *err)
+{
+    source->read = NULL;
+    error_set(err, ERROR_INVALID,
+              "this is JSON, but not JSON Lines: put each {\"program\": ...} on a line of its own, "
+              "as jq -c does");
+    return READER_FAULT;
+}
+
+static bool starts_with(const char *text, size_t size, const char *start)
+{
+    return size >= strlen(start) && memcmp(text, start, strlen(start)) == 0;
+}
+
+/* The format that a line gives away, if any. The line is neither a call nor a comment. */
+static source_format *format_of_line(const char *line, size_t size, bool is_first)
+{
+    static const char key[] = "\"program\"";
+
+    if (is_first && ((size == 1 && (*line == '{' || *line == '[')) ||
+                     starts_with(line, size, "[{") || starts_with(line, size, "[\"")))
+        return refuse_json;
+    if (*line == '{' &&
+        (memmem(line, size, key, strlen(key)) || (is_first && memchr(line, '"', size))))
+        return json_lines_read;
+    return execution_log_is_header(line, size) ? execution_log_read : NULL;
+}
+
+/* Unless the text is `complete`, its last line may lack what would make it a call. */
+static source_format *format_of_text(const struct buffer *text, bool complete)
+{
+    source_format *format = NULL;
+    bool is_first = true;
+
+    for (struct span line = {0}, body, name; line.start < text->size && !format;
+         line.start = line.end + 1) {
+        line.end = line.start + encoding_find_line_end(ENCODING_BYTES, text->data + line.start,
+                                                       text->size - line.start);
+        if (line.end == text->size && !complete)
+            break;
+
+        enum line_kind kind = line_read(text->data, line, &body, &name);
+        if (kind == LINE_OTHER)
+            format = format_of_line(text->data + body.start, span_length(body), is_first);
+        is_first &= kind == LINE_BLANK;
+    }
+    return format;
+}
+
+/* A log can start with any amount of kernel output, so look ever further. */
+static bool recognise_text(struct source *source, struct error *err)
+{
+    for (size_t size = 0; !source->read;) {
+        const char *bytes = stream_peek(&source->stream, 2 * size + 1, &size);
+        bool last_look = source->stream.ended || size > SOURCE_MAX_SIZE;
+
+        if (!encoding_decode(&source->line, source->encoding, bytes, size, err))
+            return false;
+        source->read = format_of_text(&source->line, last_look);
+        if (!source->read && last_look)
+            source->read = read_whole;
+    }
+    return true;
+}
+
+/* Only its name tells an empty database from an empty program. */
+static bool is_empty_corpus(const char *path, size_t size)
+{
+    const char *suffix = strrchr(path, '.');
+
+    return size == 0 && suffix && strcmp(suffix, ".db") == 0;
+}
+
+static bool recognise(struct source *source, struct error *err)
+{
+    size_t size;
+    const char *bytes = stream_peek(&source->stream, FIRST_LOOK, &size);
+
+    if (is_empty_corpus(source->path, size))
+        return stream_check(&source->stream, err);
+    if (corpus_is_start(bytes, size)) {
+        source->read = corpus_read;
+        return true;
+    }
+    source->encoding = encoding_detect(bytes, size);
+    return diagnose_format(bytes, size, err) && recognise_text(source, err);
+}
+
+bool source_open(struct source *source, const char *path, int fd, struct error *err)
+{
+    source->path = path;
+    source->fd = fd;
+    return (stream_open(&source->stream, fd, err) && recognise(source, err)) ||
+           error_prefix(err, "%s", path);
+}
+
+void source_close(struct source *source)
+{
+    corpus_free(source->corpus);
+    json_decref(source->record);
+    buffer_release(&source->line);
+    buffer_release(&source->id);
+    buffer_release(&source->place);
+    buffer_release(&source->text);
+    stream_close(&source->stream);
+    *source = (struct source){0};
+}
+
+static void forget_item(struct source *source)
+{
+    buffer_release(&source->text);
+    buffer_release(&source->id);
+    buffer_release(&source->place);
+    json_decref(source->record);
+    source->record = NULL;
+}
+
+enum reader_status source_next(struct source *source, struct reader_item *item, struct error *err)
+{
+    forget_item(source);
+
+    enum reader_status status = source->read ? source->read(source, err) : READER_END;
+    if (!buffer_check(&source->text, err) || !buffer_check(&source->id, err) ||
+        !buffer_check(&source->place, err))
+        status = READER_FAULT;
+
+    const char *place = source->place.data ? source->place.data : source->path;
+    *item = (struct reader_item){
+        .id = source->id.data ? source->id.data : place,
+        .place = place,
+        .text = source->text.data ? source->text.data : "",
+        .size = source->text.size,
+        .record = source->record,
+    };
+    if (status == READER_FAULT)
+        error_prefix(err, "%s", place);
+    source->programs_read += status != READER_END;
+    return status;
+}
+
+enum stream_line source_read_line(struct source *source, struct error *err)
+{
+    enum stream_line result =
+        stream_read_line(&source->stream, source->encoding, SOURCE_MAX_SIZE, &source->line, err);
+
+    source->line_number++;
+    if (result == STREAM_END || result == STREAM_FAILED)
+        source->read = NULL;
+    else if (result == STREAM_LINE_TOO_LONG)
+        error_set(err, ERROR_TOO_LARGE, "a line is longer than %zu MiB", SOURCE_MAX_SIZE / MIB);
+    return result;
+}
+
+void source_set_line(struct source *source, size_t number)
+{
+    buffer_printf(&source->place, "%s:%zu", source->path, number);
+}

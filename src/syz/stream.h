@@ -1,0 +1,32 @@
+/* The bytes of a file or pipe, unpacked if they are gzip, with room to look ahead. */
+#pragma once
+
+#include "encoding.h"
+
+#include <zlib.h>
+
+/* A zeroed struct is closed. */
+struct stream {
+    gzFile file;
+    struct buffer held;
+    size_t taken;         /* of the bytes that are held */
+    bool ended;           /* no more bytes will come */
+    struct error failure; /* why, if too early; it counts once the bytes before it are taken */
+};
+
+enum stream_line { STREAM_LINE, STREAM_LINE_TOO_LONG, STREAM_END, STREAM_FAILED };
+
+/* Takes `fd`, after a failure too. */
+bool stream_open(struct stream *stream, int fd, struct error *err);
+void stream_close(struct stream *stream);
+
+/* The bytes that come next: at least `wanted` of them, unless the stream has ended. */
+const char *stream_peek(struct stream *stream, size_t wanted, size_t *size);
+void stream_take(struct stream *stream, size_t size);
+
+/* Fails if the stream has ended too early. */
+bool stream_check(const struct stream *stream, struct error *err);
+
+/* Puts the next line in `line`, decoded and without its LF. One over `limit` bytes is skipped. */
+enum stream_line stream_read_line(struct stream *stream, enum encoding encoding, size_t limit,
+                                  struct buffer *line, struct error *err);

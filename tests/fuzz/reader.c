@@ -1,0 +1,43 @@
+/* The input is a file of any kind: corpus.db, an execution log, JSON Lines, gzip or a program. */
+#include "syzencoder/syz/reader.h"
+#include "syzencoder/base/file.h"
+#include "syzencoder/base/log.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void read_all(char *path)
+{
+    struct error err;
+    struct reader *reader = reader_new(&path, 1, &err);
+    struct reader_item item;
+
+    assert(reader);
+    for (enum reader_status status; (status = reader_next(reader, &item, &err)) != READER_END;) {
+        const char *place = status == READER_PROGRAM ? item.place : err.message;
+
+        assert(strncmp(place, path, strlen(path)) == 0);
+        assert(status == READER_PROGRAM ? item.id && item.text[item.size] == '\0'
+                                        : err.kind == ERROR_INVALID || err.kind == ERROR_TOO_LARGE);
+    }
+    reader_free(reader);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    int fd = memfd_create("input", 0);
+    struct error err;
+    char path[32];
+
+    log_set_level(LOG_LEVEL_ERROR);
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    if (file_write(fd, path, data, size, &err))
+        read_all(path);
+    close(fd);
+    return 0;
+}

@@ -10,7 +10,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
+
+#define STAGED_MARK ".partial-"
+
+/* A younger staged file may be one that another process is still working on. */
+#define STALE_SECONDS 600
 
 static bool read_to_end(int fd, const char *path, size_t limit, struct buffer *out,
                         struct error *err)
@@ -97,22 +103,52 @@ bool file_commit(int fd, const char *from, const char *to, struct error *err)
     return flush_folder_of(to, err);
 }
 
+bool file_stage(struct staged_file *staged, const char *path, const void *bytes, size_t size,
+                struct error *err)
+{
+    *staged = (struct staged_file){-1, memory_format(err, "%s" STAGED_MARK "XXXXXX", path)};
+    if (!staged->path)
+        return false;
+    staged->fd = mkostemp(staged->path, O_CLOEXEC);
+    if (staged->fd < 0 || fchmod(staged->fd, 0644) != 0)
+        return error_from_errno(err, "cannot create %s", path);
+    return file_write(staged->fd, path, bytes, size, err);
+}
+
+bool file_publish(struct staged_file *staged, const char *path, struct error *err)
+{
+    if (!file_commit(staged->fd, staged->path, path, err))
+        return false;
+    free(staged->path);
+    staged->path = NULL;
+    return true;
+}
+
+void file_unstage(struct staged_file *staged)
+{
+    if (staged->fd >= 0 && staged->path)
+        unlink(staged->path);
+    if (staged->fd >= 0)
+        close(staged->fd);
+    free(staged->path);
+}
+
+void file_sweep(int folder_fd, const char *name)
+{
+    const char *mark = strstr(name, STAGED_MARK);
+    struct stat status;
+
+    if (mark && strlen(mark) == strlen(STAGED_MARK "XXXXXX") &&
+        fstatat(folder_fd, name, &status, 0) == 0 && time(NULL) - status.st_mtime > STALE_SECONDS)
+        unlinkat(folder_fd, name, 0);
+}
+
 bool file_replace(const char *path, const void *bytes, size_t size, struct error *err)
 {
-    char *temporary = memory_format(err, "%s.partial-XXXXXX", path);
+    struct staged_file staged;
+    bool ok = file_stage(&staged, path, bytes, size, err) && file_publish(&staged, path, err);
 
-    if (!temporary)
-        return false;
-
-    int fd = mkostemp(temporary, O_CLOEXEC);
-    bool ok = (fd >= 0 && fchmod(fd, 0644) == 0) || error_from_errno(err, "cannot create %s", path);
-    ok = ok && file_write(fd, path, bytes, size, err) && file_commit(fd, temporary, path, err);
-    if (fd >= 0) {
-        if (!ok)
-            unlink(temporary);
-        close(fd);
-    }
-    free(temporary);
+    file_unstage(&staged);
     return ok;
 }
 

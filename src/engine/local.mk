@@ -1,0 +1,17 @@
+noinst_LIBRARIES += libengine.a
+libengine_a_SOURCES = \
+	src/engine/background.c \
+	src/engine/background.h \
+	src/engine/batcher.c \
+	src/engine/batcher.h \
+	src/engine/cache.c \
+	src/engine/cache.h \
+	src/engine/classifier.c \
+	src/engine/classifiers.c \
+	src/engine/engine.c \
+	src/engine/job.c \
+	src/engine/queue.c \
+	src/engine/queue.h \
+	src/engine/table.c \
+	src/engine/table.h \
+	src/engine/work.h

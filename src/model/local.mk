@@ -1,5 +1,6 @@
 noinst_LIBRARIES += libmodel.a
 libmodel_a_SOURCES = \
+	src/model/classifier.c \
 	src/model/config.c \
 	src/model/model.c \
 	src/model/safetensors.c \

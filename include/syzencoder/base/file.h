@@ -20,6 +20,21 @@ bool file_commit(int fd, const char *from, const char *to, struct error *err);
 /* After a crash at any moment, `path` holds either its old contents or all of the new. */
 bool file_replace(const char *path, const void *bytes, size_t size, struct error *err);
 
+/* file_replace() in steps, for contents that must pass a check before they count. */
+struct staged_file {
+    int fd;
+    char *path; /* a temporary one beside the real one, until it is published */
+};
+
+/* Always follow it with file_unstage(), which removes the file unless it was published. */
+bool file_stage(struct staged_file *staged, const char *path, const void *bytes, size_t size,
+                struct error *err);
+bool file_publish(struct staged_file *staged, const char *path, struct error *err);
+void file_unstage(struct staged_file *staged);
+
+/* Removes `name` if it is a staged file that a crash left behind. */
+void file_sweep(int folder_fd, const char *name);
+
 /* Removes `path` and flushes its folder. */
 bool file_remove(const char *path, struct error *err);
 

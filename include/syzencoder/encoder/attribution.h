@@ -1,0 +1,71 @@
+/* How much each token of a sequence added to a target. */
+#pragma once
+
+#include "syzencoder/encoder/encoder.h"
+#include "syzencoder/encoder/target.h"
+
+#define LABEL_PREDICTED SIZE_MAX
+
+struct sequence {
+    const uint32_t *ids;
+    size_t count;
+};
+
+struct attribution {
+    float *scores; /* [tokens], which the caller provides */
+    double score;
+    double baseline_score;
+    double delta;     /* the sum of `scores`, less (score - baseline_score) */
+    size_t label;     /* the one explained, when there is a head */
+    size_t predicted; /* and the likeliest */
+    size_t steps;
+};
+
+/*
+ * Splits the target's linear form over `states`, [count][width]. The target's label may be
+ * LABEL_PREDICTED, and its reference NULL for the sequence's own vector.
+ */
+bool attribute_by_projection(struct attribution *out, struct target target, const float *states,
+                             size_t count, struct error *err);
+
+/* What these point to must outlive the integration. */
+struct integration_plan {
+    const struct encoder *encoder;
+    struct sequence input;
+    const struct head *head;
+    size_t label;              /* or LABEL_PREDICTED */
+    struct sequence reference; /* without a head; empty for the input itself */
+    size_t steps;
+    size_t most_steps; /* steps double, up to this many, while |delta| exceeds the tolerance */
+    double tolerance;
+};
+
+/*
+ * Integrated gradients at the output of the embeddings, from a baseline of token 0 everywhere, by
+ * Gauss-Legendre quadrature and always in f32. It runs a slice at a time, and a slice is one layer.
+ */
+struct integration;
+
+/* What a forward pass keeps for the backward one. Its size does not depend on the steps. */
+struct tape;
+
+struct tape *tape_new(const struct model_config *config, struct error *err);
+void tape_free(struct tape *tape);
+
+struct integration *integration_new(const struct integration_plan *plan, struct attribution *out,
+                                    struct error *err);
+void integration_free(struct integration *integration);
+
+enum progress {
+    PROGRESS_FAILED,
+    PROGRESS_IN_PASS,        /* the next slice needs the tape as it is */
+    PROGRESS_BETWEEN_PASSES, /* another integration may use the tape */
+    PROGRESS_DONE,
+};
+
+/*
+ * Runs one slice. The weights that it needs are packed at their first use, so among encoders that
+ * share a base only one thread at a time may be in here.
+ */
+enum progress integration_advance(struct integration *integration, struct core *core,
+                                  struct tape *tape, struct error *err);

@@ -1,0 +1,60 @@
+/* A model's encoder behind a queue, a cache and a pool of workers. Safe from any thread. */
+#pragma once
+
+#include "syzencoder/engine/job.h"
+
+struct engine;
+
+struct engine_settings {
+    struct backend_settings backend; /* 0 threads: as many as the CPU budget allows */
+    enum precision precision;
+    size_t workers; /* 0: one for each thread */
+    size_t batch_tokens;
+    size_t cache_mb;
+    size_t queue_tokens;
+    size_t queue_attributions;
+};
+
+struct engine_stats {
+    size_t queued_tokens; /* accepted and not yet computed */
+    size_t queued_attributions;
+    size_t busy_workers;
+    size_t cache_bytes;
+    uint64_t batches;
+    uint64_t batch_sequences;
+    uint64_t batch_tokens;
+    uint64_t batch_room; /* the tokens that those batches could have held */
+    uint64_t padding_rows;
+    uint64_t cache_hits;
+    uint64_t cache_misses;
+    uint64_t shared; /* sequences answered by an identical one in flight */
+    uint64_t attribution_slices;
+};
+
+/* Returns once a first pass has run. `model` must outlive the engine. */
+struct engine *engine_new(const struct model *model, const struct engine_settings *settings,
+                          struct error *err);
+
+/* Every job must have ended, and every derived encoder been freed. */
+void engine_free(struct engine *engine);
+
+/* The settings with each automatic choice made. */
+const struct engine_settings *engine_choices(const struct engine *engine);
+
+struct engine_stats engine_stats(struct engine *engine);
+
+const struct encoder *engine_encoder(const struct engine *engine);
+
+/* encoder_derive() from the engine's encoder, on the engine's cores. */
+struct encoder *engine_derive(struct engine *engine, const struct weights *changes,
+                              struct error *err);
+
+/*
+ * A full queue is ERROR_BUSY, and the job may be submitted again. Otherwise `ended` is called once,
+ * on any thread and perhaps before this returns. It must be quick, and must not call the engine.
+ */
+bool engine_submit(struct engine *engine, struct job *job, void (*ended)(void *data), void *data,
+                   struct error *err);
+
+/* Drops what is left of a submitted job, which then ends soon. Harmless if it has ended. */
+void engine_cancel(struct engine *engine, struct job *job);

@@ -1,0 +1,30 @@
+/*
+ * One request's work on one encoder: either poolings, which are batched with other jobs', or
+ * integrations, which run behind those. What a job is given must outlive it.
+ */
+#pragma once
+
+#include "syzencoder/encoder/attribution.h"
+
+struct job;
+
+/* out[span_count][hidden] = the mean of the sequence's final states over each span of its tokens.
+ */
+struct pooling {
+    float *out;
+    struct sequence sequence;
+    const struct span *spans;
+    size_t span_count;
+};
+
+struct job *job_new(const struct encoder *encoder, struct error *err);
+
+/* Not between its submission and its end. */
+void job_free(struct job *job);
+
+bool job_add_pooling(struct job *job, const struct pooling *pooling, struct error *err);
+bool job_add_integration(struct job *job, const struct integration_plan *plan,
+                         struct attribution *out, struct error *err);
+
+/* For a job that has ended: whether all of its results are there. */
+bool job_succeeded(const struct job *job, struct error *err);

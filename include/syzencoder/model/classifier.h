@@ -1,0 +1,39 @@
+/* A classifier file: a head, and the parts of the encoder that differ from the base model's. */
+#pragma once
+
+#include "syzencoder/model/model.h"
+
+enum { HEAD_MOST_CLASSES = 1024 };
+
+enum reduction { REDUCE_MEAN, REDUCE_MAX };
+
+/* A label's logit is the mean or the maximum of its classes' logits. */
+struct label {
+    char *name;
+    enum reduction reduction;
+    size_t *classes;
+    size_t class_count;
+};
+
+struct head {
+    float *weights; /* [class_count][width] */
+    float *bias;    /* [class_count] */
+    size_t class_count;
+    size_t width;
+    struct label *labels;
+    size_t label_count;
+};
+
+struct classifier_file {
+    struct safetensors *file;
+    struct weights weights;
+    struct head head;
+    size_t max_tokens; /* how much of a program it was trained to read */
+    size_t own_layers;
+    bool own_embeddings;
+};
+
+/* `label` is what messages call the file. One made for another base is ERROR_INVALID. */
+struct classifier_file *classifier_file_open(const char *path, const char *label,
+                                             struct model *base, struct error *err);
+void classifier_file_close(struct classifier_file *classifier);

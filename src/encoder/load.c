@@ -1,0 +1,138 @@
+/* Building an encoder from a model's file, or from a base encoder and a file of changes. */
+#include "calibration.h"
+
+#include <stdlib.h>
+
+struct loader {
+    struct core *core;
+    struct encoder *encoder;
+    const struct encoder *base;      /* or NULL */
+    struct calibration *calibration; /* for int8 */
+    struct layer_weights plain;
+};
+
+static bool load_embeddings(struct loader *loader, struct error *err)
+{
+    struct encoder *encoder = loader->encoder;
+
+    if (loader->base && weights_count_embeddings(&encoder->weights) == 0) {
+        encoder->embeddings = loader->base->embeddings;
+        return true;
+    }
+    encoder->embeddings = &encoder->own_embeddings;
+    return weights_read_embeddings(&encoder->weights, &encoder->own_embeddings, err);
+}
+
+static bool load_stage(struct loader *loader, size_t index, struct error *err)
+{
+    struct encoder *encoder = loader->encoder;
+    struct stage *stage;
+
+    if (loader->base && weights_count_layer(&encoder->weights, index) == 0) {
+        stage = encoder->stages[index] = loader->base->stages[index];
+        return !loader->calibration ||
+               calibration_pass(loader->calibration, loader->core, stage->forms[FORM_INT8], err);
+    }
+
+    stage = encoder->stages[index] = memory_new(1, sizeof *stage, err);
+    if (!stage)
+        return false;
+    stage->weights = &encoder->weights;
+    if (!weights_read_layer(stage->weights, &loader->plain, index, err))
+        return false;
+    stage->forms[encoder->form] =
+        loader->calibration
+            ? calibration_quantize(loader->calibration, loader->core, &loader->plain, err)
+            : layer_new(loader->core, encoder->config, &loader->plain, FORM_F32, NULL, err);
+    return stage->forms[encoder->form] != NULL;
+}
+
+static bool load_parts(struct loader *loader, struct error *err)
+{
+    bool ok = load_embeddings(loader, err);
+
+    if (ok && loader->encoder->form == FORM_INT8) {
+        loader->calibration = calibration_new(loader->core, loader->encoder, err);
+        ok = loader->calibration != NULL;
+    }
+    for (size_t i = 0; ok && i < loader->encoder->config->layers; i++)
+        ok = load_stage(loader, i, err);
+    calibration_free(loader->calibration);
+    pages_unmap(&loader->plain.memory);
+    return ok;
+}
+
+static struct encoder *load(struct core *core, const struct model *model, enum layer_form form,
+                            const struct weights *weights, const struct encoder *base,
+                            struct error *err)
+{
+    static atomic_uint_fast64_t serials;
+    struct encoder *encoder =
+        memory_new(1, sizeof *encoder + model->config.layers * sizeof(struct stage *), err);
+
+    if (!encoder)
+        return NULL;
+    encoder->model = model;
+    encoder->config = &model->config;
+    encoder->serial = serials++;
+    encoder->form = form;
+    encoder->weights = *weights;
+    if (!load_parts(&(struct loader){.core = core, .encoder = encoder, .base = base}, err)) {
+        encoder_free(encoder);
+        return NULL;
+    }
+    return encoder;
+}
+
+struct encoder *encoder_new(struct core *core, const struct model *model, enum precision precision,
+                            struct error *err)
+{
+    enum layer_form form = precision == PRECISION_INT8 ? FORM_INT8 : FORM_F32;
+
+    return load(core, model, form, &model->weights, NULL, err);
+}
+
+struct encoder *encoder_derive(struct core *core, const struct encoder *base,
+                               const struct weights *changes, struct error *err)
+{
+    return load(core, base->model, base->form, changes, base, err);
+}
+
+const struct layer *encoder_layer(struct core *core, const struct encoder *encoder, size_t index,
+                                  enum layer_form form, struct error *err)
+{
+    struct stage *stage = encoder->stages[index];
+    struct layer_weights plain = {0};
+
+    if (!stage->forms[form] && weights_read_layer(stage->weights, &plain, index, err))
+        stage->forms[form] = layer_new(core, encoder->config, &plain, form, NULL, err);
+    pages_unmap(&plain.memory);
+    return stage->forms[form];
+}
+
+void encoder_free(struct encoder *encoder)
+{
+    if (!encoder)
+        return;
+    for (size_t i = 0; i < encoder->config->layers; i++) {
+        struct stage *stage = encoder->stages[i];
+
+        if (!stage || stage->weights != &encoder->weights)
+            continue;
+        for (size_t form = 0; form < LAYER_FORMS; form++)
+            layer_free(stage->forms[form]);
+        free(stage);
+    }
+    pages_unmap(&encoder->own_embeddings.memory);
+    free(encoder);
+}
+
+const struct model_config *encoder_config(const struct encoder *encoder)
+{
+    return encoder->config;
+}
+
+uint64_t encoder_serial(const struct encoder *encoder)
+{
+    return encoder->serial;
+}

@@ -1,0 +1,34 @@
+/*
+ * Jobs of integrations. They run one slice at a time on one tape, take turns between passes, and
+ * get a fixed share of the time when batches want it too. It has no lock and starts no thread.
+ */
+#pragma once
+
+#include "work.h"
+
+struct background {
+    struct list jobs; /* the first has the tape */
+    size_t count;
+    size_t limit;
+    bool running;  /* a worker is in a slice of the first job */
+    double credit; /* seconds that slices may take ahead of batches */
+};
+
+void background_init(struct background *background, size_t limit);
+
+bool background_admit(struct background *background, struct job *job, struct error *err);
+
+/* Tells it that a batch took this long. */
+void background_earn(struct background *background, double seconds);
+
+bool background_is_due(const struct background *background, bool batches_waiting);
+
+/* Returns the integration to advance by one slice. */
+struct integration *background_start(struct background *background);
+
+/* `seconds` is how long the slice kept batches waiting. `err` is read if it failed. */
+void background_finish(struct background *background, enum progress progress,
+                       const struct error *err, double seconds);
+
+/* Ends the job now, or after its running slice. */
+void background_fail(struct background *background, struct job *job, const struct error *failure);

@@ -1,0 +1,309 @@
+#include "syzencoder/engine/classifiers.h"
+
+#include "syzencoder/base/file.h"
+#include "syzencoder/base/list.h"
+#include "syzencoder/base/log.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SUFFIX          ".safetensors"
+#define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-."
+
+struct entry {
+    struct list link;
+    char name[CLASSIFIER_NAME_SIZE];
+    char *path;
+    struct stat loaded;         /* the file that `serving` came from */
+    struct classifier *serving; /* NULL if no file of this name has been accepted */
+    struct error refusal;       /* and then, why not */
+};
+
+/* A change holds `changing` throughout, and `lock` only to publish. A reader takes `lock` alone. */
+struct classifiers {
+    struct engine *engine;
+    struct model *model;
+    const char *folder;
+    pthread_mutex_t changing;
+    pthread_mutex_t lock;
+    struct list entries; /* in order of name */
+};
+
+static bool check_name(const char *name, struct error *err)
+{
+    size_t length = strlen(name);
+
+    if (length > 0 && length < CLASSIFIER_NAME_SIZE && name[0] != '.' &&
+        strspn(name, NAME_CHARACTERS) == length)
+        return true;
+    return error_set(err, ERROR_INVALID,
+                     "a classifier's name is up to %d letters, digits, '_', '-' and '.', and does "
+                     "not start with '.'",
+                     CLASSIFIER_NAME_SIZE - 1);
+}
+
+static struct entry *find_entry(const struct classifiers *set, const char *name)
+{
+    list_for_each (node, &set->entries) {
+        struct entry *entry = CONTAINER_OF(node, struct entry, link);
+
+        if (strcmp(entry->name, name) == 0)
+            return entry;
+    }
+    return NULL;
+}
+
+static struct entry *new_entry(const struct classifiers *set, const char *name, struct error *err)
+{
+    struct entry *entry = check_name(name, err) ? memory_new(1, sizeof *entry, err) : NULL;
+
+    if (!entry)
+        return NULL;
+    list_init(&entry->link);
+    snprintf(entry->name, sizeof entry->name, "%s", name);
+    entry->path = memory_format(err, "%s/%s" SUFFIX, set->folder, name);
+    if (!entry->path) {
+        free(entry);
+        return NULL;
+    }
+    return entry;
+}
+
+static void discard(struct classifiers *set, struct entry *entry)
+{
+    if (!entry)
+        return;
+    pthread_mutex_lock(&set->lock);
+    list_remove(&entry->link);
+    pthread_mutex_unlock(&set->lock);
+    classifier_drop(entry->serving);
+    free(entry->path);
+    free(entry);
+}
+
+static void publish(struct classifiers *set, struct entry *entry)
+{
+    struct entry *old = find_entry(set, entry->name);
+    struct list *place = set->entries.next;
+
+    while (place != &set->entries &&
+           strcmp(CONTAINER_OF(place, struct entry, link)->name, entry->name) <= 0)
+        place = place->next;
+    pthread_mutex_lock(&set->lock);
+    if (old)
+        list_remove(&old->link);
+    list_append(place, &entry->link);
+    pthread_mutex_unlock(&set->lock);
+    discard(set, old);
+    if (entry->serving)
+        log_info("serving the classifier %s", entry->name);
+}
+
+static bool load(struct classifiers *set, struct entry *entry, const char *path, struct error *err)
+{
+    const char *file_name = strrchr(entry->path, '/') + 1;
+
+    if (stat(path, &entry->loaded) != 0)
+        return error_from_errno(err, "cannot open %s", file_name);
+    entry->serving = classifier_load(set->engine, set->model, entry->name, path, file_name, err);
+    return entry->serving != NULL;
+}
+
+static bool is_current(const struct entry *entry)
+{
+    struct stat now;
+
+    return entry->serving && stat(entry->path, &now) == 0 && now.st_ino == entry->loaded.st_ino &&
+           now.st_size == entry->loaded.st_size &&
+           memcmp(&now.st_ctim, &entry->loaded.st_ctim, sizeof now.st_ctim) == 0;
+}
+
+static void refresh(struct classifiers *set, const char *name)
+{
+    struct entry *old = find_entry(set, name);
+    struct error err;
+
+    if (old && is_current(old))
+        return;
+
+    struct entry *entry = new_entry(set, name, &err);
+    if (entry && load(set, entry, entry->path, &err)) {
+        publish(set, entry);
+        return;
+    }
+    log_error("refused the classifier %s: %s", name, err.message);
+    if (entry && !(old && old->serving)) {
+        entry->refusal = err;
+        publish(set, entry);
+    } else {
+        discard(set, entry);
+    }
+}
+
+static void scan_file(struct classifiers *set, DIR *folder, const char *file_name)
+{
+    size_t length = strlen(file_name);
+    size_t stem = length - min_size(length, strlen(SUFFIX));
+    char name[NAME_MAX + 1];
+
+    if (strcmp(file_name + stem, SUFFIX) != 0) {
+        file_sweep(dirfd(folder), file_name);
+    } else if (file_name[0] != '.') {
+        snprintf(name, sizeof name, "%.*s", (int)stem, file_name);
+        refresh(set, name);
+    }
+}
+
+static void forget_missing(struct classifiers *set)
+{
+    list_for_each (node, &set->entries) {
+        struct entry *entry = CONTAINER_OF(node, struct entry, link);
+
+        if (access(entry->path, F_OK) != 0 && errno == ENOENT) {
+            log_info("the classifier %s is gone", entry->name);
+            discard(set, entry);
+        }
+    }
+}
+
+bool classifiers_scan(struct classifiers *set, struct error *err)
+{
+    if (!set->folder)
+        return true;
+
+    DIR *folder = opendir(set->folder);
+    if (!folder)
+        return error_from_errno(err, "cannot read the classifier folder %s", set->folder);
+    pthread_mutex_lock(&set->changing);
+    for (const struct dirent *file; (file = readdir(folder));)
+        scan_file(set, folder, file->d_name);
+    forget_missing(set);
+    pthread_mutex_unlock(&set->changing);
+    closedir(folder);
+    return true;
+}
+
+static struct entry *entry_to_change(struct classifiers *set, const char *name, struct error *err)
+{
+    if (set->folder)
+        return new_entry(set, name, err);
+    error_set(err, ERROR_FORBIDDEN, "classifiers cannot be changed without --classifier-dir");
+    return NULL;
+}
+
+static bool store(struct classifiers *set, struct entry *entry, const void *bytes, size_t size,
+                  struct error *err)
+{
+    struct staged_file staged;
+    bool ok = file_stage(&staged, entry->path, bytes, size, err) &&
+              load(set, entry, staged.path, err) && file_publish(&staged, entry->path, err);
+
+    /* Renaming changed the file's time. */
+    if (ok)
+        fstat(staged.fd, &entry->loaded);
+    file_unstage(&staged);
+    return ok;
+}
+
+struct classifier *classifiers_put(struct classifiers *set, const char *name, const void *bytes,
+                                   size_t size, struct error *err)
+{
+    struct entry *entry = entry_to_change(set, name, err);
+    struct classifier *classifier = NULL;
+
+    pthread_mutex_lock(&set->changing);
+    if (entry && store(set, entry, bytes, size, err)) {
+        classifier = classifier_hold(entry->serving);
+        publish(set, entry);
+    } else {
+        discard(set, entry);
+    }
+    pthread_mutex_unlock(&set->changing);
+    return classifier;
+}
+
+bool classifiers_delete(struct classifiers *set, const char *name, struct error *err)
+{
+    struct entry *named = entry_to_change(set, name, err);
+
+    if (!named)
+        return false;
+    pthread_mutex_lock(&set->changing);
+
+    struct entry *entry = find_entry(set, name);
+    bool ok = file_remove(named->path, err);
+    /* Another replica may have removed the file first. */
+    if (!ok && err->kind == ERROR_NOT_FOUND)
+        ok = entry || error_set(err, ERROR_NOT_FOUND, "there is no classifier named %s", name);
+    if (ok) {
+        log_info("deleted the classifier %s", name);
+        discard(set, entry);
+    }
+    pthread_mutex_unlock(&set->changing);
+    discard(set, named);
+    return ok;
+}
+
+struct classifier *classifiers_find(struct classifiers *set, const char *name, struct error *err)
+{
+    struct classifier *classifier = NULL;
+
+    if (!check_name(name, err))
+        return NULL;
+    pthread_mutex_lock(&set->lock);
+
+    const struct entry *entry = find_entry(set, name);
+    if (!entry)
+        error_set(err, ERROR_NOT_FOUND, "there is no classifier named %s", name);
+    else if (!entry->serving)
+        error_set(err, ERROR_NOT_FOUND, "the classifier was refused: %s", entry->refusal.message);
+    else
+        classifier = classifier_hold(entry->serving);
+    pthread_mutex_unlock(&set->lock);
+    return classifier;
+}
+
+void classifiers_visit(struct classifiers *set,
+                       void (*visit)(const struct classifier *classifier, void *data), void *data)
+{
+    pthread_mutex_lock(&set->lock);
+    list_for_each (node, &set->entries) {
+        const struct entry *entry = CONTAINER_OF(node, struct entry, link);
+
+        if (entry->serving)
+            visit(entry->serving, data);
+    }
+    pthread_mutex_unlock(&set->lock);
+}
+
+struct classifiers *classifiers_new(struct engine *engine, struct model *model, const char *folder,
+                                    struct error *err)
+{
+    struct classifiers *set = memory_new(1, sizeof *set, err);
+
+    if (!set)
+        return NULL;
+    set->engine = engine;
+    set->model = model;
+    set->folder = folder;
+    pthread_mutex_init(&set->changing, NULL);
+    pthread_mutex_init(&set->lock, NULL);
+    list_init(&set->entries);
+    return set;
+}
+
+void classifiers_free(struct classifiers *set)
+{
+    if (!set)
+        return;
+    list_for_each (node, &set->entries)
+        discard(set, CONTAINER_OF(node, struct entry, link));
+    pthread_mutex_destroy(&set->lock);
+    pthread_mutex_destroy(&set->changing);
+    free(set);
+}

@@ -1,0 +1,206 @@
+/* docs/classifiers.md gives the format. */
+#include "syzencoder/model/classifier.h"
+
+#include "syzencoder/base/json.h"
+#include "syzencoder/base/macros.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define FORMAT      "syzencoder-classifier"
+#define VERSION     "1"
+#define HEAD_WEIGHT "classifier.weight"
+#define HEAD_BIAS   "classifier.bias"
+
+static const char *metadata(const struct safetensors *file, const char *key, const char *fallback)
+{
+    const char *value = safetensors_metadata(file, key);
+
+    return value ? value : fallback;
+}
+
+static bool check_origin(const struct safetensors *file, struct model *base, struct error *err)
+{
+    const char *version = metadata(file, "format_version", "(none)");
+    const char *made_for = metadata(file, "base_sha256", "(none)");
+
+    if (strcmp(metadata(file, "format", ""), FORMAT) != 0)
+        return error_set(err, ERROR_INVALID, "not a classifier: its format is not " FORMAT);
+    if (strcmp(version, VERSION) != 0) {
+        return error_set(err, ERROR_INVALID,
+                         "its format_version is %.20s, and this release reads only " VERSION,
+                         version);
+    }
+
+    const char *fingerprint = model_fingerprint(base, err);
+    if (!fingerprint)
+        return false;
+    return strcmp(made_for, fingerprint) == 0 ||
+           error_set(err, ERROR_INVALID,
+                     "made for another base model, %.80s (SHA-256 %.64s), not for %.80s (%s)",
+                     metadata(file, "base_name", "unnamed"), made_for, base->name, fingerprint);
+}
+
+static bool read_classes(struct label *label, const json_t *classes, size_t class_count,
+                         struct error *err)
+{
+    size_t i;
+    const json_t *value;
+
+    label->class_count = json_array_size(classes);
+    if (label->class_count == 0 || label->class_count > class_count)
+        return error_set(err, ERROR_INVALID, "it needs from 1 to %zu classes", class_count);
+    label->classes = memory_new(label->class_count, sizeof *label->classes, err);
+    if (!label->classes)
+        return false;
+    json_array_foreach (classes, i, value) {
+        label->classes[i] = (size_t)json_integer_value(value);
+        if (!json_is_integer(value) || label->classes[i] >= class_count)
+            return error_set(err, ERROR_INVALID, "its classes must be from 0 to %zu",
+                             class_count - 1);
+    }
+    return true;
+}
+
+static bool read_label(struct head *head, json_t *entry, struct error *err)
+{
+    struct label *label = &head->labels[head->label_count++];
+    const char *name;
+    const char *reduce = "mean";
+    json_t *classes;
+    json_error_t failure;
+
+    if (json_unpack_ex(entry, &failure, JSON_STRICT, "{s:s, s:o, s?s}", "name", &name, "classes",
+                       &classes, "reduce", &reduce) != 0)
+        return error_set(err, ERROR_INVALID, "%s", failure.text);
+    for (const struct label *other = head->labels; other < label; other++) {
+        if (strcmp(other->name, name) == 0)
+            return error_set(err, ERROR_INVALID, "the name \"%s\" is taken", name);
+    }
+    label->reduction = strcmp(reduce, "max") == 0 ? REDUCE_MAX : REDUCE_MEAN;
+    if (label->reduction == REDUCE_MEAN && strcmp(reduce, "mean") != 0)
+        return error_set(err, ERROR_INVALID, "reduce must be \"mean\" or \"max\"");
+    label->name = memory_copy(name, strlen(name), err);
+    return label->name && read_classes(label, classes, head->class_count, err);
+}
+
+static bool read_labels(struct head *head, const struct safetensors *file, struct error *err)
+{
+    const char *text = metadata(file, "labels", "[]");
+    json_t *list = json_parse(text, strlen(text), &(struct json_limits){4, 100000}, 0, err);
+    size_t count = json_array_size(list);
+
+    if (!list)
+        return error_prefix(err, "labels");
+    if (count < 2 || count > HEAD_MOST_CLASSES)
+        error_set(err, ERROR_INVALID, "labels must list from 2 to %d labels", HEAD_MOST_CLASSES);
+    else
+        head->labels = memory_new(count, sizeof *head->labels, err);
+
+    bool ok = head->labels != NULL;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = read_label(head, json_array_get(list, i), err) || error_prefix(err, "label %zu", i);
+    json_decref(list);
+    return ok;
+}
+
+static bool read_max_tokens(struct classifier_file *classifier, const struct model *base,
+                            struct error *err)
+{
+    const char *text = safetensors_metadata(classifier->file, "max_tokens");
+    size_t fewest = tokenizer_overhead(base->tokenizer) + 1;
+    char *end = NULL;
+
+    classifier->max_tokens = text ? strtoull(text, &end, 10) : base->config.max_tokens;
+    if ((end && *end) || classifier->max_tokens < fewest ||
+        classifier->max_tokens > base->config.max_tokens) {
+        return error_set(err, ERROR_INVALID, "max_tokens must be from %zu to %zu", fewest,
+                         base->config.max_tokens);
+    }
+    return true;
+}
+
+static bool read_metadata(struct classifier_file *classifier, struct model *base, struct error *err)
+{
+    struct shape shape;
+
+    if (!check_origin(classifier->file, base, err))
+        return false;
+    if (!safetensors_find(classifier->file, HEAD_BIAS, &shape) || shape.columns == 0 ||
+        shape.columns > HEAD_MOST_CLASSES) {
+        return error_set(err, ERROR_INVALID, HEAD_BIAS " must be there, with from 1 to %d classes",
+                         HEAD_MOST_CLASSES);
+    }
+    classifier->head.class_count = shape.columns;
+    classifier->head.width = base->config.hidden;
+    return read_labels(&classifier->head, classifier->file, err) &&
+           read_max_tokens(classifier, base, err);
+}
+
+static bool read_head(struct head *head, const struct safetensors *file, struct error *err)
+{
+    head->weights = memory_new(head->class_count * head->width, sizeof(float), err);
+    head->bias = memory_new(head->class_count, sizeof(float), err);
+    return head->weights && head->bias &&
+           safetensors_read(file, head->weights, HEAD_WEIGHT,
+                            matrix_shape(head->class_count, head->width), err) &&
+           safetensors_read(file, head->bias, HEAD_BIAS, vector_shape(head->class_count), err);
+}
+
+/* A tensor that nothing reads is most likely a trained layer under a wrong name. */
+static bool check_parts(struct classifier_file *classifier, struct error *err)
+{
+    const struct weights *weights = &classifier->weights;
+    size_t used = weights_count_embeddings(weights);
+
+    classifier->own_embeddings = used > 0;
+    if (classifier->own_embeddings && !weights_check_embeddings(weights, err))
+        return false;
+    for (size_t layer = 0; layer < weights->config->layers; layer++) {
+        size_t present = weights_count_layer(weights, layer);
+
+        if (present > 0 && !weights_check_layer(weights, layer, err))
+            return false;
+        classifier->own_layers += present > 0;
+        used += present;
+    }
+
+    size_t strays = safetensors_tensor_count(classifier->file) - used - 2;
+    return strays == 0 ||
+           error_set(err, ERROR_INVALID,
+                     "%s: %zu of its tensors are neither the head's nor the encoder's",
+                     safetensors_label(classifier->file), strays);
+}
+
+struct classifier_file *classifier_file_open(const char *path, const char *label,
+                                             struct model *base, struct error *err)
+{
+    struct classifier_file *classifier = memory_new(1, sizeof *classifier, err);
+
+    if (!classifier)
+        return NULL;
+    classifier->file = safetensors_open(path, label, err);
+    if (classifier->file) {
+        classifier->weights = weights_in(classifier->file, &base->config);
+        if ((read_metadata(classifier, base, err) || error_prefix(err, "%s", label)) &&
+            read_head(&classifier->head, classifier->file, err) && check_parts(classifier, err))
+            return classifier;
+    }
+    classifier_file_close(classifier);
+    return NULL;
+}
+
+void classifier_file_close(struct classifier_file *classifier)
+{
+    if (!classifier)
+        return;
+    for (size_t i = 0; i < classifier->head.label_count; i++) {
+        free(classifier->head.labels[i].name);
+        free(classifier->head.labels[i].classes);
+    }
+    free(classifier->head.labels);
+    free(classifier->head.weights);
+    free(classifier->head.bias);
+    safetensors_close(classifier->file);
+    free(classifier);
+}

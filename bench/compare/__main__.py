@@ -1,0 +1,107 @@
+"""Starts the contenders, runs the chosen workloads, and reports."""
+
+import lzma
+import signal
+import subprocess
+import sys
+from argparse import Namespace
+from contextlib import ExitStack, closing
+from importlib.metadata import version
+from pathlib import Path
+
+from . import attribution, cache, daemon, machine, options, report, tokenizing, workloads
+from .daemon import Daemon
+from .embedding import Contender, Contest
+from .model import Model, Program, read_programs
+from .peers import Peer
+from .process import Remote, progress
+from .report import Table
+
+PACKAGES = ("torch", "transformers", "tokenizers", "onnxruntime", "openvino", "nncf", "captum")
+READING = (
+    "speeds are of the best round, and latencies of all; the spread is how much slower the worst "
+    "round was; a peer's setting ends in workers x threads; peers are given token ids"
+)
+
+
+def make_contender(
+    args: Namespace, model: Model, programs: list[Program], name: str, precision: str
+) -> Contender:
+    if name == daemon.NAME:
+        return Daemon(args.build, model, precision, args.daemon_flags)
+    return Peer(name, precision, model, cache.converted(args.cache, name, model, programs))
+
+
+def measure_embedding(
+    args: Namespace, model: Model, programs: list[Program], facts: dict[str, str]
+) -> list[Table]:
+    chosen = workloads.choose(args.workloads, programs, args.count, args.requests)
+    if not chosen:
+        return []
+    with ExitStack() as stack:
+        contenders = []
+        for precision in args.precisions:
+            for name in args.contenders:
+                progress(f"starting {name} {precision}")
+                contender = make_contender(args, model, programs, name, precision)
+                stack.callback(contender.close)
+                contender.prepare(chosen)
+                contenders.append(contender)
+        contest = Contest(model, contenders, chosen)
+        peak = machine.peak_gflops(args.build)
+        for index in range(args.rounds):
+            contest.play_round(index)
+            peak = max(peak, machine.peak_gflops(args.build))
+        facts["FMA peak"] = f"{peak:.0f} GFLOP/s in f32 on all cores; int8 can pass it"
+        return contest.tables(peak)
+
+
+def measure_attribution(args: Namespace, model: Model, programs: list[Program]) -> list[Table]:
+    with ExitStack() as stack:
+        ours = None
+        if daemon.NAME in args.contenders:
+            ours = stack.enter_context(closing(Daemon(args.build, model, "f32", args.daemon_flags)))
+        captum = stack.enter_context(closing(Remote("peer_captum.Attributor", model)))
+        return attribution.measure(ours, captum, model, programs, args.steps, args.rounds)
+
+
+def revision() -> str:
+    command = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"]
+    try:
+        return subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True).strip()
+    except (OSError, subprocess.CalledProcessError):
+        return "outside git"
+
+
+def run(args: Namespace) -> None:
+    model = Model(args.model.resolve())
+    programs = read_programs(args.programs, model, max(args.count, args.requests))
+    versions = [f"{daemon.NAME} {revision()}", *(f"{name} {version(name)}" for name in PACKAGES)]
+    facts = {
+        "Hardware": machine.describe(),
+        "Versions": ", ".join(versions),
+        "Model": f"{model.folder.name}, {model.layers} layers of width {model.hidden}",
+        "Programs": args.programs.name,
+        "Rounds": f"{args.rounds}; {READING}",
+    }
+    tables = []
+    # What has been measured is reported even if a later workload fails.
+    try:
+        tables += measure_embedding(args, model, programs, facts)
+        if "tokenizer" in args.workloads:
+            tables.append(tokenizing.measure(args.build, model, programs, args.rounds))
+        if "attribution" in args.workloads:
+            tables += measure_attribution(args, model, programs)
+    finally:
+        if tables:
+            report.write(facts, tables, args.json or args.build / "bench.json")
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        run(options.parse())
+    except (OSError, RuntimeError, lzma.LZMAError, subprocess.CalledProcessError) as error:
+        sys.exit(f"bench/run: {error}")
+    except KeyboardInterrupt:
+        sys.exit("bench/run: interrupted")

@@ -1,0 +1,134 @@
+"""Runs the embedding workloads in turns, and works out the figures."""
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from . import daemon, report
+from .daemon import Daemon
+from .load import Vector
+from .model import Model, Program, count_tokens
+from .peers import Peer
+from .process import progress
+from .report import Row, Table
+from .workloads import Workload
+
+Contender = Daemon | Peer
+
+
+class Contest:
+    def __init__(
+        self, model: Model, contenders: list[Contender], workloads: list[Workload]
+    ) -> None:
+        self.model = model
+        self.contenders = contenders
+        self.workloads = workloads
+        self.seconds: dict[tuple[Contender, str], list[float]] = collections.defaultdict(list)
+        self.latencies: dict[tuple[Contender, str], list[float]] = collections.defaultdict(list)
+        self.vectors: dict[Contender, dict[Program, Vector]] = collections.defaultdict(dict)
+
+    def play_round(self, index: int) -> None:
+        # Every other round runs backwards, so that a steady drift favours nobody.
+        order = self.contenders[:: -1 if index % 2 else 1]
+        for workload in self.workloads:
+            progress(f"round {index + 1}: {workload.name}")
+            for contender in order:
+                self.seconds[contender, workload.name].append(0)
+            for programs in workload.turns:
+                for contender in order:
+                    self.play_turn(contender, workload, programs)
+
+    def play_turn(self, contender: Contender, workload: Workload, programs: list[Program]) -> None:
+        timing, vectors = contender.embed(workload, programs)
+        self.seconds[contender, workload.name][-1] += timing.seconds
+        self.latencies[contender, workload.name] += timing.latencies
+        self.vectors[contender].update(zip(programs, vectors, strict=True))
+        if workload.clients != 1:
+            speed = count_tokens(programs) / timing.seconds
+            progress(f"  {contender.name} {contender.precision}: {speed:.0f} tokens/s")
+
+    def speed_row(self, contender: Contender, workload: Workload, peak: float) -> Row:
+        rounds = self.seconds[contender, workload.name]
+        latencies = self.latencies[contender, workload.name]
+        gflop = sum(self.model.flops(len(program.ids)) for program in workload.programs) / 1e9
+        row: Row = {
+            "precision": contender.precision,
+            "contender": contender.name,
+            "setting": contender.setting(workload),
+            "round_seconds": rounds,
+            "tokens_per_second": count_tokens(workload.programs) / min(rounds),
+            "programs_per_second": len(workload.programs) / min(rounds),
+            "spread": report.spread(rounds),
+            "share_of_peak": gflop / min(rounds) / peak if peak else None,
+            "padding": contender.padding(workload),
+        }
+        if workload.clients:
+            row["median_ms"], row["p99_ms"] = 1000 * np.percentile(latencies, [50, 99])
+            row["latency_seconds"] = latencies
+        return row
+
+    def speed_table(self, workload: Workload, peak: float) -> Table:
+        rows = [self.speed_row(contender, workload, peak) for contender in self.contenders]
+        add_ratios(rows, workload)
+        return Table(workload.name, describe(workload), rows)
+
+    def footprint_table(self) -> Table:
+        rows = [
+            {"precision": each.precision, "contender": each.name, "setting": setting, **vars(used)}
+            for each in self.contenders
+            for setting, used in each.footprints().items()
+        ]
+        note = "Peak resident memory, and time from launch to a loaded model, imports included."
+        return Table("footprint", note, rows)
+
+    def accuracy_tables(self) -> list[Table]:
+        programs = list(self.vectors[self.contenders[0]])
+        matrices = {
+            (each.precision, each.name): np.array([self.vectors[each][p] for p in programs], float)
+            for each in self.contenders
+        }
+        reference = matrices.pop(("f32", "torch"), None)
+        if reference is None or not matrices or len(programs) < 2:
+            return []
+        centre = reference.mean(0)
+        rows = [
+            {
+                "precision": precision,
+                "contender": name,
+                "cosine": mean_cosine(matrix, reference),
+                "centred_cosine": mean_cosine(matrix - centre, reference - centre),
+            }
+            for (precision, name), matrix in matrices.items()
+        ]
+        note = f"Mean cosine to PyTorch's f32 embeddings of {len(programs)} programs."
+        return [Table("accuracy", note, rows)]
+
+    def tables(self, peak: float) -> list[Table]:
+        speeds = [self.speed_table(workload, peak) for workload in self.workloads]
+        return [*speeds, self.footprint_table(), *self.accuracy_tables()]
+
+
+def mean_cosine(some: Any, others: Any) -> float:
+    lengths = np.linalg.norm(some, axis=1) * np.linalg.norm(others, axis=1)
+    return float(np.mean((some * others).sum(1) / lengths))
+
+
+def add_ratios(rows: list[Row], workload: Workload) -> None:
+    def speed(row: Row) -> float:
+        return float(1 / row["median_ms"] if workload.clients == 1 else row["tokens_per_second"])
+
+    peers = [row for row in rows if row["contender"] != daemon.NAME]
+    for ours in (row for row in rows if row not in peers):
+        rivals = [speed(row) for row in peers if row["precision"] == ours["precision"]]
+        ours["ratio"] = speed(ours) / max(rivals) if rivals else None
+
+
+def describe(workload: Workload) -> str:
+    count = len(workload.programs)
+    size = f"{count} programs of {count_tokens(workload.programs) / count:,.0f} tokens on average"
+    if workload.clients == 1:
+        return f"{size}, one at a time. The ratio is of median latencies."
+    if workload.clients:
+        return f"{size}, from {workload.clients} clients that each wait for their answer."
+    return f"{size}, at saturation."

@@ -1,0 +1,40 @@
+"""The hardware, and how fast it can go."""
+
+import json
+import os
+import platform
+import re
+import subprocess
+from pathlib import Path
+
+
+def cpu_field(name: str) -> str:
+    found = re.search(rf"^{name}\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return found[1] if found else ""
+
+
+def has_vnni() -> bool:
+    return "vnni" in cpu_field("flags")
+
+
+def cpus() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def cores() -> int:
+    """Hyperthreads count once, since they share the units that set the peak."""
+    siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings"
+    return len({Path(siblings.format(cpu)).read_text() for cpu in os.sched_getaffinity(0)})
+
+
+def describe() -> str:
+    wanted = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8")
+    features = [flag for flag in wanted if flag in cpu_field("flags").split()]
+    name = cpu_field("model name") or platform.machine()
+    return f"{name} ({', '.join(features) or 'no AVX2'}), {cpus()} threads on {cores()} cores"
+
+
+def peak_gflops(build: Path) -> float:
+    """Of all the cores, by a loop of FMAs on one. Zero where that cannot be measured."""
+    output = subprocess.check_output([build / "bench/kernels", "--peak"])
+    return float(json.loads(output)["peak"]) * cores()

@@ -1,0 +1,67 @@
+"""The model's shape, and the programs as it reads them."""
+
+import itertools
+import json
+import lzma
+from dataclasses import dataclass
+from pathlib import Path
+
+MOST_PROGRAMS = 1000
+
+
+@dataclass(frozen=True)
+class Program:
+    text: str
+    ids: tuple[int, ...]  # after truncation
+
+
+class Model:
+    def __init__(self, folder: Path) -> None:
+        config = json.loads((folder / "config.json").read_text())
+        self.folder = folder
+        self.tokenizer = folder / "tokenizer.json"
+        self.layers: int = config["num_hidden_layers"]
+        self.heads: int = config["num_attention_heads"]
+        self.hidden: int = config["hidden_size"]
+        self.intermediate: int = config["intermediate_size"]
+        self.pad_id: int = config.get("pad_token_id") or 0
+        first_position = self.pad_id + 1 if config["model_type"] == "roberta" else 0
+        self.max_tokens: int = config["max_position_embeddings"] - first_position
+
+    def flops(self, tokens: int) -> int:
+        """Of one program's matrix products and attention. Padding is not useful work."""
+        per_token = self.hidden * (4 * self.hidden + 2 * self.intermediate + 2 * tokens)
+        return 2 * self.layers * tokens * per_token
+
+
+def read_texts(path: Path, most: int) -> list[str]:
+    with lzma.open(path) if path.suffix == ".xz" else path.open("rb") as file:
+        lines = list(itertools.islice(filter(bytes.strip, file), most))
+    if not lines:
+        raise RuntimeError(f"{path} is empty")
+    try:
+        return [json.loads(line)["program"] for line in lines]
+    except (KeyError, TypeError, ValueError):
+        raise RuntimeError(f'{path} has a line that is not {{"program": TEXT}}') from None
+
+
+def read_programs(path: Path, model: Model, at_least: int) -> list[Program]:
+    """The file's first programs, less repeats, which the daemon would compute only once."""
+    from tokenizers import Tokenizer  # here, to keep it out of the peers' memory
+
+    texts = read_texts(path, max(MOST_PROGRAMS, at_least))
+    tokenizer = Tokenizer.from_file(str(model.tokenizer))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(model.max_tokens)
+    distinct: dict[tuple[int, ...], str] = {}
+    for text in texts:
+        distinct.setdefault(tuple(tokenizer.encode(text).ids), text)
+    return [Program(text, ids) for ids, text in distinct.items() if ids]
+
+
+def nearest(programs: list[Program], tokens: int, count: int) -> list[Program]:
+    return sorted(programs, key=lambda program: abs(len(program.ids) - tokens))[:count]
+
+
+def count_tokens(programs: list[Program]) -> int:
+    return sum(len(program.ids) for program in programs)

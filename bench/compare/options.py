@@ -1,0 +1,67 @@
+"""The command line."""
+
+import argparse
+import os
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from . import daemon, settings, workloads
+
+CONTENDERS = (daemon.NAME, *settings.PEERS)
+PRECISIONS = ("f32", "int8")
+DEFAULT_WORKLOADS = (*workloads.NAMES, "tokenizer")
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "syzencoder/bench"
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1, not '{text}'")
+    return int(text)
+
+
+def some_of(*choices: str) -> Callable[[str], list[str]]:
+    def parse_list(text: str) -> list[str]:
+        for word in text.split(","):
+            if word not in choices:
+                raise argparse.ArgumentTypeError(f"'{word}' is not one of {', '.join(choices)}")
+        return [choice for choice in choices if choice in text.split(",")]
+
+    return parse_list
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="bench/run",
+        description="Measures the daemon beside its peers, in turns, and prints Markdown. "
+        "Everybody gets the processors that this command has: choose them with taskset.",
+    )
+
+    def add(flag: str, kind: Callable[[str], object], name: str, default: str, text: str) -> None:
+        parser.add_argument(
+            flag, type=kind, metavar=name, default=default, help=f"{text} ({default or 'none'})"
+        )
+
+    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--model", type=Path, required=True, metavar="DIR", help="a model folder")
+    parser.add_argument(
+        "--programs",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help='lines of {"program": TEXT}, as .jsonl or .jsonl.xz',
+    )
+    parser.add_argument(
+        "--json", type=Path, metavar="FILE", help="for the results (bench.json in the build folder)"
+    )
+    all_workloads = some_of(*DEFAULT_WORKLOADS, "attribution")
+    add("--workloads", all_workloads, "LIST", ",".join(DEFAULT_WORKLOADS), "also: attribution")
+    add("--contenders", some_of(*CONTENDERS), "LIST", ",".join(CONTENDERS), "for embedding")
+    add("--precisions", some_of(*PRECISIONS), "LIST", ",".join(PRECISIONS), "for embedding")
+    add("--rounds", count, "N", "2", "how often each workload is run")
+    add("--count", count, "N", "24", "programs in the corpus workload")
+    add("--requests", count, "N", "32", "in a round of clients, and at most in a single one")
+    add("--steps", count, "N", "16", "of attribution")
+    add("--daemon-flags", shlex.split, "FLAGS", "", "such as --daemon-flags='--workers 1'")
+    add("--cache", Path, "DIR", str(CACHE), "for converted models")
+    return parser.parse_args()

@@ -1,0 +1,34 @@
+"""OpenVINO, with a stream and a request for each worker."""
+
+import queue
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino
+
+from .load import Vector
+from .model import Model
+from .settings import Setting
+
+
+class Runtime:
+    def __init__(self, _: Model, converted: Path, setting: Setting) -> None:
+        config = {
+            "PERFORMANCE_HINT": setting.variant.upper(),
+            "NUM_STREAMS": str(setting.workers),
+            "INFERENCE_NUM_THREADS": str(setting.workers * setting.threads),
+        }
+        if setting.precision == "f32":
+            config["INFERENCE_PRECISION_HINT"] = "f32"  # or it takes bf16 where it can
+        path = converted / f"{setting.precision}.xml"
+        compiled = openvino.Core().compile_model(path, "CPU", config)
+        self.idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for _worker in range(setting.workers):
+            self.idle.put(compiled.create_infer_request())
+
+    def embed(self, ids: tuple[int, ...]) -> Vector:
+        request = self.idle.get()
+        vector: Vector = request.infer(np.array([ids]))[0][0]
+        self.idle.put(request)
+        return vector

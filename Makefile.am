@@ -14,7 +14,7 @@ check_PROGRAMS =
 EXTRA_PROGRAMS =
 noinst_LIBRARIES =
 CLEANFILES =
-EXTRA_DIST = LICENSE README.md docs include scripts
+EXTRA_DIST = CONTRIBUTING.md LICENSE README.md conf docs include scripts
 
 include src/base/local.mk
 include src/syz/local.mk

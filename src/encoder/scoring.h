@@ -23,8 +23,6 @@ static inline void settle_target(struct target *target, struct attribution *out,
 
 static inline bool measure_delta(struct attribution *out, size_t count, struct error *err)
 {
-    out->delta = out->baseline_score - out->score;
-    for (size_t i = 0; i < count; i++)
-        out->delta += out->scores[i];
+    out->delta = attribution_sum(out, (struct span){0, count}) - (out->score - out->baseline_score);
     return isfinite(out->delta) || error_set(err, ERROR_SYSTEM, NOT_FINITE_MESSAGE);
 }

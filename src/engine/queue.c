@@ -74,19 +74,25 @@ static void enter_task(struct queue *queue, struct task *task)
         batcher_add(&queue->batcher, &task->job->lane, &task->item);
 }
 
+/* An oversized job does not need the queue quite empty, which steady traffic would never leave it.
+ */
+static bool has_room(const struct queue *queue, const struct job *job)
+{
+    if (job->tokens > queue->budget)
+        return !queue->oversized && queue->charged <= queue->budget / 2;
+    return queue->charged + job->tokens <= queue->budget;
+}
+
 bool queue_admit(struct queue *queue, struct job *job, struct error *err)
 {
-    bool oversized = job->tokens > queue->budget;
-
-    if (oversized ? queue->stats->queued_tokens > 0
-                  : queue->charged + job->tokens > queue->budget) {
+    if (!has_room(queue, job)) {
         return error_set(
             err, ERROR_BUSY,
             "the queue is full: %zu tokens are waiting, it takes %zu, and this request "
             "has %zu",
             queue->stats->queued_tokens, queue->budget, job->tokens);
     }
-    if (oversized)
+    if (job->tokens > queue->budget)
         queue->oversized = job;
     else
         queue->charged += job->tokens;

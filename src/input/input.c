@@ -7,6 +7,7 @@
 #include "syzencoder/base/utf8.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define MAX_NAMED_LINES 5
 #define MAX_WARNINGS    (MAX_NAMED_LINES + 2) /* one counts the other lines, one dropped bytes */
@@ -186,6 +187,33 @@ bool input_prepare(struct input *input, const struct tokenizer *tokenizer, const
            program_check(&input->program, source, err) &&
            read_tokens(input, tokenizer, options, err) && windows_fill(input, err) &&
            collect_warnings(input, err);
+}
+
+/* Truncation keeps the post-processor's closing tokens if the client had them, as it does for text.
+ */
+bool input_from_ids(struct input *input, const struct tokenizer *tokenizer, const uint32_t *ids,
+                    size_t count, size_t max_tokens, struct error *err)
+{
+    struct tokens frame = {0};
+    size_t kept = min_size(count, max_tokens);
+    uint32_t *copy = input->tokens.ids = memory_copy(ids, kept * sizeof *ids, err);
+
+    input->windows = memory_new(1, sizeof *input->windows, err);
+
+    bool ok = copy && input->windows && tokenizer_encode(tokenizer, &frame, "", 0, SIZE_MAX, err);
+    if (ok && frame.trailing > 0 && kept < count) {
+        const uint32_t *closing = frame.ids + frame.leading;
+
+        if (memcmp(ids + count - frame.trailing, closing, frame.trailing * sizeof *ids) == 0)
+            memcpy(copy + kept - frame.trailing, closing, frame.trailing * sizeof *ids);
+    }
+    if (ok) {
+        input->tokens.count = kept;
+        input->tokens.truncated = kept < count;
+        input->windows[input->window_count++] = (struct input_window){copy, kept, {0, kept}};
+    }
+    tokens_release(&frame);
+    return ok;
 }
 
 void input_release(struct input *input)

@@ -7,10 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define FORMAT      "syzencoder-classifier"
-#define VERSION     "1"
-#define HEAD_WEIGHT "classifier.weight"
-#define HEAD_BIAS   "classifier.bias"
+#define FORMAT         "syzencoder-classifier"
+#define FORMAT_VERSION "1"
+#define HEAD_WEIGHT    "classifier.weight"
+#define HEAD_BIAS      "classifier.bias"
 
 static const char *metadata(const struct safetensors *file, const char *key, const char *fallback)
 {
@@ -26,9 +26,9 @@ static bool check_origin(const struct safetensors *file, struct model *base, str
 
     if (strcmp(metadata(file, "format", ""), FORMAT) != 0)
         return error_set(err, ERROR_INVALID, "not a classifier: its format is not " FORMAT);
-    if (strcmp(version, VERSION) != 0) {
+    if (strcmp(version, FORMAT_VERSION) != 0) {
         return error_set(err, ERROR_INVALID,
-                         "its format_version is %.20s, and this release reads only " VERSION,
+                         "its format_version is %.20s, and this release reads only " FORMAT_VERSION,
                          version);
     }
 

@@ -21,6 +21,15 @@ struct attribution {
     size_t steps;
 };
 
+static inline double attribution_sum(const struct attribution *attribution, struct span tokens)
+{
+    double sum = 0;
+
+    for (size_t i = tokens.start; i < tokens.end; i++)
+        sum += attribution->scores[i];
+    return sum;
+}
+
 /*
  * Splits the target's linear form over `states`, [count][width]. The target's label may be
  * LABEL_PREDICTED, and its reference NULL for the sequence's own vector.

@@ -52,4 +52,8 @@ struct input {
 bool input_prepare(struct input *input, const struct tokenizer *tokenizer, const char *source,
                    size_t size, const struct input_options *options, struct error *err);
 
+/* Fills an empty `input` with ids that a client has made itself. It has no text and no calls. */
+bool input_from_ids(struct input *input, const struct tokenizer *tokenizer, const uint32_t *ids,
+                    size_t count, size_t max_tokens, struct error *err);
+
 void input_release(struct input *input);

@@ -1,0 +1,47 @@
+/* A loaded model with everything that answers queries about it. Both programs start one. */
+#pragma once
+
+#include "syzencoder/base/options.h"
+#include "syzencoder/engine/classifiers.h"
+
+/* What one request may ask for. */
+struct service_limits {
+    size_t programs;
+    size_t json_depth;
+    size_t json_values;
+    size_t reply_bytes;
+    size_t windows;
+    size_t steps;
+    size_t attribution_work; /* tokens times steps */
+};
+
+struct service_settings {
+    char *model;
+    char *revision;
+    char *classifier_dir;
+    struct engine_settings engine;
+    struct service_limits limits;
+};
+
+/* Three tables that each fill their part of a struct service_settings. */
+extern const struct option_spec service_model_options[];
+extern const struct option_spec service_compute_options[];
+extern const struct option_spec service_limit_options[];
+
+struct service {
+    struct service_limits limits;
+    struct model *model;
+    struct engine *engine; /* these two are NULL until service_start() */
+    struct classifiers *classifiers;
+};
+
+/* Finds or downloads the model, which is enough to tokenize. `stop` is as for hub_locate(). */
+struct service *service_open(const struct service_settings *settings, const atomic_bool *stop,
+                             struct error *err);
+
+/* Loads the weights and the classifier folder. `settings` must outlive the service. */
+bool service_start(struct service *service, const struct service_settings *settings,
+                   struct error *err);
+
+/* Free every query first. */
+void service_free(struct service *service);

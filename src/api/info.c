@@ -1,0 +1,43 @@
+/* GET /v1/info */
+#include "status.h"
+
+#include <string.h>
+
+/* Two of json_pack()'s arguments, for the format "s:I". */
+#define COUNT(key, value) (key), (json_int_t)(value)
+
+static json_t *describe_limits(const struct service_limits *limits,
+                               const struct engine_settings *engine)
+{
+    return json_pack("{s:I, s:I, s:I, s:I, s:I, s:I}", COUNT("max_programs", limits->programs),
+                     COUNT("max_reply_bytes", limits->reply_bytes),
+                     COUNT("max_windows", limits->windows), COUNT("max_steps", limits->steps),
+                     COUNT("max_attribution_work", limits->attribution_work),
+                     COUNT("queue_tokens", engine->queue_tokens));
+}
+
+json_t *describe_service(struct service *service)
+{
+    const struct model *model = service->model;
+    const struct model_config *config = &model->config;
+    const struct engine_settings *engine = engine_choices(service->engine);
+
+    /* clang-format off */
+    return json_pack("{s:s, s:o, s:s, s:I, s:I, s:I, s:I, s:I, s:s, s:s, s:s, s:I, s:I, s:I, s:o}",
+                     "version", PACKAGE_VERSION,
+                     "model", json_lossy_string(model->name, strlen(model->name)),
+                     "architecture", architecture_names[config->architecture],
+                     COUNT("dimensions", config->hidden),
+                     COUNT("layers", config->layers),
+                     COUNT("heads", config->heads),
+                     COUNT("vocab_size", config->vocabulary),
+                     COUNT("max_tokens", config->max_tokens),
+                     "precision", precision_names[engine->precision],
+                     "kernels", kernel_set_names[engine->backend.kernels],
+                     "products", product_source_names[engine->backend.products],
+                     COUNT("threads", engine->backend.threads),
+                     COUNT("workers", engine->workers),
+                     COUNT("cache_mb", engine->cache_mb),
+                     "limits", describe_limits(&service->limits, engine));
+    /* clang-format on */
+}

@@ -1,0 +1,45 @@
+#include "syzencoder/api/service.h"
+
+#include "syzencoder/model/hub.h"
+
+#include <stdlib.h>
+
+struct service *service_open(const struct service_settings *settings, const atomic_bool *stop,
+                             struct error *err)
+{
+    const char *name = settings->model ? settings->model : "";
+    char *folder = hub_locate(name, settings->revision, stop, err);
+    struct service *service = folder ? memory_new(1, sizeof *service, err) : NULL;
+
+    if (service) {
+        service->limits = settings->limits;
+        service->model = model_open(folder, name, err);
+    }
+    free(folder);
+    if (service && !service->model) {
+        service_free(service);
+        return NULL;
+    }
+    return service;
+}
+
+bool service_start(struct service *service, const struct service_settings *settings,
+                   struct error *err)
+{
+    service->engine = engine_new(service->model, &settings->engine, err);
+    if (!service->engine)
+        return false;
+    service->classifiers =
+        classifiers_new(service->engine, service->model, settings->classifier_dir, err);
+    return service->classifiers && classifiers_scan(service->classifiers, err);
+}
+
+void service_free(struct service *service)
+{
+    if (!service)
+        return;
+    classifiers_free(service->classifiers);
+    engine_free(service->engine);
+    model_free(service->model);
+    free(service);
+}

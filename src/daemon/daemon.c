@@ -1,0 +1,204 @@
+/*
+ * The daemon's life. It listens first, so that health checks are answered while the model loads on
+ * the thread pool. The loop ends when the server has drained and the pool has nothing left.
+ */
+#include "daemon.h"
+#include "supervisor.h"
+
+#include "syzencoder/api/api.h"
+#include "syzencoder/base/clock.h"
+
+#include <signal.h>
+
+static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
+
+struct daemon {
+    const struct settings *settings;
+    uv_loop_t loop;
+    uv_signal_t signals[COUNT_OF(handled_signals)];
+    uv_timer_t watchdog;
+    struct api *api;
+    struct service *service;
+    double started;
+
+    uv_work_t work; /* the load, or a scan of the classifier folder: one at a time */
+    bool working;
+    bool scan_wanted;
+    atomic_bool stopping;
+    bool stopped;
+    bool failed;
+    struct error *err;
+};
+
+static void drained(void *data)
+{
+    struct daemon *daemon = data;
+
+    daemon->stopped = true;
+    api_close(daemon->api);
+}
+
+/* A second signal does not wait. */
+static void stop(struct daemon *daemon)
+{
+    double patience = daemon->stopping ? 0 : daemon->settings->drain_seconds;
+
+    if (daemon->stopped)
+        return;
+    daemon->stopping = true;
+    supervisor_notify("STOPPING=1\nSTATUS=Finishing accepted requests");
+    api_stop(daemon->api, patience, drained, daemon);
+}
+
+static void scan(uv_work_t *work)
+{
+    const struct daemon *daemon = work->data;
+    struct error err;
+
+    if (!classifiers_scan(daemon->service->classifiers, &err))
+        log_error("%s", err.message);
+}
+
+static void become_ready(uv_work_t *work, int status);
+
+static void scan_if_wanted(struct daemon *daemon)
+{
+    if (!daemon->scan_wanted || daemon->working || daemon->stopping)
+        return;
+    daemon->scan_wanted = false;
+    daemon->working = true;
+    supervisor_notify("RELOADING=1\nSTATUS=Reading the classifier folder");
+    uv_queue_work(&daemon->loop, &daemon->work, scan, become_ready);
+}
+
+static void become_ready(uv_work_t *work, int status)
+{
+    struct daemon *daemon = work->data;
+
+    (void)status;
+    daemon->working = false;
+    if (!daemon->stopping)
+        supervisor_notify("READY=1\nSTATUS=Serving");
+    scan_if_wanted(daemon);
+}
+
+static void load(uv_work_t *work)
+{
+    struct daemon *daemon = work->data;
+    const struct service_settings *settings = &daemon->settings->service;
+
+    daemon->service = service_open(settings, &daemon->stopping, daemon->err);
+    daemon->failed = !daemon->service || !service_start(daemon->service, settings, daemon->err);
+}
+
+static void loaded(uv_work_t *work, int status)
+{
+    struct daemon *daemon = work->data;
+
+    if (daemon->stopping) {
+        daemon->failed = false;
+    } else if (daemon->failed) {
+        stop(daemon);
+    } else {
+        const struct engine_settings *engine = engine_choices(daemon->service->engine);
+
+        api_set_service(daemon->api, daemon->service);
+        log_info("ready after %.2f s: %s in %s on %zu threads", clock_seconds() - daemon->started,
+                 daemon->service->model->name, precision_names[engine->precision],
+                 engine->backend.threads);
+        become_ready(work, status);
+    }
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    struct daemon *daemon = handle->data;
+
+    if (number == SIGHUP) {
+        daemon->scan_wanted = true;
+        scan_if_wanted(daemon);
+    } else {
+        log_info("stopping");
+        stop(daemon);
+    }
+}
+
+static void feed_watchdog(uv_timer_t *timer)
+{
+    (void)timer;
+    supervisor_notify("WATCHDOG=1");
+}
+
+/* None of these keeps the loop alive, and all of them work until it ends. */
+static void watch_signals_and_time(struct daemon *daemon)
+{
+    uint64_t interval = (uint64_t)(1000 * supervisor_watchdog_interval());
+
+    for (size_t i = 0; i < COUNT_OF(handled_signals); i++) {
+        uv_signal_init(&daemon->loop, &daemon->signals[i]);
+        daemon->signals[i].data = daemon;
+        uv_signal_start(&daemon->signals[i], on_signal, handled_signals[i]);
+        uv_unref((uv_handle_t *)&daemon->signals[i]);
+    }
+    uv_timer_init(&daemon->loop, &daemon->watchdog);
+    uv_unref((uv_handle_t *)&daemon->watchdog);
+    if (interval > 0)
+        uv_timer_start(&daemon->watchdog, feed_watchdog, 0, interval);
+}
+
+static void close_loop(struct daemon *daemon)
+{
+    for (size_t i = 0; i < COUNT_OF(handled_signals); i++) {
+        uv_close((uv_handle_t *)&daemon->signals[i], NULL);
+        /* Closing restored the default, and a late signal must not spoil the exit status. */
+        signal(handled_signals[i], SIG_IGN);
+    }
+    uv_close((uv_handle_t *)&daemon->watchdog, NULL);
+    uv_run(&daemon->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&daemon->loop);
+}
+
+static bool start_listening(struct daemon *daemon, const struct keys *keys, struct error *err)
+{
+    const struct settings *settings = daemon->settings;
+    struct http_settings http = {
+        .listen = settings->listen ? settings->listen : "",
+        .api_key = keys->api,
+        .admin_key = keys->admin,
+        .allow_anonymous = settings->allow_anonymous,
+        .allowed_hosts = settings->allowed_hosts,
+        .limits = settings->http,
+    };
+
+    daemon->api = api_new(&daemon->loop, err);
+    if (!daemon->api || !supervisor_socket(&http.inherited_fd, err))
+        return false;
+
+    const char *address = api_listen(daemon->api, http, err);
+    if (address)
+        log_info("listening on %s", address);
+    return address != NULL;
+}
+
+bool daemon_run(const struct settings *settings, const struct keys *keys, struct error *err)
+{
+    struct daemon daemon = {.settings = settings, .started = clock_seconds(), .err = err};
+    int status = uv_loop_init(&daemon.loop);
+
+    if (status != 0)
+        return error_set(err, ERROR_SYSTEM, "cannot start the event loop: %s", uv_strerror(status));
+    watch_signals_and_time(&daemon);
+    if (start_listening(&daemon, keys, err)) {
+        daemon.work.data = &daemon;
+        daemon.working = true;
+        supervisor_notify("STATUS=Loading the model");
+        uv_queue_work(&daemon.loop, &daemon.work, load, loaded);
+    } else {
+        daemon.failed = true;
+        api_close(daemon.api);
+    }
+    uv_run(&daemon.loop, UV_RUN_DEFAULT);
+    close_loop(&daemon);
+    service_free(daemon.service);
+    return !daemon.failed;
+}

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "settings.h"
+
+/* Each is NULL if there is no such key. */
+struct keys {
+    char *api;
+    char *admin;
+};
+
+/* From the files that the settings name, or else from systemd's credentials. */
+bool keys_read(struct keys *keys, const struct settings *settings, struct error *err);
+void keys_release(struct keys *keys);

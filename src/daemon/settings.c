@@ -1,0 +1,129 @@
+#include "settings.h"
+
+#include "syzencoder/base/environment.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define DEFAULT_CONFIG SYSCONFDIR "/syzencoderd.conf"
+#define FIELD(member)  offsetof(struct settings, member)
+#define A_YEAR         3.2e7
+
+static const struct option_spec server_options[] = {
+    {"listen", OPTION_TEXT, FIELD(listen), "ADDRESS", "127.0.0.1:8470",
+     .help = "HOST:PORT or unix:PATH. A socket from systemd takes its place."},
+    {"classifier-dir", OPTION_TEXT, FIELD(service.classifier_dir), "DIR",
+     .help = "A folder in which NAME.safetensors is the classifier NAME. SIGHUP reads it again."},
+    {"api-key-file", OPTION_TEXT, FIELD(api_key_file), "FILE",
+     .help = "Holds the key that clients must send. Without it, the systemd credential api-key."},
+    {"admin-key-file", OPTION_TEXT, FIELD(admin_key_file), "FILE",
+     .help =
+         "Holds the key for changing classifiers. Without it, the systemd credential admin-key."},
+    {"allow-anonymous", OPTION_SWITCH, FIELD(allow_anonymous),
+     .help = "Listen beyond loopback even though there is no API key."},
+    {"allowed-hosts", OPTION_TEXT, FIELD(allowed_hosts), "NAMES",
+     .help = "Names, with commas between, that a loopback daemon without a key also answers to."},
+    {"drain-seconds", OPTION_REAL, FIELD(drain_seconds), "SECONDS", "60",
+     "How long a stop waits for accepted requests.", .maximum = A_YEAR},
+    {"log-level", OPTION_CHOICE, FIELD(log_level), "LEVEL", "info",
+     "How much to log; debug adds a line for every request.", .choices = log_level_names},
+    {0},
+};
+
+static const struct option_spec connection_options[] = {
+    {"max-body-bytes", OPTION_COUNT, FIELD(http.body_bytes), "N", "16777216", "A request's body.",
+     .minimum = 1},
+    {"max-upload-bytes", OPTION_COUNT, FIELD(http.upload_bytes), "N", "536870912",
+     "A classifier file sent with PUT.", .minimum = 1},
+    {"max-buffered-bytes", OPTION_COUNT, FIELD(http.buffered_bytes), "N", "268435456",
+     "Bodies and unsent replies, over all connections.", .minimum = 1},
+    {"max-connections", OPTION_COUNT, FIELD(http.connections), "N", "512", "Open connections.",
+     .minimum = 1, .maximum = 1000000},
+    {"header-seconds", OPTION_REAL, FIELD(http.header_seconds), "SECONDS", "30",
+     "Time to send a request's headers, and for a connection to stay idle.", .minimum = 0.01,
+     .maximum = A_YEAR},
+    {"body-seconds", OPTION_REAL, FIELD(http.body_seconds), "SECONDS", "60",
+     "Time to send a body, and to take a reply.", .minimum = 0.01, .maximum = A_YEAR},
+    {"work-seconds", OPTION_REAL, FIELD(http.work_seconds), "SECONDS", "0",
+     "Time from a request's arrival to its answer; 0 for no deadline.", .maximum = A_YEAR},
+    {0},
+};
+
+static const struct option_spec general_options[] = {
+    {"config", OPTION_TEXT, FIELD(config), "FILE",
+     .help = "The configuration file; also SYZENCODER_CONFIG. Without it, " DEFAULT_CONFIG
+             " if that exists.",
+     .flag_only = true},
+    {"check-config", OPTION_SWITCH, FIELD(check_config),
+     .help = "Check the settings and the key files, and exit.", .flag_only = true},
+    {"print-config", OPTION_SWITCH, FIELD(print_config),
+     .help = "Print a configuration file of the defaults.", .flag_only = true},
+    {"version", OPTION_SWITCH, FIELD(version), .help = "Print the version.", .flag_only = true},
+    {"help", OPTION_SWITCH, FIELD(help), .help = "Print this help.", .letter = 'h',
+     .flag_only = true},
+    {0},
+};
+
+struct groups {
+    struct option_group list[7];
+};
+
+static struct groups groups_for(struct settings *settings)
+{
+    return (struct groups){{
+        {"Model", service_model_options, &settings->service},
+        {"Server", server_options, settings},
+        {"Computing", service_compute_options, &settings->service},
+        {"Limits on work", service_limit_options, &settings->service},
+        {"Limits on connections", connection_options, settings},
+        {"General", general_options, settings},
+    }};
+}
+
+static const char *config_path(const struct settings *settings)
+{
+    const char *named =
+        settings->config ? settings->config : environment_get("SYZENCODER_CONFIG", NULL);
+
+    return named ? named : access(DEFAULT_CONFIG, F_OK) == 0 ? DEFAULT_CONFIG : NULL;
+}
+
+/* The flags are read twice, as they both name the file and override it. */
+bool settings_read(struct settings *settings, int argc, char **argv, struct error *err)
+{
+    struct groups groups = groups_for(settings);
+
+    if (!options_parse(groups.list, argc, argv, NULL, err))
+        return false;
+
+    const char *path = config_path(settings);
+    if (!path || settings->help || settings->version || settings->print_config)
+        return true;
+
+    char *copy = memory_copy(path, strlen(path), err);
+    bool ok = copy && options_parse_with_file(groups.list, copy, argc, argv, err);
+    free(copy);
+    return ok;
+}
+
+void settings_release(struct settings *settings)
+{
+    options_release(groups_for(settings).list);
+}
+
+void settings_print_help(struct settings *settings)
+{
+    fputs("Usage: syzencoderd [FLAG]...\n"
+          "\n"
+          "Serves embeddings, classifications and attributions of syzkaller programs over\n"
+          "HTTP. The flag --cache-mb is also the variable SYZENCODER_CACHE_MB and the\n"
+          "configuration key cache-mb, and so on. Flags win, then variables, then the file.\n",
+          stdout);
+    options_print_help(stdout, groups_for(settings).list);
+}
+
+void settings_print_config(struct settings *settings)
+{
+    options_print_config(stdout, groups_for(settings).list);
+}

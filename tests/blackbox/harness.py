@@ -1,0 +1,213 @@
+"""Starts the real daemon on loopback and talks to it as a client would."""
+
+import http.client
+import json
+import os
+import re
+import signal
+import socket
+import struct
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("BUILD_DIR", ROOT / "build"))
+DATA = ROOT / "tests/data"
+TINY = DATA / "tiny"
+TINY_ROBERTA = DATA / "tiny-roberta"
+CLASSIFIERS = DATA / "classifiers"
+
+# Long enough for sanitizers on a busy machine: it bounds a hang and measures nothing.
+PATIENCE = 120
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.005)
+    return result
+
+
+def clean_environment(extra=None):
+    ours = ("SYZENCODER_", "HF_", "NOTIFY_SOCKET", "WATCHDOG_", "CREDENTIALS_", "JOURNAL_")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    return kept | {"HF_HUB_OFFLINE": "1", "SYZENCODER_CONFIG": os.devnull} | (extra or {})
+
+
+def run_daemon(*flags, env=None):
+    """For runs that end by themselves."""
+    command = [BUILD / "syzencoderd", "--listen", "127.0.0.1:0", *flags]
+    return subprocess.run(
+        command, env=clean_environment(env), capture_output=True, text=True, timeout=PATIENCE
+    )
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    @property
+    def error(self):
+        return self.json["error"]
+
+
+class Daemon:
+    """As a context manager it also checks for a clean exit, where sanitizers report leaks."""
+
+    def __init__(self, *flags, model=TINY, env=None, wait=True, program="syzencoderd", **popen):
+        self._folder = tempfile.TemporaryDirectory()
+        self._log = Path(self._folder.name) / "log"
+        command = [BUILD / program, "--model", model, "--listen", "127.0.0.1:0", *map(str, flags)]
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                command, env=clean_environment(env), stderr=log, **popen
+            )
+        try:
+            self.port = int(self.wait_for_log(r"listening on \S+:(\d+)")[1])
+            if wait:
+                self.wait_for_log("ready after")
+        except BaseException:
+            self.kill()
+            raise
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, *_):
+        if kind:
+            print(self.log)
+            self.kill()
+        elif self.process.returncode is None:
+            assert self.stop() == 0, self.log
+        self._folder.cleanup()
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def wait_for_log(self, pattern):
+        def found():
+            alive = self.process.poll() is None
+            match = re.search(pattern, self.log)
+            assert match or alive, self.log
+            return match
+
+        return wait_until(found)
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        return self.process.wait(PATIENCE)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def request(self, method, path, body=None, key=None, headers=None):
+        headers = dict(headers or {})
+        if isinstance(body, dict):
+            body = json.dumps(body)
+            headers.setdefault("Content-Type", "application/json")
+        if key:
+            headers["Authorization"] = f"Bearer {key}"
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        try:
+            connection.request(
+                method, path, body.encode() if isinstance(body, str) else body, headers
+            )
+            response = connection.getresponse()
+            return Reply(response.status, response.headers, response.read())
+        finally:
+            connection.close()
+
+    def get(self, path, **options):
+        return self.request("GET", path, **options)
+
+    def post(self, path, body, **options):
+        return self.request("POST", path, body, **options)
+
+    def results(self, route, programs, **fields):
+        reply = self.post(f"/v1/{route}", {"programs": programs, **fields})
+        assert reply.status == 200, reply.body
+        return reply.json["results"]
+
+    def vectors(self, programs, **fields):
+        return np.array([r["embedding"] for r in self.results("embed", programs, **fields)])
+
+    def send(self, path, fields):
+        """Sends a request and returns its socket, for receive() or for leaving."""
+        body = json.dumps(fields).encode()
+        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+        client = socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
+        client.sendall(head.encode() + body)
+        return client
+
+    def metric(self, series):
+        text = self.get("/metrics").body.decode()
+        match = re.search(rf"^syzencoder_{re.escape(series)} (\S+)$", text, re.MULTILINE)
+        return float(match[1]) if match else 0
+
+    def memory(self, field="VmRSS"):
+        """In bytes."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{field}:\s+(\d+) kB", status)[1]) * 1024
+
+
+def receive(client):
+    with client, http.client.HTTPResponse(client) as response:
+        response.begin()
+        return Reply(response.status, response.headers, response.read())
+
+
+def expected_answers(model):
+    """What PyTorch answers, from tests/reference/make_models.py."""
+    return json.loads((model / "expected.json").read_text())
+
+
+def distinct_programs(count, calls=1, start=0):
+    return [
+        f"close(0x{i:x})\n" + "dup3(r1, 0x25, 0x80000)\n" * (calls - 1)
+        for i in range(start, start + count)
+    ]
+
+
+DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "F64": "<f8", "I64": "<i8"}
+
+
+def read_tensors(path):
+    """A safetensors file as (tensors, metadata)."""
+    raw = Path(path).read_bytes()
+    (size,) = struct.unpack_from("<Q", raw)
+    header = json.loads(raw[8 : 8 + size])
+    metadata = header.pop("__metadata__", {})
+    data = raw[8 + size :]
+    tensors = {
+        name: np.frombuffer(data[slice(*entry["data_offsets"])], DTYPES[entry["dtype"]])
+        .reshape(entry["shape"])
+        .copy()
+        for name, entry in header.items()
+    }
+    return tensors, metadata
+
+
+def pack_tensors(tensors, metadata=None):
+    """Arrays of uint16 are written as BF16. The header is not padded, so nothing is aligned."""
+    names = {np.dtype(code): name for name, code in DTYPES.items()}
+    header, offset = {"__metadata__": metadata or {}}, 0
+    for name, tensor in tensors.items():
+        span = [offset, offset := offset + tensor.nbytes]
+        header[name] = {"dtype": names[tensor.dtype], "shape": tensor.shape, "data_offsets": span}
+    text = json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + b"".join(t.tobytes() for t in tensors.values())

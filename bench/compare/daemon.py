@@ -48,7 +48,13 @@ class Daemon:
         self.flags = " ".join(flags) or "defaults"
         self.port = free_port()
         self.rows: dict[str, Any] = collections.defaultdict(lambda: np.zeros(2))
-        command = [str(build / "syzencoderd"), "--model", str(model.folder)]
+        command = [
+            str(build / "syzencoderd"),
+            "--model",
+            str(model.folder),
+            "--log-level",
+            "warning",
+        ]
         command += ["--listen", f"{HOST}:{self.port}", "--precision", precision, "--cache-mb", "0"]
         start = time.perf_counter()
         self.process = subprocess.Popen([*command, *flags], stdout=sys.stderr)

@@ -31,3 +31,7 @@ tests_unit_cpu_LDADD = $(TESTING)
 UNIT_TESTS += tests/unit/options
 tests_unit_options_SOURCES = tests/unit/options.c
 tests_unit_options_LDADD = $(TESTING)
+
+UNIT_TESTS += tests/unit/team
+tests_unit_team_SOURCES = tests/unit/team.c
+tests_unit_team_LDADD = $(TESTING)

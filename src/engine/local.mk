@@ -15,3 +15,7 @@ libengine_a_SOURCES = \
 	src/engine/table.c \
 	src/engine/table.h \
 	src/engine/work.h
+
+UNIT_TESTS += tests/unit/engine
+tests_unit_engine_SOURCES = tests/unit/engine.c
+tests_unit_engine_LDADD = libengine.a $(TESTING)

@@ -26,10 +26,17 @@ struct head {
     size_t out_offset; /* of the head's first value in the output */
     size_t out_stride;
     size_t length, padded_length;
+    size_t score_stride;
     size_t size, padded_size;
     float scale;
     float *scratch;
 };
+
+/* An odd number of cache lines, or a band's rows would all compete for the same few cache sets. */
+static size_t score_stride(size_t length)
+{
+    return round_up(length, PANEL) | PANEL;
+}
 
 size_t attention_scratch_size(const struct backend_bounds *bounds)
 {
@@ -37,7 +44,7 @@ size_t attention_scratch_size(const struct backend_bounds *bounds)
     size_t size = round_up(bounds->head_size, PANEL);
 
     /* The backward pass needs more: see what it takes. */
-    return 5 * length * size + 2 * BAND * length + BAND * size;
+    return 5 * length * size + 2 * BAND * score_stride(length) + BAND * size;
 }
 
 static struct head find_head(const struct attention *attention, size_t index, struct core *core)
@@ -57,6 +64,7 @@ static struct head find_head(const struct attention *attention, size_t index, st
         .out_stride = width,
         .length = span_length(rows),
         .padded_length = round_up(span_length(rows), PANEL),
+        .score_stride = score_stride(span_length(rows)),
         .size = attention->head_size,
         .padded_size = round_up(attention->head_size, PANEL),
         .scale = 1 / sqrtf((float)attention->head_size),
@@ -90,13 +98,13 @@ static const float *pack_along(struct head *head, const float *matrix)
     return panels;
 }
 
-/* scores[rows][padded_length] = the dot product of each row of `band` with each packed row. */
+/* scores[rows][score_stride] = the dot product of each row of `band` with each packed row. */
 static void compare(const struct head *head, float *scores, const float *band, size_t stride,
                     size_t rows, const float *across)
 {
     head->kernels->multiply(&(struct multiplication){
         .out = scores,
-        .out_stride = head->padded_length,
+        .out_stride = head->score_stride,
         .left = band,
         .row_stride = stride,
         .depth_stride = 1,
@@ -115,7 +123,7 @@ static void blend(const struct head *head, float *out, const float *weights, siz
         .out = out,
         .out_stride = head->padded_size,
         .left = weights,
-        .row_stride = head->padded_length,
+        .row_stride = head->score_stride,
         .depth_stride = 1,
         .right = along,
         .rows = rows,
@@ -144,7 +152,7 @@ static void forward_head(void *context, size_t index, struct core *core)
 
     const float *keys = pack_across(&head, head.keys);
     const float *values = pack_along(&head, head.values);
-    float *scores = take(&head, BAND, head.padded_length);
+    float *scores = take(&head, BAND, head.score_stride);
     float *blended = take(&head, BAND, head.padded_size);
     float sums[BAND];
 
@@ -154,8 +162,8 @@ static void forward_head(void *context, size_t index, struct core *core)
 
         compare(&head, scores, head.queries + first * head.stride, head.stride, rows, keys);
         for (size_t i = 0; i < rows; i++) {
-            sums[i] = head.kernels->exponentiate(scores + i * head.padded_length, head.scale,
-                                                 head.length);
+            sums[i] =
+                head.kernels->exponentiate(scores + i * head.score_stride, head.scale, head.length);
         }
         blend(&head, blended, scores, rows, values);
         for (size_t i = 0; i < rows; i++) {
@@ -187,7 +195,7 @@ static void spread(const struct head *head, float *sums, const float *weights, c
         .out_stride = head->padded_size,
         .left = weights,
         .row_stride = 1,
-        .depth_stride = head->padded_length,
+        .depth_stride = head->score_stride,
         .right = panels,
         .rows = head->length,
         .columns = head->padded_size,
@@ -229,8 +237,8 @@ static void backward_head(void *context, size_t index, struct core *core)
     const float *values_across = pack_across(&head, head.values);
     float *key_sums = take(&head, head.length, head.padded_size);
     float *value_sums = take(&head, head.length, head.padded_size);
-    float *scores = take(&head, BAND, head.padded_length);
-    float *pulls = take(&head, BAND, head.padded_length);
+    float *scores = take(&head, BAND, head.score_stride);
+    float *pulls = take(&head, BAND, head.score_stride);
     float *band = take(&head, BAND, head.padded_size);
 
     for (size_t first = 0; first < head.length; first += BAND) {
@@ -241,8 +249,7 @@ static void backward_head(void *context, size_t index, struct core *core)
         compare(&head, scores, queries, head.stride, rows, keys_across);
         compare(&head, pulls, incoming, head.out_stride, rows, values_across);
         for (size_t i = 0; i < rows; i++)
-            softmax_backward(&head, pulls + i * head.padded_length,
-                             scores + i * head.padded_length);
+            softmax_backward(&head, pulls + i * head.score_stride, scores + i * head.score_stride);
         spread(&head, value_sums, scores, incoming, head.out_stride, rows, first == 0, band);
         spread(&head, key_sums, pulls, queries, head.stride, rows, first == 0, band);
         blend(&head, band, pulls, rows, keys_along);

@@ -14,7 +14,6 @@ enum {
     /* Twelve sums, two weights and a broadcast fill all but one of the sixteen registers. */
     STRIP = 6,
     BYTE_STRIP = 4,
-    UNROLL = 4,
 };
 
 /* Walks over the next block of weights at the pace that ends with this product. */
@@ -23,12 +22,9 @@ struct prefetcher {
     size_t step;
 };
 
-static struct prefetcher prefetcher_for(const void *upcoming, const void *current, size_t bytes,
-                                        size_t turns)
+static struct prefetcher prefetcher_for(const void *upcoming, size_t bytes, size_t turns)
 {
-    if (!upcoming)
-        return (struct prefetcher){current, 0};
-    return (struct prefetcher){upcoming, min_size(bytes / max_size(turns, 1), CACHE_LINE)};
+    return (struct prefetcher){upcoming, min_size(bytes / turns, CACHE_LINE)};
 }
 
 INLINE void prefetch(struct prefetcher *prefetcher)
@@ -37,42 +33,33 @@ INLINE void prefetch(struct prefetcher *prefetcher)
     prefetcher->next += prefetcher->step;
 }
 
-INLINE void multiply_step(__m256 sums[][2], size_t rows, const float *left, size_t row_stride,
-                          const float *right)
-{
-    __m256 first = _mm256_loadu_ps(right);
-    __m256 second = _mm256_loadu_ps(right + LANES);
-
-#pragma GCC unroll 6
-    for (size_t i = 0; i < rows; i++) {
-        __m256 factor = _mm256_set1_ps(left[i * row_stride]);
-
-        sums[i][0] = _mm256_fmadd_ps(factor, first, sums[i][0]);
-        sums[i][1] = _mm256_fmadd_ps(factor, second, sums[i][1]);
-    }
-}
-
 INLINE void multiply_tile(const struct multiplication *m, size_t row, size_t rows, size_t column,
-                          size_t depth_stride, struct prefetcher *ahead)
+                          struct prefetcher *ahead)
 {
     const float *left = m->left + row * m->row_stride;
     const float *right = m->right + column * m->depth;
     const float *end = right + m->depth * PANEL;
-    const float *unrolled_end = end - m->depth % UNROLL * PANEL;
     __m256 sums[STRIP][2];
 
 #pragma GCC unroll 6
     for (size_t i = 0; i < rows; i++)
         sums[i][0] = sums[i][1] = _mm256_setzero_ps();
 
-    for (; right < unrolled_end; right += UNROLL * PANEL, left += UNROLL * depth_stride) {
-        prefetch(ahead);
-#pragma GCC unroll 4
-        for (size_t k = 0; k < UNROLL; k++)
-            multiply_step(sums, rows, left + k * depth_stride, m->row_stride, right + k * PANEL);
+#pragma GCC unroll 2
+    for (; right < end; right += PANEL, left += m->depth_stride) {
+        __m256 first = _mm256_loadu_ps(right);
+        __m256 second = _mm256_loadu_ps(right + LANES);
+
+        if (ahead)
+            prefetch(ahead);
+#pragma GCC unroll 6
+        for (size_t i = 0; i < rows; i++) {
+            __m256 factor = _mm256_set1_ps(left[i * m->row_stride]);
+
+            sums[i][0] = _mm256_fmadd_ps(factor, first, sums[i][0]);
+            sums[i][1] = _mm256_fmadd_ps(factor, second, sums[i][1]);
+        }
     }
-    for (; right < end; right += PANEL, left += depth_stride)
-        multiply_step(sums, rows, left, m->row_stride, right);
 
     float *out = m->out + row * m->out_stride + column;
 #pragma GCC unroll 6
@@ -90,33 +77,38 @@ INLINE void multiply_tile(const struct multiplication *m, size_t row, size_t row
 INLINE void multiply_strip(const struct multiplication *m, size_t row, size_t rows,
                            struct prefetcher *ahead)
 {
-    for (size_t column = 0; column < m->columns; column += PANEL) {
-        /* A constant stride frees the registers that keep the inner loop from spilling. */
-        if (m->depth_stride == 1)
-            multiply_tile(m, row, rows, column, 1, ahead);
-        else
-            multiply_tile(m, row, rows, column, m->depth_stride, ahead);
-    }
+    for (size_t column = 0; column < m->columns; column += PANEL)
+        multiply_tile(m, row, rows, column, ahead);
+}
+
+INLINE void multiply_strips(const struct multiplication *m, struct prefetcher *ahead)
+{
+    size_t row = 0;
+
+    /* Fewer than four rows cannot hide the latency of an FMA, so eight go as four and four. */
+    for (; m->rows - row >= STRIP && m->rows - row != 8; row += STRIP)
+        multiply_strip(m, row, STRIP, ahead);
+    for (; m->rows - row >= 4; row += 4)
+        multiply_strip(m, row, 4, ahead);
+    for (; row < m->rows; row++)
+        multiply_strip(m, row, 1, ahead);
 }
 
 static void multiply(const struct multiplication *shared)
 {
     /* Vector stores may alias anything, but not a copy whose address never leaves. */
-    const struct multiplication copy = *shared, *m = &copy;
-    size_t weights = m->columns * m->depth;
-    struct prefetcher ahead =
-        prefetcher_for(m->upcoming, m->right, weights * sizeof(float),
-                       weights / (UNROLL * PANEL) * divide_up(m->rows, STRIP));
-    size_t row = 0;
+    const struct multiplication m = *shared;
+    size_t weights = m.columns * m.depth;
 
-    assert(m->columns % PANEL == 0);
-    /* Fewer than four rows cannot hide the latency of an FMA, so eight go as four and four. */
-    for (; m->rows - row >= STRIP && m->rows - row != 8; row += STRIP)
-        multiply_strip(m, row, STRIP, &ahead);
-    for (; m->rows - row >= 4; row += 4)
-        multiply_strip(m, row, 4, &ahead);
-    for (; row < m->rows; row++)
-        multiply_strip(m, row, 1, &ahead);
+    assert(m.columns % PANEL == 0);
+    if (m.upcoming) {
+        size_t turns = weights / PANEL * divide_up(m.rows, STRIP);
+        struct prefetcher ahead = prefetcher_for(m.upcoming, weights * sizeof(float), turns);
+
+        multiply_strips(&m, &ahead);
+    } else {
+        multiply_strips(&m, NULL);
+    }
 }
 
 INLINE __m256i load_bytes(const int8_t *bytes)
@@ -177,8 +169,8 @@ static void multiply_bytes(const struct byte_multiplication *shared)
 {
     const struct byte_multiplication copy = *shared, *m = &copy;
     size_t weights = m->columns * m->depth;
-    struct prefetcher ahead = prefetcher_for(m->upcoming, m->right, weights,
-                                             weights / (BYTE_GROUP * PANEL) * m->rows / BYTE_STRIP);
+    struct prefetcher ahead =
+        prefetcher_for(m->upcoming, weights, weights / (BYTE_GROUP * PANEL) * m->rows / BYTE_STRIP);
 
     assert(m->rows % BYTE_STRIP == 0 && m->columns % PANEL == 0 && m->depth % BYTE_GROUP == 0);
     for (size_t row = 0; row < m->rows; row += BYTE_STRIP) {

@@ -7,10 +7,11 @@
 #include <assert.h>
 #include <immintrin.h>
 #include <math.h>
+#include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
 
-enum { LANES = 8 };
+enum { LANES = 8, WAYS = 4, BLOCK = WAYS * LANES };
 
 INLINE __m256 splat(float value)
 {
@@ -68,36 +69,64 @@ INLINE float largest_lane(__m256 v)
     return _mm256_cvtss_f32(_mm256_max_ps(v, swap(v, 1)));
 }
 
-INLINE __m256 polynomial(const float *coefficients, size_t count, __m256 x)
-{
-    __m256 value = splat(coefficients[0]);
+/*
+ * An exponential is a chain of some twenty dependent steps, more than the processor will overlap by
+ * itself. So these work on WAYS vectors at once, step by step.
+ */
+#define EACH_WAY(w) _Pragma("GCC unroll 4") for (size_t w = 0; (w) < WAYS; (w)++)
 
+INLINE void polynomial(__m256 out[WAYS], const float *coefficients, size_t count,
+                       const __m256 x[WAYS])
+{
+    EACH_WAY (w)
+        out[w] = splat(coefficients[0]);
 #pragma GCC unroll 8
-    for (size_t i = 1; i < count; i++)
-        value = _mm256_fmadd_ps(value, x, splat(coefficients[i]));
-    return value;
+    for (size_t i = 1; i < count; i++) {
+        EACH_WAY (w)
+            out[w] = _mm256_fmadd_ps(out[w], x[w], splat(coefficients[i]));
+    }
 }
 
-/* For x <= 0. Here and below, max and min give their second operand if either is NaN. */
-INLINE __m256 power_of_two(__m256 x)
+/* In place, for x <= 0. Here and below, max and min give their second operand if either is NaN. */
+INLINE void power_of_two(__m256 x[WAYS])
 {
-    x = _mm256_max_ps(splat(EXP2_FLOOR), x);
+    __m256 whole[WAYS];
+    __m256 fraction[WAYS];
 
-    __m256 whole = x + splat(ROUNDING_BIAS + 127);
-    __m256 fraction = x - (whole - splat(ROUNDING_BIAS + 127));
-    __m256 power = _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(whole), 23));
+    EACH_WAY (w) {
+        x[w] = _mm256_max_ps(splat(EXP2_FLOOR), x[w]);
+        whole[w] = x[w] + splat(ROUNDING_BIAS);
+        fraction[w] = x[w] - (whole[w] - splat(ROUNDING_BIAS));
+    }
+    polynomial(x, exp2_fit, COUNT_OF(exp2_fit), fraction);
+    EACH_WAY (w) {
+        __m256i exponent = _mm256_slli_epi32(_mm256_castps_si256(whole[w]), 23);
 
-    return power * polynomial(exp2_fit, COUNT_OF(exp2_fit), fraction);
+        x[w] = _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(x[w]), exponent));
+    }
 }
 
-INLINE __m256 distance_from_zero(__m256 x)
+INLINE void normal_tail(__m256 tail[WAYS], __m256 distance[WAYS], const float *in)
 {
-    return _mm256_min_ps(splat(TAIL_END), _mm256_andnot_ps(splat(-0.0F), x));
+    EACH_WAY (w) {
+        __m256 magnitude = _mm256_andnot_ps(splat(-0.0F), _mm256_loadu_ps(in + w * LANES));
+
+        distance[w] = _mm256_min_ps(splat(TAIL_END), magnitude);
+    }
+    polynomial(tail, log2_tail_fit, COUNT_OF(log2_tail_fit), distance);
+    power_of_two(tail);
 }
 
-INLINE __m256 normal_tail(__m256 distance)
+/* Copies the end of a row into a whole block. */
+INLINE float *fill_block(float block[BLOCK], const float *in, size_t left, float padding)
 {
-    return power_of_two(polynomial(log2_tail_fit, COUNT_OF(log2_tail_fit), distance));
+    EACH_WAY (w) {
+        size_t count = left - min_size(left, w * LANES);
+
+        store(block + w * LANES, pad_with(splat(padding), load(in + w * LANES, count), count),
+              LANES);
+    }
+    return block;
 }
 
 static void add(float *out, const float *a, const float *b, size_t n)
@@ -106,28 +135,62 @@ static void add(float *out, const float *a, const float *b, size_t n)
         store(out + i, load(a + i, n - i) + load(b + i, n - i), n - i);
 }
 
+INLINE void gelu_block(float *out, const float *in)
+{
+    __m256 tail[WAYS];
+    __m256 distance[WAYS];
+
+    normal_tail(tail, distance, in);
+    EACH_WAY (w) {
+        __m256 positive = _mm256_max_ps(splat(0), _mm256_loadu_ps(in + w * LANES));
+
+        _mm256_storeu_ps(out + w * LANES, _mm256_fnmadd_ps(distance[w], tail[w], positive));
+    }
+}
+
 static void gelu(float *out, const float *in, size_t n)
 {
-    for (size_t i = 0; i < n; i += LANES) {
-        __m256 x = load(in + i, n - i);
-        __m256 distance = distance_from_zero(x);
-        __m256 positive = _mm256_max_ps(splat(0), x);
+    float rest[BLOCK];
 
-        store(out + i, _mm256_fnmadd_ps(distance, normal_tail(distance), positive), n - i);
+    for (; n >= BLOCK; n -= BLOCK, in += BLOCK, out += BLOCK)
+        gelu_block(out, in);
+    if (n > 0) {
+        gelu_block(rest, fill_block(rest, in, n, 0));
+        memcpy(out, rest, n * sizeof *out);
+    }
+}
+
+INLINE void gelu_backward_block(float *out, const float *gradient, const float *in)
+{
+    __m256 tail[WAYS];
+    __m256 distance[WAYS];
+    __m256 density[WAYS];
+
+    normal_tail(tail, distance, in);
+    EACH_WAY (w) {
+        density[w] =
+            _mm256_fmadd_ps(distance[w] * distance[w], splat(DENSITY_SLOPE), splat(DENSITY_OFFSET));
+    }
+    power_of_two(density);
+    EACH_WAY (w) {
+        __m256 above_half = _mm256_fmadd_ps(distance[w], density[w], splat(0.5F) - tail[w]);
+        __m256 sign = _mm256_and_ps(_mm256_loadu_ps(in + w * LANES), splat(-0.0F));
+        __m256 slope = splat(0.5F) + _mm256_xor_ps(above_half, sign);
+
+        _mm256_storeu_ps(out + w * LANES, _mm256_loadu_ps(gradient + w * LANES) * slope);
     }
 }
 
 static void gelu_backward(float *out, const float *gradient, const float *in, size_t n)
 {
-    for (size_t i = 0; i < n; i += LANES) {
-        __m256 x = load(in + i, n - i);
-        __m256 distance = distance_from_zero(x);
-        __m256 density = power_of_two(
-            _mm256_fmadd_ps(distance * distance, splat(DENSITY_SLOPE), splat(DENSITY_OFFSET)));
-        __m256 above_half = _mm256_fmadd_ps(distance, density, splat(0.5F) - normal_tail(distance));
-        __m256 slope = splat(0.5F) + _mm256_xor_ps(above_half, _mm256_and_ps(x, splat(-0.0F)));
+    float rest[BLOCK];
+    float rest_in[BLOCK];
 
-        store(out + i, load(gradient + i, n - i) * slope, n - i);
+    for (; n >= BLOCK; n -= BLOCK, gradient += BLOCK, in += BLOCK, out += BLOCK)
+        gelu_backward_block(out, gradient, in);
+    if (n > 0) {
+        gelu_backward_block(rest, fill_block(rest, gradient, n, 0), fill_block(rest_in, in, n, 0));
+        memcpy(out, rest, n * sizeof *out);
     }
 }
 
@@ -155,20 +218,42 @@ static void normalize(float *out, const float *in, const float *gain, const floa
     }
 }
 
+INLINE __m256 largest_of_block(const float *in)
+{
+    return _mm256_max_ps(
+        _mm256_max_ps(_mm256_loadu_ps(in), _mm256_loadu_ps(in + LANES)),
+        _mm256_max_ps(_mm256_loadu_ps(in + 2 * LANES), _mm256_loadu_ps(in + 3 * LANES)));
+}
+
+/* Returns the block's sum, still spread over the lanes. */
+INLINE __m256 exponentiate_block(float *block, __m256 peak, __m256 scale)
+{
+    __m256 x[WAYS];
+
+    EACH_WAY (w)
+        x[w] = (_mm256_loadu_ps(block + w * LANES) - peak) * scale;
+    power_of_two(x);
+    EACH_WAY (w)
+        _mm256_storeu_ps(block + w * LANES, x[w]);
+    return (x[0] + x[1]) + (x[2] + x[3]);
+}
+
 static float exponentiate(float *row, float scale, size_t n)
 {
-    __m256 peaks = splat(row[0]);
+    size_t whole = n - n % BLOCK;
+    float rest[BLOCK];
+    __m256 peaks = largest_of_block(fill_block(rest, row + whole, n - whole, -INFINITY));
     __m256 sums = splat(0);
 
-    for (size_t i = 0; i < n; i += LANES)
-        peaks = _mm256_max_ps(peaks, pad_with(peaks, load(row + i, n - i), n - i));
+    for (size_t i = 0; i < whole; i += BLOCK)
+        peaks = _mm256_max_ps(peaks, largest_of_block(row + i));
+    peaks = splat(largest_lane(peaks));
 
-    __m256 peak = splat(largest_lane(peaks));
-    for (size_t i = 0; i < n; i += LANES) {
-        __m256 power = power_of_two((load(row + i, n - i) - peak) * splat(scale * LOG2_E));
-
-        store(row + i, power, n - i);
-        sums += pad_with(splat(0), power, n - i);
+    for (size_t i = 0; i < whole; i += BLOCK)
+        sums += exponentiate_block(row + i, peaks, splat(scale * LOG2_E));
+    if (whole < n) {
+        sums += exponentiate_block(rest, peaks, splat(scale * LOG2_E));
+        memcpy(row + whole, rest, (n - whole) * sizeof *row);
     }
     return sum_of_lanes(sums);
 }

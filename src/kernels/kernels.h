@@ -34,13 +34,13 @@ struct multiplication {
  * past 128, nor its negative ones past -128, so that four products fit in 16 bits.
  */
 struct byte_multiplication {
-    float *out;          /* [rows][columns] */
-    const uint8_t *left; /* [rows][depth] */
-    const int8_t *right; /* [columns / PANEL][depth / 4][PANEL][4] */
-    size_t rows;         /* a multiple of ROW_MULTIPLE */
-    size_t columns;      /* a multiple of PANEL */
-    size_t depth;        /* a multiple of ROTATION */
-    const void *upcoming;
+    float *out;           /* [rows][columns] */
+    const uint8_t *left;  /* [rows][depth] */
+    const int8_t *right;  /* [columns / PANEL][depth / 4][PANEL][4] */
+    size_t rows;          /* a multiple of ROW_MULTIPLE */
+    size_t columns;       /* a multiple of PANEL */
+    size_t depth;         /* a multiple of ROTATION */
+    const void *upcoming; /* as above, but never NULL */
 };
 
 /* What turns a row of an int8 product back into real values. */

@@ -25,7 +25,7 @@ struct product_call {
     const void *in; /* [rows][depth] of float or uint8_t */
     size_t rows;
     const void *block;
-    const void *upcoming; /* the block that this core will probably want next, or NULL */
+    const void *upcoming; /* the block that this core will probably want next */
 };
 
 struct product_methods {

@@ -158,10 +158,9 @@ static void close_loop(struct daemon *daemon)
     uv_loop_close(&daemon->loop);
 }
 
-static bool start_listening(struct daemon *daemon, const struct keys *keys, struct error *err)
+struct http_settings daemon_http_settings(const struct settings *settings, const struct keys *keys)
 {
-    const struct settings *settings = daemon->settings;
-    struct http_settings http = {
+    return (struct http_settings){
         .listen = settings->listen ? settings->listen : "",
         .api_key = keys->api,
         .admin_key = keys->admin,
@@ -169,6 +168,11 @@ static bool start_listening(struct daemon *daemon, const struct keys *keys, stru
         .allowed_hosts = settings->allowed_hosts,
         .limits = settings->http,
     };
+}
+
+static bool start_listening(struct daemon *daemon, const struct keys *keys, struct error *err)
+{
+    struct http_settings http = daemon_http_settings(daemon->settings, keys);
 
     daemon->api = api_new(&daemon->loop, err);
     if (!daemon->api || !supervisor_socket(&http.inherited_fd, err))

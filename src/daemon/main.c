@@ -47,7 +47,11 @@ static bool run(const struct settings *settings, struct error *err)
               check_classifier_dir(settings->service.classifier_dir, err);
 
     if (ok && settings->check_config) {
-        puts("The configuration is valid.");
+        struct http_settings http = daemon_http_settings(settings, &keys);
+
+        ok = http_settings_check(&http, err);
+        if (ok)
+            puts("The configuration is valid.");
     } else if (ok) {
         prepare_process();
         ok = daemon_run(settings, &keys, err);

@@ -82,16 +82,23 @@ static bool remove_stale_socket(const struct sockaddr_un *name, struct error *er
     return unlink(path) == 0 || error_from_errno(err, "cannot remove the stale socket %s", path);
 }
 
-static bool bind_unix(struct http_listener *listener, const char *path, struct error *err)
+static bool name_socket(struct sockaddr_un *name, const char *path, struct error *err)
 {
-    struct sockaddr_un name = {.sun_family = AF_UNIX};
     size_t length = strlen(path);
 
-    if (length == 0 || length >= sizeof name.sun_path)
+    *name = (struct sockaddr_un){.sun_family = AF_UNIX};
+    if (length == 0 || length >= sizeof name->sun_path)
         return error_set(err, ERROR_INVALID, "a socket path needs 1 to %zu bytes: '%s'",
-                         sizeof name.sun_path - 1, path);
-    memcpy(name.sun_path, path, length + 1);
-    if (!remove_stale_socket(&name, err))
+                         sizeof name->sun_path - 1, path);
+    memcpy(name->sun_path, path, length + 1);
+    return true;
+}
+
+static bool bind_unix(struct http_listener *listener, const char *path, struct error *err)
+{
+    struct sockaddr_un name;
+
+    if (!name_socket(&name, path, err) || !remove_stale_socket(&name, err))
         return false;
     listener->fd = socket(AF_UNIX, SOCKET_TYPE, 0);
     if (listener->fd < 0 || bind(listener->fd, (struct sockaddr *)&name, sizeof name) != 0 ||
@@ -132,22 +139,31 @@ static bool bind_candidate(struct http_listener *listener, const struct addrinfo
            bind(listener->fd, candidate->ai_addr, candidate->ai_addrlen) == 0;
 }
 
-static bool bind_tcp(struct http_listener *listener, const char *address, struct error *err)
+static struct addrinfo *resolve(const char *address, struct error *err)
 {
     const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     struct addrinfo *candidates;
     char host[NI_MAXHOST];
     const char *port = split_address(host, address);
 
-    if (!port)
-        return error_set(err, ERROR_INVALID,
-                         "cannot listen on '%s': expected HOST:PORT, [IPV6]:PORT or unix:PATH",
-                         address);
+    if (!port) {
+        error_set(err, ERROR_INVALID,
+                  "cannot listen on '%s': expected HOST:PORT, [IPV6]:PORT or unix:PATH", address);
+        return NULL;
+    }
 
     int code = getaddrinfo(host, port, &hints, &candidates);
     if (code != 0)
-        return error_set(err, ERROR_INVALID, "cannot listen on %s: %s", address,
-                         gai_strerror(code));
+        error_set(err, ERROR_INVALID, "cannot listen on %s: %s", address, gai_strerror(code));
+    return code == 0 ? candidates : NULL;
+}
+
+static bool bind_tcp(struct http_listener *listener, const char *address, struct error *err)
+{
+    struct addrinfo *candidates = resolve(address, err);
+
+    if (!candidates)
+        return false;
 
     bool ok = false;
     for (const struct addrinfo *next = candidates; next; next = next->ai_next) {
@@ -170,6 +186,25 @@ bool http_listener_bind(struct http_listener *listener, const char *address, str
     if (strncmp(address, UNIX_PREFIX, prefix) == 0)
         return bind_unix(listener, address + prefix, err) && describe(listener, err);
     return bind_tcp(listener, address, err) && describe(listener, err);
+}
+
+bool http_listener_examine(struct http_listener *listener, const char *address, struct error *err)
+{
+    size_t prefix = strlen(UNIX_PREFIX);
+    char host[NI_MAXHOST] = "";
+
+    *listener = (struct http_listener){.fd = -1, .reach = HTTP_REACH_UNIX};
+    snprintf(listener->address, sizeof listener->address, "%s", address);
+    if (strncmp(address, UNIX_PREFIX, prefix) == 0)
+        return name_socket(&(struct sockaddr_un){0}, address + prefix, err);
+
+    struct addrinfo *first = resolve(address, err);
+    if (!first)
+        return false;
+    getnameinfo(first->ai_addr, first->ai_addrlen, host, sizeof host, NULL, 0, NI_NUMERICHOST);
+    listener->reach = http_is_loopback_literal(host) ? HTTP_REACH_LOOPBACK : HTTP_REACH_NETWORK;
+    freeaddrinfo(first);
+    return true;
 }
 
 bool http_listener_listen(struct http_listener *listener, struct error *err)

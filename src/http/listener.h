@@ -19,6 +19,9 @@ struct http_listener {
 /* Binds HOST:PORT or unix:PATH, but lets nobody connect yet. Close it after a failure too. */
 bool http_listener_bind(struct http_listener *listener, const char *address, struct error *err);
 
+/* Finds the reach that binding would give, and opens nothing. */
+bool http_listener_examine(struct http_listener *listener, const char *address, struct error *err);
+
 bool http_listener_listen(struct http_listener *listener, struct error *err);
 
 /* Takes over a socket that already listens. */

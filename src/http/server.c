@@ -174,6 +174,14 @@ void http_server_wake(struct http_server *server)
     uv_idle_start(&server->pump, on_pump);
 }
 
+bool http_settings_check(const struct http_settings *settings, struct error *err)
+{
+    struct http_listener listener;
+
+    return http_listener_examine(&listener, settings->listen, err) &&
+           http_guard_settings(settings, &listener, err);
+}
+
 static bool open_listener(struct http_server *server, struct error *err)
 {
     const struct http_settings *settings = &server->settings;

@@ -63,6 +63,9 @@ struct http_load {
     size_t buffered_bytes;
 };
 
+/* Whether the address and the keys would be accepted. It does not try the address. */
+bool http_settings_check(const struct http_settings *settings, struct error *err);
+
 /* After a failure, run the loop once more to close what was opened. */
 struct http_server *http_server_start(uv_loop_t *loop, const struct http_settings *settings,
                                       struct error *err);

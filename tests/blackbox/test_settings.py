@@ -1,0 +1,45 @@
+"""The daemon's flags, variables and file, and the page that documents them."""
+
+import re
+
+import pytest
+from harness import ROOT, Daemon, run_daemon
+
+
+def test_flags_win_then_variables_then_the_file(tmp_path):
+    config = tmp_path / "conf"
+    config.write_text("cache-mb = 1\nmax_programs = 1\nthreads = 1\n")
+    env = {"SYZENCODER_CACHE_MB": "2", "SYZENCODER_MAX_PROGRAMS": "2"}
+    with Daemon("--cache-mb", 3, env=env | {"SYZENCODER_CONFIG": str(config)}) as daemon:
+        info = daemon.get("/v1/info").json
+    assert (info["cache_mb"], info["limits"]["max_programs"], info["threads"]) == (3, 2, 1)
+
+
+def test_check_config_accepts_the_shipped_file_without_loading_a_model():
+    run = run_daemon("--check-config", "--config", ROOT / "conf/syzencoderd.conf")
+    assert (run.returncode, run.stdout) == (0, "The configuration is valid.\n")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--precision", "f16"], "f32"),
+        (["--threads", "-1"], "--threads"),
+        (["--listen", "nonsense"], "nonsense"),
+        (["--listen", "0.0.0.0:0"], "--allow-anonymous"),
+        (["--config", "/absent/conf"], "/absent/conf"),
+        (["--api-key-file", "/dev/null"], "must hold one key"),
+        (["--classifier-dir", "/absent"], "classifier folder /absent"),
+    ],
+)
+@pytest.mark.parametrize("mode", [[], ["--check-config"]])
+def test_bad_settings_are_named(flags, words, mode):
+    run = run_daemon(*mode, *flags)
+    assert run.returncode in (1, 2) and words in run.stderr
+
+
+def test_the_page_lists_every_setting_with_its_default():
+    printed = re.findall(r"^#(\S+) = ?(.*)$", run_daemon("--print-config").stdout, re.MULTILINE)
+    page = (ROOT / "docs/configuration.md").read_text()
+    assert re.findall(r"^\| `(\S+)` \| `?(.*?)`? \|", page, re.MULTILINE) == printed
+    assert ("listen", "127.0.0.1:8470") in printed

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from importlib.metadata import version
 from pathlib import Path
 
-from . import attribution, cache, daemon, machine, options, report, tokenizing, workloads
+from . import attribution, cache, daemon, lengths, machine, options, report, tokenizing, workloads
 from .daemon import Daemon
 from .embedding import Contender, Contest
 from .model import Model, Program, read_programs
@@ -65,6 +65,14 @@ def measure_attribution(args: Namespace, model: Model, programs: list[Program]) 
         return attribution.measure(ours, captum, model, programs, args.steps, args.rounds)
 
 
+def measure_lengths(args: Namespace, model: Model, programs: list[Program]) -> Table:
+    rows = []
+    for precision in args.precisions:
+        with closing(Daemon(args.build, model, precision, args.daemon_flags)) as ours:
+            rows.append(lengths.measure(ours, model, programs))
+    return lengths.table(rows)
+
+
 def revision() -> str:
     command = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"]
     try:
@@ -92,6 +100,8 @@ def run(args: Namespace) -> None:
             tables.append(tokenizing.measure(args.build, model, programs, args.rounds))
         if "attribution" in args.workloads:
             tables += measure_attribution(args, model, programs)
+        if "lengths" in args.workloads:
+            tables.append(measure_lengths(args, model, programs))
     finally:
         if tables:
             report.write(facts, tables, args.json or args.build / "bench.json")

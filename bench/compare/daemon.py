@@ -99,6 +99,10 @@ class Daemon:
             raise RuntimeError(f"the daemon read {read} tokens where the peers read {expected}")
         return list(reply["results"])
 
+    def post_cut(self, path: str, text: str, max_tokens: int) -> Any:
+        body = {"programs": text, "raw": True, "max_tokens": max_tokens}
+        return json.loads(self.request(path, body))["results"][0]
+
     def count_rows(self) -> Any:
         """How many rows of tokens, and how many of padding, have been computed."""
         metrics = self.request("/metrics").decode()

@@ -54,8 +54,14 @@ def parse() -> argparse.Namespace:
     parser.add_argument(
         "--json", type=Path, metavar="FILE", help="for the results (bench.json in the build folder)"
     )
-    all_workloads = some_of(*DEFAULT_WORKLOADS, "attribution")
-    add("--workloads", all_workloads, "LIST", ",".join(DEFAULT_WORKLOADS), "also: attribution")
+    all_workloads = some_of(*DEFAULT_WORKLOADS, "attribution", "lengths")
+    add(
+        "--workloads",
+        all_workloads,
+        "LIST",
+        ",".join(DEFAULT_WORKLOADS),
+        "also: attribution, lengths",
+    )
     add("--contenders", some_of(*CONTENDERS), "LIST", ",".join(CONTENDERS), "for embedding")
     add("--precisions", some_of(*PRECISIONS), "LIST", ",".join(PRECISIONS), "for embedding")
     add("--rounds", count, "N", "2", "how often each workload is run")

@@ -21,6 +21,7 @@ COLUMNS = {
     "spread": ("Spread", ".0%"),
     "share_of_peak": ("Of FMA peak", ".0%"),
     "padding": ("Padding", ".1%"),
+    "first_megabytes": ("Peak MB at first", ",.0f"),
     "peak_megabytes": ("Peak MB", ",.0f"),
     "ready_seconds": ("Ready s", ".2f"),
     "cosine": ("Cosine", ".6f"),

@@ -162,13 +162,11 @@ bool query_finish(struct query *query, struct error *err)
     return ok;
 }
 
-void query_write_result(const struct query *query, size_t index, struct buffer *out)
+void query_write_reading(const struct query *query, size_t index, struct buffer *out)
 {
-    const struct item *item = &query->items[index];
-    const struct input *input = &item->input;
+    const struct input *input = &query->items[index].input;
 
-    query->operation->write(query, item, out);
-    buffer_printf(out, ",\"token_count\":%zu,\"truncated\":%s", input->tokens.count,
+    buffer_printf(out, "\"token_count\":%zu,\"truncated\":%s", input->tokens.count,
                   input->tokens.truncated ? "true" : "false");
     if (query->reading.overflow == OVERFLOW_WINDOW)
         buffer_printf(out, ",\"windows\":%zu", input->window_count);
@@ -178,6 +176,13 @@ void query_write_result(const struct query *query, size_t index, struct buffer *
         json_write(out, json_string(input->warnings[i]));
     }
     buffer_puts(out, "]");
+}
+
+void query_write_result(const struct query *query, size_t index, struct buffer *out)
+{
+    query->operation->write(query, &query->items[index], out);
+    buffer_puts(out, ",");
+    query_write_reading(query, index, out);
 }
 
 void write_call(struct buffer *out, const struct input *input, const struct input_call *call)

@@ -13,9 +13,11 @@ struct service *service_open(const struct service_settings *settings, const atom
 
     if (service) {
         service->limits = settings->limits;
+        service->folder = folder;
         service->model = model_open(folder, name, err);
+    } else {
+        free(folder);
     }
-    free(folder);
     if (service && !service->model) {
         service_free(service);
         return NULL;
@@ -41,5 +43,6 @@ void service_free(struct service *service)
     classifiers_free(service->classifiers);
     engine_free(service->engine);
     model_free(service->model);
+    free(service->folder);
     free(service);
 }

@@ -73,6 +73,9 @@ bool query_finish(struct query *query, struct error *err);
 /* Appends the members of a program's result, without the braces around them. */
 void query_write_result(const struct query *query, size_t index, struct buffer *out);
 
+/* Appends only the members that say how the program was read, which every operation has. */
+void query_write_reading(const struct query *query, size_t index, struct buffer *out);
+
 size_t query_count(const struct query *query);
 size_t query_tokens(const struct query *query);
 const struct input *query_input(const struct query *query, size_t index);

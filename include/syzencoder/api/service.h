@@ -28,8 +28,12 @@ extern const struct option_spec service_model_options[];
 extern const struct option_spec service_compute_options[];
 extern const struct option_spec service_limit_options[];
 
+/* So many of the limits come first and concern only a server. The rest apply to any query. */
+enum { SERVICE_SERVER_LIMITS = 5 };
+
 struct service {
     struct service_limits limits;
+    char *folder; /* the model's */
     struct model *model;
     struct engine *engine; /* these two are NULL until service_start() */
     struct classifiers *classifiers;

@@ -6,7 +6,7 @@
 /* These are the exit statuses. */
 enum outcome { OUTCOME_DONE, OUTCOME_FAILED, OUTCOME_MISUSED };
 
-enum { COMMAND_MOST_GROUPS = 4 };
+enum { COMMAND_MOST_GROUPS = 7 };
 
 struct command {
     const char *name;
@@ -20,5 +20,10 @@ struct command {
     enum outcome (*run)(struct operands operands, struct error *err);
 };
 
+extern const struct command attribute_command;
+extern const struct command classify_command;
+extern const struct command embed_command;
+extern const struct command similar_command;
+extern const struct command tokenize_command;
 extern const struct command ping_command;
 extern const struct command pull_command;

@@ -13,13 +13,23 @@ static void on_signal(int number)
     interrupted = true;
 }
 
-const atomic_bool *interrupt_watch(void)
+static void catch_signals(int flags)
 {
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = (int)SA_RESETHAND | flags};
 
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+}
+
+const atomic_bool *interrupt_watch(void)
+{
+    catch_signals(SA_RESTART);
     return &interrupted;
+}
+
+void interrupt_break_reads(void)
+{
+    catch_signals(0);
 }
 
 void interrupt_pass_on(void)

@@ -1,9 +1,34 @@
 bin_PROGRAMS += syzencoder
 syzencoder_SOURCES = \
+	src/cli/attribute.c \
+	src/cli/classify.c \
 	src/cli/command.h \
+	src/cli/embed.c \
+	src/cli/heat_map.c \
+	src/cli/heat_map.h \
 	src/cli/interrupt.c \
 	src/cli/interrupt.h \
+	src/cli/journal.c \
+	src/cli/journal.h \
 	src/cli/main.c \
+	src/cli/meter.c \
+	src/cli/meter.h \
+	src/cli/npy.c \
+	src/cli/npy.h \
+	src/cli/output.c \
+	src/cli/output.h \
 	src/cli/ping.c \
-	src/cli/pull.c
-syzencoder_LDADD = libhub.a libbase.a
+	src/cli/pipeline.c \
+	src/cli/pipeline.h \
+	src/cli/pull.c \
+	src/cli/results.c \
+	src/cli/results.h \
+	src/cli/saved.c \
+	src/cli/saved.h \
+	src/cli/session.c \
+	src/cli/session.h \
+	src/cli/similar.c \
+	src/cli/terminal.c \
+	src/cli/terminal.h \
+	src/cli/tokenize.c
+syzencoder_LDADD = $(SERVICE)

@@ -1,0 +1,179 @@
+#include "heat_map.h"
+#include "pipeline.h"
+#include "results.h"
+#include "syzencoder/base/environment.h"
+#include "terminal.h"
+
+#include <string.h>
+#include <unistd.h>
+
+enum format { FORMAT_AUTO, FORMAT_JSON, FORMAT_TEXT, FORMAT_SYSCALLS };
+
+static const char *const format_names[] = {"auto", "json", "text", "syscalls", NULL};
+
+static struct settings {
+    char *label;
+    char *reference;
+    enum format format;
+} settings;
+
+static const struct option_spec specs[] = {
+    {"label", OPTION_TEXT, offsetof(struct settings, label), "LABEL",
+     .help = "The classifier's label to explain, in place of the predicted one.",
+     .flag_only = true},
+    {"reference", OPTION_TEXT, offsetof(struct settings, reference), "FILE",
+     .help = "Explain the likeness to the program in this file.", .flag_only = true},
+    {"format", OPTION_CHOICE, offsetof(struct settings, format), "FORMAT", "auto",
+     "auto is text on a terminal, and json elsewhere. syscalls prints one list of names and "
+     "weights for all the programs.",
+     .choices = format_names, .flag_only = true},
+    {0},
+};
+
+static const struct option_spec method_specs[] = {
+    {"classifier", OPTION_TEXT, SESSION_FIELD(classifier), "FILE",
+     .help = "Explain the answer of the classifier in this .safetensors file."},
+    {"method", OPTION_CHOICE, SESSION_FIELD(query.method), "METHOD", "integrated_gradients",
+     "projection takes one pass, and is rougher.", .choices = method_names, .flag_only = true},
+    {"steps", OPTION_COUNT, SESSION_FIELD(query.steps), "N", "50", "Steps of integrated gradients.",
+     .minimum = 1, .flag_only = true},
+    {"tolerance", OPTION_REAL, SESSION_FIELD(query.tolerance), "DELTA",
+     .help = "Double the steps until the scores add up this closely.", .flag_only = true},
+    {"only-predicted", OPTION_SWITCH, SESSION_FIELD(query.only_predicted),
+     .help = "Rank system calls over only the programs that are given --label.", .flag_only = true},
+    SESSION_OVERFLOW_OPTION,
+    {0},
+};
+
+static json_t *digest_of_text(struct text text)
+{
+    struct digest digest = digest_of(text.data ? text.data : "", text.size);
+    char hex[DIGEST_HEX_SIZE];
+
+    digest_to_hex(hex, &digest);
+    return text.data ? json_string(hex) : json_null();
+}
+
+static bool save(struct session *session, struct operands inputs, struct error *err)
+{
+    const struct query_options *options = &session->options;
+    char tolerance[32];
+
+    /* As text, since a journal keeps only nine digits of a number. */
+    snprintf(tolerance, sizeof tolerance, "%.15g", options->tolerance);
+
+    json_t *own =
+        json_pack("{ss? so ss sI ss sI}", "label", settings.label, "reference",
+                  digest_of_text(options->reference), "method", method_names[options->method],
+                  "steps", (json_int_t)options->steps, "tolerance", tolerance, "max-steps",
+                  (json_int_t)session->service->limits.steps);
+    return results_save(session, inputs, own, err);
+}
+
+static bool show_program(void *data, const struct pipeline_result *result, struct error *err)
+{
+    const struct classifier *classifier = data;
+    bool coloured = terminal_is_capable(STDOUT_FILENO) && !environment_get("NO_COLOR", NULL);
+    struct buffer out = {0};
+
+    terminal_append_id(&out, result->id);
+    buffer_puts(&out, ": ");
+    heat_map_write(&out, query_input(result->query, 0), query_attribution(result->query, 0),
+                   classifier ? &classifier->file->head : NULL, coloured);
+    buffer_puts(&out, "\n");
+
+    bool ok = results_print(&out, err);
+    buffer_release(&out);
+    return ok;
+}
+
+static bool show(struct session *session, struct operands inputs, struct error *err)
+{
+    struct pipeline_consumer consumer = {.take = show_program, .data = session->options.classifier};
+
+    return pipeline_run(session, inputs, &consumer, err);
+}
+
+static bool rank_program(void *data, const struct pipeline_result *result, struct error *err)
+{
+    return query_rank(result->query, data, err);
+}
+
+static bool rank(struct session *session, struct operands inputs, struct error *err)
+{
+    struct ranking ranking = {0};
+    struct pipeline_consumer consumer = {.take = rank_program, .data = &ranking};
+    struct buffer out = {0};
+    bool ok = results_may_print(err) && pipeline_run(session, inputs, &consumer, err);
+
+    json_write(&out, ranking_table(&ranking));
+    buffer_puts(&out, "\n");
+    ok = ok && results_print(&out, err);
+    buffer_release(&out);
+    ranking_release(&ranking);
+    return ok;
+}
+
+static session_work *choose_work(void)
+{
+    bool on_terminal = output_is_standard(session_settings.output) && isatty(STDOUT_FILENO);
+
+    if (settings.format == FORMAT_TEXT || (settings.format == FORMAT_AUTO && on_terminal))
+        return show;
+    return settings.format == FORMAT_SYSCALLS ? rank : save;
+}
+
+static bool read_reference(struct buffer *text, struct error *err)
+{
+    struct reader *reader = reader_new(&settings.reference, 1, err);
+    struct reader_item item;
+    enum reader_status status = reader ? reader_next(reader, &item, err) : READER_FAULT;
+
+    if (status == READER_PROGRAM)
+        buffer_append(text, item.text, item.size);
+
+    bool ok = status == READER_PROGRAM && reader_next(reader, &item, err) == READER_END;
+    if (!ok && status != READER_FAULT)
+        error_set(err, ERROR_INVALID, "%s must hold exactly one program", settings.reference);
+    reader_free(reader);
+    return (ok && buffer_check(text, err)) || error_prefix(err, "--reference");
+}
+
+static enum outcome attribute(struct operands operands, struct error *err)
+{
+    struct query_options *options = &session_settings.query;
+    struct buffer reference = {0};
+    enum outcome outcome = OUTCOME_FAILED;
+
+    if (settings.format == FORMAT_TEXT && !output_is_standard(session_settings.output)) {
+        error_set(err, ERROR_INVALID, "--format text goes to standard output, so leave out -o");
+        return OUTCOME_MISUSED;
+    }
+    if (!settings.reference || read_reference(&reference, err)) {
+        options->label = (struct text){settings.label, settings.label ? strlen(settings.label) : 0};
+        options->reference = (struct text){reference.data, reference.size};
+        outcome = session_run("attribute", &attribute_operation, choose_work(), operands, err);
+    }
+    buffer_release(&reference);
+    return outcome;
+}
+
+const struct command attribute_command = {
+    .name = "attribute",
+    .operands = "INPUT...",
+    .fewest_operands = 1,
+    .most_operands = SIZE_MAX,
+    .summary = "Show which tokens and calls an answer rests on",
+    .details = "On a terminal, prints each program with red for the tokens that raise the score\n"
+               "and blue for those that lower it, and then its calls by rank. Elsewhere, prints\n"
+               "a JSON line for each program: its id, and what /v1/attribute answers.\n"
+               "\n" SESSION_INPUT_HELP,
+    .options = {{"Flags", specs, &settings},
+                {"Attribution", method_specs, &session_settings},
+                SESSION_READING_GROUP,
+                SESSION_OUTPUT_GROUP,
+                SESSION_MODEL_GROUP,
+                SESSION_COMPUTE_GROUP,
+                SESSION_LIMIT_GROUP},
+    .run = attribute,
+};

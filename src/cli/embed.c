@@ -1,0 +1,51 @@
+#include "npy.h"
+#include "results.h"
+
+static const struct option_spec specs[] = {
+    {"pooling", OPTION_CHOICE, SESSION_FIELD(query.pooling), "KIND", "mean",
+     "One vector for the program, one for each call, or one for each token.",
+     .choices = pooling_names, .flag_only = true},
+    {"normalize", OPTION_SWITCH, SESSION_FIELD(query.normalize),
+     .help = "Scale vectors to unit length.", .flag_only = true},
+    {"encoding", OPTION_CHOICE, SESSION_FIELD(query.encoding), "FORM", "float",
+     "How JSON spells a vector.", .choices = encoding_names, .flag_only = true},
+    SESSION_OVERFLOW_OPTION,
+    {0},
+};
+
+static bool save(struct session *session, struct operands inputs, struct error *err)
+{
+    const struct query_options *options = &session->options;
+    json_t *own = json_pack("{ss sb ss}", "pooling", pooling_names[options->pooling], "normalize",
+                            options->normalize, "encoding", encoding_names[options->encoding]);
+
+    return results_save(session, inputs, own, err);
+}
+
+static enum outcome embed(struct operands operands, struct error *err)
+{
+    if (npy_is_path(session_settings.output) && session_settings.query.pooling != POOLING_MEAN) {
+        error_set(err, ERROR_INVALID,
+                  "a .npy file has one row for each program, so it needs --pooling mean");
+        return OUTCOME_MISUSED;
+    }
+    return session_run("embed", &embed_operation, save, operands, err);
+}
+
+const struct command embed_command = {
+    .name = "embed",
+    .operands = "INPUT...",
+    .fewest_operands = 1,
+    .most_operands = SIZE_MAX,
+    .summary = "Turn programs into vectors",
+    .details = "Prints a JSON line for each program: its id, and what /v1/embed answers. If OUT\n"
+               "ends in .npy, the vectors are its rows, and their ids are in OUT.ids.jsonl.\n"
+               "\n" SESSION_INPUT_HELP,
+    .options = {{"Flags", specs, &session_settings},
+                SESSION_READING_GROUP,
+                SESSION_OUTPUT_GROUP,
+                SESSION_MODEL_GROUP,
+                SESSION_COMPUTE_GROUP,
+                SESSION_LIMIT_GROUP},
+    .run = embed,
+};

@@ -1,0 +1,33 @@
+/*
+ * Reads programs, keeps enough of them in the engine to use every core, and hands on the results
+ * in the order of the input. A program that fails is reported and counted in the session.
+ */
+#pragma once
+
+#include "output.h"
+#include "session.h"
+#include "syzencoder/syz/reader.h"
+
+struct pipeline_result {
+    const json_t *id; /* a string, or the integer that a record had */
+    struct journal_key key;
+    const struct query *query; /* finished, with this one program */
+};
+
+struct pipeline_consumer {
+    /* A failure ends the run. */
+    bool (*take)(void *data, const struct pipeline_result *result, struct error *err);
+
+    /* May be NULL. Returns whether it had a use for a record that holds no program. */
+    bool (*take_record)(void *data, const struct reader_item *item);
+
+    void *data;
+    struct output *output; /* may be NULL; the programs that it already holds are skipped */
+};
+
+/* Ctrl-C is ERROR_CANCELLED. */
+bool pipeline_run(struct session *session, struct operands inputs,
+                  const struct pipeline_consumer *consumer, struct error *err);
+
+/* A new reference, or NULL if memory is out. */
+json_t *pipeline_id_of(const struct reader_item *item);

@@ -1,0 +1,13 @@
+/* Writes one JSON line for each program: its id, and the members of the route's result. */
+#pragma once
+
+#include "session.h"
+
+/* Takes `own`, an object of the command's own settings that decide the results. */
+bool results_save(struct session *session, struct operands inputs, json_t *own, struct error *err);
+
+/* A summary cannot be resumed, so it replaces a file only with --overwrite. Ask before the work. */
+bool results_may_print(struct error *err);
+
+/* Writes a summary to the output. */
+bool results_print(const struct buffer *text, struct error *err);

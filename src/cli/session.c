@@ -1,0 +1,167 @@
+#include "session.h"
+
+#include "interrupt.h"
+#include "syzencoder/base/file.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_DESCRIBED_FILE_SIZE (256 * MIB)
+
+struct session_settings session_settings;
+
+const struct option_spec session_reading_options[] = {
+    {"raw", OPTION_SWITCH, SESSION_FIELD(query.raw),
+     .help = "Read the text as it is, with its comments, blanks and line ends.", .flag_only = true},
+    {"max-tokens", OPTION_COUNT, SESSION_FIELD(query.max_tokens), "N",
+     .help = "Tokens to read at once. Without it, as many as the model or classifier takes; "
+             "tokenize reads whole programs.",
+     .flag_only = true},
+    {0},
+};
+
+const struct option_spec session_output_options[] = {
+    {"output", OPTION_TEXT, SESSION_FIELD(output), "OUT",
+     .help = "The file to write, in place of standard output. A run with a line for each "
+             "program goes on where an earlier one stopped.",
+     .letter = 'o', .flag_only = true},
+    {"overwrite", OPTION_SWITCH, SESSION_FIELD(overwrite),
+     .help = "Discard what OUT holds, and start again.", .flag_only = true},
+    {0},
+};
+
+static bool open_model(struct session *session, struct error *err)
+{
+    /* Some TLS libraries raise it on a dropped connection, which should only cause a retry. */
+    void (*before)(int) = signal(SIGPIPE, SIG_IGN);
+
+    session->service = service_open(&session_settings.service, session->interrupted, err);
+    signal(SIGPIPE, before);
+    return session->service != NULL;
+}
+
+static bool start_engine(struct session *session, struct error *err)
+{
+    struct engine_settings *engine = &session_settings.service.engine;
+    struct service *service = session->service;
+    const char *path = session_settings.classifier;
+
+    /* The pipeline bounds the tokens itself. Attributions take turns, so more would delay all. */
+    engine->queue_tokens = SIZE_MAX / 2;
+    engine->queue_attributions = 2;
+    if (!service_start(service, &session_settings.service, err))
+        return false;
+    if (path)
+        session->options.classifier =
+            classifier_load(service->engine, service->model, basename(path), path, path, err);
+    return !path || session->options.classifier;
+}
+
+static bool check_options(struct session *session, struct error *err)
+{
+    struct query *query = query_new(session->service, session->operation, &session->options, err);
+
+    query_free(query);
+    return query != NULL;
+}
+
+static enum outcome load_and_work(struct session *session, session_work *work,
+                                  struct operands operands, struct error *err)
+{
+    if (!open_model(session, err) ||
+        (session->operation != &tokenize_operation && !start_engine(session, err)))
+        return OUTCOME_FAILED;
+    if (!check_options(session, err))
+        return err->kind == ERROR_INVALID ? OUTCOME_MISUSED : OUTCOME_FAILED;
+    interrupt_break_reads();
+    if (!work(session, operands, err))
+        return OUTCOME_FAILED;
+    if (session->failures == 0)
+        return OUTCOME_DONE;
+    error_set(err, ERROR_INVALID, "%zu bad program%s left out", session->failures,
+              session->failures == 1 ? " or file was" : "s or files were");
+    return OUTCOME_FAILED;
+}
+
+enum outcome session_run(const char *name, const struct operation *operation, session_work *work,
+                         struct operands operands, struct error *err)
+{
+    struct session session = {
+        .name = name,
+        .operation = operation,
+        .interrupted = interrupt_watch(),
+        .options = session_settings.query,
+    };
+    enum outcome outcome = load_and_work(&session, work, operands, err);
+
+    classifier_drop(session.options.classifier);
+    service_free(session.service);
+    return outcome;
+}
+
+static bool digest_model_file(char hex[DIGEST_HEX_SIZE], const struct service *service,
+                              const char *name, struct error *err)
+{
+    char *path = memory_format(err, "%s/%s", service->folder, name);
+    struct buffer bytes = {0};
+    bool ok = path && file_read(path, MAX_DESCRIBED_FILE_SIZE, &bytes, err);
+
+    if (ok) {
+        struct digest digest = digest_of(bytes.data, bytes.size);
+
+        digest_to_hex(hex, &digest);
+    }
+    buffer_release(&bytes);
+    free(path);
+    return ok;
+}
+
+static bool digest_classifier(char hex[DIGEST_HEX_SIZE], const struct classifier *classifier,
+                              struct error *err)
+{
+    struct digest digest;
+
+    if (!safetensors_digest(classifier->file->file, &digest, err))
+        return false;
+    digest_to_hex(hex, &digest);
+    return true;
+}
+
+static json_t *describe_encoding(const struct session *session, struct error *err)
+{
+    const struct query_options *options = &session->options;
+    const struct service *service = session->service;
+    char tokenizer[DIGEST_HEX_SIZE], config[DIGEST_HEX_SIZE], classifier[DIGEST_HEX_SIZE];
+    const char *weights = service->engine ? model_fingerprint(service->model, err) : "";
+
+    if (!weights || !digest_model_file(tokenizer, service, "tokenizer.json", err) ||
+        !digest_model_file(config, service, "config.json", err) ||
+        (options->classifier && !digest_classifier(classifier, options->classifier, err)))
+        return NULL;
+
+    size_t windows = options->overflow == OVERFLOW_WINDOW ? service->limits.windows : 1;
+    json_t *settings =
+        json_pack("{ss ss ss ss ss? ss sb sI ss sI}", "command", session->name, "model.safetensors",
+                  weights, "tokenizer.json", tokenizer, "config.json", config, "classifier",
+                  options->classifier ? classifier : NULL, "precision",
+                  precision_names[session_settings.service.engine.precision], "raw", options->raw,
+                  "max-tokens", (json_int_t)options->max_tokens, "overflow",
+                  overflow_names[options->overflow], "max-windows", (json_int_t)windows);
+    if (!settings)
+        error_no_memory(err);
+    return settings;
+}
+
+json_t *session_describe(const struct session *session, json_t *own, struct error *err)
+{
+    json_t *settings = describe_encoding(session, err);
+
+    if (settings && json_object_update(settings, own) != 0) {
+        json_decref(settings);
+        settings = NULL;
+        error_no_memory(err);
+    }
+    json_decref(own);
+    return settings;
+}

@@ -1,0 +1,63 @@
+/* What the commands that run a model over programs share: their flags, and the loaded model. */
+#pragma once
+
+#include "command.h"
+#include "syzencoder/api/query.h"
+
+struct session_settings {
+    struct service_settings service;
+    struct query_options query;
+    char *classifier;
+    char *output;
+    bool overwrite;
+};
+
+extern struct session_settings session_settings;
+
+extern const struct option_spec session_reading_options[];
+extern const struct option_spec session_output_options[];
+
+/* Rows for a command's table of flags, and groups for its list of tables. */
+/* clang-format off */
+#define SESSION_FIELD(member) offsetof(struct session_settings, member)
+
+#define SESSION_OVERFLOW_OPTION \
+    {"overflow", OPTION_CHOICE, SESSION_FIELD(query.overflow), "WAY", "truncate", \
+     "What to do with a program that has too many tokens.", .choices = overflow_names, \
+     .flag_only = true}
+
+#define SESSION_READING_GROUP {"Reading", session_reading_options, &session_settings}
+#define SESSION_OUTPUT_GROUP  {"Output", session_output_options, &session_settings}
+#define SESSION_MODEL_GROUP   {"Model", service_model_options, &session_settings.service}
+#define SESSION_COMPUTE_GROUP {"Computing", service_compute_options, &session_settings.service}
+#define SESSION_LIMIT_GROUP \
+    {"Limits", service_limit_options + SERVICE_SERVER_LIMITS, &session_settings.service}
+/* clang-format on */
+
+#define SESSION_INPUT_HELP                                                                         \
+    "An INPUT is a program, a folder, a corpus.db, an execution log, JSON Lines with\n"            \
+    "\"program\" and perhaps \"id\", any of those files gzipped, or - for standard\n"              \
+    "input. A bad program is reported, the rest go on, and the exit status is 1.\n"
+
+struct session {
+    const char *name; /* of the command whose results these are */
+    const struct operation *operation;
+    const atomic_bool *interrupted;
+    struct service *service;
+    struct query_options options;
+    size_t failures; /* programs and files that were reported */
+};
+
+typedef bool session_work(struct session *session, struct operands operands, struct error *err);
+
+/* Loads the model, and the classifier if one is named, and does the work with them. */
+enum outcome session_run(const char *name, const struct operation *operation, session_work *work,
+                         struct operands operands, struct error *err);
+
+/* A new object of all that decides the results, for a journal. Takes the command's `own` object. */
+json_t *session_describe(const struct session *session, json_t *own, struct error *err);
+
+static inline size_t session_width(const struct session *session)
+{
+    return session->service->model->config.hidden;
+}

@@ -1,0 +1,117 @@
+"""An output is the same however often, and however rudely, its run was stopped."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import TINY, TINY_ROBERTA, distinct_programs, wait_until
+from mock_server import finish, run_cli, start_cli
+
+PROGRAMS = distinct_programs(1200, calls=2)
+LINES = [json.dumps({"id": f"p{i}", "program": text}) + "\n" for i, text in enumerate(PROGRAMS)]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def embed(lines, out, *flags, model=TINY):
+    Path("in").write_text("".join(lines))
+    return run_cli("embed", "in", "--model", model, "-o", out, *flags)
+
+
+def files_of(out):
+    return {path.name.removeprefix(out): path.read_bytes() for path in Path().glob(f"{out}*")}
+
+
+def assert_as_if_unbroken(lines, out):
+    assert embed(lines, f"whole-{out}").returncode == 0
+    assert files_of(out) == files_of(f"whole-{out}")
+
+
+def test_npy_has_the_routes_vectors_and_its_ids_beside_it(daemon):
+    assert embed(LINES[:5], "out.npy").returncode == 0
+    assert np.array_equal(np.load("out.npy"), daemon.vectors(PROGRAMS[:5]).astype(np.float32))
+    lines = Path("out.npy.ids.jsonl").read_text().splitlines()
+    assert [json.loads(line)["id"] for line in lines] == [f"p{i}" for i in range(5)]
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "out.npy"])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_run_goes_on(out, stop):
+    flags = ("--model", TINY, "--threads", "1", "-o", out)
+    process = start_cli("embed", "-", *flags, stdin=subprocess.PIPE)
+    process.stdin.write("".join(LINES[:-1]))
+    process.stdin.flush()
+    wait_until(lambda: files_of(out).get(".state", b"").count(b"\n") > 2)
+    assert "another process is writing" in embed(LINES, out).stderr
+    process.send_signal(stop)
+    assert finish(process).returncode == -stop
+
+    resumed = embed(LINES, out)
+    assert resumed.returncode == 0
+    assert "already holds" in resumed.stderr
+    assert_as_if_unbroken(LINES, out)
+
+
+@pytest.mark.parametrize("part", ["", ".ids.jsonl", ".state"])
+@pytest.mark.parametrize("tail", [b"", bytes(999)])
+def test_a_torn_file_is_mended(part, tail):
+    embed(LINES[:9], "out.npy")
+    path = Path("out.npy" + part)
+    path.write_bytes(path.read_bytes()[:-150] + tail)
+    assert embed(LINES[:9], "out.npy").returncode == 0
+    assert_as_if_unbroken(LINES[:9], "out.npy")
+
+
+def test_programs_are_known_by_id_and_text_not_by_order():
+    embed([LINES[0], LINES[1], LINES[1], LINES[2]], "out")
+    result = embed([LINES[3], LINES[1], LINES[1], LINES[1], LINES[0]], "out")
+    assert (result.returncode, "keeps 1 results" in result.stderr) == (0, True)
+    assert_as_if_unbroken([LINES[i] for i in (0, 1, 1, 2, 3, 1)], "out")
+
+    changed = embed([LINES[0].replace("close", "sync")], "out")
+    assert (changed.returncode, "in:1: it has changed" in changed.stderr) == (1, True)
+
+
+def replace_in(name, old, new):
+    Path(name).write_text(Path(name).read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "words"),
+    [
+        (None, ["--normalize"], "normalize false, not true"),
+        (None, ["--precision", "int8"], 'precision "f32", not "int8"'),
+        (None, ["--model", TINY_ROBERTA], "model.safetensors"),
+        (lambda: replace_in("out.state", '"version":1', '"version":2'), [], "version 2"),
+        (lambda: replace_in("out", "p0", "q0"), [], "not what out.state describes"),
+        (lambda: Path("out.state").unlink(), [], "no out.state"),
+    ],
+)
+def test_outputs_are_not_mixed(change, flags, words):
+    embed(LINES[:2], "out")
+    if change:
+        change()
+    before = files_of("out")
+    result = embed(LINES[:3], "out", *flags)
+    assert (result.returncode, files_of("out")) == (1, before)
+    assert words in result.stderr
+    assert embed(LINES[5:6], "out", "--overwrite", *flags).returncode == 0
+    assert json.loads(Path("out").read_text())["id"] == "p5"
+
+
+def test_an_output_inside_the_input_folder_is_not_read():
+    Path("a.syz").write_text(PROGRAMS[0])
+    for _ in range(2):
+        assert run_cli("embed", ".", "--model", TINY, "-o", "out.npy").returncode == 0
+    assert len(np.load("out.npy")) == 1
+
+
+def test_a_full_disk_is_a_failure():
+    result = embed(LINES[:50], "/dev/full")
+    assert (result.returncode, "No space left" in result.stderr) == (1, True)

@@ -1,6 +1,7 @@
 /* The table of routes, and those few that are answered on the spot. */
 #include "syzencoder/api/api.h"
 
+#include "assets.h"
 #include "exchange.h"
 #include "status.h"
 
@@ -109,6 +110,8 @@ static const struct http_route routes[] = {
     {"GET", "/metrics", HTTP_ACCESS_USER, .serve = serve_metrics},
     {"GET", "/healthz", HTTP_ACCESS_OPEN, .serve = serve_health},
     {"GET", "/readyz", HTTP_ACCESS_OPEN, .serve = serve_readiness},
+    {"GET", "/openapi.json", HTTP_ACCESS_OPEN, .serve = asset_serve, .data = &openapi_asset},
+    {"GET", "/", HTTP_ACCESS_OPEN, .serve = asset_serve, .data = &page_asset},
 };
 
 struct api *api_new(uv_loop_t *loop, struct error *err)

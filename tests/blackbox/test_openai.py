@@ -1,0 +1,63 @@
+"""OpenAI's two routes, on the wire. tests/clients tries them with the official client."""
+
+import base64
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+
+def embeddings(daemon, value, **fields):
+    reply = daemon.post("/v1/embeddings", {"input": value, **fields})
+    assert reply.status == 200, reply.body
+    return reply.json
+
+
+def unit(vector):
+    return vector / np.linalg.norm(vector)
+
+
+@pytest.mark.parametrize("form", ["text", "ids"])
+def test_a_list_gives_pytorchs_directions_in_order(daemon, expected, form):
+    programs = expected["programs"]
+    reply = embeddings(daemon, [p[form] for p in programs], model="any", user="me", raw=True)
+    vectors = [item["embedding"] for item in reply["data"]]
+    assert_allclose(vectors, [unit(p["vector"]) for p in programs], atol=1e-5)
+    assert [item["index"] for item in reply["data"]] == list(range(len(programs)))
+    assert [item["truncated"] for item in reply["data"]] == [len(p["ids"]) > 1024 for p in programs]
+    tokens = sum(min(len(p["ids"]), 1024) for p in programs)
+    assert reply["usage"] == {"prompt_tokens": tokens, "total_tokens": tokens}
+
+
+@pytest.mark.parametrize("form", ["text", "ids"])
+def test_one_input_in_base64(daemon, expected, form):
+    program = expected["programs"][0]
+    (item,) = embeddings(daemon, program[form], encoding_format="base64", dimensions=40)["data"]
+    vector = np.frombuffer(base64.b64decode(item["embedding"], validate=True), "<f4")
+    assert_allclose(vector, unit(program["vector"]), atol=1e-5)
+
+
+def test_the_listed_model_is_the_one_that_answers(daemon):
+    name = embeddings(daemon, "sync()", model="another")["model"]
+    assert name != "another"
+    assert [model["id"] for model in daemon.get("/v1/models").json["data"]] == [name]
+
+
+@pytest.mark.parametrize(
+    ("fields", "param", "cause"),
+    [
+        ({}, "input", "missing"),
+        ({"input": []}, "input", "empty list"),
+        ({"input": [[]]}, "input", "no token"),
+        ({"input": ["sync()", ""]}, "input", "input[1]: the program has no call"),
+        ({"input": [1, 344]}, "input", "from 0 to 343"),
+        ({"input": [[1, -1]]}, "input", "from 0 to 343"),
+        ({"input": [1, "sync()"]}, "input", "the id at 1"),
+        ({"input": "sync()", "dimensions": 8}, "dimensions", "40 dimensions"),
+        ({"input": "sync()", "encoding_format": "hex"}, "encoding_format", '"float", "base64"'),
+    ],
+)
+def test_refusals(daemon, fields, param, cause):
+    reply = daemon.post("/v1/embeddings", fields)
+    assert (reply.status, reply.error["param"]) == (400, param)
+    assert cause in reply.error["message"]

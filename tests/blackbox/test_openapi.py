@@ -1,0 +1,168 @@
+"""/openapi.json and docs/api.md against what the daemon does, and the serving of the page."""
+
+import json
+import re
+
+import pytest
+from harness import CLASSIFIERS, ROOT, Daemon
+
+DESCRIPTION = json.loads((ROOT / "data/openapi.json").read_text())
+REFERENCE = (ROOT / "docs/api.md").read_text()
+OPERATIONS = {
+    (method.upper(), path): operation
+    for path, item in DESCRIPTION["paths"].items()
+    for method, operation in item.items()
+}
+WITH_FIELDS = [
+    route
+    for route, operation in OPERATIONS.items()
+    if "application/json" in operation.get("requestBody", {}).get("content", {})
+]
+
+# For each route, requests that between them bring out every field of its reply.
+ONE = {"programs": "sync()"}
+WINDOW = {"overflow": "window"}
+SAMPLES = {
+    "/v1/embed": [ONE, ONE | WINDOW | {"pooling": "calls"}],
+    "/v1/tokenize": [ONE],
+    "/v1/detokenize": [{"ids": [[7]]}],
+    "/v1/classify": [ONE | WINDOW | {"classifier": "stage1"}],
+    "/v1/attribute": [
+        ONE | {"classifier": "stage1", "tolerance": 1},
+        ONE | {"reference": "getpid()\n" * 9, "max_tokens": 8, "method": "projection"},
+    ],
+    "/v1/embeddings": [WINDOW | {"input": "sync()"}],
+    "/v1/classifiers": [None],
+    "/v1/models": [None],
+    "/v1/info": [None],
+    "/healthz": [None],
+    "/readyz": [None],
+}
+
+
+def resolve(node):
+    if "$ref" not in node:
+        return node
+    *_, section, name = node["$ref"].split("/")
+    return DESCRIPTION["components"][section][name]
+
+
+def json_schema(message):
+    return resolve(resolve(message)["content"]["application/json"]["schema"])
+
+
+def described_fields(schema, prefix=""):
+    schema = resolve(schema)
+    if "items" in schema:
+        yield from described_fields(schema["items"], prefix)
+    for name, member in schema.get("properties", {}).items():
+        yield prefix + name
+        yield from described_fields(member, f"{prefix}{name}.")
+
+
+def actual_fields(value, prefix=""):
+    if isinstance(value, list):
+        for element in value:
+            yield from actual_fields(element, prefix)
+    elif isinstance(value, dict) and not prefix.endswith("probabilities."):
+        for name, member in value.items():
+            yield prefix + name
+            yield from actual_fields(member, f"{prefix}{name}.")
+
+
+def assert_fields(message, replies):
+    actual = {field for reply in replies for field in actual_fields(reply.json)}
+    assert actual == set(described_fields(json_schema(message)))
+
+
+@pytest.fixture(scope="module")
+def locked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("locked")
+    for key in ("user", "admin"):
+        (folder / key).write_text(key)
+    keys = ("--api-key-file", folder / "user", "--admin-key-file", folder / "admin")
+    with Daemon("--classifier-dir", folder, *keys) as running:
+        yield running
+
+
+@pytest.mark.parametrize(
+    ("path", "file", "content_type"),
+    [
+        ("/", "page.html", "text/html; charset=utf-8"),
+        ("/openapi.json", "openapi.json", "application/json"),
+    ],
+)
+def test_files_are_built_in_and_need_no_key(locked, path, file, content_type):
+    reply = locked.get(path)
+    assert reply.body == (ROOT / "data" / file).read_bytes()
+    assert reply.headers["Content-Type"] == content_type
+
+
+def test_the_routes_are_the_daemons():
+    """No request lists the routes, so this reads their table."""
+    table = re.findall(r'\{"([A-Z]+)", "(/[^"]*)"', (ROOT / "src/api/api.c").read_text())
+    assert sorted(table) == sorted(OPERATIONS)
+
+
+@pytest.mark.parametrize(("method", "path"), OPERATIONS)
+def test_the_keys_are_the_daemons(locked, method, path):
+    security = OPERATIONS[method, path].get("security", DESCRIPTION["security"])
+    url = path.format(name="absent")
+    assert (locked.request(method, url).status == 401) == bool(security)
+    assert (locked.request(method, url, key="user").status == 403) == (
+        security == [{"adminKey": []}]
+    )
+
+
+@pytest.mark.parametrize(("method", "path"), WITH_FIELDS)
+def test_the_fields_of_requests_are_the_daemons(daemon, method, path):
+    def complaint(fields):
+        return daemon.request(method, path.format(name="stage1"), fields).error["message"]
+
+    operation = OPERATIONS[method, path]
+    body = json_schema(operation["requestBody"])
+    fields = set(complaint({"?": 1}).split("this route takes ")[1].split(", "))
+    assert fields == set(body["properties"])
+
+    in_query = {p["name"] for p in map(resolve, operation["parameters"]) if p["in"] == "query"}
+    assert in_query == fields - set(body["required"])
+
+    for name, schema in body["properties"].items():
+        if choices := resolve(schema).get("enum"):
+            known = re.findall(r'"(\w+)"', complaint({name: "?"}))
+            taken = [c for c in known if not complaint({name: c}).startswith("attribution reads")]
+            assert choices == [*taken, None]
+
+
+@pytest.mark.parametrize("path", SAMPLES)
+def test_the_fields_of_replies_are_the_daemons(daemon, path):
+    ((method, operation),) = DESCRIPTION["paths"][path].items()
+    replies = [daemon.request(method.upper(), path, fields) for fields in SAMPLES[path]]
+    assert_fields(operation["responses"]["200"], replies)
+
+
+def test_the_fields_of_changes_and_errors_are_the_daemons(locked):
+    file = (CLASSIFIERS / "stage1.safetensors").read_bytes()
+    for method, body, status in [("PUT", file, 200), ("DELETE", None, 200), ("DELETE", None, 404)]:
+        reply = locked.request(method, "/v1/classifiers/new", body, key="admin")
+        assert_fields(
+            OPERATIONS[method, "/v1/classifiers/{name}"]["responses"][str(status)], [reply]
+        )
+
+
+def test_the_errors_are_the_daemons():
+    """Some are hard to provoke, so this too reads the table."""
+    table = re.findall(r'\{(\d+), "(\w+)", "(\w+)"\}', (ROOT / "src/http/reply.c").read_text())
+    described = DESCRIPTION["components"]["schemas"]["Error"]["properties"]["error"]["properties"]
+    assert set(described["type"]["enum"]) == {kind for _, kind, _ in table}
+    assert set(described["code"]["enum"]) == {code for _, _, code in table}
+    for status, kind, code in table:
+        assert re.search(rf"^\| {status} \| `{kind}` \| [^|]*`{code}`", REFERENCE, re.MULTILINE)
+
+
+def test_the_reference_names_every_route_and_field():
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", REFERENCE))))
+    for schema in DESCRIPTION["components"]["schemas"].values():
+        assert {field.split(".")[-1] for field in described_fields(schema)} <= words
+    for path in DESCRIPTION["paths"]:
+        assert f"{path.format(name='NAME')}`" in REFERENCE

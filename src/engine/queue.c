@@ -74,28 +74,27 @@ static void enter_task(struct queue *queue, struct task *task)
         batcher_add(&queue->batcher, &task->job->lane, &task->item);
 }
 
-/* An oversized job does not need the queue quite empty, which steady traffic would never leave it.
- */
-static bool has_room(const struct queue *queue, const struct job *job)
+/* A large job must not need the queue quite empty, which steady traffic would never leave it. */
+static bool takes_oversized(const struct queue *queue)
 {
-    if (job->tokens > queue->budget)
-        return !queue->oversized && queue->charged <= queue->budget / 2;
-    return queue->charged + job->tokens <= queue->budget;
+    return !queue->oversized && queue->charged <= queue->budget / 2;
 }
 
 bool queue_admit(struct queue *queue, struct job *job, struct error *err)
 {
-    if (!has_room(queue, job)) {
+    bool fits = job->tokens <= queue->budget - queue->charged;
+
+    if (!fits && !takes_oversized(queue)) {
         return error_set(
             err, ERROR_BUSY,
             "the queue is full: %zu tokens are waiting, it takes %zu, and this request "
             "has %zu",
             queue->stats->queued_tokens, queue->budget, job->tokens);
     }
-    if (job->tokens > queue->budget)
-        queue->oversized = job;
-    else
+    if (fits)
         queue->charged += job->tokens;
+    else
+        queue->oversized = job;
     queue->stats->queued_tokens += job->tokens;
 
     job->open_tasks = job->task_count + 1;

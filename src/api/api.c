@@ -157,6 +157,7 @@ const char *api_listen(struct api *api, struct http_settings settings, struct er
     settings.route_count = COUNT_OF(routes);
     settings.observe = observe;
     settings.context = api;
+    api->exchanges.promise_limit = settings.limits.buffered_bytes;
     api->server = http_server_start(api->exchanges.wake.loop, &settings, err);
     return api->server ? http_server_address(api->server) : NULL;
 }

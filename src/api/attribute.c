@@ -55,8 +55,7 @@ static bool find_label(struct query *query, struct text name, struct error *err)
 
 static bool read_reference(struct query *query, struct text text, struct error *err)
 {
-    if (input_prepare(&query->reference.input, query->service->model->tokenizer, text.data,
-                      text.size, &query->reading, err))
+    if (query_read(query, &query->reference.input, text, &query->reading, err))
         return true;
     error_prefix(err, "reference");
     return error_blame(err, "reference");

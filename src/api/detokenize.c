@@ -3,6 +3,7 @@
 #include "operation.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct decoding {
     struct call *call;
@@ -10,19 +11,32 @@ struct decoding {
     size_t tokens;
 };
 
+/* A piece is never shorter than its text, and may be thousands of times longer than its id. */
+static bool check_room(const struct call *call, const uint32_t *ids, size_t count,
+                       struct error *err)
+{
+    size_t limit = call->service->limits.reply_bytes;
+    size_t size = call->reply.size;
+
+    for (size_t i = 0; i < count && size <= limit; i++) {
+        const char *piece = tokenizer_piece(call->service->model->tokenizer, ids[i]);
+
+        size += piece ? strlen(piece) : 0;
+    }
+    return size <= limit || refuse_large_reply(limit, err);
+}
+
 static bool decode_list(void *data, const json_t *list, struct error *err)
 {
     struct decoding *decoding = data;
     struct call *call = decoding->call;
     const struct tokenizer *tokenizer = call->service->model->tokenizer;
-    size_t limit = call->service->limits.reply_bytes;
     uint32_t *ids = request_ids(list, tokenizer_size(tokenizer), err);
     struct buffer text = {0};
-    bool ok = ids && tokenizer_decode(tokenizer, &text, ids, json_array_size(list),
-                                      call->request.skip_special_tokens, err);
+    bool ok = ids && check_room(call, ids, json_array_size(list), err) &&
+              tokenizer_decode(tokenizer, &text, ids, json_array_size(list),
+                               call->request.skip_special_tokens, err);
 
-    if (ok && call->reply.size + text.size > limit)
-        ok = refuse_large_reply(limit, err);
     if (ok) {
         json_write_separator(&call->reply, decoding->lists++);
         buffer_puts(&call->reply, "{\"text\":");

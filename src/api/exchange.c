@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+/* The limit on connections is bound enough for replies up to this size. */
+#define SMALL_REPLY_BYTES (64 * KIB)
+
 /* It belongs to the thread pool while `work` is queued, and otherwise to the loop. */
 struct exchange {
     struct exchanges *exchanges;
@@ -10,6 +13,7 @@ struct exchange {
     struct job *job;
     uv_work_t work;
     struct list link;
+    size_t promised_bytes;
     bool in_engine;
     atomic_bool abandoned;
     bool ok;
@@ -40,6 +44,7 @@ static void reply(uv_work_t *work, int status)
     } else {
         http_fail(exchange->request, &exchange->err);
     }
+    exchange->exchanges->promised_bytes -= exchange->promised_bytes;
     buffer_release(&exchange->call.reply);
     free(exchange);
 }
@@ -101,20 +106,40 @@ static void begin_call(uv_work_t *work)
         end_call(work);
 }
 
+/*
+ * The queue counts work only until it is computed, which for cached programs is no time at all.
+ * Their results would pile up faster than they are written out.
+ */
+static bool promise_reply(struct exchange *exchange)
+{
+    struct exchanges *exchanges = exchange->exchanges;
+    size_t size = query_reply_size(exchange->call.query);
+
+    if (size > SMALL_REPLY_BYTES && exchanges->promised_bytes > exchanges->promise_limit) {
+        return error_set(&exchange->err, ERROR_BUSY,
+                         "the replies under way fill the server's %zu bytes of buffers",
+                         exchanges->promise_limit);
+    }
+    exchange->promised_bytes = size;
+    exchanges->promised_bytes += size;
+    return true;
+}
+
 static void submit(uv_work_t *work, int status)
 {
     struct exchange *exchange = work->data;
 
-    if (!exchange->job) {
-        reply(work, status);
-        return;
+    if (exchange->job) {
+        exchange->ok = exchange->in_engine =
+            still_wanted(exchange) && promise_reply(exchange) &&
+            engine_submit(exchange->call.service->engine, exchange->job, job_ended, exchange,
+                          &exchange->err);
+        if (exchange->in_engine)
+            return;
+        /* At the back of a busy pool, a refusal would be slow and would hold its memory. */
+        call_release(&exchange->call);
     }
-    exchange->ok =
-        still_wanted(exchange) && engine_submit(exchange->call.service->engine, exchange->job,
-                                                job_ended, exchange, &exchange->err);
-    exchange->in_engine = exchange->ok;
-    if (!exchange->ok)
-        queue_step(exchange, end_call, reply);
+    reply(work, status);
 }
 
 static void abandon(void *data)

@@ -17,6 +17,8 @@ struct exchanges {
     pthread_mutex_t lock;
     struct list computed; /* those whose jobs have ended; the only state that workers touch */
     struct metrics *metrics;
+    size_t promised_bytes; /* the estimated replies of those between submission and reply */
+    size_t promise_limit;
 };
 
 bool exchanges_init(struct exchanges *exchanges, uv_loop_t *loop, struct metrics *metrics,

@@ -78,6 +78,7 @@ void query_write_reading(const struct query *query, size_t index, struct buffer 
 
 size_t query_count(const struct query *query);
 size_t query_tokens(const struct query *query);
+size_t query_reply_size(const struct query *query); /* as estimated from the programs */
 const struct input *query_input(const struct query *query, size_t index);
 
 /* For embedding: a program's vectors, [*count][hidden]. */

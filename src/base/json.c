@@ -1,8 +1,91 @@
 #include "syzencoder/base/json.h"
 
+#include "syzencoder/base/macros.h"
+#include "syzencoder/base/memory.h"
 #include "syzencoder/base/utf8.h"
 
-#include <errno.h>
+#include <setjmp.h>
+#include <stdlib.h>
+
+/*
+ * jansson's parser does not survive a failed allocation: it drops a byte of a string, reads past a
+ * buffer or aborts. So it never sees one. We jump out instead, and free all that it was given.
+ */
+static _Thread_local struct parse {
+    jmp_buf *escape; /* NULL outside a parse */
+    void **blocks;
+    size_t count;
+    size_t capacity;
+    void *returned; /* a chain through the blocks that it has freed, kept until the end */
+} parse;
+
+static void *allocate(size_t size)
+{
+    struct error ignored;
+
+    if (!parse.escape)
+        return malloc(size);
+
+    void **blocks =
+        memory_grow(parse.blocks, &parse.capacity, parse.count + 1, sizeof *blocks, &ignored);
+    if (!blocks)
+        longjmp(*parse.escape, 1);
+    parse.blocks = blocks;
+    blocks[parse.count] = malloc(max_size(size, sizeof parse.returned));
+    if (!blocks[parse.count])
+        longjmp(*parse.escape, 1);
+    return blocks[parse.count++];
+}
+
+static void release(void *block)
+{
+    if (parse.escape) {
+        *(void **)block = parse.returned;
+        parse.returned = block;
+    } else {
+        free(block);
+    }
+}
+
+__attribute__((constructor)) static void install_allocator(void)
+{
+    json_set_alloc_funcs(allocate, release);
+}
+
+static void end_parse(bool abandoned)
+{
+    while (abandoned && parse.count > 0)
+        free(parse.blocks[--parse.count]);
+    while (!abandoned && parse.returned) {
+        void *block = parse.returned;
+
+        parse.returned = *(void **)block;
+        free(block);
+    }
+    free(parse.blocks);
+    parse = (struct parse){0};
+}
+
+static json_t *load(const char *text, size_t size, size_t flags, struct error *err)
+{
+    jmp_buf escape;
+    json_error_t failure;
+
+    if (setjmp(escape)) {
+        end_parse(true);
+        error_no_memory(err);
+        return NULL;
+    }
+    parse.escape = &escape;
+
+    json_t *root = json_loadb(text, size, flags, &failure);
+    end_parse(false);
+    if (!root) {
+        error_set(err, ERROR_INVALID, "invalid JSON at line %d, column %d: %s", failure.line,
+                  failure.column, failure.text);
+    }
+    return root;
+}
 
 /* Every value but the outermost follows an opening bracket or a comma. */
 static bool check_limits(const char *text, size_t size, const struct json_limits *limits,
@@ -36,24 +119,10 @@ json_t *json_parse(const char *text, size_t size, const struct json_limits *limi
                    struct error *err)
 {
     size_t mark = utf8_mark_size(text, size);
-    json_error_t failure;
 
     if (!check_limits(text, size, limits, err))
         return NULL;
-
-    /* jansson reports most failures to allocate as bad syntax, and may skip a byte after others. */
-    errno = 0;
-    json_t *root = json_loadb(text + mark, size - mark, flags | JSON_REJECT_DUPLICATES, &failure);
-    if (errno == ENOMEM || (!root && !failure.text[0])) {
-        json_decref(root);
-        error_no_memory(err);
-        return NULL;
-    }
-    if (!root) {
-        error_set(err, ERROR_INVALID, "invalid JSON at line %d, column %d: %s", failure.line,
-                  failure.column, failure.text);
-    }
-    return root;
+    return load(text + mark, size - mark, flags | JSON_REJECT_DUPLICATES, err);
 }
 
 static int append_chunk(const char *chunk, size_t size, void *out)

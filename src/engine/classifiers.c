@@ -206,6 +206,9 @@ static bool store(struct classifiers *set, struct entry *entry, const void *byte
     /* Renaming changed the file's time. */
     if (ok)
         fstat(staged.fd, &entry->loaded);
+    /* A folder that has gone is our failure, and nothing that the client named. */
+    else if (err->kind == ERROR_NOT_FOUND)
+        err->kind = ERROR_SYSTEM;
     file_unstage(&staged);
     return ok;
 }

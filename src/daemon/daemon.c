@@ -198,8 +198,9 @@ bool daemon_run(const struct settings *settings, const struct keys *keys, struct
         supervisor_notify("STATUS=Loading the model");
         uv_queue_work(&daemon.loop, &daemon.work, load, loaded);
     } else {
-        daemon.failed = true;
-        api_close(daemon.api);
+        /* A signal may still come, and must find nothing to stop or to scan. */
+        daemon.failed = daemon.stopping = true;
+        drained(&daemon);
     }
     uv_run(&daemon.loop, UV_RUN_DEFAULT);
     close_loop(&daemon);

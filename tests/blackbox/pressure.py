@@ -1,0 +1,90 @@
+"""What the tests of limits, operations and faults share: work that lasts, and raw requests."""
+
+import json
+import os
+import select
+import shutil
+import socket
+from pathlib import Path
+
+from harness import BUILD, PATIENCE, TINY, distinct_programs, pack_tensors, read_tensors, wait_until
+
+PROGRAM = "r0 = socket$inet_tcp(0x2, 0x1, 0x0)\nclose(r0)\n"
+ADMIN_KEY = "the-admin-key"
+MIB = 1 << 20
+
+
+def long_programs(count, start=0):
+    """Each fills the model's 1,024 positions."""
+    return distinct_programs(count, calls=200, start=start)
+
+
+def write_slow_model(folder, layers=48):
+    """The tiny BERT with its layers repeated: a long program takes it a good part of a second."""
+    tensors, _ = read_tensors(TINY / "model.safetensors")
+    config = json.loads((TINY / "config.json").read_text())
+    for layer in range(config["num_hidden_layers"], layers):
+        source = f".{layer % config['num_hidden_layers']}."
+        for name in [name for name in tensors if source in name]:
+            tensors[name.replace(source, f".{layer}.")] = tensors[name]
+    (folder / "model.safetensors").write_bytes(pack_tensors(tensors))
+    (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": layers}))
+    shutil.copyfile(TINY / "tokenizer.json", folder / "tokenizer.json")
+    return folder
+
+
+def occupy(daemon, programs=None):
+    """Queues minutes of work for the slow model, which lasts until the returned socket closes."""
+    client = daemon.send("/v1/embed", {"programs": programs or long_programs(1000, start=1 << 20)})
+    wait_until(lambda: daemon.metric("queue_tokens") > 0)
+    return client
+
+
+def wait_until_idle(daemon):
+    gauges = ("queue_tokens", "queue_attributions", "busy_workers")
+    wait_until(lambda: not any(map(daemon.metric, gauges)))
+
+
+def connect(daemon):
+    return socket.create_connection(("127.0.0.1", daemon.port), timeout=PATIENCE)
+
+
+def begin(daemon, line, *headers):
+    """Sends a request up to its body."""
+    client = connect(daemon)
+    client.sendall("\r\n".join([f"{line} HTTP/1.1", "Host: localhost", *headers, "", ""]).encode())
+    return client
+
+
+def is_answered(client):
+    return bool(select.select([client], [], [], 0)[0])
+
+
+def admin_flags(tmp_path):
+    """For changing the classifiers in tmp_path/classifiers."""
+    (tmp_path / "classifiers").mkdir(exist_ok=True)
+    (tmp_path / "admin.key").write_text(ADMIN_KEY)
+    return "--classifier-dir", tmp_path / "classifiers", "--admin-key-file", tmp_path / "admin.key"
+
+
+def descriptors(daemon):
+    return len(os.listdir(f"/proc/{daemon.process.pid}/fd"))
+
+
+class Growth:
+    """Of a daemon's memory from now on. A sanitizer's own memory would drown it, and gives 0."""
+
+    def __init__(self, daemon):
+        binary = (BUILD / "syzencoderd").read_bytes()
+        self.measurable = b"__asan_init" not in binary and b"__tsan_init" not in binary
+        self.daemon = daemon
+        Path(f"/proc/{daemon.process.pid}/clear_refs").write_text("5")
+        self.start = daemon.memory()
+
+    @property
+    def peak(self):
+        return self.measurable * (self.daemon.memory("VmHWM") - self.start)
+
+    @property
+    def held(self):
+        return self.measurable * (self.daemon.memory() - self.start)

@@ -10,3 +10,11 @@ syzencoderd_SOURCES = \
 	src/daemon/supervisor.c \
 	src/daemon/supervisor.h
 syzencoderd_LDADD = $(SERVICE) $(SYSTEMD_LIBS)
+
+# The same daemon, with allocations that tests/blackbox/test_allocation.py can make fail.
+check_PROGRAMS += tests/unit/failing_daemon
+tests_unit_failing_daemon_SOURCES = $(syzencoderd_SOURCES) tests/unit/failing_allocator.c
+tests_unit_failing_daemon_LDADD = $(syzencoderd_LDADD)
+tests_unit_failing_daemon_LDFLAGS = $(AM_LDFLAGS) \
+	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=mmap,--wrap=pthread_create \
+	-Wl,--wrap=vasprintf,--wrap=__vasprintf_chk,--wrap=pcre2_match_data_create_8

@@ -1,0 +1,217 @@
+"""Makes each allocation fail in turn, in a build of the daemon that is linked to allow it."""
+
+import contextlib
+import itertools
+import json
+import mmap
+import os
+import re
+import signal
+import struct
+import subprocess
+
+import pytest
+from harness import (
+    BUILD,
+    CLASSIFIERS,
+    PATIENCE,
+    TINY,
+    Daemon,
+    clean_environment,
+    receive,
+    wait_until,
+)
+from pressure import ADMIN_KEY, PROGRAM, admin_flags, begin, descriptors
+
+FAILING_DAEMON = "tests/unit/failing_daemon"
+FOR_EVER = 1 << 62
+TWO_LABELS = (CLASSIFIERS / "stage1.safetensors").read_bytes()
+THREE_LABELS = (CLASSIFIERS / "stage2.safetensors").read_bytes()
+PROGRAMS = [PROGRAM, "a()\nnot a call \u00e9\nb()\n"]
+
+REQUESTS = {
+    "plain": ("POST /v1/embed?pooling=calls&normalize=1", PROGRAM),
+    "utf-16": ("POST /v1/tokenize", PROGRAM.encode("utf-16")),
+    "windows": ("POST /v1/embed", {"programs": PROGRAMS, "overflow": "window", "max_tokens": 12}),
+    "tokenize": ("POST /v1/tokenize", {"programs": PROGRAMS[1]}),
+    "detokenize": ("POST /v1/detokenize", {"ids": [[9, 200, 30], [40]]}),
+    "classify": ("POST /v1/classify", {"programs": PROGRAMS, "classifier": "reach"}),
+    "predictions": ("POST /predictions/reach", PROGRAM),
+    "openai": ("POST /v1/embeddings", {"input": [PROGRAM, [9, 10]], "encoding_format": "base64"}),
+    "gradients": ("POST /v1/attribute?classifier=reach&steps=2&max_tokens=8", PROGRAM),
+    "projection": ("POST /v1/attribute?method=projection", {"programs": "a()", "reference": "b()"}),
+    # A string and a number that each end just where jansson's lexer has to grow its buffer.
+    "long string": ("POST /v1/tokenize", '{"programs": "abcdefghijkl()"}'),
+    "long number": ("POST /v1/tokenize", '{"max_tokens": 8.0000000000000, "programs": "a()"}'),
+    "refused": ("POST /v1/embed", {"programs": PROGRAM, "unknown": 1}),
+    "info": ("GET /v1/info", None),
+    "models": ("GET /v1/models", None),
+    "classifiers": ("GET /v1/classifiers", None),
+}
+UPLOAD = "PUT /v1/classifiers/reach", TWO_LABELS
+
+
+class Plan:
+    """The test's side of tests/unit/failing_allocator.c."""
+
+    def __init__(self, path):
+        path.write_bytes(bytes(32))
+        with path.open("r+b") as file:
+            self.shared = mmap.mmap(file.fileno(), 0)
+        self.env = {"FAILURE_PLAN": str(path)}
+
+    def arm(self, first=0, count=0, fatal=False):
+        self.shared[:] = struct.pack("4Q", 0, first, first + count, fatal)
+
+    def disarm(self):
+        """Returns how many calls there have been."""
+        (calls,) = struct.unpack_from("Q", self.shared)
+        self.arm()
+        return calls
+
+
+@pytest.fixture
+def plan(tmp_path):
+    return Plan(tmp_path / "plan")
+
+
+@pytest.fixture
+def flags(tmp_path):
+    flags = admin_flags(tmp_path)
+    (tmp_path / "classifiers/reach.safetensors").write_bytes(TWO_LABELS)
+    return *flags, "--threads", 2, "--cache-mb", 0
+
+
+def failing(plan, *flags):
+    return Daemon(*flags, program=FAILING_DAEMON, env=plan.env)
+
+
+def ask(daemon, line, body):
+    """A daemon with no memory for a connection answers and closes it without reading."""
+    body = json.dumps(body) if isinstance(body, dict) else body or ""
+    body = body.encode() if isinstance(body, str) else body
+    client = begin(
+        daemon, line, f"Authorization: Bearer {ADMIN_KEY}", f"Content-Length: {len(body)}"
+    )
+    with contextlib.suppress(ConnectionError):
+        client.sendall(body)
+    reply = receive(client)
+    return reply.status, reply.json
+
+
+def is_out_of_memory(answer):
+    status, body = answer
+    return status == 500 and body["error"]["code"] == "out_of_memory"
+
+
+def fail_each_in_turn(plan, count, request, usual):
+    """Yields after each try, until one makes too few allocations to meet its failure."""
+    errors = 0
+    for first in itertools.count():
+        plan.arm(first, count)
+        answer = request()
+        calls = plan.disarm()
+        assert is_out_of_memory(answer) or answer == usual, f"allocation {first}"
+        errors += answer != usual
+        yield
+        if calls <= first:
+            break
+    assert errors > first / 2
+
+
+@pytest.mark.parametrize("count", [1, FOR_EVER], ids=["once", "from then on"])
+@pytest.mark.parametrize("name", REQUESTS)
+def test_a_request_fails_cleanly_and_the_next_works(plan, flags, name, count):
+    with failing(plan, *flags) as daemon:
+        idle = descriptors(daemon)
+        usual = ask(daemon, *REQUESTS[name])
+        assert usual[0] == (400 if name == "refused" else 200)
+        for _ in fail_each_in_turn(plan, count, lambda: ask(daemon, *REQUESTS[name]), usual):
+            assert ask(daemon, *REQUESTS[name]) == usual
+        wait_until(lambda: descriptors(daemon) == idle)
+        assert daemon.metric("queue_tokens") == daemon.metric("buffered_bytes") == 0
+
+
+@pytest.mark.xfail(reason="a json_unpack() that runs out of memory is taken for a malformed file")
+def test_an_upload_fails_cleanly(plan, flags, tmp_path):
+    with failing(plan, *flags) as daemon:
+        idle = descriptors(daemon)
+        usual, prediction = ask(daemon, *UPLOAD), ask(daemon, *REQUESTS["predictions"])
+        for _ in fail_each_in_turn(plan, 1, lambda: ask(daemon, *UPLOAD), usual):
+            assert ask(daemon, *REQUESTS["predictions"]) == prediction
+            assert os.listdir(tmp_path / "classifiers") == ["reach.safetensors"]
+        wait_until(lambda: descriptors(daemon) == idle)
+
+
+@pytest.mark.parametrize("precision", ["f32", "int8"])
+def test_what_is_made_at_first_use_can_be_made_later(plan, flags, precision):
+    """Each upload makes new layers, whose backward forms the first attribution then packs."""
+    with failing(plan, *flags, "--precision", precision) as daemon:
+        usual = ask(daemon, *REQUESTS["gradients"])
+        for _ in fail_each_in_turn(plan, 1, lambda: ask(daemon, *REQUESTS["gradients"]), usual):
+            assert ask(daemon, *REQUESTS["gradients"]) == usual
+            assert ask(daemon, *UPLOAD)[0] == 200
+
+
+def test_a_result_that_cannot_be_cached_is_still_answered(plan):
+    with failing(plan) as daemon:
+        uncached = 0
+        for first in range(100):
+            before = daemon.metric("cache_bytes")
+            plan.arm(first, 1)
+            answer = ask(daemon, "POST /v1/embed", f"close({first})")
+            plan.disarm()
+            if not is_out_of_memory(answer):
+                uncached += daemon.metric("cache_bytes") == before
+                assert answer == ask(daemon, "POST /v1/embed", f"close({first})")
+        assert uncached > 0
+
+
+def test_a_kill_at_any_stage_of_an_upload_leaves_one_whole_classifier(plan, flags, tmp_path):
+    stored = tmp_path / "classifiers/reach.safetensors"
+    upload = "PUT /v1/classifiers/reach", THREE_LABELS
+    with failing(plan, *flags) as daemon:
+        plan.arm()
+        ask(daemon, *upload)
+        calls = plan.disarm()
+    found = set()
+    for first in range(calls - 5, 0, -calls // 12):
+        stored.write_bytes(TWO_LABELS)
+        with failing(plan, *flags) as daemon:
+            assert len(daemon.get("/v1/classifiers").json["classifiers"]) == 1
+            plan.arm(first, 1, fatal=True)
+            with pytest.raises(ConnectionError):
+                ask(daemon, *upload)
+            assert daemon.process.wait(PATIENCE) == -signal.SIGKILL
+        plan.disarm()
+        found.add(stored.read_bytes())
+    assert found == {TWO_LABELS, THREE_LABELS}
+    assert len(list(stored.parent.iterdir())) > 1
+
+
+def start_and_stop(plan, *flags):
+    """Returns the exit status and the log."""
+    command = [BUILD / FAILING_DAEMON, "--model", TINY, "--listen", "127.0.0.1:0", *flags]
+    with subprocess.Popen(
+        map(str, command), env=clean_environment(plan.env), stderr=subprocess.PIPE, text=True
+    ) as process:
+        log = ""
+        for line in process.stderr:
+            log += line
+            if "ready after" in line:
+                process.terminate()
+    return process.returncode, log
+
+
+@pytest.mark.parametrize("precision", ["f32", "int8"])
+@pytest.mark.xfail(reason="tokenizer.json is parsed without json_parse()")
+def test_a_start_fails_cleanly(plan, flags, precision):
+    """A start makes thousands. Set EVERY_ALLOCATION=1 to try them all, which takes minutes."""
+    flags = *flags, "--precision", precision
+    assert start_and_stop(plan, *flags)[0] == 0
+    calls = plan.disarm()
+    for first in range(0, calls, 1 if os.environ.get("EVERY_ALLOCATION") else calls // 40):
+        plan.arm(first, 1)
+        status, log = start_and_stop(plan, *flags)
+        assert status in (0, 1, 2), f"allocation {first}: {log}"
+        assert not status or re.search("memory|cannot start", log), f"allocation {first}: {log}"

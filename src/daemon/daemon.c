@@ -1,6 +1,8 @@
 /*
  * The daemon's life. It listens first, so that health checks are answered while the model loads on
  * the thread pool. The loop ends when the server has drained and the pool has nothing left.
+ *
+ * On a socket from systemd it loads first: the client that woke us should wait, not get a 503.
  */
 #include "daemon.h"
 #include "supervisor.h"
@@ -9,6 +11,7 @@
 #include "syzencoder/base/clock.h"
 
 #include <signal.h>
+#include <string.h>
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 
@@ -17,7 +20,9 @@ struct daemon {
     uv_loop_t loop;
     uv_signal_t signals[COUNT_OF(handled_signals)];
     uv_timer_t watchdog;
+    struct http_settings http;
     struct api *api;
+    bool listening;
     struct service *service;
     double started;
 
@@ -29,6 +34,19 @@ struct daemon {
     bool failed;
     struct error *err;
 };
+
+static bool start_listening(struct daemon *daemon)
+{
+    const char *address = api_listen(daemon->api, daemon->http, daemon->err);
+
+    if (!address)
+        return false;
+    daemon->listening = true;
+    log_info("listening on %s", address);
+    if (daemon->http.inherited_fd >= 0 && strcmp(address, daemon->http.listen) != 0)
+        log_warning("the socket from systemd replaces listen = %s", daemon->http.listen);
+    return true;
+}
 
 static void drained(void *data)
 {
@@ -47,7 +65,10 @@ static void stop(struct daemon *daemon)
         return;
     daemon->stopping = true;
     supervisor_notify("STOPPING=1\nSTATUS=Finishing accepted requests");
-    api_stop(daemon->api, patience, drained, daemon);
+    if (daemon->listening)
+        api_stop(daemon->api, patience, drained, daemon);
+    else
+        drained(daemon);
 }
 
 static void scan(uv_work_t *work)
@@ -85,20 +106,27 @@ static void become_ready(uv_work_t *work, int status)
 static void load(uv_work_t *work)
 {
     struct daemon *daemon = work->data;
-    const struct service_settings *settings = &daemon->settings->service;
+    struct service_settings settings = daemon->settings->service;
 
-    daemon->service = service_open(settings, &daemon->stopping, daemon->err);
-    daemon->failed = !daemon->service || !service_start(daemon->service, settings, daemon->err);
+    if (!settings.classifier_dir)
+        settings.classifier_dir = supervisor_state_folder();
+    daemon->service = service_open(&settings, &daemon->stopping, daemon->err);
+    daemon->failed = !daemon->service || !service_start(daemon->service, &settings, daemon->err);
 }
 
 static void loaded(uv_work_t *work, int status)
 {
     struct daemon *daemon = work->data;
 
+    /* Also after a failure, as clients left in the socket's queue would wait for ever. */
+    if (!daemon->stopping && !daemon->listening && !start_listening(daemon))
+        daemon->failed = true;
+
     if (daemon->stopping) {
         daemon->failed = false;
     } else if (daemon->failed) {
         stop(daemon);
+        supervisor_notify("STATUS=Failed to start");
     } else {
         const struct engine_settings *engine = engine_choices(daemon->service->engine);
 
@@ -170,18 +198,11 @@ struct http_settings daemon_http_settings(const struct settings *settings, const
     };
 }
 
-static bool start_listening(struct daemon *daemon, const struct keys *keys, struct error *err)
+static bool prepare_api(struct daemon *daemon, const struct keys *keys)
 {
-    struct http_settings http = daemon_http_settings(daemon->settings, keys);
-
-    daemon->api = api_new(&daemon->loop, err);
-    if (!daemon->api || !supervisor_socket(&http.inherited_fd, err))
-        return false;
-
-    const char *address = api_listen(daemon->api, http, err);
-    if (address)
-        log_info("listening on %s", address);
-    return address != NULL;
+    daemon->http = daemon_http_settings(daemon->settings, keys);
+    daemon->api = api_new(&daemon->loop, daemon->err);
+    return daemon->api && supervisor_socket(&daemon->http.inherited_fd, daemon->err);
 }
 
 bool daemon_run(const struct settings *settings, const struct keys *keys, struct error *err)
@@ -192,7 +213,7 @@ bool daemon_run(const struct settings *settings, const struct keys *keys, struct
     if (status != 0)
         return error_set(err, ERROR_SYSTEM, "cannot start the event loop: %s", uv_strerror(status));
     watch_signals_and_time(&daemon);
-    if (start_listening(&daemon, keys, err)) {
+    if (prepare_api(&daemon, keys) && (daemon.http.inherited_fd >= 0 || start_listening(&daemon))) {
         daemon.work.data = &daemon;
         daemon.working = true;
         supervisor_notify("STATUS=Loading the model");

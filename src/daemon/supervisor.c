@@ -1,5 +1,17 @@
 #include "supervisor.h"
 
+#include "syzencoder/base/environment.h"
+
+#include <unistd.h>
+
+char *supervisor_state_folder(void)
+{
+    /* A daemon started by another service, such as a CI runner, inherits that service's folder. */
+    long started = strtol(environment_get("SYSTEMD_EXEC_PID", "0"), NULL, 10);
+
+    return started == getpid() ? getenv("STATE_DIRECTORY") : NULL;
+}
+
 #ifdef HAVE_SYSTEMD
 
 #include <stdint.h>

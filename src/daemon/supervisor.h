@@ -1,8 +1,10 @@
-/* What systemd tells us and is told. Without it, or without libsystemd, all of this does nothing.
- */
+/* What systemd tells us and is told. Sockets and notification need libsystemd. */
 #pragma once
 
 #include "syzencoder/base/error.h"
+
+/* Our unit's StateDirectory=, or NULL. The environment owns it. */
+char *supervisor_state_folder(void);
 
 /* Sets `*fd` to the listening socket that we were started with, or to -1. */
 bool supervisor_socket(int *fd, struct error *err);

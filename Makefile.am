@@ -14,7 +14,10 @@ check_PROGRAMS =
 EXTRA_PROGRAMS =
 noinst_LIBRARIES =
 CLEANFILES =
-EXTRA_DIST = CONTRIBUTING.md LICENSE README.md conf docs include scripts
+INSTALL_LOCAL =
+UNINSTALL_LOCAL =
+EXTRA_DIST = .dockerignore CONTRIBUTING.md Dockerfile LICENSE README.md conf debian docs include \
+	scripts systemd tests/delivery
 
 include src/base/local.mk
 include src/syz/local.mk
@@ -28,5 +31,12 @@ include src/engine/local.mk
 include src/api/local.mk
 include src/daemon/local.mk
 include src/cli/local.mk
+include conf/local.mk
+include systemd/local.mk
+include docs/man/local.mk
 include bench/local.mk
 include tests/local.mk
+
+.PHONY: $(INSTALL_LOCAL) $(UNINSTALL_LOCAL)
+install-data-local: $(INSTALL_LOCAL)
+uninstall-local: $(UNINSTALL_LOCAL)

@@ -10,8 +10,10 @@
 #include <string.h>
 
 #define MAX_NAMED_LINES 5
-#define MAX_WARNINGS    (MAX_NAMED_LINES + 2) /* one counts the other lines, one dropped bytes */
-#define EXCERPT_SIZE    40
+#define MAX_WARNINGS    (MAX_NAMED_LINES + 3) /* the count of lines, no-break spaces, dropped bytes \
+                                               */
+#define NO_BREAK_SPACE "\xc2\xa0"
+#define EXCERPT_SIZE   40
 
 static bool is_call(const struct program_line *line)
 {
@@ -159,6 +161,21 @@ static bool warn_of_lines(struct input *input, struct error *err)
            add_warning(input, memory_format(err, "%zu lines in all are not calls", total));
 }
 
+/* Text that was copied from a web page or a mail often has them, and looks right. */
+static bool warn_of_no_break_space(struct input *input, struct error *err)
+{
+    const struct buffer *text = &input->program.text;
+    const char *found = memmem(text->data, text->size, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE));
+
+    if (!found)
+        return true;
+
+    size_t at = (size_t)(found - text->data);
+    size_t offset = program_source_span(&input->program, (struct span){at, at + 1}).start;
+    return add_warning(
+        input, memory_format(err, "a no-break space at offset %zu is not read as a blank", offset));
+}
+
 static bool warn_of_dropped_bytes(struct input *input, struct error *err)
 {
     size_t count = input->tokens.dropped, first = input->tokens.first_dropped;
@@ -177,7 +194,8 @@ static bool warn_of_dropped_bytes(struct input *input, struct error *err)
 static bool collect_warnings(struct input *input, struct error *err)
 {
     input->warnings = memory_new(MAX_WARNINGS, sizeof *input->warnings, err);
-    return input->warnings && warn_of_lines(input, err) && warn_of_dropped_bytes(input, err);
+    return input->warnings && warn_of_lines(input, err) && warn_of_no_break_space(input, err) &&
+           warn_of_dropped_bytes(input, err);
 }
 
 bool input_prepare(struct input *input, const struct tokenizer *tokenizer, const char *source,

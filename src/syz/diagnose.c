@@ -37,12 +37,19 @@ static const struct clue {
     size_t size;
     const char *what;
 } clues[] = {
-    {BYTES("\0"), "binary data"},          {BYTES("<!DOCTYPE html"), WEB_PAGE},
-    {BYTES("<!doctype html"), WEB_PAGE},   {BYTES("<html"), WEB_PAGE},
-    {BYTES("#include <"), C_REPRODUCER},   {BYTES("syscall(__NR_"), C_REPRODUCER},
-    {BYTES("Call Trace:"), KERNEL_REPORT}, {BYTES("Call trace:"), KERNEL_REPORT},
-    {BYTES("BUG: "), KERNEL_REPORT},       {BYTES("WARNING: "), KERNEL_REPORT},
-    {BYTES("RIP: "), KERNEL_REPORT},       {BYTES("Kernel panic"), KERNEL_REPORT},
+    {BYTES("\0"), "binary data"},
+    {BYTES("<!DOCTYPE html"), WEB_PAGE},
+    {BYTES("<!doctype html"), WEB_PAGE},
+    {BYTES("<html"), WEB_PAGE},
+    {BYTES("#include <"), C_REPRODUCER},
+    {BYTES("syscall(__NR_"), C_REPRODUCER},
+    {BYTES("Call Trace:"), KERNEL_REPORT},
+    {BYTES("Call trace:"), KERNEL_REPORT},
+    {BYTES("BUG: "), KERNEL_REPORT},
+    {BYTES("WARNING: "), KERNEL_REPORT},
+    {BYTES("RIP: "), KERNEL_REPORT},
+    {BYTES("Kernel panic"), KERNEL_REPORT},
+    {BYTES("\xc2\xa0="), "pasted text; replace its no-break spaces with blanks"},
 };
 
 bool diagnose_format(const char *bytes, size_t size, struct error *err)

@@ -46,10 +46,12 @@ static bool keep_line(struct program *program, struct program_line line, const c
 
 static bool read_lines(struct program *program, const char *source, size_t size, struct error *err)
 {
+    char line_end = size > 0 && memchr(source, '\n', size) ? '\n' : '\r';
+
     buffer_append(&program->text, source, program->raw ? size : 0);
 
     for (size_t start = 0, number = 1; start < size; number++) {
-        const char *feed = memchr(source + start, '\n', size - start);
+        const char *feed = memchr(source + start, line_end, size - start);
         size_t end = feed ? (size_t)(feed - source) : size;
         struct program_line line = {.text = {start, min_size(end + 1, size)},
                                     .origin = start,

@@ -188,6 +188,8 @@ START_TEST(warnings_are_few_and_printable)
     ck_assert_str_eq(input.warnings[5], "6 lines in all are not calls");
     ck_assert_str_eq(input.warnings[6],
                      "dropped 44 bytes that the vocabulary lacks, starting with 0x1b at offset 9");
+    assert_ok(prepare("#\na(r,\xc2\xa0r)", WHOLE));
+    ck_assert_str_eq(input.warnings[0], "a no-break space at offset 6 is not read as a blank");
 }
 END_TEST
 

@@ -45,6 +45,7 @@ static const struct {
     {" \n# a()\n\r\n", "", ""},
     {"r0 = openat$kvm(0x0, &(0x7f00)={<r1=>0x1})\nclose(r0)\n", NULL, "1:openat$kvm 2:close "},
     {"a()", "a()\n", "1:a "},
+    {"#\ra()\r\rb()", "a()\nb()\n", "2:a 4:b "},
     {UTF8_BYTE_ORDER_MARK "# {\"repeat\":true}\r\n\r\n\t a() \r\nb()\r", "a()\nb()\n", "3:a 4:b "},
     {"a()\n" UTF8_BYTE_ORDER_MARK "b()\n", "a()\nb()\n", "1:a 2:b "},
     {"a(0x1)\t# it's (not) b()\n", "a(0x1)\n", "1:a "},
@@ -73,6 +74,18 @@ START_TEST(programs_are_cleaned_and_their_calls_found)
 }
 END_TEST
 
+/* Each pair is a range of the text, and where that lies in the source. */
+static void assert_ranges(const struct program *program, const struct span (*pairs)[2],
+                          size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct span span = program_source_span(program, pairs[i][0]);
+
+        ck_assert_uint_eq(span.start, pairs[i][1].start);
+        ck_assert_uint_eq(span.end, pairs[i][1].end);
+    }
+}
+
 START_TEST(ranges_map_back_to_the_source)
 {
     static const char source[] = "#\n  a() # c\r\n\nb()";
@@ -82,12 +95,7 @@ START_TEST(ranges_map_back_to_the_source)
     };
     struct program program = parse(source, strlen(source), false);
 
-    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
-        struct span span = program_source_span(&program, pairs[i][0]);
-
-        ck_assert_uint_eq(span.start, pairs[i][1].start);
-        ck_assert_uint_eq(span.end, pairs[i][1].end);
-    }
+    assert_ranges(&program, pairs, COUNT_OF(pairs));
     program_release(&program);
 }
 END_TEST
@@ -106,12 +114,7 @@ START_TEST(utf16_is_decoded_and_ranges_map_back)
 
     struct program program = parse((const char *)units, sizeof units, false);
     ck_assert_str_eq(program.text.data, "a('\u00e9\U0001f600')\nb()\n");
-    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
-        struct span span = program_source_span(&program, pairs[i][0]);
-
-        ck_assert_uint_eq(span.start, pairs[i][1].start);
-        ck_assert_uint_eq(span.end, pairs[i][1].end);
-    }
+    assert_ranges(&program, pairs, COUNT_OF(pairs));
     program_release(&program);
 }
 END_TEST
@@ -122,6 +125,7 @@ static const struct {
 } lookalikes[] = {
     {"#include <a.h>\nint x;\nBITMASK(1, 2)\nint main(void)\n", "a C reproducer"},
     {"WARN_ON(lock->magic != lock)\nCall Trace:\n dump_stack+0x1/0x2\n", "a kernel report"},
+    {"r0\xc2\xa0= a()\n", "no-break spaces"},
     {"<!DOCTYPE html>\n", "a web page"},
     {"\x1f\x8b\x08\na()\n", "gzip"},
     {"# BUG: in a()\n#include <a.h>\na('Call Trace:')\nstray\n", NULL},
@@ -147,8 +151,10 @@ static bool bytes_come_from(const struct program *program, const char *source)
 
         if (span.start == program->source_size)
             return i + 1 == program->text.size && program->text.data[i] == '\n';
+
+        char was = source[span.start], is = program->text.data[i];
         if (span.start < last_end || span_length(span) != 1 ||
-            source[span.start] != program->text.data[i])
+            (was != is && (was != '\r' || is != '\n')))
             return false;
         last_end = span.end;
     }

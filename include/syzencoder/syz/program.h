@@ -12,7 +12,7 @@ struct program_line {
     struct span body;  /* that, less its line end and, if raw, blanks and a comment */
     struct span name;  /* the call's name there; empty if the line is not a call */
     size_t origin;     /* where text.start lies in the source */
-    size_t origin_end; /* where the line's LF lies in the source, or the source ends */
+    size_t origin_end; /* where the line's end lies in the source, or the source ends */
     size_t number;     /* its line number in the source, from 1 */
 };
 
@@ -32,8 +32,9 @@ struct program {
 /*
  * Fills an empty `program` with `source` in the form that syzkaller prints: no byte-order mark,
  * comments, blank lines, indentation or trailing blanks, and one LF after each line. UTF-16 becomes
- * UTF-8. With `raw` the text is kept as it is and only its calls are found. Over a million kept
- * lines are ERROR_TOO_LARGE. Release `program` after a failure too.
+ * UTF-8, and in a source without LF, CR ends lines. With `raw` the text is kept as it is and only
+ * its calls are found. Over a million kept lines are ERROR_TOO_LARGE. Release `program` after a
+ * failure too.
  */
 bool program_parse(struct program *program, const char *source, size_t size, bool raw,
                    struct error *err);

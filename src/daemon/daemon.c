@@ -220,7 +220,8 @@ bool daemon_run(const struct settings *settings, const struct keys *keys, struct
         uv_queue_work(&daemon.loop, &daemon.work, load, loaded);
     } else {
         /* A signal may still come, and must find nothing to stop or to scan. */
-        daemon.failed = daemon.stopping = true;
+        daemon.failed = true;
+        daemon.stopping = true;
         drained(&daemon);
     }
     uv_run(&daemon.loop, UV_RUN_DEFAULT);

@@ -34,9 +34,10 @@ def write_slow_model(folder, layers=48):
 
 
 def occupy(daemon, programs=None):
-    """Queues minutes of work for the slow model, which lasts until the returned socket closes."""
-    client = daemon.send("/v1/embed", {"programs": programs or long_programs(1000, start=1 << 20)})
-    wait_until(lambda: daemon.metric("queue_tokens") > 0)
+    """Queues more than the slow model can do before the test closes the returned socket."""
+    before = daemon.metric("cache_misses_total")
+    client = daemon.send("/v1/embed", {"programs": programs or long_programs(400, start=1 << 20)})
+    wait_until(lambda: daemon.metric("cache_misses_total") > before)
     return client
 
 

@@ -173,7 +173,7 @@ def test_a_waiting_program_holds_little_more_than_its_text(slow_model):
         growth = Growth(daemon)
         programs = [start + "a()\n" * 200_000 for start in distinct_programs(10)]
         with daemon.send("/v1/embed", {"programs": programs}):
-            wait_until(lambda: daemon.metric("cache_misses_total") == 1010)
+            wait_until(lambda: daemon.metric("cache_misses_total") == 410)
             assert growth.held < 5 * len("".join(programs))
 
 
@@ -202,11 +202,11 @@ def test_one_oversized_request_waits_at_a_time(serial):
 
 def test_light_traffic_does_not_shut_out_a_request_that_nearly_fills_the_queue(slow_model):
     with (
-        Daemon("--queue-tokens", 1024 * 1000, model=slow_model) as daemon,
-        occupy(daemon, long_programs(400)),
-        daemon.send("/v1/embed", {"programs": long_programs(990, start=400)}) as large,
+        Daemon("--queue-tokens", 1024 * 400, model=slow_model) as daemon,
+        occupy(daemon, long_programs(200)),
+        daemon.send("/v1/embed", {"programs": long_programs(399, start=200)}) as large,
     ):
-        wait_until(lambda: is_answered(large) or daemon.metric("queue_tokens") > 1024 * 1000)
+        wait_until(lambda: is_answered(large) or daemon.metric("cache_misses_total") == 599)
         assert not is_answered(large)
 
 

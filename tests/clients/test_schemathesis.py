@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from harness import CLASSIFIERS, Daemon
+from harness import CLASSIFIERS, PATIENCE, Daemon
 
 # A schema cannot say "is a syzkaller program" or "is a classifier file", so the daemon rightly
 # refuses many a request that fits it. Every other check is on.
@@ -24,7 +24,8 @@ def daemon(tmp_path: Path, key_file: Path) -> Iterator[Daemon]:
     shutil.copyfile(CLASSIFIERS / "stage3.safetensors", folder / "stage3.safetensors")
     keys = ("--api-key-file", key_file.with_name("user"), "--admin-key-file", key_file)
     key_file.with_name("user").write_text("another")
-    with Daemon("--classifier-dir", folder, "--threads", 1, *keys) as running:
+    # A tolerance near zero uses up every step that is allowed.
+    with Daemon("--classifier-dir", folder, "--threads", 1, "--max-steps", 8, *keys) as running:
         yield running
 
 
@@ -33,7 +34,7 @@ def schemathesis(daemon: Daemon, key_file: Path, schema: str, *flags: str) -> No
         *(str(Path(sys.executable).with_name("schemathesis")), "run", schema, "--url", daemon.url),
         *("--header", f"Authorization: Bearer {key_file.read_text()}"),
         *("--checks", "all", "--exclude-checks", CANNOT_APPLY),
-        *("--generation-deterministic", "--no-color", *flags),
+        *("--generation-deterministic", "--request-timeout", str(PATIENCE), "--no-color", *flags),
     ]
     subprocess.run(command, cwd=key_file.parent, check=True)
 

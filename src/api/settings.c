@@ -34,7 +34,7 @@ const struct option_spec service_compute_options[] = {
     {0},
 };
 
-const struct option_spec service_limit_options[] = {
+const struct option_spec service_admission_options[] = {
     {"queue-tokens", OPTION_COUNT, FIELD(engine.queue_tokens), "N", "32768",
      "Tokens that may wait to be computed. One larger request may wait beside them.", .minimum = 1},
     {"queue-attributions", OPTION_COUNT, FIELD(engine.queue_attributions), "N", "16",
@@ -45,6 +45,10 @@ const struct option_spec service_limit_options[] = {
      "How deeply a request's JSON may nest.", .minimum = 3, .maximum = 1024},
     {"max-json-values", OPTION_COUNT, FIELD(limits.json_values), "N", "500000",
      "Values in a request's JSON.", .minimum = 1},
+    {0},
+};
+
+const struct option_spec service_limit_options[] = {
     {"max-reply-bytes", OPTION_COUNT, FIELD(limits.reply_bytes), "N", "268435456",
      "The size of a reply, as estimated before any work is done.", .minimum = 1},
     {"max-windows", OPTION_COUNT, FIELD(limits.windows), "N", "16",

@@ -9,7 +9,8 @@ libbase_a_SOURCES = \
 	src/base/error.c \
 	src/base/file.c \
 	src/base/floats.c \
-	src/base/json.c \
+	src/base/json_parse.c \
+	src/base/json_write.c \
 	src/base/log.c \
 	src/base/memory.c \
 	src/base/option.c \

@@ -31,7 +31,7 @@ extern const struct option_spec session_output_options[];
 #define SESSION_MODEL_GROUP   {"Model", service_model_options, &session_settings.service}
 #define SESSION_COMPUTE_GROUP {"Computing", service_compute_options, &session_settings.service}
 #define SESSION_LIMIT_GROUP \
-    {"Limits", service_limit_options + SERVICE_SERVER_LIMITS, &session_settings.service}
+    {"Limits", service_limit_options, &session_settings.service}
 /* clang-format on */
 
 #define SESSION_INPUT_HELP                                                                         \

@@ -66,7 +66,7 @@ static const struct option_spec general_options[] = {
 };
 
 struct groups {
-    struct option_group list[7];
+    struct option_group list[8];
 };
 
 static struct groups groups_for(struct settings *settings)
@@ -75,6 +75,7 @@ static struct groups groups_for(struct settings *settings)
         {"Model", service_model_options, &settings->service},
         {"Server", server_options, settings},
         {"Computing", service_compute_options, &settings->service},
+        {"Limits on requests", service_admission_options, &settings->service},
         {"Limits on work", service_limit_options, &settings->service},
         {"Limits on connections", connection_options, settings},
         {"General", general_options, settings},

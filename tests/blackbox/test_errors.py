@@ -11,7 +11,8 @@ def fields(**extra):
 
 BAD_REQUESTS = [
     ("/v1/embed", "", None, "the body is empty"),
-    ("/v1/embed", '{"programs": ', None, "invalid JSON at line 1"),
+    ("/v1/embed", '{"programs": ', None, "invalid JSON at column 13"),
+    ("/v1/embed", '{\n"programs": ]', None, "invalid JSON at line 2, column 13"),
     ("/v1/embed", b'{"programs": "\xff"}', None, "invalid JSON"),
     ("/v1/embed", '{"programs": "a()", "programs": "b()"}', None, "duplicate"),
     ("/v1/embed", {}, "programs", "programs is missing"),

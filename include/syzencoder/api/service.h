@@ -23,13 +23,11 @@ struct service_settings {
     struct service_limits limits;
 };
 
-/* Three tables that each fill their part of a struct service_settings. */
+/* Tables that each fill their part of a struct service_settings. */
 extern const struct option_spec service_model_options[];
 extern const struct option_spec service_compute_options[];
+extern const struct option_spec service_admission_options[]; /* these concern only a server */
 extern const struct option_spec service_limit_options[];
-
-/* So many of the limits come first and concern only a server. The rest apply to any query. */
-enum { SERVICE_SERVER_LIMITS = 5 };
 
 struct service {
     struct service_limits limits;

@@ -17,9 +17,9 @@ const char *const log_level_names[] = {"error", "warning", "info", "debug", NULL
 
 static atomic_int threshold = LOG_LEVEL_INFO;
 
-void log_set_level(enum log_level level)
+enum log_level log_set_level(enum log_level level)
 {
-    threshold = (int)level;
+    return (enum log_level)atomic_exchange(&threshold, (int)level);
 }
 
 /* Children inherit JOURNAL_STREAM, so it counts only if it names our own standard error. */

@@ -299,10 +299,13 @@ static size_t count_programs(const struct pipeline *pipeline, struct operands in
                                 : NULL;
     struct reader_item item;
     size_t count = 0;
+    /* The real reading will give each warning. */
+    enum log_level level = log_set_level(LOG_LEVEL_ERROR);
 
     while (reader && !*pipeline->session->interrupted &&
            reader_next(reader, &item, &ignored) != READER_END)
         count++;
+    log_set_level(level);
     reader_free(reader);
     return count;
 }

@@ -8,8 +8,8 @@ enum log_level { LOG_LEVEL_ERROR, LOG_LEVEL_WARNING, LOG_LEVEL_INFO, LOG_LEVEL_D
 /* Indexed by level, and ends with NULL. */
 extern const char *const log_level_names[];
 
-/* Drops messages less severe than `level`. The default is LOG_LEVEL_INFO. */
-void log_set_level(enum log_level level);
+/* Drops messages less severe than `level`, and returns the level before. It starts at info. */
+enum log_level log_set_level(enum log_level level);
 
 /* Control characters and invalid UTF-8 are escaped, so user text cannot forge a line. */
 void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2);

@@ -1,0 +1,134 @@
+/*
+ * Any request to the tiny model gets either a JSON object or an error that blames the client. The
+ * input is a byte that picks the endpoint and the content type, the query string on the rest of
+ * that line, and the body.
+ */
+#include "../../src/api/endpoint.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MOST_PARAMETERS = 8 };
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static const struct endpoint *const endpoints[] = {
+    &embed_endpoint,     &tokenize_endpoint,    &detokenize_endpoint,        &classify_endpoint,
+    &attribute_endpoint, &predictions_endpoint, &openai_embeddings_endpoint,
+};
+
+/* Low limits keep each run short, and put the refusals within the fuzzer's reach. */
+static const struct service_settings settings = {
+    .model = (char *)SOURCE_DIR "/tests/data/tiny",
+    .classifier_dir = (char *)SOURCE_DIR "/tests/data/classifiers",
+    .engine = {.backend.threads = 1,
+               .batch_tokens = 64,
+               .cache_mb = 1,
+               .queue_tokens = 256,
+               .queue_attributions = 1},
+    .limits = {.programs = 4,
+               .json_depth = 4,
+               .json_values = 64,
+               .reply_bytes = 32 * KIB,
+               .windows = 3,
+               .steps = 4,
+               .attribution_work = 64},
+};
+
+static struct service *started_service(void)
+{
+    static struct service *service;
+    struct error err;
+
+    if (!service) {
+        service = service_open(&settings, NULL, &err);
+
+        bool started = service && service_start(service, &settings, &err);
+        assert(started);
+    }
+    return service;
+}
+
+static size_t split_query(struct http_parameter *parameters, char *query)
+{
+    size_t count = 0;
+
+    while (query && *query && count < MOST_PARAMETERS) {
+        char *value = strsep(&query, "&");
+        const char *name = strsep(&value, "=");
+
+        parameters[count++] = (struct http_parameter){name, value ? value : ""};
+    }
+    return count;
+}
+
+static void post(void *semaphore)
+{
+    sem_post(semaphore);
+}
+
+static void run_job(struct engine *engine, struct job *job)
+{
+    struct error err;
+    sem_t ended;
+
+    sem_init(&ended, 0, 0);
+
+    bool admitted = engine_submit(engine, job, post, &ended, &err);
+    assert(admitted);
+    TEMP_FAILURE_RETRY(sem_wait(&ended));
+    sem_destroy(&ended);
+}
+
+static void answer(struct call *call)
+{
+    struct error err;
+    struct job *job;
+    bool ok = call_begin(call, &job, &err);
+
+    if (job)
+        run_job(call->service->engine, job);
+    if (ok && call_end(call, &err)) {
+        json_t *reply = json_loadb(call->reply.data, call->reply.size,
+                                   JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, NULL);
+
+        assert(json_is_object(reply));
+        json_decref(reply);
+    } else {
+        assert(err.kind == ERROR_INVALID || err.kind == ERROR_TOO_LARGE ||
+               err.kind == ERROR_NOT_FOUND);
+    }
+    call_release(call);
+    buffer_release(&call->reply);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const uint8_t *feed = size > 0 ? memchr(data + 1, '\n', size - 1) : NULL;
+
+    if (!feed)
+        return 0;
+
+    struct error err;
+    struct http_parameter parameters[MOST_PARAMETERS];
+    size_t line_size = (size_t)(feed + 1 - data);
+    char *query = memory_copy(data + 1, line_size - 2, &err);
+    char *body = memory_copy(feed + 1, size - line_size, &err);
+
+    answer(&(struct call){
+        .service = started_service(),
+        .endpoint = endpoints[(data[0] & 0xf) % COUNT_OF(endpoints)],
+        .message = {.body = {body, size - line_size},
+                    .says_json = data[0] & 0x80,
+                    .parameters = parameters,
+                    .parameter_count = split_query(parameters, query),
+                    .name = "stage3"},
+    });
+    free(query);
+    free(body);
+    return 0;
+}

@@ -65,9 +65,5 @@ in_flags || part == "command" {
     if (starts_paragraph)
         print ".PP"
     starts_paragraph = 0
-    # An indented line among the prose is an example or a row of a table.
-    if (!in_flags && /^ /)
-        print ".EX\n.RS\n" escape($0) "\n.RE\n.EE"
-    else
-        print escape($0)
+    print escape($0)
 }

@@ -70,9 +70,15 @@ static bool read_label(struct head *head, json_t *entry, struct error *err)
     json_t *classes;
     json_error_t failure;
 
-    if (json_unpack_ex(entry, &failure, JSON_STRICT, "{s:s, s:o, s?s}", "name", &name, "classes",
-                       &classes, "reduce", &reduce) != 0)
-        return error_set(err, ERROR_INVALID, "%s", failure.text);
+    if (json_unpack_ex(entry, &failure, 0, "{s:s, s:o, s?s}", "name", &name, "classes", &classes,
+                       "reduce", &reduce) != 0) {
+        bool no_memory = json_error_code(&failure) == json_error_out_of_memory;
+
+        return no_memory ? error_no_memory(err) : error_set(err, ERROR_INVALID, "%s", failure.text);
+    }
+    /* JSON_STRICT would take a failed allocation for a stray key. */
+    if (json_object_size(entry) > (json_object_get(entry, "reduce") ? 3 : 2))
+        return error_set(err, ERROR_INVALID, "its only keys are name, classes and reduce");
     for (const struct label *other = head->labels; other < label; other++) {
         if (strcmp(other->name, name) == 0)
             return error_set(err, ERROR_INVALID, "the name \"%s\" is taken", name);

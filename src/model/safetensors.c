@@ -76,11 +76,14 @@ static bool parse_tensor(struct tensor *tensor, const char *name, json_t *entry,
     json_int_t start;
     json_int_t end;
     uint64_t size;
+    json_error_t failure;
+    int status = json_unpack_ex(entry, &failure, 0, "{s:s, s:o, s:[II!]}", "dtype", &dtype, "shape",
+                                &dimensions, "data_offsets", &start, &end);
 
     *tensor = (struct tensor){.name = name};
-    if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &dtype, "shape", &dimensions,
-                    "data_offsets", &start, &end) != 0 ||
-        !parse_shape(&tensor->shape, &size, dimensions) || start < 0 || end < start)
+    if (status != 0 && json_error_code(&failure) == json_error_out_of_memory)
+        return error_no_memory(err);
+    if (status != 0 || !parse_shape(&tensor->shape, &size, dimensions) || start < 0 || end < start)
         return error_set(err, ERROR_INVALID, "the header's entry for %s is malformed", name);
 
     while (strcmp(dtype, dtypes[tensor->dtype].name) != 0) {

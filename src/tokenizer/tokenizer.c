@@ -4,6 +4,7 @@
 #include "fields.h"
 
 #include "syzencoder/base/file.h"
+#include "syzencoder/base/json.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 
@@ -47,22 +48,11 @@ static bool parse_stages(struct tokenizer *tokenizer, json_t *json, struct error
 
 static json_t *parse_json(const char *text, size_t size, struct error *err)
 {
-    json_error_t cause;
-
     if (size > MAX_FILE_SIZE) {
         error_set(err, ERROR_TOO_LARGE, "a tokenizer may have at most %zu bytes", MAX_FILE_SIZE);
         return NULL;
     }
-
-    json_t *json = json_loadb(text, size, 0, &cause);
-    if (json)
-        return json;
-    /* Most of jansson's failed allocations leave no message. */
-    if (cause.text[0] == '\0' || json_error_code(&cause) == json_error_out_of_memory)
-        error_no_memory(err);
-    else
-        error_set(err, ERROR_INVALID, "bad JSON at line %d: %s", cause.line, cause.text);
-    return NULL;
+    return json_parse(text, size, &(struct json_limits){32, SIZE_MAX}, 0, err);
 }
 
 struct tokenizer *tokenizer_parse(const char *json, size_t size, struct error *err)

@@ -132,7 +132,6 @@ def test_a_request_fails_cleanly_and_the_next_works(plan, flags, name, count):
         assert daemon.metric("queue_tokens") == daemon.metric("buffered_bytes") == 0
 
 
-@pytest.mark.xfail(reason="a json_unpack() that runs out of memory is taken for a malformed file")
 def test_an_upload_fails_cleanly(plan, flags, tmp_path):
     with failing(plan, *flags) as daemon:
         idle = descriptors(daemon)
@@ -204,7 +203,6 @@ def start_and_stop(plan, *flags):
 
 
 @pytest.mark.parametrize("precision", ["f32", "int8"])
-@pytest.mark.xfail(reason="tokenizer.json is parsed without json_parse()")
 def test_a_start_fails_cleanly(plan, flags, precision):
     """A start makes thousands. Set EVERY_ALLOCATION=1 to try them all, which takes minutes."""
     flags = *flags, "--precision", precision

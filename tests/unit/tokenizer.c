@@ -447,9 +447,9 @@ START_TEST(a_missing_or_damaged_file_is_named)
 {
     assert_fails(tokenizer_load(FOLDER "absent.json", &err), ERROR_NOT_FOUND, "absent.json");
     assert_fails(tokenizer_load(test_file("cut.json", "{\n\"mod", 6), &err), ERROR_INVALID,
-                 "cut.json: bad JSON at line 2");
+                 "cut.json: invalid JSON at line 2");
     assert_fails(tokenizer_load(test_file("empty.json", "", 0), &err), ERROR_INVALID,
-                 "empty.json: bad JSON");
+                 "empty.json: invalid JSON");
 }
 END_TEST
 

@@ -55,6 +55,8 @@ AC_DEFUN([KEEP_FLAGS], [
 
 KEEP_FLAGS([WARNING_CFLAGS], [-Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wundef -Wwrite-strings
                               -Wstrict-prototypes -Wmissing-prototypes])
+dnl clang warns of each marked loop that a sanitizer keeps it from vectorising.
+AS_IF([$CC --version | grep -q clang], [KEEP_FLAGS([WARNING_CFLAGS], [-Wno-pass-failed])])
 KEEP_FLAGS([HARDENING_CFLAGS], [-fPIE -fstack-protector-strong -fstack-clash-protection
                                 -fcf-protection -mbranch-protection=standard])
 KEEP_FLAGS([HARDENING_LDFLAGS], [-pie -Wl,-z,relro -Wl,-z,now -Wl,-z,noexecstack -Wl,--as-needed])

@@ -83,18 +83,20 @@ static bool takes_oversized(const struct queue *queue)
 bool queue_admit(struct queue *queue, struct job *job, struct error *err)
 {
     bool fits = job->tokens <= queue->budget - queue->charged;
+    /* Charged in full, one large job would leave no room for other clients' small ones. */
+    bool oversized = (!fits || job->tokens > queue->budget / 2) && takes_oversized(queue);
 
-    if (!fits && !takes_oversized(queue)) {
+    if (!fits && !oversized) {
         return error_set(
             err, ERROR_BUSY,
             "the queue is full: %zu tokens are waiting, it takes %zu, and this request "
             "has %zu",
             queue->stats->queued_tokens, queue->budget, job->tokens);
     }
-    if (fits)
-        queue->charged += job->tokens;
-    else
+    if (oversized)
         queue->oversized = job;
+    else
+        queue->charged += job->tokens;
     queue->stats->queued_tokens += job->tokens;
 
     job->open_tasks = job->task_count + 1;

@@ -16,7 +16,7 @@ struct queue {
     struct list assignments;
     size_t budget;
     size_t charged;              /* tokens that count against the budget */
-    const struct job *oversized; /* one job that does not fit may be in, and is not charged */
+    const struct job *oversized; /* one large job may be in without being charged */
     struct engine_stats *stats;
 };
 

@@ -115,7 +115,9 @@ void quantize_output(const struct weight_quantizer *quantizer, const struct kern
     float per_step = 1 / step;
 #pragma omp simd reduction(+ : sum)
     for (size_t k = 0; k < depth; k++) {
-        int32_t level = (int32_t)(scratch[k] * per_step + ROUNDING_BIAS - ROUNDING_BIAS);
+        float rounded = scratch[k] * per_step + ROUNDING_BIAS - ROUNDING_BIAS;
+        /* Weights that overflow give NaN here, and in every result too. */
+        int32_t level = fabsf(rounded) <= SET_LIMIT ? (int32_t)rounded : 0;
 
         out[k] = (int8_t)level;
         sum += level;

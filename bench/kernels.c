@@ -33,8 +33,7 @@ struct buffers {
     enum { CHAINS = 12, TURNS = 5000000 };                                                         \
     vector factor = set(0.5F);                                                                     \
     vector sums[CHAINS];                                                                           \
-    _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++) \
-        sums[i] = set((float)i);                                                                   \
+    _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++) sums[i] = set((float)i);             \
     for (int turn = 0; turn < TURNS; turn++) {                                                     \
         _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++)                                  \
         {                                                                                          \
@@ -139,19 +138,21 @@ static void compare_products(struct core *const *cores, struct buffers *buffers,
         linear_free(layers[i / LAYERS][i % LAYERS]);
 }
 
-static void time_attention(struct core *core, const struct buffers *buffers, size_t length)
+static void compare_attention(struct core *core, const struct buffers *buffers, size_t length)
 {
-    struct attention attention = {buffers->in, &(struct span){0, length}, 1, HEADS, HIDDEN / HEADS};
+    struct attention attention = {buffers->in, &(struct span){0, length}, 1, HEADS, HIDDEN / HEADS,
+                                  false};
     double giga = 4e-9 * (double)(length * length * HIDDEN);
-    double best = 0;
+    double best[2] = {0};
 
-    for (size_t round = 0; round < 4 * ROUNDS; round++) {
+    for (size_t turn = 0; turn < 8 * ROUNDS; turn++) {
         double start = clock_seconds();
 
+        attention.approximate = turn % 2;
         attention_forward(core, buffers->out, &attention);
-        best = fmax(best, giga / (clock_seconds() - start));
+        best[turn % 2] = fmax(best[turn % 2], giga / (clock_seconds() - start));
     }
-    printf("{\"attention\": %zu, \"own\": %.1f}\n", length, best);
+    printf("{\"attention\": %zu, \"f32\": %.1f, \"int16\": %.1f}\n", length, best[0], best[1]);
 }
 
 int main(int argc, char **argv)
@@ -182,6 +183,6 @@ int main(int argc, char **argv)
         compare_products(cores, &buffers, precision, WIDEST, HIDDEN);
     }
     for (size_t length = 64; length <= LONGEST; length *= 4)
-        time_attention(cores[1], &buffers, length);
+        compare_attention(cores[1], &buffers, length);
     return EXIT_SUCCESS;
 }

@@ -36,6 +36,7 @@ struct layer *layer_new(struct core *core, const struct model_config *config,
     if (!layer)
         return NULL;
     layer->config = config;
+    layer->form = form;
     for (size_t i = 0; i < LAYER_NORMS; i++) {
         float *values = layer->norm_values + 2 * i * config->hidden;
 
@@ -103,8 +104,14 @@ static struct attention attention_of(const struct pass *pass)
     const struct model_config *config = pass->layer->config;
     const struct batch *batch = pass->a->batch;
 
-    return (struct attention){pass->a->qkv, batch->sequences, batch->count, config->heads,
-                              config->hidden / config->heads};
+    return (struct attention){
+        .qkv = pass->a->qkv,
+        .sequences = batch->sequences,
+        .sequence_count = batch->count,
+        .heads = config->heads,
+        .head_size = config->hidden / config->heads,
+        .approximate = pass->layer->form == FORM_INT8,
+    };
 }
 
 /* attended = input + mix(attention(qkv(input))) */

@@ -10,6 +10,7 @@ enum layer_form { FORM_F32, FORM_INT8, FORM_BACKWARD, LAYER_FORMS };
 
 struct layer {
     const struct model_config *config;
+    enum layer_form form;
     struct linear *linears[LAYER_LINEARS];
     struct norm norms[LAYER_NORMS];
     float norm_values[];

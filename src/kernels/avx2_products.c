@@ -13,8 +13,11 @@ enum {
     CACHE_LINE = 64,
     /* Twelve sums, two weights and a broadcast fill all but one of the sixteen registers. */
     STRIP = 6,
-    BYTE_STRIP = 4,
+    INTEGER_STRIP = 4,
 };
+
+/* As __m256i, whose lanes are 64 bits wide, GCC would keep two copies of every sum. */
+typedef uint32_t integers __attribute__((vector_size(32)));
 
 /* Walks over the next block of weights at the pace that ends with this product. */
 struct prefetcher {
@@ -111,6 +114,51 @@ static void multiply(const struct multiplication *shared)
     }
 }
 
+INLINE void store_integers(float *out, const integers sums[2])
+{
+    _mm256_storeu_ps(out, _mm256_cvtepi32_ps((__m256i)sums[0]));
+    _mm256_storeu_ps(out + LANES, _mm256_cvtepi32_ps((__m256i)sums[1]));
+}
+
+INLINE void multiply_pair_tile(const struct multiplication *m, size_t row, size_t rows,
+                               size_t column)
+{
+    const float *left = m->left + row * m->row_stride;
+    const float *right = m->right + column * m->depth;
+    integers sums[INTEGER_STRIP][2] = {0};
+
+#pragma GCC unroll 2
+    for (const float *end = left + m->depth; left < end; left++, right += PANEL) {
+        __m256i first = (__m256i)_mm256_loadu_ps(right);
+        __m256i second = (__m256i)_mm256_loadu_ps(right + LANES);
+
+#pragma GCC unroll 4
+        for (size_t i = 0; i < rows; i++) {
+            __m256i pair = (__m256i)_mm256_set1_ps(left[i * m->row_stride]);
+
+            sums[i][0] += (integers)_mm256_madd_epi16(pair, first);
+            sums[i][1] += (integers)_mm256_madd_epi16(pair, second);
+        }
+    }
+#pragma GCC unroll 4
+    for (size_t i = 0; i < rows; i++)
+        store_integers(m->out + (row + i) * m->out_stride + column, sums[i]);
+}
+
+static void multiply_pairs(const struct multiplication *shared)
+{
+    const struct multiplication m = *shared;
+    size_t whole = m.rows - m.rows % INTEGER_STRIP;
+
+    assert(m.columns % PANEL == 0 && m.depth_stride == 1);
+    for (size_t column = 0; column < m.columns; column += PANEL) {
+        for (size_t row = 0; row < whole; row += INTEGER_STRIP)
+            multiply_pair_tile(&m, row, INTEGER_STRIP, column);
+        for (size_t row = whole; row < m.rows; row++)
+            multiply_pair_tile(&m, row, 1, column);
+    }
+}
+
 INLINE __m256i load_bytes(const int8_t *bytes)
 {
     return _mm256_loadu_si256((const __m256i *)bytes);
@@ -125,13 +173,12 @@ INLINE __m256i broadcast_four(const uint8_t *bytes)
  * Widening to 32 bits takes the same port as multiplying. The bound on the weights lets two
  * products share one widening: three multiplier slots where the usual sequence needs four.
  */
-INLINE __m256i add_group(__m256i sums, __m256i low, __m256i high, __m256i low_weights,
-                         __m256i high_weights)
+INLINE integers multiply_group(__m256i low, __m256i high, __m256i low_weights, __m256i high_weights)
 {
     __m256i narrow = _mm256_add_epi16(_mm256_maddubs_epi16(low, low_weights),
                                       _mm256_maddubs_epi16(high, high_weights));
 
-    return _mm256_add_epi32(sums, _mm256_madd_epi16(narrow, _mm256_set1_epi16(1)));
+    return (integers)_mm256_madd_epi16(narrow, _mm256_set1_epi16(1));
 }
 
 INLINE void multiply_byte_tile(const struct byte_multiplication *m, size_t row, size_t column,
@@ -139,41 +186,35 @@ INLINE void multiply_byte_tile(const struct byte_multiplication *m, size_t row, 
 {
     const uint8_t *left = m->left + row * m->depth;
     const int8_t *right = m->right + column * m->depth;
-    __m256i sums[BYTE_STRIP][2] = {0};
+    integers sums[INTEGER_STRIP][2] = {0};
 
     for (const uint8_t *end = left + m->depth; left < end;
          left += BYTE_GROUP, right += BYTE_GROUP * PANEL) {
         prefetch(ahead);
 #pragma GCC unroll 4
-        for (size_t i = 0; i < BYTE_STRIP; i++) {
+        for (size_t i = 0; i < INTEGER_STRIP; i++) {
             __m256i low = broadcast_four(left + i * m->depth);
             __m256i high = broadcast_four(left + i * m->depth + 4);
 
-            sums[i][0] =
-                add_group(sums[i][0], low, high, load_bytes(right), load_bytes(right + 64));
-            sums[i][1] =
-                add_group(sums[i][1], low, high, load_bytes(right + 32), load_bytes(right + 96));
+            sums[i][0] += multiply_group(low, high, load_bytes(right), load_bytes(right + 64));
+            sums[i][1] += multiply_group(low, high, load_bytes(right + 32), load_bytes(right + 96));
         }
     }
 
 #pragma GCC unroll 4
-    for (size_t i = 0; i < BYTE_STRIP; i++) {
-        float *out = m->out + (row + i) * m->columns + column;
-
-        _mm256_storeu_ps(out, _mm256_cvtepi32_ps(sums[i][0]));
-        _mm256_storeu_ps(out + LANES, _mm256_cvtepi32_ps(sums[i][1]));
-    }
+    for (size_t i = 0; i < INTEGER_STRIP; i++)
+        store_integers(m->out + (row + i) * m->columns + column, sums[i]);
 }
 
 static void multiply_bytes(const struct byte_multiplication *shared)
 {
     const struct byte_multiplication copy = *shared, *m = &copy;
     size_t weights = m->columns * m->depth;
-    struct prefetcher ahead =
-        prefetcher_for(m->upcoming, weights, weights / (BYTE_GROUP * PANEL) * m->rows / BYTE_STRIP);
+    struct prefetcher ahead = prefetcher_for(
+        m->upcoming, weights, weights / (BYTE_GROUP * PANEL) * m->rows / INTEGER_STRIP);
 
-    assert(m->rows % BYTE_STRIP == 0 && m->columns % PANEL == 0 && m->depth % BYTE_GROUP == 0);
-    for (size_t row = 0; row < m->rows; row += BYTE_STRIP) {
+    assert(m->rows % INTEGER_STRIP == 0 && m->columns % PANEL == 0 && m->depth % BYTE_GROUP == 0);
+    for (size_t row = 0; row < m->rows; row += INTEGER_STRIP) {
         for (size_t column = 0; column < m->columns; column += PANEL)
             multiply_byte_tile(m, row, column, &ahead);
     }
@@ -217,5 +258,6 @@ void kernels_use_avx2_products(struct kernels *kernels)
 {
     kernels->multiply = multiply;
     kernels->multiply_bytes = multiply_bytes;
+    kernels->multiply_pairs = multiply_pairs;
     kernels->transpose = transpose;
 }

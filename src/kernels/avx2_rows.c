@@ -258,6 +258,35 @@ static float exponentiate(float *row, float scale, size_t n)
     return sum_of_lanes(sums);
 }
 
+static void pair_up(float *pairs, const float *a, const float *b, float factor, size_t n)
+{
+    for (size_t i = 0; i < n; i += LANES) {
+        __m256 low = _mm256_fmadd_ps(load(a + i, n - i), splat(factor), splat(ROUNDING_BIAS));
+        __m256 high = _mm256_fmadd_ps(load(b + i, n - i), splat(factor), splat(ROUNDING_BIAS));
+        __m256i both = _mm256_blend_epi16((__m256i)low, _mm256_slli_epi32((__m256i)high, 16), 0xaa);
+
+        store(pairs + i, (__m256)both, n - i);
+    }
+}
+
+INLINE __m256 larger_bits(__m256 a, __m256 b)
+{
+    return (__m256)_mm256_max_epu32((__m256i)a, (__m256i)b);
+}
+
+static float largest(const float *in, size_t stride, size_t rows, size_t n)
+{
+    __m256 most = splat(0);
+
+    for (size_t row = 0; row < rows; row++, in += stride) {
+        for (size_t i = 0; i < n; i += LANES)
+            most = larger_bits(most, _mm256_andnot_ps(splat(-0.0F), load(in + i, n - i)));
+    }
+    most = larger_bits(most, swap(most, 4));
+    most = larger_bits(most, swap(most, 2));
+    return _mm256_cvtss_f32(larger_bits(most, swap(most, 1)));
+}
+
 /* The three butterflies that stay inside a register. */
 INLINE __m256 rotate_lanes(__m256 v)
 {
@@ -355,6 +384,8 @@ void kernels_use_avx2_rows(struct kernels *kernels)
     kernels->gelu_backward = gelu_backward;
     kernels->normalize = normalize;
     kernels->exponentiate = exponentiate;
+    kernels->pair_up = pair_up;
+    kernels->largest = largest;
     kernels->rotate = rotate;
     kernels->quantize = quantize;
     kernels->dequantize = dequantize;

@@ -55,6 +55,18 @@ struct kernels {
     void (*multiply)(const struct multiplication *m);
     void (*multiply_bytes)(const struct byte_multiplication *m);
 
+    /*
+     * A pair of 16-bit integers travels in the place of a float, so that one packing serves both.
+     * pair_up() rounds a and b, times `factor`, into pairs. multiply_pairs() sums the products of
+     * both halves in 32 bits, gives floats, needs a depth_stride of 1, and ignores the last two
+     * fields.
+     */
+    void (*pair_up)(float *pairs, const float *a, const float *b, float factor, size_t n);
+    void (*multiply_pairs)(const struct multiplication *m);
+
+    /* The largest magnitude in a matrix, or a NaN if it has one. */
+    float (*largest)(const float *in, size_t stride, size_t rows, size_t n);
+
     /* Makes one panel of `count` <= PANEL columns from the rows of `in`, padded with zeros. */
     void (*transpose)(float *panel, const float *in, size_t stride, size_t count, size_t depth);
 

@@ -8,6 +8,7 @@
 enum {
     QUANTIZE_ROWS = 8, /* in one task */
     ROWS_TO_PREFETCH = 8,
+    SECOND_LEVEL = 2, /* of cache, as __builtin_prefetch() names it */
 };
 
 /* One task makes one tile. Consecutive tasks take consecutive blocks of weights. */
@@ -59,7 +60,7 @@ static void quantize_rows(void *context, size_t index, struct core *core)
 static void prefetch_piece(const float *matrix, size_t at)
 {
     for (size_t i = 0; matrix && i < BLOCK_COLUMNS; i += 16)
-        __builtin_prefetch(matrix + at + i);
+        __builtin_prefetch(matrix + at + i, 0, SECOND_LEVEL);
 }
 
 static void finish_row(const struct application *job, const struct kernels *kernels,
@@ -70,8 +71,11 @@ static void finish_row(const struct application *job, const struct kernels *kern
     size_t n = min_size(BLOCK_COLUMNS, linear->outputs - column);
     size_t at = row * linear->outputs + column;
     float *out = call->out + at;
-    float values[BLOCK_COLUMNS];
-    float *biased = call->residual ? values : out;
+    /* Stores to `out` wait for memory, so only the last step writes there. */
+    float spare[BLOCK_COLUMNS];
+    bool activated = call->gelu || call->gelu_slope_at;
+    float *summed = activated ? spare : out;
+    float *biased = call->residual ? spare : summed;
 
     if (linear_is_int8(linear)) {
         struct column_scales scales = {linear->column_steps + column, linear->column_sums + column,
@@ -82,13 +86,13 @@ static void finish_row(const struct application *job, const struct kernels *kern
         kernels->add(biased, products, linear->bias + column, n);
     }
     if (call->residual)
-        kernels->add(out, biased, call->residual + at, n);
+        kernels->add(summed, biased, call->residual + at, n);
     if (call->before_gelu)
-        memcpy(call->before_gelu + at, out, n * sizeof *out);
+        memcpy(call->before_gelu + at, summed, n * sizeof *out);
     if (call->gelu)
-        kernels->gelu(out, out, n);
-    if (call->gelu_slope_at)
-        kernels->gelu_backward(out, out, call->gelu_slope_at + at, n);
+        kernels->gelu(out, summed, n);
+    else if (call->gelu_slope_at)
+        kernels->gelu_backward(out, summed, call->gelu_slope_at + at, n);
 }
 
 static void make_tile(void *context, size_t index, struct core *core)

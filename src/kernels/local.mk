@@ -1,8 +1,12 @@
 noinst_LIBRARIES += libkernels.a
 libkernels_a_SOURCES = \
 	src/kernels/attention.c \
+	src/kernels/attention_backward.c \
+	src/kernels/attention_int16.c \
 	src/kernels/backend.c \
 	src/kernels/core.h \
+	src/kernels/head.c \
+	src/kernels/head.h \
 	src/kernels/kernels.c \
 	src/kernels/kernels.h \
 	src/kernels/linear.c \

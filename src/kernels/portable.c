@@ -2,6 +2,7 @@
 #include "kernels.h"
 #include "polynomials.h"
 
+#include "syzencoder/base/floats.h"
 #include "syzencoder/base/macros.h"
 
 #include <math.h>
@@ -32,14 +33,10 @@ static inline float power_of_two(float x)
 {
     x = at_least(x, EXP2_FLOOR);
 
-    union {
-        float real;
-        uint32_t bits;
-    } whole = {.real = x + ROUNDING_BIAS};
-    float fraction = x - (whole.real - ROUNDING_BIAS);
-
-    whole.bits = (whole.bits + 127) << 23;
-    return whole.real * polynomial(exp2_fit, COUNT_OF(exp2_fit), fraction);
+    float whole = x + ROUNDING_BIAS;
+    float fraction = x - (whole - ROUNDING_BIAS);
+    return float_of((bits_of(whole) + 127) << 23) *
+           polynomial(exp2_fit, COUNT_OF(exp2_fit), fraction);
 }
 
 static inline float normal_tail(float distance)
@@ -48,7 +45,7 @@ static inline float normal_tail(float distance)
 }
 
 /* Two rows at a time: their sums fill half of the sixteen 128-bit registers that x86-64 has. */
-static void multiply_pair(const struct multiplication *m, size_t row, size_t column)
+static void multiply_two_rows(const struct multiplication *m, size_t row, size_t column)
 {
     size_t count = min_size(2, m->rows - row);
     const float *upper = m->left + row * m->row_stride;
@@ -75,7 +72,7 @@ static void multiply(const struct multiplication *m)
 {
     for (size_t row = 0; row < m->rows; row += 2) {
         for (size_t column = 0; column < m->columns; column += PANEL)
-            multiply_pair(m, row, column);
+            multiply_two_rows(m, row, column);
     }
 }
 
@@ -102,6 +99,64 @@ static void multiply_bytes(const struct byte_multiplication *m)
                                 m->right + column * m->depth, m->depth);
         }
     }
+}
+
+static void pair_up(float *pairs, const float *a, const float *b, float factor, size_t n)
+{
+#pragma omp simd
+    for (size_t i = 0; i < n; i++) {
+        uint32_t low = bits_of(a[i] * factor + ROUNDING_BIAS);
+        uint32_t high = bits_of(b[i] * factor + ROUNDING_BIAS);
+
+        pairs[i] = float_of((low & UINT16_MAX) | high << 16);
+    }
+}
+
+static inline uint32_t pair_product(float a, float b)
+{
+    int32_t low = (int16_t)bits_of(a) * (int16_t)bits_of(b);
+    int32_t high = (int16_t)(bits_of(a) >> 16) * (int16_t)(bits_of(b) >> 16);
+
+    return (uint32_t)low + (uint32_t)high;
+}
+
+static void multiply_pair_panel(const struct multiplication *m, size_t row, size_t column)
+{
+    const float *left = m->left + row * m->row_stride;
+    const float *right = m->right + column * m->depth;
+    uint32_t sums[PANEL] = {0};
+
+    for (size_t k = 0; k < m->depth; k++, left += m->depth_stride, right += PANEL) {
+#pragma omp simd
+        for (size_t j = 0; j < PANEL; j++)
+            sums[j] += pair_product(*left, right[j]);
+    }
+    for (size_t j = 0; j < PANEL; j++)
+        m->out[row * m->out_stride + column + j] = (float)(int32_t)sums[j];
+}
+
+static void multiply_pairs(const struct multiplication *m)
+{
+    for (size_t row = 0; row < m->rows; row++) {
+        for (size_t column = 0; column < m->columns; column += PANEL)
+            multiply_pair_panel(m, row, column);
+    }
+}
+
+/* Magnitudes are in the order of their bits, with NaN above all. */
+static float largest(const float *in, size_t stride, size_t rows, size_t n)
+{
+    uint32_t most = 0;
+
+    for (size_t row = 0; row < rows; row++, in += stride) {
+#pragma omp simd reduction(max : most)
+        for (size_t i = 0; i < n; i++) {
+            uint32_t magnitude = bits_of(fabsf(in[i]));
+
+            most = magnitude > most ? magnitude : most;
+        }
+    }
+    return float_of(most);
 }
 
 static void transpose(float *panel, const float *in, size_t stride, size_t count, size_t depth)
@@ -237,6 +292,9 @@ void kernels_use_portable(struct kernels *kernels)
     *kernels = (struct kernels){
         .multiply = multiply,
         .multiply_bytes = multiply_bytes,
+        .pair_up = pair_up,
+        .multiply_pairs = multiply_pairs,
+        .largest = largest,
         .transpose = transpose,
         .add = add,
         .gelu = gelu,

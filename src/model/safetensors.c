@@ -288,18 +288,10 @@ bool safetensors_check(const struct safetensors *file, const char *name, struct 
     return true;
 }
 
-static float float_from_bits(uint32_t bits)
-{
-    float value;
-
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
 static float float_from_half(uint32_t half)
 {
     /* Moving the bits across and scaling by 2^(127 - 15) is right for subnormals too. */
-    float magnitude = (half & 0x7c00) == 0x7c00 ? NAN : float_from_bits((half & 0x7fff) << 13);
+    float magnitude = (half & 0x7c00) == 0x7c00 ? NAN : float_of((half & 0x7fff) << 13);
 
     return magnitude * (half & 0x8000 ? -0x1p112F : 0x1p112F);
 }
@@ -311,7 +303,7 @@ static void widen_in_place(float *values, size_t count, enum dtype dtype)
         uint16_t half;
 
         memcpy(&half, (char *)values + i * sizeof half, sizeof half);
-        values[i] = dtype == F16 ? float_from_half(half) : float_from_bits((uint32_t)half << 16);
+        values[i] = dtype == F16 ? float_from_half(half) : float_of((uint32_t)half << 16);
     }
 }
 

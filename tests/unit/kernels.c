@@ -351,11 +351,20 @@ START_TEST(attention_matches_forward_and_backward)
         float *pull = noise(count, 1);
         double *expected = doubles(NULL, count);
 
-        the_attention = (struct attention){noise(3 * count, cases[i].reach), cases[i].sequences,
-                                           cases[i].count, cases[i].heads, cases[i].head_size};
+        the_attention = (struct attention){noise(3 * count, cases[i].reach),
+                                           cases[i].sequences,
+                                           cases[i].count,
+                                           cases[i].heads,
+                                           cases[i].head_size,
+                                           false};
         attention_forward(core, out, &the_attention);
         reference_attention(expected, doubles(the_attention.qkv, 3 * count));
         assert_close(out, expected, count, 1e-5);
+
+        the_attention.approximate = true;
+        attention_forward(core, out = output(count), &the_attention);
+        assert_close(out, expected, count, 3e-3);
+
         attention_backward(core, gradient, pull, &the_attention);
         assert_close(gradient, doubles(gradient, 3 * count), 3 * count, 0);
         assert_gradient(gradient, reference_attention, the_attention.qkv, 3 * count, pull, count);
@@ -365,13 +374,31 @@ END_TEST
 
 START_TEST(attention_survives_scores_that_would_overflow)
 {
-    static const float qkv[] = {100, 100, 1, -100, -100, 2};
-    static const double expected[] = {1, 2};
+    static const float qkv[] = {99, 99, 99, 99, 1, -2, -99, -99, -99, -99, 2, 2};
+    static const double expected[] = {1, -2, 2, 2};
 
     start(_i);
-    float *out = output(2);
-    attention_forward(core, out, &(struct attention){qkv, &(struct span){0, 2}, 1, 1, 1});
-    assert_close(out, expected, 2, 1e-6);
+    for (int approximate = 0; approximate <= 1; approximate++) {
+        float *out = output(4);
+
+        attention_forward(core, out,
+                          &(struct attention){qkv, &(struct span){0, 2}, 1, 1, 2, approximate});
+        assert_close(out, expected, 4, 2e-4);
+    }
+}
+END_TEST
+
+START_TEST(rounding_attention_does_not_hide_a_nan)
+{
+    start(_i);
+    for (size_t spoiled = 0; spoiled < 6; spoiled += 2) {
+        float *qkv = noise(6, 1);
+        float out[2] = {0};
+
+        qkv[spoiled] = NAN;
+        attention_forward(core, out, &(struct attention){qkv, &(struct span){0, 1}, 1, 1, 2, true});
+        ck_assert(isnan(out[0]));
+    }
 }
 END_TEST
 
@@ -385,6 +412,7 @@ Suite *test_suite(void)
         norm_matches_forward_and_backward,
         attention_matches_forward_and_backward,
         attention_survives_scores_that_would_overflow,
+        rounding_attention_does_not_hide_a_nan,
     };
     Suite *suite = suite_create("kernels");
     TCase *tcase = test_case(suite, "kernels");

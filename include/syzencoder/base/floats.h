@@ -1,8 +1,24 @@
-/* Small sums over vectors, in double precision. */
+/* A float's bits, and small sums over vectors in double precision. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
+
+union float_bits {
+    float real;
+    uint32_t bits;
+};
+
+static inline uint32_t bits_of(float real)
+{
+    return (union float_bits){.real = real}.bits;
+}
+
+static inline float float_of(uint32_t bits)
+{
+    return (union float_bits){.bits = bits}.real;
+}
 
 bool floats_are_finite(const float *values, size_t count);
 

@@ -10,6 +10,7 @@ struct attention {
     size_t sequence_count;
     size_t heads;
     size_t head_size;
+    bool approximate; /* the forward pass may multiply in 16-bit integers */
 };
 
 /* `out` is [rows][heads][head_size]. Rows in no sequence are left alone, here and below. */

@@ -157,6 +157,7 @@ static struct message message_of(const struct http_request *request)
     struct message message = {
         .body = {body->data, body->size},
         .says_json = http_request_says_json(request),
+        .says_multipart = http_request_says_multipart(request),
         .name = http_request_name(request),
     };
 

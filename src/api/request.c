@@ -167,6 +167,8 @@ static bool read_body(struct request *request, const struct message *message, un
 {
     struct json_limits bounds = {limits->json_depth, limits->json_values};
 
+    if (message->says_multipart)
+        return error_set(err, ERROR_INVALID, "forms are not read: send the program as the body");
     if (message->body.size == 0)
         return error_set(err, ERROR_INVALID, "the body is empty");
     if (fields & TAKES(PROGRAMS) && !is_json(message)) {

@@ -36,6 +36,7 @@ enum field {
 struct message {
     struct text body;
     bool says_json;
+    bool says_multipart;
     const struct http_parameter *parameters;
     size_t parameter_count;
     const char *name; /* from the path, or NULL */

@@ -99,10 +99,24 @@ static size_t read_back(struct output *output, struct result *result, uint32_t e
                : 0;
 }
 
+/* A killed run leaves at most one line that the journal lacks. More are somebody else's. */
+static bool check_nothing_follows(struct output *output, struct result *result, struct error *err)
+{
+    const struct output_file *lines = &output->parts[OUTPUT_LINES];
+    size_t extra = 0;
+
+    while (getline(&result->line, &result->capacity, lines->file) > 0)
+        extra++;
+    return extra <= 1 ||
+           error_set(err, ERROR_INVALID, "the last %zu lines of %s are not listed in %s", extra,
+                     lines->path, output->parts[OUTPUT_JOURNAL].path);
+}
+
 static bool keep_whole_results(struct output *output, struct result *result, struct error *err)
 {
     const struct output_file *journal = &output->parts[OUTPUT_JOURNAL];
     off_t lines_size = 0, journal_size = ftello(journal->file);
+    bool damaged = false;
 
     for (struct journal_entry entry; journal_read(journal->file, &entry); output->count++) {
         size_t size = read_back(output, result, entry.checksum);
@@ -112,6 +126,7 @@ static bool keep_whole_results(struct output *output, struct result *result, str
         if (size == 0) {
             log_warning("result %zu is damaged: it and those after it are made again",
                         output->count + 1);
+            damaged = true;
             break;
         }
         if (!journal_set_add(&output->saved, entry.key, err))
@@ -119,6 +134,13 @@ static bool keep_whole_results(struct output *output, struct result *result, str
         lines_size += (off_t)size;
         journal_size = ftello(journal->file);
     }
+    if (!damaged && ftello(journal->file) > journal_size) {
+        log_warning("%s is torn: the results after number %zu are made again", journal->path,
+                    output->count);
+        damaged = true;
+    }
+    if (!damaged && !check_nothing_follows(output, result, err))
+        return false;
     journal_set_sort(&output->saved);
     return cut_part(journal, journal_size, err) && cut_results(output, lines_size, err);
 }
@@ -157,6 +179,13 @@ static bool lock(const struct output_file *part, struct error *err)
            error_set(err, ERROR_BUSY, "another process is writing %s", part->path);
 }
 
+static bool is_within(const struct output_file *part, off_t size)
+{
+    struct stat status;
+
+    return fstat(fileno(part->file), &status) == 0 && status.st_size <= size;
+}
+
 static bool open_file(struct output *output, const struct output_options *options,
                       struct error *err)
 {
@@ -172,9 +201,7 @@ static bool open_file(struct output *output, const struct output_options *option
         !(name_part(lines, path, OUTPUT_IDS_SUFFIX, err) && open_part(lines, O_CREAT, err)))
         return false;
 
-    struct stat status;
-    if (options->overwrite || (fstat(fileno(named->file), &status) == 0 &&
-                               status.st_size <= (is_npy ? NPY_HEADER_SIZE : 0)))
+    if (options->overwrite || (is_within(lines, 0) && is_within(named, NPY_HEADER_SIZE)))
         return start_afresh(output, options->settings, err);
     return resume(output, options->settings, err) ||
            error_prefix(err, "cannot add to %s (--overwrite starts it again)", path);
@@ -182,7 +209,8 @@ static bool open_file(struct output *output, const struct output_options *option
 
 bool output_is_standard(const char *path)
 {
-    return !path || strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0;
+    return !path || strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0 ||
+           strcmp(path, "/dev/fd/1") == 0 || strcmp(path, "/proc/self/fd/1") == 0;
 }
 
 bool output_open(struct output *output, const struct output_options *options, struct error *err)

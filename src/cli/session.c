@@ -6,6 +6,8 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #define MAX_DESCRIBED_FILE_SIZE (256 * MIB)
 
@@ -66,10 +68,29 @@ static bool check_options(struct session *session, struct error *err)
     return query != NULL;
 }
 
+/* --overwrite empties the output before any input is read, so a slip must be caught first. */
+static bool check_overwrite(struct operands operands, struct error *err)
+{
+    const char *path = session_settings.output;
+    struct stat output;
+    struct stat input;
+
+    if (!session_settings.overwrite || !path || stat(path, &output) != 0 ||
+        !S_ISREG(output.st_mode))
+        return true;
+    for (char **name = operands.values; name < operands.values + operands.count; name++) {
+        if ((strcmp(*name, "-") == 0 ? fstat(STDIN_FILENO, &input) : stat(*name, &input)) != 0)
+            return error_from_errno(err, "%s is kept: cannot open %s", path, *name);
+        if (input.st_dev == output.st_dev && input.st_ino == output.st_ino)
+            return error_set(err, ERROR_INVALID, "%s is both an input and the output", path);
+    }
+    return true;
+}
+
 static enum outcome load_and_work(struct session *session, session_work *work,
                                   struct operands operands, struct error *err)
 {
-    if (!open_model(session, err) ||
+    if (!check_overwrite(operands, err) || !open_model(session, err) ||
         (session->operation != &tokenize_operation && !start_engine(session, err)))
         return OUTCOME_FAILED;
     if (!check_options(session, err))
@@ -128,6 +149,17 @@ static bool digest_classifier(char hex[DIGEST_HEX_SIZE], const struct classifier
     return true;
 }
 
+/* The limit in force, so that spelling out the default is no other setting. 0 is no limit. */
+static size_t tokens_read(const struct session *session)
+{
+    const struct query_options *options = &session->options;
+
+    if (options->max_tokens > 0 || session->operation == &tokenize_operation)
+        return options->max_tokens;
+    return options->classifier ? options->classifier->file->max_tokens
+                               : session->service->model->config.max_tokens;
+}
+
 static json_t *describe_encoding(const struct session *session, struct error *err)
 {
     const struct query_options *options = &session->options;
@@ -146,7 +178,7 @@ static json_t *describe_encoding(const struct session *session, struct error *er
                   weights, "tokenizer.json", tokenizer, "config.json", config, "classifier",
                   options->classifier ? classifier : NULL, "precision",
                   precision_names[session_settings.service.engine.precision], "raw", options->raw,
-                  "max-tokens", (json_int_t)options->max_tokens, "overflow",
+                  "max-tokens", (json_int_t)tokens_read(session), "overflow",
                   overflow_names[options->overflow], "max-windows", (json_int_t)windows);
     if (!settings)
         error_no_memory(err);

@@ -5,6 +5,8 @@
 #include "syzencoder/base/floats.h"
 #include "syzencoder/base/log.h"
 
+#include <fts.h>
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -98,13 +100,22 @@ static bool compare_program(void *data, const struct pipeline_result *result, st
     return true;
 }
 
+/* `place` is PATH:LINE. */
+static bool has_journal(const char *place)
+{
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof path, "%.*s", (int)(strrchr(place, ':') - place), place);
+    return saved_has_journal(path);
+}
+
 static bool compare_record(void *data, const struct reader_item *item)
 {
     struct search *search = data;
 
     if (!saved_read_record(search->vector, search->width, item->record))
         return false;
-    if (search->unverified)
+    if (search->unverified && !has_journal(item->place))
         log_warning(
             "%s: nothing says which model made these saved vectors; they are taken on trust",
             item->place);
@@ -121,18 +132,25 @@ static bool is_saved(const char *path)
     return npy_is_path(path) || saved_has_journal(path);
 }
 
+/* Folders are walked too, as the reader will find the saved vectors in them. */
 static bool check_saved(struct session *session, struct operands inputs, struct error *err)
 {
     json_t *wanted = NULL;
     bool ok = true;
 
     for (size_t i = 0; ok && i < inputs.count; i++) {
-        if (!is_saved(inputs.values[i]))
-            continue;
-        if (!wanted)
-            wanted = session_describe(
-                session, json_pack("{ss}", "pooling", pooling_names[POOLING_MEAN]), err);
-        ok = wanted && saved_check(inputs.values[i], wanted, err);
+        FTS *walk = fts_open((char *[]){inputs.values[i], NULL}, FTS_LOGICAL, NULL);
+
+        for (const FTSENT *entry; ok && walk && (entry = fts_read(walk));) {
+            if (entry->fts_info != FTS_F || !is_saved(entry->fts_path))
+                continue;
+            if (!wanted)
+                wanted = session_describe(
+                    session, json_pack("{ss}", "pooling", pooling_names[POOLING_MEAN]), err);
+            ok = wanted && saved_check(entry->fts_path, wanted, err);
+        }
+        if (walk)
+            fts_close(walk);
     }
     json_decref(wanted);
     return ok;

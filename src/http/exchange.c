@@ -41,6 +41,7 @@ static void note_headers(struct http_request *request, const char *method)
     snprintf(request->method, sizeof request->method, "%s", method);
     request->reply.headers_only = strcmp(method, "HEAD") == 0;
     request->says_json = content_type && is_json_type(content_type);
+    request->says_multipart = content_type && strncasecmp(content_type, "multipart/", 10) == 0;
     if (id && id[0] && strlen(id) < HTTP_ID_SIZE && !id[strspn(id, ID_CHARACTERS)])
         snprintf(request->reply.request_id, HTTP_ID_SIZE, "%s", id);
 }

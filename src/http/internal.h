@@ -75,6 +75,7 @@ struct http_request {
     struct http_target target;
     struct buffer body;
     bool says_json;
+    bool says_multipart;
     double started;
     size_t charged_bytes; /* its share of the server's `buffered_bytes` */
 

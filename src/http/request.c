@@ -32,6 +32,11 @@ bool http_request_says_json(const struct http_request *request)
     return request->says_json;
 }
 
+bool http_request_says_multipart(const struct http_request *request)
+{
+    return request->says_multipart;
+}
+
 const struct http_parameter *http_request_query(const struct http_request *request, size_t *count)
 {
     *count = request->target.parameter_count;

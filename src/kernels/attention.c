@@ -1,5 +1,8 @@
 #include "head.h"
 
+/* Beyond this, an even share of 15 bits is too coarse a weight. */
+enum { LONGEST_INT16 = 2048 };
+
 struct job {
     const struct attention *attention;
     float *out;
@@ -43,7 +46,7 @@ static void attend(void *context, size_t index, struct core *core)
 
     if (queries.start >= queries.end)
         return;
-    if (job->attention->approximate && head.size % 2 == 0)
+    if (job->attention->approximate && head.size % 2 == 0 && head.length <= LONGEST_INT16)
         attend_in_int16(&head, job->out + head.out_offset, queries);
     else
         attend_in_f32(&head, job->out + head.out_offset, queries);

@@ -55,7 +55,7 @@ static const float *pack_values(struct attention_head *head, float factor)
     return panels;
 }
 
-/* Turns a row of scores into pairs of probabilities that sum to INT16_MAX. Returns 1, or a NaN. */
+/* Turns a row of scores into pairs of weights, and returns their sum after rounding, or a NaN. */
 static float softmax_in_pairs(const struct attention_head *head, float *scores, float scale)
 {
     size_t half = divide_up(head->length, 2);
@@ -63,8 +63,9 @@ static float softmax_in_pairs(const struct attention_head *head, float *scores, 
 
     if (head->length % 2 == 1)
         scores[head->length] = 0;
-    head->kernels->pair_up(scores, scores, scores + half, INT16_MAX / sum, half);
-    return isfinite(sum) ? 1 : NAN;
+
+    float rounded = head->kernels->pair_up(scores, scores, scores + half, INT16_MAX / sum, half);
+    return isfinite(sum) ? rounded : NAN;
 }
 
 void attend_in_int16(struct attention_head *head, float *out, struct span queries)
@@ -97,7 +98,7 @@ void attend_in_int16(struct attention_head *head, float *out, struct span querie
         head->kernels->multiply_pairs(&blend);
         for (size_t i = 0; i < rows; i++) {
             head_unpad(head, out + (first + i) * head->out_stride, band + i * head->padded_size,
-                       totals[i] / INT16_MAX / value_factor);
+                       1 / (totals[i] * value_factor));
         }
     }
 }

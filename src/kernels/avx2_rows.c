@@ -258,15 +258,19 @@ static float exponentiate(float *row, float scale, size_t n)
     return sum_of_lanes(sums);
 }
 
-static void pair_up(float *pairs, const float *a, const float *b, float factor, size_t n)
+static float pair_up(float *pairs, const float *a, const float *b, float factor, size_t n)
 {
+    __m256i sums = _mm256_setzero_si256();
+
     for (size_t i = 0; i < n; i += LANES) {
         __m256 low = _mm256_fmadd_ps(load(a + i, n - i), splat(factor), splat(ROUNDING_BIAS));
         __m256 high = _mm256_fmadd_ps(load(b + i, n - i), splat(factor), splat(ROUNDING_BIAS));
         __m256i both = _mm256_blend_epi16((__m256i)low, _mm256_slli_epi32((__m256i)high, 16), 0xaa);
 
         store(pairs + i, (__m256)both, n - i);
+        sums = _mm256_add_epi32(sums, _mm256_madd_epi16(both, _mm256_set1_epi16(1)));
     }
+    return sum_of_lanes(_mm256_cvtepi32_ps(sums));
 }
 
 INLINE __m256 larger_bits(__m256 a, __m256 b)

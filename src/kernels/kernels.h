@@ -57,11 +57,11 @@ struct kernels {
 
     /*
      * A pair of 16-bit integers travels in the place of a float, so that one packing serves both.
-     * pair_up() rounds a and b, times `factor`, into pairs. multiply_pairs() sums the products of
-     * both halves in 32 bits, gives floats, needs a depth_stride of 1, and ignores the last two
-     * fields.
+     * pair_up() rounds a and b, times `factor`, into pairs, and returns their sum. multiply_pairs()
+     * sums the products of both halves in 32 bits, gives floats, needs a depth_stride of 1, and
+     * ignores the last two fields.
      */
-    void (*pair_up)(float *pairs, const float *a, const float *b, float factor, size_t n);
+    float (*pair_up)(float *pairs, const float *a, const float *b, float factor, size_t n);
     void (*multiply_pairs)(const struct multiplication *m);
 
     /* The largest magnitude in a matrix, or a NaN if it has one. */

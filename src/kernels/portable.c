@@ -101,15 +101,19 @@ static void multiply_bytes(const struct byte_multiplication *m)
     }
 }
 
-static void pair_up(float *pairs, const float *a, const float *b, float factor, size_t n)
+static float pair_up(float *pairs, const float *a, const float *b, float factor, size_t n)
 {
-#pragma omp simd
+    uint32_t sum = 0;
+
+#pragma omp simd reduction(+ : sum)
     for (size_t i = 0; i < n; i++) {
         uint32_t low = bits_of(a[i] * factor + ROUNDING_BIAS);
         uint32_t high = bits_of(b[i] * factor + ROUNDING_BIAS);
 
         pairs[i] = float_of((low & UINT16_MAX) | high << 16);
+        sum += (uint32_t)((int16_t)low + (int16_t)high);
     }
+    return (float)(int32_t)sum;
 }
 
 static inline uint32_t pair_product(float a, float b)

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("BUILD_DIR", ROOT / "build"))
+BUILD = Path(os.environ.get("BUILD_DIR", ROOT / "build")).resolve()
 DATA = ROOT / "tests/data"
 TINY = DATA / "tiny"
 TINY_ROBERTA = DATA / "tiny-roberta"

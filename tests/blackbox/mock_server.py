@@ -7,9 +7,10 @@ import subprocess
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 PATIENCE = 60
+
+from harness import BUILD
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -72,7 +73,7 @@ def start_cli(*arguments, variables=None, **options):
         if name.endswith("SAN_OPTIONS") or name in ("PATH", "LD_LIBRARY_PATH")
     }
     return subprocess.Popen(
-        [Path(os.environ["BUILD_DIR"]).resolve() / "syzencoder", *arguments],
+        [BUILD / "syzencoder", *arguments],
         env=kept | {name: str(value) for name, value in (variables or {}).items()},
         text=True,
         **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},

@@ -115,3 +115,43 @@ def test_an_output_inside_the_input_folder_is_not_read():
 def test_a_full_disk_is_a_failure():
     result = embed(LINES[:50], "/dev/full")
     assert (result.returncode, "No space left" in result.stderr) == (1, True)
+
+
+def test_lines_that_the_journal_does_not_list_are_never_cut():
+    embed(LINES[:2], "out.jsonl")
+    with Path("out.jsonl").open("a") as file:
+        file.writelines(LINES[5:8])
+    before = files_of("out.jsonl")
+    assert "the last 3 lines of out.jsonl are not listed" in embed(LINES[:3], "out.jsonl").stderr
+    assert files_of("out.jsonl") == before
+
+
+def test_the_ids_of_a_matrix_that_was_moved_are_kept():
+    embed(LINES[:2], "out.npy")
+    ids = Path("out.npy.ids.jsonl").read_bytes()
+    Path("out.npy").rename("kept.npy")
+    assert embed(LINES[2:3], "out.npy").returncode == 1
+    assert Path("out.npy.ids.jsonl").read_bytes() == ids
+
+
+@pytest.mark.parametrize("command", [["embed"], ["similar", "in"]])
+@pytest.mark.parametrize(("name", "words"), [("./out", "both an input"), ("typo", "out is kept")])
+def test_overwrite_spares_the_output_after_a_slip(command, name, words):
+    embed(LINES[:2], "out")
+    before = files_of("out")
+    run = run_cli(*command, name, "--model", TINY, "-o", "out", "--overwrite")
+    assert run.returncode == 1 and words in run.stderr
+    assert files_of("out") == before
+
+
+def test_the_default_length_spelled_out_is_the_same_setting():
+    embed(LINES[:1], "out")
+    assert embed(LINES[:2], "out", "--max-tokens", "1024").returncode == 0
+
+
+def test_similar_checks_saved_vectors_inside_a_folder():
+    Path("saved").mkdir()
+    embed(LINES[:2], "saved/out.jsonl", "--precision", "int8")
+    run = run_cli("similar", "in", "saved", "--model", TINY)
+    assert (run.returncode, run.stdout) == (1, "")
+    assert 'made with precision "int8"' in run.stderr

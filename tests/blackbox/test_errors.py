@@ -76,3 +76,10 @@ def test_what_is_not_there(daemon):
 
 def test_max_tokens_must_leave_room_for_the_special_tokens(roberta):
     assert "at least 3" in roberta.post("/v1/embed", fields(max_tokens=2)).error["message"]
+
+
+def test_a_form_is_not_taken_for_a_program(daemon):
+    form = '--b\r\nContent-Disposition: form-data; name="data"\r\n\r\nsync()\r\n--b--\r\n'
+    headers = {"Content-Type": "multipart/form-data; boundary=b"}
+    reply = daemon.post("/predictions/stage1", form, headers=headers)
+    assert reply.status == 400 and "forms are not read" in reply.error["message"]

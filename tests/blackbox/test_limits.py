@@ -180,8 +180,9 @@ def test_a_waiting_program_holds_little_more_than_its_text(slow_model):
 @pytest.mark.threads
 def test_a_full_queue_refuses_and_recovers(slow_model):
     with Daemon("--queue-tokens", 1024 * 500, model=slow_model) as daemon:
-        with occupy(daemon, long_programs(500)):
-            assert_refused(embed(daemon, long_programs(400, start=500)), 429, "the queue is full")
+        # One large request waits beside the queue, and the next fills it.
+        with occupy(daemon, long_programs(500)), occupy(daemon, long_programs(500, start=500)):
+            assert_refused(embed(daemon, long_programs(400, start=1000)), 429, "the queue is full")
             assert daemon.get("/healthz").status == daemon.get("/readyz").status == 200
         wait_until_idle(daemon)
         assert embed(daemon).status == 200

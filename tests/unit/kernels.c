@@ -388,6 +388,22 @@ START_TEST(attention_survives_scores_that_would_overflow)
 }
 END_TEST
 
+/* 32,767 / 199 is 164.66, so each weight is rounded up. */
+START_TEST(rounded_weights_still_sum_to_one)
+{
+    enum { LENGTH = 199 };
+    float qkv[LENGTH][6] = {0};
+    float out[LENGTH][2];
+
+    start(_i);
+    for (size_t row = 0; row < LENGTH; row++)
+        qkv[row][4] = 1;
+    attention_forward(core, *out,
+                      &(struct attention){*qkv, &(struct span){0, LENGTH}, 1, 1, 2, true});
+    ck_assert_float_eq_tol(out[LENGTH - 1][0], 1, 1e-4);
+}
+END_TEST
+
 START_TEST(rounding_attention_does_not_hide_a_nan)
 {
     start(_i);
@@ -412,6 +428,7 @@ Suite *test_suite(void)
         norm_matches_forward_and_backward,
         attention_matches_forward_and_backward,
         attention_survives_scores_that_would_overflow,
+        rounded_weights_still_sum_to_one,
         rounding_attention_does_not_hide_a_nan,
     };
     Suite *suite = suite_create("kernels");

@@ -26,6 +26,8 @@ const struct buffer *http_request_body(const struct http_request *request);
 /* Whether the content type is application/json or ends in +json. */
 bool http_request_says_json(const struct http_request *request);
 
+bool http_request_says_multipart(const struct http_request *request);
+
 /* In the order sent, repeats included. */
 const struct http_parameter *http_request_query(const struct http_request *request, size_t *count);
 

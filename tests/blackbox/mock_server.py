@@ -8,9 +8,9 @@ import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-PATIENCE = 60
-
 from harness import BUILD
+
+PATIENCE = 60
 
 
 class Handler(BaseHTTPRequestHandler):

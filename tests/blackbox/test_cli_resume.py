@@ -59,7 +59,7 @@ def test_a_stopped_run_goes_on(out, stop):
 
 
 @pytest.mark.parametrize("part", ["", ".ids.jsonl", ".state"])
-@pytest.mark.parametrize("tail", [b"", bytes(999)])
+@pytest.mark.parametrize("tail", [b"", bytes(999)], ids=["cut", "zeroed"])
 def test_a_torn_file_is_mended(part, tail):
     embed(LINES[:9], "out.npy")
     path = Path("out.npy" + part)

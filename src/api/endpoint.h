@@ -42,7 +42,8 @@ bool call_end(struct call *call, struct error *err);
 /* Frees all but the reply. */
 void call_release(struct call *call);
 
-/* The steps of most endpoints: a query on the request's programs, and its results in an envelope.
+/*
+ * The steps of most endpoints: a query on the request's programs, and its results in an envelope.
  */
 bool prepare_programs(struct call *call, struct error *err);
 bool respond_with_results(struct call *call, struct error *err);

@@ -1,4 +1,5 @@
-/* One line on standard error, if that is a terminal: programs done, their rate and the time left.
+/*
+ * One line on standard error, if that is a terminal: programs done, their rate and the time left.
  */
 #pragma once
 

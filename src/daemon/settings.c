@@ -15,7 +15,7 @@ static const struct option_spec server_options[] = {
      .help = "HOST:PORT or unix:PATH. A socket from systemd takes its place."},
     {"classifier-dir", OPTION_TEXT, FIELD(service.classifier_dir), "DIR",
      .help = "A folder in which NAME.safetensors is the classifier NAME. SIGHUP reads it again. "
-"Without it, systemd's state folder."},
+             "Without it, systemd's state folder."},
     {"api-key-file", OPTION_TEXT, FIELD(api_key_file), "FILE",
      .help = "Holds the key that clients must send. Without it, the systemd credential api-key."},
     {"admin-key-file", OPTION_TEXT, FIELD(admin_key_file), "FILE",

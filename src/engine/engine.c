@@ -213,7 +213,8 @@ static bool make_workspaces(struct engine *engine, struct error *err)
     return engine->workers != NULL;
 }
 
-/* A first pass shows that the products really run here, before anybody is told that we are ready.
+/*
+ * A first pass shows that the products really run here, before anybody is told that we are ready.
  */
 static bool load_encoder(struct engine *engine, struct error *err)
 {

@@ -34,7 +34,8 @@ void queue_release(struct queue *queue);
 
 bool queue_admit(struct queue *queue, struct job *job, struct error *err);
 
-/* Fills `assignment` and `batch` with the same sequences, in the same order. One must be waiting.
+/*
+ * Fills `assignment` and `batch` with the same sequences, in the same order. One must be waiting.
  */
 void queue_assign(struct queue *queue, struct assignment *assignment, struct batch *batch);
 

@@ -48,6 +48,7 @@ static inline size_t task_floats(const struct task *task)
     return task->pooling.span_count * encoder_config(task->job->encoder)->hidden;
 }
 
-/* Longest first: like lengths meet in the batcher, and the short ones even out the workers' ends.
+/*
+ * Longest first: like lengths meet in the batcher, and the short ones even out the workers' ends.
  */
 void job_sort_tasks(struct job *job);

@@ -10,10 +10,9 @@
 #include <string.h>
 
 #define MAX_NAMED_LINES 5
-#define MAX_WARNINGS    (MAX_NAMED_LINES + 3) /* the count of lines, no-break spaces, dropped bytes \
-                                               */
-#define NO_BREAK_SPACE "\xc2\xa0"
-#define EXCERPT_SIZE   40
+#define MAX_WARNINGS    (MAX_NAMED_LINES + 3) /* and a count, no-break spaces, dropped bytes */
+#define NO_BREAK_SPACE  "\xc2\xa0"
+#define EXCERPT_SIZE    40
 
 static bool is_call(const struct program_line *line)
 {
@@ -207,7 +206,8 @@ bool input_prepare(struct input *input, const struct tokenizer *tokenizer, const
            collect_warnings(input, err);
 }
 
-/* Truncation keeps the post-processor's closing tokens if the client had them, as it does for text.
+/*
+ * Truncation keeps the post-processor's closing tokens if the client had them, as it does for text.
  */
 bool input_from_ids(struct input *input, const struct tokenizer *tokenizer, const uint32_t *ids,
                     size_t count, size_t max_tokens, struct error *err)

@@ -1,6 +1,6 @@
 #include "product.h"
 
-/* Measured by bench/kernels: ours win only in int8, and only until oneDNN can use VNNI or AVX-512. */
+/* By bench/kernels, ours win clearly only in int8. VNNI and AVX-512 are left to oneDNN. */
 enum product_source backend_products(const struct backend *backend, enum precision precision)
 {
     if (backend->choices.products != PRODUCTS_AUTO)

@@ -8,7 +8,8 @@
 
 const char *const architecture_names[] = {"bert", "roberta", NULL};
 
-/* Absent keys take the defaults of `transformers`. The maxima keep every product of sizes in range.
+/*
+ * Absent keys take the defaults of `transformers`. The maxima keep every product of sizes in range.
  */
 static const struct {
     const char *key;

@@ -156,7 +156,8 @@ static bool add_record(struct corpus *corpus, struct record record, const char *
     return true;
 }
 
-/* u32 magic, u32 key size, key, u64 sequence number and, unless that deletes, u32 size and value.
+/*
+ * u32 magic, u32 key size, key, u64 sequence number and, unless that deletes, u32 size and value.
  */
 static enum scan scan_record(struct source *source, struct error *err)
 {

@@ -1,4 +1,5 @@
-/* Added tokens: literal strings that are cut out of the text before the rest is split into words.
+/*
+ * Added tokens: literal strings that are cut out of the text before the rest is split into words.
  */
 #pragma once
 
@@ -9,7 +10,8 @@
 
 struct added_tokens;
 
-/* One thread's search. Set all but `matcher`, which starts zeroed. False from a handler stops it.
+/*
+ * One thread's search. Set all but `matcher`, which starts zeroed. False from a handler stops it.
  */
 struct added_search {
     const struct added_tokens *tokens;

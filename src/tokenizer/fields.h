@@ -19,7 +19,8 @@ bool fields_refuse_type(const json_t *json, struct error *err);
 
 typedef bool fields_visitor(void *context, json_t *json, struct error *err);
 
-/* Visits `json` unless it is unset. For a Sequence, visits what it lists under `key`, nested too.
+/*
+ * Visits `json` unless it is unset. For a Sequence, visits what it lists under `key`, nested too.
  */
 bool fields_flatten(json_t *json, const char *key, fields_visitor *visit, void *context,
                     struct error *err);

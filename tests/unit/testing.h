@@ -20,7 +20,8 @@ const char *test_folder(void);
 /* Writes a file into test_folder() and returns its path, which lasts until the next call. */
 const char *test_file(const char *name, const void *bytes, size_t size);
 
-/* A seeded generator: any starting value of `state` gives a sequence that repeats from run to run.
+/*
+ * A seeded generator: any starting value of `state` gives a sequence that repeats from run to run.
  */
 uint64_t random_next(uint64_t *state);
 size_t random_below(uint64_t *state, size_t bound);

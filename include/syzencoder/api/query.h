@@ -63,7 +63,8 @@ void query_free(struct query *query);
 /* The text is not kept. A program that is refused leaves the query as it was. */
 bool query_add(struct query *query, struct text program, struct error *err);
 
-/* Sets `*job` to the work for the service's engine, or to NULL if there is none. The query owns it.
+/*
+ * Sets `*job` to the work for the service's engine, or to NULL if there is none. The query owns it.
  */
 bool query_plan(struct query *query, struct job **job, struct error *err);
 

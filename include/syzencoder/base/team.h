@@ -11,7 +11,8 @@
 
 struct team;
 
-/* `seat` is below the team's size, and no two running tasks have the same: use it to pick scratch.
+/*
+ * `seat` is below the team's size, and no two running tasks have the same: use it to pick scratch.
  */
 typedef void team_task(void *context, size_t index, size_t seat);
 

@@ -14,7 +14,8 @@ struct target {
     size_t width;
 };
 
-/* The label's probability, or the cosine similarity. Fills `gradient`, [width], with its gradient.
+/*
+ * The label's probability, or the cosine similarity. Fills `gradient`, [width], with its gradient.
  */
 double target_value(const struct target *target, double *gradient, const float *pooled);
 

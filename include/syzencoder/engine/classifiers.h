@@ -40,7 +40,8 @@ struct classifier *classifiers_find(struct classifiers *set, const char *name, s
 void classifiers_visit(struct classifiers *set,
                        void (*visit)(const struct classifier *classifier, void *data), void *data);
 
-/* Checks a file, stores it durably and serves it, or changes nothing. The caller holds the result.
+/*
+ * Checks a file, stores it durably and serves it, or changes nothing. The caller holds the result.
  */
 struct classifier *classifiers_put(struct classifiers *set, const char *name, const void *bytes,
                                    size_t size, struct error *err);

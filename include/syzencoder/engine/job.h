@@ -8,7 +8,8 @@
 
 struct job;
 
-/* out[span_count][hidden] = the mean of the sequence's final states over each span of its tokens.
+/*
+ * out[span_count][hidden] = the mean of the sequence's final states over each span of its tokens.
  */
 struct pooling {
     float *out;

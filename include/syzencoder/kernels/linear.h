@@ -44,7 +44,8 @@ struct quantized_rows {
 
 size_t quantized_width(size_t inputs);
 
-/* What follows the product happens in the order of these fields, while its tile is still in cache.
+/*
+ * What follows the product happens in the order of these fields, while its tile is still in cache.
  */
 struct linear_call {
     float *out;      /* [rows][outputs] */

@@ -6,10 +6,12 @@
 #include "onednn_compat.h"
 #include "product.h"
 
+#include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
 
 #include <dlfcn.h>
 #include <dnnl_debug.h>
+#include <string.h>
 
 /* Any row count is a short sum of these. After the first piece, the block is in cache. */
 static const size_t shape_rows[] = {BLOCK_ROWS, 192, 96, 48, 24, 12, 8, ROW_MULTIPLE};
@@ -109,25 +111,70 @@ static bool describe_shape(struct onednn_product *product, size_t shape, const_l
     return ok;
 }
 
-/* oneDNN chooses the packing for the largest shape, and the others must share it. */
+static bool is_reference_code(const struct onednn_product *product, size_t shape)
+{
+    const char *name = "";
+
+    dnnl_primitive_desc_query(product->descriptions[shape], dnnl_query_impl_info_str, 0, &name);
+    return strncmp(name, "ref", 3) == 0;
+}
+
+/* The first shape settles the packing if `tag` leaves it open, and the others must share it. */
+static bool describe_shapes(struct onednn_product *product, dnnl_format_tag_t tag,
+                            struct error *err)
+{
+    layout weights = NULL;
+    bool ok = new_weights_layout(&weights, &product->base, tag, err);
+
+    for (size_t shape = 0; shape < SHAPES; shape++) {
+        dnnl_primitive_desc_destroy(product->descriptions[shape]);
+        product->descriptions[shape] = NULL;
+        ok = ok &&
+             describe_shape(product, shape, shape ? layout_of(product, 0, WEIGHTS) : weights, err);
+    }
+    layout_free(weights);
+    return ok;
+}
+
+/*
+ * oneDNN's newer kernels want another packing for each row count, and for any other it silently
+ * runs reference code, hundreds of times slower. Its older ones have one packing per instruction
+ * set.
+ */
+static bool choose_packing(struct onednn_product *product, struct error *err)
+{
+    static const dnnl_format_tag_t packings[] = {
+        dnnl_format_tag_any, dnnl_OIhw16i16o, dnnl_OIhw4i16o4i,
+        dnnl_OIhw8i8o,       dnnl_OIhw2i8o4i, dnnl_hwio,
+    };
+
+    for (size_t i = 0; i < COUNT_OF(packings); i++) {
+        bool fast = describe_shapes(product, packings[i], err);
+
+        if (!fast && err->kind == ERROR_MEMORY)
+            return false;
+        for (size_t shape = 0; fast && shape < SHAPES; shape++)
+            fast = !is_reference_code(product, shape);
+        if (fast)
+            return true;
+    }
+    log_warning("oneDNN has no fast product for this processor: try --products own");
+    return describe_shapes(product, dnnl_format_tag_any, err);
+}
+
 static bool describe_steps(struct onednn_product *product, struct error *err)
 {
-    layout any = NULL;
     layout plain = NULL;
-    bool ok = new_weights_layout(&any, &product->base, dnnl_format_tag_any, err) &&
-              new_weights_layout(&plain, &product->base, dnnl_oihw, err) &&
-              describe_shape(product, 0, any, err);
+    bool ok =
+        choose_packing(product, err) && new_weights_layout(&plain, &product->base, dnnl_oihw, err);
     const_layout packed = ok ? layout_of(product, 0, WEIGHTS) : NULL;
 
-    for (size_t shape = 1; ok && shape < SHAPES; shape++)
-        ok = describe_shape(product, shape, packed, err);
     ok = ok && check(dnnl_reorder_primitive_desc_create(&product->descriptions[REORDER], plain,
                                                         product->engine, packed, product->engine,
                                                         product->attributes),
                      "plan the packing of weights", err);
     if (ok)
         product->base.block_size = round_up(dnnl_memory_desc_get_size(packed), 64);
-    layout_free(any);
     layout_free(plain);
     return ok;
 }

@@ -66,6 +66,16 @@ def test_onednn_int8_is_exact_on_each_instruction_set(isa, expected):
         assert cosines(actual, ours.vectors(texts, raw=True)).min() > 0.9995
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs oneDNN's x86 kernels")
+@pytest.mark.parametrize("precision", ["f32", "int8"])
+def test_onednn_never_falls_back_to_its_reference_code(precision, tmp_path):
+    flags, trace = ("--precision", precision, "--products", "onednn"), tmp_path / "trace"
+    with trace.open("w") as out, Daemon(*flags, env={"ONEDNN_VERBOSE": "2"}, stdout=out):
+        pass
+    products = [line for line in trace.read_text().splitlines() if ",convolution," in line]
+    assert len(products) > 8 and not [line for line in products if ",ref" in line]
+
+
 @pytest.mark.threads
 def test_company_does_not_change_a_vector(daemon, expected):
     texts, vectors = texts_and_vectors(expected)

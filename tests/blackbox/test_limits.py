@@ -201,12 +201,14 @@ def test_one_oversized_request_waits_at_a_time(serial):
         assert embed(serial).status == 200
 
 
-def test_a_request_that_fills_the_queue_leaves_room_for_small_ones(slow_model):
+def test_a_request_that_fills_the_queue_leaves_room_for_others(slow_model):
     with (
         Daemon("--queue-tokens", 1024 * 200, model=slow_model) as daemon,
         occupy(daemon, long_programs(200)),
+        daemon.send("/v1/embed", {"programs": long_programs(90, start=200)}) as smaller,
     ):
-        assert embed(daemon, long_programs(20, start=200)).status == 200
+        wait_until(lambda: is_answered(smaller) or daemon.metric("cache_misses_total") == 290)
+        assert not is_answered(smaller)
 
 
 def test_light_traffic_does_not_shut_out_a_request_that_nearly_fills_the_queue(slow_model):

@@ -185,9 +185,14 @@ void http_request_abandon(struct http_request *request, const struct error *err)
         request->abandon(request->abandon_data);
 }
 
-static enum log_level level_for(unsigned status)
+static enum log_level level_for(const struct http_outcome *outcome)
 {
-    if (status == MHD_HTTP_OK)
+    unsigned status = outcome->status;
+    /* Probes ask many times a second while a model downloads. */
+    bool not_ready = status == MHD_HTTP_SERVICE_UNAVAILABLE && outcome->route &&
+                     outcome->route->access == HTTP_ACCESS_OPEN;
+
+    if (status == MHD_HTTP_OK || not_ready)
         return LOG_LEVEL_DEBUG;
     return status == MHD_HTTP_INTERNAL_SERVER_ERROR ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO;
 }
@@ -202,7 +207,7 @@ void http_request_end(struct http_request *request, const struct error *failure)
         .seconds = clock_seconds() - request->started,
     };
 
-    log_write(level_for(outcome.status), "request %s: %s %.200s %u %.1f ms%s%s",
+    log_write(level_for(&outcome), "request %s: %s %.200s %u %.1f ms%s%s",
               request->reply.request_id, request->method, request->target.path, outcome.status,
               1e3 * outcome.seconds, message[0] ? ": " : "", message);
     if (settings->observe)

@@ -2,6 +2,7 @@
 
 #include "syzencoder/base/floats.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -61,6 +62,7 @@ size_t head_predict(const struct head *head, double *probabilities, const float 
     size_t likeliest = 0;
     double total = 0;
 
+    assert(head->label_count > 0);
     for (size_t i = 0; i < head->label_count; i++) {
         probabilities[i] = label_logit(head, i, pooled);
         if (probabilities[i] > probabilities[likeliest])

@@ -2,22 +2,13 @@
 #include "endpoint.h"
 #include "status.h"
 
-/* Takes `element`. If either is NULL or memory runs out, `*array` becomes NULL. */
-static void append(json_t **array, json_t *element)
-{
-    if (json_array_append_new(*array, element) != 0) {
-        json_decref(*array);
-        *array = NULL;
-    }
-}
-
 static json_t *describe(const struct classifier *classifier)
 {
     const struct classifier_file *file = classifier->file;
     json_t *labels = json_array();
 
     for (size_t i = 0; i < file->head.label_count; i++)
-        append(&labels, json_string(file->head.labels[i].name));
+        json_append(&labels, json_string(file->head.labels[i].name));
     return json_pack("{s:s, s:o, s:I, s:I}", "name", classifier->name, "labels", labels,
                      "own_layers", (json_int_t)file->own_layers, "max_tokens",
                      (json_int_t)file->max_tokens);
@@ -25,7 +16,7 @@ static json_t *describe(const struct classifier *classifier)
 
 static void append_description(const struct classifier *classifier, void *list)
 {
-    append(list, describe(classifier));
+    json_append(list, describe(classifier));
 }
 
 json_t *describe_classifiers(struct service *service)

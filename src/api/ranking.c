@@ -53,10 +53,7 @@ json_t *ranking_table(const struct ranking *ranking)
     for (size_t i = 0; table && i < count; i++) {
         json_t *row = json_pack("{s:s, s:f}", "name", rows[i].name, "weight", rows[i].sum / length);
 
-        if (json_array_append_new(table, row) != 0) {
-            json_decref(table);
-            table = NULL;
-        }
+        json_append(&table, row);
     }
     free(rows);
     return table;

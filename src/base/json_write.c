@@ -17,6 +17,14 @@ void json_write(struct buffer *out, json_t *value)
     json_decref(value);
 }
 
+void json_append(json_t **array, json_t *element)
+{
+    if (json_array_append_new(*array, element) != 0) {
+        json_decref(*array);
+        *array = NULL;
+    }
+}
+
 json_t *json_lossy_string(const char *text, size_t size)
 {
     if (utf8_is_valid(text, size))

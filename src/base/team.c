@@ -203,11 +203,6 @@ void team_leave(struct team *team, size_t seat)
     pthread_mutex_unlock(&team->lock);
 }
 
-size_t team_size(const struct team *team)
-{
-    return team->size;
-}
-
 static bool start_helpers(struct team *team, struct error *err)
 {
     team->free_seats = memory_new(team->size, sizeof *team->free_seats, err);

@@ -23,6 +23,9 @@ json_t *json_parse(const char *text, size_t size, const struct json_limits *limi
 /* Writes `value` and releases it. NULL, as from a failed json_pack(), fails the buffer. */
 void json_write(struct buffer *out, json_t *value);
 
+/* Takes `element`. If either is NULL or memory runs out, `*array` is released and becomes NULL. */
+void json_append(json_t **array, json_t *element);
+
 /* A string value with U+FFFD for whatever is not UTF-8, or NULL if memory is out. */
 json_t *json_lossy_string(const char *text, size_t size);
 

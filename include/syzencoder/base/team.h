@@ -21,8 +21,6 @@ struct team *team_new(size_t size, struct error *err);
 /* Every leader must have left. */
 void team_free(struct team *team);
 
-size_t team_size(const struct team *team);
-
 /* Waits for a seat. Helpers give theirs up as soon as their current tasks end. */
 size_t team_join(struct team *team);
 void team_leave(struct team *team, size_t seat);

@@ -25,5 +25,6 @@ extern const struct command classify_command;
 extern const struct command embed_command;
 extern const struct command similar_command;
 extern const struct command tokenize_command;
+extern const struct command train_tokenizer_command;
 extern const struct command ping_command;
 extern const struct command pull_command;

@@ -30,5 +30,6 @@ syzencoder_SOURCES = \
 	src/cli/similar.c \
 	src/cli/terminal.c \
 	src/cli/terminal.h \
-	src/cli/tokenize.c
+	src/cli/tokenize.c \
+	src/cli/train_tokenizer.c
 syzencoder_LDADD = $(SERVICE)

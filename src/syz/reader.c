@@ -195,3 +195,32 @@ enum reader_status reader_next(struct reader *reader, struct reader_item *item, 
     }
     return status;
 }
+
+static bool visit_all(struct reader *reader, reader_visitor *visit, void *context,
+                      const atomic_bool *stop, struct error *err)
+{
+    for (bool any = false;; any = true) {
+        struct reader_item item;
+        enum reader_status status = reader_next(reader, &item, err);
+
+        /* First, since the signal that sets it may be why a read failed or a pipe ended. */
+        if (stop && *stop)
+            return error_set(err, ERROR_CANCELLED, "interrupted");
+        if (status == READER_FAULT)
+            return false;
+        if (status == READER_END)
+            return any || error_set(err, ERROR_INVALID, "the input holds no program");
+        if (!visit(context, &item, err))
+            return error_prefix(err, "%s", item.place);
+    }
+}
+
+bool reader_visit(char *const *paths, size_t count, reader_visitor *visit, void *context,
+                  const atomic_bool *stop, struct error *err)
+{
+    struct reader *reader = reader_new(paths, count, err);
+    bool ok = reader && visit_all(reader, visit, context, stop, err);
+
+    reader_free(reader);
+    return ok;
+}

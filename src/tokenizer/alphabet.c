@@ -25,7 +25,7 @@ static uint32_t letter_of(unsigned char byte)
     return range->letter + (byte - range->byte);
 }
 
-static bool byte_of(uint32_t letter, unsigned char *byte)
+bool alphabet_byte_of(uint32_t letter, unsigned char *byte)
 {
     for (const struct range *range = ranges; range < ranges + COUNT_OF(ranges); range++) {
         if (letter - range->letter < range->count) {
@@ -57,7 +57,7 @@ bool alphabet_read(struct buffer *out, const char *text, size_t size)
         unsigned char byte;
 
         at += utf8_decode(text + at, size - at, &letter);
-        if (!byte_of(letter, &byte)) {
+        if (!alphabet_byte_of(letter, &byte)) {
             buffer_truncate(out, before);
             return false;
         }

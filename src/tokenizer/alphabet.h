@@ -6,6 +6,13 @@
 
 #include "syzencoder/base/buffer.h"
 
+#include <stdint.h>
+
+#define ALPHABET_LAST_LETTER 0x143
+
+/* False if the code point is no letter of the alphabet. */
+bool alphabet_byte_of(uint32_t letter, unsigned char *byte);
+
 /* Appends the spelling of `bytes`, in UTF-8. */
 void alphabet_spell(struct buffer *out, const char *bytes, size_t size);
 

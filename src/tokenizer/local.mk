@@ -14,15 +14,30 @@ libtokenizer_a_SOURCES = \
 	src/tokenizer/fields.h \
 	src/tokenizer/frame.c \
 	src/tokenizer/frame.h \
+	src/tokenizer/lexicon.c \
+	src/tokenizer/lexicon.h \
+	src/tokenizer/merge_log.c \
+	src/tokenizer/merge_log.h \
+	src/tokenizer/merger.c \
+	src/tokenizer/merger.h \
+	src/tokenizer/pairs.c \
+	src/tokenizer/pairs.h \
 	src/tokenizer/pattern.c \
 	src/tokenizer/pattern.h \
 	src/tokenizer/pretokenizer.c \
 	src/tokenizer/pretokenizer.h \
+	src/tokenizer/recipe.c \
+	src/tokenizer/recipe.h \
 	src/tokenizer/segment.h \
+	src/tokenizer/shorten.c \
+	src/tokenizer/shorten.h \
 	src/tokenizer/stages.h \
 	src/tokenizer/tokenizer.c \
+	src/tokenizer/trainer.c \
 	src/tokenizer/vocabulary.c \
-	src/tokenizer/vocabulary.h
+	src/tokenizer/vocabulary.h \
+	src/tokenizer/words.c \
+	src/tokenizer/words.h
 
 EXTRA_PROGRAMS += bench/tokenize
 CLEANFILES += bench/tokenize

@@ -22,20 +22,10 @@ bool vocabulary_reserve(struct vocabulary *vocabulary, size_t count, struct erro
     return true;
 }
 
-/* FNV-1a. */
-static size_t hash(const char *bytes, size_t size)
-{
-    uint64_t value = 0xcbf29ce484222325;
-
-    for (size_t i = 0; i < size; i++)
-        value = (value ^ (unsigned char)bytes[i]) * 0x100000001b3;
-    return value ^ value >> 32;
-}
-
 /* The slot that holds the spelling, or else the empty one where it belongs. */
 static uint32_t *find_slot(const struct vocabulary *vocabulary, const char *spelling, size_t size)
 {
-    for (size_t i = hash(spelling, size);; i++) {
+    for (size_t i = hash_bytes(spelling, size);; i++) {
         uint32_t *slot = &vocabulary->slots[i & vocabulary->slot_mask];
 
         if (*slot == NO_TOKEN)

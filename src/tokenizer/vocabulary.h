@@ -57,3 +57,13 @@ static inline size_t slots_for(size_t count)
         slots *= 2;
     return slots;
 }
+
+/* FNV-1a. */
+static inline size_t hash_bytes(const char *bytes, size_t size)
+{
+    uint64_t value = 0xcbf29ce484222325;
+
+    for (size_t i = 0; i < size; i++)
+        value = (value ^ (unsigned char)bytes[i]) * 0x100000001b3;
+    return value ^ value >> 32;
+}

@@ -8,6 +8,7 @@
 #include "syzencoder/base/error.h"
 
 #include <jansson.h>
+#include <stdatomic.h>
 
 struct reader;
 
@@ -34,3 +35,12 @@ void reader_free(struct reader *reader);
 bool reader_ignore(struct reader *reader, int fd, struct error *err);
 
 enum reader_status reader_next(struct reader *reader, struct reader_item *item, struct error *err);
+
+typedef bool reader_visitor(void *context, const struct reader_item *item, struct error *err);
+
+/*
+ * Visits every program, and stops at the first bad one with an error that gives its place. No
+ * program at all is an error too. `stop` may be NULL.
+ */
+bool reader_visit(char *const *paths, size_t count, reader_visitor *visit, void *context,
+                  const atomic_bool *stop, struct error *err);

@@ -1,7 +1,8 @@
 # One library per folder of src/. A program or test links the ones it needs, highest layer first.
 
 AM_CPPFLAGS = -include config.h -I$(srcdir)/include $(DEPS_CFLAGS) $(SYSTEMD_CFLAGS) \
-	$(CHECK_CFLAGS) -DSYSCONFDIR='"$(sysconfdir)"' -DSOURCE_DIR='"$(abs_srcdir)"'
+	$(CHECK_CFLAGS) -DSYSCONFDIR='"$(sysconfdir)"' -DPKGDATADIR='"$(pkgdatadir)"' \
+	-DSOURCE_DIR='"$(abs_srcdir)"'
 # These let marked loops be vectorised, even with sqrtf() or a comparison in them. No OpenMP runtime
 # is linked.
 VECTOR_CFLAGS = -fopenmp-simd -fno-math-errno -fno-trapping-math
@@ -28,6 +29,7 @@ include src/model/local.mk
 include src/input/local.mk
 include src/encoder/local.mk
 include src/engine/local.mk
+include src/train/local.mk
 include src/api/local.mk
 include src/daemon/local.mk
 include src/cli/local.mk

@@ -140,8 +140,8 @@ static void compare_products(struct core *const *cores, struct buffers *buffers,
 
 static void compare_attention(struct core *core, const struct buffers *buffers, size_t length)
 {
-    struct attention attention = {buffers->in, &(struct span){0, length}, 1, HEADS, HIDDEN / HEADS,
-                                  false};
+    struct attention attention = {buffers->in, &(struct span){0, length}, 1, HEADS,
+                                  .head_size = HIDDEN / HEADS};
     double giga = 4e-9 * (double)(length * length * HIDDEN);
     double best[2] = {0};
 

@@ -1,6 +1,6 @@
 #include "syzencoder/api/service.h"
 
-#include "syzencoder/model/hub.h"
+#include "syzencoder/model/locate.h"
 
 #include <stdlib.h>
 
@@ -8,7 +8,7 @@ struct service *service_open(const struct service_settings *settings, const atom
                              struct error *err)
 {
     const char *name = settings->model ? settings->model : "";
-    char *folder = hub_locate(name, settings->revision, stop, err);
+    char *folder = model_locate(name, settings->revision, stop, err);
     struct service *service = folder ? memory_new(1, sizeof *service, err) : NULL;
 
     if (service) {

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -143,6 +144,21 @@ void file_sweep(int folder_fd, const char *name)
         unlinkat(folder_fd, name, 0);
 }
 
+void file_sweep_beside(const char *path)
+{
+    struct error ignored;
+    char *pattern =
+        strpbrk(path, "*?[") ? NULL : memory_format(&ignored, "%s" STAGED_MARK "??????", path);
+    glob_t found;
+
+    if (pattern && glob(pattern, GLOB_NOESCAPE | GLOB_NOSORT, NULL, &found) == 0) {
+        for (size_t i = 0; i < found.gl_pathc; i++)
+            unlink(found.gl_pathv[i]);
+        globfree(&found);
+    }
+    free(pattern);
+}
+
 bool file_replace(const char *path, const void *bytes, size_t size, struct error *err)
 {
     struct staged_file staged;
@@ -174,5 +190,14 @@ bool file_make_folders(const char *path, struct error *err)
         prefix[end] = path[end];
     }
     free(prefix);
+    return ok;
+}
+
+bool file_make_folders_for(const char *path, struct error *err)
+{
+    char *copy = memory_copy(path, strlen(path), err);
+    bool ok = copy && file_make_folders(dirname(copy), err);
+
+    free(copy);
     return ok;
 }

@@ -15,6 +15,13 @@ bool floats_are_finite(const float *values, size_t count)
     return finite;
 }
 
+void floats_add(float *sums, const float *values, size_t count)
+{
+#pragma omp simd
+    for (size_t i = 0; i < count; i++)
+        sums[i] += values[i];
+}
+
 double floats_dot(const float *a, const float *b, size_t count)
 {
     double sum = 0;

@@ -18,6 +18,7 @@ libbase_a_SOURCES = \
 	src/base/options.c \
 	src/base/options_file.c \
 	src/base/options_help.c \
+	src/base/random.c \
 	src/base/team.c \
 	src/base/utf8.c
 

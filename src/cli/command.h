@@ -26,5 +26,8 @@ extern const struct command embed_command;
 extern const struct command similar_command;
 extern const struct command tokenize_command;
 extern const struct command train_tokenizer_command;
+extern const struct command pretrain_command;
+extern const struct command finetune_command;
+extern const struct command evaluate_command;
 extern const struct command ping_command;
 extern const struct command pull_command;

@@ -4,6 +4,8 @@ syzencoder_SOURCES = \
 	src/cli/classify.c \
 	src/cli/command.h \
 	src/cli/embed.c \
+	src/cli/evaluate.c \
+	src/cli/finetune.c \
 	src/cli/heat_map.c \
 	src/cli/heat_map.h \
 	src/cli/interrupt.c \
@@ -20,6 +22,7 @@ syzencoder_SOURCES = \
 	src/cli/ping.c \
 	src/cli/pipeline.c \
 	src/cli/pipeline.h \
+	src/cli/pretrain.c \
 	src/cli/pull.c \
 	src/cli/results.c \
 	src/cli/results.h \
@@ -31,5 +34,7 @@ syzencoder_SOURCES = \
 	src/cli/terminal.c \
 	src/cli/terminal.h \
 	src/cli/tokenize.c \
-	src/cli/train_tokenizer.c
-syzencoder_LDADD = $(SERVICE)
+	src/cli/train_tokenizer.c \
+	src/cli/training.c \
+	src/cli/training.h
+syzencoder_LDADD = libtrain.a $(SERVICE)

@@ -1,6 +1,6 @@
 #include "command.h"
 #include "interrupt.h"
-#include "syzencoder/model/hub.h"
+#include "syzencoder/model/locate.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -26,7 +26,7 @@ static enum outcome pull(struct operands operands, struct error *err)
     /* Some TLS libraries raise it on a dropped connection, which should only cause a retry. */
     signal(SIGPIPE, SIG_IGN);
 
-    char *folder = hub_locate(model ? model : "", settings.revision, interrupt_watch(), err);
+    char *folder = model_locate(model ? model : "", settings.revision, interrupt_watch(), err);
     if (!folder)
         return OUTCOME_FAILED;
     puts(folder);

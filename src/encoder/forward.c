@@ -1,51 +1,18 @@
+#include "embeddings.h"
 #include "parts.h"
-
-#include <assert.h>
-
-static void embed_sequence(const struct encoder *encoder, float *out, const uint32_t *ids,
-                           size_t count)
-{
-    const struct model_config *config = encoder->config;
-    const struct embedding_weights *tables = encoder->embeddings;
-    size_t hidden = config->hidden;
-    size_t next = config->first_position;
-
-    assert(count <= config->max_tokens);
-    for (size_t i = 0; i < count; i++, out += hidden) {
-        /* RoBERTa does not count its padding token, even where the text spells it out. */
-        bool uncounted = ids[i] + 1 == config->first_position;
-        const float *position = tables->positions + (uncounted ? ids[i] : next++) * hidden;
-        const float *word = tables->words + ids[i] * hidden;
-
-#pragma omp simd
-        for (size_t k = 0; k < hidden; k++)
-            out[k] = word[k] + tables->token_types[k] + position[k];
-    }
-}
 
 void encoder_embed(struct core *core, const struct encoder *encoder, float *out,
                    const struct batch *batch)
 {
-    const struct plain_norm *plain = &encoder->embeddings->norm;
-    size_t hidden = encoder->config->hidden;
-    struct norm norm = {plain->gain, plain->bias, hidden, encoder->config->epsilon};
-
-    for (size_t i = 0; i < batch->count; i++) {
-        struct span rows = batch->sequences[i];
-
-        embed_sequence(encoder, out + rows.start * hidden, batch->ids + rows.start,
-                       span_length(rows));
-    }
-    norm_forward(core, &norm, &(struct norm_call){.out = out, .in = out, .rows = batch->tokens});
-    clear_padding(out, hidden, batch);
+    embeddings_forward(core, &(struct embedding){encoder->config, &encoder->embeddings, batch, out},
+                       out);
 }
 
-const float *encoder_forward(struct core *core, const struct encoder *encoder,
-                             struct workspace *workspace, const atomic_bool *stop,
-                             struct error *err)
+const float *encoder_forward_through(struct core *core, const struct encoder *encoder,
+                                     size_t layers, struct workspace *workspace,
+                                     const atomic_bool *stop, struct error *err)
 {
     struct activations activations = workspace_activations(workspace);
-    size_t layers = encoder->config->layers;
 
     /* A pass that was stopped leaves this set. */
     workspace->quantized.ready_for = NULL;
@@ -63,4 +30,11 @@ const float *encoder_forward(struct core *core, const struct encoder *encoder,
             return NULL;
     }
     return workspace->states;
+}
+
+const float *encoder_forward(struct core *core, const struct encoder *encoder,
+                             struct workspace *workspace, const atomic_bool *stop,
+                             struct error *err)
+{
+    return encoder_forward_through(core, encoder, encoder->config->layers, workspace, stop, err);
 }

@@ -1,68 +1,9 @@
 #include "layer.h"
 
 #include "syzencoder/kernels/attention.h"
+#include "syzencoder/kernels/gemm.h"
 
-#include <stdlib.h>
 #include <string.h>
-
-static struct linear *pack_linear(struct core *core, const struct layer_weights *layer,
-                                  enum layer_linear which, enum layer_form form,
-                                  const struct activations *samples, struct error *err)
-{
-    const struct plain_linear *plain = &layer->linears[which];
-    struct linear_weights weights = {plain->weights, plain->bias, plain->outputs, plain->inputs};
-
-    if (form == FORM_F32)
-        return linear_new(core, &weights, err);
-    if (form == FORM_BACKWARD)
-        return linear_new_backward(core, &weights, err);
-
-    const float *inputs[LAYER_LINEARS] = {
-        [LINEAR_QKV] = samples->input,
-        [LINEAR_MIX] = samples->context,
-        [LINEAR_EXPAND] = samples->normed,
-        [LINEAR_CONTRACT] = samples->expanded,
-    };
-    return linear_new_int8(core, &weights, inputs[which], samples->batch->tokens, err);
-}
-
-struct layer *layer_new(struct core *core, const struct model_config *config,
-                        const struct layer_weights *plain, enum layer_form form,
-                        const struct activations *samples, struct error *err)
-{
-    size_t vector_size = config->hidden * sizeof(float);
-    struct layer *layer = memory_new(1, sizeof *layer + 2 * vector_size * LAYER_NORMS, err);
-
-    if (!layer)
-        return NULL;
-    layer->config = config;
-    layer->form = form;
-    for (size_t i = 0; i < LAYER_NORMS; i++) {
-        float *values = layer->norm_values + 2 * i * config->hidden;
-
-        layer->norms[i] = (struct norm){
-            .gain = memcpy(values, plain->norms[i].gain, vector_size),
-            .bias = memcpy(values + config->hidden, plain->norms[i].bias, vector_size),
-            .width = config->hidden,
-            .epsilon = config->epsilon,
-        };
-    }
-    for (enum layer_linear which = 0; which < LAYER_LINEARS; which++) {
-        layer->linears[which] = pack_linear(core, plain, which, form, samples, err);
-        if (!layer->linears[which]) {
-            layer_free(layer);
-            return NULL;
-        }
-    }
-    return layer;
-}
-
-void layer_free(struct layer *layer)
-{
-    for (size_t i = 0; layer && i < LAYER_LINEARS; i++)
-        linear_free(layer->linears[i]);
-    free(layer);
-}
 
 void clear_padding(float *matrix, size_t width, const struct batch *batch)
 {
@@ -71,11 +12,29 @@ void clear_padding(float *matrix, size_t width, const struct batch *batch)
     memset(matrix + batch->tokens * width, 0, padding * width * sizeof *matrix);
 }
 
+bool add_linear_gradient(struct core *core, const struct plain_linear *gradients,
+                         const float *out_gradient, const float *in, size_t rows, struct error *err)
+{
+    struct gemm product = {
+        .out = gradients->weights,
+        .left = {out_gradient, true},
+        .right = {in, false},
+        .rows = gradients->outputs,
+        .columns = gradients->inputs,
+        .depth = rows,
+        .accumulate = true,
+    };
+
+    add_column_sums(core, gradients->bias, out_gradient, rows, gradients->outputs);
+    return gemm(core, &product, err);
+}
+
 /* One call of a layer, forward or backward. */
 struct pass {
     struct core *core;
     const struct layer *layer;
     const struct activations *a;
+    const struct gradients *g;
     struct error *err;
 };
 
@@ -86,6 +45,32 @@ static bool apply(const struct pass *pass, enum layer_linear which, struct linea
     return linear_apply(pass->core, pass->layer->linears[which], &call, pass->err);
 }
 
+/* In training, adds to the gradients of the linear's weights. */
+static bool learn(const struct pass *pass, enum layer_linear which, const float *out_gradient,
+                  const float *in)
+{
+    return !pass->g->weights ||
+           add_linear_gradient(pass->core, &pass->g->weights->linears[which], out_gradient, in,
+                               pass->a->batch->tokens, pass->err);
+}
+
+static struct dropout dropout_after(const struct pass *pass, enum layer_linear which)
+{
+    return dropout_branch(pass->a->dropouts.hidden, which);
+}
+
+/* The gradient of what the linear added to the residual stream. */
+static const float *dropout_backward(const struct pass *pass, enum layer_linear which)
+{
+    const struct gradients *g = pass->g;
+
+    if (pass->a->dropouts.hidden.rate == 0)
+        return g->states;
+    dropout_apply(pass->core, dropout_after(pass, which), g->spare, g->states,
+                  batch_rows(pass->a->batch), pass->layer->config->hidden);
+    return g->spare;
+}
+
 static void normalize(const struct pass *pass, enum layer_norm which, struct norm_call call)
 {
     call.rows = batch_rows(pass->a->batch);
@@ -93,10 +78,14 @@ static void normalize(const struct pass *pass, enum layer_norm which, struct nor
     norm_forward(pass->core, &pass->layer->norms[which], &call);
 }
 
-static void normalize_backward(const struct pass *pass, enum layer_norm which, float *gradient,
-                               const float *in)
+static void normalize_backward(const struct pass *pass, enum layer_norm which, const float *in)
 {
-    norm_backward(pass->core, &pass->layer->norms[which], gradient, in, pass->a->batch->tokens);
+    const struct gradients *g = pass->g;
+    struct plain_norm sums = g->weights ? g->weights->norms[which] : (struct plain_norm){0};
+
+    norm_backward(pass->core, &pass->layer->norms[which],
+                  &(struct norm_backward_call){g->states, in, pass->a->batch->tokens, sums.gain,
+                                               sums.bias, g->spare});
 }
 
 static struct attention attention_of(const struct pass *pass)
@@ -110,6 +99,7 @@ static struct attention attention_of(const struct pass *pass)
         .sequence_count = batch->count,
         .heads = config->heads,
         .head_size = config->hidden / config->heads,
+        .dropout = pass->a->dropouts.attention,
         .approximate = pass->layer->form == FORM_INT8,
     };
 }
@@ -119,25 +109,31 @@ static bool attend(const struct pass *pass)
 {
     const struct activations *a = pass->a;
     struct attention attention = attention_of(pass);
+    struct linear_call mix = {.out = a->attended,
+                              .in = a->context,
+                              .dropout = dropout_after(pass, LINEAR_MIX),
+                              .residual = a->input};
 
     if (!apply(pass, LINEAR_QKV, (struct linear_call){.out = a->qkv, .in = a->input}))
         return false;
     attention_forward(pass->core, a->context, &attention);
     clear_padding(a->context, pass->layer->config->hidden, a->batch);
-    return apply(pass, LINEAR_MIX,
-                 (struct linear_call){.out = a->attended, .in = a->context, .residual = a->input});
+    return apply(pass, LINEAR_MIX, mix);
 }
 
-static bool attend_backward(const struct pass *pass, const struct gradients *g)
+static bool attend_backward(const struct pass *pass)
 {
+    const struct gradients *g = pass->g;
     struct attention attention = attention_of(pass);
+    struct linear_call mix = {.out = g->context, .in = dropout_backward(pass, LINEAR_MIX)};
+    struct linear_call qkv = {.out = g->states, .in = g->wide, .residual = g->states};
 
-    if (!apply(pass, LINEAR_MIX, (struct linear_call){.out = g->context, .in = g->states}))
+    if (!learn(pass, LINEAR_MIX, mix.in, pass->a->context) || !apply(pass, LINEAR_MIX, mix))
         return false;
     attention_backward(pass->core, g->wide, g->context, &attention);
     clear_padding(g->wide, 3 * pass->layer->config->hidden, pass->a->batch);
-    return apply(pass, LINEAR_QKV,
-                 (struct linear_call){.out = g->states, .in = g->wide, .residual = g->states});
+    return learn(pass, LINEAR_QKV, qkv.in, pass->a->input) &&
+           (g->input_is_frozen || apply(pass, LINEAR_QKV, qkv));
 }
 
 /* summed = normed + contract(gelu(expand(normed))) */
@@ -146,24 +142,32 @@ static bool feed(const struct pass *pass)
     const struct activations *a = pass->a;
     struct linear_call expand = {
         .out = a->expanded, .in = a->normed, .before_gelu = a->before_gelu, .gelu = true};
-    struct linear_call contract = {.out = a->summed, .in = a->expanded, .residual = a->normed};
+    struct linear_call contract = {.out = a->summed,
+                                   .in = a->expanded,
+                                   .dropout = dropout_after(pass, LINEAR_CONTRACT),
+                                   .residual = a->normed};
 
     return apply(pass, LINEAR_EXPAND, expand) && apply(pass, LINEAR_CONTRACT, contract);
 }
 
-static bool feed_backward(const struct pass *pass, const struct gradients *g)
+static bool feed_backward(const struct pass *pass)
 {
-    struct linear_call contract = {
-        .out = g->wide, .in = g->states, .gelu_slope_at = pass->a->before_gelu};
+    const struct activations *a = pass->a;
+    const struct gradients *g = pass->g;
+    struct linear_call contract = {.out = g->wide,
+                                   .in = dropout_backward(pass, LINEAR_CONTRACT),
+                                   .gelu_slope_at = a->before_gelu};
     struct linear_call expand = {.out = g->states, .in = g->wide, .residual = g->states};
 
-    return apply(pass, LINEAR_CONTRACT, contract) && apply(pass, LINEAR_EXPAND, expand);
+    return learn(pass, LINEAR_CONTRACT, contract.in, a->expanded) &&
+           apply(pass, LINEAR_CONTRACT, contract) &&
+           learn(pass, LINEAR_EXPAND, expand.in, a->normed) && apply(pass, LINEAR_EXPAND, expand);
 }
 
 bool layer_forward(struct core *core, const struct layer *layer, const struct layer *next,
                    const struct activations *a, struct error *err)
 {
-    const struct pass pass = {core, layer, a, err};
+    const struct pass pass = {core, layer, a, NULL, err};
     const struct linear *expand = layer->linears[LINEAR_EXPAND];
     const struct linear *next_qkv = next ? next->linears[LINEAR_QKV] : NULL;
 
@@ -179,11 +183,11 @@ bool layer_forward(struct core *core, const struct layer *layer, const struct la
 bool layer_backward(struct core *core, const struct layer *layer, const struct gradients *g,
                     const struct activations *a, struct error *err)
 {
-    const struct pass pass = {core, layer, a, err};
+    const struct pass pass = {core, layer, a, g, err};
 
-    normalize_backward(&pass, NORM_OUTPUT, g->states, a->summed);
-    if (!feed_backward(&pass, g))
+    normalize_backward(&pass, NORM_OUTPUT, a->summed);
+    if (!feed_backward(&pass))
         return false;
-    normalize_backward(&pass, NORM_ATTENTION, g->states, a->attended);
-    return attend_backward(&pass, g);
+    normalize_backward(&pass, NORM_ATTENTION, a->attended);
+    return attend_backward(&pass);
 }

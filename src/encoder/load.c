@@ -8,27 +8,36 @@ struct loader {
     struct encoder *encoder;
     const struct encoder *base;      /* or NULL */
     struct calibration *calibration; /* for int8 */
-    struct layer_weights plain;
+    struct pages plain;              /* one layer's weights, as they are read */
 };
+
+static bool is_inherited(const struct loader *loader, const struct part *part)
+{
+    return loader->base && part_count_in(part, loader->encoder->weights.file) == 0;
+}
 
 static bool load_embeddings(struct loader *loader, struct error *err)
 {
     struct encoder *encoder = loader->encoder;
+    struct part part = embeddings_part(&encoder->weights);
 
-    if (loader->base && weights_count_embeddings(&encoder->weights) == 0) {
+    if (is_inherited(loader, &part)) {
         encoder->embeddings = loader->base->embeddings;
         return true;
     }
-    encoder->embeddings = &encoder->own_embeddings;
-    return weights_read_embeddings(&encoder->weights, &encoder->own_embeddings, err);
+    if (!part_load(&part, encoder->weights.file, &encoder->embedding_memory, err))
+        return false;
+    encoder->embeddings = embeddings_at(&part, encoder->embedding_memory.start);
+    return true;
 }
 
 static bool load_stage(struct loader *loader, size_t index, struct error *err)
 {
     struct encoder *encoder = loader->encoder;
+    struct part part = layer_part(&encoder->weights, index);
     struct stage *stage;
 
-    if (loader->base && weights_count_layer(&encoder->weights, index) == 0) {
+    if (is_inherited(loader, &part)) {
         stage = encoder->stages[index] = loader->base->stages[index];
         return !loader->calibration ||
                calibration_pass(loader->calibration, loader->core, stage->forms[FORM_INT8], err);
@@ -38,12 +47,13 @@ static bool load_stage(struct loader *loader, size_t index, struct error *err)
     if (!stage)
         return false;
     stage->weights = &encoder->weights;
-    if (!weights_read_layer(stage->weights, &loader->plain, index, err))
+    if (!part_load(&part, encoder->weights.file, &loader->plain, err))
         return false;
+
+    struct layer_weights plain = layer_at(&part, loader->plain.start);
     stage->forms[encoder->form] =
-        loader->calibration
-            ? calibration_quantize(loader->calibration, loader->core, &loader->plain, err)
-            : layer_new(loader->core, encoder->config, &loader->plain, FORM_F32, NULL, err);
+        loader->calibration ? calibration_quantize(loader->calibration, loader->core, &plain, err)
+                            : layer_new(loader->core, encoder->config, &plain, FORM_F32, NULL, err);
     return stage->forms[encoder->form] != NULL;
 }
 
@@ -58,7 +68,7 @@ static bool load_parts(struct loader *loader, struct error *err)
     for (size_t i = 0; ok && i < loader->encoder->config->layers; i++)
         ok = load_stage(loader, i, err);
     calibration_free(loader->calibration);
-    pages_unmap(&loader->plain.memory);
+    pages_unmap(&loader->plain);
     return ok;
 }
 
@@ -102,11 +112,18 @@ const struct layer *encoder_layer(struct core *core, const struct encoder *encod
                                   enum layer_form form, struct error *err)
 {
     struct stage *stage = encoder->stages[index];
-    struct layer_weights plain = {0};
 
-    if (!stage->forms[form] && weights_read_layer(stage->weights, &plain, index, err))
+    if (stage->forms[form])
+        return stage->forms[form];
+
+    struct part part = layer_part(stage->weights, index);
+    struct pages memory = {0};
+    if (part_load(&part, stage->weights->file, &memory, err)) {
+        struct layer_weights plain = layer_at(&part, memory.start);
+
         stage->forms[form] = layer_new(core, encoder->config, &plain, form, NULL, err);
-    pages_unmap(&plain.memory);
+    }
+    pages_unmap(&memory);
     return stage->forms[form];
 }
 
@@ -123,7 +140,7 @@ void encoder_free(struct encoder *encoder)
             layer_free(stage->forms[form]);
         free(stage);
     }
-    pages_unmap(&encoder->own_embeddings.memory);
+    pages_unmap(&encoder->embedding_memory);
     free(encoder);
 }
 
@@ -135,4 +152,9 @@ const struct model_config *encoder_config(const struct encoder *encoder)
 uint64_t encoder_serial(const struct encoder *encoder)
 {
     return encoder->serial;
+}
+
+const float *encoder_words(const struct encoder *encoder)
+{
+    return encoder->embeddings.words;
 }

@@ -3,12 +3,17 @@ libencoder_a_SOURCES = \
 	src/encoder/batch.c \
 	src/encoder/calibration.c \
 	src/encoder/calibration.h \
+	src/encoder/embeddings.c \
+	src/encoder/embeddings.h \
 	src/encoder/forward.c \
 	src/encoder/integration.c \
 	src/encoder/layer.c \
 	src/encoder/layer.h \
+	src/encoder/layer_pack.c \
+	src/encoder/learner.c \
 	src/encoder/load.c \
 	src/encoder/parts.h \
+	src/encoder/predictor.c \
 	src/encoder/projection.c \
 	src/encoder/quadrature.c \
 	src/encoder/quadrature.h \

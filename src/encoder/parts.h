@@ -15,8 +15,8 @@ struct encoder {
     uint64_t serial;
     enum layer_form form; /* the one that encoder_forward() runs */
     struct weights weights;
-    struct embedding_weights own_embeddings;
-    const struct embedding_weights *embeddings;
+    struct embedding_weights embeddings;
+    struct pages embedding_memory; /* unmapped if they are the base's */
     struct stage *stages[];
 };
 

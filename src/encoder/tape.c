@@ -61,7 +61,7 @@ bool tape_backward(struct tape *tape, struct core *core, const struct encoder *e
     const struct layer *packed = encoder_layer(core, encoder, layer, FORM_BACKWARD, err);
     struct activations activations = kept_activations(tape, encoder->config, layer);
     struct workspace *workspace = tape->workspace;
-    struct gradients gradients = {workspace->states, workspace->context, workspace->wide};
+    struct gradients gradients = {workspace->states, workspace->context, .wide = workspace->wide};
 
     return packed && layer_backward(core, packed, &gradients, &activations, err);
 }

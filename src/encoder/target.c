@@ -79,6 +79,33 @@ size_t head_predict(const struct head *head, double *probabilities, const float 
     return likeliest;
 }
 
+static void learn_class(const struct head *head, const struct head_gradients *gradients, size_t row,
+                        float slope, const float *pooled)
+{
+    for (size_t k = 0; k < head->width; k++) {
+        gradients->weights[row * head->width + k] += slope * pooled[k];
+        gradients->pooled[k] += slope * head->weights[row * head->width + k];
+    }
+    gradients->bias[row] += slope;
+}
+
+double head_learn(const struct head *head, const struct head_gradients *gradients, size_t label,
+                  double weight, const float *pooled)
+{
+    double probabilities[HEAD_MOST_CLASSES];
+
+    head_predict(head, probabilities, pooled);
+    memset(gradients->pooled, 0, head->width * sizeof *pooled);
+    for (size_t i = 0; i < head->label_count; i++) {
+        struct label mean = as_mean(head, i, pooled);
+        double slope = weight * (probabilities[i] - (i == label)) / (double)mean.class_count;
+
+        for (size_t j = 0; j < mean.class_count; j++)
+            learn_class(head, gradients, mean.classes[j], (float)slope, pooled);
+    }
+    return surprise(probabilities[label]);
+}
+
 static double probability(const struct target *target, double *gradient, const float *pooled)
 {
     double probabilities[HEAD_MOST_CLASSES];

@@ -25,9 +25,12 @@ static void attend_in_f32(struct attention_head *head, float *out, struct span q
         struct multiplication blend = head_blend(head, blended, scores, rows, values);
 
         kernels->multiply(&compare);
-        for (size_t i = 0; i < rows; i++)
-            sums[i] =
-                kernels->exponentiate(scores + i * head->score_stride, head->scale, head->length);
+        for (size_t i = 0; i < rows; i++) {
+            float *row = scores + i * head->score_stride;
+
+            sums[i] = kernels->exponentiate(row, head->scale, head->length);
+            head_drop(head, row, first + i);
+        }
         kernels->multiply(&blend);
         for (size_t i = 0; i < rows; i++) {
             head_unpad(head, out + (first + i) * head->out_stride, blended + i * head->padded_size,

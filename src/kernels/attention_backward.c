@@ -31,21 +31,15 @@ static void spread(const struct attention_head *head, float *sums, const float *
     });
 }
 
-/* Turns `scores` into probabilities, and `gradient` from theirs into that of the scores. */
-static void softmax_backward(const struct attention_head *head, float *gradient, float *scores)
+/* Turns `scores` into the weights of the values, and `gradient` from theirs into the scores'. */
+static void softmax_backward(const struct attention_head *head, float *gradient, float *scores,
+                             size_t query)
 {
     float share = 1 / head->kernels->exponentiate(scores, head->scale, head->length);
-    float scale = head->scale;
-    float expected = 0;
 
-#pragma omp simd reduction(+ : expected)
-    for (size_t i = 0; i < head->length; i++) {
-        scores[i] *= share;
-        expected += scores[i] * gradient[i];
-    }
-#pragma omp simd
-    for (size_t i = 0; i < head->length; i++)
-        gradient[i] = scale * scores[i] * (gradient[i] - expected);
+    head_drop(head, gradient, query);
+    head->kernels->softmax_backward(gradient, scores, share, head->scale, head->length);
+    head_drop(head, scores, query);
 }
 
 static void unpad(const struct attention_head *head, float *out, const float *padded, size_t rows)
@@ -75,8 +69,10 @@ static void backward_head(void *context, size_t index, struct core *core)
 
         multiply(&head, head_compare(&head, scores, queries, head.stride, rows, keys_across));
         multiply(&head, head_compare(&head, pulls, incoming, head.out_stride, rows, values_across));
-        for (size_t i = 0; i < rows; i++)
-            softmax_backward(&head, pulls + i * head.score_stride, scores + i * head.score_stride);
+        for (size_t i = 0; i < rows; i++) {
+            softmax_backward(&head, pulls + i * head.score_stride, scores + i * head.score_stride,
+                             first + i);
+        }
         spread(&head, value_sums, scores, incoming, head.out_stride, rows, first == 0, band);
         spread(&head, key_sums, pulls, queries, head.stride, rows, first == 0, band);
         multiply(&head, head_blend(&head, band, pulls, rows, keys_along));

@@ -7,6 +7,7 @@
 #include "syzencoder/base/team.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 struct core {
     struct backend *backend;
@@ -27,3 +28,15 @@ struct backend {
 /* How much of a core's scratch each operation needs, in floats. */
 size_t attention_scratch_size(const struct backend_bounds *bounds);
 size_t linear_scratch_size(const struct backend_bounds *bounds);
+
+/* Keeps the first error that any of a loop's tasks reports. */
+struct first_failure {
+    atomic_bool failed;
+    struct error *err;
+};
+
+static inline void report_failure(struct first_failure *first, const struct error *err)
+{
+    if (!atomic_exchange(&first->failed, true))
+        *first->err = *err;
+}

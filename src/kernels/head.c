@@ -38,6 +38,7 @@ struct attention_head find_head(const struct attention *attention, size_t index,
         .size = attention->head_size,
         .padded_size = round_up(attention->head_size, PANEL),
         .scale = 1 / sqrtf((float)attention->head_size),
+        .dropout = dropout_branch(attention->dropout, index),
         .scratch = core->scratch.start,
     };
 }
@@ -101,7 +102,11 @@ struct multiplication head_blend(const struct attention_head *head, float *out,
 
 void head_unpad(const struct attention_head *head, float *out, const float *padded, float factor)
 {
-#pragma omp simd
-    for (size_t i = 0; i < head->size; i++)
-        out[i] = padded[i] * factor;
+    head->kernels->scale(out, padded, factor, head->size);
+}
+
+void head_drop(const struct attention_head *head, float *row, size_t query)
+{
+    if (head->dropout.rate > 0)
+        head->kernels->drop(row, row, dropout_branch(head->dropout, query), 0, head->length);
 }

@@ -22,6 +22,7 @@ struct attention_head {
     size_t score_stride;
     size_t size, padded_size;
     float scale;
+    struct dropout dropout;
     float *scratch;
 };
 
@@ -46,6 +47,9 @@ struct multiplication head_blend(const struct attention_head *head, float *out,
 
 /* Copies a row of head_blend()'s output without its padding, times `factor`. */
 void head_unpad(const struct attention_head *head, float *out, const float *padded, float factor);
+
+/* Applies any dropout to the row of probabilities, or of their gradient, that `query` has. */
+void head_drop(const struct attention_head *head, float *row, size_t query);
 
 /* The forward pass for some queries of a head whose size is even. `out` is the head's first row. */
 void attend_in_int16(struct attention_head *head, float *out, struct span queries);

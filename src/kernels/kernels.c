@@ -16,8 +16,10 @@ enum kernel_set kernels_detect(void)
 void kernels_init(struct kernels *kernels, enum kernel_set set)
 {
     kernels_use_portable(kernels);
+    kernels_use_portable_loops(kernels);
     if (set == KERNELS_AVX2) {
 #ifdef __x86_64__
+        kernels_use_avx2_loops(kernels);
         kernels_use_avx2_products(kernels);
         kernels_use_avx2_rows(kernels);
 #endif

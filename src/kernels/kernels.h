@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "syzencoder/kernels/learning.h"
 #include "syzencoder/kernels/linear.h"
 
 enum {
@@ -71,13 +72,29 @@ struct kernels {
     void (*transpose)(float *panel, const float *in, size_t stride, size_t count, size_t depth);
 
     void (*add)(float *out, const float *a, const float *b, size_t n);
+    void (*scale)(float *out, const float *in, float factor, size_t n);
     void (*gelu)(float *out, const float *in, size_t n);
     void (*gelu_backward)(float *out, const float *gradient, const float *in, size_t n);
     void (*normalize)(float *out, const float *in, const float *gain, const float *bias,
                       float epsilon, size_t n);
 
+    /* In place. `gain_terms`, if not NULL, gets what this row adds to the gain's gradient. */
+    void (*normalize_backward)(float *gradient, float *gain_terms, const float *in,
+                               const float *gain, float epsilon, size_t n);
+
     /* Softmax without the division: row = exp(scale * (row - its maximum)). Returns the sum. */
     float (*exponentiate)(float *row, float scale, size_t n);
+
+    /*
+     * Makes probabilities of `exponentials` by multiplying with `share`, and turns `gradient` from
+     * theirs into that of their logits, times `factor`.
+     */
+    void (*softmax_backward)(float *gradient, float *exponentials, float share, float factor,
+                             size_t n);
+
+    /* Dropout for `n` values of a row, of which in[0] is number `first`. */
+    void (*drop)(float *out, const float *in, struct dropout row, size_t first, size_t n);
+    void (*adamw)(const struct adamw *step, size_t first, size_t n);
 
     /*
      * The unscaled Walsh-Hadamard transform of each ROTATION values of (in - shift) * gain. Here
@@ -96,6 +113,8 @@ enum kernel_set kernels_detect(void);
 void kernels_init(struct kernels *kernels, enum kernel_set set);
 
 void kernels_use_portable(struct kernels *kernels);
+void kernels_use_portable_loops(struct kernels *kernels);
+void kernels_use_avx2_loops(struct kernels *kernels);
 void kernels_use_avx2_products(struct kernels *kernels);
 void kernels_use_avx2_rows(struct kernels *kernels);
 

@@ -85,6 +85,8 @@ static void finish_row(const struct application *job, const struct kernels *kern
     } else {
         kernels->add(biased, products, linear->bias + column, n);
     }
+    if (call->dropout.rate > 0)
+        kernels->drop(biased, biased, dropout_branch(call->dropout, row), column, n);
     if (call->residual)
         kernels->add(summed, biased, call->residual + at, n);
     if (call->before_gelu)

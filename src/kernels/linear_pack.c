@@ -38,8 +38,10 @@ static void gather_columns(const struct packing *job, struct core *core, void *p
 
     (void)core;
     for (size_t top = 0; top < source->outputs; top += PANEL) {
+        size_t bottom = min_size(top + PANEL, source->outputs);
+
         for (size_t i = 0; i < count; i++) {
-            for (size_t k = top; k < min_size(top + PANEL, source->outputs); k++)
+            for (size_t k = top; k < bottom; k++)
                 out[i * source->outputs + k] = source->weights[k * source->inputs + first + i];
         }
     }
@@ -99,37 +101,48 @@ static struct linear *allocate(struct core *core, enum precision precision, size
     return linear;
 }
 
-/* Returns the job's linear, or frees it. */
-static struct linear *pack(struct core *core, struct packing *job, struct error *err)
+static bool pack(struct core *core, struct packing *job, struct error *err)
 {
-    if (!job->linear)
-        return NULL;
     job->failure.err = err;
     core_run(core, job->linear->block_count, pack_block, job);
-    if (job->failure.failed) {
-        linear_free(job->linear);
+    return !job->failure.failed;
+}
+
+bool linear_repack(struct core *core, struct linear *linear, const struct linear_weights *plain,
+                   struct error *err)
+{
+    struct packing job = {linear, plain, .gather = linear->backward ? gather_columns : gather_rows};
+
+    if (!linear->backward)
+        memcpy(linear->bias, plain->bias, plain->outputs * sizeof(float));
+    return pack(core, &job, err);
+}
+
+static struct linear *new_f32(struct core *core, const struct linear_weights *plain, bool backward,
+                              struct error *err)
+{
+    struct linear *linear = allocate(core, PRECISION_F32, backward ? plain->inputs : plain->outputs,
+                                     backward ? plain->outputs : plain->inputs, err);
+
+    if (!linear)
+        return NULL;
+    linear->backward = backward;
+    if (!linear_repack(core, linear, plain, err)) {
+        linear_free(linear);
         return NULL;
     }
-    return job->linear;
+    return linear;
 }
 
 struct linear *linear_new(struct core *core, const struct linear_weights *plain, struct error *err)
 {
-    struct linear *linear = allocate(core, PRECISION_F32, plain->outputs, plain->inputs, err);
-
-    if (linear)
-        memcpy(linear->bias, plain->bias, plain->outputs * sizeof(float));
-    return pack(core, &(struct packing){.linear = linear, .source = plain, .gather = gather_rows},
-                err);
+    return new_f32(core, plain, false, err);
 }
 
 struct linear *linear_new_backward(struct core *core, const struct linear_weights *plain,
                                    struct error *err)
 {
-    struct linear *linear = allocate(core, PRECISION_F32, plain->inputs, plain->outputs, err);
-
-    return pack(
-        core, &(struct packing){.linear = linear, .source = plain, .gather = gather_columns}, err);
+    return new_f32(core, plain, true, err);
 }
 
 struct linear *linear_new_int8(struct core *core, const struct linear_weights *plain,
@@ -137,17 +150,17 @@ struct linear *linear_new_int8(struct core *core, const struct linear_weights *p
 {
     struct linear *linear = allocate(core, PRECISION_INT8, plain->outputs, plain->inputs, err);
     struct weight_quantizer quantizer;
+    struct packing job = {linear, plain, gather_quantized, .quantizer = &quantizer};
+    bool ok = linear && weight_quantizer_init(&quantizer, linear, plain, samples, count, err);
 
-    if (!linear || !weight_quantizer_init(&quantizer, linear, plain, samples, count, err)) {
+    if (ok) {
+        ok = pack(core, &job, err);
+        weight_quantizer_release(&quantizer);
+    }
+    if (!ok) {
         linear_free(linear);
         return NULL;
     }
-    linear = pack(
-        core,
-        &(struct packing){
-            .linear = linear, .source = plain, .gather = gather_quantized, .quantizer = &quantizer},
-        err);
-    weight_quantizer_release(&quantizer);
     return linear;
 }
 

@@ -5,15 +5,21 @@ libkernels_a_SOURCES = \
 	src/kernels/attention_int16.c \
 	src/kernels/backend.c \
 	src/kernels/core.h \
+	src/kernels/dropout.c \
+	src/kernels/gemm.c \
 	src/kernels/head.c \
 	src/kernels/head.h \
 	src/kernels/kernels.c \
 	src/kernels/kernels.h \
+	src/kernels/learning.c \
 	src/kernels/linear.c \
 	src/kernels/linear_pack.c \
 	src/kernels/norm.c \
+	src/kernels/onednn.c \
+	src/kernels/onednn.h \
 	src/kernels/onednn_compat.h \
 	src/kernels/packed.h \
+	src/kernels/plain_loops.c \
 	src/kernels/polynomials.h \
 	src/kernels/portable.c \
 	src/kernels/product.c \
@@ -27,8 +33,8 @@ KERNELS = libkernels.a
 # The only code built for more than the baseline processor. kernels_detect() guards the way in.
 if X86_64
 noinst_LIBRARIES += libavx2.a
-libavx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma
-libavx2_a_SOURCES = src/kernels/avx2_products.c src/kernels/avx2_rows.c
+libavx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -DUSE_PLAIN_LOOPS=kernels_use_avx2_loops
+libavx2_a_SOURCES = src/kernels/avx2_products.c src/kernels/avx2_rows.c src/kernels/plain_loops.c
 KERNELS += libavx2.a
 endif
 

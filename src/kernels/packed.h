@@ -3,12 +3,11 @@
 
 #include "product.h"
 
-#include <stdatomic.h>
-
 struct linear {
     const struct product *product;
     size_t inputs;
     size_t outputs;
+    bool backward; /* it holds the transpose of its plain weights, and no bias */
     size_t block_count;
     struct pages blocks;
     float *bias; /* [outputs] */
@@ -33,15 +32,3 @@ static inline void *linear_block(const struct linear *linear, size_t index)
 /* Quantises `values` as row number `row` of the linear's input. */
 void linear_quantize_row(struct core *core, const struct linear *linear, struct quantized_rows *out,
                          size_t row, const float *values);
-
-/* Keeps the first error that any of a loop's tasks reports. */
-struct first_failure {
-    atomic_bool failed;
-    struct error *err;
-};
-
-static inline void report_failure(struct first_failure *first, const struct error *err)
-{
-    if (!atomic_exchange(&first->failed, true))
-        *first->err = *err;
-}

@@ -1,5 +1,7 @@
 #include "product.h"
 
+#include "onednn.h"
+
 /* By bench/kernels, ours win clearly only in int8. VNNI and AVX-512 are left to oneDNN. */
 enum product_source backend_products(const struct backend *backend, enum precision precision)
 {

@@ -45,5 +45,3 @@ void products_free(struct product *list);
 struct product *own_product_new(enum precision precision, size_t depth, struct error *err);
 struct product *onednn_product_new(enum precision precision, size_t depth, size_t cores,
                                    struct error *err);
-
-bool onednn_goes_beyond_avx2(void);

@@ -3,14 +3,13 @@
  * keep their weights packed on every instruction set and version. Each runs on the calling thread
  * alone.
  */
+#include "onednn.h"
 #include "onednn_compat.h"
 #include "product.h"
 
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
 
-#include <dlfcn.h>
-#include <dnnl_debug.h>
 #include <string.h>
 
 /* Any row count is a short sum of these. After the first piece, the block is in cache. */
@@ -46,27 +45,6 @@ struct onednn_product {
     struct lane lanes[];
 };
 
-static bool check(dnnl_status_t status, const char *action, struct error *err)
-{
-    return status == dnnl_success ||
-           error_set(err, status == dnnl_out_of_memory ? ERROR_MEMORY : ERROR_SYSTEM,
-                     "oneDNN cannot %s: %s", action, dnnl_status2str(status));
-}
-
-/* The setting is per thread. Looking it up finds whichever OpenMP runtime oneDNN was built with. */
-static void forbid_openmp_threads(void)
-{
-    static _Thread_local bool done;
-
-    if (done)
-        return;
-
-    void (*set_threads)(int) = (void (*)(int))dlsym(RTLD_DEFAULT, "omp_set_num_threads");
-    if (set_threads)
-        set_threads(1);
-    done = true;
-}
-
 static int argument_count(size_t step)
 {
     return step == REORDER ? WEIGHTS : ARGUMENTS;
@@ -83,7 +61,7 @@ static bool new_weights_layout(layout *out, const struct product *product, dnnl_
     const dnnl_dims_t dims = {BLOCK_COLUMNS, (dnnl_dim_t)product->depth, 1, 1};
     dnnl_data_type_t type = product->precision == PRECISION_F32 ? dnnl_f32 : dnnl_s8;
 
-    return check(layout_new(out, dims, type, tag), "describe weights", err);
+    return onednn_check(layout_new(out, dims, type, tag), "describe weights", err);
 }
 
 static bool new_rows_layout(layout *out, size_t rows, size_t width, dnnl_data_type_t type,
@@ -91,7 +69,7 @@ static bool new_rows_layout(layout *out, size_t rows, size_t width, dnnl_data_ty
 {
     const dnnl_dims_t dims = {1, (dnnl_dim_t)width, 1, (dnnl_dim_t)rows};
 
-    return check(layout_new(out, dims, type, dnnl_nhwc), "describe rows", err);
+    return onednn_check(layout_new(out, dims, type, dnnl_nhwc), "describe rows", err);
 }
 
 static bool describe_shape(struct onednn_product *product, size_t shape, const_layout weights,
@@ -102,9 +80,9 @@ static bool describe_shape(struct onednn_product *product, size_t shape, const_l
     layout destination = NULL;
     bool ok = new_rows_layout(&source, shape_rows[shape], product->base.depth, type, err) &&
               new_rows_layout(&destination, shape_rows[shape], BLOCK_COLUMNS, dnnl_f32, err) &&
-              check(describe_convolution(&product->descriptions[shape], product->engine, source,
-                                         weights, destination, product->attributes),
-                    "plan a product", err);
+              onednn_check(describe_convolution(&product->descriptions[shape], product->engine,
+                                                source, weights, destination, product->attributes),
+                           "plan a product", err);
 
     layout_free(source);
     layout_free(destination);
@@ -169,10 +147,10 @@ static bool describe_steps(struct onednn_product *product, struct error *err)
         choose_packing(product, err) && new_weights_layout(&plain, &product->base, dnnl_oihw, err);
     const_layout packed = ok ? layout_of(product, 0, WEIGHTS) : NULL;
 
-    ok = ok && check(dnnl_reorder_primitive_desc_create(&product->descriptions[REORDER], plain,
-                                                        product->engine, packed, product->engine,
-                                                        product->attributes),
-                     "plan the packing of weights", err);
+    ok = ok && onednn_check(dnnl_reorder_primitive_desc_create(
+                                &product->descriptions[REORDER], plain, product->engine, packed,
+                                product->engine, product->attributes),
+                            "plan the packing of weights", err);
     if (ok)
         product->base.block_size = round_up(dnnl_memory_desc_get_size(packed), 64);
     layout_free(plain);
@@ -195,21 +173,22 @@ static bool make_lane(const struct onednn_product *product, struct lane *lane, s
                                         product->engine, handle);
         }
     }
-    return check(status, "prepare a thread", err);
+    return onednn_check(status, "prepare a thread", err);
 }
 
 static bool prepare(struct onednn_product *product, struct error *err)
 {
-    bool ok = check(dnnl_engine_create(&product->engine, dnnl_cpu, 0), "start", err) &&
-              check(dnnl_primitive_attr_create(&product->attributes), "start", err) &&
-              check(dnnl_primitive_attr_set_scratchpad_mode(product->attributes,
-                                                            dnnl_scratchpad_mode_user),
-                    "start", err) &&
+    bool ok = onednn_check(dnnl_engine_create(&product->engine, dnnl_cpu, 0), "start", err) &&
+              onednn_check(dnnl_primitive_attr_create(&product->attributes), "start", err) &&
+              onednn_check(dnnl_primitive_attr_set_scratchpad_mode(product->attributes,
+                                                                   dnnl_scratchpad_mode_user),
+                           "start", err) &&
               describe_steps(product, err);
 
     for (size_t step = 0; ok && step < STEPS; step++) {
-        ok = check(dnnl_primitive_create(&product->primitives[step], product->descriptions[step]),
-                   "compile a product (it needs memory that is writable and executable)", err);
+        ok = onednn_check(
+            dnnl_primitive_create(&product->primitives[step], product->descriptions[step]),
+            "compile a product (it needs memory that is writable and executable)", err);
     }
     for (size_t i = 0; ok && i < product->lane_count; i++)
         ok = make_lane(product, &product->lanes[i], err);
@@ -224,7 +203,7 @@ static bool run(const struct product *base, const struct core *core, size_t step
     const dnnl_exec_arg_t *arguments = lane->arguments[step];
     dnnl_status_t status = dnnl_success;
 
-    forbid_openmp_threads();
+    onednn_stay_on_this_thread();
     for (int role = 0; status == dnnl_success && role < ARGUMENTS; role++) {
         if (data[role])
             status = dnnl_memory_set_data_handle(arguments[role].memory, (void *)data[role]);
@@ -235,7 +214,7 @@ static bool run(const struct product *base, const struct core *core, size_t step
     }
     if (status == dnnl_success)
         status = dnnl_stream_wait(lane->stream);
-    return check(status, step == REORDER ? "pack weights" : "multiply", err);
+    return onednn_check(status, step == REORDER ? "pack weights" : "multiply", err);
 }
 
 static bool pack(const struct product *product, struct core *core, void *block, const void *plain,
@@ -299,16 +278,10 @@ struct product *onednn_product_new(enum precision precision, size_t depth, size_
         return NULL;
     product->base = (struct product){.methods = &methods, .precision = precision, .depth = depth};
     product->lane_count = cores;
-    forbid_openmp_threads();
+    onednn_stay_on_this_thread();
     if (!prepare(product, err)) {
         free_product(&product->base);
         return NULL;
     }
     return &product->base;
-}
-
-bool onednn_goes_beyond_avx2(void)
-{
-    /* On x86-64, each instruction set's flags include those of the sets that it extends. */
-    return (dnnl_get_effective_cpu_isa() & ~(unsigned)dnnl_cpu_isa_avx2) != 0;
 }

@@ -21,16 +21,10 @@ static const char *metadata(const struct safetensors *file, const char *key, con
 
 static bool check_origin(const struct safetensors *file, struct model *base, struct error *err)
 {
-    const char *version = metadata(file, "format_version", "(none)");
     const char *made_for = metadata(file, "base_sha256", "(none)");
 
-    if (strcmp(metadata(file, "format", ""), FORMAT) != 0)
-        return error_set(err, ERROR_INVALID, "not a classifier: its format is not " FORMAT);
-    if (strcmp(version, FORMAT_VERSION) != 0) {
-        return error_set(err, ERROR_INVALID,
-                         "its format_version is %.20s, and this release reads only " FORMAT_VERSION,
-                         version);
-    }
+    if (!safetensors_check_format(file, FORMAT, FORMAT_VERSION, err))
+        return false;
 
     const char *fingerprint = model_fingerprint(base, err);
     if (!fingerprint)
@@ -153,22 +147,31 @@ static bool read_head(struct head *head, const struct safetensors *file, struct 
            safetensors_read(file, head->bias, HEAD_BIAS, vector_shape(head->class_count), err);
 }
 
+/* A part is there whole or not at all. Adds its tensors to `*used` if it is. */
+static bool check_part(const struct classifier_file *classifier, struct part part, size_t *used,
+                       struct error *err)
+{
+    if (part_count_in(&part, classifier->file) == 0)
+        return true;
+    *used += part.count;
+    return part_check(&part, classifier->file, err);
+}
+
 /* A tensor that nothing reads is most likely a trained layer under a wrong name. */
 static bool check_parts(struct classifier_file *classifier, struct error *err)
 {
     const struct weights *weights = &classifier->weights;
-    size_t used = weights_count_embeddings(weights);
+    size_t used = 0;
 
-    classifier->own_embeddings = used > 0;
-    if (classifier->own_embeddings && !weights_check_embeddings(weights, err))
+    if (!check_part(classifier, embeddings_part(weights), &used, err))
         return false;
+    classifier->own_embeddings = used > 0;
     for (size_t layer = 0; layer < weights->config->layers; layer++) {
-        size_t present = weights_count_layer(weights, layer);
+        size_t before = used;
 
-        if (present > 0 && !weights_check_layer(weights, layer, err))
+        if (!check_part(classifier, layer_part(weights, layer), &used, err))
             return false;
-        classifier->own_layers += present > 0;
-        used += present;
+        classifier->own_layers += used > before;
     }
 
     size_t strays = safetensors_tensor_count(classifier->file) - used - 2;
@@ -196,17 +199,78 @@ struct classifier_file *classifier_file_open(const char *path, const char *label
     return NULL;
 }
 
+void labels_free(struct label *labels, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        free(labels[i].name);
+        free(labels[i].classes);
+    }
+    free(labels);
+}
+
 void classifier_file_close(struct classifier_file *classifier)
 {
     if (!classifier)
         return;
-    for (size_t i = 0; i < classifier->head.label_count; i++) {
-        free(classifier->head.labels[i].name);
-        free(classifier->head.labels[i].classes);
-    }
-    free(classifier->head.labels);
+    labels_free(classifier->head.labels, classifier->head.label_count);
     free(classifier->head.weights);
     free(classifier->head.bias);
     safetensors_close(classifier->file);
     free(classifier);
+}
+
+bool is_classifier_file(const char *path)
+{
+    struct error ignored;
+    struct safetensors *file = safetensors_open(path, path, &ignored);
+    bool is = file && safetensors_check_format(file, FORMAT, FORMAT_VERSION, &ignored);
+
+    safetensors_close(file);
+    return is;
+}
+
+struct part head_part(size_t class_count, size_t width)
+{
+    struct part part = {0};
+
+    part_add(&part, matrix_shape(class_count, width), HEAD_WEIGHT);
+    part_add(&part, vector_shape(class_count), HEAD_BIAS);
+    return part;
+}
+
+static void write_label(struct buffer *out, const struct label *label)
+{
+    buffer_puts(out, "{\"name\":");
+    json_write_string(out, label->name, strlen(label->name));
+    buffer_puts(out, ",\"classes\":[");
+    for (size_t i = 0; i < label->class_count; i++) {
+        json_write_separator(out, i);
+        buffer_printf(out, "%zu", label->classes[i]);
+    }
+    buffer_puts(out, label->reduction == REDUCE_MAX ? "],\"reduce\":\"max\"}" : "]}");
+}
+
+json_t *classifier_metadata(const struct head *head, struct model *base, size_t max_tokens,
+                            struct error *err)
+{
+    const char *fingerprint = model_fingerprint(base, err);
+    struct buffer labels = {0};
+    json_t *metadata = NULL;
+
+    buffer_puts(&labels, "[");
+    for (size_t i = 0; i < head->label_count; i++) {
+        json_write_separator(&labels, i);
+        write_label(&labels, &head->labels[i]);
+    }
+    buffer_puts(&labels, "]");
+    if (fingerprint && buffer_check(&labels, err)) {
+        metadata = json_pack("{ss ss ss so ss so}", "format", FORMAT, "format_version",
+                             FORMAT_VERSION, "base_sha256", fingerprint, "base_name",
+                             json_lossy_string(base->name, strlen(base->name)), "labels",
+                             labels.data, "max_tokens", json_sprintf("%zu", max_tokens));
+        if (!metadata)
+            error_no_memory(err);
+    }
+    buffer_release(&labels);
+    return metadata;
 }

@@ -115,6 +115,25 @@ static bool read_epsilon(struct model_config *config, const json_t *root, struct
     return true;
 }
 
+static double dropout_rate(const json_t *root, const char *key)
+{
+    const json_t *value = setting(root, key);
+
+    return value ? json_number_value(value) : 0.1;
+}
+
+static void read_training(struct model_config *config, const json_t *root)
+{
+    const json_t *pad = json_object_get(root, "pad_token_id");
+
+    config->pad_token = config->architecture == ARCHITECTURE_ROBERTA;
+    if (pad)
+        config->pad_token = json_is_integer(pad) ? (size_t)json_integer_value(pad) : SIZE_MAX;
+    config->hidden_dropout = dropout_rate(root, "hidden_dropout_prob");
+    config->attention_dropout = dropout_rate(root, "attention_probs_dropout_prob");
+    config->untied = json_is_false(setting(root, "tie_word_embeddings"));
+}
+
 bool model_config_parse(struct model_config *config, const char *json, size_t size,
                         struct error *err)
 {
@@ -126,6 +145,7 @@ bool model_config_parse(struct model_config *config, const char *json, size_t si
 
     bool ok = read_architecture(config, root, err) && refuse_variants(root, err) &&
               read_sizes(config, root, err) && read_epsilon(config, root, err);
+    read_training(config, root);
     json_decref(root);
     return ok;
 }

@@ -5,10 +5,13 @@
 
 static bool check_weights(const struct model *model, struct error *err)
 {
-    bool ok = weights_check_embeddings(&model->weights, err);
+    struct part part = embeddings_part(&model->weights);
+    bool ok = part_check(&part, model->file, err);
 
-    for (size_t layer = 0; ok && layer < model->config.layers; layer++)
-        ok = weights_check_layer(&model->weights, layer, err);
+    for (size_t layer = 0; ok && layer < model->config.layers; layer++) {
+        part = layer_part(&model->weights, layer);
+        ok = part_check(&part, model->file, err);
+    }
     return ok;
 }
 
@@ -75,6 +78,13 @@ void model_free(struct model *model)
     pthread_mutex_destroy(&model->fingerprint_lock);
     free(model->name);
     free(model);
+}
+
+bool model_has_predictor(const struct model *model)
+{
+    struct part part = predictor_part(&model->weights);
+
+    return !model->config.untied && part_count_in(&part, model->file) > 0;
 }
 
 const char *model_fingerprint(struct model *model, struct error *err)

@@ -236,6 +236,21 @@ const char *safetensors_metadata(const struct safetensors *file, const char *key
     return json_string_value(json_object_get(json_object_get(file->header, METADATA_KEY), key));
 }
 
+bool safetensors_check_format(const struct safetensors *file, const char *format,
+                              const char *version, struct error *err)
+{
+    const char *its_format = safetensors_metadata(file, "format");
+    const char *its_version = safetensors_metadata(file, "format_version");
+
+    if (!its_format || strcmp(its_format, format) != 0)
+        return error_set(err, ERROR_INVALID, "not a %s: its format is not %s",
+                         strchr(format, '-') + 1, format);
+    return (its_version && strcmp(its_version, version) == 0) ||
+           error_set(err, ERROR_INVALID,
+                     "its format_version is %.20s, and this release reads only %s",
+                     its_version ? its_version : "(none)", version);
+}
+
 size_t safetensors_tensor_count(const struct safetensors *file)
 {
     return file->count;
@@ -326,7 +341,7 @@ bool safetensors_read(const struct safetensors *file, float *out, const char *na
         return false;
 
     const struct tensor *tensor = find(file, name);
-    size_t count = shape.rows * shape.columns;
+    size_t count = shape_size(shape);
     if (!file_read_at(file->fd, file->label, out, tensor->end - tensor->start,
                       file->data_start + tensor->start, err) ||
         !check_unchanged(file, err))

@@ -4,26 +4,14 @@
 
 #include <stdio.h>
 
-enum { NAME_SIZE = 96, MOST_TENSORS = 16 };
-
-/* The tensors of the embeddings or of one layer, in the order that they lie in memory. */
-struct part {
-    const struct weights *weights;
-    char path[40];
-    struct {
-        char name[NAME_SIZE];
-        struct shape shape;
-        size_t offset;
-    } tensors[MOST_TENSORS];
-    size_t count;
-    size_t floats;
-    float *memory; /* where the part will be read to, or NULL */
+static const char *const prefixes[] = {
+    [ARCHITECTURE_BERT] = "bert.",
+    [ARCHITECTURE_ROBERTA] = "roberta.",
 };
 
 struct weights weights_in(const struct safetensors *file, const struct model_config *config)
 {
-    static const char *const prefixes[] = {"bert.", "roberta."};
-    char name[NAME_SIZE];
+    char name[TENSOR_NAME_SIZE];
 
     for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
         snprintf(name, sizeof name, "%sembeddings.word_embeddings.weight", prefixes[i]);
@@ -33,172 +21,128 @@ struct weights weights_in(const struct safetensors *file, const struct model_con
     return (struct weights){file, config, ""};
 }
 
-static const char *spell(struct part *part, const char *module, const char *leaf)
+struct weights weights_with_predictor(const struct model_config *config)
 {
-    char *name = part->tensors[part->count].name;
-
-    snprintf(name, NAME_SIZE, "%s%s.%s.%s", part->weights->prefix, part->path, module, leaf);
-    return name;
+    return (struct weights){NULL, config, prefixes[config->architecture]};
 }
 
-/* Returns where the tensor will lie. */
-static float *add(struct part *part, const char *module, const char *leaf, struct shape shape)
-{
-    size_t offset = part->floats;
+/* A part in the making, whose tensors' names all start with `path`. */
+struct listing {
+    const struct weights *weights;
+    char path[48];
+    struct part part;
+};
 
-    spell(part, module, leaf);
-    part->tensors[part->count].shape = shape;
-    part->tensors[part->count++].offset = offset;
-    part->floats += shape.rows * shape.columns;
-    return part->memory ? part->memory + offset : NULL;
+static void list(struct listing *listing, const char *module, const char *leaf, struct shape shape)
+{
+    part_add(&listing->part, shape, "%s.%s.%s", listing->path, module, leaf);
 }
 
-static struct plain_norm add_norm(struct part *part, const char *module)
+static void list_linear(struct listing *listing, const char *module, size_t outputs, size_t inputs)
 {
-    bool old_names = safetensors_find(part->weights->file, spell(part, module, "gamma"), NULL);
-    struct shape shape = vector_shape(part->weights->config->hidden);
-    float *gain = add(part, module, old_names ? "gamma" : "weight", shape);
-
-    return (struct plain_norm){gain, add(part, module, old_names ? "beta" : "bias", shape)};
+    list(listing, module, "weight", matrix_shape(outputs, inputs));
+    list(listing, module, "bias", vector_shape(outputs));
 }
 
-static struct plain_linear add_linear(struct part *part, const char *module, size_t outputs,
-                                      size_t inputs)
+static void list_norm(struct listing *listing, const char *module)
 {
-    float *weights = add(part, module, "weight", matrix_shape(outputs, inputs));
+    const struct weights *weights = listing->weights;
+    struct shape shape = vector_shape(weights->config->hidden);
+    char gamma[TENSOR_NAME_SIZE];
 
-    return (struct plain_linear){weights, add(part, module, "bias", vector_shape(outputs)), outputs,
-                                 inputs};
+    snprintf(gamma, sizeof gamma, "%s.%s.gamma", listing->path, module);
+
+    bool old_names = weights->file && safetensors_find(weights->file, gamma, NULL);
+    list(listing, module, old_names ? "gamma" : "weight", shape);
+    list(listing, module, old_names ? "beta" : "bias", shape);
 }
 
-/* Three linears in the file, which lie side by side as one. */
-static struct plain_linear add_qkv(struct part *part, size_t hidden)
+/* These two view what the two above listed, from tensor number `first` on. */
+static struct plain_linear linear_at(const struct part *part, float *memory, size_t first)
 {
-    struct shape square = matrix_shape(hidden, hidden);
-    struct plain_linear qkv = {.outputs = 3 * hidden, .inputs = hidden};
+    const struct part_tensor *weights = &part->tensors[first];
 
-    qkv.weights = add(part, "attention.self.query", "weight", square);
-    add(part, "attention.self.key", "weight", square);
-    add(part, "attention.self.value", "weight", square);
-    qkv.bias = add(part, "attention.self.query", "bias", vector_shape(hidden));
-    add(part, "attention.self.key", "bias", vector_shape(hidden));
-    add(part, "attention.self.value", "bias", vector_shape(hidden));
-    return qkv;
+    return (struct plain_linear){memory + weights->offset, memory + weights[1].offset,
+                                 weights->shape.rows, weights->shape.columns};
 }
 
-/* Each of these lists the part's tensors, and points `out` into its memory if it has any. */
-static void lay_out_layer(struct part *part, const struct weights *weights,
-                          struct layer_weights *out, size_t layer)
+static struct plain_norm norm_at(const struct part *part, float *memory, size_t first)
 {
-    size_t hidden = weights->config->hidden;
-    size_t intermediate = weights->config->intermediate;
-
-    *part = (struct part){.weights = weights, .memory = out->memory.start};
-    snprintf(part->path, sizeof part->path, "encoder.layer.%zu", layer);
-    out->linears[LINEAR_QKV] = add_qkv(part, hidden);
-    out->linears[LINEAR_MIX] = add_linear(part, "attention.output.dense", hidden, hidden);
-    out->linears[LINEAR_EXPAND] = add_linear(part, "intermediate.dense", intermediate, hidden);
-    out->linears[LINEAR_CONTRACT] = add_linear(part, "output.dense", hidden, intermediate);
-    out->norms[NORM_ATTENTION] = add_norm(part, "attention.output.LayerNorm");
-    out->norms[NORM_OUTPUT] = add_norm(part, "output.LayerNorm");
+    return (struct plain_norm){memory + part->tensors[first].offset,
+                               memory + part->tensors[first + 1].offset};
 }
 
-static void lay_out_embeddings(struct part *part, const struct weights *weights,
-                               struct embedding_weights *out)
+struct part embeddings_part(const struct weights *weights)
 {
     const struct model_config *config = weights->config;
+    size_t hidden = config->hidden;
+    struct listing listing = {.weights = weights};
 
-    *part = (struct part){.weights = weights, .path = "embeddings", .memory = out->memory.start};
-    out->words =
-        add(part, "word_embeddings", "weight", matrix_shape(config->vocabulary, config->hidden));
-    out->positions =
-        add(part, "position_embeddings", "weight", matrix_shape(config->positions, config->hidden));
-    out->token_types = add(part, "token_type_embeddings", "weight",
-                           matrix_shape(config->token_types, config->hidden));
-    out->norm = add_norm(part, "LayerNorm");
+    snprintf(listing.path, sizeof listing.path, "%sembeddings", weights->prefix);
+    list(&listing, "word_embeddings", "weight", matrix_shape(config->vocabulary, hidden));
+    list(&listing, "position_embeddings", "weight", matrix_shape(config->positions, hidden));
+    list(&listing, "token_type_embeddings", "weight", matrix_shape(config->token_types, hidden));
+    list_norm(&listing, "LayerNorm");
+    return listing.part;
 }
 
-static size_t count_present(const struct part *part)
+struct embedding_weights embeddings_at(const struct part *part, float *memory)
 {
-    size_t present = 0;
-
-    for (size_t i = 0; i < part->count; i++)
-        present += safetensors_find(part->weights->file, part->tensors[i].name, NULL);
-    return present;
+    return (struct embedding_weights){memory, memory + part->tensors[1].offset,
+                                      memory + part->tensors[2].offset, norm_at(part, memory, 3)};
 }
 
-static bool check_part(const struct part *part, struct error *err)
+struct part layer_part(const struct weights *weights, size_t layer)
 {
-    for (size_t i = 0; i < part->count; i++) {
-        if (!safetensors_check(part->weights->file, part->tensors[i].name, part->tensors[i].shape,
-                               err))
-            return false;
-    }
-    return true;
+    static const char *const qkv[] = {"attention.self.query", "attention.self.key",
+                                      "attention.self.value"};
+    size_t hidden = weights->config->hidden;
+    size_t intermediate = weights->config->intermediate;
+    struct listing listing = {.weights = weights};
+
+    snprintf(listing.path, sizeof listing.path, "%sencoder.layer.%zu", weights->prefix, layer);
+    /* Three linears in the file, which lie side by side as one. */
+    for (size_t i = 0; i < COUNT_OF(qkv); i++)
+        list(&listing, qkv[i], "weight", matrix_shape(hidden, hidden));
+    for (size_t i = 0; i < COUNT_OF(qkv); i++)
+        list(&listing, qkv[i], "bias", vector_shape(hidden));
+    list_linear(&listing, "attention.output.dense", hidden, hidden);
+    list_linear(&listing, "intermediate.dense", intermediate, hidden);
+    list_linear(&listing, "output.dense", hidden, intermediate);
+    list_norm(&listing, "attention.output.LayerNorm");
+    list_norm(&listing, "output.LayerNorm");
+    return listing.part;
 }
 
-static bool read_part(const struct part *part, struct error *err)
+struct layer_weights layer_at(const struct part *part, float *memory)
 {
-    for (size_t i = 0; i < part->count; i++) {
-        if (!safetensors_read(part->weights->file, part->memory + part->tensors[i].offset,
-                              part->tensors[i].name, part->tensors[i].shape, err))
-            return false;
-    }
-    return true;
+    size_t hidden = part->tensors[0].shape.columns;
+
+    return (struct layer_weights){
+        .linears[LINEAR_QKV] = {memory, memory + part->tensors[3].offset, 3 * hidden, hidden},
+        .linears[LINEAR_MIX] = linear_at(part, memory, 6),
+        .linears[LINEAR_EXPAND] = linear_at(part, memory, 8),
+        .linears[LINEAR_CONTRACT] = linear_at(part, memory, 10),
+        .norms[NORM_ATTENTION] = norm_at(part, memory, 12),
+        .norms[NORM_OUTPUT] = norm_at(part, memory, 14),
+    };
 }
 
-size_t weights_count_embeddings(const struct weights *weights)
+struct part predictor_part(const struct weights *weights)
 {
-    struct part part;
+    const struct model_config *config = weights->config;
+    bool bert = config->architecture == ARCHITECTURE_BERT;
+    struct listing listing = {.weights = weights};
 
-    lay_out_embeddings(&part, weights, &(struct embedding_weights){0});
-    return count_present(&part);
+    snprintf(listing.path, sizeof listing.path, "%s", bert ? "cls.predictions" : "lm_head");
+    list_linear(&listing, bert ? "transform.dense" : "dense", config->hidden, config->hidden);
+    list_norm(&listing, bert ? "transform.LayerNorm" : "layer_norm");
+    part_add(&listing.part, vector_shape(config->vocabulary), "%s.bias", listing.path);
+    return listing.part;
 }
 
-size_t weights_count_layer(const struct weights *weights, size_t layer)
+struct predictor_weights predictor_at(const struct part *part, float *memory)
 {
-    struct part part;
-
-    lay_out_layer(&part, weights, &(struct layer_weights){0}, layer);
-    return count_present(&part);
-}
-
-bool weights_check_embeddings(const struct weights *weights, struct error *err)
-{
-    struct part part;
-
-    lay_out_embeddings(&part, weights, &(struct embedding_weights){0});
-    return check_part(&part, err);
-}
-
-bool weights_check_layer(const struct weights *weights, size_t layer, struct error *err)
-{
-    struct part part;
-
-    lay_out_layer(&part, weights, &(struct layer_weights){0}, layer);
-    return check_part(&part, err);
-}
-
-bool weights_read_embeddings(const struct weights *weights, struct embedding_weights *out,
-                             struct error *err)
-{
-    struct part part;
-
-    lay_out_embeddings(&part, weights, out);
-    if (!out->memory.start && !pages_map(&out->memory, part.floats, sizeof(float), err))
-        return false;
-    lay_out_embeddings(&part, weights, out);
-    return read_part(&part, err);
-}
-
-bool weights_read_layer(const struct weights *weights, struct layer_weights *out, size_t layer,
-                        struct error *err)
-{
-    struct part part;
-
-    lay_out_layer(&part, weights, out, layer);
-    if (!out->memory.start && !pages_map(&out->memory, part.floats, sizeof(float), err))
-        return false;
-    lay_out_layer(&part, weights, out, layer);
-    return read_part(&part, err);
+    return (struct predictor_weights){linear_at(part, memory, 0), norm_at(part, memory, 2),
+                                      memory + part->tensors[4].offset};
 }

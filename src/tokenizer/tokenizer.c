@@ -114,6 +114,13 @@ const char *tokenizer_piece(const struct tokenizer *tokenizer, uint32_t id)
     return piece ? vocabulary_spelling(&tokenizer->vocabulary, piece) : NULL;
 }
 
+bool tokenizer_is_special(const struct tokenizer *tokenizer, uint32_t id)
+{
+    const struct piece *piece = vocabulary_piece(&tokenizer->vocabulary, id);
+
+    return piece && piece->special;
+}
+
 bool tokenizer_decode(const struct tokenizer *tokenizer, struct buffer *out, const uint32_t *ids,
                       size_t count, bool skip_special, struct error *err)
 {

@@ -35,8 +35,14 @@ void file_unstage(struct staged_file *staged);
 /* Removes `name` if it is a staged file that a crash left behind. */
 void file_sweep(int folder_fd, const char *name);
 
+/* The same for every staged file that was to become `path`, however young. */
+void file_sweep_beside(const char *path);
+
 /* Removes `path` and flushes its folder. */
 bool file_remove(const char *path, struct error *err);
 
 /* Like mkdir -p. */
 bool file_make_folders(const char *path, struct error *err);
+
+/* The same for the folder that `path` would be in. */
+bool file_make_folders_for(const char *path, struct error *err);

@@ -22,6 +22,8 @@ static inline float float_of(uint32_t bits)
 
 bool floats_are_finite(const float *values, size_t count);
 
+void floats_add(float *sums, const float *values, size_t count);
+
 double floats_dot(const float *a, const float *b, size_t count);
 
 /* Scales to unit length. A zero vector stays as it is. */

@@ -27,6 +27,9 @@ void encoder_free(struct encoder *encoder);
 
 const struct model_config *encoder_config(const struct encoder *encoder);
 
+/* The embeddings of the tokens, [vocabulary][hidden]. */
+const float *encoder_words(const struct encoder *encoder);
+
 /* Never the same for two encoders, even after one is freed. */
 uint64_t encoder_serial(const struct encoder *encoder);
 
@@ -43,3 +46,8 @@ struct batch *workspace_batch(struct workspace *workspace);
 const float *encoder_forward(struct core *core, const struct encoder *encoder,
                              struct workspace *workspace, const atomic_bool *stop,
                              struct error *err);
+
+/* The same for the states after the embeddings and the first `layers` layers. */
+const float *encoder_forward_through(struct core *core, const struct encoder *encoder,
+                                     size_t layers, struct workspace *workspace,
+                                     const atomic_bool *stop, struct error *err);

@@ -3,8 +3,27 @@
 
 #include "syzencoder/model/classifier.h"
 
+#include <float.h>
+#include <math.h>
+
+/* The cross-entropy of an answer that was given this probability. It is finite even at zero. */
+static inline double surprise(double probability)
+{
+    return -log(probability + DBL_MIN);
+}
+
 /* Fills `probabilities`, [label_count], and returns the likeliest label. */
 size_t head_predict(const struct head *head, double *probabilities, const float *pooled);
+
+/* Where head_learn() puts the gradients. Those of the head's own weights are added to. */
+struct head_gradients {
+    float *weights, *bias;
+    float *pooled;
+};
+
+/* Returns the cross-entropy of `label`, and goes backward from `weight` times that. */
+double head_learn(const struct head *head, const struct head_gradients *gradients, size_t label,
+                  double weight, const float *pooled);
 
 /* With a head, `label` of it. Without, `reference`. */
 struct target {

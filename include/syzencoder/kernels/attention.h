@@ -2,7 +2,7 @@
 #pragma once
 
 #include "syzencoder/base/span.h"
-#include "syzencoder/kernels/backend.h"
+#include "syzencoder/kernels/dropout.h"
 
 struct attention {
     const float *qkv;             /* [rows][3][heads][head_size]: queries, keys, values */
@@ -10,7 +10,8 @@ struct attention {
     size_t sequence_count;
     size_t heads;
     size_t head_size;
-    bool approximate; /* the forward pass may multiply in 16-bit integers */
+    struct dropout dropout; /* of the probabilities */
+    bool approximate;       /* the forward pass may multiply in 16-bit integers */
 };
 
 /* `out` is [rows][heads][head_size]. Rows in no sequence are left alone, here and below. */

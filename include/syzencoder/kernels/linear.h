@@ -1,7 +1,7 @@
 /* out = in × weightsᵀ + bias, on weights that are packed once. Matrices are dense and row-major. */
 #pragma once
 
-#include "syzencoder/kernels/backend.h"
+#include "syzencoder/kernels/dropout.h"
 
 #include <stdint.h>
 
@@ -26,6 +26,10 @@ struct linear *linear_new_backward(struct core *core, const struct linear_weight
 /* An int8 linear. `samples` is [count][inputs] of typical input, which it is most exact near. */
 struct linear *linear_new_int8(struct core *core, const struct linear_weights *plain,
                                const float *samples, size_t count, struct error *err);
+
+/* Gives an f32 linear, forward or backward, new weights of the same shape. */
+bool linear_repack(struct core *core, struct linear *linear, const struct linear_weights *plain,
+                   struct error *err);
 
 void linear_free(struct linear *linear);
 
@@ -53,6 +57,7 @@ struct linear_call {
     size_t rows;
     struct quantized_rows *quantized; /* needed for int8 */
 
+    struct dropout dropout;
     const float *residual; /* added if set; may be `out` */
     float *before_gelu;    /* receives a copy if set */
     bool gelu;

@@ -21,6 +21,14 @@ struct norm_call {
 
 void norm_forward(struct core *core, const struct norm *norm, const struct norm_call *call);
 
-/* Turns `gradient` from that of the output to that of `in`, in place. */
-void norm_backward(struct core *core, const struct norm *norm, float *gradient, const float *in,
-                   size_t rows);
+struct norm_backward_call {
+    float *gradient; /* that of the output, which becomes that of `in` */
+    const float *in;
+    size_t rows;
+
+    /* For training: the gradients to add to, and scratch of [rows][width]. Else NULL. */
+    float *gain_gradient, *bias_gradient, *scratch;
+};
+
+void norm_backward(struct core *core, const struct norm *norm,
+                   const struct norm_backward_call *call);

@@ -15,6 +15,8 @@ struct label {
     size_t class_count;
 };
 
+void labels_free(struct label *labels, size_t count);
+
 struct head {
     float *weights; /* [class_count][width] */
     float *bias;    /* [class_count] */
@@ -37,3 +39,11 @@ struct classifier_file {
 struct classifier_file *classifier_file_open(const char *path, const char *label,
                                              struct model *base, struct error *err);
 void classifier_file_close(struct classifier_file *classifier);
+
+/* For whichever base. */
+bool is_classifier_file(const char *path);
+
+/* For writing one: the head's tensors, weights first, and the file's metadata. */
+struct part head_part(size_t class_count, size_t width);
+json_t *classifier_metadata(const struct head *head, struct model *base, size_t max_tokens,
+                            struct error *err);

@@ -23,6 +23,11 @@ struct model_config {
     size_t first_position; /* RoBERTa keeps the row before it for its padding token */
     size_t max_tokens;
     float epsilon;
+
+    /* Only training reads these, and checks them. */
+    size_t pad_token; /* whose embedding does not learn; SIZE_MAX if there is none */
+    double hidden_dropout, attention_dropout;
+    bool untied; /* a masked-language head has output weights of its own */
 };
 
 bool model_config_parse(struct model_config *config, const char *json, size_t size,

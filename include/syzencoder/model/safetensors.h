@@ -1,10 +1,15 @@
 /*
- * Reads a safetensors file. It stays open and is never mapped, so a file that changes underneath us
- * gives an error and not a crash. Reading is safe from any thread. Every error names the file.
+ * Safetensors files. One that is read stays open and is never mapped, so a file that changes
+ * underneath us gives an error and not a crash. Reading is safe from any thread. Every error names
+ * the file.
  */
 #pragma once
 
 #include "syzencoder/base/digest.h"
+
+#include <jansson.h>
+
+enum { TENSOR_NAME_SIZE = 128 };
 
 struct safetensors;
 
@@ -25,6 +30,11 @@ static inline struct shape matrix_shape(size_t rows, size_t columns)
     return (struct shape){2, rows, columns};
 }
 
+static inline size_t shape_size(struct shape shape)
+{
+    return shape.rows * shape.columns;
+}
+
 /* `label` is what messages call the file. */
 struct safetensors *safetensors_open(const char *path, const char *label, struct error *err);
 void safetensors_close(struct safetensors *file);
@@ -33,6 +43,10 @@ const char *safetensors_label(const struct safetensors *file);
 
 /* NULL if there is no such key. */
 const char *safetensors_metadata(const struct safetensors *file, const char *key);
+
+/* For our own kinds of file, whose "format" is syzencoder-KIND, with a "format_version". */
+bool safetensors_check_format(const struct safetensors *file, const char *format,
+                              const char *version, struct error *err);
 
 size_t safetensors_tensor_count(const struct safetensors *file);
 
@@ -48,3 +62,24 @@ bool safetensors_read(const struct safetensors *file, float *out, const char *na
                       struct shape shape, struct error *err);
 
 bool safetensors_digest(const struct safetensors *file, struct digest *out, struct error *err);
+
+struct listed_tensor {
+    char name[TENSOR_NAME_SIZE];
+    struct shape shape;
+    const float *values;
+};
+
+/* A zeroed struct is empty. Running out of memory is remembered, and fails the writing. */
+struct tensor_list {
+    struct listed_tensor *tensors;
+    size_t count, capacity;
+    bool failed;
+};
+
+void tensor_list_add(struct tensor_list *list, const char *name, struct shape shape,
+                     const float *values);
+void tensor_list_release(struct tensor_list *list);
+
+/* Replaces `path` atomically. Takes `metadata`: an object of strings, or NULL if memory ran out. */
+bool safetensors_write(const char *path, const struct tensor_list *list, json_t *metadata,
+                       struct error *err);

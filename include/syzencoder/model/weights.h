@@ -1,9 +1,8 @@
 /* An encoder's tensors by their role, whatever a checkpoint calls them. */
 #pragma once
 
-#include "syzencoder/base/memory.h"
 #include "syzencoder/model/config.h"
-#include "syzencoder/model/safetensors.h"
+#include "syzencoder/model/part.h"
 
 /* A layer's linears and norms, each in the order that data meets them. */
 enum layer_linear { LINEAR_QKV, LINEAR_MIX, LINEAR_EXPAND, LINEAR_CONTRACT, LAYER_LINEARS };
@@ -21,40 +20,42 @@ struct plain_norm {
     float *bias;
 };
 
-/* For both of these, a zeroed struct is empty and pages_unmap() of `memory` releases it. */
 struct layer_weights {
-    struct pages memory;
     struct plain_linear linears[LAYER_LINEARS];
     struct plain_norm norms[LAYER_NORMS];
 };
 
 struct embedding_weights {
-    struct pages memory;
     float *words;       /* [vocabulary][hidden] */
     float *positions;   /* [positions][hidden] */
     float *token_types; /* [token_types][hidden] */
     struct plain_norm norm;
 };
 
-/* A view of a file that holds a whole encoder, or some of its parts. */
+/* The head that predicts masked tokens. Its output weights are the words' embeddings. */
+struct predictor_weights {
+    struct plain_linear transform;
+    struct plain_norm norm;
+    float *bias; /* [vocabulary] */
+};
+
+/* How a file names the parts of an encoder. It may hold all of them, or some. */
 struct weights {
-    const struct safetensors *file;
+    const struct safetensors *file; /* NULL for one that is still to be written */
     const struct model_config *config;
     const char *prefix;
 };
 
 struct weights weights_in(const struct safetensors *file, const struct model_config *config);
 
-/* How many of the part's tensors the file has. */
-size_t weights_count_embeddings(const struct weights *weights);
-size_t weights_count_layer(const struct weights *weights, size_t layer);
+/* The names in a file with a predictor, as `transformers` saves one. */
+struct weights weights_with_predictor(const struct model_config *config);
 
-/* That the part is whole and has the shapes that the config gives. */
-bool weights_check_embeddings(const struct weights *weights, struct error *err);
-bool weights_check_layer(const struct weights *weights, size_t layer, struct error *err);
+struct part embeddings_part(const struct weights *weights);
+struct part layer_part(const struct weights *weights, size_t layer);
+struct part predictor_part(const struct weights *weights);
 
-/* `out` may be empty, or hold an earlier read whose memory is then used again. */
-bool weights_read_embeddings(const struct weights *weights, struct embedding_weights *out,
-                             struct error *err);
-bool weights_read_layer(const struct weights *weights, struct layer_weights *out, size_t layer,
-                        struct error *err);
+/* Views of a part that lies at `memory`. */
+struct embedding_weights embeddings_at(const struct part *part, float *memory);
+struct layer_weights layer_at(const struct part *part, float *memory);
+struct predictor_weights predictor_at(const struct part *part, float *memory);

@@ -50,6 +50,8 @@ void tokens_release(struct tokens *tokens);
 /* The token as the vocabulary spells it, in UTF-8, or NULL if there is no such id. */
 const char *tokenizer_piece(const struct tokenizer *tokenizer, uint32_t id);
 
+bool tokenizer_is_special(const struct tokenizer *tokenizer, uint32_t id);
+
 /*
  * Appends the bytes that `ids` stand for, which need not be UTF-8. Special tokens are spelled out
  * unless `skip_special`. An unknown id is ERROR_INVALID.

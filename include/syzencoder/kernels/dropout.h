@@ -1,0 +1,21 @@
+/* Dropout whose mask is a function of a seed and a place, so the backward pass need not keep it. */
+#pragma once
+
+#include "syzencoder/base/random.h"
+#include "syzencoder/kernels/backend.h"
+
+/* A zeroed struct drops nothing. */
+struct dropout {
+    float rate;
+    uint64_t seed;
+};
+
+/* The same rate, with a mask of its own for each `branch`. */
+static inline struct dropout dropout_branch(struct dropout dropout, uint64_t branch)
+{
+    return (struct dropout){dropout.rate, random_branch(dropout.seed, branch)};
+}
+
+/* Zeroes a share of `in` and scales up the rest. It is its own backward pass. `out` may be `in`. */
+void dropout_apply(struct core *core, struct dropout dropout, float *out, const float *in,
+                   size_t rows, size_t width);

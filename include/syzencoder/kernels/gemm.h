@@ -1,0 +1,24 @@
+/* Products of plain matrices, for operands that change too often to be packed ahead. */
+#pragma once
+
+#include "syzencoder/kernels/backend.h"
+
+/* Dense and row-major. */
+struct operand {
+    const float *values;
+    bool transposed;
+};
+
+/* out[rows][columns] = left[rows][depth] × right[depth][columns], after any transposing. */
+struct gemm {
+    float *out;
+    struct operand left, right;
+    size_t rows, columns, depth;
+    bool accumulate; /* adds to `out` */
+};
+
+bool gemm(struct core *core, const struct gemm *product, struct error *err);
+
+/* Adds the sum of each column of matrix[rows][width] to `sums`. */
+void add_column_sums(struct core *core, float *sums, const float *matrix, size_t rows,
+                     size_t width);

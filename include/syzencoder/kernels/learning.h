@@ -1,0 +1,38 @@
+/* Operations along rows that only training needs. */
+#pragma once
+
+#include "syzencoder/kernels/backend.h"
+
+#include <stdint.h>
+
+void gelu_of(struct core *core, float *out, const float *in, size_t count);
+
+/* Turns `gradient` from that of the output to that of `in`, in place. */
+void gelu_gradient(struct core *core, float *gradient, const float *in, size_t count);
+
+struct cross_entropy {
+    float *losses;           /* [rows] */
+    float *logits;           /* [rows][classes]: become the gradient of `weight` times their loss */
+    const float *bias;       /* [classes]: added to the logits first */
+    const uint32_t *targets; /* [rows] */
+    size_t rows, classes;
+    float weight;
+};
+
+void cross_entropy(struct core *core, const struct cross_entropy *call);
+
+/* One step of AdamW, with everything that depends on the step's number worked out. */
+struct adamw {
+    float *values;
+    float *gradients; /* are left zeroed */
+    float *means;     /* the moving averages of the gradients, */
+    float *squares;   /* and of their squares */
+    size_t count;
+    float gradient_scale;
+    float beta1, beta2, epsilon;
+    float shrink;       /* 1 - rate × decay */
+    float mean_scale;   /* rate / (1 - beta1^step) */
+    float square_scale; /* 1 / (1 - beta2^step) */
+};
+
+void adamw_update(struct core *core, const struct adamw *step);

@@ -1,0 +1,88 @@
+/* Packing a layer's plain weights into one of its forms. */
+#include "layer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static struct linear_weights weights_of(const struct layer_weights *layer, enum layer_linear which)
+{
+    const struct plain_linear *plain = &layer->linears[which];
+
+    return (struct linear_weights){plain->weights, plain->bias, plain->outputs, plain->inputs};
+}
+
+static struct linear *pack_linear(struct core *core, const struct layer_weights *layer,
+                                  enum layer_linear which, enum layer_form form,
+                                  const struct activations *samples, struct error *err)
+{
+    struct linear_weights weights = weights_of(layer, which);
+
+    if (form == FORM_F32)
+        return linear_new(core, &weights, err);
+    if (form == FORM_BACKWARD)
+        return linear_new_backward(core, &weights, err);
+
+    const float *inputs[LAYER_LINEARS] = {
+        [LINEAR_QKV] = samples->input,
+        [LINEAR_MIX] = samples->context,
+        [LINEAR_EXPAND] = samples->normed,
+        [LINEAR_CONTRACT] = samples->expanded,
+    };
+    return linear_new_int8(core, &weights, inputs[which], samples->batch->tokens, err);
+}
+
+static void copy_norms(struct layer *layer, const struct layer_weights *plain)
+{
+    size_t hidden = layer->config->hidden;
+
+    for (size_t i = 0; i < LAYER_NORMS; i++) {
+        float *values = layer->norm_values + 2 * i * hidden;
+        struct plain_norm copy = {values, values + hidden};
+
+        memcpy(copy.gain, plain->norms[i].gain, hidden * sizeof *values);
+        memcpy(copy.bias, plain->norms[i].bias, hidden * sizeof *values);
+        layer->norms[i] = norm_from(layer->config, &copy);
+    }
+}
+
+struct layer *layer_new(struct core *core, const struct model_config *config,
+                        const struct layer_weights *plain, enum layer_form form,
+                        const struct activations *samples, struct error *err)
+{
+    size_t vector_size = config->hidden * sizeof(float);
+    struct layer *layer = memory_new(1, sizeof *layer + 2 * vector_size * LAYER_NORMS, err);
+
+    if (!layer)
+        return NULL;
+    layer->config = config;
+    layer->form = form;
+    copy_norms(layer, plain);
+    for (enum layer_linear which = 0; which < LAYER_LINEARS; which++) {
+        layer->linears[which] = pack_linear(core, plain, which, form, samples, err);
+        if (!layer->linears[which]) {
+            layer_free(layer);
+            return NULL;
+        }
+    }
+    return layer;
+}
+
+bool layer_repack(struct core *core, struct layer *layer, const struct layer_weights *plain,
+                  struct error *err)
+{
+    copy_norms(layer, plain);
+    for (enum layer_linear which = 0; which < LAYER_LINEARS; which++) {
+        struct linear_weights weights = weights_of(plain, which);
+
+        if (!linear_repack(core, layer->linears[which], &weights, err))
+            return false;
+    }
+    return true;
+}
+
+void layer_free(struct layer *layer)
+{
+    for (size_t i = 0; layer && i < LAYER_LINEARS; i++)
+        linear_free(layer->linears[i]);
+    free(layer);
+}

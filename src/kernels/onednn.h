@@ -1,0 +1,14 @@
+/* What every caller of oneDNN needs. */
+#pragma once
+
+#include "syzencoder/base/error.h"
+
+#include <dnnl.h>
+
+/* Turns a failure into "oneDNN cannot ACTION: cause". */
+bool onednn_check(dnnl_status_t status, const char *action, struct error *err);
+
+/* Keeps oneDNN from starting threads. Each thread must call it before it calls oneDNN. */
+void onednn_stay_on_this_thread(void);
+
+bool onednn_goes_beyond_avx2(void);

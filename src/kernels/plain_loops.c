@@ -1,0 +1,120 @@
+/*
+ * Kernels that a compiler vectorises as well as we could by hand. This file is built once for each
+ * instruction set, with USE_PLAIN_LOOPS naming that build's way in.
+ */
+#include "kernels.h"
+
+#include <math.h>
+
+#ifndef USE_PLAIN_LOOPS
+#define USE_PLAIN_LOOPS kernels_use_portable_loops
+#endif
+
+static void scale(float *out, const float *in, float factor, size_t n)
+{
+#pragma omp simd
+    for (size_t i = 0; i < n; i++)
+        out[i] = in[i] * factor;
+}
+
+/* Two rounds of multiplying and folding make neighbouring counters independent. */
+static inline uint32_t scramble(uint32_t counter)
+{
+    counter = (counter ^ counter >> 16) * 0x7feb352d;
+    return (counter ^ counter >> 15) * 0x846ca68b;
+}
+
+static void drop(float *out, const float *in, struct dropout row, size_t first, size_t n)
+{
+    uint32_t counter = (uint32_t)(row.seed + first);
+    int32_t threshold = (int32_t)(row.rate * 0x1p24F);
+    float boost = 1 / (1 - row.rate);
+
+#pragma omp simd
+    for (uint32_t i = 0; i < (uint32_t)n; i++)
+        out[i] = (int32_t)(scramble(counter + i) >> 8) < threshold ? 0 : in[i] * boost;
+}
+
+static void softmax_backward(float *gradient, float *exponentials, float share, float factor,
+                             size_t n)
+{
+    float expected = 0;
+
+#pragma omp simd reduction(+ : expected)
+    for (size_t i = 0; i < n; i++) {
+        exponentials[i] *= share;
+        expected += exponentials[i] * gradient[i];
+    }
+#pragma omp simd
+    for (size_t i = 0; i < n; i++)
+        gradient[i] = factor * exponentials[i] * (gradient[i] - expected);
+}
+
+/* The row's mean and variance cost less to compute again than to keep. */
+static void normalize_backward(float *gradient, float *gain_terms, const float *in,
+                               const float *gain, float epsilon, size_t n)
+{
+    float sum = 0;
+    float squares = 0;
+    float pull = 0;
+    float pull_along_input = 0;
+
+#pragma omp simd reduction(+ : sum)
+    for (size_t i = 0; i < n; i++)
+        sum += in[i];
+
+    float mean = sum / (float)n;
+#pragma omp simd reduction(+ : squares, pull, pull_along_input)
+    for (size_t i = 0; i < n; i++) {
+        squares += (in[i] - mean) * (in[i] - mean);
+        pull += gradient[i] * gain[i];
+        pull_along_input += gradient[i] * gain[i] * (in[i] - mean);
+    }
+
+    float variance = squares / (float)n + epsilon;
+    float to_unit = 1 / sqrtf(variance);
+    if (gain_terms) {
+#pragma omp simd
+        for (size_t i = 0; i < n; i++)
+            gain_terms[i] = gradient[i] * (in[i] - mean) * to_unit;
+    }
+
+    float offset = pull / (float)n;
+    float slope = pull_along_input / ((float)n * variance);
+#pragma omp simd
+    for (size_t i = 0; i < n; i++)
+        gradient[i] = to_unit * (gradient[i] * gain[i] - offset - slope * (in[i] - mean));
+}
+
+/* The averages of a weight that is seldom used would decay into subnormals, which are slow. */
+static inline float unless_negligible(float average)
+{
+    return fabsf(average) < 1e-30F ? 0 : average;
+}
+
+static void adamw(const struct adamw *step, size_t first, size_t n)
+{
+    const struct adamw s = *step;
+
+#pragma omp simd
+    for (size_t i = first; i < first + n; i++) {
+        float gradient = s.gradients[i] * s.gradient_scale;
+        float mean = s.beta1 * s.means[i] + (1 - s.beta1) * gradient;
+        float square = s.beta2 * s.squares[i] + (1 - s.beta2) * gradient * gradient;
+
+        s.values[i] = s.values[i] * s.shrink -
+                      mean * s.mean_scale / (sqrtf(square * s.square_scale) + s.epsilon);
+        s.means[i] = unless_negligible(mean);
+        s.squares[i] = unless_negligible(square);
+        s.gradients[i] = 0;
+    }
+}
+
+void USE_PLAIN_LOOPS(struct kernels *kernels)
+{
+    kernels->scale = scale;
+    kernels->drop = drop;
+    kernels->softmax_backward = softmax_backward;
+    kernels->normalize_backward = normalize_backward;
+    kernels->adamw = adamw;
+}

@@ -1,0 +1,91 @@
+#include "syzencoder/model/safetensors.h"
+
+#include "syzencoder/base/file.h"
+#include "syzencoder/base/json.h"
+#include "syzencoder/base/macros.h"
+#include "syzencoder/base/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void tensor_list_add(struct tensor_list *list, const char *name, struct shape shape,
+                     const float *values)
+{
+    struct error ignored;
+    struct listed_tensor *tensors =
+        memory_grow(list->tensors, &list->capacity, list->count + 1, sizeof *tensors, &ignored);
+
+    if (!tensors) {
+        list->failed = true;
+        return;
+    }
+    list->tensors = tensors;
+    tensors[list->count] = (struct listed_tensor){.shape = shape, .values = values};
+    snprintf(tensors[list->count++].name, TENSOR_NAME_SIZE, "%s", name);
+}
+
+void tensor_list_release(struct tensor_list *list)
+{
+    free(list->tensors);
+    *list = (struct tensor_list){0};
+}
+
+static size_t size_in_bytes(const struct listed_tensor *tensor)
+{
+    return shape_size(tensor->shape) * sizeof(float);
+}
+
+static void write_entry(struct buffer *out, const struct listed_tensor *tensor, size_t offset)
+{
+    json_write_string(out, tensor->name, strlen(tensor->name));
+    buffer_puts(out, ":{\"dtype\":\"F32\",\"shape\":[");
+    if (tensor->shape.rank == 2)
+        buffer_printf(out, "%zu,", tensor->shape.rows);
+    buffer_printf(out, "%zu],\"data_offsets\":[%zu,%zu]}", tensor->shape.columns, offset,
+                  offset + size_in_bytes(tensor));
+}
+
+static void write_header(struct buffer *out, const struct tensor_list *list, json_t *metadata)
+{
+    uint64_t size = 0;
+
+    buffer_append(out, &size, sizeof size);
+    buffer_puts(out, "{\"__metadata__\":");
+    json_write(out, metadata);
+    for (size_t i = 0, offset = 0; i < list->count; offset += size_in_bytes(&list->tensors[i++])) {
+        buffer_puts(out, ",");
+        write_entry(out, &list->tensors[i], offset);
+    }
+    buffer_puts(out, "}");
+    /* Readers that map the file want the tensors aligned. */
+    buffer_append(out, "        ", round_up(out->size, 8) - out->size);
+    size = out->size - sizeof size;
+    if (!out->failed)
+        memcpy(out->data, &size, sizeof size);
+}
+
+static bool write_file(const char *path, const struct buffer *header,
+                       const struct tensor_list *list, struct error *err)
+{
+    struct staged_file staged;
+    bool ok = file_stage(&staged, path, header->data, header->size, err);
+
+    for (size_t i = 0; ok && i < list->count; i++)
+        ok = file_write(staged.fd, path, list->tensors[i].values, size_in_bytes(&list->tensors[i]),
+                        err);
+    ok = ok && file_publish(&staged, path, err);
+    file_unstage(&staged);
+    return ok;
+}
+
+bool safetensors_write(const char *path, const struct tensor_list *list, json_t *metadata,
+                       struct error *err)
+{
+    struct buffer header = {.failed = list->failed};
+
+    write_header(&header, list, metadata);
+
+    bool ok = buffer_check(&header, err) && write_file(path, &header, list, err);
+    buffer_release(&header);
+    return ok;
+}

@@ -1,0 +1,197 @@
+#include "folder.h"
+
+#include "syzencoder/base/file.h"
+#include "syzencoder/base/json.h"
+#include "syzencoder/base/log.h"
+#include "syzencoder/base/macros.h"
+#include "syzencoder/model/locate.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define RUN_KEY "syzencoder_run"
+
+enum {
+    USUAL_LAYERS = 4,
+    USUAL_HIDDEN = 128,
+    USUAL_HEAD_SIZE = 32,
+    USUAL_EXPANSION = 3,
+    USUAL_POSITIONS = 512
+};
+
+static bool read_from(const char *folder, const char *name, struct buffer *out, struct error *err)
+{
+    char *path = memory_format(err, "%s/%s", folder, name);
+    bool ok = path && file_read(path, 256 * MIB, out, err);
+
+    free(path);
+    return ok;
+}
+
+static bool write_into(const char *folder, const char *name, const struct buffer *text,
+                       struct error *err)
+{
+    char *path = memory_format(err, "%s/%s", folder, name);
+    bool ok = path && file_replace(path, text->data, text->size, err);
+
+    free(path);
+    return ok;
+}
+
+static bool read_bundled_tokenizer(struct folder *folder, struct error *err)
+{
+    char *bundled = model_locate(BUNDLED_MODEL, NULL, NULL, err);
+    bool ok = bundled && read_from(bundled, "tokenizer.json", &folder->tokenizer_text, err);
+
+    log_info("%s has no tokenizer.json, so the model gets that of " BUNDLED_MODEL
+             "; train-tokenizer makes one for your programs",
+             folder->path);
+    free(bundled);
+    return ok;
+}
+
+/* `chosen` is a file, the folder that holds it, or NULL. */
+static bool read_tokenizer(struct folder *folder, const char *chosen, struct error *err)
+{
+    struct buffer *text = &folder->tokenizer_text;
+    const char *place = chosen ? chosen : folder->path;
+    struct stat status;
+    bool is_file = chosen && !(stat(chosen, &status) == 0 && S_ISDIR(status.st_mode));
+    bool ok = is_file ? file_read(chosen, 256 * MIB, text, err)
+                      : read_from(place, "tokenizer.json", text, err);
+
+    if (!ok && (chosen || err->kind != ERROR_NOT_FOUND || !read_bundled_tokenizer(folder, err)))
+        return false;
+    folder->tokenizer = tokenizer_parse(text->data, text->size, err);
+    return folder->tokenizer || error_prefix(err, "the tokenizer in %s", place);
+}
+
+/* Takes `config`, and makes it that of a model with a predictor in f32. */
+static bool settle_config(struct folder *folder, json_t *config, struct error *err)
+{
+    const char *type = json_string_value(json_object_get(config, "model_type"));
+    bool roberta = type && strcmp(type, architecture_names[ARCHITECTURE_ROBERTA]) == 0;
+    json_t *changes = json_pack(
+        "{s[s] sb ss ss}", "architectures", roberta ? "RobertaForMaskedLM" : "BertForMaskedLM",
+        "tie_word_embeddings", true, "dtype", "float32", "torch_dtype", "float32");
+    char *text = json_object_update(config, changes) == 0
+                     ? json_dumps(config, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(15))
+                     : NULL;
+
+    if (text)
+        buffer_printf(&folder->config_text, "%s\n", text);
+    free(text);
+    json_decref(changes);
+    json_decref(config);
+    folder->weights_path = memory_format(err, "%s/model.safetensors", folder->path);
+    if (!folder->weights_path || !folder->config_text.data || folder->config_text.failed)
+        return error_no_memory(err);
+    return model_config_parse(&folder->config, folder->config_text.data, folder->config_text.size,
+                              err);
+}
+
+static json_int_t either(size_t chosen, size_t usual)
+{
+    return (json_int_t)(chosen > 0 ? chosen : usual);
+}
+
+bool folder_plan_new(struct folder *folder, const char *path, const struct new_model *shape,
+                     size_t max_tokens, struct error *err)
+{
+    size_t hidden = (size_t)either(shape->hidden, USUAL_HIDDEN);
+
+    folder->path = path;
+    if (!read_tokenizer(folder, shape->tokenizer, err))
+        return false;
+
+    json_t *config =
+        json_pack("{ss sI sI sI sI sI sI si si ss sf sf sf}", "model_type", "bert", "vocab_size",
+                  (json_int_t)tokenizer_size(folder->tokenizer), "hidden_size", (json_int_t)hidden,
+                  "num_hidden_layers", either(shape->layers, USUAL_LAYERS), "num_attention_heads",
+                  either(shape->heads, max_size(hidden / USUAL_HEAD_SIZE, 1)), "intermediate_size",
+                  either(shape->intermediate, USUAL_EXPANSION * hidden), "max_position_embeddings",
+                  either(max_tokens, USUAL_POSITIONS), "type_vocab_size", 2, "pad_token_id", 0,
+                  "hidden_act", "gelu", "layer_norm_eps", 1e-12, "hidden_dropout_prob", 0.1,
+                  "attention_probs_dropout_prob", 0.1);
+    return settle_config(folder, config, err);
+}
+
+static bool is_same_folder(const char *one, const char *other)
+{
+    struct stat a, b;
+
+    return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+bool folder_plan_like(struct folder *folder, const char *path, const char *source,
+                      struct error *err)
+{
+    struct buffer text = {0};
+    json_t *config = NULL;
+
+    folder->path = path;
+    if (is_same_folder(path, source))
+        return error_set(err, ERROR_INVALID,
+                         "%s holds the model to start from: choose another folder", path);
+    if (read_tokenizer(folder, source, err) && read_from(source, "config.json", &text, err))
+        config = json_parse(text.data, text.size, &(struct json_limits){32, 500000}, 0, err);
+    buffer_release(&text);
+    return config && settle_config(folder, config, err);
+}
+
+void folder_release(struct folder *folder)
+{
+    free(folder->weights_path);
+    buffer_release(&folder->tokenizer_text);
+    buffer_release(&folder->config_text);
+    tokenizer_free(folder->tokenizer);
+    *folder = (struct folder){0};
+}
+
+static bool was_made_by(const char *path, const char *run)
+{
+    struct error ignored;
+    struct safetensors *file = safetensors_open(path, path, &ignored);
+    const char *maker = file ? safetensors_metadata(file, RUN_KEY) : NULL;
+    bool same = maker && strcmp(maker, run) == 0;
+
+    safetensors_close(file);
+    return same;
+}
+
+static bool has_other_tokenizer(const struct folder *folder)
+{
+    const struct buffer *ours = &folder->tokenizer_text;
+    struct buffer text = {0};
+    struct error ignored;
+    bool other = read_from(folder->path, "tokenizer.json", &text, &ignored) &&
+                 (text.size != ours->size || memcmp(text.data, ours->data, text.size) != 0);
+
+    buffer_release(&text);
+    return other;
+}
+
+bool folder_check_vacant(const struct folder *folder, const char *run, bool *done,
+                         struct error *err)
+{
+    bool has_model = access(folder->weights_path, F_OK) == 0;
+
+    *done = has_model && was_made_by(folder->weights_path, run);
+    if (*done || (!has_model && !has_other_tokenizer(folder)))
+        return true;
+    return error_set(err, ERROR_INVALID, "%s already holds another %s; --overwrite replaces it",
+                     folder->path, has_model ? "model" : "tokenizer");
+}
+
+bool folder_publish(const struct folder *folder, const struct parameters *parameters,
+                    const char *run, struct error *err)
+{
+    file_sweep_beside(folder->weights_path);
+    return write_into(folder->path, "tokenizer.json", &folder->tokenizer_text, err) &&
+           write_into(folder->path, "config.json", &folder->config_text, err) &&
+           parameters_save_best(parameters, folder->weights_path,
+                                json_pack("{ss ss}", "format", "pt", RUN_KEY, run), err);
+}

@@ -1,0 +1,161 @@
+#include "labels.h"
+
+#include "syzencoder/base/json.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LONGEST_NAME = 200 };
+
+static bool append(struct labels *labels, const struct label *like, struct error *err)
+{
+    struct label *list =
+        memory_grow(labels->list, &labels->capacity, labels->count + 1, sizeof *list, err);
+
+    if (!list)
+        return false;
+    labels->list = list;
+
+    struct label *label = &list[labels->count++];
+    *label = *like;
+    label->name = memory_copy(like->name, strlen(like->name), err);
+    label->classes = memory_copy(like->classes, like->class_count * sizeof *like->classes, err);
+    return label->name && label->classes;
+}
+
+bool labels_inherit(struct labels *labels, const struct head *head, struct error *err)
+{
+    for (size_t i = 0; i < head->label_count; i++) {
+        if (!append(labels, &head->labels[i], err))
+            return false;
+    }
+    labels->inherited = head->label_count;
+    labels->class_count = head->class_count;
+    return true;
+}
+
+void labels_release(struct labels *labels)
+{
+    labels_free(labels->list, labels->count);
+    *labels = (struct labels){0};
+}
+
+/* Returns whether `name` is a whole number. */
+static bool read_number(const char *name, long long *number)
+{
+    char *end;
+
+    *number = strtoll(name, &end, 10);
+    return end != name && *end == '\0';
+}
+
+/* Spreadsheets and data frames write 1 as 1.0. */
+static bool is_whole(const json_t *value)
+{
+    double number = json_number_value(value);
+
+    return json_is_number(value) && number == trunc(number) && fabs(number) < 0x1p53;
+}
+
+static bool spell(char name[LONGEST_NAME + 1], const json_t *value, struct error *err)
+{
+    size_t length = json_string_length(value);
+
+    if (!value)
+        return error_set(err, ERROR_INVALID, "expected a JSON line with a \"label\"");
+    if (is_whole(value))
+        snprintf(name, LONGEST_NAME + 1, "%lld", (long long)json_number_value(value));
+    else if (json_is_boolean(value))
+        snprintf(name, LONGEST_NAME + 1, "%s", json_is_true(value) ? "true" : "false");
+    else if (length > 0 && length <= LONGEST_NAME && strlen(json_string_value(value)) == length)
+        memcpy(name, json_string_value(value), length + 1);
+    else
+        return error_set(err, ERROR_INVALID,
+                         "\"label\" must be a whole number, or a name of 1 to %d bytes",
+                         LONGEST_NAME);
+    return true;
+}
+
+/* SyzPilot's data has class numbers, where its classifiers have names for groups of classes. */
+static bool is_named_group_of(const struct label *label, const char *name)
+{
+    long long number, own;
+
+    if (!read_number(name, &number) || read_number(label->name, &own))
+        return false;
+    for (size_t i = 0; i < label->class_count; i++) {
+        if (label->classes[i] == (size_t)number)
+            return true;
+    }
+    return false;
+}
+
+static bool look_up(const struct labels *labels, size_t *index, const char *name)
+{
+    for (*index = 0; *index < labels->count; ++*index) {
+        if (strcmp(labels->list[*index].name, name) == 0)
+            return true;
+    }
+    for (*index = 0; *index < labels->inherited; ++*index) {
+        if (is_named_group_of(&labels->list[*index], name))
+            return true;
+    }
+    return false;
+}
+
+bool labels_find(struct labels *labels, size_t *index, const json_t *value, struct error *err)
+{
+    char name[LONGEST_NAME + 1];
+
+    if (!spell(name, value, err))
+        return false;
+    if (look_up(labels, index, name))
+        return true;
+    if (labels->closed)
+        return error_set(err, ERROR_INVALID, "the classifier has no label \"%s\"", name);
+    if (labels->class_count == HEAD_MOST_CLASSES || labels->count == HEAD_MOST_CLASSES)
+        return error_set(err, ERROR_INVALID, "there are more than %d labels", HEAD_MOST_CLASSES);
+
+    size_t own_class = labels->class_count++;
+    *index = labels->count;
+    return append(labels, &(struct label){name, REDUCE_MEAN, &own_class, 1}, err);
+}
+
+static int by_name(const void *left, const void *right)
+{
+    const struct label *a = left, *b = right;
+    long long first, second;
+    bool first_is_number = read_number(a->name, &first);
+
+    if (first_is_number != read_number(b->name, &second))
+        return first_is_number ? -1 : 1;
+    if (first_is_number && first != second)
+        return first < second ? -1 : 1;
+    return strcmp(a->name, b->name);
+}
+
+void labels_sort(struct labels *labels, size_t moved_to[HEAD_MOST_CLASSES])
+{
+    size_t first = labels->inherited, added = labels->count - first;
+    size_t first_class = labels->class_count - added;
+
+    for (size_t i = 0; i < first; i++)
+        moved_to[i] = i;
+    qsort(labels->list + first, added, sizeof *labels->list, by_name);
+    for (size_t i = 0; i < added; i++) {
+        size_t *own_class = labels->list[first + i].classes;
+
+        moved_to[first + *own_class - first_class] = first + i;
+        *own_class = first_class + i;
+    }
+}
+
+json_t *labels_names(const struct labels *labels)
+{
+    json_t *names = json_array();
+
+    for (size_t i = 0; i < labels->count; i++)
+        json_append(&names, json_string(labels->list[i].name));
+    return names;
+}

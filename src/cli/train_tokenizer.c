@@ -9,6 +9,7 @@
 #include "syzencoder/syz/reader.h"
 #include "syzencoder/tokenizer/trainer.h"
 
+#include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -36,7 +37,7 @@ static const struct option_spec specs[] = {
     {"checkpoint-seconds", OPTION_REAL, offsetof(struct settings, checkpoint_seconds), "SECONDS",
      "5", "The time between checkpoints.", .flag_only = true},
     {"overwrite", OPTION_SWITCH, offsetof(struct settings, overwrite),
-     .help = "Start afresh despite a checkpoint, and replace even the tokenizer of a model.",
+     .help = "Discard a checkpoint that does not fit, and replace even the tokenizer of a model.",
      .flag_only = true},
     {0},
 };
@@ -71,6 +72,20 @@ static bool must_keep_tokenizer(const struct run *run)
     return !settings.overwrite && exists(run->weights_path) && exists(run->tokenizer_path);
 }
 
+/* A kill in the middle of a write leaves a staged file. */
+static void sweep_folder(void)
+{
+    DIR *folder = opendir(settings.folder);
+
+    if (!folder)
+        return;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        if (strstr(entry->d_name, "tokenizer."))
+            file_sweep(dirfd(folder), entry->d_name);
+    }
+    closedir(folder);
+}
+
 static bool prepare_folder(struct run *run, struct error *err)
 {
     run->tokenizer_path = memory_format(err, "%s/tokenizer.json", settings.folder);
@@ -80,6 +95,7 @@ static bool prepare_folder(struct run *run, struct error *err)
     if (!run->tokenizer_path || !run->checkpoint_path || !run->weights_path ||
         !file_make_folders(settings.folder, err))
         return false;
+    sweep_folder();
 
     /* Finds out now, and not after the work, whether the result can be written. */
     struct staged_file trial;
@@ -111,16 +127,19 @@ static bool resume(struct run *run, struct error *err)
 {
     struct buffer saved = {0};
 
-    if (settings.overwrite || !exists(run->checkpoint_path))
+    if (!exists(run->checkpoint_path))
         return true;
 
     bool ok = file_read(run->checkpoint_path, MAX_CHECKPOINT_SIZE, &saved, err) &&
               trainer_restore(run->trainer, saved.data, saved.size, err);
     buffer_release(&saved);
-    if (!ok)
+    if (ok)
+        log_info("resuming at %zu tokens", trainer_size(run->trainer));
+    else if (settings.overwrite)
+        log_info("starting afresh despite %s: %s", run->checkpoint_path, err->message);
+    else
         return error_prefix(err, "cannot resume from %s (--overwrite starts afresh)",
                             run->checkpoint_path);
-    log_info("resuming at %zu tokens", trainer_size(run->trainer));
     return true;
 }
 
@@ -242,7 +261,7 @@ const struct command train_tokenizer_command = {
                "\n"
                "The split 'calls' sets apart results, call names, addresses and pieces of blobs,\n"
                "and lets other arguments merge freely. 'digits' sets apart every digit, as\n"
-               "SyzTokenizer does, and so needs several times as many tokens for a program.\n"
+               "SyzTokenizer does, and so needs more tokens for a program.\n"
                "\n"
                "After Ctrl-C or a kill, the same command reads the programs again and goes on\n"
                "from the last checkpoint.\n",

@@ -18,7 +18,7 @@ static const char *const special_tokens[LEXICON_SPECIAL_COUNT] = {
 
 static bool add_token(struct lexicon *lexicon, const char *spelling, size_t size, struct error *err)
 {
-    size_t id = lexicon_count(lexicon);
+    uint32_t id = lexicon_count(lexicon);
 
     if (vocabulary_find(&lexicon->vocabulary, spelling, strlen(spelling)) != NO_TOKEN)
         return error_set(err, ERROR_INVALID, "there is already a token '%s'", spelling);

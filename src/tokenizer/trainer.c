@@ -127,7 +127,8 @@ bool trainer_start(struct trainer *trainer, struct error *err)
 {
     digest_inputs(trainer);
 
-    bool ok = merger_start(&trainer->merger, &trainer->words, &trainer->tokenizer->bpe, err);
+    bool ok = load_tokenizer(trainer, err) &&
+              merger_start(&trainer->merger, &trainer->words, &trainer->tokenizer->bpe, err);
     words_release(&trainer->words);
     return ok;
 }
@@ -165,7 +166,15 @@ bool trainer_save(const struct trainer *trainer, struct buffer *out, struct erro
 bool trainer_restore(struct trainer *trainer, const char *checkpoint, size_t size,
                      struct error *err)
 {
+    struct lexicon restored = {0};
+
     digest_inputs(trainer);
-    return merge_log_read(&trainer->lexicon, origin_of(trainer), checkpoint, size, err) &&
-           load_tokenizer(trainer, err);
+    if (!lexicon_init(&restored, trainer->lexicon.capacity, err) ||
+        !merge_log_read(&restored, origin_of(trainer), checkpoint, size, err)) {
+        lexicon_release(&restored);
+        return false;
+    }
+    lexicon_release(&trainer->lexicon);
+    trainer->lexicon = restored;
+    return true;
 }

@@ -3,7 +3,7 @@
  * merges that Hugging Face's BpeTrainer finds in the shortened texts.
  *
  * The calls go in this order: add each text, restore if there is a checkpoint, start, merge until
- * finished, write. After a failure, only free.
+ * finished, write. After a failure, except to restore, only free.
  */
 #pragma once
 

@@ -49,7 +49,8 @@ static void attend(void *context, size_t index, struct core *core)
 
     if (queries.start >= queries.end)
         return;
-    if (job->attention->approximate && head.size % 2 == 0 && head.length <= LONGEST_INT16)
+    if (job->attention->approximate && head.kernels->pairs_are_faster && head.size % 2 == 0 &&
+        head.length <= LONGEST_INT16)
         attend_in_int16(&head, job->out + head.out_offset, queries);
     else
         attend_in_f32(&head, job->out + head.out_offset, queries);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 const char *const precision_names[] = {"f32", "int8", NULL};
-const char *const kernel_set_names[] = {"auto", "avx2", "portable", NULL};
+const char *const kernel_set_names[] = {"auto", "avx512", "avx2", "portable", NULL};
 const char *const product_source_names[] = {"auto", "onednn", "own", NULL};
 
 static bool choose_kernels(struct backend_settings *choices, struct error *err)
@@ -15,7 +15,7 @@ static bool choose_kernels(struct backend_settings *choices, struct error *err)
 
     if (choices->kernels == KERNELS_AUTO)
         choices->kernels = best;
-    if (choices->kernels != best && choices->kernels != KERNELS_PORTABLE) {
+    if (choices->kernels < best) {
         return error_set(err, ERROR_INVALID, "this processor cannot run the %s kernels",
                          kernel_set_names[choices->kernels]);
     }

@@ -7,6 +7,8 @@
 enum kernel_set kernels_detect(void)
 {
 #ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq"))
+        return KERNELS_AVX512;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         return KERNELS_AVX2;
 #endif
@@ -17,13 +19,19 @@ void kernels_init(struct kernels *kernels, enum kernel_set set)
 {
     kernels_use_portable(kernels);
     kernels_use_portable_loops(kernels);
-    if (set == KERNELS_AVX2) {
 #ifdef __x86_64__
+    if (set <= KERNELS_AVX2) {
         kernels_use_avx2_loops(kernels);
         kernels_use_avx2_products(kernels);
         kernels_use_avx2_rows(kernels);
-#endif
     }
+    if (set <= KERNELS_AVX512) {
+        kernels_use_avx512_products(kernels);
+        kernels_use_avx512_rows(kernels);
+    }
+#else
+    (void)set;
+#endif
 }
 
 void panels_from_rows(const struct kernels *kernels, float *panels, const float *in, size_t stride,

@@ -64,6 +64,7 @@ struct kernels {
      */
     float (*pair_up)(float *pairs, const float *a, const float *b, float factor, size_t n);
     void (*multiply_pairs)(const struct multiplication *m);
+    bool pairs_are_faster; /* than floats */
 
     /* The largest magnitude in a matrix, or a NaN if it has one. */
     float (*largest)(const float *in, size_t stride, size_t rows, size_t n);
@@ -109,7 +110,7 @@ struct kernels {
 /* The best set that this processor runs. */
 enum kernel_set kernels_detect(void);
 
-/* `set` must be KERNELS_PORTABLE or what kernels_detect() gives. */
+/* `set` must be one that this processor runs. */
 void kernels_init(struct kernels *kernels, enum kernel_set set);
 
 void kernels_use_portable(struct kernels *kernels);
@@ -117,6 +118,8 @@ void kernels_use_portable_loops(struct kernels *kernels);
 void kernels_use_avx2_loops(struct kernels *kernels);
 void kernels_use_avx2_products(struct kernels *kernels);
 void kernels_use_avx2_rows(struct kernels *kernels);
+void kernels_use_avx512_products(struct kernels *kernels);
+void kernels_use_avx512_rows(struct kernels *kernels);
 
 /* Fills `panels` so that its columns are the `columns` rows of `in`. */
 void panels_from_rows(const struct kernels *kernels, float *panels, const float *in, size_t stride,

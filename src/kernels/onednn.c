@@ -24,8 +24,8 @@ void onednn_stay_on_this_thread(void)
     done = true;
 }
 
-bool onednn_goes_beyond_avx2(void)
+bool onednn_has_vnni(void)
 {
     /* On x86-64, each instruction set's flags include those of the sets that it extends. */
-    return (dnnl_get_effective_cpu_isa() & ~(unsigned)dnnl_cpu_isa_avx2) != 0;
+    return (dnnl_get_effective_cpu_isa() & ~(unsigned)dnnl_cpu_isa_avx512_core) != 0;
 }

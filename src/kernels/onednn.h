@@ -11,4 +11,5 @@ bool onednn_check(dnnl_status_t status, const char *action, struct error *err);
 /* Keeps oneDNN from starting threads. Each thread must call it before it calls oneDNN. */
 void onednn_stay_on_this_thread(void);
 
-bool onednn_goes_beyond_avx2(void);
+/* Whether it will multiply bytes with VNNI or AMX. */
+bool onednn_has_vnni(void);

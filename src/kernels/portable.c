@@ -298,6 +298,7 @@ void kernels_use_portable(struct kernels *kernels)
         .multiply_bytes = multiply_bytes,
         .pair_up = pair_up,
         .multiply_pairs = multiply_pairs,
+        .pairs_are_faster = true,
         .largest = largest,
         .transpose = transpose,
         .add = add,

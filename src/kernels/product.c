@@ -2,14 +2,16 @@
 
 #include "onednn.h"
 
-/* By bench/kernels, ours win clearly only in int8. VNNI and AVX-512 are left to oneDNN. */
+/* By bench/kernels, ours win clearly in int8 short of VNNI, and in f32 with AVX-512. */
 enum product_source backend_products(const struct backend *backend, enum precision precision)
 {
+    enum kernel_set set = backend->choices.kernels;
+
     if (backend->choices.products != PRODUCTS_AUTO)
         return backend->choices.products;
-
-    bool plain_avx2 = backend->choices.kernels == KERNELS_AVX2 && !onednn_goes_beyond_avx2();
-    return plain_avx2 && precision == PRECISION_INT8 ? PRODUCTS_OWN : PRODUCTS_ONEDNN;
+    if (precision == PRECISION_F32)
+        return set == KERNELS_AVX512 ? PRODUCTS_OWN : PRODUCTS_ONEDNN;
+    return set == KERNELS_PORTABLE || onednn_has_vnni() ? PRODUCTS_ONEDNN : PRODUCTS_OWN;
 }
 
 const struct product *product_for(struct backend *backend, enum precision precision, size_t depth,

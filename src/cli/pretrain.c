@@ -68,7 +68,7 @@ const struct command pretrain_command = {
     .summary = "Train a model to fill in masked tokens",
     .details = "Trains a new model, or goes on from --model, and keeps the weights with the best\n"
                "validation loss in DIR. After a stop or a kill, the same command resumes.\n"
-               "A new model reads 512 tokens, unless --max-tokens says otherwise.\n"
+               "A new model has 512 positions, or --max-tokens if that is more.\n"
                "\n" TRAINING_INPUT_HELP,
     .options = {{"Flags", specs, &training_settings},
                 {"A new model", shape_specs, &shape},

@@ -97,6 +97,7 @@ static json_int_t either(size_t chosen, size_t usual)
     return (json_int_t)(chosen > 0 ? chosen : usual);
 }
 
+/* It has no dropout, which would blur the positions that its first heads steer by. */
 bool folder_plan_new(struct folder *folder, const char *path, const struct new_model *shape,
                      size_t max_tokens, struct error *err)
 {
@@ -112,9 +113,9 @@ bool folder_plan_new(struct folder *folder, const char *path, const struct new_m
                   "num_hidden_layers", either(shape->layers, USUAL_LAYERS), "num_attention_heads",
                   either(shape->heads, max_size(hidden / USUAL_HEAD_SIZE, 1)), "intermediate_size",
                   either(shape->intermediate, USUAL_EXPANSION * hidden), "max_position_embeddings",
-                  either(max_tokens, USUAL_POSITIONS), "type_vocab_size", 2, "pad_token_id", 0,
-                  "hidden_act", "gelu", "layer_norm_eps", 1e-12, "hidden_dropout_prob", 0.1,
-                  "attention_probs_dropout_prob", 0.1);
+                  (json_int_t)max_size(max_tokens, USUAL_POSITIONS), "type_vocab_size", 2,
+                  "pad_token_id", 0, "hidden_act", "gelu", "layer_norm_eps", 1e-12,
+                  "hidden_dropout_prob", 0.0, "attention_probs_dropout_prob", 0.0);
     return settle_config(folder, config, err);
 }
 

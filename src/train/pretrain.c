@@ -89,7 +89,7 @@ static void complete_recipe(struct loop *loop, const struct model_config *config
     if (r->batch == 0)
         r->batch = CARD_BATCH;
     if (r->learning_rate == 0)
-        r->learning_rate = from_scratch ? fmin(0.2 / (double)config->hidden, 2e-3) : 2e-5;
+        r->learning_rate = from_scratch ? fmin(0.128 / (double)config->hidden, 1e-3) : 2e-5;
     if (r->steps == 0)
         r->steps = (size_t)ceil(r->epochs * (double)loop_epoch(loop));
     if (r->validate_every == 0)

@@ -31,3 +31,8 @@ libtrain_a_SOURCES = \
 	src/train/selection.h \
 	src/train/workbench.c \
 	src/train/workbench.h
+
+UNIT_TESTS += tests/unit/train
+tests_unit_train_SOURCES = tests/unit/train.c
+tests_unit_train_LDADD = libtrain.a libencoder.a libmodel.a libinput.a libtokenizer.a libsyz.a \
+	$(KERNELS) $(TESTING)

@@ -69,13 +69,13 @@ END_TEST
 
 START_TEST(every_item_comes_out_once_and_no_lane_starves)
 {
-    uint64_t seed = (uint64_t)_i;
+    struct random chance = {(uint64_t)_i};
     size_t lane_of[ITEMS];
     size_t waited[LANES] = {0};
     size_t taken = 0;
 
     for (size_t i = 0; i < ITEMS; i++)
-        add(lane_of[i] = random_below(&seed, LANES), 1 + random_below(&seed, 8U << i % 8));
+        add(lane_of[i] = random_below(&chance, LANES), 1 + random_below(&chance, 8U << i % 8));
     while (!batcher_is_empty(&batcher)) {
         struct batcher_fill fill = {0};
 

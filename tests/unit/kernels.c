@@ -4,8 +4,12 @@
  */
 #include "testing.h"
 
+#include "../../src/kernels/kernels.h"
+
 #include "syzencoder/base/macros.h"
 #include "syzencoder/kernels/attention.h"
+#include "syzencoder/kernels/gemm.h"
+#include "syzencoder/kernels/learning.h"
 #include "syzencoder/kernels/norm.h"
 
 #include <math.h>
@@ -13,11 +17,11 @@
 
 enum { GUARD = 16 };
 
+/* In the order that processors cease to run them. */
 static const struct backend_settings variants[] = {
-    {1, KERNELS_PORTABLE, PRODUCTS_OWN},
-    {3, KERNELS_PORTABLE, PRODUCTS_ONEDNN},
-    {3, KERNELS_AUTO, PRODUCTS_OWN},
-    {16, KERNELS_AUTO, PRODUCTS_ONEDNN},
+    {1, KERNELS_PORTABLE, PRODUCTS_OWN}, {3, KERNELS_PORTABLE, PRODUCTS_ONEDNN},
+    {3, KERNELS_AVX2, PRODUCTS_OWN},     {16, KERNELS_AVX2, PRODUCTS_ONEDNN},
+    {2, KERNELS_AVX512, PRODUCTS_OWN},   {5, KERNELS_AVX512, PRODUCTS_ONEDNN},
 };
 
 static const struct linear_shape {
@@ -30,7 +34,7 @@ static const struct linear_shape {
 static struct backend *backend;
 static struct core *core;
 static struct error err;
-static uint64_t seed = 1;
+static struct random chance = {1};
 static void *allocations[1024];
 static size_t allocation_count;
 
@@ -60,7 +64,7 @@ static float *noise(size_t count, float reach)
     float *values = scratch(count, sizeof *values);
 
     for (size_t i = 0; i < count; i++)
-        values[i] = random_between(&seed, -reach, reach);
+        values[i] = random_between(&chance, -reach, reach);
     return values;
 }
 
@@ -72,6 +76,11 @@ static float *output(size_t count)
     for (size_t i = 0; i < count + GUARD; i++)
         values[i] = NAN;
     return values;
+}
+
+static float *output_from(const float *values, size_t count)
+{
+    return memcpy(output(count), values, count * sizeof *values);
 }
 
 static double *doubles(const float *values, size_t count)
@@ -102,7 +111,7 @@ static void assert_gradient(const float *gradient, void (*function)(double *, co
     double *below = doubles(NULL, out_count);
 
     for (int trial = 0; trial < 24; trial++) {
-        size_t at = trial == 0 ? in_count - 1 : random_below(&seed, in_count);
+        size_t at = trial == 0 ? in_count - 1 : random_below(&chance, in_count);
         double slope = 0;
 
         x[at] = in[at] + 1e-5;
@@ -210,6 +219,251 @@ START_TEST(backward_linear_transposes_and_applies_the_slope_of_gelu)
 }
 END_TEST
 
+START_TEST(a_repacked_linear_has_only_its_new_weights)
+{
+    start(_i);
+    for (size_t i = 0; i < COUNT_OF(linear_shapes); i++) {
+        struct linear_shape s = linear_shapes[i];
+        struct linear_weights old = random_linear(s), w = random_linear(s);
+        struct linear *forward = linear_new(core, &old, &err);
+        struct linear *backward = linear_new_backward(core, &old, &err);
+        float *in = noise(s.rows * s.inputs, 1), *out = output(s.rows * s.outputs);
+        float *back = output(s.rows * s.inputs), *fresh = output(s.rows * s.inputs);
+
+        assert_ok(forward && linear_repack(core, forward, &w, &err));
+        assert_ok(backward && linear_repack(core, backward, &w, &err));
+        apply_once(forward, &(struct linear_call){out, in, .rows = s.rows});
+        assert_close(out, reference_linear(&w, in, s.rows), s.rows * s.outputs, 5e-6);
+        apply_once(backward, &(struct linear_call){back, out, .rows = s.rows});
+        apply_once(linear_new_backward(core, &w, &err),
+                   &(struct linear_call){fresh, out, .rows = s.rows});
+        assert_close(back, doubles(fresh, s.rows * s.inputs), s.rows * s.inputs, 0);
+    }
+}
+END_TEST
+
+static double entry_of(struct operand matrix, size_t row, size_t rows, size_t column,
+                       size_t columns)
+{
+    return matrix.values[matrix.transposed ? column * rows + row : row * columns + column];
+}
+
+static void check_gemm(struct gemm p)
+{
+    size_t count = p.rows * p.columns;
+
+    p.out = p.accumulate ? output_from(noise(count, 1), count) : output(count);
+
+    double *expected = doubles(p.accumulate ? p.out : NULL, count);
+    for (size_t i = 0; i < count; i++) {
+        for (size_t k = 0; k < p.depth; k++) {
+            expected[i] += entry_of(p.left, i / p.columns, p.rows, k, p.depth) *
+                           entry_of(p.right, k, p.depth, i % p.columns, p.columns);
+        }
+    }
+    assert_ok(gemm(core, &p, &err));
+    assert_close(p.out, expected, count, 3e-7 * (double)(p.depth + 1));
+}
+
+START_TEST(gemm_transposes_and_accumulates_across_tiles)
+{
+    static const size_t shapes[][3] = {
+        {1, 1, 1}, {3, 5, 700}, {131, 67, 9}, {801, 3, 7}, {2, 1601, 5}};
+
+    start(_i);
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        size_t rows = shapes[i][0], columns = shapes[i][1], depth = shapes[i][2];
+        const float *left = noise(rows * depth, 1), *right = noise(depth * columns, 1);
+
+        for (int way = 0; way < 8; way++)
+            check_gemm((struct gemm){
+                NULL, {left, way & 1}, {right, way & 2}, rows, columns, depth, way & 4});
+    }
+}
+END_TEST
+
+START_TEST(column_sums_are_added)
+{
+    static const size_t shapes[][2] = {{1, 1}, {0, 5}, {37, 64}, {5, 131}};
+
+    start(_i);
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        size_t rows = shapes[i][0], width = shapes[i][1];
+        float *matrix = noise(rows * width + 1, 1), *sums = output_from(noise(width, 1), width);
+        double *expected = doubles(sums, width);
+
+        for (size_t j = 0; j < rows * width; j++)
+            expected[j % width] += matrix[j];
+        add_column_sums(core, sums, matrix, rows, width);
+        assert_close(sums, expected, width, 5e-6);
+    }
+}
+END_TEST
+
+START_TEST(gelu_matches_forward_and_backward)
+{
+    enum { COUNT = 8192 + 21 };
+    start(_i);
+    float *in = noise(COUNT, 8), *out = output(COUNT);
+    float *gradient = output_from(noise(COUNT, 1), COUNT);
+    double *values = doubles(NULL, COUNT), *slopes = doubles(gradient, COUNT);
+
+    for (size_t i = 0; i < COUNT; i++) {
+        values[i] = reference_gelu(in[i]);
+        slopes[i] *= (reference_gelu(in[i] + 1e-5) - reference_gelu(in[i] - 1e-5)) / 2e-5;
+    }
+    gelu_of(core, out, in, COUNT);
+    assert_close(out, values, COUNT, 6e-7);
+    gelu_gradient(core, gradient, in, COUNT);
+    assert_close(gradient, slopes, COUNT, 2e-6);
+}
+END_TEST
+
+/* Replaces `logits` with the gradient of the weighted loss, and returns the loss. */
+static double reference_cross_entropy(double *logits, const struct cross_entropy *call, size_t row)
+{
+    size_t target = call->targets[row];
+    double total = 0, loss = -logits[target] - call->bias[target];
+
+    for (size_t i = 0; i < call->classes; i++)
+        total += logits[i] = exp(logits[i] + call->bias[i]);
+    for (size_t i = 0; i < call->classes; i++)
+        logits[i] = call->weight * (logits[i] / total - (i == target));
+    return loss + log(total);
+}
+
+START_TEST(cross_entropy_gives_losses_and_gradients)
+{
+    enum { ROWS = 3 };
+    static const uint32_t widths[] = {1, 7, 16, 17, 1003};
+
+    start(_i);
+    for (const uint32_t *width = widths; width < widths + COUNT_OF(widths); width++) {
+        size_t count = ROWS * (size_t)*width;
+        uint32_t targets[ROWS] = {0, *width / 2, *width - 1};
+        struct cross_entropy call = {output(ROWS),
+                                     output_from(noise(count, 9), count),
+                                     noise(*width, 2),
+                                     targets,
+                                     ROWS,
+                                     *width,
+                                     .weight = 0.25F};
+        double losses[ROWS];
+
+        /* Too large for exp() in single precision. */
+        call.logits[0] += 100;
+
+        double *gradients = doubles(call.logits, count);
+        for (size_t row = 0; row < ROWS; row++)
+            losses[row] = reference_cross_entropy(gradients + row * *width, &call, row);
+        cross_entropy(core, &call);
+        assert_close(call.losses, losses, ROWS, 5e-6);
+        assert_close(call.logits, gradients, count, 2e-7);
+    }
+}
+END_TEST
+
+START_TEST(adamw_moves_the_weights_and_clears_the_gradients)
+{
+    enum { COUNT = 8192 + 21 };
+    start(_i);
+    struct adamw s = {.values = output_from(noise(COUNT, 1), COUNT),
+                      .gradients = output_from(noise(COUNT, 2), COUNT),
+                      .means = output_from(noise(COUNT, 1), COUNT),
+                      .squares = output_from(noise(COUNT, 1), COUNT),
+                      COUNT,
+                      .gradient_scale = 0.5F,
+                      .beta1 = 0.875F,
+                      .beta2 = 0.75F,
+                      .epsilon = 0.125F,
+                      .shrink = 0.9375F,
+                      .mean_scale = 0.25F,
+                      .square_scale = 3};
+    double *values = doubles(s.values, COUNT), *means = doubles(s.means, COUNT);
+    double *squares = doubles(NULL, COUNT);
+
+    for (size_t i = 0; i < COUNT; i++) {
+        double gradient = s.gradients[i] / 2;
+
+        s.squares[i] = fabsf(s.squares[i]);
+        means[i] += (gradient - means[i]) / 8;
+        squares[i] = s.squares[i] + (gradient * gradient - s.squares[i]) / 4;
+        values[i] -= values[i] / 16 + means[i] / 4 / (sqrt(3 * squares[i]) + 0.125);
+    }
+    adamw_update(core, &s);
+    assert_close(s.values, values, COUNT, 5e-7);
+    assert_close(s.means, means, COUNT, 2e-7);
+    assert_close(s.squares, squares, COUNT, 2e-7);
+    assert_close(s.gradients, doubles(NULL, COUNT), COUNT, 0);
+}
+END_TEST
+
+/* What `dropout` multiplies each place by. */
+static float *mask_of(struct dropout dropout, size_t rows, size_t width)
+{
+    float *mask = output(rows * width);
+
+    for (size_t i = 0; i < rows * width; i++)
+        mask[i] = 1;
+    dropout_apply(core, dropout, mask, mask, rows, width);
+    return mask;
+}
+
+/* That the share of places which both masks drop is `expected`, within five standard errors. */
+static void assert_both_drop(const float *one, const float *other, size_t count, double expected)
+{
+    size_t both = 0;
+
+    for (size_t i = 0; i < count; i++)
+        both += one[i] == 0 && other[i] == 0;
+    ck_assert_double_eq_tol((double)both / (double)count, expected,
+                            5 * sqrt(expected / (double)count));
+}
+
+START_TEST(dropout_drops_its_share_independently_and_scales_the_rest)
+{
+    enum { ROWS = 403, WIDTH = 131, COUNT = ROWS * WIDTH };
+    struct dropout dropout = {0.2F, 7};
+
+    start(_i);
+    float *mask = mask_of(dropout, ROWS, WIDTH), *in = noise(COUNT, 1), *out = output(COUNT);
+    double *expected = doubles(in, COUNT);
+
+    assert_both_drop(mask, mask, COUNT, 0.2);
+    assert_both_drop(mask, mask + 1, COUNT - 1, 0.04);
+    assert_both_drop(mask, mask + WIDTH, COUNT - WIDTH, 0.04);
+    assert_both_drop(mask, mask_of(dropout_branch(dropout, 0), ROWS, WIDTH), COUNT, 0.04);
+
+    dropout_apply(core, (struct dropout){0}, out, in, ROWS, WIDTH);
+    assert_close(out, expected, COUNT, 0);
+    for (size_t i = 0; i < COUNT; i++)
+        expected[i] *= mask[i] == 0 ? 0 : 1.25;
+    dropout_apply(core, dropout, out, in, ROWS, WIDTH);
+    assert_close(out, expected, COUNT, 1e-7);
+}
+END_TEST
+
+/* The forward pass drops inside the linear, and the backward pass with dropout_apply(). */
+START_TEST(a_linear_drops_the_same_places_and_spares_the_residual)
+{
+    start(_i);
+    for (size_t i = 0; i < COUNT_OF(linear_shapes); i++) {
+        struct linear_shape s = linear_shapes[i];
+        struct linear_weights w = random_linear(s);
+        size_t count = s.rows * s.outputs;
+        struct linear_call call = {output(count), noise(s.rows * s.inputs, 1), s.rows,
+                                   .dropout = {0.3F, i}, .residual = noise(count, 1)};
+        double *expected = reference_linear(&w, call.in, s.rows);
+        const float *mask = mask_of(call.dropout, s.rows, s.outputs);
+
+        for (size_t j = 0; j < count; j++)
+            expected[j] = expected[j] * mask[j] + call.residual[j];
+        apply_once(linear_new(core, &w, &err), &call);
+        assert_close(call.out, expected, count, 1e-5);
+    }
+}
+END_TEST
+
 START_TEST(int8_is_close_despite_an_offset_and_a_huge_channel)
 {
     start(_i);
@@ -281,19 +535,64 @@ START_TEST(norm_matches_forward_and_backward)
         struct norm_call call = {output(count), noise(count, 3), norm_rows, .reader = NULL};
         double *expected = doubles(NULL, count);
         float *pull = noise(count, 1);
-        float *gradient = memcpy(output(count), pull, count * sizeof *pull);
+        float *gradient = output_from(pull, count);
 
         the_norm = (struct norm){noise(*width, 2), noise(*width, 2), *width, 0.01F};
         norm_forward(core, &the_norm, &call);
         reference_norm(expected, doubles(call.in, count));
         assert_close(call.out, expected, count, 5e-6);
-        norm_backward(core, &the_norm, gradient, call.in, norm_rows);
+        norm_backward(core, &the_norm,
+                      &(struct norm_backward_call){gradient, call.in, .rows = norm_rows});
         assert_gradient(gradient, reference_norm, call.in, count, pull, count);
     }
 }
 END_TEST
 
+/* The output is linear in the gain, whose gradient is thus the pull times the normalised input. */
+START_TEST(norm_adds_the_gradients_of_its_gain_and_bias)
+{
+    enum { WIDTH = 77 };
+    size_t count = norm_rows * WIDTH;
+
+    start(_i);
+    float *in = noise(count, 3), *pull = noise(count, 1);
+    struct norm_backward_call call = {output_from(pull, count),
+                                      in,
+                                      norm_rows,
+                                      output_from(noise(WIDTH, 1), WIDTH),
+                                      output_from(noise(WIDTH, 1), WIDTH),
+                                      output(count)};
+    double *gains = doubles(call.gain_gradient, WIDTH),
+           *biases = doubles(call.bias_gradient, WIDTH);
+    double *out = doubles(NULL, count);
+
+    the_norm = (struct norm){noise(WIDTH, 2), noise(WIDTH, 2), WIDTH, 0.01F};
+    reference_norm(out, doubles(in, count));
+    for (size_t i = 0; i < count; i++) {
+        size_t column = i % WIDTH;
+
+        gains[column] += pull[i] * (out[i] - the_norm.bias[column]) / the_norm.gain[column];
+        biases[column] += pull[i];
+    }
+    norm_backward(core, &the_norm, &call);
+    assert_close(call.gain_gradient, gains, WIDTH, 3e-6);
+    assert_close(call.bias_gradient, biases, WIDTH, 3e-6);
+    assert_gradient(call.gradient, reference_norm, in, count, pull, count);
+}
+END_TEST
+
+enum { MOST_DROPPING_KEYS = 55 };
+
 static struct attention the_attention;
+static const float *kept_weights; /* with dropout, [rows][heads][MOST_DROPPING_KEYS]: 0 or not */
+
+static double dropout_factor(size_t row, size_t head, size_t key)
+{
+    if (the_attention.dropout.rate == 0)
+        return 1;
+    return (kept_weights[(row * the_attention.heads + head) * MOST_DROPPING_KEYS + key] != 0) /
+           (1.0 - the_attention.dropout.rate);
+}
 
 static void reference_query(double *out, const double *qkv, struct span rows, size_t row,
                             size_t head)
@@ -313,6 +612,7 @@ static void reference_query(double *out, const double *qkv, struct span rows, si
             score += query[k] * key[k];
         score = exp(score / sqrt((double)size));
         total += score;
+        score *= dropout_factor(row, head, other - rows.start);
         for (size_t k = 0; k < size; k++)
             out[k] += score * key[width + k];
     }
@@ -356,7 +656,7 @@ START_TEST(attention_matches_forward_and_backward)
                                            cases[i].count,
                                            cases[i].heads,
                                            cases[i].head_size,
-                                           false};
+                                           .approximate = false};
         attention_forward(core, out, &the_attention);
         reference_attention(expected, doubles(the_attention.qkv, 3 * count));
         assert_close(out, expected, count, 1e-5);
@@ -372,6 +672,52 @@ START_TEST(attention_matches_forward_and_backward)
 }
 END_TEST
 
+/* Where each key's value is its own unit vector, attention's output is its weights. */
+static const float *weights_kept_by(struct attention probe, size_t rows)
+{
+    size_t width = probe.heads * MOST_DROPPING_KEYS;
+    float *qkv = scratch(rows * 3 * width, sizeof *qkv), *weights = output(rows * width);
+
+    for (size_t i = 0; i < probe.sequence_count * probe.heads; i++) {
+        struct span own = probe.sequences[i / probe.heads];
+        float *values = qkv + (own.start * 3 + 2) * width + i % probe.heads * MOST_DROPPING_KEYS;
+
+        for (size_t key = 0; key < span_length(own); key++)
+            values[key * 3 * width + key] = 1;
+    }
+    probe.qkv = qkv;
+    probe.head_size = MOST_DROPPING_KEYS;
+    attention_forward(core, weights, &probe);
+    return weights;
+}
+
+START_TEST(attention_drops_the_same_weights_forward_and_backward)
+{
+    enum { KEYS = MOST_DROPPING_KEYS, ROWS = 2 * KEYS, HEADS = 2, SIZE = 5 };
+    enum { COUNT = ROWS * HEADS * SIZE, WEIGHTS = ROWS * HEADS * KEYS };
+    static const struct span sequences[] = {{0, KEYS}, {KEYS, ROWS}};
+
+    start(_i);
+    float *out = output(COUNT), *gradient = output(3 * COUNT), *pull = noise(COUNT, 1);
+    double *expected = doubles(NULL, COUNT);
+
+    the_attention =
+        (struct attention){noise(3 * COUNT, 2), sequences, 2, HEADS, SIZE, .dropout = {0.3F, 9}};
+    kept_weights = weights_kept_by(the_attention, ROWS);
+    assert_both_drop(kept_weights, kept_weights, WEIGHTS, 0.3);
+    /* The next head, the next query and the next sequence each have a mask of their own. */
+    assert_both_drop(kept_weights, kept_weights + KEYS, WEIGHTS - KEYS, 0.09);
+    assert_both_drop(kept_weights, kept_weights + HEADS * KEYS, WEIGHTS - HEADS * KEYS, 0.09);
+    assert_both_drop(kept_weights, kept_weights + WEIGHTS / 2, WEIGHTS / 2, 0.09);
+
+    attention_forward(core, out, &the_attention);
+    reference_attention(expected, doubles(the_attention.qkv, 3 * COUNT));
+    assert_close(out, expected, COUNT, 1e-5);
+    attention_backward(core, gradient, pull, &the_attention);
+    assert_gradient(gradient, reference_attention, the_attention.qkv, 3 * COUNT, pull, COUNT);
+}
+END_TEST
+
 START_TEST(attention_survives_scores_that_would_overflow)
 {
     static const float qkv[] = {99, 99, 99, 99, 1, -2, -99, -99, -99, -99, 2, 2};
@@ -381,8 +727,9 @@ START_TEST(attention_survives_scores_that_would_overflow)
     for (int approximate = 0; approximate <= 1; approximate++) {
         float *out = output(4);
 
-        attention_forward(core, out,
-                          &(struct attention){qkv, &(struct span){0, 2}, 1, 1, 2, approximate});
+        attention_forward(
+            core, out,
+            &(struct attention){qkv, &(struct span){0, 2}, 1, 1, 2, .approximate = approximate});
         assert_close(out, expected, 4, 2e-4);
     }
 }
@@ -398,8 +745,9 @@ START_TEST(rounded_weights_still_sum_to_one)
     start(_i);
     for (size_t row = 0; row < LENGTH; row++)
         qkv[row][4] = 1;
-    attention_forward(core, *out,
-                      &(struct attention){*qkv, &(struct span){0, LENGTH}, 1, 1, 2, true});
+    attention_forward(
+        core, *out,
+        &(struct attention){*qkv, &(struct span){0, LENGTH}, 1, 1, 2, .approximate = true});
     ck_assert_float_eq_tol(out[LENGTH - 1][0], 1, 1e-4);
 }
 END_TEST
@@ -412,21 +760,42 @@ START_TEST(rounding_attention_does_not_hide_a_nan)
         float out[2] = {0};
 
         qkv[spoiled] = NAN;
-        attention_forward(core, out, &(struct attention){qkv, &(struct span){0, 1}, 1, 1, 2, true});
+        attention_forward(
+            core, out,
+            &(struct attention){qkv, &(struct span){0, 1}, 1, 1, 2, .approximate = true});
         ck_assert(isnan(out[0]));
     }
 }
 END_TEST
+
+static int variants_that_run(void)
+{
+    size_t count = 0;
+
+    while (count < COUNT_OF(variants) && variants[count].kernels >= kernels_detect())
+        count++;
+    return (int)count;
+}
 
 Suite *test_suite(void)
 {
     const TTest *tests[] = {
         linear_adds_bias_and_residual_then_gelu,
         backward_linear_transposes_and_applies_the_slope_of_gelu,
+        a_repacked_linear_has_only_its_new_weights,
+        gemm_transposes_and_accumulates_across_tiles,
+        column_sums_are_added,
+        gelu_matches_forward_and_backward,
+        cross_entropy_gives_losses_and_gradients,
+        adamw_moves_the_weights_and_clears_the_gradients,
+        dropout_drops_its_share_independently_and_scales_the_rest,
+        a_linear_drops_the_same_places_and_spares_the_residual,
         int8_is_close_despite_an_offset_and_a_huge_channel,
         int8_does_not_saturate,
         norm_matches_forward_and_backward,
+        norm_adds_the_gradients_of_its_gain_and_bias,
         attention_matches_forward_and_backward,
+        attention_drops_the_same_weights_forward_and_backward,
         attention_survives_scores_that_would_overflow,
         rounded_weights_still_sum_to_one,
         rounding_attention_does_not_hide_a_nan,
@@ -436,6 +805,6 @@ Suite *test_suite(void)
 
     tcase_add_checked_fixture(tcase, NULL, stop);
     for (size_t i = 0; i < COUNT_OF(tests); i++)
-        tcase_add_loop_test(tcase, tests[i], 0, COUNT_OF(variants));
+        tcase_add_loop_test(tcase, tests[i], 0, variants_that_run());
     return suite;
 }

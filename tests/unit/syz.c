@@ -166,14 +166,14 @@ START_TEST(cleaning_only_removes_and_once_is_enough)
     static const char *const fragments[] = {
         "a(", "b$c()", ")",  "r0 = ", "'",  "\"", "\\",
         "#",  " ",     "\t", "\r",    "\n", "\n", UTF8_BYTE_ORDER_MARK};
-    uint64_t seed = 1;
+    struct random chance = {1};
 
     for (int round = 0; round < 5000; round++) {
         struct buffer source = {0};
 
         for (int i = 0; i < 20; i++)
-            buffer_puts(&source, fragments[random_below(&seed, COUNT_OF(fragments))]);
-        source.data[random_below(&seed, source.size)] = (char)random_next(&seed);
+            buffer_puts(&source, fragments[random_below(&chance, COUNT_OF(fragments))]);
+        source.data[random_below(&chance, source.size)] = (char)random_next(&chance);
 
         struct program once = parse(source.data, source.size, false);
         struct program twice = parse(once.text.data, once.text.size, false);

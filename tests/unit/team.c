@@ -20,11 +20,11 @@ static void count_visit(void *visits, size_t index, size_t seat)
     seat_taken[seat] = false;
 }
 
-static void *lead(void *seed)
+static void *lead(void *chance)
 {
     for (int round = 0; round < 100; round++) {
         int visits[MOST_TASKS] = {0};
-        size_t count = random_below(seed, MOST_TASKS);
+        size_t count = random_below(chance, MOST_TASKS);
         size_t seat = team_join(team);
 
         team_run(team, seat, count, count_visit, visits);
@@ -39,12 +39,12 @@ START_TEST(every_task_runs_once_and_no_seat_is_shared)
 {
     struct error err;
     pthread_t leaders[LEADERS];
-    uint64_t seeds[LEADERS];
+    struct random chances[LEADERS];
 
     assert_ok(team = team_new(SEATS, &err));
     for (int i = 0; i < _i; i++) {
-        seeds[i] = (uint64_t)i;
-        ck_assert_int_eq(pthread_create(&leaders[i], NULL, lead, &seeds[i]), 0);
+        chances[i].state = (uint64_t)i;
+        ck_assert_int_eq(pthread_create(&leaders[i], NULL, lead, &chances[i]), 0);
     }
     for (int i = 0; i < _i; i++)
         pthread_join(leaders[i], NULL);

@@ -43,24 +43,9 @@ const char *test_file(const char *name, const void *bytes, size_t size)
     return path;
 }
 
-/* SplitMix64. */
-uint64_t random_next(uint64_t *state)
+float random_between(struct random *random, float low, float high)
 {
-    uint64_t z = *state += 0x9e3779b97f4a7c15;
-
-    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
-    z = (z ^ z >> 27) * 0x94d049bb133111eb;
-    return z ^ z >> 31;
-}
-
-size_t random_below(uint64_t *state, size_t bound)
-{
-    return random_next(state) % bound;
-}
-
-float random_between(uint64_t *state, float low, float high)
-{
-    return low + (high - low) * (float)(random_next(state) >> 40) * 0x1p-24F;
+    return low + (high - low) * (float)(random_next(random) >> 40) * 0x1p-24F;
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)

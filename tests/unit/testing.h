@@ -2,6 +2,7 @@
 #pragma once
 
 #include "syzencoder/base/error.h"
+#include "syzencoder/base/random.h"
 
 #include <check.h>
 #include <stdint.h>
@@ -20,12 +21,7 @@ const char *test_folder(void);
 /* Writes a file into test_folder() and returns its path, which lasts until the next call. */
 const char *test_file(const char *name, const void *bytes, size_t size);
 
-/*
- * A seeded generator: any starting value of `state` gives a sequence that repeats from run to run.
- */
-uint64_t random_next(uint64_t *state);
-size_t random_below(uint64_t *state, size_t bound);
-float random_between(uint64_t *state, float low, float high);
+float random_between(struct random *random, float low, float high);
 
 /* Both expect a `struct error err` in scope. */
 #define assert_ok(call) ck_assert_msg(call, "%s: %s", #call, err.message)

@@ -118,7 +118,7 @@ static void release_reference(struct reference *reference)
 }
 
 /* Runs of the fragments that splitting is sensitive to, among bytes of any value. */
-static struct buffer random_text(uint64_t *seed, size_t size)
+static struct buffer random_text(struct random *chance, size_t size)
 {
     static const char *const fragments[] = {" ",      " ",   "\n",  ",",   "a",     "ff",  "0",
                                             "17",     "'s",  "'l",  "é",   "²",     "世",  "🙂",
@@ -127,13 +127,13 @@ static struct buffer random_text(uint64_t *seed, size_t size)
     struct buffer text = {0};
 
     while (text.size < size) {
-        const char *fragment = fragments[random_below(seed, COUNT_OF(fragments))];
-        size_t repeats = random_below(seed, 12) ? 1 : random_below(seed, 30);
+        const char *fragment = fragments[random_below(chance, COUNT_OF(fragments))];
+        size_t repeats = random_below(chance, 12) ? 1 : random_below(chance, 30);
 
         while (repeats--)
             buffer_puts(&text, fragment);
-        if (random_below(seed, 20) == 0)
-            buffer_append(&text, &(char){(char)random_next(seed)}, 1);
+        if (random_below(chance, 20) == 0)
+            buffer_append(&text, &(char){(char)random_next(chance)}, 1);
     }
     return text;
 }
@@ -189,10 +189,10 @@ START_TEST(a_limit_gives_the_start_of_the_whole)
 {
     struct reference reference = load_reference(_i);
     size_t overhead = tokenizer_overhead(reference.tokenizer);
-    uint64_t seed = _i;
+    struct random chance = {_i};
 
     for (int round = 0; round < 150; round++) {
-        struct buffer text = random_text(&seed, 1 + random_below(&seed, 300));
+        struct buffer text = random_text(&chance, 1 + random_below(&chance, 300));
         struct tokens whole = encode(reference.tokenizer, text.data, text.size, SIZE_MAX);
 
         for (size_t limit = overhead + 1; limit < overhead + 16; limit++) {
@@ -230,8 +230,8 @@ static const char *const lossless[] = {
 START_TEST(tokens_tile_any_bytes_and_decode_to_them)
 {
     struct tokenizer *tokenizer = load("unsplit", lossless[_i]);
-    uint64_t seed = _i;
-    struct buffer text = random_text(&seed, 8 * KIB);
+    struct random chance = {_i};
+    struct buffer text = random_text(&chance, 8 * KIB);
 
     for (int byte = 0; byte < 256; byte++)
         buffer_append(&text, &(char){(char)byte}, 1);

@@ -1,0 +1,320 @@
+/* Every weight's gradient against PyTorch's, from tests/reference/make_training.py. */
+#include "testing.h"
+
+#include "../../src/kernels/kernels.h"
+#include "../../src/train/network.h"
+
+#include "syzencoder/base/floats.h"
+#include "syzencoder/encoder/encoder.h"
+#include "syzencoder/encoder/predictor.h"
+#include "syzencoder/encoder/target.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define TRAINING TEST_DATA "/training"
+
+enum { ROWS = 1024, HIDDEN_AT_MOST = 40 };
+
+static struct error err;
+static struct model *model;
+static struct backend *backend;
+static struct core *core;
+static struct network network;
+static struct safetensors *expected;
+static json_t *the_case; /* the inputs, and the loss */
+
+static void start(const char *folder, const char *gradients, enum kernel_set kernels)
+{
+    assert_ok(model = model_open(folder, folder, &err));
+
+    struct backend_bounds bounds = encoder_bounds(&model->config);
+    assert_ok(backend = backend_new(&(struct backend_settings){2, kernels, PRODUCTS_AUTO}, &bounds,
+                                    &err));
+    core = core_acquire(backend);
+    assert_ok(expected = safetensors_open(gradients, gradients, &err));
+    the_case = json_loads(safetensors_metadata(expected, "case"), 0, NULL);
+}
+
+static void stop(void)
+{
+    json_decref(the_case);
+    safetensors_close(expected);
+    network_release(&network);
+    core_release(core);
+    backend_free(backend);
+    model_free(model);
+}
+
+static json_int_t number_at(const char *key, size_t sequence, size_t token)
+{
+    return json_integer_value(
+        json_array_get(json_array_get(json_object_get(the_case, key), sequence), token));
+}
+
+static size_t sequence_count(void)
+{
+    return json_array_size(json_object_get(the_case, "ids"));
+}
+
+/* Two passes add up to the whole. The second is shorter, so it has stale rows behind it. */
+static struct span sequences_of_pass(int pass)
+{
+    size_t first_of_second = sequence_count() - 3;
+
+    return pass == 0 ? (struct span){0, first_of_second}
+                     : (struct span){first_of_second, sequence_count()};
+}
+
+static struct batch *fill_batch(struct span sequences)
+{
+    struct batch *batch = learner_batch(network.learner);
+    uint32_t ids[ROWS];
+
+    batch_clear(batch);
+    for (size_t i = sequences.start; i < sequences.end; i++) {
+        size_t count = json_array_size(json_array_get(json_object_get(the_case, "ids"), i));
+
+        for (size_t token = 0; token < count; token++)
+            ids[token] = (uint32_t)number_at("ids", i, token);
+        batch_add(batch, ids, count);
+    }
+    return batch;
+}
+
+/* Rows that the reference leaves off the end are zeros. */
+static void assert_tensor(const struct part_tensor *tensor, const float *actual)
+{
+    size_t count = shape_size(tensor->shape);
+    float *wanted = calloc(count, sizeof *wanted), largest = 0;
+    struct shape saved;
+
+    ck_assert_msg(safetensors_find(expected, tensor->name, &saved), "no %s", tensor->name);
+    assert_ok(safetensors_read(expected, wanted, tensor->name, saved, &err));
+    for (size_t i = 0; i < count; i++)
+        largest = fmaxf(largest, fabsf(wanted[i]));
+    for (size_t i = 0; i < count; i++) {
+        if (!(fabsf(actual[i] - wanted[i]) <= 1e-5F * largest + 1e-8F))
+            ck_abort_msg("%s[%zu] is %g, not %g", tensor->name, i, actual[i], wanted[i]);
+    }
+    free(wanted);
+}
+
+static void assert_as_in_pytorch(double loss)
+{
+    size_t compared = 0;
+
+    ck_assert_double_eq_tol(loss, json_real_value(json_object_get(the_case, "loss")), 2e-6);
+    for (const struct group *group = network.parameters.first; group; group = group->next) {
+        for (size_t i = 0; i < group->part.count; i++, compared++) {
+            assert_tensor(&group->part.tensors[i],
+                          group_plane(group, PLANE_GRADIENTS) + group->part.tensors[i].offset);
+        }
+    }
+    ck_assert_uint_eq(compared, safetensors_tensor_count(expected));
+}
+
+static const struct group *add_head(struct part part, const struct safetensors *file)
+{
+    const struct group *head = parameters_add(&network.parameters, part, true, &err);
+
+    assert_ok(head && part_read(&part, file, group_plane(head, PLANE_VALUES), &err));
+    return head;
+}
+
+static struct predictor *start_language_model(const char *head_path)
+{
+    struct weights names = weights_with_predictor(&model->config);
+    struct safetensors *file = safetensors_open(head_path, head_path, &err);
+
+    assert_ok(file && network_init(&network, &names, 0, 0, &err) &&
+              network_read(&network, &model->weights, &err));
+
+    const struct group *head = add_head(predictor_part(&names), file);
+    struct predictor_parts parts = {
+        &model->config,
+        predictor_at(&head->part, group_plane(head, PLANE_VALUES)),
+        predictor_at(&head->part, group_plane(head, PLANE_GRADIENTS)),
+        network_embeddings(&network, PLANE_VALUES).words,
+        network_embeddings(&network, PLANE_GRADIENTS).words,
+    };
+    struct predictor *predictor = predictor_new(&parts, ROWS, &err);
+
+    assert_ok(predictor && network_start(&network, core, ROWS, &err));
+    safetensors_close(file);
+    return predictor;
+}
+
+static struct blanks fill_blanks(struct span sequences)
+{
+    static size_t rows[ROWS];
+    static uint32_t ids[ROWS];
+    const struct batch *batch = fill_batch(sequences);
+    struct blanks blanks = {rows, ids, 0};
+
+    for (size_t i = 0; i < batch->count; i++) {
+        for (size_t token = 0; token < span_length(batch->sequences[i]); token++) {
+            json_int_t target = number_at("targets", sequences.start + i, token);
+
+            if (target >= 0) {
+                rows[blanks.count] = batch->sequences[i].start + token;
+                ids[blanks.count++] = (uint32_t)target;
+            }
+        }
+    }
+    return blanks;
+}
+
+/* Adds to the gradients those of the mean loss, and returns that. */
+static double learn_language(struct predictor *predictor, struct dropouts dropouts)
+{
+    size_t total = fill_blanks((struct span){0, sequence_count()}).count;
+    double loss = 0;
+
+    for (int pass = 0; pass < 2; pass++) {
+        struct blanks blanks = fill_blanks(sequences_of_pass(pass));
+        float *states = learner_forward(network.learner, core, dropouts, &err);
+
+        assert_ok(states &&
+                  predictor_learn(predictor, core, &loss, states,
+                                  learner_batch(network.learner)->tokens, &blanks, 1 / (float)total,
+                                  &err) &&
+                  learner_backward(network.learner, core, &err));
+    }
+    return loss / (double)total;
+}
+
+START_TEST(bert_has_the_gradients_of_pytorch)
+{
+    start(TEST_DATA "/tiny", TRAINING "/gradients-tiny.safetensors", _i);
+
+    struct predictor *predictor = start_language_model(TRAINING "/predictor.safetensors");
+    assert_as_in_pytorch(learn_language(predictor, (struct dropouts){0}));
+    predictor_free(predictor);
+}
+END_TEST
+
+START_TEST(roberta_has_the_gradients_of_pytorch)
+{
+    start(TEST_DATA "/tiny-roberta", TRAINING "/gradients-tiny-roberta.safetensors", _i);
+
+    struct predictor *predictor = start_language_model(TEST_DATA "/tiny-roberta/model.safetensors");
+    assert_as_in_pytorch(learn_language(predictor, (struct dropouts){0}));
+    predictor_free(predictor);
+}
+END_TEST
+
+static double learn_labels(const struct head *head, const struct group *group,
+                           struct span sequences)
+{
+    const struct batch *batch = fill_batch(sequences);
+    float pooled[HIDDEN_AT_MOST], pull[HIDDEN_AT_MOST];
+    float *sums = group_plane(group, PLANE_GRADIENTS);
+    struct head_gradients gradients = {sums, sums + group->part.tensors[1].offset, pull};
+    float *states = learner_forward(network.learner, core, (struct dropouts){0}, &err);
+    double share = 1 / (double)sequence_count(), loss = 0;
+
+    assert_ok(states);
+    for (size_t i = 0; i < batch->count; i++) {
+        const json_t *label =
+            json_array_get(json_object_get(the_case, "labels"), sequences.start + i);
+        size_t tokens = span_length(batch->sequences[i]);
+        float *own = states + batch->sequences[i].start * head->width;
+
+        floats_mean(pooled, own, tokens, head->width);
+        loss += head_learn(head, &gradients, (size_t)json_integer_value(label), share, pooled);
+        for (size_t k = 0; k < tokens * head->width; k++)
+            own[k] = pull[k % head->width] / (float)tokens;
+    }
+    assert_ok(learner_backward(network.learner, core, &err));
+    return share * loss;
+}
+
+START_TEST(classifier_has_the_gradients_of_pytorch)
+{
+    start(TEST_DATA "/tiny", TRAINING "/gradients-stage3.safetensors", _i);
+
+    struct classifier_file *stage3 =
+        classifier_file_open(TEST_DATA "/classifiers/stage3.safetensors", "stage3", model, &err);
+    assert_ok(stage3 && network_init(&network, &model->weights, 0, 0, &err) &&
+              network_read(&network, &model->weights, &err) &&
+              network_read(&network, &stage3->weights, &err) &&
+              network_start(&network, core, ROWS, &err));
+
+    const struct head *head = &stage3->head;
+    const struct group *group = add_head(head_part(head->class_count, head->width), stage3->file);
+    double loss = learn_labels(head, group, sequences_of_pass(0));
+
+    assert_as_in_pytorch(loss + learn_labels(head, group, sequences_of_pass(1)));
+    classifier_file_close(stage3);
+}
+END_TEST
+
+/* The slope of the loss as a whole group moves along `direction`. */
+static double slope_along(struct predictor *predictor, struct dropouts dropouts,
+                          const struct group *group, const float *direction)
+{
+    static const float moves[] = {0.001F, -0.002F, 0.001F}; /* above, below and back */
+    float *values = group_plane(group, PLANE_VALUES);
+    double losses[2];
+
+    for (size_t move = 0; move < COUNT_OF(moves); move++) {
+        for (size_t i = 0; i < group->part.floats; i++)
+            values[i] += moves[move] * direction[i];
+        assert_ok(learner_refresh(network.learner, core, &err));
+        if (move < COUNT_OF(losses))
+            losses[move] = learn_language(predictor, dropouts);
+    }
+    return (losses[0] - losses[1]) / 0.002;
+}
+
+/*
+ * PyTorch has other masks, so the reference is a finite difference. Along a gradient, the slope is
+ * its length; a backward pass with other masks than the forward pass gives one that is too long.
+ */
+START_TEST(gradients_under_dropout_are_the_slopes_of_the_loss)
+{
+    struct dropouts dropouts = {{0.2F, 1}, {0.3F, 2}};
+
+    start(TEST_DATA "/tiny", TRAINING "/gradients-tiny.safetensors", KERNELS_AUTO);
+
+    struct predictor *predictor = start_language_model(TRAINING "/predictor.safetensors");
+    double loss = learn_language(predictor, dropouts);
+
+    ck_assert_double_ne_tol(loss, json_real_value(json_object_get(the_case, "loss")), 1e-3);
+    for (const struct group *group = network.parameters.first; group; group = group->next) {
+        memcpy(group_plane(group, PLANE_MEANS), group_plane(group, PLANE_GRADIENTS),
+               group->part.floats * sizeof(float));
+    }
+    /* The padding token's row is denied a part of its gradient on purpose, so it stays put. */
+    memset(network_embeddings(&network, PLANE_MEANS).words, 0,
+           model->config.hidden * sizeof(float));
+    for (const struct group *group = network.parameters.first; group; group = group->next) {
+        float *direction = group_plane(group, PLANE_MEANS);
+        double length = sqrt(floats_dot(direction, direction, group->part.floats));
+
+        for (size_t i = 0; i < group->part.floats; i++)
+            direction[i] /= (float)length;
+        ck_assert_double_eq_tol(slope_along(predictor, dropouts, group, direction), length,
+                                2e-4 * length);
+    }
+    predictor_free(predictor);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    const TTest *for_each_set[] = {
+        bert_has_the_gradients_of_pytorch,
+        roberta_has_the_gradients_of_pytorch,
+        classifier_has_the_gradients_of_pytorch,
+    };
+    Suite *suite = suite_create("train");
+    TCase *tcase = test_case(suite, "train");
+
+    tcase_add_checked_fixture(tcase, NULL, stop);
+    for (size_t i = 0; i < COUNT_OF(for_each_set); i++)
+        tcase_add_loop_test(tcase, for_each_set[i], kernels_detect(), KERNELS_PORTABLE + 1);
+    tcase_add_test(tcase, gradients_under_dropout_are_the_slopes_of_the_loss);
+    return suite;
+}

@@ -68,7 +68,7 @@ INLINE void multiply_tile(const struct multiplication *m, struct tile t, struct 
         prefetch(ahead);
 #pragma GCC unroll 6
         for (size_t i = 0; i < t.rows; i++)
-            _mm_prefetch(left + (t.rows + i) * m->row_stride, _MM_HINT_T1);
+            _mm_prefetch(left + (t.rows + i) * m->row_stride, _MM_HINT_T0);
         for (; right < end; right += PANEL, left += m->depth_stride) {
             __m512 weights[WIDEST];
 
@@ -190,6 +190,8 @@ static void multiply_bytes(const struct byte_multiplication *shared)
 void kernels_use_avx512_products(struct kernels *kernels)
 {
     kernels->multiply = multiply;
+    /* Four panels of this depth stay in the first-level cache. */
+    kernels->slice_depth = 96;
     kernels->multiply_bytes = multiply_bytes;
     /* With two ports for vectors, a product of pairs and its sum take as long as two FMAs. */
     kernels->pairs_are_faster = false;

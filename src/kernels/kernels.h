@@ -54,6 +54,7 @@ struct column_scales {
 /* Outputs come first, and may be the same memory as an input. */
 struct kernels {
     void (*multiply)(const struct multiplication *m);
+    size_t slice_depth; /* at which it is best given a block of weights */
     void (*multiply_bytes)(const struct byte_multiplication *m);
 
     /*

@@ -128,6 +128,7 @@ static void make_tile(void *context, size_t index, struct core *core)
             size_t ahead = (first + i + ROWS_TO_PREFETCH) * linear->outputs + column;
 
             prefetch_piece(call->out, ahead);
+            prefetch_piece(call->residual, ahead);
             prefetch_piece(call->before_gelu, ahead);
             prefetch_piece(call->gelu_slope_at, ahead);
         }

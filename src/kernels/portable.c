@@ -295,6 +295,8 @@ void kernels_use_portable(struct kernels *kernels)
 {
     *kernels = (struct kernels){
         .multiply = multiply,
+        /* One slice in use and one arriving fit a 256 KiB cache. */
+        .slice_depth = 384,
         .multiply_bytes = multiply_bytes,
         .pair_up = pair_up,
         .multiply_pairs = multiply_pairs,

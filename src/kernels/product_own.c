@@ -6,17 +6,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* An f32 block is stored in slices this deep: one in use and one arriving fit a 256 KiB cache. */
-enum { SLICE_DEPTH = 384 };
-
+/* An f32 block is stored in slices of the depth that the kernels like. */
 static bool pack_floats(const struct product *product, struct core *core, void *block,
                         const void *plain, struct error *err)
 {
+    size_t step = core->kernels->slice_depth;
+
     (void)err;
-    for (size_t k = 0; k < product->depth; k += SLICE_DEPTH) {
+    for (size_t k = 0; k < product->depth; k += step) {
         panels_from_rows(core->kernels, (float *)block + k * BLOCK_COLUMNS,
                          (const float *)plain + k, product->depth, BLOCK_COLUMNS,
-                         min_size(SLICE_DEPTH, product->depth - k));
+                         min_size(step, product->depth - k));
     }
     return true;
 }
@@ -24,10 +24,12 @@ static bool pack_floats(const struct product *product, struct core *core, void *
 static bool multiply_floats(const struct product *product, struct core *core,
                             const struct product_call *call, struct error *err)
 {
+    size_t step = core->kernels->slice_depth;
+
     (void)err;
-    for (size_t k = 0; k < product->depth; k += SLICE_DEPTH) {
+    for (size_t k = 0; k < product->depth; k += step) {
         const float *slice = (const float *)call->block + k * BLOCK_COLUMNS;
-        bool last = k + SLICE_DEPTH >= product->depth;
+        bool last = k + step >= product->depth;
 
         core->kernels->multiply(&(struct multiplication){
             .out = call->tile,
@@ -38,9 +40,9 @@ static bool multiply_floats(const struct product *product, struct core *core,
             .right = slice,
             .rows = call->rows,
             .columns = BLOCK_COLUMNS,
-            .depth = min_size(SLICE_DEPTH, product->depth - k),
+            .depth = min_size(step, product->depth - k),
             .accumulate = k > 0,
-            .upcoming = last ? call->upcoming : slice + SLICE_DEPTH * BLOCK_COLUMNS,
+            .upcoming = last ? call->upcoming : slice + step * BLOCK_COLUMNS,
         });
     }
     return true;

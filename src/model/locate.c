@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 /* From the program's own folder: in a build, and in an installation that may have been moved. */
-static const char *const nearby[] = {"models/" BUNDLED_MODEL, "../share/syzencoder/" BUNDLED_MODEL};
+static const char *const nearby[] = {"bundled/" BUNDLED_MODEL, "../share/syzencoder/" BUNDLED_MODEL};
 
 static bool holds_model(const char *folder)
 {
@@ -42,6 +42,7 @@ static char *locate_bundled(struct error *err)
 char *model_locate(const char *model, const char *revision, const atomic_bool *stop,
                    struct error *err)
 {
-    return strcmp(model, BUNDLED_MODEL) == 0 ? locate_bundled(err)
-                                             : hub_locate(model, revision, stop, err);
+    bool bundled = strcmp(model, BUNDLED_MODEL) == 0 && !holds_model(model);
+
+    return bundled ? locate_bundled(err) : hub_locate(model, revision, stop, err);
 }

@@ -1,5 +1,7 @@
 #include "folder.h"
 
+#include "masking.h"
+
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/log.h"
@@ -21,6 +23,12 @@ enum {
     USUAL_POSITIONS = 512
 };
 
+static const char *const text_names[FOLDER_TEXTS] = {
+    [TEXT_TOKENIZER] = "tokenizer.json",
+    [TEXT_CONFIG] = "config.json",
+    [TEXT_TOKENIZER_CONFIG] = "tokenizer_config.json",
+};
+
 static bool read_from(const char *folder, const char *name, struct buffer *out, struct error *err)
 {
     char *path = memory_format(err, "%s/%s", folder, name);
@@ -34,8 +42,12 @@ static bool write_into(const char *folder, const char *name, const struct buffer
                        struct error *err)
 {
     char *path = memory_format(err, "%s/%s", folder, name);
-    bool ok = path && file_replace(path, text->data, text->size, err);
 
+    if (!path)
+        return false;
+    file_sweep_beside(path);
+
+    bool ok = file_replace(path, text->data, text->size, err);
     free(path);
     return ok;
 }
@@ -43,7 +55,7 @@ static bool write_into(const char *folder, const char *name, const struct buffer
 static bool read_bundled_tokenizer(struct folder *folder, struct error *err)
 {
     char *bundled = model_locate(BUNDLED_MODEL, NULL, NULL, err);
-    bool ok = bundled && read_from(bundled, "tokenizer.json", &folder->tokenizer_text, err);
+    bool ok = bundled && read_from(bundled, "tokenizer.json", &folder->texts[TEXT_TOKENIZER], err);
 
     log_info("%s has no tokenizer.json, so the model gets that of " BUNDLED_MODEL
              "; train-tokenizer makes one for your programs",
@@ -55,7 +67,7 @@ static bool read_bundled_tokenizer(struct folder *folder, struct error *err)
 /* `chosen` is a file, the folder that holds it, or NULL. */
 static bool read_tokenizer(struct folder *folder, const char *chosen, struct error *err)
 {
-    struct buffer *text = &folder->tokenizer_text;
+    struct buffer *text = &folder->texts[TEXT_TOKENIZER];
     const char *place = chosen ? chosen : folder->path;
     struct stat status;
     bool is_file = chosen && !(stat(chosen, &status) == 0 && S_ISDIR(status.st_mode));
@@ -68,28 +80,64 @@ static bool read_tokenizer(struct folder *folder, const char *chosen, struct err
     return folder->tokenizer || error_prefix(err, "the tokenizer in %s", place);
 }
 
+/* Takes `value`, which is NULL if memory ran out. */
+static bool print_json(struct buffer *out, json_t *value, struct error *err)
+{
+    char *text = json_dumps(value, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(15));
+
+    if (text)
+        buffer_printf(out, "%s\n", text);
+    else
+        out->failed = true;
+    free(text);
+    json_decref(value);
+    return buffer_check(out, err);
+}
+
+/* Left to itself, `transformers` would read the tokenizer as the WordPiece of the first BERT. */
+static bool describe_tokenizer(struct folder *folder, struct error *err)
+{
+    const struct tokenizer *tokenizer = folder->tokenizer;
+    uint32_t mask, pad = (uint32_t)folder->config.pad_token;
+    bool pads = pad < tokenizer_size(tokenizer) && tokenizer_is_special(tokenizer, pad);
+
+    return find_mask_token(&mask, tokenizer, err) &&
+           print_json(&folder->texts[TEXT_TOKENIZER_CONFIG],
+                      json_pack("{ss ss ss* sI}", "tokenizer_class", "PreTrainedTokenizerFast",
+                                "mask_token", tokenizer_piece(tokenizer, mask), "pad_token",
+                                pads ? tokenizer_piece(tokenizer, pad) : NULL, "model_max_length",
+                                (json_int_t)folder->config.max_tokens),
+                      err);
+}
+
 /* Takes `config`, and makes it that of a model with a predictor in f32. */
 static bool settle_config(struct folder *folder, json_t *config, struct error *err)
 {
+    struct buffer *text = &folder->texts[TEXT_CONFIG];
     const char *type = json_string_value(json_object_get(config, "model_type"));
     bool roberta = type && strcmp(type, architecture_names[ARCHITECTURE_ROBERTA]) == 0;
     json_t *changes = json_pack(
         "{s[s] sb ss ss}", "architectures", roberta ? "RobertaForMaskedLM" : "BertForMaskedLM",
         "tie_word_embeddings", true, "dtype", "float32", "torch_dtype", "float32");
-    char *text = json_object_update(config, changes) == 0
-                     ? json_dumps(config, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(15))
-                     : NULL;
 
-    if (text)
-        buffer_printf(&folder->config_text, "%s\n", text);
-    free(text);
+    text->failed = json_object_update(config, changes) != 0;
     json_decref(changes);
-    json_decref(config);
+    if (!print_json(text, config, err))
+        return false;
     folder->weights_path = memory_format(err, "%s/model.safetensors", folder->path);
-    if (!folder->weights_path || !folder->config_text.data || folder->config_text.failed)
-        return error_no_memory(err);
-    return model_config_parse(&folder->config, folder->config_text.data, folder->config_text.size,
-                              err);
+    return folder->weights_path &&
+           model_config_parse(&folder->config, text->data, text->size, err) &&
+           describe_tokenizer(folder, err);
+}
+
+/* They must divide the width. */
+static size_t usual_heads(size_t hidden)
+{
+    size_t heads = max_size(hidden / USUAL_HEAD_SIZE, 1);
+
+    while (hidden % heads != 0)
+        heads--;
+    return heads;
 }
 
 static json_int_t either(size_t chosen, size_t usual)
@@ -111,7 +159,7 @@ bool folder_plan_new(struct folder *folder, const char *path, const struct new_m
         json_pack("{ss sI sI sI sI sI sI si si ss sf sf sf}", "model_type", "bert", "vocab_size",
                   (json_int_t)tokenizer_size(folder->tokenizer), "hidden_size", (json_int_t)hidden,
                   "num_hidden_layers", either(shape->layers, USUAL_LAYERS), "num_attention_heads",
-                  either(shape->heads, max_size(hidden / USUAL_HEAD_SIZE, 1)), "intermediate_size",
+                  either(shape->heads, usual_heads(hidden)), "intermediate_size",
                   either(shape->intermediate, USUAL_EXPANSION * hidden), "max_position_embeddings",
                   (json_int_t)max_size(max_tokens, USUAL_POSITIONS), "type_vocab_size", 2,
                   "pad_token_id", 0, "hidden_act", "gelu", "layer_norm_eps", 1e-12,
@@ -146,8 +194,8 @@ bool folder_plan_like(struct folder *folder, const char *path, const char *sourc
 void folder_release(struct folder *folder)
 {
     free(folder->weights_path);
-    buffer_release(&folder->tokenizer_text);
-    buffer_release(&folder->config_text);
+    for (size_t i = 0; i < FOLDER_TEXTS; i++)
+        buffer_release(&folder->texts[i]);
     tokenizer_free(folder->tokenizer);
     *folder = (struct folder){0};
 }
@@ -163,36 +211,54 @@ static bool was_made_by(const char *path, const char *run)
     return same;
 }
 
-static bool has_other_tokenizer(const struct folder *folder)
+/* One that cannot be read counts as another. */
+static bool has_other(const struct folder *folder, enum folder_text which)
 {
-    const struct buffer *ours = &folder->tokenizer_text;
+    const struct buffer *ours = &folder->texts[which];
     struct buffer text = {0};
-    struct error ignored;
-    bool other = read_from(folder->path, "tokenizer.json", &text, &ignored) &&
-                 (text.size != ours->size || memcmp(text.data, ours->data, text.size) != 0);
+    struct error why;
+    bool other = read_from(folder->path, text_names[which], &text, &why)
+                     ? text.size != ours->size || memcmp(text.data, ours->data, text.size) != 0
+                     : why.kind != ERROR_NOT_FOUND;
 
     buffer_release(&text);
     return other;
 }
 
+static bool has_weights(const struct folder *folder)
+{
+    return access(folder->weights_path, F_OK) == 0;
+}
+
 bool folder_check_vacant(const struct folder *folder, const char *run, bool *done,
                          struct error *err)
 {
-    bool has_model = access(folder->weights_path, F_OK) == 0;
+    const char *other = has_weights(folder) ? "model" : NULL;
 
-    *done = has_model && was_made_by(folder->weights_path, run);
-    if (*done || (!has_model && !has_other_tokenizer(folder)))
-        return true;
-    return error_set(err, ERROR_INVALID, "%s already holds another %s; --overwrite replaces it",
-                     folder->path, has_model ? "model" : "tokenizer");
+    *done = other && was_made_by(folder->weights_path, run);
+    for (enum folder_text which = 0; !other && which < FOLDER_TEXTS; which++)
+        other = has_other(folder, which) ? text_names[which] : NULL;
+    return *done || !other ||
+           error_set(err, ERROR_INVALID, "%s already holds another %s; --overwrite replaces it",
+                     folder->path, other);
+}
+
+/* Weights that were made for another tokenizer or config must never be found beside ours. */
+static bool publish_text(const struct folder *folder, enum folder_text which, struct error *err)
+{
+    return (!has_weights(folder) || !has_other(folder, which) ||
+            file_remove(folder->weights_path, err)) &&
+           write_into(folder->path, text_names[which], &folder->texts[which], err);
 }
 
 bool folder_publish(const struct folder *folder, const struct parameters *parameters,
                     const char *run, struct error *err)
 {
     file_sweep_beside(folder->weights_path);
-    return write_into(folder->path, "tokenizer.json", &folder->tokenizer_text, err) &&
-           write_into(folder->path, "config.json", &folder->config_text, err) &&
-           parameters_save_best(parameters, folder->weights_path,
-                                json_pack("{ss ss}", "format", "pt", RUN_KEY, run), err);
+    for (enum folder_text which = 0; which < FOLDER_TEXTS; which++) {
+        if (!publish_text(folder, which, err))
+            return false;
+    }
+    return parameters_save_best(parameters, folder->weights_path,
+                                json_pack("{ss ss*}", "format", "pt", RUN_KEY, run), err);
 }

@@ -5,11 +5,14 @@
 
 #include "syzencoder/train/train.h"
 
+/* The files beside the weights. */
+enum folder_text { TEXT_TOKENIZER, TEXT_CONFIG, TEXT_TOKENIZER_CONFIG, FOLDER_TEXTS };
+
 /* A zeroed struct is empty. */
 struct folder {
     const char *path;
     char *weights_path;
-    struct buffer tokenizer_text, config_text;
+    struct buffer texts[FOLDER_TEXTS];
     struct tokenizer *tokenizer;
     struct model_config config;
 };
@@ -22,10 +25,10 @@ bool folder_plan_like(struct folder *folder, const char *path, const char *sourc
 
 void folder_release(struct folder *folder);
 
-/* Fails if publishing would replace a model or a tokenizer. Sets `*done` if `run` made that model.
- */
+/* Fails if publishing would replace any file with another. Sets `*done` if `run` finished here. */
 bool folder_check_vacant(const struct folder *folder, const char *run, bool *done,
                          struct error *err);
 
+/* `run` is NULL until it has finished. */
 bool folder_publish(const struct folder *folder, const struct parameters *parameters,
                     const char *run, struct error *err);

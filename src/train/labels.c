@@ -77,18 +77,30 @@ static bool spell(char name[LONGEST_NAME + 1], const json_t *value, struct error
     return true;
 }
 
-/* SyzPilot's data has class numbers, where its classifiers have names for groups of classes. */
-static bool is_named_group_of(const struct label *label, const char *name)
+/*
+ * SyzPilot's data has class numbers, where its classifiers have names for groups of classes. Once
+ * any label is itself a number, numbers are labels, and a new one is not some name's class.
+ */
+static bool look_up_class(const struct labels *labels, size_t *index, const char *name)
 {
     long long number, own;
+    bool found = false;
 
-    if (!read_number(name, &number) || read_number(label->name, &own))
+    if (!read_number(name, &number))
         return false;
-    for (size_t i = 0; i < label->class_count; i++) {
-        if (label->classes[i] == (size_t)number)
-            return true;
+    for (size_t i = labels->inherited; i-- > 0;) {
+        const struct label *label = &labels->list[i];
+
+        if (read_number(label->name, &own))
+            return false;
+        for (size_t k = 0; k < label->class_count; k++) {
+            if (label->classes[k] == (size_t)number) {
+                *index = i;
+                found = true;
+            }
+        }
     }
-    return false;
+    return found;
 }
 
 static bool look_up(const struct labels *labels, size_t *index, const char *name)
@@ -97,11 +109,7 @@ static bool look_up(const struct labels *labels, size_t *index, const char *name
         if (strcmp(labels->list[*index].name, name) == 0)
             return true;
     }
-    for (*index = 0; *index < labels->inherited; ++*index) {
-        if (is_named_group_of(&labels->list[*index], name))
-            return true;
-    }
-    return false;
+    return look_up_class(labels, index, name);
 }
 
 bool labels_find(struct labels *labels, size_t *index, const json_t *value, struct error *err)

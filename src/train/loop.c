@@ -239,23 +239,28 @@ static bool finish(struct loop *loop, struct error *err)
     return loop->task->publish(loop, err) && file_remove(loop->checkpoint, err);
 }
 
+static bool add_figure(json_t *report, const char *name, double value)
+{
+    return json_object_set_new(report, name, json_real(value)) == 0;
+}
+
 static json_t *report(const struct sitting *sitting, struct error *err)
 {
     const struct loop *loop = sitting->loop;
     const struct standing *s = &loop->standing;
-    bool validated = s->validations > 0;
-    json_t *json =
-        json_pack("{sI sI sI sI so* so* sf}", "programs", (json_int_t)loop->dataset.count,
-                  "held_out", (json_int_t)loop->split.validation.count, "steps",
-                  (json_int_t)s->step, "best_step", (json_int_t)s->best_step, "validation_loss",
-                  validated ? json_real(s->best.loss) : NULL, "validation_macro_f1",
-                  validated && loop->task->classifies ? json_real(s->best.macro_f1) : NULL,
-                  "tokens_per_second",
-                  sitting->tokens > 0 ? (double)sitting->tokens / sitting->training_seconds : 0.0);
+    double speed = sitting->tokens > 0 ? (double)sitting->tokens / sitting->training_seconds : 0;
+    json_t *json = json_pack("{sI sI sI sI}", "programs", (json_int_t)loop->dataset.count,
+                             "held_out", (json_int_t)loop->split.validation.count, "steps",
+                             (json_int_t)s->step, "best_step", (json_int_t)s->best_step);
+    bool ok = s->validations == 0 || add_figure(json, "validation_loss", s->best.loss);
 
-    if (!json)
-        error_no_memory(err);
-    return json;
+    if (ok && s->validations > 0 && loop->task->classifies)
+        ok = add_figure(json, "validation_macro_f1", s->best.macro_f1);
+    if (ok && add_figure(json, "tokens_per_second", speed))
+        return json;
+    json_decref(json);
+    error_no_memory(err);
+    return NULL;
 }
 
 static bool check_dropout(const struct loop *loop, struct error *err)

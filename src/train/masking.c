@@ -7,10 +7,10 @@
 
 enum { CHOSEN_PERCENT = 15 };
 
-static bool find_mask(struct masker *masker, const struct tokenizer *tokenizer, struct error *err)
+bool find_mask_token(uint32_t *id, const struct tokenizer *tokenizer, struct error *err)
 {
-    for (masker->mask = 0; masker->mask < masker->vocabulary; masker->mask++) {
-        const char *piece = tokenizer_piece(tokenizer, masker->mask);
+    for (*id = 0; *id < tokenizer_size(tokenizer); ++*id) {
+        const char *piece = tokenizer_piece(tokenizer, *id);
 
         if (piece && (strcmp(piece, "<mask>") == 0 || strcmp(piece, "[MASK]") == 0))
             return true;
@@ -29,7 +29,7 @@ bool masker_init(struct masker *masker, const struct tokenizer *tokenizer, size_
         return false;
     for (uint32_t id = 0; id < masker->vocabulary; id++)
         masker->special[id] = tokenizer_is_special(tokenizer, id);
-    return find_mask(masker, tokenizer, err);
+    return find_mask_token(&masker->mask, tokenizer, err);
 }
 
 void masker_release(struct masker *masker)

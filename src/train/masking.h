@@ -5,6 +5,8 @@
 
 #include "syzencoder/encoder/predictor.h"
 
+bool find_mask_token(uint32_t *id, const struct tokenizer *tokenizer, struct error *err);
+
 /* A zeroed struct is empty. */
 struct masker {
     uint32_t mask;

@@ -5,7 +5,8 @@
 
 #include "syzencoder/train/train.h"
 
-#define DIVERGED_MESSAGE "training diverged at step %zu: try a lower --learning-rate"
+#define DIVERGED_MESSAGE                                                                           \
+    "training diverged at step %zu: try a lower --learning-rate, with --overwrite"
 
 /* `step` counts from 0, here and below. */
 double optimizer_rate(const struct recipe *recipe, size_t step);

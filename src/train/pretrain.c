@@ -22,7 +22,7 @@ struct pretraining {
     struct folder folder;
     struct masker masker;
     struct predictor *predictor;
-    char run[DIGEST_HEX_SIZE]; /* marks the model as this run's */
+    char run[DIGEST_HEX_SIZE]; /* marks the finished model as this run's */
 };
 
 static struct pretraining *pretraining_of(struct loop *loop)
@@ -75,8 +75,9 @@ static bool validate(struct loop *loop, struct verdict *verdict, struct error *e
 static bool publish(struct loop *loop, struct error *err)
 {
     struct pretraining *p = pretraining_of(loop);
+    bool finished = loop->standing.step >= loop->recipe.steps;
 
-    return folder_publish(&p->folder, &loop->network.parameters, p->run, err);
+    return folder_publish(&p->folder, &loop->network.parameters, finished ? p->run : NULL, err);
 }
 
 static const struct task masked_language = {learn, validate, publish, .publishes_early = true};
@@ -114,8 +115,8 @@ static bool identify(struct pretraining *p, struct model *model, struct error *e
     if (!fingerprint ||
         !loop_identify(&p->loop,
                        json_pack("{ss so so}", "--model", fingerprint, "tokenizer",
-                                 digest_text(&p->folder.tokenizer_text), "shape",
-                                 digest_text(&p->folder.config_text)),
+                                 digest_text(&p->folder.texts[TEXT_TOKENIZER]), "shape",
+                                 digest_text(&p->folder.texts[TEXT_CONFIG])),
                        err) ||
         !loop_digest(&p->loop, &digest, err))
         return false;

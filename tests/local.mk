@@ -4,6 +4,11 @@ check_LIBRARIES = libtesting.a
 libtesting_a_SOURCES = tests/unit/testing.c tests/unit/testing.h
 TESTING = libtesting.a libbase.a $(CHECK_LIBS)
 
+# For a program that is linked with tests/unit/failing_allocator.c.
+WRAP_ALLOCATIONS = $(AM_LDFLAGS) \
+	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=mmap,--wrap=pthread_create \
+	-Wl,--wrap=vasprintf,--wrap=__vasprintf_chk,--wrap=pcre2_match_data_create_8
+
 check_PROGRAMS += $(UNIT_TESTS)
 TESTS = tests/blackbox/run $(UNIT_TESTS)
 AM_TESTS_ENVIRONMENT = export BUILD_DIR='$(abs_builddir)' PYTHON='$(PYTHON)';

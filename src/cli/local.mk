@@ -38,3 +38,9 @@ syzencoder_SOURCES = \
 	src/cli/training.c \
 	src/cli/training.h
 syzencoder_LDADD = libtrain.a $(SERVICE)
+
+# The same program, with allocations that tests/blackbox/test_allocation.py can make fail.
+check_PROGRAMS += tests/unit/failing_cli
+tests_unit_failing_cli_SOURCES = $(syzencoder_SOURCES) tests/unit/failing_allocator.c
+tests_unit_failing_cli_LDADD = $(syzencoder_LDADD)
+tests_unit_failing_cli_LDFLAGS = $(WRAP_ALLOCATIONS)

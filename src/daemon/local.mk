@@ -15,6 +15,4 @@ syzencoderd_LDADD = $(SERVICE) $(SYSTEMD_LIBS)
 check_PROGRAMS += tests/unit/failing_daemon
 tests_unit_failing_daemon_SOURCES = $(syzencoderd_SOURCES) tests/unit/failing_allocator.c
 tests_unit_failing_daemon_LDADD = $(syzencoderd_LDADD)
-tests_unit_failing_daemon_LDFLAGS = $(AM_LDFLAGS) \
-	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=mmap,--wrap=pthread_create \
-	-Wl,--wrap=vasprintf,--wrap=__vasprintf_chk,--wrap=pcre2_match_data_create_8
+tests_unit_failing_daemon_LDFLAGS = $(WRAP_ALLOCATIONS)

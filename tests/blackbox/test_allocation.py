@@ -1,4 +1,4 @@
-"""Makes each allocation fail in turn, in a build of the daemon that is linked to allow it."""
+"""Makes each allocation fail in turn, in builds of the programs that are linked to allow it."""
 
 import contextlib
 import itertools
@@ -6,6 +6,7 @@ import json
 import mmap
 import os
 import re
+import shutil
 import signal
 import struct
 import subprocess
@@ -16,12 +17,15 @@ from harness import (
     CLASSIFIERS,
     PATIENCE,
     TINY,
+    TINY_ROBERTA,
     Daemon,
     clean_environment,
     receive,
     wait_until,
 )
 from pressure import ADMIN_KEY, PROGRAM, admin_flags, begin, descriptors
+from training import PROGRAMS as LABELLED
+from training import STAGE3, command_line, files_in
 
 FAILING_DAEMON = "tests/unit/failing_daemon"
 FOR_EVER = 1 << 62
@@ -213,3 +217,47 @@ def test_a_start_fails_cleanly(plan, flags, precision):
         status, log = start_and_stop(plan, *flags)
         assert status in (0, 1, 2), f"allocation {first}: {log}"
         assert not status or re.search("memory|cannot start", log), f"allocation {first}: {log}"
+
+
+BRIEFLY = "--steps=2", "--batch=2", "--learning-rate=1e-3", "--validate-every=2", "-o", "made"
+TRAINING_COMMANDS = {
+    "pretrain": ("pretrain", "--model", TINY_ROBERTA, *BRIEFLY),
+    "finetune": ("finetune", "--model", TINY, "--classifier", STAGE3, "--layers=1", *BRIEFLY),
+    "evaluate": ("evaluate", "--model", TINY, "--classifier", STAGE3),
+    "perplexity": ("evaluate", "--model", TINY_ROBERTA),
+}
+
+
+@pytest.mark.parametrize("name", TRAINING_COMMANDS)
+def test_training_fails_cleanly_or_gives_the_usual_result(plan, tmp_path, name):
+    """A few from the end, where the command's own work is. EVERY_ALLOCATION=1 tries them all."""
+    lines = "".join(LABELLED.read_text().splitlines(keepends=True)[:20:4] * 2)
+    lines += '{"program": "a()", "label": "Reach_Other"}\n'
+    _, *arguments = command_line(*TRAINING_COMMANDS[name], "-", "--max-tokens=32")
+    folder = tmp_path / "work"
+
+    def attempt():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        done = subprocess.run(
+            [BUILD / "tests/unit/failing_cli", *arguments],
+            input=lines,
+            cwd=folder,
+            env=clean_environment(plan.env),
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+        )
+        report = re.sub(r'"tokens_per_second":[^,}]*', "", done.stdout)
+        return done, (report, files_in(folder))
+
+    done, usual = attempt()
+    assert done.returncode == 0, done.stderr
+    calls = plan.disarm()
+    everything = os.environ.get("EVERY_ALLOCATION")
+    for first in range(calls) if everything else [calls - 3 * 2**i for i in range(8)]:
+        plan.arm(first, 1)
+        done, result = attempt()
+        failed = done.returncode in (1, 2) and re.search("memory|cannot start", done.stderr)
+        assert "Sanitizer" not in done.stderr, f"allocation {first}: {done.stderr}"
+        assert failed or (done.returncode, result) == (0, usual), f"{first}: {done.stderr}"

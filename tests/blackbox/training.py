@@ -1,5 +1,6 @@
 """Runs the training commands, and reads what PyTorch made of the same work."""
 
+import fcntl
 import json
 import re
 import shutil
@@ -20,6 +21,12 @@ from harness import (
 TRAINING = DATA / "training"
 PROGRAMS = TRAINING / "programs.jsonl"
 STAGE3 = CLASSIFIERS / "stage3.safetensors"
+RECORDS = [json.loads(line) for line in PROGRAMS.read_text().splitlines()]
+STORED = TRAINING / "version1"
+
+# Steps that cost next to nothing, and enough of them for stop_at().
+LONG_RUN = "--steps=120", "--batch=2", "--max-tokens=8", "--validate-every=30"
+LONG_RUN += ("--learning-rate=0.003",)
 
 
 def command_line(command, *arguments):
@@ -36,6 +43,59 @@ def run(*arguments, status=0):
     )
     assert done.returncode == status, done.stderr
     return done
+
+
+def report(*arguments):
+    return json.loads(run(*arguments).stdout)
+
+
+def refusal(*arguments):
+    return run(*arguments, status=1).stderr.splitlines()[-1]
+
+
+def stop_at(step, signal, *arguments):
+    """Signals a run after that step. A small pipe keeps it from getting 60 steps further."""
+    with subprocess.Popen(
+        command_line(*arguments, "--log-level=debug"),
+        env=clean_environment(),
+        stderr=subprocess.PIPE,
+        bufsize=0,
+    ) as process:
+        fcntl.fcntl(process.stderr, fcntl.F_SETPIPE_SZ, 4096)
+        assert any(f"step {step}: loss".encode() in line for line in process.stderr)
+        process.send_signal(signal)
+        rest = process.stderr.read().decode()
+    assert process.returncode == -signal, rest
+    return rest
+
+
+def validations(log):
+    """Each step's validation loss, and its perplexity or macro-F1."""
+    found = re.findall(r"step (\d+) of \d+: validation loss (\S+), \S+ ([\d.]+)", log)
+    return {int(step): (float(loss), float(figure)) for step, loss, figure in found}
+
+
+def write_records(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def files_in(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def assert_close_tensors(path, expected_path):
+    actual, expected = read_tensors(path)[0], read_tensors(expected_path)[0]
+    assert actual.keys() == expected.keys()
+    for name in actual:
+        if not is_only_rounding(name):
+            np.testing.assert_allclose(actual[name], expected[name], atol=1e-4, err_msg=name)
+
+
+def is_only_rounding(name):
+    """Softmax ignores the keys' bias, so its gradient is rounding error, which Adam magnifies."""
+    return name.endswith("key.bias")
 
 
 def tiny_with_predictor(folder):
@@ -58,7 +118,6 @@ def assert_steps_as_in_pytorch(name, arguments, result):
     trained = read_tensors(result)[0]
     for tensor, expected in samples.items():
         actual = trained.pop(tensor).ravel()[:: case["stride"]][: len(expected)]
-        # Softmax ignores the keys' bias, so its gradient is only rounding, which Adam magnifies.
-        if not tensor.endswith("key.bias"):
+        if not is_only_rounding(tensor):
             np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5, err_msg=tensor)
     return trained

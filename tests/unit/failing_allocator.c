@@ -1,5 +1,5 @@
 /*
- * Stands, through the linker's --wrap, between the daemon and whatever it allocates with. A test
+ * Stands, through the linker's --wrap, between a program and whatever it allocates with. A test
  * shares the file that $FAILURE_PLAN names, and says there which calls are to fail. jansson's
  * come here too, through the allocator that base/json.c gives it.
  */

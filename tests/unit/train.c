@@ -1,7 +1,11 @@
-/* Every weight's gradient against PyTorch's, from tests/reference/make_training.py. */
+/*
+ * Every weight's gradient against PyTorch's, from tests/reference/make_training.py; and how
+ * examples are masked and divided.
+ */
 #include "testing.h"
 
 #include "../../src/kernels/kernels.h"
+#include "../../src/train/masking.h"
 #include "../../src/train/network.h"
 
 #include "syzencoder/base/floats.h"
@@ -302,6 +306,97 @@ START_TEST(gradients_under_dropout_are_the_slopes_of_the_loss)
 }
 END_TEST
 
+static void assert_share(size_t part, size_t whole, double share)
+{
+    ck_assert_double_eq_tol((double)part / (double)whole, share,
+                            4 * sqrt(share * (1 - share) / (double)whole));
+}
+
+START_TEST(masking_chooses_15_percent_and_hides_changes_and_leaves_80_10_10)
+{
+    enum { LENGTH = 102, START = 0, END = 2, WORD = 50, MASK = 599, TRIALS = 50000 };
+    struct tokenizer *tokenizer = tokenizer_load(TEST_DATA "/tiny-roberta/tokenizer.json", &err);
+    uint32_t ids[LENGTH] = {START, [LENGTH - 1] = END};
+    const struct example *example = &(struct example){ids, LENGTH, .hash = 1};
+    size_t chosen[LENGTH] = {0}, blanks = 0, hidden = 0, changed = 0;
+    struct masker masker = {0};
+    struct batch batch = {0};
+
+    assert_ok(tokenizer && masker_init(&masker, tokenizer, ROWS, &err) &&
+              batch_init(&batch, ROWS, &err));
+    for (size_t i = 1; i < LENGTH - 1; i++)
+        ids[i] = WORD;
+    for (uint64_t seed = 0; seed < TRIALS; seed++) {
+        masker_fill(&masker, &(struct selection){&example, 1}, &batch, seed);
+        blanks += masker.blanks.count;
+        for (size_t i = 0; i < masker.blanks.count; i++)
+            chosen[masker.blanks.rows[i]]++;
+        for (size_t i = 0; i < LENGTH; i++) {
+            hidden += batch.ids[i] == MASK;
+            changed += batch.ids[i] != MASK && batch.ids[i] != ids[i];
+        }
+    }
+    ck_assert_uint_eq(blanks, 15 * TRIALS);
+    ck_assert_uint_eq(chosen[0] + chosen[LENGTH - 1], 0);
+    for (size_t i = 1; i < LENGTH - 1; i++)
+        assert_share(chosen[i], TRIALS, 0.15);
+    assert_share(hidden, blanks, 0.8);
+    assert_share(changed, blanks, 0.1);
+    batch_release(&batch);
+    masker_release(&masker);
+    tokenizer_free(tokenizer);
+}
+END_TEST
+
+static size_t count_label(struct selection selection, size_t label)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < selection.count; i++)
+        count += selection.examples[i]->label == label;
+    return count;
+}
+
+START_TEST(each_label_gives_its_share_and_rare_ones_are_repeated)
+{
+    static const struct {
+        size_t total, held, trained;
+    } labels[] = {{400, 40, 360}, {100, 10, 2 * 90}, {5, 1, 8 * 4}, {4, 0, 8 * 4}, {1, 0, 8}};
+    struct example examples[510];
+    struct dataset dataset = {.examples = examples};
+    struct random chance = {1};
+    struct split split = {0};
+
+    for (size_t label = 0; label < COUNT_OF(labels); label++) {
+        for (size_t i = 0; i < labels[label].total; i++)
+            examples[dataset.count++] = (struct example){.label = label, random_next(&chance)};
+    }
+    assert_ok(split_init(&split, &dataset, 0.1, &err));
+    for (size_t label = 0; label < COUNT_OF(labels); label++) {
+        ck_assert_uint_eq(count_label(split.validation, label), labels[label].held);
+        ck_assert_uint_eq(count_label(split.training, label), labels[label].trained);
+    }
+    split_release(&split);
+}
+END_TEST
+
+START_TEST(copies_of_a_program_stay_on_one_side)
+{
+    struct example examples[60];
+    struct split split = {0};
+
+    for (size_t i = 0; i < COUNT_OF(examples); i++)
+        examples[i] = (struct example){.hash = random_branch(0, i % 15)};
+    assert_ok(split_init(&split, &(struct dataset){examples, .count = 60}, 0.1, &err));
+    ck_assert_uint_eq(split.validation.count, 8);
+    for (size_t i = 0; i < split.validation.count; i++) {
+        for (size_t k = 0; k < split.training.count; k++)
+            ck_assert(split.validation.examples[i]->hash != split.training.examples[k]->hash);
+    }
+    split_release(&split);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     const TTest *for_each_set[] = {
@@ -310,11 +405,16 @@ Suite *test_suite(void)
         classifier_has_the_gradients_of_pytorch,
     };
     Suite *suite = suite_create("train");
-    TCase *tcase = test_case(suite, "train");
+    TCase *tcase = test_case(suite, "gradients");
 
     tcase_add_checked_fixture(tcase, NULL, stop);
     for (size_t i = 0; i < COUNT_OF(for_each_set); i++)
         tcase_add_loop_test(tcase, for_each_set[i], kernels_detect(), KERNELS_PORTABLE + 1);
     tcase_add_test(tcase, gradients_under_dropout_are_the_slopes_of_the_loss);
+
+    tcase = test_case(suite, "examples");
+    tcase_add_test(tcase, masking_chooses_15_percent_and_hides_changes_and_leaves_80_10_10);
+    tcase_add_test(tcase, each_label_gives_its_share_and_rare_ones_are_repeated);
+    tcase_add_test(tcase, copies_of_a_program_stay_on_one_side);
     return suite;
 }

@@ -1,0 +1,238 @@
+import json
+import os
+import re
+import shutil
+import signal
+
+import numpy as np
+import pytest
+from harness import TINY, TINY_ROBERTA, Daemon, read_tensors
+from training import (
+    LONG_RUN,
+    PROGRAMS,
+    RECORDS,
+    STAGE3,
+    STORED,
+    TRAINING,
+    assert_close_tensors,
+    assert_steps_as_in_pytorch,
+    files_in,
+    refusal,
+    report,
+    run,
+    stop_at,
+    validations,
+    write_records,
+)
+
+FINETUNE = "finetune", "--model", TINY, "--patience=0", "--validation=0.1", "--warmup=0.05"
+BRIEFLY = "--layers=0", "--steps=2", "--batch=2", "--learning-rate=0.01", "--max-tokens=8"
+BRIEFLY += ("--validate-every=2",)
+STAGE3_LABELS = ["Unreachable", "Reach_Func1", "Reach_Func4", "Reach_Other"]
+
+
+@pytest.fixture
+def output(tmp_path):
+    return tmp_path / "out/reach.safetensors"
+
+
+def labelled(folder, labels):
+    """Programs of one call, whose name gives the label away."""
+    calls = {label: "abcdef"[i] * 2 for i, label in enumerate(dict.fromkeys(labels))}
+    records = [{"program": f"{calls[x]}({i})", "label": x} for i, x in enumerate(labels)]
+    return write_records(folder / "labelled.jsonl", records)
+
+
+def labels_of(classifier):
+    return [label["name"] for label in json.loads(read_tensors(classifier)[1]["labels"])]
+
+
+def levels_of(tensors):
+    return {re.match(r"encoder\.layer\.\d|\w+", name)[0].split(".")[-1] for name in tensors}
+
+
+def judge(classifier, data, model=TINY):
+    return report("evaluate", data, "--model", model, "--classifier", classifier)
+
+
+@pytest.mark.parametrize("layers", ["0", "2", "all"])
+def test_twenty_steps_agree_with_pytorch(output, layers):
+    arguments = *FINETUNE, PROGRAMS, "--layers", layers, "-o", output
+    assert not assert_steps_as_in_pytorch(f"new-{layers}", arguments, output)
+
+
+def test_continuing_agrees_with_pytorch(output):
+    arguments = *FINETUNE, PROGRAMS, "--classifier", STAGE3, "--layers=all", "-o", output
+    assert not assert_steps_as_in_pytorch("stage3-all", arguments, output)
+    labels = json.loads(read_tensors(output)[1]["labels"])
+    assert labels[-1] == {"name": "Reach_Other", "classes": [2, 3, 5], "reduce": "max"}
+
+
+def test_continuing_with_fewer_layers_keeps_the_others_as_they_were(output):
+    arguments = *FINETUNE, PROGRAMS, "--classifier", STAGE3, "--layers=1", "-o", output
+    kept, earlier = assert_steps_as_in_pytorch("stage3-1", arguments, output), read_tensors(STAGE3)
+    assert len(kept) == 16 and levels_of(kept) == {"1"}
+    assert all(np.array_equal(kept[name], earlier[0][name]) for name in kept)
+
+
+def test_the_seed_decides_the_result(tmp_path):
+    for name, seed in ("first", 1), ("again", 1), ("other", 2):
+        run(*FINETUNE, PROGRAMS, *BRIEFLY, "--layers=1", "--seed", seed, "-o", tmp_path / name)
+    made = files_in(tmp_path)
+    assert len(made) == 3 and made["first"] == made["again"] != made["other"]
+
+
+@pytest.mark.parametrize(
+    ("model", "layers", "levels"),
+    [(TINY, 3, {"0", "1", "2"}), (TINY_ROBERTA, "all", {"embeddings", "0", "1"})],
+)
+def test_the_daemon_serves_the_output_as_evaluate_counts_it(output, model, layers, levels):
+    recipe = "--steps=10", "--batch=4", "--learning-rate=0.003", "--max-tokens=24"
+    run(*FINETUNE, PROGRAMS, *recipe, "--model", model, "--layers", layers, "-o", output)
+    assert levels_of(read_tensors(output)[0]) == levels | {"classifier"}
+    with Daemon("--classifier-dir", output.parent, model=model) as daemon:
+        results = daemon.results("classify", [r["program"] for r in RECORDS], classifier="reach")
+
+    figures = judge(output, PROGRAMS, model)
+    matrix, losses = np.zeros((4, 4), int), []
+    for record, result in zip(RECORDS, results, strict=True):
+        matrix[tuple(figures["labels"].index(each["label"]) for each in (record, result))] += 1
+        losses.append(-np.log(result["probabilities"][record["label"]]))
+    assert figures["confusion_matrix"] == matrix.tolist()
+    assert figures["loss"] == pytest.approx(np.mean(losses), abs=1e-5)
+
+
+def test_a_rare_label_is_learned_though_none_of_it_can_be_spared(tmp_path, output):
+    data = labelled(tmp_path, ["common"] * 60 + ["rare"] * 2)
+    recipe = "--layers=all", "--steps=40", "--batch=8", "--learning-rate=0.005"
+    result = report(*FINETUNE, data, *recipe, "--validate-every=40", "-o", output)
+    assert (result["programs"], result["held_out"]) == (62, 6)
+    assert judge(output, data)["confusion_matrix"] == [[60, 0], [0, 2]]
+
+
+def test_it_stops_early_and_keeps_the_best(output):
+    """Eight tokens seldom give the label away, so progress soon ends."""
+    recipe = "--layers=0", "--batch=4", "--steps=1000", "--validate-every=5", "--warmup=0"
+    arguments = *FINETUNE, PROGRAMS, *recipe, "--max-tokens=8", "--learning-rate=0.3"
+    done = run(*arguments, "--patience=3", "--validation=0.3", "-o", output)
+    result, seen = json.loads(done.stdout), validations(done.stderr)
+    best = max(seen, key=lambda step: (seen[step][1], -seen[step][0]))
+    assert result["best_step"] == best
+    assert result["steps"] == max(best, min(seen, key=seen.get)) + 3 * 5 < 1000
+    assert result["validation_macro_f1"] == pytest.approx(seen[best][1], abs=1e-4)
+
+
+def test_an_earlier_classifier_that_is_not_bettered_stays(tmp_path, output):
+    """The labels are its own predictions, and the rate is ruinous."""
+    predicted = json.loads((TRAINING / "evaluations.json").read_text())["stage3"]["predicted"]
+    records = [r | {"label": STAGE3_LABELS[i]} for r, i in zip(RECORDS, predicted, strict=True)]
+    data = write_records(tmp_path / "agreeable.jsonl", records)
+    ruinous = "--layers=2", "--learning-rate=10", "--max-tokens=1024"
+    result = report(*FINETUNE, data, *BRIEFLY, *ruinous, "--classifier", STAGE3, "-o", output)
+    assert (result["best_step"], result["steps"]) == (0, 2)
+    assert_close_tensors(output, STAGE3)
+
+
+def test_labels_are_numbers_or_names(tmp_path, output):
+    data = labelled(tmp_path, ["b", 10, "10", 9.0, -1, "a"])
+    run(*FINETUNE, data, *BRIEFLY, "-o", output)
+    assert labels_of(output) == ["-1", "9", "10", "a", "b"]
+    assert [sum(row) for row in judge(output, data)["confusion_matrix"]] == [1, 1, 2, 1, 1]
+
+
+def test_continuing_in_place_adds_a_new_label(tmp_path, output):
+    output.parent.mkdir()
+    shutil.copyfile(STAGE3, output)
+    data = labelled(tmp_path, ["Reach_Func4", "Another"] * 2)
+    recipe = *BRIEFLY, "--steps=30", "--learning-rate=0.1"
+    log = run(*FINETUNE, data, *recipe, "--classifier", output, "-o", output).stderr
+    assert 'adding the label "Another"' in log
+    assert labels_of(output) == [*STAGE3_LABELS, "Another"]
+    assert judge(output, data)["accuracy"] == 1
+    assert os.listdir(output.parent) == [output.name]
+
+
+def test_a_new_number_is_not_taken_for_the_class_of_a_name(tmp_path, output):
+    run(*FINETUNE, labelled(tmp_path, [0, 1, "other"]), *BRIEFLY, "-o", output)
+    run(*FINETUNE, labelled(tmp_path, [0, 2]), *BRIEFLY, "--classifier", output, "-o", output)
+    assert labels_of(output) == ["0", "1", "other", "2"]
+
+
+@pytest.mark.parametrize(
+    ("layers", "stop"), [("0", signal.SIGKILL), ("1", signal.SIGKILL), ("all", signal.SIGINT)]
+)
+def test_a_stopped_run_resumes_to_the_same_bytes_without_its_frozen_layers(tmp_path, layers, stop):
+    arguments = *FINETUNE, PROGRAMS, *LONG_RUN, "--layers", layers, "-o"
+    log = run(*arguments, tmp_path / "unbroken").stderr
+    assert log.count("computing the frozen layers for 48 programs") == (layers != "all")
+
+    stop_at(40, stop, *arguments, tmp_path / "resumed")
+    assert not (tmp_path / "resumed").exists(), "a daemon must find only finished classifiers"
+    log = run(*arguments, tmp_path / "resumed").stderr
+    assert re.search(r"resuming from step [1-9]", log) and "computing the frozen" not in log
+    made = files_in(tmp_path)
+    assert len(made) == 2 and made["resumed"] == made["unbroken"]
+
+
+def test_frozen_layers_are_completed_if_cut_short_and_redone_if_foreign(tmp_path):
+    arguments = *FINETUNE, PROGRAMS, *LONG_RUN, "--layers=1", "-o"
+    stop_at(1, signal.SIGKILL, *arguments, tmp_path / "cut")
+    frozen = (tmp_path / "cut.frozen").read_bytes()
+    (tmp_path / "cut.frozen").write_bytes(frozen[:-5])
+    assert "frozen layers for 1 programs" in run(*arguments, tmp_path / "cut").stderr
+
+    (tmp_path / "other.frozen").write_bytes(frozen)
+    log = run(*arguments, tmp_path / "other", "--classifier", STAGE3, "--steps=1").stderr
+    assert "frozen layers for 48 programs" in log
+    run(*arguments, tmp_path / "unbroken")
+    assert_close_tensors(tmp_path / "cut", tmp_path / "unbroken")
+
+
+def test_a_stored_checkpoint_of_version_1_resumes_for_its_own_run_only(tmp_path):
+    arguments = *FINETUNE, PROGRAMS, *LONG_RUN, "--model", STORED / "model", "--layers=1"
+    arguments += "--weight-decay=0.01", "--clip=1", "-o"
+    shutil.copy(STORED / "finetune.checkpoint", tmp_path / "resumed.checkpoint")
+    assert "differs in its --layers" in refusal(*arguments, tmp_path / "resumed", "--layers=0")
+    assert "resuming from step" in run(*arguments, tmp_path / "resumed").stderr
+    run(*arguments, tmp_path / "unbroken")
+    assert_close_tensors(tmp_path / "resumed", tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize("name", ["model/model.safetensors", "labelled.jsonl"])
+def test_only_a_classifier_is_replaced_without_asking(model_copy, tmp_path, name):
+    data = labelled(tmp_path, [0, 1])
+    before = files_in(tmp_path)
+    message = refusal(*FINETUNE, data, *BRIEFLY, "--model", model_copy, "-o", tmp_path / name)
+    assert "is not a classifier" in message and files_in(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("record", "words"),
+    [
+        ({"program": "a()"}, '"label"'),
+        ({"program": "a()", "label": 0.5}, "whole number"),
+        ({"program": "a()", "label": ""}, "1 to 200 bytes"),
+        ({"program": "a()", "label": [1]}, "whole number"),
+        ({"label": 1}, '"program"'),
+    ],
+)
+def test_a_bad_line_is_named_before_anything_is_written(tmp_path, output, record, words):
+    data = write_records(tmp_path / "bad.jsonl", [*RECORDS[:2], record])
+    message = refusal(*FINETUNE, data, *BRIEFLY, "-o", output)
+    assert f"{data}:3" in message and words in message and not output.parent.exists()
+
+
+def test_one_label_is_too_few(tmp_path, output):
+    assert "needs two" in refusal(*FINETUNE, labelled(tmp_path, [7, 7]), *BRIEFLY, "-o", output)
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "words"),
+    [
+        (["--layers=4"], 1, "the model has 3"),
+        (["--layers=-1"], 2, "a whole number or all"),
+        (["--model", TINY_ROBERTA, "--classifier", STAGE3], 1, "stage3.safetensors"),
+    ],
+)
+def test_bad_flags_are_named(output, flags, status, words):
+    assert words in run(*FINETUNE, PROGRAMS, *flags, "-o", output, status=status).stderr

@@ -17,11 +17,13 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from pytorch import ROOT, Classifier, Encoder, import_checkpoint, similarity_to
+from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer
 
 sys.path.insert(0, str(ROOT / "tests/blackbox"))
 import harness  # noqa: E402
+import training  # noqa: E402
 
-harness.PATIENCE = 3600
+harness.PATIENCE = training.PATIENCE = 3600
 
 AWKWARD_TEXTS = [
     "naïve café ２０ ٣٤ ½ Ⅷ 漢字 😀👩‍👩‍👧 e\u0301\n",
@@ -180,6 +182,38 @@ def check_importer(setup: Setup) -> Iterator[Figure]:
     yield Figure("bad imports that were not explained", refusals.count(False), high=0)
 
 
+def check_pretrained(setup: Setup, name: str, *flags: Any) -> Iterator[Figure]:
+    folder = setup.scratch / name
+    inputs = setup.scratch / "programs.jsonl"
+    training.write_records(inputs, [{"program": text} for text in setup.programs[:20]])
+    recipe = "--steps=4", "--batch=2", "--learning-rate=1e-3", "--max-tokens=64"
+    training.run("pretrain", inputs, *recipe, *flags, "-o", folder)
+
+    whole, loading = AutoModelForMaskedLM.from_pretrained(folder, output_loading_info=True)
+    _, bare = AutoModel.from_pretrained(folder, add_pooling_layer=False, output_loading_info=True)
+    faults = sum(map(len, loading.values())) + len(bare["missing_keys"])
+    yield Figure(f"{name} model: weights that transformers misses or leaves", faults, high=0)
+
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    texts = setup.programs[:12] + AWKWARD_TEXTS
+    with harness.Daemon(model=folder) as daemon:
+        ids = [result["ids"] for result in daemon.results("tokenize", texts, raw=True)]
+        vectors = daemon.vectors(texts, raw=True)
+    wrong = sum(a != b for a, b in zip(ids, tokenizer(texts)["input_ids"], strict=True))
+    yield Figure(f"{name} model: texts with other ids in AutoTokenizer", wrong, high=0)
+
+    batch = tokenizer(texts, truncation=True, padding=True, return_tensors="pt")
+    real = batch["attention_mask"][..., None]
+    with torch.no_grad():
+        expected = (whole.base_model(**batch).last_hidden_state * real).sum(1) / real.sum(1)
+    yield Figure(f"{name} model: vectors from PyTorch's", gap(vectors, expected.numpy()), high=1e-4)
+
+
+def check_pretraining(setup: Setup) -> Iterator[Figure]:
+    yield from check_pretrained(setup, "new", "--tokenizer", setup.encoder.folder)
+    yield from check_pretrained(setup, "continued", "--model", setup.encoder.folder)
+
+
 CHECKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "ids": check_ids,
     "vectors": check_vectors,
@@ -187,6 +221,7 @@ CHECKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "classifiers": check_classifiers,
     "attribution": check_attribution,
     "importer": check_importer,
+    "pretraining": check_pretraining,
 }
 
 

@@ -66,7 +66,9 @@ def write_predictor() -> None:
         "transform.LayerNorm.bias": torch.randn(40) * 0.1,
         "bias": torch.randn(344) * 0.1,
     }
-    save_file({f"cls.predictions.{k}": v for k, v in head.items()}, OUTPUT / "predictor.safetensors")
+    save_file(
+        {f"cls.predictions.{k}": v for k, v in head.items()}, OUTPUT / "predictor.safetensors"
+    )
 
 
 def read_examples(model: str) -> list[Example]:

@@ -9,10 +9,22 @@ from contextlib import ExitStack, closing
 from importlib.metadata import version
 from pathlib import Path
 
-from . import attribution, cache, daemon, lengths, machine, options, report, tokenizing, workloads
+from . import (
+    attribution,
+    cache,
+    daemon,
+    lengths,
+    machine,
+    mini,
+    options,
+    report,
+    tokenizing,
+    training,
+    workloads,
+)
 from .daemon import Daemon
 from .embedding import Contender, Contest
-from .model import Model, Program, read_programs
+from .model import Model, Program, read_all_programs, read_programs
 from .peers import Peer
 from .process import Remote, progress
 from .report import Table
@@ -73,6 +85,20 @@ def measure_lengths(args: Namespace, model: Model, programs: list[Program]) -> T
     return lengths.table(rows)
 
 
+def measure_training(args: Namespace, model: Model) -> Table:
+    programs = read_all_programs(args.programs, model, args.batch * args.training_steps)
+    course = training.Course(programs, args.batch, args.dropout)
+    return training.measure(args.build, model, course, args.rounds)
+
+
+def measure_mini(args: Namespace, full: Model) -> Table:
+    small = Model((args.mini or args.build / "bundled/mini").resolve())
+    with closing(Daemon(args.build, small, "f32", args.daemon_flags)) as ours:
+        return mini.measure(
+            ours, small, full, args.programs, args.count, args.requests, args.rounds
+        )
+
+
 def revision() -> str:
     command = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"]
     try:
@@ -102,6 +128,10 @@ def run(args: Namespace) -> None:
             tables += measure_attribution(args, model, programs)
         if "lengths" in args.workloads:
             tables.append(measure_lengths(args, model, programs))
+        if "training" in args.workloads:
+            tables.append(measure_training(args, model))
+        if "mini" in args.workloads:
+            tables.append(measure_mini(args, model))
     finally:
         if tables:
             report.write(facts, tables, args.json or args.build / "bench.json")

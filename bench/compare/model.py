@@ -34,7 +34,7 @@ class Model:
         return 2 * self.layers * tokens * per_token
 
 
-def read_texts(path: Path, most: int) -> list[str]:
+def read_texts(path: Path, most: int | None) -> list[str]:
     with lzma.open(path) if path.suffix == ".xz" else path.open("rb") as file:
         lines = list(itertools.islice(filter(bytes.strip, file), most))
     if not lines:
@@ -45,18 +45,22 @@ def read_texts(path: Path, most: int) -> list[str]:
         raise RuntimeError(f'{path} has a line that is not {{"program": TEXT}}') from None
 
 
-def read_programs(path: Path, model: Model, at_least: int) -> list[Program]:
-    """The file's first programs, less repeats, which the daemon would compute only once."""
+def read_all_programs(path: Path, model: Model, most: int | None = None) -> list[Program]:
     from tokenizers import Tokenizer  # here, to keep it out of the peers' memory
 
-    texts = read_texts(path, max(MOST_PROGRAMS, at_least))
     tokenizer = Tokenizer.from_file(str(model.tokenizer))
     tokenizer.no_padding()
     tokenizer.enable_truncation(model.max_tokens)
-    distinct: dict[tuple[int, ...], str] = {}
-    for text in texts:
-        distinct.setdefault(tuple(tokenizer.encode(text).ids), text)
-    return [Program(text, ids) for ids, text in distinct.items() if ids]
+    programs = (Program(text, tuple(tokenizer.encode(text).ids)) for text in read_texts(path, most))
+    return [program for program in programs if program.ids]
+
+
+def read_programs(path: Path, model: Model, at_least: int) -> list[Program]:
+    """The file's first programs, less repeats, which the daemon would compute only once."""
+    distinct: dict[tuple[int, ...], Program] = {}
+    for program in read_all_programs(path, model, max(MOST_PROGRAMS, at_least)):
+        distinct.setdefault(program.ids, program)
+    return list(distinct.values())
 
 
 def nearest(programs: list[Program], tokens: int, count: int) -> list[Program]:

@@ -11,6 +11,7 @@ from . import daemon, settings, workloads
 CONTENDERS = (daemon.NAME, *settings.PEERS)
 PRECISIONS = ("f32", "int8")
 DEFAULT_WORKLOADS = (*workloads.NAMES, "tokenizer")
+OTHER_WORKLOADS = ("attribution", "lengths", "training", "mini")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "syzencoder/bench"
 
 
@@ -54,20 +55,26 @@ def parse() -> argparse.Namespace:
     parser.add_argument(
         "--json", type=Path, metavar="FILE", help="for the results (bench.json in the build folder)"
     )
-    all_workloads = some_of(*DEFAULT_WORKLOADS, "attribution", "lengths")
+    all_workloads = some_of(*DEFAULT_WORKLOADS, *OTHER_WORKLOADS)
     add(
         "--workloads",
         all_workloads,
         "LIST",
         ",".join(DEFAULT_WORKLOADS),
-        "also: attribution, lengths",
+        f"also: {', '.join(OTHER_WORKLOADS)}",
     )
     add("--contenders", some_of(*CONTENDERS), "LIST", ",".join(CONTENDERS), "for embedding")
     add("--precisions", some_of(*PRECISIONS), "LIST", ",".join(PRECISIONS), "for embedding")
     add("--rounds", count, "N", "2", "how often each workload is run")
-    add("--count", count, "N", "24", "programs in the corpus workload")
+    add("--count", count, "N", "24", "programs in the corpus workload, and PyTorch's in mini")
     add("--requests", count, "N", "32", "in a round of clients, and at most in a single one")
     add("--steps", count, "N", "16", "of attribution")
+    add("--batch", count, "N", "32", "programs in a step of training; 4 suit BERT-base")
+    add("--training-steps", count, "N", "4", "in a round of training; 2 suit BERT-base")
+    add("--dropout", float, "RATE", "0.1", "in training, whatever the model's config says")
+    parser.add_argument(
+        "--mini", type=Path, metavar="DIR", help="the small model of mini (the bundled one)"
+    )
     add("--daemon-flags", shlex.split, "FLAGS", "", "such as --daemon-flags='--workers 1'")
     add("--cache", Path, "DIR", str(CACHE), "for converted models")
     return parser.parse_args()

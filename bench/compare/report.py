@@ -16,6 +16,7 @@ COLUMNS = {
     "programs_per_second": ("Programs/s", ".2f"),
     "megabytes_per_second": ("MB/s", ".2f"),
     "median_ms": ("Median ms", ",.0f"),
+    "single_ms": ("One program, ms", ".2f"),
     "p99_ms": ("99% ms", ",.0f"),
     "step_ms": ("ms a step", ",.0f"),
     "spread": ("Spread", ".0%"),

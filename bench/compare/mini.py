@@ -55,11 +55,11 @@ def measure(
     ]
     rows[0]["single_ms"] = 1000 * statistics.median(latencies)
     rows[0]["ratio"] = rows[0]["programs_per_second"] / rows[1]["programs_per_second"]
+    distinct = len({program.ids for program in programs})
     note = (
-        f"The daemon reads all {len(programs):,} programs, of which "
-        f"{len({program.ids for program in programs}):,} differ, with its cache off. Its latency "
-        f"is the median for {len(singles)} programs near the median length of {median} tokens, sent "
-        f"one at a time. PyTorch reads {len(sample)} that are evenly spread by length, one at a "
-        "time and unpadded. Both are in f32."
+        f"The daemon reads all {len(programs):,} programs, of which {distinct:,} differ, with its "
+        f"cache off. Its latency is the median for {len(singles)} programs near the median length "
+        f"of {median} tokens, sent one at a time. PyTorch reads {len(sample)} that are evenly "
+        "spread by length, one at a time and unpadded. Both are in f32."
     )
     return Table("mini", note, rows)

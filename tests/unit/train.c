@@ -86,7 +86,7 @@ static struct batch *fill_batch(struct span sequences)
     return batch;
 }
 
-/* Rows that the reference leaves off the end are zeros. */
+/* Rows that the reference leaves off are zeros. So is all of a key's bias, but for rounding. */
 static void assert_tensor(const struct part_tensor *tensor, const float *actual)
 {
     size_t count = shape_size(tensor->shape);
@@ -98,7 +98,7 @@ static void assert_tensor(const struct part_tensor *tensor, const float *actual)
     for (size_t i = 0; i < count; i++)
         largest = fmaxf(largest, fabsf(wanted[i]));
     for (size_t i = 0; i < count; i++) {
-        if (!(fabsf(actual[i] - wanted[i]) <= 1e-5F * largest + 1e-8F))
+        if (!(fabsf(actual[i] - wanted[i]) <= 1e-5F * largest + 1e-7F))
             ck_abort_msg("%s[%zu] is %g, not %g", tensor->name, i, actual[i], wanted[i]);
     }
     free(wanted);

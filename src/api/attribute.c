@@ -82,12 +82,11 @@ static size_t reply_size(const struct query *query, const struct input *input)
 static bool plan_projection(struct query *query, struct item *item, struct error *err)
 {
     struct item *reference = &query->reference;
-    size_t width = query_width(query);
 
     if (item == query->items && reference->input.tokens.count > 0 &&
-        !vectors_plan(&reference->vectors, query->job, &reference->input, POOLING_MEAN, width, err))
+        !query_pool(query, reference, POOLING_MEAN, err))
         return false;
-    return vectors_plan(&item->vectors, query->job, &item->input, POOLING_TOKENS, width, err);
+    return query_pool(query, item, POOLING_TOKENS, err);
 }
 
 static struct sequence sequence_of(const struct input *input)

@@ -25,15 +25,7 @@ static size_t reply_size(const struct query *query, const struct input *input)
 
 static bool plan(struct query *query, struct item *item, struct error *err)
 {
-    return vectors_plan(&item->vectors, query->job, &item->input, POOLING_MEAN, query_width(query),
-                        err);
-}
-
-static bool finish(struct query *query, struct item *item, struct error *err)
-{
-    (void)query, (void)err;
-    vectors_merge(&item->vectors);
-    return true;
+    return query_pool(query, item, POOLING_MEAN, err);
 }
 
 /* Writes an object of label to probability, and returns the likeliest label. */
@@ -66,7 +58,6 @@ const struct operation classify_operation = {
     .begin = begin,
     .reply_size = reply_size,
     .plan = plan,
-    .finish = finish,
     .write = write_result,
 };
 

@@ -18,8 +18,7 @@ static size_t reply_size(const struct query *query, const struct input *input)
 
 static bool plan(struct query *query, struct item *item, struct error *err)
 {
-    return vectors_plan(&item->vectors, query->job, &item->input, query->options.pooling,
-                        query_width(query), err);
+    return query_pool(query, item, query->options.pooling, err);
 }
 
 static bool finish(struct query *query, struct item *item, struct error *err)
@@ -27,7 +26,6 @@ static bool finish(struct query *query, struct item *item, struct error *err)
     struct vectors *vectors = &item->vectors;
 
     (void)err;
-    vectors_merge(vectors);
     for (size_t i = 0; query->options.normalize && i < vectors->count; i++)
         floats_normalize(vectors->values + i * vectors->width, vectors->width);
     return true;

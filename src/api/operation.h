@@ -48,6 +48,10 @@ bool query_read(const struct query *query, struct input *input, struct text prog
 /* Like query_add(), for a program that a client has tokenized. The ids must be the model's. */
 bool query_add_ids(struct query *query, const uint32_t *ids, size_t count, struct error *err);
 
+/* Asks the job for the item's vectors, which are whole by the time of `finish`. */
+bool query_pool(struct query *query, struct item *item, enum pooling_kind pooling,
+                struct error *err);
+
 const struct encoder *query_encoder(const struct query *query);
 
 /* NULL without a classifier. */

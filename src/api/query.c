@@ -166,6 +166,12 @@ const struct encoder *query_encoder(const struct query *query)
     return classifier ? classifier->encoder : engine_encoder(query->service->engine);
 }
 
+bool query_pool(struct query *query, struct item *item, enum pooling_kind pooling,
+                struct error *err)
+{
+    return vectors_plan(&item->vectors, query->job, &item->input, pooling, query_width(query), err);
+}
+
 bool query_plan(struct query *query, struct job **job, struct error *err)
 {
     *job = NULL;
@@ -186,8 +192,10 @@ bool query_finish(struct query *query, struct error *err)
 {
     bool ok = !query->job || job_succeeded(query->job, err);
 
-    for (size_t i = 0; ok && query->operation->finish && i < query->count; i++)
-        ok = query->operation->finish(query, &query->items[i], err);
+    for (size_t i = 0; ok && i < query->count; i++) {
+        vectors_merge(&query->items[i].vectors);
+        ok = !query->operation->finish || query->operation->finish(query, &query->items[i], err);
+    }
     return ok;
 }
 

@@ -55,7 +55,10 @@ static bool find_label(struct query *query, struct text name, struct error *err)
 
 static bool read_reference(struct query *query, struct text text, struct error *err)
 {
-    if (query_read(query, &query->reference.input, text, &query->reading, err))
+    const struct tokenizer *tokenizer = query->service->model->tokenizer;
+
+    if (input_prepare(&query->reference.input, tokenizer, text.data, text.size, &query->reading,
+                      err))
         return true;
     error_prefix(err, "reference");
     return error_blame(err, "reference");

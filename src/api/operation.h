@@ -41,10 +41,6 @@ struct operation {
     void (*write)(const struct query *query, const struct item *item, struct buffer *out);
 };
 
-/* input_prepare() for an input that may wait in the queue. */
-bool query_read(const struct query *query, struct input *input, struct text program,
-                const struct input_options *reading, struct error *err);
-
 /* Like query_add(), for a program that a client has tokenized. The ids must be the model's. */
 bool query_add_ids(struct query *query, const uint32_t *ids, size_t count, struct error *err);
 

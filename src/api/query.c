@@ -98,36 +98,6 @@ static bool accept_input(struct query *query, const struct input *input, struct 
     return true;
 }
 
-/* A line's record can be 30 times its text, and no limit on waiting work counts unread lines. */
-static bool forget_unread_lines(struct input *input, struct error *err)
-{
-    struct program *program = &input->program;
-    const struct tokens *tokens = &input->tokens;
-    size_t end = tokens->offsets[tokens->count - tokens->trailing - 1].end;
-    size_t count = 0;
-
-    while (count < program->line_count && program->lines[count].text.start <= end)
-        count++;
-    if (count == program->line_count)
-        return true;
-
-    struct program_line *lines = memory_copy(program->lines, count * sizeof *lines, err);
-    if (!lines)
-        return false;
-    free(program->lines);
-    program->lines = lines;
-    program->line_count = program->line_capacity = count;
-    return true;
-}
-
-bool query_read(const struct query *query, struct input *input, struct text program,
-                const struct input_options *reading, struct error *err)
-{
-    return input_prepare(input, query->service->model->tokenizer, program.data, program.size,
-                         reading, err) &&
-           forget_unread_lines(input, err);
-}
-
 bool query_add(struct query *query, struct text program, struct error *err)
 {
     const struct tokenizer *tokenizer = query->service->model->tokenizer;
@@ -141,7 +111,8 @@ bool query_add(struct query *query, struct text program, struct error *err)
 
         reading.max_tokens = min_size(reading.max_tokens, too_many);
     }
-    if (query_read(query, &input, program, &reading, err) && accept_input(query, &input, err))
+    if (input_prepare(&input, tokenizer, program.data, program.size, &reading, err) &&
+        accept_input(query, &input, err))
         return true;
     input_release(&input);
     return false;

@@ -9,11 +9,8 @@ enum { TOKEN_SIZE = 32, PIECE_SIZE_PER_BYTE = 2 };
 
 static size_t reply_size(const struct query *query, const struct input *input)
 {
-    const struct tokens *tokens = &input->tokens;
-    size_t bytes_read = tokens->offsets[tokens->count - tokens->trailing - 1].end;
-
     (void)query;
-    return tokens->count * TOKEN_SIZE + bytes_read * PIECE_SIZE_PER_BYTE;
+    return input->tokens.count * TOKEN_SIZE + input_bytes_read(input) * PIECE_SIZE_PER_BYTE;
 }
 
 static void write_result(const struct query *query, const struct item *item, struct buffer *out)

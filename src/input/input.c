@@ -197,13 +197,41 @@ static bool collect_warnings(struct input *input, struct error *err)
            warn_of_dropped_bytes(input, err);
 }
 
+size_t input_bytes_read(const struct input *input)
+{
+    const struct tokens *tokens = &input->tokens;
+
+    return tokens->offsets[tokens->count - tokens->trailing - 1].end;
+}
+
+/* A line's record can be 30 times its text, and an input may wait long in a queue. */
+static bool forget_unread_lines(struct input *input, struct error *err)
+{
+    struct program *program = &input->program;
+    size_t end = input_bytes_read(input), count = 0, calls = 0;
+
+    while (count < program->line_count && program->lines[count].text.start <= end)
+        calls += is_call(&program->lines[count++]);
+    if (count == program->line_count)
+        return true;
+
+    struct program_line *lines = memory_copy(program->lines, count * sizeof *lines, err);
+    if (!lines)
+        return false;
+    free(program->lines);
+    program->lines = lines;
+    program->line_count = program->line_capacity = count;
+    program->call_count = calls;
+    return true;
+}
+
 bool input_prepare(struct input *input, const struct tokenizer *tokenizer, const char *source,
                    size_t size, const struct input_options *options, struct error *err)
 {
     return program_parse(&input->program, source, size, options->raw, err) &&
            program_check(&input->program, source, err) &&
            read_tokens(input, tokenizer, options, err) && windows_fill(input, err) &&
-           collect_warnings(input, err);
+           collect_warnings(input, err) && forget_unread_lines(input, err);
 }
 
 /*

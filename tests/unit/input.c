@@ -102,6 +102,16 @@ START_TEST(calls_past_the_limit_are_left_out)
 }
 END_TEST
 
+START_TEST(unread_lines_are_warned_of_and_then_forgotten)
+{
+    assert_ok(prepare("a()\na\na()\na()\nr\n", CUT_AT(7)));
+    ck_assert_uint_eq(input_bytes_read(&input), 5);
+    ck_assert_uint_eq(input.program.line_count, 2);
+    ck_assert_uint_eq(input.program.call_count, 1);
+    ck_assert_str_eq(input.warnings[1], "line 5 is not a call: r");
+}
+END_TEST
+
 START_TEST(overflow_can_be_an_error)
 {
     struct input_options options = {.overflow = OVERFLOW_ERROR, .max_tokens = 6};
@@ -225,6 +235,7 @@ Suite *test_suite(void)
     tcase_add_test(tcase, tokens_belong_to_the_call_they_start_in);
     tcase_add_test(tcase, raw_text_keeps_its_comments_outside_calls);
     tcase_add_test(tcase, calls_past_the_limit_are_left_out);
+    tcase_add_test(tcase, unread_lines_are_warned_of_and_then_forgotten);
     tcase_add_test(tcase, overflow_can_be_an_error);
     tcase_add_test(tcase, a_lone_window_is_the_tokens);
     tcase_add_test(tcase, windows_cut_only_a_call_that_is_too_long);

@@ -34,8 +34,8 @@ struct input_window {
 
 /* A zeroed struct is empty. */
 struct input {
-    struct program program;
-    struct tokens tokens; /* offsets are into program.text: see program_source_span() */
+    struct program program; /* all of the text, but lines only as far as it was read */
+    struct tokens tokens;   /* offsets are into program.text: see program_source_span() */
     struct input_call *calls;
     size_t call_count;
     struct input_window *windows; /* at least one; a lone one is exactly tokens.ids */
@@ -51,6 +51,9 @@ struct input {
  */
 bool input_prepare(struct input *input, const struct tokenizer *tokenizer, const char *source,
                    size_t size, const struct input_options *options, struct error *err);
+
+/* Where in the program's text the last token ends. Not for an input made from ids. */
+size_t input_bytes_read(const struct input *input);
 
 /* Fills an empty `input` with ids that a client has made itself. It has no text and no calls. */
 bool input_from_ids(struct input *input, const struct tokenizer *tokenizer, const uint32_t *ids,

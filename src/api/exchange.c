@@ -2,9 +2,6 @@
 
 #include <stdlib.h>
 
-/* The limit on connections is bound enough for replies up to this size. */
-#define SMALL_REPLY_BYTES (64 * KIB)
-
 /* It belongs to the thread pool while `work` is queued, and otherwise to the loop. */
 struct exchange {
     struct exchanges *exchanges;
@@ -115,7 +112,7 @@ static bool promise_reply(struct exchange *exchange)
     struct exchanges *exchanges = exchange->exchanges;
     size_t size = query_reply_size(exchange->call.query);
 
-    if (size > SMALL_REPLY_BYTES && exchanges->promised_bytes > exchanges->promise_limit) {
+    if (size > HTTP_SMALL_REPLY_BYTES && exchanges->promised_bytes > exchanges->promise_limit) {
         return error_set(&exchange->err, ERROR_BUSY,
                          "the replies under way fill the server's %zu bytes of buffers",
                          exchanges->promise_limit);
@@ -156,8 +153,7 @@ static struct message message_of(const struct http_request *request)
     const struct buffer *body = http_request_body(request);
     struct message message = {
         .body = {body->data, body->size},
-        .says_json = http_request_says_json(request),
-        .says_multipart = http_request_says_multipart(request),
+        .body_type = http_request_body_type(request),
         .name = http_request_name(request),
     };
 

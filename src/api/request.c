@@ -159,7 +159,7 @@ static bool is_json(const struct message *message)
 {
     const char *start = message->body.data + utf8_mark_size(message->body.data, message->body.size);
 
-    return message->says_json || start[strspn(start, " \t\r\n")] == '{';
+    return message->body_type == HTTP_TYPE_JSON || start[strspn(start, " \t\r\n")] == '{';
 }
 
 static bool read_body(struct request *request, const struct message *message, unsigned fields,
@@ -167,7 +167,7 @@ static bool read_body(struct request *request, const struct message *message, un
 {
     struct json_limits bounds = {limits->json_depth, limits->json_values};
 
-    if (message->says_multipart)
+    if (message->body_type == HTTP_TYPE_MULTIPART)
         return error_set(err, ERROR_INVALID, "forms are not read: send the program as the body");
     if (message->body.size == 0)
         return error_set(err, ERROR_INVALID, "the body is empty");

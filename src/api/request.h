@@ -35,8 +35,7 @@ enum field {
 /* A request as it arrived. */
 struct message {
     struct text body;
-    bool says_json;
-    bool says_multipart;
+    enum http_body_type body_type;
     const struct http_parameter *parameters;
     size_t parameter_count;
     const char *name; /* from the path, or NULL */

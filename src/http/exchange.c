@@ -32,16 +32,25 @@ static bool is_json_type(const char *content_type)
             strncasecmp(content_type + length - strlen(suffix), suffix, strlen(suffix)) == 0);
 }
 
+static enum http_body_type body_type_of(const char *content_type)
+{
+    static const char multipart[] = "multipart/";
+
+    if (!content_type)
+        return HTTP_TYPE_OTHER;
+    if (strncasecmp(content_type, multipart, strlen(multipart)) == 0)
+        return HTTP_TYPE_MULTIPART;
+    return is_json_type(content_type) ? HTTP_TYPE_JSON : HTTP_TYPE_OTHER;
+}
+
 /* Copies what is needed later: libmicrohttpd frees the headers when the client leaves. */
 static void note_headers(struct http_request *request, const char *method)
 {
     const char *id = header(request, "X-Request-Id");
-    const char *content_type = header(request, "Content-Type");
 
     snprintf(request->method, sizeof request->method, "%s", method);
     request->reply.headers_only = strcmp(method, "HEAD") == 0;
-    request->says_json = content_type && is_json_type(content_type);
-    request->says_multipart = content_type && strncasecmp(content_type, "multipart/", 10) == 0;
+    request->body_type = body_type_of(header(request, "Content-Type"));
     if (id && id[0] && strlen(id) < HTTP_ID_SIZE && !id[strspn(id, ID_CHARACTERS)])
         snprintf(request->reply.request_id, HTTP_ID_SIZE, "%s", id);
 }

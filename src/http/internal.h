@@ -74,8 +74,7 @@ struct http_request {
     char method[16];
     struct http_target target;
     struct buffer body;
-    bool says_json;
-    bool says_multipart;
+    enum http_body_type body_type;
     double started;
     size_t charged_bytes; /* its share of the server's `buffered_bytes` */
 

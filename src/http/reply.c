@@ -1,9 +1,8 @@
 #include "reply.h"
 
+#include "syzencoder/base/json.h"
 #include "syzencoder/base/macros.h"
-#include "syzencoder/base/utf8.h"
 
-#include <jansson.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -58,33 +57,15 @@ void http_reply_set(struct http_reply *reply, const char *content_type, struct b
     *body = (struct buffer){0};
 }
 
-static json_t *lossy_string(const char *text)
-{
-    struct buffer valid = {0};
-
-    utf8_append_lossy(&valid, text, strlen(text));
-    json_t *string = valid.failed ? NULL : json_string(valid.data ? valid.data : "");
-    buffer_release(&valid);
-    return string;
-}
-
-static int append_json(const char *bytes, size_t size, void *buffer)
-{
-    buffer_append(buffer, bytes, size);
-    return 0;
-}
-
 void http_reply_set_error(struct http_reply *reply, const struct error *err)
 {
     struct buffer body = {0};
-    json_t *param = err->param[0] ? lossy_string(err->param) : json_null();
-    json_t *json =
-        json_pack("{s:{s:o,s:s,s:o,s:s}}", "error", "message", lossy_string(err->message), "type",
-                  errors[err->kind].type, "param", param, "code", errors[err->kind].code);
+    json_t *message = json_lossy_string(err->message, strlen(err->message));
+    json_t *param = err->param[0] ? json_lossy_string(err->param, strlen(err->param)) : json_null();
 
-    if (!json || json_dump_callback(json, append_json, &body, JSON_COMPACT) != 0)
-        body.failed = true;
-    json_decref(json);
+    json_write(&body,
+               json_pack("{s:{s:o,s:s,s:o,s:s}}", "error", "message", message, "type",
+                         errors[err->kind].type, "param", param, "code", errors[err->kind].code));
     buffer_puts(&body, "\n");
     http_reply_set(reply, "application/json", &body);
     reply->status = http_status_of(reply->body.failed ? ERROR_MEMORY : err->kind);

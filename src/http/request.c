@@ -7,9 +7,6 @@
 #include <assert.h>
 #include <stdlib.h>
 
-/* Replies up to this size always go out, so that a full server still answers health checks. */
-#define SMALL_REPLY_BYTES (64 * KIB)
-
 const struct http_route *http_request_route(const struct http_request *request)
 {
     return request->route;
@@ -27,14 +24,9 @@ const struct buffer *http_request_body(const struct http_request *request)
     return request->body.data ? &request->body : &empty;
 }
 
-bool http_request_says_json(const struct http_request *request)
+enum http_body_type http_request_body_type(const struct http_request *request)
 {
-    return request->says_json;
-}
-
-bool http_request_says_multipart(const struct http_request *request)
-{
-    return request->says_multipart;
+    return request->body_type;
 }
 
 const struct http_parameter *http_request_query(const struct http_request *request, size_t *count)
@@ -152,7 +144,7 @@ void http_reply(struct http_request *request, const char *content_type, struct b
 
     if (!request->abandoned) {
         if (buffer_check(body, &err) &&
-            (body->size <= SMALL_REPLY_BYTES || may_hold(request, body->size, &err)))
+            (body->size <= HTTP_SMALL_REPLY_BYTES || may_hold(request, body->size, &err)))
             http_reply_set(&request->reply, content_type, body);
         else
             http_request_set_error(request, &err);
@@ -170,10 +162,9 @@ void http_fail(struct http_request *request, const struct error *err)
 
 void http_on_abandon(struct http_request *request, void (*abandon)(void *data), void *data)
 {
+    assert(!request->abandoned);
     request->abandon = abandon;
     request->abandon_data = data;
-    if (request->abandoned && abandon)
-        abandon(data);
 }
 
 void http_request_abandon(struct http_request *request, const struct error *err)

@@ -293,7 +293,7 @@ class TestRequests:
         for path in "/things/a%00b", "/things/a?b%00=c", "/things/a?b=c%00":
             assert server.request("GET", path).status == 400
 
-    def test_json_content_types(self, start):
+    def test_content_types(self, start):
         server = start()
         for content_type, expected in {
             "application/json": b"1",
@@ -301,6 +301,7 @@ class TestRequests:
             "application/problem+json": b"1",
             "application/jsonl": b"0",
             "text/plain; note=a+json": b"0",
+            "Multipart/form-data; boundary=b": b"2",
         }.items():
             reply = server.request("GET", "/things/a", headers={"Content-Type": content_type})
             assert reply.body.split()[1] == expected

@@ -123,7 +123,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .service = started_service(),
         .endpoint = endpoints[(data[0] & 0xf) % COUNT_OF(endpoints)],
         .message = {.body = {body, size - line_size},
-                    .says_json = data[0] & 0x80,
+                    .body_type = data[0] & 0x80 ? HTTP_TYPE_JSON : HTTP_TYPE_OTHER,
                     .parameters = parameters,
                     .parameter_count = split_query(parameters, query),
                     .name = "stage3"},

@@ -82,7 +82,7 @@ static void serve_page(struct http_request *request, void *context)
     reply_with(request, "text/html; charset=utf-8", page, strlen(page));
 }
 
-/* One line each: the name, whether the body is said to be JSON, and the parameters. */
+/* One line each: the name, the body's type, and the parameters. */
 static void serve_description(struct http_request *request, void *context)
 {
     struct buffer body = {0};
@@ -90,7 +90,8 @@ static void serve_description(struct http_request *request, void *context)
     const struct http_parameter *query = http_request_query(request, &count);
 
     (void)context;
-    buffer_printf(&body, "%s\n%d\n", http_request_name(request), http_request_says_json(request));
+    buffer_printf(&body, "%s\n%d\n", http_request_name(request),
+                  (int)http_request_body_type(request));
     for (size_t i = 0; i < count; i++)
         buffer_printf(&body, "%s:%s\n", query[i].name, query[i].value);
     http_reply(request, "text/plain", &body);

@@ -41,7 +41,7 @@ struct service {
 struct service *service_open(const struct service_settings *settings, const atomic_bool *stop,
                              struct error *err);
 
-/* Loads the weights and the classifier folder. `settings` must outlive the service. */
+/* Loads the weights and the classifier folder. That folder's name must outlive the service. */
 bool service_start(struct service *service, const struct service_settings *settings,
                    struct error *err);
 

@@ -6,8 +6,18 @@
 
 #include "syzencoder/base/buffer.h"
 
+/* Replies up to this size always go out, so that a full server still answers health checks. */
+#define HTTP_SMALL_REPLY_BYTES (64 * KIB)
+
 struct http_request;
 struct http_route;
+
+/* What the Content-Type header says. */
+enum http_body_type {
+    HTTP_TYPE_OTHER,
+    HTTP_TYPE_JSON, /* application/json, or a type that ends in +json */
+    HTTP_TYPE_MULTIPART,
+};
 
 /* A decoded query parameter. Both strings end with NUL and hold no other. */
 struct http_parameter {
@@ -23,10 +33,7 @@ const char *http_request_name(const struct http_request *request);
 /* Its `data` is never NULL. */
 const struct buffer *http_request_body(const struct http_request *request);
 
-/* Whether the content type is application/json or ends in +json. */
-bool http_request_says_json(const struct http_request *request);
-
-bool http_request_says_multipart(const struct http_request *request);
+enum http_body_type http_request_body_type(const struct http_request *request);
 
 /* In the order sent, repeats included. */
 const struct http_parameter *http_request_query(const struct http_request *request, size_t *count);
@@ -34,8 +41,7 @@ const struct http_parameter *http_request_query(const struct http_request *reque
 /*
  * Asks for one call of `abandon` if the answer stops being wanted: the client left, or the work or
  * drain deadline passed and the client has been told so. The route must still reply or fail, which
- * then only releases the request; it may do so from within `abandon`. Ask from within `serve`:
- * asked later, when the request is already abandoned, the call comes at once.
+ * then only releases the request; it may do so from within `abandon`. Ask from within `serve`.
  */
 void http_on_abandon(struct http_request *request, void (*abandon)(void *data), void *data);
 

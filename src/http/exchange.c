@@ -63,15 +63,33 @@ static size_t declared_size(const struct http_request *request)
     return length ? strtoul(length, NULL, 10) : 0;
 }
 
-/* A proxy in front might see another end to such a body than we do. */
-static bool check_framing(const struct http_request *request, struct error *err)
+static enum MHD_Result count_framing(void *count, enum MHD_ValueKind kind, const char *name,
+                                     const char *value)
+{
+    (void)kind, (void)value;
+    *(size_t *)count +=
+        strcasecmp(name, "Content-Length") == 0 || strcasecmp(name, "Transfer-Encoding") == 0;
+    return MHD_YES;
+}
+
+/*
+ * Of several such headers libmicrohttpd follows any one, and a proxy in front might see another end
+ * to the body than we do.
+ */
+static bool has_one_end(const struct http_request *request)
 {
     const char *encoding = header(request, "Transfer-Encoding");
+    size_t count = 0;
 
-    return !encoding ||
-           (strcasecmp(encoding, "chunked") == 0 && !header(request, "Content-Length")) ||
+    MHD_get_connection_values(request->connection->mhd, MHD_HEADER_KIND, count_framing, &count);
+    return count <= 1 && (!encoding || strcasecmp(encoding, "chunked") == 0);
+}
+
+static bool check_framing(const struct http_request *request, struct error *err)
+{
+    return has_one_end(request) ||
            error_set(err, ERROR_INVALID,
-                     "send either Content-Length or 'Transfer-Encoding: chunked'");
+                     "send either Content-Length or 'Transfer-Encoding: chunked', and only once");
 }
 
 /* Open routes need no seat, so that a full server still answers health checks. */
@@ -124,7 +142,8 @@ static void on_headers(struct http_connection *connection, const char *method)
         return;
     http_request_set_error(request, &err);
     /* A reply queued this early costs the connection, which pays only if it spares us a body. */
-    connection->cut_short = declared_size(request) > 0 || header(request, "Transfer-Encoding");
+    connection->cut_short =
+        declared_size(request) > 0 || header(request, "Transfer-Encoding") || !has_one_end(request);
     if (connection->cut_short)
         send_reply(connection);
 }

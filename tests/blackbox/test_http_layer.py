@@ -336,6 +336,23 @@ class TestRequests:
                 assert sock.recv(10) == b"HTTP/1.1 4"
         server.wait_for(buffered=0, connections=1)
 
+    @pytest.mark.parametrize(
+        "headers",
+        [
+            {"Content-Length": 0, "content-length": 5},
+            {"Transfer-Encoding": "chunked", "transfer-encoding": "identity"},
+        ],
+    )
+    def test_a_body_with_two_ends_is_refused_and_ends_the_connection(self, start, headers):
+        sock = start().send(head("POST", "/echo", headers) + b"0\r\n\r\n" + head("GET", "/"))
+        assert "only once" in error_of(read_reply(sock), 400)["message"]
+        assert sock.recv(1) == b""
+
+    def test_a_refusal_by_libmicrohttpd_is_logged(self, start):
+        server = start()
+        server.send(head("POST", "/echo", {"Content-Length": "many"}))
+        wait_until(lambda: re.search("/echo 400 .* not valid HTTP", server.log()))
+
     def test_request_ids_and_log_lines(self, start):
         server = start()
         for path, name in ("/echo?secret", "ok-1"), ("/error/1", "bad-1"), ("/error/13", "ours-1"):

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { DEFAULT_STEPS = 50, TOKEN_SIZE = 96, CALL_SIZE = 160 };
+enum { DEFAULT_STEPS = 50, TOKEN_SIZE = 96 };
 
 static bool projects(const struct query *query)
 {
@@ -74,12 +74,15 @@ static bool begin(struct query *query, struct error *err)
            (!options->reference.data || read_reference(query, options->reference, err));
 }
 
-/* A projection holds every token's state until it replies, and that counts too. */
+/*
+ * A call comes twice, in `calls` and in `syscalls`. A projection holds every token's state until it
+ * replies, and that counts too.
+ */
 static size_t reply_size(const struct query *query, const struct input *input)
 {
     size_t state_size = projects(query) ? query_width(query) * sizeof(float) : 0;
 
-    return input->tokens.count * (TOKEN_SIZE + state_size) + input->call_count * CALL_SIZE;
+    return input->tokens.count * (TOKEN_SIZE + state_size) + 2 * calls_size(input);
 }
 
 static bool plan_projection(struct query *query, struct item *item, struct error *err)

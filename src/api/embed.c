@@ -4,16 +4,15 @@
 
 #include "syzencoder/base/floats.h"
 
-enum { BASE64_FLOAT_SIZE = 6, CALL_SIZE = 80 };
+enum { BASE64_FLOAT_SIZE = 6 };
 
 static size_t reply_size(const struct query *query, const struct input *input)
 {
     const struct query_options *options = &query->options;
     size_t float_size = options->encoding == ENCODING_FLOAT ? JSON_FLOAT_SIZE : BASE64_FLOAT_SIZE;
-    size_t calls = options->pooling == POOLING_CALLS ? input->call_count : 0;
+    size_t calls = options->pooling == POOLING_CALLS ? calls_size(input) : 0;
 
-    return vectors_wanted(input, options->pooling) * query_width(query) * float_size +
-           calls * CALL_SIZE;
+    return vectors_wanted(input, options->pooling) * query_width(query) * float_size + calls;
 }
 
 static bool plan(struct query *query, struct item *item, struct error *err)

@@ -24,7 +24,7 @@ struct query {
     size_t count;
     size_t capacity;
     size_t tokens;
-    size_t reply_bytes; /* an upper estimate */
+    size_t reply_bytes; /* an estimate */
     struct job *job;
 
     size_t label; /* these two are attribution's target */
@@ -63,6 +63,9 @@ static inline size_t query_width(const struct query *query)
 
 /* Writes the members that name a call and place it in the text as sent. */
 void write_call(struct buffer *out, const struct input *input, const struct input_call *call);
+
+/* The room that write_call() needs for all of them. A name is whole, however little was read. */
+size_t calls_size(const struct input *input);
 
 /* Sets the error for a reply past `limit`, and returns false. */
 bool refuse_large_reply(size_t limit, struct error *err);

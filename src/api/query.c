@@ -1,9 +1,10 @@
 #include "operation.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-/* Room for a result's small members and its warnings. */
-enum { RESULT_OVERHEAD = 256 };
+/* Room for a result's small members, and for a call's without its name. */
+enum { RESULT_OVERHEAD = 256, CALL_SIZE = 80 };
 
 /* No operation's reply spends fewer bytes on a token, if it reads whole programs. */
 enum { FEWEST_BYTES_PER_TOKEN = 32 };
@@ -79,10 +80,21 @@ bool refuse_large_reply(size_t limit, struct error *err)
                      "the reply would pass the limit of %zu bytes (--max-reply-bytes)", limit);
 }
 
+/* Each has its quotes and a comma, and may quote text that doubles when it is escaped. */
+static size_t warnings_size(const struct input *input)
+{
+    size_t size = 0;
+
+    for (size_t i = 0; i < input->warning_count; i++)
+        size += 2 * strlen(input->warnings[i]) + 3;
+    return size;
+}
+
 static bool accept_input(struct query *query, const struct input *input, struct error *err)
 {
     size_t limit = query->service->limits.reply_bytes;
-    size_t size = RESULT_OVERHEAD + query->operation->reply_size(query, input);
+    size_t size =
+        RESULT_OVERHEAD + warnings_size(input) + query->operation->reply_size(query, input);
 
     if (size > limit - query->reply_bytes)
         return refuse_large_reply(limit, err);
@@ -198,6 +210,15 @@ void write_call(struct buffer *out, const struct input *input, const struct inpu
     buffer_printf(out, "\"index\":%zu,\"name\":", call->index);
     json_write_string(out, input->program.text.data + call->name.start, span_length(call->name));
     buffer_printf(out, ",\"start\":%zu,\"end\":%zu", call->source.start, call->source.end);
+}
+
+size_t calls_size(const struct input *input)
+{
+    size_t size = 0;
+
+    for (size_t i = 0; i < input->call_count; i++)
+        size += CALL_SIZE + span_length(input->calls[i].name);
+    return size;
 }
 
 size_t query_count(const struct query *query)

@@ -132,6 +132,21 @@ def test_no_reply_passes_the_limit(route, fields):
     assert_refused(reply, 413, 100_000)
 
 
+def test_warnings_and_names_count_towards_the_reply():
+    warned = {"programs": ["a()\n" * 6 + ('"' * 40 + "\n") * 6] * 20, "max_tokens": 1}
+    named = {"programs": "a" * 20_000 + "()", "max_tokens": 1}
+    with Daemon("--max-reply-bytes", 10_000) as daemon:
+        assert_refused(daemon.post("/v1/tokenize", warned), 413, 10_000)
+        assert_refused(daemon.post("/v1/embed?pooling=calls", named), 413, 10_000)
+        assert_refused(daemon.post("/v1/attribute?steps=1", named), 413, 10_000)
+        assert daemon.post("/v1/embed", named).status == 200
+
+
+def test_token_ids_count_towards_the_reply():
+    with Daemon("--max-reply-bytes", 10_000) as daemon:
+        assert_refused(daemon.post("/v1/embeddings", {"input": [[9]] * 20}), 413, 10_000)
+
+
 def test_long_tokens_are_not_decoded_past_the_limit(model_copy):
     tokenizer = json.loads((model_copy / "tokenizer.json").read_text())
     token = tokenizer["added_tokens"][-1]

@@ -88,7 +88,7 @@ static void scan_if_wanted(struct daemon *daemon)
         return;
     daemon->scan_wanted = false;
     daemon->working = true;
-    supervisor_notify("RELOADING=1\nSTATUS=Reading the classifier folder");
+    supervisor_notify_reloading("Reading the classifier folder");
     uv_queue_work(&daemon->loop, &daemon->work, scan, become_ready);
 }
 

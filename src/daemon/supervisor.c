@@ -1,5 +1,6 @@
 #include "supervisor.h"
 
+#include "syzencoder/base/clock.h"
 #include "syzencoder/base/environment.h"
 
 #include <unistd.h>
@@ -33,6 +34,12 @@ void supervisor_notify(const char *state)
     sd_notify(false, state);
 }
 
+/* From version 253, systemd matches a reload to its request by the time. */
+void supervisor_notify_reloading(const char *status)
+{
+    sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%.0f\nSTATUS=%s", 1e6 * clock_seconds(), status);
+}
+
 double supervisor_watchdog_interval(void)
 {
     uint64_t microseconds;
@@ -53,6 +60,11 @@ bool supervisor_socket(int *fd, struct error *err)
 void supervisor_notify(const char *state)
 {
     (void)state;
+}
+
+void supervisor_notify_reloading(const char *status)
+{
+    (void)status;
 }
 
 double supervisor_watchdog_interval(void)

@@ -12,5 +12,8 @@ bool supervisor_socket(int *fd, struct error *err);
 /* `state` is one or more lines as sd_notify(3) takes them. */
 void supervisor_notify(const char *state);
 
+/* READY=1 must follow. */
+void supervisor_notify_reloading(const char *status);
+
 /* How often to send WATCHDOG=1, in seconds; 0 for never. */
 double supervisor_watchdog_interval(void);

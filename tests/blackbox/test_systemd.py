@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -112,8 +113,12 @@ def test_ready_reloading_and_stopping_are_told(manager, tmp_path):
         assert manager.next_state() == "READY=1"
         assert classifier_names(daemon) == []
         shutil.copy(CLASSIFIERS / "stage1.safetensors", tmp_path)
+        asked = time.monotonic_ns() // 1000
         daemon.process.send_signal(signal.SIGHUP)
-        assert [manager.next_state(), manager.next_state()] == ["RELOADING=1", "READY=1"]
+        told = dict(line.split("=") for line in manager.recv(4096).decode().splitlines())
+        assert told["RELOADING"] == "1"
+        assert asked <= int(told["MONOTONIC_USEC"]) <= time.monotonic_ns() // 1000 + 1
+        assert manager.next_state() == "READY=1"
         assert classifier_names(daemon) == ["stage1"]
     assert manager.next_state() == "STOPPING=1"
 

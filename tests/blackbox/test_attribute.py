@@ -82,6 +82,14 @@ def test_projection_splits_the_similarity(daemon, expected, index):
         assert_matches(result, {"scores": shares, "score": shares.sum(), "baseline_score": 0})
 
 
+def test_a_reference_that_was_cut_is_reported(daemon):
+    options = {"method": "projection", "max_tokens": 8}
+    (whole,) = daemon.results("attribute", "a()", reference="a()", **options)
+    (cut,) = daemon.results("attribute", "a()", reference="a()\n" * 9, **options)
+    assert "reference_truncated" not in whole
+    assert (cut["reference_truncated"], cut["truncated"]) == (True, False)
+
+
 def test_tolerance_doubles_the_steps_up_to_the_cap(expected):
     options = {"classifier": "stage1", "steps": 1}
     with Daemon("--classifier-dir", CLASSIFIERS, "--max-steps", 40) as daemon:

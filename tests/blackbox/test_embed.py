@@ -100,6 +100,12 @@ def test_a_plain_body_is_one_program_with_options_in_the_query(daemon, expected)
     }
 
 
+@pytest.mark.parametrize(("word", "meaning"), [("1", True), ("false", False), ("0", False)])
+def test_switches_in_the_query(daemon, word, meaning):
+    reply = daemon.post(f"/v1/embed?normalize={word}", "sync()")
+    assert reply.json["results"] == daemon.results("embed", "sync()", normalize=meaning)
+
+
 def test_json_is_recognised_without_a_content_type(daemon, expected):
     first = expected["programs"][0]
     body = "\ufeff \r\n" + json.dumps({"programs": first["text"], "pooling": None})

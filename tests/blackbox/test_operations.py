@@ -120,6 +120,19 @@ def test_what_is_left_at_the_deadline_or_a_second_signal_gets_503(slow_model, pa
         assert daemon.process.wait(PATIENCE) == 0
 
 
+def test_a_stopping_daemon_is_not_ready():
+    with Daemon() as daemon:
+        probe = connect(daemon)
+        probe.sendall(b"GET /readyz HTTP/1.1\r\n")
+        assert daemon.get("/readyz").status == 200
+        daemon.process.terminate()
+        daemon.wait_for_log("stopping")
+        probe.sendall(b"Host: localhost\r\n\r\n")
+        reply = receive(probe)
+        assert (reply.status, reply.error["message"]) == (503, "the daemon is stopping")
+        assert daemon.process.wait(PATIENCE) == 0
+
+
 def test_a_kill_during_an_upload_keeps_the_old_classifier(tmp_path):
     with Daemon(*admin_flags(tmp_path)) as daemon:
         assert put(daemon, TWO_LABELS).status == 200
@@ -162,6 +175,19 @@ def test_a_folder_that_has_gone_is_not_the_clients_fault(tmp_path):
         assert put(daemon, TWO_LABELS).status == 500
 
 
+def test_a_scan_that_fails_leaves_the_classifiers_serving(tmp_path):
+    with Daemon(*admin_flags(tmp_path)) as daemon:
+        assert put(daemon, TWO_LABELS).status == 200
+        (tmp_path / "classifiers/dangling.safetensors").symlink_to("nowhere")
+        daemon.process.send_signal(signal.SIGHUP)
+        daemon.wait_for_log("the classifier dangling is gone")
+        assert "cannot open dangling.safetensors" in daemon.log
+        shutil.rmtree(tmp_path / "classifiers")
+        daemon.process.send_signal(signal.SIGHUP)
+        daemon.wait_for_log("cannot read the classifier folder")
+        assert served(daemon) == {"reach": 2}
+
+
 @pytest.mark.threads
 def test_classifiers_change_under_load(tmp_path):
     def ask(index):
@@ -183,6 +209,16 @@ def rewrite_weights(folder, change):
     change(tensors)
     assert all(np.isfinite(tensor).all() for tensor in tensors.values())
     (folder / "model.safetensors").write_bytes(pack_tensors(tensors, metadata))
+
+
+def test_a_nan_fails_the_twins_of_its_sequence_too(model_copy):
+    def change(tensors):
+        tensors["embeddings.position_embeddings.weight"][3] = HUGE * np.resize([1, 1, -1], 40)
+
+    rewrite_weights(model_copy, change)
+    with Daemon(model=model_copy) as daemon:
+        assert daemon.post("/v1/embed", {"programs": [PROGRAM] * 3}).status == 500
+        assert (daemon.metric("batch_sequences_total"), daemon.metric("queue_tokens")) == (1, 0)
 
 
 def assert_never_200(daemon, program):

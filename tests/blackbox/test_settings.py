@@ -26,6 +26,7 @@ def test_check_config_accepts_the_shipped_file_without_loading_a_model():
         (["--precision", "f16"], "f32"),
         (["--threads", "-1"], "--threads"),
         (["--listen", "nonsense"], "nonsense"),
+        (["--listen", "unix:"], "a socket path needs"),
         (["--listen", "0.0.0.0:0"], "--allow-anonymous"),
         (["--config", "/absent/conf"], "/absent/conf"),
         (["--api-key-file", "/dev/null"], "must hold one key"),

@@ -211,14 +211,16 @@ def rewrite_weights(folder, change):
     (folder / "model.safetensors").write_bytes(pack_tensors(tensors, metadata))
 
 
-def test_a_nan_fails_the_twins_of_its_sequence_too(model_copy):
+def test_a_nan_fails_every_request_that_shares_the_sequence(tmp_path):
     def change(tensors):
         tensors["embeddings.position_embeddings.weight"][3] = HUGE * np.resize([1, 1, -1], 40)
 
-    rewrite_weights(model_copy, change)
-    with Daemon(model=model_copy) as daemon:
-        assert daemon.post("/v1/embed", {"programs": [PROGRAM] * 3}).status == 500
-        assert (daemon.metric("batch_sequences_total"), daemon.metric("queue_tokens")) == (1, 0)
+    rewrite_weights(write_slow_model(tmp_path), change)
+    with Daemon("--threads", 1, model=tmp_path) as daemon:
+        with occupy(daemon, long_programs(1)):
+            twins = [daemon.send("/v1/embed", {"programs": "sync(0x1)"}) for _ in range(2)]
+            wait_until(lambda: daemon.metric("cache_misses_total") == 3)
+        assert [receive(twin).status for twin in twins] == [500, 500]
 
 
 def assert_never_200(daemon, program):

@@ -34,6 +34,7 @@ include src/api/local.mk
 include src/daemon/local.mk
 include src/cli/local.mk
 include conf/local.mk
+include data/local.mk
 include systemd/local.mk
 include docs/man/local.mk
 include bench/local.mk

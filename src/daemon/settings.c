@@ -47,7 +47,7 @@ static const struct option_spec connection_options[] = {
     {"body-seconds", OPTION_REAL, FIELD(http.body_seconds), "SECONDS", "60",
      "Time to send a body, and to take a reply.", .minimum = 0.01, .maximum = A_YEAR},
     {"work-seconds", OPTION_REAL, FIELD(http.work_seconds), "SECONDS", "0",
-     "Time from a request's arrival to its answer; 0 for no deadline.", .maximum = A_YEAR},
+     "Time from a body's end to the answer; 0 for no deadline.", .maximum = A_YEAR},
     {0},
 };
 

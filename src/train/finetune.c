@@ -145,13 +145,14 @@ static void complete_recipe(struct loop *loop, const struct model_config *config
     if (r->batch == 0)
         r->batch = small ? 16 : 32;
     if (r->learning_rate == 0)
-        r->learning_rate = head_only ? 1e-2 : small ? 1e-3 : 1e-4;
+        r->learning_rate = head_only ? 1e-2 : small ? 5e-4 : 1e-4;
 
     size_t epoch = loop_epoch(loop);
     if (r->steps == 0 && r->epochs > 0)
         r->steps = (size_t)ceil(r->epochs * (double)epoch);
     if (r->steps == 0)
-        r->steps = small || head_only ? min_size(30 * epoch, 4000) : min_size(10 * epoch, 1000);
+        r->steps = small || head_only ? min_size(max_size(12 * epoch, 600), 4000)
+                                      : min_size(10 * epoch, 1000);
     if (r->validate_every == 0)
         r->validate_every = divide_up(r->steps, 20);
 }

@@ -69,7 +69,8 @@ class Daemon:
     def __init__(self, *flags, model=TINY, env=None, wait=True, program="syzencoderd", **popen):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
-        command = [BUILD / program, "--model", model, "--listen", "127.0.0.1:0", *map(str, flags)]
+        flags = ("--model", model, *flags) if model else flags
+        command = [BUILD / program, "--listen", "127.0.0.1:0", *map(str, flags)]
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 command, env=clean_environment(env), stderr=log, **popen

@@ -47,6 +47,7 @@ buildah inspect --format '{{.Docker.Config.Healthcheck.Test}}' plain | grep -F '
 run plain 'timeout 60 syzencoderd 2>&1 | grep "other hosts can reach"'
 run plain "$serves" --volume "$tiny:/model:ro" --env SYZENCODER_MODEL=/model \
     --env SYZENCODER_ALLOW_ANONYMOUS=1
+run plain "$serves" --env SYZENCODER_MODEL=mini --env SYZENCODER_ALLOW_ANONYMOUS=1
 
 build baked --build-arg MODEL=org/tiny --build-arg HF_ENDPOINT=http://$hub
 echo secret >"$storage/key"

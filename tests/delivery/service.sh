@@ -47,6 +47,12 @@ status=/proc/$(property MainPID)/status
 grep -P '^CapBnd:\t0+$' "$status"
 (($(awk '/^Seccomp_filters/ { print $2 }' "$status" /proc/1/status | paste -sd -) > 0))
 
+: The bundled model is found, by the command and by the service.
+echo 'sync()' | syzencoder embed - --model mini | grep -q '"embedding"'
+restart_with 'model = mini'
+[[ $(embed) == 200 ]]
+restart_with "model = $data/tiny"
+
 : A reload finds a new classifier.
 install -m 644 $data/classifiers/stage1.safetensors /var/lib/syzencoder/classifiers
 systemctl reload syzencoderd

@@ -1,0 +1,12 @@
+minidir = $(pkgdatadir)/mini
+dist_mini_DATA = data/mini/config.json data/mini/model.safetensors data/mini/tokenizer.json \
+	data/mini/tokenizer_config.json
+
+examplesdir = $(docdir)/examples
+dist_examples_DATA = data/examples/corpus.jsonl data/examples/test.jsonl data/examples/train.jsonl
+
+# Where the programs find mini before they are installed: see src/model/locate.c.
+all-local: bundled/mini
+bundled/mini:
+	$(AM_V_GEN)$(MKDIR_P) bundled && ln -sfn '$(abs_srcdir)/data/mini' $@
+CLEANFILES += bundled/mini

@@ -1,0 +1,61 @@
+"""docs/tutorial.md and the README's first command, with nothing changed but the daemon's address."""
+
+import json
+import re
+import socket
+import subprocess
+
+import pytest
+from harness import BUILD, PATIENCE, ROOT, TINY, Daemon, clean_environment
+
+ORDINARY_BUILD = pytest.mark.skipif(BUILD != ROOT / "build", reason="the page names build/")
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+@ORDINARY_BUILD
+def test_the_tutorial_runs_as_written(tmp_path):
+    page = (ROOT / "docs/tutorial.md").read_text()
+    address = free_address()
+    script = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
+    output = subprocess.check_output(
+        ["bash", "-eo", "pipefail", "-c", script.replace("localhost:8470", address)],
+        cwd=ROOT,
+        env=clean_environment({"SYZENCODER_LISTEN": address, "TMPDIR": str(tmp_path)}),
+        text=True,
+        timeout=5 * PATIENCE,
+    )
+    *_, judged, predicted, ranked = map(json.loads, output.splitlines()[1:])
+    assert judged["macro_f1"] > 0.9
+    assert max(predicted, key=predicted.get) == "received"
+    assert {call["name"] for call in ranked[:2]} < {
+        "socket$inet_tcp",
+        "accept4$inet",
+        "recvfrom$inet",
+    }
+
+
+def run_script(tmp_path, *flags, **variables):
+    """The cache is empty and downloads are forbidden, so SyzEncoder cannot be had."""
+    variables["HF_HOME"] = str(tmp_path / "cache")
+    return Daemon(*flags, program=ROOT / "scripts/run", model=None, env=variables)
+
+
+def test_without_a_download_it_says_so_and_serves_mini(tmp_path):
+    with run_script(tmp_path) as daemon:
+        assert "SyzEncoder could not be downloaded, so this serves mini" in daemon.log
+        assert daemon.post("/v1/embed", "sync()").json["model"] == "mini"
+
+
+@pytest.mark.parametrize("way", ["flag", "variable", "file"])
+def test_a_chosen_model_is_never_replaced(tmp_path, way):
+    config = tmp_path / "conf"
+    config.write_text(f"model = {TINY}\n")
+    flags = {"flag": [f"--model={TINY}"], "variable": [], "file": ["--config", config]}[way]
+    variables = {"SYZENCODER_MODEL": str(TINY)} if way == "variable" else {}
+    with run_script(tmp_path, *flags, **variables) as daemon:
+        assert "mini" not in daemon.log
+        assert daemon.post("/v1/embed", "sync()").json["model"] == str(TINY)

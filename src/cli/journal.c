@@ -5,11 +5,11 @@
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
+#include "syzencoder/syz/crc.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <zlib.h>
 
 #define FORMAT         "syzencoder-state"
 #define FORMAT_VERSION 1
@@ -37,9 +37,7 @@ struct journal_key journal_key_of(const char *id, const char *text, size_t size)
 
 uint32_t journal_checksum(const char *line, size_t size, const float *row, size_t row_size)
 {
-    uLong sum = crc32_z(0, (const Bytef *)line, size);
-
-    return (uint32_t)(row_size > 0 ? crc32_z(sum, (const Bytef *)row, row_size) : sum);
+    return crc_extend(crc_extend(0, line, size), row, row_size);
 }
 
 bool journal_create(const char *path, json_t *settings, struct error *err)

@@ -1,6 +1,7 @@
 noinst_LIBRARIES += libsyz.a
 libsyz_a_SOURCES = \
 	src/syz/corpus.c \
+	src/syz/crc.c \
 	src/syz/diagnose.c \
 	src/syz/diagnose.h \
 	src/syz/encoding.c \

@@ -1,0 +1,9 @@
+#include "syzencoder/syz/crc.h"
+
+#include <zlib.h>
+
+uint32_t crc_extend(uint32_t crc, const void *bytes, size_t size)
+{
+    /* To zlib, NULL asks for the starting value. */
+    return size > 0 ? (uint32_t)crc32_z(crc, bytes, size) : crc;
+}

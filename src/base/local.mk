@@ -20,6 +20,7 @@ libbase_a_SOURCES = \
 	src/base/options_help.c \
 	src/base/random.c \
 	src/base/team.c \
+	src/base/terminal.c \
 	src/base/utf8.c
 
 UNIT_TESTS = tests/unit/base

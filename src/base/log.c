@@ -53,10 +53,9 @@ static size_t write_prefix(char *out, enum log_level level)
 
 static bool is_printable(uint32_t c)
 {
-    bool control = c < 0x20 || (c >= 0x7f && c < 0xa0);
     bool separator = c == 0x2028 || c == 0x2029;
 
-    return !control && !separator && c != UTF8_INVALID;
+    return !separator && !utf8_is_unsafe(c);
 }
 
 static size_t write_escaped(char *out, const char *text)

@@ -26,7 +26,7 @@ size_t utf8_decode(const char *text, size_t size, uint32_t *code_point)
     return length;
 }
 
-static size_t valid_prefix(const char *text, size_t size)
+size_t utf8_valid_prefix(const char *text, size_t size)
 {
     size_t at = 0;
 
@@ -43,7 +43,7 @@ static size_t valid_prefix(const char *text, size_t size)
 
 bool utf8_is_valid(const char *text, size_t size)
 {
-    return valid_prefix(text, size) == size;
+    return utf8_valid_prefix(text, size) == size;
 }
 
 size_t utf8_mark_size(const char *text, size_t size)
@@ -54,13 +54,13 @@ size_t utf8_mark_size(const char *text, size_t size)
 void utf8_append_lossy(struct buffer *out, const char *text, size_t size)
 {
     for (size_t at = 0; at < size;) {
-        size_t valid = valid_prefix(text + at, size - at);
+        size_t valid = utf8_valid_prefix(text + at, size - at);
         uint32_t invalid;
 
         buffer_append(out, text + at, valid);
         at += valid;
         if (at < size) {
-            buffer_puts(out, "\xef\xbf\xbd");
+            buffer_puts(out, UTF8_REPLACEMENT);
             at += utf8_decode(text + at, size - at, &invalid);
         }
     }

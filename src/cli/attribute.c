@@ -2,7 +2,7 @@
 #include "pipeline.h"
 #include "results.h"
 #include "syzencoder/base/environment.h"
-#include "terminal.h"
+#include "syzencoder/base/terminal.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -71,13 +71,21 @@ static bool save(struct session *session, struct operands inputs, struct error *
     return results_save(session, inputs, own, err);
 }
 
+static void write_id(struct buffer *out, const json_t *id)
+{
+    if (json_is_string(id))
+        terminal_append_safe(out, json_string_value(id), json_string_length(id));
+    else
+        buffer_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(id));
+}
+
 static bool show_program(void *data, const struct pipeline_result *result, struct error *err)
 {
     const struct classifier *classifier = data;
     bool coloured = terminal_is_capable(STDOUT_FILENO) && !environment_get("NO_COLOR", NULL);
     struct buffer out = {0};
 
-    terminal_append_id(&out, result->id);
+    write_id(&out, result->id);
     buffer_puts(&out, ": ");
     heat_map_write(&out, query_input(result->query, 0), query_attribution(result->query, 0),
                    classifier ? &classifier->file->head : NULL, coloured);

@@ -1,6 +1,7 @@
 #include "heat_map.h"
 
-#include "terminal.h"
+#include "syzencoder/base/terminal.h"
+#include "syzencoder/base/utf8.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -33,7 +34,7 @@ static void write_shaded(struct buffer *out, const char *text, struct span span,
 
 static size_t end_of_character(const struct buffer *text, size_t at)
 {
-    while (at < text->size && (text->data[at] & 0xc0) == 0x80)
+    while (at < text->size && utf8_is_continuation(text->data[at]))
         at++;
     return at;
 }

@@ -31,8 +31,6 @@ syzencoder_SOURCES = \
 	src/cli/session.c \
 	src/cli/session.h \
 	src/cli/similar.c \
-	src/cli/terminal.c \
-	src/cli/terminal.h \
 	src/cli/tokenize.c \
 	src/cli/train_tokenizer.c \
 	src/cli/training.c \

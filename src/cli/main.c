@@ -2,6 +2,7 @@
 #include "interrupt.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
+#include "syzencoder/base/terminal.h"
 
 #include <string.h>
 
@@ -112,12 +113,13 @@ static enum outcome run_without_command(const char *word, struct error *err)
     return OUTCOME_DONE;
 }
 
-static void report(const struct command *command, enum outcome outcome, const struct error *err)
+static void report(const struct command *command, enum outcome outcome, struct error *err)
 {
     const char *space = command ? " " : "";
     const char *name = command ? command->name : "";
+    int size = (int)terminal_make_safe(err->message, strlen(err->message));
 
-    fprintf(stderr, "syzencoder%s%s: %s\n", space, name, err->message);
+    fprintf(stderr, "syzencoder%s%s: %.*s\n", space, name, size, err->message);
     if (outcome == OUTCOME_MISUSED)
         fprintf(stderr, "See 'syzencoder%s%s --help'.\n", space, name);
 }

@@ -1,7 +1,7 @@
 #include "meter.h"
 
 #include "syzencoder/base/clock.h"
-#include "terminal.h"
+#include "syzencoder/base/terminal.h"
 
 #include <stdio.h>
 #include <unistd.h>

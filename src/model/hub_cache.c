@@ -111,16 +111,6 @@ char *hub_cache_snapshot(const struct hub_cache *cache, const char *commit, stru
     return memory_format(err, "%s", path_of(path, cache, "snapshots", commit));
 }
 
-static bool make_folder_of(char *path, struct error *err)
-{
-    char *slash = strrchr(path, '/');
-
-    *slash = '\0';
-    bool ok = file_make_folders(path, err);
-    *slash = '/';
-    return ok;
-}
-
 /* The kernel drops the lock with its holder, so a killed download leaves none behind. */
 static bool wait_for_lock(int fd, const char *path, const atomic_bool *stop, struct error *err)
 {
@@ -140,7 +130,7 @@ int hub_cache_lock(const struct hub_cache *cache, const atomic_bool *stop, struc
     char path[PATH_MAX];
 
     snprintf(path, sizeof path, "%s/.locks/%s/syzencoder.lock", cache->root, cache->folder);
-    if (!make_folder_of(path, err))
+    if (!file_make_folders_for(path, err))
         return -1;
 
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
@@ -179,6 +169,6 @@ bool hub_cache_set_ref(const struct hub_cache *cache, const char *revision, cons
 {
     char path[PATH_MAX];
 
-    return make_folder_of(path_of(path, cache, "refs", revision), err) &&
+    return file_make_folders_for(path_of(path, cache, "refs", revision), err) &&
            file_replace(path, commit, strlen(commit), err);
 }

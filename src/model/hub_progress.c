@@ -2,9 +2,9 @@
 
 #include "syzencoder/base/clock.h"
 #include "syzencoder/base/log.h"
+#include "syzencoder/base/terminal.h"
 
 #include <stdio.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 static const double seconds_between_bars = 0.1;
@@ -24,13 +24,6 @@ static void format_figures(char *out, size_t size, const struct hub_progress *pr
         snprintf(out, size, "%.1f MB, %.1f MB/s", done / 1e6, speed / 1e6);
 }
 
-static int terminal_width(void)
-{
-    struct winsize size;
-
-    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
-
 static void draw_bar(const struct hub_progress *progress)
 {
     static const char full[] = "########################";
@@ -42,8 +35,7 @@ static void draw_bar(const struct hub_progress *progress)
     format_figures(figures, sizeof figures, progress);
     snprintf(line, sizeof line, "%-17s [%-*.*s] %s", progress->name, width, (int)(share * width),
              full, figures);
-    /* A line that wraps cannot be drawn over. */
-    fprintf(stderr, "\r%.*s\033[K", terminal_width() - 1, line);
+    terminal_redraw(line);
 }
 
 void hub_progress_start(struct hub_progress *progress, const char *name, int64_t done,
@@ -51,7 +43,8 @@ void hub_progress_start(struct hub_progress *progress, const char *name, int64_t
 {
     double now = clock_seconds();
 
-    *progress = (struct hub_progress){name, done, done, total, now, now, isatty(STDERR_FILENO)};
+    *progress = (struct hub_progress){
+        name, done, done, total, now, now, terminal_is_capable(STDERR_FILENO)};
     if (progress->on_terminal)
         draw_bar(progress);
     else if (done > 0)

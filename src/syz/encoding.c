@@ -8,8 +8,6 @@
 #include <iconv.h>
 #include <string.h>
 
-#define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
-
 static unsigned unit_at(enum encoding encoding, const char *bytes)
 {
     unsigned first = (unsigned char)bytes[0], second = (unsigned char)bytes[1];
@@ -66,7 +64,7 @@ static void convert(struct buffer *out, iconv_t converter, char *bytes, size_t s
         if (stuck) {
             size_t bad = min_size(size, 2);
 
-            buffer_puts(out, REPLACEMENT_CHARACTER);
+            buffer_puts(out, UTF8_REPLACEMENT);
             bytes += bad;
             size -= bad;
         }

@@ -2,6 +2,7 @@
 
 #include "alphabet.h"
 #include "fields.h"
+#include "hash.h"
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"

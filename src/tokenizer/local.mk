@@ -14,6 +14,7 @@ libtokenizer_a_SOURCES = \
 	src/tokenizer/fields.h \
 	src/tokenizer/frame.c \
 	src/tokenizer/frame.h \
+	src/tokenizer/hash.h \
 	src/tokenizer/lexicon.c \
 	src/tokenizer/lexicon.h \
 	src/tokenizer/merge_log.c \

@@ -1,7 +1,7 @@
 /* Subtracting leaves the heap alone: an entry is corrected when it comes to the top. */
 #include "pairs.h"
 
-#include "vocabulary.h"
+#include "hash.h"
 
 #include "syzencoder/base/memory.h"
 

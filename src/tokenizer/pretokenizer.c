@@ -57,24 +57,12 @@ static bool deliver(struct word_splitter *splitter, const struct step *step, str
     return word.open || splitter->take_word(splitter->context, word);
 }
 
-static size_t valid_end(struct segment text, size_t at)
-{
-    for (uint32_t code_point; at < text.size;) {
-        size_t length = utf8_decode(text.bytes + at, text.size - at, &code_point);
-
-        if (code_point == UTF8_INVALID)
-            break;
-        at += length;
-    }
-    return at;
-}
-
 /* Patterns run only on UTF-8, so other bytes skip the rest of the chain. */
 static bool isolate_invalid(struct word_splitter *splitter, const struct step *step,
                             struct segment text)
 {
     for (size_t at = 0;;) {
-        struct span valid = {at, valid_end(text, at)};
+        struct span valid = {at, at + utf8_valid_prefix(text.bytes + at, text.size - at)};
         uint32_t invalid;
 
         if (valid.end == text.size)
@@ -123,7 +111,7 @@ static struct segment read_spelling(struct word_splitter *splitter, size_t end, 
     size_t letters = 0;
 
     for (; splitter->spelled_read < end; splitter->spelled_read++)
-        letters += !is_continuation_byte(splitter->spelled.data[splitter->spelled_read]);
+        letters += !utf8_is_continuation(splitter->spelled.data[splitter->spelled_read]);
     splitter->unspelled = segment_slice(rest, (struct span){letters, rest.size}, false);
     return segment_slice(rest, (struct span){0, letters}, open);
 }

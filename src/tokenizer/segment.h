@@ -2,8 +2,7 @@
 #pragma once
 
 #include "syzencoder/base/span.h"
-
-#include <stdbool.h>
+#include "syzencoder/base/utf8.h"
 
 struct segment {
     const char *bytes;
@@ -41,16 +40,11 @@ static inline struct segment segment_slice(struct segment segment, struct span s
     };
 }
 
-static inline bool is_continuation_byte(char byte)
-{
-    return (byte & 0xc0) == 0x80;
-}
-
 /* Moves `index`, which is below `size`, back to where it cuts no UTF-8 character. */
 static inline size_t segment_align(struct segment segment, size_t index)
 {
     for (size_t back = 0; back <= 3 && back <= index; back++) {
-        if (!is_continuation_byte(segment.bytes[index - back]))
+        if (!utf8_is_continuation(segment.bytes[index - back]))
             return index - back;
     }
     return index;

@@ -1,5 +1,7 @@
 #include "vocabulary.h"
 
+#include "hash.h"
+
 #include "syzencoder/base/memory.h"
 
 #include <assert.h>

@@ -1,6 +1,6 @@
 #include "words.h"
 
-#include "vocabulary.h"
+#include "hash.h"
 
 #include "syzencoder/base/memory.h"
 

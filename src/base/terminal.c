@@ -1,4 +1,4 @@
-#include "terminal.h"
+#include "syzencoder/base/terminal.h"
 
 #include "syzencoder/base/environment.h"
 #include "syzencoder/base/utf8.h"
@@ -22,23 +22,29 @@ void terminal_redraw(const char *line)
     fprintf(stderr, "\r%.*s\033[K", (size.ws_col > 0 ? size.ws_col : 80) - 1, line);
 }
 
-void terminal_append_safe(struct buffer *out, const char *text, size_t size)
+size_t terminal_make_safe(char *text, size_t size)
 {
+    size_t kept = 0;
+
     for (size_t at = 0, length; at < size; at += length) {
         uint32_t c;
 
         length = utf8_decode(text + at, size - at, &c);
-        if ((c < ' ' && c != '\t') || (c >= 0x7f && c < 0xa0) || c == UTF8_INVALID)
-            buffer_puts(out, "?");
-        else
-            buffer_append(out, text + at, length);
+        if (utf8_is_unsafe(c) && c != '\t') {
+            text[kept++] = '?';
+        } else {
+            memmove(text + kept, text + at, length);
+            kept += length;
+        }
     }
+    return kept;
 }
 
-void terminal_append_id(struct buffer *out, const json_t *id)
+void terminal_append_safe(struct buffer *out, const char *text, size_t size)
 {
-    if (json_is_string(id))
-        terminal_append_safe(out, json_string_value(id), json_string_length(id));
-    else
-        buffer_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(id));
+    size_t start = out->size;
+
+    buffer_append(out, text, size);
+    if (!out->failed)
+        buffer_truncate(out, start + terminal_make_safe(out->data + start, size));
 }

@@ -2,7 +2,6 @@
 #include "interrupt.h"
 #include "syzencoder/model/locate.h"
 
-#include <signal.h>
 #include <stdlib.h>
 
 static struct settings {
@@ -22,11 +21,8 @@ static const struct option_spec specs[] = {
 static enum outcome pull(struct operands operands, struct error *err)
 {
     const char *model = operands.count > 0 ? operands.values[0] : settings.model;
-
-    /* Some TLS libraries raise it on a dropped connection, which should only cause a retry. */
-    signal(SIGPIPE, SIG_IGN);
-
     char *folder = model_locate(model ? model : "", settings.revision, interrupt_watch(), err);
+
     if (!folder)
         return OUTCOME_FAILED;
     puts(folder);

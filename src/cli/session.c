@@ -3,7 +3,7 @@
 #include "interrupt.h"
 #include "syzencoder/base/file.h"
 
-#include <signal.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -35,11 +35,7 @@ const struct option_spec session_output_options[] = {
 
 static bool open_model(struct session *session, struct error *err)
 {
-    /* Some TLS libraries raise it on a dropped connection, which should only cause a retry. */
-    void (*before)(int) = signal(SIGPIPE, SIG_IGN);
-
     session->service = service_open(&session_settings.service, session->interrupted, err);
-    signal(SIGPIPE, before);
     return session->service != NULL;
 }
 

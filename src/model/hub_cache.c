@@ -22,6 +22,7 @@ static bool find_root(struct hub_cache *cache, struct error *err)
         const char *below;
     } places[] = {
         {"HF_HUB_CACHE", ""},
+        {"HUGGINGFACE_HUB_CACHE", ""}, /* its older name */
         {"HF_HOME", "/hub"},
         {"XDG_CACHE_HOME", "/huggingface/hub"},
         {"HOME", "/.cache/huggingface/hub"},

@@ -11,6 +11,7 @@
 #include <ctype.h>
 #include <curl/curl.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -20,6 +21,7 @@ struct hub_client {
     CURLM *multi; /* curl_easy_perform() would see the stop flag only once a second */
     CURL *curl;
     const atomic_bool *stop;
+    struct sigaction on_broken_pipe; /* as it was before */
     char curl_message[CURL_ERROR_SIZE];
 };
 
@@ -339,6 +341,8 @@ struct hub_client *hub_client_new(const atomic_bool *stop, struct error *err)
     if (!client)
         return NULL;
     client->stop = stop;
+    /* Some TLS libraries raise it on a dropped connection, which should only cause a retry. */
+    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, &client->on_broken_pipe);
     client->curl = curl_easy_init(); /* first, because it starts the library */
     client->multi = client->curl ? curl_multi_init() : NULL;
     if ((client->multi || error_no_memory(err)) && configure(client, err))
@@ -353,5 +357,6 @@ void hub_client_free(struct hub_client *client)
         return;
     curl_easy_cleanup(client->curl);
     curl_multi_cleanup(client->multi);
+    sigaction(SIGPIPE, &client->on_broken_pipe, NULL);
     free(client);
 }

@@ -15,6 +15,7 @@ struct hub_partial {
     int64_t size;
 };
 
+/* The process ignores SIGPIPE for as long as the client lives. */
 struct hub_client *hub_client_new(const atomic_bool *stop, struct error *err);
 void hub_client_free(struct hub_client *client);
 

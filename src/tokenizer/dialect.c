@@ -7,6 +7,9 @@
 
 #define HEX_DIGITS "0123456789abcdefABCDEF"
 
+/* Unicode's White_Space, to go between brackets. PCRE2 knows that name only from 10.40. */
+#define BLANKS "\\t-\\r\\x85\\p{Z}"
+
 /* The members of Unicode's class of word characters, to go between brackets. */
 #define WORD_CHARACTERS "\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}"
 
@@ -22,8 +25,8 @@ static const struct rule {
     const char *inside;
 } rules[] = {
     /* PCRE2's own \s has U+180E, and its \w changes from version to version. */
-    {"\\s", "\\p{White_Space}", "\\p{White_Space}"},
-    {"\\S", "\\P{White_Space}", "\\P{White_Space}"},
+    {"\\s", "[" BLANKS "]", BLANKS},
+    {"\\S", "[^" BLANKS "]", "\\P{White_Space}"},
     {"\\w", WORD, WORD_CHARACTERS},
     {"\\W", "[^" WORD_MEMBERS "]", NULL},
     {"\\b", "(?:" BOUNDARY ")", "\\x08"},

@@ -1,7 +1,9 @@
 #include "syzencoder/base/file.h"
 
+#include "syzencoder/base/clock.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
+#include "syzencoder/base/random.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,7 +16,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#define STAGED_MARK ".partial-"
+#define STAGED_MARK      ".partial-"
+#define STAGED_TAIL      "??????" /* stands for what makes the name unique */
+#define MOST_NAMES_TRIED 100
 
 /* A younger staged file may be one that another process is still working on. */
 #define STALE_SECONDS 600
@@ -104,14 +108,29 @@ bool file_commit(int fd, const char *from, const char *to, struct error *err)
     return flush_folder_of(to, err);
 }
 
+/* Not mkostemp(), whose file is private: no later change of mode could follow the umask. */
+static int create_unique(char *path)
+{
+    char *tail = strchr(path, '\0') - strlen(STAGED_TAIL);
+    struct random random = {random_branch((uint64_t)gettid(), (uint64_t)(clock_seconds() * 1e9))};
+
+    for (int tries = 1;; tries++) {
+        snprintf(tail, sizeof STAGED_TAIL, "%06x", (unsigned)random_next(&random) & 0xffffff);
+
+        int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+        if (fd >= 0 || errno != EEXIST || tries == MOST_NAMES_TRIED)
+            return fd;
+    }
+}
+
 bool file_stage(struct staged_file *staged, const char *path, const void *bytes, size_t size,
                 struct error *err)
 {
-    *staged = (struct staged_file){-1, memory_format(err, "%s" STAGED_MARK "XXXXXX", path)};
+    *staged = (struct staged_file){-1, memory_format(err, "%s" STAGED_MARK STAGED_TAIL, path)};
     if (!staged->path)
         return false;
-    staged->fd = mkostemp(staged->path, O_CLOEXEC);
-    if (staged->fd < 0 || fchmod(staged->fd, 0644) != 0)
+    staged->fd = create_unique(staged->path);
+    if (staged->fd < 0)
         return error_from_errno(err, "cannot create %s", path);
     return file_write(staged->fd, path, bytes, size, err);
 }
@@ -139,24 +158,25 @@ void file_sweep(int folder_fd, const char *name)
     const char *mark = strstr(name, STAGED_MARK);
     struct stat status;
 
-    if (mark && strlen(mark) == strlen(STAGED_MARK "XXXXXX") &&
+    if (mark && strlen(mark) == strlen(STAGED_MARK STAGED_TAIL) &&
         fstatat(folder_fd, name, &status, 0) == 0 && time(NULL) - status.st_mtime > STALE_SECONDS)
         unlinkat(folder_fd, name, 0);
 }
 
 void file_sweep_beside(const char *path)
 {
-    struct error ignored;
-    char *pattern =
-        strpbrk(path, "*?[") ? NULL : memory_format(&ignored, "%s" STAGED_MARK "??????", path);
+    struct buffer pattern = {0};
     glob_t found;
 
-    if (pattern && glob(pattern, GLOB_NOESCAPE | GLOB_NOSORT, NULL, &found) == 0) {
+    for (const char *c = path; *c; c++)
+        buffer_printf(&pattern, "%s%c", strchr("*?[\\", *c) ? "\\" : "", *c);
+    buffer_puts(&pattern, STAGED_MARK STAGED_TAIL);
+    if (!pattern.failed && glob(pattern.data, GLOB_NOSORT, NULL, &found) == 0) {
         for (size_t i = 0; i < found.gl_pathc; i++)
             unlink(found.gl_pathv[i]);
         globfree(&found);
     }
-    free(pattern);
+    buffer_release(&pattern);
 }
 
 bool file_replace(const char *path, const void *bytes, size_t size, struct error *err)

@@ -90,10 +90,7 @@ static bool show_program(void *data, const struct pipeline_result *result, struc
     heat_map_write(&out, query_input(result->query, 0), query_attribution(result->query, 0),
                    classifier ? &classifier->file->head : NULL, coloured);
     buffer_puts(&out, "\n");
-
-    bool ok = results_print(&out, err);
-    buffer_release(&out);
-    return ok;
+    return results_print(&out, err);
 }
 
 static bool show(struct session *session, struct operands inputs, struct error *err)
@@ -115,10 +112,11 @@ static bool rank(struct session *session, struct operands inputs, struct error *
     struct buffer out = {0};
     bool ok = results_may_print(err) && pipeline_run(session, inputs, &consumer, err);
 
-    json_write(&out, ranking_table(&ranking));
-    buffer_puts(&out, "\n");
-    ok = ok && results_print(&out, err);
-    buffer_release(&out);
+    if (ok) {
+        json_write(&out, ranking_table(&ranking));
+        buffer_puts(&out, "\n");
+        ok = results_print(&out, err);
+    }
     ranking_release(&ranking);
     return ok;
 }

@@ -7,18 +7,13 @@ static const struct option_spec specs[] = {
     {0},
 };
 
-static bool save(struct session *session, struct operands inputs, struct error *err)
-{
-    return results_save(session, inputs, json_object(), err);
-}
-
 static enum outcome classify(struct operands operands, struct error *err)
 {
     if (!session_settings.classifier) {
         error_set(err, ERROR_INVALID, "expected --classifier FILE");
         return OUTCOME_MISUSED;
     }
-    return session_run("classify", &classify_operation, save, operands, err);
+    return session_run("classify", &classify_operation, results_save_plain, operands, err);
 }
 
 const struct command classify_command = {

@@ -15,6 +15,8 @@ syzencoder_SOURCES = \
 	src/cli/main.c \
 	src/cli/meter.c \
 	src/cli/meter.h \
+	src/cli/nearest.c \
+	src/cli/nearest.h \
 	src/cli/npy.c \
 	src/cli/npy.h \
 	src/cli/output.c \
@@ -31,6 +33,8 @@ syzencoder_SOURCES = \
 	src/cli/session.c \
 	src/cli/session.h \
 	src/cli/similar.c \
+	src/cli/stats.c \
+	src/cli/stats.h \
 	src/cli/tokenize.c \
 	src/cli/train_tokenizer.c \
 	src/cli/training.c \

@@ -20,11 +20,6 @@ struct result {
     float *row;
 };
 
-static bool has_part(const struct output *output, enum output_part part)
-{
-    return output->parts[part].path != NULL;
-}
-
 static bool name_part(struct output_file *part, const char *path, const char *suffix,
                       struct error *err)
 {
@@ -65,7 +60,7 @@ static bool cut_part(const struct output_file *part, off_t size, struct error *e
 
 static size_t row_size(const struct output *output)
 {
-    return has_part(output, OUTPUT_ROWS) ? output->width * sizeof(float) : 0;
+    return output_has(output, OUTPUT_ROWS) ? output->width * sizeof(float) : 0;
 }
 
 static bool update_shape(const struct output *output, struct error *err)
@@ -81,7 +76,7 @@ static bool cut_results(struct output *output, off_t lines_size, struct error *e
     off_t rows_size = (off_t)(NPY_HEADER_SIZE + output->count * row_size(output));
 
     return cut_part(&output->parts[OUTPUT_LINES], lines_size, err) &&
-           (!has_part(output, OUTPUT_ROWS) ||
+           (!output_has(output, OUTPUT_ROWS) ||
             cut_part(&output->parts[OUTPUT_ROWS], rows_size, err)) &&
            update_shape(output, err);
 }
@@ -151,7 +146,7 @@ static bool resume(struct output *output, json_t *settings, struct error *err)
 
     if (access(journal->path, F_OK) != 0)
         return error_set(err, ERROR_INVALID, "there is no %s to say what made it", journal->path);
-    if (has_part(output, OUTPUT_ROWS))
+    if (output_has(output, OUTPUT_ROWS))
         fseeko(output->parts[OUTPUT_ROWS].file, NPY_HEADER_SIZE, SEEK_SET);
 
     struct result result = {.row = memory_new(output->width, sizeof(float), err)};
@@ -252,7 +247,7 @@ bool output_write(struct output *output, struct journal_key key, const struct bu
 
 bool output_flush(struct output *output, struct error *err)
 {
-    if (!has_part(output, OUTPUT_JOURNAL))
+    if (!output_has(output, OUTPUT_JOURNAL))
         return true;
     for (const struct output_file *part = output->parts; part < output->parts + OUTPUT_PARTS;
          part++) {

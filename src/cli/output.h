@@ -33,6 +33,11 @@ struct output_options {
     bool overwrite;
 };
 
+static inline bool output_has(const struct output *output, enum output_part part)
+{
+    return output->parts[part].path != NULL;
+}
+
 bool output_is_standard(const char *path);
 
 /* Release the output after a failure too. */

@@ -115,7 +115,7 @@ static bool may_go_on(struct pipeline *pipeline, struct error *err)
     meter_draw(&pipeline->meter);
     if (!*pipeline->session->interrupted)
         return true;
-    if (output && output->parts[OUTPUT_JOURNAL].path)
+    if (output && output_has(output, OUTPUT_JOURNAL))
         return error_set(err, ERROR_CANCELLED,
                          "stopped with %zu results saved; the same command, without "
                          "--overwrite, goes on from there",
@@ -199,7 +199,7 @@ static bool take_program(struct pipeline *pipeline, const struct reader_item *it
     struct journal_key key = {0};
     enum journal_match match = JOURNAL_NEW;
 
-    if (output && output->parts[OUTPUT_JOURNAL].path) {
+    if (output && output_has(output, OUTPUT_JOURNAL)) {
         key = journal_key_of(item->id, item->text, item->size);
         match = journal_set_claim(&output->saved, key);
     }

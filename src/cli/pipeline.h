@@ -9,7 +9,7 @@
 #include "syzencoder/syz/reader.h"
 
 struct pipeline_result {
-    const json_t *id; /* a string, or the integer that a record had */
+    json_t *id; /* a string, or the integer that a record had */
     struct journal_key key;
     const struct query *query; /* finished, with this one program */
 };

@@ -1,6 +1,5 @@
 #include "results.h"
 
-#include "npy.h"
 #include "pipeline.h"
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
@@ -17,9 +16,9 @@ static bool save(void *data, const struct pipeline_result *result, struct error 
     size_t count;
 
     buffer_puts(&line, "{\"id\":");
-    json_write(&line, json_incref((json_t *)result->id));
+    json_write(&line, json_incref(result->id));
     buffer_puts(&line, ",");
-    if (output->parts[OUTPUT_ROWS].path) {
+    if (output_has(output, OUTPUT_ROWS)) {
         row = query_vectors(result->query, 0, &count);
         query_write_reading(result->query, 0, &line);
     } else {
@@ -69,14 +68,17 @@ bool results_save(struct session *session, struct operands inputs, json_t *own, 
         .overwrite = session_settings.overwrite,
     };
     struct output output = {0};
-    bool ok = options.settings != NULL;
+    bool ok = options.settings && output_open(&output, &options, err) &&
+              fill(session, inputs, &output, err);
 
-    if (ok && npy_is_path(options.path) && session->operation != &embed_operation)
-        ok = error_set(err, ERROR_INVALID, "only embed writes .npy files");
-    ok = ok && output_open(&output, &options, err) && fill(session, inputs, &output, err);
     output_release(&output);
     json_decref(options.settings);
     return ok;
+}
+
+bool results_save_plain(struct session *session, struct operands inputs, struct error *err)
+{
+    return results_save(session, inputs, json_object(), err);
 }
 
 bool results_may_print(struct error *err)
@@ -90,12 +92,10 @@ bool results_may_print(struct error *err)
     return error_set(err, ERROR_INVALID, "%s exists; --overwrite replaces it", path);
 }
 
-bool results_print(const struct buffer *text, struct error *err)
+static bool print(const struct buffer *text, struct error *err)
 {
     const char *path = session_settings.output;
 
-    if (!buffer_check(text, err))
-        return false;
     if (output_is_standard(path))
         return file_write(STDOUT_FILENO, "the output", text->data, text->size, err);
 
@@ -105,5 +105,13 @@ bool results_print(const struct buffer *text, struct error *err)
 
     bool ok = file_write(fd, path, text->data, text->size, err);
     close(fd);
+    return ok;
+}
+
+bool results_print(struct buffer *text, struct error *err)
+{
+    bool ok = buffer_check(text, err) && print(text, err);
+
+    buffer_release(text);
     return ok;
 }

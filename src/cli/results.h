@@ -6,8 +6,11 @@
 /* Takes `own`, an object of the command's own settings that decide the results. */
 bool results_save(struct session *session, struct operands inputs, json_t *own, struct error *err);
 
+/* The same for a command that has no settings of its own. */
+session_work results_save_plain;
+
 /* A summary cannot be resumed, so it replaces a file only with --overwrite. Ask before the work. */
 bool results_may_print(struct error *err);
 
-/* Writes a summary to the output. */
-bool results_print(const struct buffer *text, struct error *err);
+/* Writes a summary to the output, and releases it. */
+bool results_print(struct buffer *text, struct error *err);

@@ -30,12 +30,32 @@ static FILE *open_beside(const char *path, const char *suffix, struct error *err
     return file;
 }
 
-bool saved_has_journal(const char *path)
+/* Whether there is a journal for the path that is the first `length` bytes of `path`. */
+static bool has_journal(const char *path, size_t length)
 {
     char name[PATH_MAX];
 
-    return snprintf(name, sizeof name, "%s" JOURNAL_SUFFIX, path) < (int)sizeof name &&
+    return snprintf(name, sizeof name, "%.*s" JOURNAL_SUFFIX, (int)length, path) <
+               (int)sizeof name &&
            access(name, F_OK) == 0;
+}
+
+bool saved_is_output(const char *path)
+{
+    return npy_is_path(path) || has_journal(path, strlen(path));
+}
+
+static bool is_beside_output(const char *path, const char *suffix)
+{
+    size_t length = strlen(path), tail = strlen(suffix);
+
+    return length > tail && strcmp(path + length - tail, suffix) == 0 &&
+           has_journal(path, length - tail);
+}
+
+bool saved_is_companion(const char *path)
+{
+    return is_beside_output(path, JOURNAL_SUFFIX) || is_beside_output(path, OUTPUT_IDS_SUFFIX);
 }
 
 bool saved_check(const char *path, json_t *settings, struct error *err)

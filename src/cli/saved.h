@@ -3,7 +3,11 @@
 
 #include "syzencoder/base/json.h"
 
-bool saved_has_journal(const char *path);
+/* Whether `path` is a .npy file, or has a journal beside it. */
+bool saved_is_output(const char *path);
+
+/* Whether it is the journal or the ids that go with an output. */
+bool saved_is_companion(const char *path);
 
 /* Fails unless the journal beside `path` agrees with `settings`. */
 bool saved_check(const char *path, json_t *settings, struct error *err);

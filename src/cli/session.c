@@ -1,15 +1,14 @@
 #include "session.h"
 
 #include "interrupt.h"
-#include "syzencoder/base/file.h"
+#include "npy.h"
+#include "syzencoder/base/digest.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#define MAX_DESCRIBED_FILE_SIZE (256 * MIB)
 
 struct session_settings session_settings;
 
@@ -86,6 +85,10 @@ static bool check_overwrite(struct operands operands, struct error *err)
 static enum outcome load_and_work(struct session *session, session_work *work,
                                   struct operands operands, struct error *err)
 {
+    if (npy_is_path(session_settings.output) && session->operation != &embed_operation) {
+        error_set(err, ERROR_INVALID, "only embed writes .npy files");
+        return OUTCOME_MISUSED;
+    }
     if (!check_overwrite(operands, err) || !open_model(session, err) ||
         (session->operation != &tokenize_operation && !start_engine(session, err)))
         return OUTCOME_FAILED;
@@ -121,15 +124,19 @@ static bool digest_model_file(char hex[DIGEST_HEX_SIZE], const struct service *s
                               const char *name, struct error *err)
 {
     char *path = memory_format(err, "%s/%s", service->folder, name);
-    struct buffer bytes = {0};
-    bool ok = path && file_read(path, MAX_DESCRIBED_FILE_SIZE, &bytes, err);
 
-    if (ok) {
-        struct digest digest = digest_of(bytes.data, bytes.size);
+    if (!path)
+        return false;
 
+    struct digest digest;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    bool ok = fd >= 0 ? digest_of_file(&digest, fd, path, err)
+                      : error_from_errno(err, "cannot open %s", path);
+
+    if (ok)
         digest_to_hex(hex, &digest);
-    }
-    buffer_release(&bytes);
+    if (fd >= 0)
+        close(fd);
     free(path);
     return ok;
 }

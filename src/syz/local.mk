@@ -15,7 +15,8 @@ libsyz_a_SOURCES = \
 	src/syz/source.c \
 	src/syz/source.h \
 	src/syz/stream.c \
-	src/syz/stream.h
+	src/syz/stream.h \
+	src/syz/walk.c
 
 UNIT_TESTS += tests/unit/syz tests/unit/reader
 tests_unit_syz_SOURCES = tests/unit/syz.c

@@ -30,27 +30,24 @@ static FILE *open_beside(const char *path, const char *suffix, struct error *err
     return file;
 }
 
-/* Whether there is a journal for the path that is the first `length` bytes of `path`. */
-static bool has_journal(const char *path, size_t length)
-{
-    char name[PATH_MAX];
-
-    return snprintf(name, sizeof name, "%.*s" JOURNAL_SUFFIX, (int)length, path) <
-               (int)sizeof name &&
-           access(name, F_OK) == 0;
-}
-
 bool saved_is_output(const char *path)
 {
-    return npy_is_path(path) || has_journal(path, strlen(path));
+    char journal[PATH_MAX];
+
+    return npy_is_path(path) ||
+           (snprintf(journal, sizeof journal, "%s" JOURNAL_SUFFIX, path) < PATH_MAX &&
+            access(journal, F_OK) == 0);
 }
 
 static bool is_beside_output(const char *path, const char *suffix)
 {
     size_t length = strlen(path), tail = strlen(suffix);
+    char output[PATH_MAX];
 
-    return length > tail && strcmp(path + length - tail, suffix) == 0 &&
-           has_journal(path, length - tail);
+    if (length <= tail || strcmp(path + length - tail, suffix) != 0)
+        return false;
+    snprintf(output, sizeof output, "%.*s", (int)(length - tail), path);
+    return access(output, F_OK) == 0 && saved_is_output(output);
 }
 
 bool saved_is_companion(const char *path)

@@ -33,6 +33,13 @@ static enum reader_status refuse_json(struct source *source, struct error *err)
     return READER_FAULT;
 }
 
+static enum reader_status refuse_line_ends(struct source *source, struct error *err)
+{
+    source->read = NULL;
+    error_set(err, ERROR_INVALID, "its lines end in CR alone: save it with LF or CRLF");
+    return READER_FAULT;
+}
+
 static bool starts_with(const char *text, size_t size, const char *start)
 {
     return size >= strlen(start) && memcmp(text, start, strlen(start)) == 0;
@@ -68,6 +75,9 @@ static source_format *format_of_text(const struct buffer *text, bool complete)
         enum line_kind kind = line_read(text->data, line, &body, &name);
         if (kind == LINE_OTHER)
             format = format_of_line(text->data + body.start, span_length(body), is_first);
+        if (format && span_length(line) == text->size &&
+            memchr(text->data + body.start, '\r', span_length(body)))
+            return refuse_line_ends;
         is_first &= kind == LINE_BLANK;
     }
     return format;

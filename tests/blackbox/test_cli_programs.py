@@ -122,6 +122,8 @@ def test_bad_programs_are_reported_and_the_rest_go_on(tmp_path):
         (["embed", "--pooling", "calls", "-o", "x.npy"], "--pooling mean"),
         (["embed", "--max-tokens", "99999"], "at most"),
         (["attribute", "--classifier", STAGE, "--label", "none"], "no label"),
+        (["tokenize", "-o", "x.npy"], "only embed"),
+        (["attribute", "--format", "text", "-o", "x"], "leave out -o"),
         (["similar"], "QUERY INPUT"),
     ],
 )
@@ -190,3 +192,38 @@ def test_similar_checks_what_was_saved(tmp_path):
     piped = cli("similar", "first.syz", "piped")
     assert lines_of(piped)[0]["id"] == 0
     assert piped.stderr.count("on trust") == 1
+
+
+def test_similar_takes_a_folder_of_saved_vectors(tmp_path):
+    (tmp_path / "saved").mkdir()
+    (tmp_path / "saved/.hidden.npy").touch()
+    for out in "saved/a.npy", "saved/b.jsonl":
+        assert cli("embed", "first.syz", "-o", out).returncode == 0
+    (tmp_path / "saved/c.state").write_text(PROGRAMS[0] + "sync()")
+    result = cli("similar", "first.syz", "saved")
+    assert [line["id"] for line in lines_of(result)] == ["first.syz", "first.syz", "saved/c.state"]
+    assert result.stderr == ""
+
+    result = cli("similar", "first.syz", "missing", "saved/a.npy")
+    assert len(lines_of(result, 1)) == result.stderr.count("missing: No such file") == 1
+
+
+def test_a_summary_replaces_a_file_only_when_told(tmp_path):
+    (tmp_path / "out").write_text("precious " * 99)
+    arguments = ("tokenize", "--stats", "first.syz", "-o", "out")
+    assert "out exists" in cli(*arguments).stderr
+    assert (tmp_path / "out").read_text() == "precious " * 99
+    assert cli(*arguments, "--overwrite").returncode == 0
+    assert json.loads((tmp_path / "out").read_text())["programs"] == 1
+
+
+def test_a_reference_is_one_program():
+    result = cli("attribute", "first.syz", "--reference", "in.jsonl")
+    assert (result.returncode, "exactly one program" in result.stderr) == (1, True)
+
+
+def test_input_cannot_drive_the_terminal(tmp_path):
+    (tmp_path / "odd").write_text(json.dumps({"id": "\x1b[2J", "program": "a('\x9b\xe9')"}))
+    shown = cli("attribute", "odd", "--format", "text", "--method", "projection").stdout
+    assert shown.startswith("?[2J: ") and "a('?\xe9')" in shown
+    assert "--reference: ?[2J: No such" in cli("attribute", "odd", "--reference", "\x1b[2J").stderr

@@ -3,11 +3,13 @@
 import json
 import signal
 import subprocess
+import zlib
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import TINY, TINY_ROBERTA, distinct_programs, wait_until
+from harness import CLASSIFIERS, TINY, TINY_ROBERTA, distinct_programs, wait_until
 from mock_server import finish, run_cli, start_cli
 
 PROGRAMS = distinct_programs(1200, calls=2)
@@ -155,3 +157,21 @@ def test_similar_checks_saved_vectors_inside_a_folder():
     run = run_cli("similar", "in", "saved", "--model", TINY)
     assert (run.returncode, run.stdout) == (1, "")
     assert 'made with precision "int8"' in run.stderr
+
+
+def test_the_labels_of_two_classifiers_are_not_mixed():
+    Path("in").write_text(LINES[0])
+    command = ("classify", "in", "--model", TINY, "-o", "out", "--classifier")
+    one, other, *_ = sorted(CLASSIFIERS.glob("*.safetensors"))
+    assert run_cli(*command, one).returncode == 0
+    assert "made with classifier" in run_cli(*command, other).stderr
+
+
+def test_the_journal_is_as_documented():
+    embed(LINES[:1], "out.npy")
+    header, entry = Path("out.npy.state").read_text().splitlines()
+    for name in "config.json", "tokenizer.json":
+        assert json.loads(header)["settings"][name] == sha256((TINY / name).read_bytes()).hexdigest()
+    result = Path("out.npy.ids.jsonl").read_bytes() + np.load("out.npy").tobytes()
+    keys = [sha256(text.encode()).hexdigest()[:16] for text in ("p0", PROGRAMS[0])]
+    assert entry.split() == [*keys, f"{zlib.crc32(result):08x}"]

@@ -183,7 +183,8 @@ def test_the_default_model_is_pinned(hub):
 @pytest.mark.parametrize(
     ("variables", "root"),
     [
-        ({"HF_HUB_CACHE": "~/a"}, "a"),
+        ({"HF_HUB_CACHE": "~/a", "HUGGINGFACE_HUB_CACHE": "~/old"}, "a"),
+        ({"HUGGINGFACE_HUB_CACHE": "~/old"}, "old"),
         ({"HF_HOME": "", "XDG_CACHE_HOME": "~/b"}, "b/huggingface/hub"),
         ({"HF_HOME": ""}, ".cache/huggingface/hub"),
     ],
@@ -262,6 +263,13 @@ def test_a_stopped_download_is_resumed(hub, number):
     assert_not_trusted(hub)
     assert_whole(hub.pull())
     assert hub.ranges == [None, f"bytes={PART}-"]
+
+
+def test_a_broken_pipe_does_not_end_a_download(hub):
+    process = hub.start_and_stall()
+    process.send_signal(signal.SIGPIPE)
+    hub.released.set()
+    assert_whole(finish(process))
 
 
 def test_a_full_disk_is_reported_and_then_resumed(hub):
@@ -347,6 +355,21 @@ def test_what_is_no_name_never_reaches_the_hub(hub, tmp_path, arguments, words):
     (tmp_path / "notes.txt").touch()
     assert_refused(hub.pull(*arguments), words)
     assert not hub.requests
+
+
+def test_a_token_cannot_add_a_header(hub):
+    assert_refused(hub.pull(variables={"HF_TOKEN": "a\r\nX: b"}), "HF_TOKEN holds a character")
+    assert not hub.requests
+
+
+def test_a_file_that_nothing_vouches_for_is_refused(hub):
+    def answer(request):
+        request.begin(200, {"Connection": "close"})
+        request.wfile.write(b"perhaps cut short" if request.command == "GET" else b"")
+
+    with serving(answer) as port:
+        result = hub.pull(variables={"HF_ENDPOINT": f"http://127.0.0.1:{port}"})
+    assert_refused(result, "neither a checksum nor a length")
 
 
 def test_a_folder_is_taken_as_it_is(hub, tmp_path):

@@ -2,6 +2,7 @@
 
 #include "syzencoder/base/digest.h"
 #include "syzencoder/base/file.h"
+#include "syzencoder/base/json.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
@@ -13,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define FFFD "\xef\xbf\xbd"
@@ -105,6 +107,49 @@ START_TEST(a_failed_write_leaves_the_old_file_and_no_other)
 }
 END_TEST
 
+START_TEST(a_replaced_file_follows_the_umask)
+{
+    struct error err;
+    struct stat status;
+    const char *path = test_file("private", "old", 3);
+
+    umask(027);
+    assert_ok(file_replace(path, "new", 3, &err));
+    ck_assert_int_eq(stat(path, &status), 0);
+    ck_assert_uint_eq(status.st_mode & 0777, 0640);
+}
+END_TEST
+
+START_TEST(a_sweep_takes_its_path_literally)
+{
+    struct error err;
+    struct staged_file ours, theirs;
+
+    ck_assert_int_eq(chdir(test_folder()), 0);
+    assert_ok(file_stage(&ours, "run[1]", "", 0, &err) && file_stage(&theirs, "run1", "", 0, &err));
+    file_sweep_beside("run[1]");
+    ck_assert_int_ne(access(ours.path, F_OK), 0);
+    ck_assert_int_eq(access(theirs.path, F_OK), 0);
+    file_unstage(&ours);
+    file_unstage(&theirs);
+}
+END_TEST
+
+START_TEST(json_is_held_to_its_limits)
+{
+    static const char text[] = "[[1], \"[[,\\\"[[,\"]";
+    struct error err;
+    json_t *json = json_parse(text, strlen(text), &(struct json_limits){2, 4}, 0, &err);
+
+    assert_ok(json);
+    json_decref(json);
+    assert_fails(json_parse(text, strlen(text), &(struct json_limits){1, 4}, 0, &err),
+                 ERROR_TOO_LARGE, "more than 1 deep");
+    assert_fails(json_parse(text, strlen(text), &(struct json_limits){2, 3}, 0, &err),
+                 ERROR_TOO_LARGE, "more than 3 values");
+}
+END_TEST
+
 START_TEST(a_file_hashes_to_the_published_vector)
 {
     static char million[1000000];
@@ -147,6 +192,9 @@ Suite *test_suite(void)
     tcase_add_loop_test(tcase, buffers_format_text_of_any_length, 126, 131);
     tcase_add_loop_test(tcase, invalid_utf8_is_replaced, 0, COUNT_OF(lossy_cases));
     tcase_add_test(tcase, a_failed_write_leaves_the_old_file_and_no_other);
+    tcase_add_test(tcase, a_replaced_file_follows_the_umask);
+    tcase_add_test(tcase, a_sweep_takes_its_path_literally);
+    tcase_add_test(tcase, json_is_held_to_its_limits);
     tcase_add_test(tcase, a_file_hashes_to_the_published_vector);
     tcase_add_test(tcase, user_text_cannot_forge_a_log_line);
     return suite;

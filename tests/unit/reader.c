@@ -138,6 +138,8 @@ static const struct {
      "!f:1: expected an object whose \"program\" is a string|f:2=a()|"},
     {"[\n{\"program\":\"a()\"}\n]", "!f: this is JSON, but not JSON Lines: put each {\"program\": "
                                     "...} on a line of its own, as jq -c does|"},
+    {"executing program 0:\ra()\r", "!f: its lines end in CR alone: save it with LF or CRLF|"},
+    {"{\"program\":\"a()\"}\r", "f:1=a()|"},
     {"PK\x03\x04", "!f: this is not a program: it is a zip archive; unpack it first|"},
 };
 
@@ -239,6 +241,36 @@ START_TEST(damage_is_reported_and_the_rest_is_read)
 }
 END_TEST
 
+START_TEST(a_database_cannot_claim_much_memory)
+{
+    put_header(1);
+    put_record("k", 1, "");
+    file.data[file.size - 1] = 2; /* the value's size becomes 32 MiB */
+    assert_reads("!f: the record at byte 8 is damaged; none after it is read|");
+    buffer_truncate(&file, 6);
+    assert_reads("!f: this corpus.db ends within its header|");
+}
+END_TEST
+
+START_TEST(a_packed_program_is_bounded_too)
+{
+    static Bytef packed[128 * KIB];
+    uLongf size = sizeof packed;
+
+    put_filler(16 * MIB + 1);
+    ck_assert_int_eq(compress2(packed, &size, (Bytef *)file.data, file.size, Z_BEST_SPEED), Z_OK);
+    buffer_truncate(&file, 0);
+    put_header(1);
+    put_record("bomb", 1, "");
+    buffer_truncate(&file, file.size - 4);
+    /* Less zlib's header and checksum. */
+    put_number(size - 6, 4);
+    buffer_append(&file, packed + 2, size - 6);
+    put_record("k", 1, "a()");
+    assert_reads("!f:bomb: the program is larger than 16 MiB|k=a()|");
+}
+END_TEST
+
 START_TEST(standard_input_may_be_a_pipe)
 {
     int ends[2];
@@ -333,6 +365,8 @@ Suite *test_suite(void)
     tcase_add_loop_test(tcase, the_last_record_of_a_key_wins, 1, 3);
     tcase_add_test(tcase, a_record_that_is_being_appended_is_left_out);
     tcase_add_test(tcase, damage_is_reported_and_the_rest_is_read);
+    tcase_add_test(tcase, a_database_cannot_claim_much_memory);
+    tcase_add_test(tcase, a_packed_program_is_bounded_too);
     tcase_add_test(tcase, standard_input_may_be_a_pipe);
     tcase_add_loop_test(tcase, folders_are_walked_in_order, 0, 2);
     tcase_add_test(tcase, a_record_stays_reachable);

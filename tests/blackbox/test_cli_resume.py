@@ -122,9 +122,9 @@ def test_a_full_disk_is_a_failure():
 def test_lines_that_the_journal_does_not_list_are_never_cut():
     embed(LINES[:2], "out.jsonl")
     with Path("out.jsonl").open("a") as file:
-        file.writelines(LINES[5:8])
+        file.writelines(LINES[5:7])
     before = files_of("out.jsonl")
-    assert "the last 3 lines of out.jsonl are not listed" in embed(LINES[:3], "out.jsonl").stderr
+    assert "the last 2 lines of out.jsonl are not listed" in embed(LINES[:3], "out.jsonl").stderr
     assert files_of("out.jsonl") == before
 
 
@@ -171,7 +171,9 @@ def test_the_journal_is_as_documented():
     embed(LINES[:1], "out.npy")
     header, entry = Path("out.npy.state").read_text().splitlines()
     for name in "config.json", "tokenizer.json":
-        assert json.loads(header)["settings"][name] == sha256((TINY / name).read_bytes()).hexdigest()
+        assert (
+            json.loads(header)["settings"][name] == sha256((TINY / name).read_bytes()).hexdigest()
+        )
     result = Path("out.npy.ids.jsonl").read_bytes() + np.load("out.npy").tobytes()
     keys = [sha256(text.encode()).hexdigest()[:16] for text in ("p0", PROGRAMS[0])]
     assert entry.split() == [*keys, f"{zlib.crc32(result):08x}"]

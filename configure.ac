@@ -16,7 +16,8 @@ AC_SUBST([ARFLAGS], [cr])
 
 PKG_CHECK_MODULES([DEPS], [libmicrohttpd >= 0.9.75 jansson >= 2.14 libuv >= 1.43 libpcre2-8 >= 10.39
                            libcurl >= 7.81 zlib inih nettle])
-AC_SEARCH_LIBS([expf], [m])
+dnl Not searched for: under -Werror, clang fails any such probe for a function that it has built in.
+LIBS="-lm $LIBS"
 AC_SEARCH_LIBS([dlsym], [dl])
 
 dnl oneDNN installs no pkg-config file.

@@ -71,7 +71,7 @@ enum outcome training_run(training_work *work, bool with_model, struct operands 
     run->inputs = inputs.values;
     run->input_count = inputs.count;
     run->stop = interrupt_watch();
-    /* A log that nobody reads any more must not end hours of work, nor a dropped download. */
+    /* A log that nobody reads any more must not end hours of work. */
     signal(SIGPIPE, SIG_IGN);
     if (with_model) {
         service = service_open(&training_settings.service, run->stop, err);

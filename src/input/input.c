@@ -125,7 +125,7 @@ static void append_excerpt(struct buffer *out, const char *text, size_t size)
         uint32_t c;
         size_t length = utf8_decode(text + at, size - at, &c);
 
-        if (c < ' ' || (c >= 0x7f && c < 0xa0) || c == UTF8_INVALID)
+        if (utf8_is_unsafe(c))
             buffer_puts(out, c == '\t' ? " " : "?");
         else
             buffer_append(out, text + at, length);

@@ -11,7 +11,8 @@
 #include <unistd.h>
 
 /* From the program's own folder: in a build, and in an installation that may have been moved. */
-static const char *const nearby[] = {"bundled/" BUNDLED_MODEL, "../share/syzencoder/" BUNDLED_MODEL};
+static const char *const nearby[] = {"bundled/" BUNDLED_MODEL,
+                                     "../share/syzencoder/" BUNDLED_MODEL};
 
 static bool holds_model(const char *folder)
 {

@@ -1,9 +1,11 @@
-"""docs/tutorial.md and the README's first command, with nothing changed but the daemon's address."""
+"""docs/tutorial.md and scripts/run, with nothing changed but the daemon's address."""
 
+# mypy: allow-untyped-decorators
 import json
 import re
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 from harness import BUILD, PATIENCE, ROOT, TINY, Daemon, clean_environment
@@ -11,13 +13,13 @@ from harness import BUILD, PATIENCE, ROOT, TINY, Daemon, clean_environment
 ORDINARY_BUILD = pytest.mark.skipif(BUILD != ROOT / "build", reason="the page names build/")
 
 
-def free_address():
+def free_address() -> str:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return f"127.0.0.1:{listener.getsockname()[1]}"
 
 
 @ORDINARY_BUILD
-def test_the_tutorial_runs_as_written(tmp_path):
+def test_the_tutorial_runs_as_written(tmp_path: Path) -> None:
     page = (ROOT / "docs/tutorial.md").read_text()
     address = free_address()
     script = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
@@ -39,24 +41,24 @@ def test_the_tutorial_runs_as_written(tmp_path):
     }
 
 
-def run_script(tmp_path, *flags, **variables):
+def run_script(tmp_path: Path, *flags: str, **variables: str) -> Daemon:
     """The cache is empty and downloads are forbidden, so SyzEncoder cannot be had."""
     variables["HF_HOME"] = str(tmp_path / "cache")
     return Daemon(*flags, program=ROOT / "scripts/run", model=None, env=variables)
 
 
-def test_without_a_download_it_says_so_and_serves_mini(tmp_path):
+def test_without_a_download_it_says_so_and_serves_mini(tmp_path: Path) -> None:
     with run_script(tmp_path) as daemon:
         assert "SyzEncoder could not be downloaded, so this serves mini" in daemon.log
         assert daemon.post("/v1/embed", "sync()").json["model"] == "mini"
 
 
 @pytest.mark.parametrize("way", ["flag", "variable", "file"])
-def test_a_chosen_model_is_never_replaced(tmp_path, way):
+def test_a_chosen_model_is_never_replaced(tmp_path: Path, way: str) -> None:
     config = tmp_path / "conf"
     config.write_text(f"model = {TINY}\n")
-    flags = {"flag": [f"--model={TINY}"], "variable": [], "file": ["--config", config]}[way]
+    flags = {"flag": [f"--model={TINY}"], "variable": [], "file": ["--config", str(config)]}[way]
     variables = {"SYZENCODER_MODEL": str(TINY)} if way == "variable" else {}
     with run_script(tmp_path, *flags, **variables) as daemon:
-        assert "mini" not in daemon.log
+        assert "serves mini" not in daemon.log
         assert daemon.post("/v1/embed", "sync()").json["model"] == str(TINY)

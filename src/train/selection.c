@@ -97,8 +97,10 @@ static void repeat_rare(struct selection *training, const struct tally *tallies)
         double rarity = (double)largest / (double)tallies[example->label].trained;
 
         owed[example->label] += fmin(sqrt(rarity), MOST_REPEATS) - 1;
-        for (; owed[example->label] >= 1; owed[example->label]--)
+        while (owed[example->label] >= 1) {
             training->examples[training->count++] = example;
+            owed[example->label]--;
+        }
     }
 }
 

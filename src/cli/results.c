@@ -1,5 +1,6 @@
 #include "results.h"
 
+#include "npy.h"
 #include "pipeline.h"
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
@@ -61,6 +62,11 @@ static json_t *describe(const struct session *session, json_t *own, struct error
 
 bool results_save(struct session *session, struct operands inputs, json_t *own, struct error *err)
 {
+    if (npy_is_path(session_settings.output) && session->operation != &embed_operation) {
+        json_decref(own);
+        return error_set(err, ERROR_INVALID, "only embed writes .npy files");
+    }
+
     struct output_options options = {
         .path = session_settings.output,
         .settings = describe(session, own, err),

@@ -1,7 +1,6 @@
 #include "session.h"
 
 #include "interrupt.h"
-#include "npy.h"
 #include "syzencoder/base/digest.h"
 
 #include <fcntl.h>
@@ -85,10 +84,6 @@ static bool check_overwrite(struct operands operands, struct error *err)
 static enum outcome load_and_work(struct session *session, session_work *work,
                                   struct operands operands, struct error *err)
 {
-    if (npy_is_path(session_settings.output) && session->operation != &embed_operation) {
-        error_set(err, ERROR_INVALID, "only embed writes .npy files");
-        return OUTCOME_MISUSED;
-    }
     if (!check_overwrite(operands, err) || !open_model(session, err) ||
         (session->operation != &tokenize_operation && !start_engine(session, err)))
         return OUTCOME_FAILED;

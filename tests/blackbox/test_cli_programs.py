@@ -122,7 +122,6 @@ def test_bad_programs_are_reported_and_the_rest_go_on(tmp_path):
         (["embed", "--pooling", "calls", "-o", "x.npy"], "--pooling mean"),
         (["embed", "--max-tokens", "99999"], "at most"),
         (["attribute", "--classifier", STAGE, "--label", "none"], "no label"),
-        (["tokenize", "-o", "x.npy"], "only embed"),
         (["attribute", "--format", "text", "-o", "x"], "leave out -o"),
         (["similar"], "QUERY INPUT"),
     ],
@@ -227,3 +226,9 @@ def test_input_cannot_drive_the_terminal(tmp_path):
     shown = cli("attribute", "odd", "--format", "text", "--method", "projection").stdout
     assert shown.startswith("?[2J: ") and "a('?\xe9')" in shown
     assert "--reference: ?[2J: No such" in cli("attribute", "odd", "--reference", "\x1b[2J").stderr
+
+
+def test_only_embed_writes_a_matrix(tmp_path):
+    result = cli("tokenize", "first.syz", "-o", "x.npy")
+    assert (result.returncode, "only embed" in result.stderr) == (1, True)
+    assert not (tmp_path / "x.npy").exists()

@@ -59,7 +59,10 @@ KEEP_FLAGS([WARNING_CFLAGS], [-Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wundef -W
 dnl clang warns of each marked loop that a sanitizer keeps it from vectorising.
 AS_IF([$CC --version | grep -q clang], [KEEP_FLAGS([WARNING_CFLAGS], [-Wno-pass-failed])])
 KEEP_FLAGS([HARDENING_CFLAGS], [-fPIE -fstack-protector-strong -fstack-clash-protection
-                                -fcf-protection -mbranch-protection=standard])
+                                -fcf-protection])
+dnl Elsewhere clang links with this flag, and then warns of it at every compilation.
+AS_IF([test "$host_cpu" = aarch64],
+      [KEEP_FLAGS([HARDENING_CFLAGS], [-mbranch-protection=standard])])
 KEEP_FLAGS([HARDENING_LDFLAGS], [-pie -Wl,-z,relro -Wl,-z,now -Wl,-z,noexecstack -Wl,--as-needed])
 
 dnl Fortification needs the optimiser and hides accesses from the sanitizers.

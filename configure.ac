@@ -65,6 +65,10 @@ AS_IF([test "$host_cpu" = aarch64],
       [KEEP_FLAGS([HARDENING_CFLAGS], [-mbranch-protection=standard])])
 KEEP_FLAGS([HARDENING_LDFLAGS], [-pie -Wl,-z,relro -Wl,-z,now -Wl,-z,noexecstack -Wl,--as-needed])
 
+dnl The stand-in frames of GCC's AddressSanitizer are not aligned for 64-byte vectors.
+AS_IF([$CC --version | grep -q clang], [],
+      [KEEP_FLAGS([AVX512_CFLAGS], [--param=asan-use-after-return=0])])
+
 dnl Fortification needs the optimiser and hides accesses from the sanitizers.
 AS_CASE([" $CPPFLAGS $CFLAGS "],
         [*_FORTIFY_SOURCE* | *-fsanitize=* | *" -O0 "*], [],

@@ -35,7 +35,7 @@ if X86_64
 noinst_LIBRARIES += libavx2.a libavx512.a
 libavx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -DUSE_PLAIN_LOOPS=kernels_use_avx2_loops
 libavx2_a_SOURCES = src/kernels/avx2_products.c src/kernels/avx2_rows.c src/kernels/plain_loops.c
-libavx512_a_CFLAGS = $(AM_CFLAGS) -mavx512f -mavx512bw -mavx512dq -mfma
+libavx512_a_CFLAGS = $(AM_CFLAGS) $(AVX512_CFLAGS) -mavx512f -mavx512bw -mavx512dq -mfma
 libavx512_a_SOURCES = src/kernels/avx512_products.c src/kernels/avx512_rows.c
 KERNELS += libavx2.a libavx512.a
 endif

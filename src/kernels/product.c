@@ -2,6 +2,13 @@
 
 #include "onednn.h"
 
+/* A sanitizer slows our products many times over, and oneDNN's not at all. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+enum { SANITIZED = true };
+#else
+enum { SANITIZED = false };
+#endif
+
 /* By bench/kernels, ours win clearly in int8 short of VNNI, and in f32 with AVX-512. */
 enum product_source backend_products(const struct backend *backend, enum precision precision)
 {
@@ -10,7 +17,7 @@ enum product_source backend_products(const struct backend *backend, enum precisi
     if (backend->choices.products != PRODUCTS_AUTO)
         return backend->choices.products;
     if (precision == PRECISION_F32)
-        return set == KERNELS_AVX512 ? PRODUCTS_OWN : PRODUCTS_ONEDNN;
+        return set == KERNELS_AVX512 && !SANITIZED ? PRODUCTS_OWN : PRODUCTS_ONEDNN;
     return set == KERNELS_PORTABLE || onednn_has_vnni() ? PRODUCTS_ONEDNN : PRODUCTS_OWN;
 }
 

@@ -114,10 +114,28 @@ static float exponentiate(float *row, float scale, size_t n)
     return _mm512_reduce_add_ps(sums);
 }
 
+/* In whole vectors, as gelu() reads them next: a load that spans two fresh stores would stall. */
+static void dequantize(float *out, const float *in, struct byte_scale row,
+                       const struct column_scales *columns, size_t n)
+{
+    struct column_scales c = *columns;
+
+    for (size_t i = 0; i < n; i += LANES) {
+        __mmask16 lanes = lanes_for(n - i);
+        __m512 step = splat(row.step) * _mm512_maskz_loadu_ps(lanes, c.steps + i);
+        __m512 offset = _mm512_fmadd_ps(splat(row.low), _mm512_maskz_loadu_ps(lanes, c.sums + i),
+                                        _mm512_maskz_loadu_ps(lanes, c.bias + i));
+
+        _mm512_mask_storeu_ps(out + i, lanes,
+                              _mm512_fmadd_ps(_mm512_maskz_loadu_ps(lanes, in + i), step, offset));
+    }
+}
+
 void kernels_use_avx512_rows(struct kernels *kernels)
 {
     kernels->add = add;
     kernels->gelu = gelu;
     kernels->gelu_backward = gelu_backward;
     kernels->exponentiate = exponentiate;
+    kernels->dequantize = dequantize;
 }

@@ -9,7 +9,7 @@
 
 enum {
     BLOCK_COLUMNS = 64,
-    BLOCK_ROWS = 384, /* at most, in one call */
+    BLOCK_ROWS = 192, /* at most, in one call: more would push a deep block out of the cache */
 };
 
 struct product {

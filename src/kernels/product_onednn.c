@@ -13,7 +13,7 @@
 #include <string.h>
 
 /* Any row count is a short sum of these. After the first piece, the block is in cache. */
-static const size_t shape_rows[] = {BLOCK_ROWS, 192, 96, 48, 24, 12, 8, ROW_MULTIPLE};
+static const size_t shape_rows[] = {BLOCK_ROWS, 96, 48, 24, 12, 8, ROW_MULTIPLE};
 
 enum { SHAPES = COUNT_OF(shape_rows), REORDER = SHAPES, STEPS };
 enum { SOURCE, DESTINATION, SCRATCHPAD, WEIGHTS, ARGUMENTS };

@@ -26,14 +26,22 @@ static size_t *cell(const struct confusion *confusion, size_t truth, size_t pred
     return &confusion->counts[truth * confusion->head->label_count + predicted];
 }
 
-void confusion_add(struct confusion *confusion, size_t label, const float *states, size_t tokens)
+void confusion_add(struct confusion *confusion, struct selection examples,
+                   const struct batch *batch, const float *states)
 {
+    const struct head *head = confusion->head;
     double probabilities[HEAD_MOST_CLASSES];
 
-    floats_mean(confusion->pooled, states, tokens, confusion->head->width);
-    ++*cell(confusion, label, head_predict(confusion->head, probabilities, confusion->pooled));
-    confusion->losses += surprise(probabilities[label]);
-    confusion->total++;
+    for (size_t i = 0; i < examples.count; i++) {
+        struct span rows = batch->sequences[i];
+        size_t truth = examples.examples[i]->label;
+
+        floats_mean(confusion->pooled, states + rows.start * head->width, span_length(rows),
+                    head->width);
+        ++*cell(confusion, truth, head_predict(head, probabilities, confusion->pooled));
+        confusion->losses += surprise(probabilities[truth]);
+    }
+    confusion->total += examples.count;
 }
 
 static double ratio(size_t part, size_t whole)

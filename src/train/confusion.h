@@ -1,6 +1,8 @@
 /* A classifier's answers against the true labels. */
 #pragma once
 
+#include "selection.h"
+
 #include "syzencoder/model/classifier.h"
 
 /* A zeroed struct is empty. */
@@ -15,8 +17,9 @@ struct confusion {
 bool confusion_init(struct confusion *confusion, const struct head *head, struct error *err);
 void confusion_release(struct confusion *confusion);
 
-/* Classifies one program by its final states, [tokens][width]. */
-void confusion_add(struct confusion *confusion, size_t label, const float *states, size_t tokens);
+/* Classifies the `examples` that fill `batch` by their final states, [tokens][width]. */
+void confusion_add(struct confusion *confusion, struct selection examples,
+                   const struct batch *batch, const float *states);
 
 double confusion_loss(const struct confusion *confusion);
 

@@ -37,7 +37,6 @@ static json_t *checked(json_t *report, double loss, struct error *err)
 static json_t *judge_classifier(struct evaluation *e, struct error *err)
 {
     struct batch *batch = workspace_batch(e->fixed.workspace);
-    size_t hidden = e->model->config.hidden;
     struct confusion confusion;
     bool ok = confusion_init(&confusion, &e->classifier->head, err);
 
@@ -46,10 +45,8 @@ static json_t *judge_classifier(struct evaluation *e, struct error *err)
         const float *states = forward(e, rest, err);
 
         ok = states != NULL;
-        for (size_t i = 0; ok && i < taken.count; i++)
-            confusion_add(&confusion, taken.examples[i]->label,
-                          states + batch->sequences[i].start * hidden,
-                          span_length(batch->sequences[i]));
+        if (ok)
+            confusion_add(&confusion, taken, batch, states);
     }
 
     json_t *report = ok ? checked(confusion_report(&confusion), confusion.losses, err) : NULL;

@@ -1,5 +1,4 @@
-/* Training a classifier: a head on the mean of the final states, and some of the levels below it.
- */
+/* Training a classifier: a head on the mean of the final states, and some levels below it. */
 #include "confusion.h"
 #include "frozen.h"
 #include "loop.h"
@@ -92,10 +91,8 @@ static bool validate(struct loop *loop, struct verdict *verdict, struct error *e
 
         ok = states && workbench_pulse(&loop->bench, err, "validating: %zu of %zu programs",
                                        all.count - rest.count, all.count);
-        for (size_t i = 0; ok && i < taken.count; i++)
-            confusion_add(&confusion, taken.examples[i]->label,
-                          states + batch->sequences[i].start * f->head.width,
-                          span_length(batch->sequences[i]));
+        if (ok)
+            confusion_add(&confusion, taken, batch, states);
     }
     if (ok)
         *verdict = (struct verdict){confusion_loss(&confusion), confusion_macro_f1(&confusion)};

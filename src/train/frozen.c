@@ -160,20 +160,14 @@ void frozen_free(struct frozen *frozen)
 bool frozen_fill(const struct frozen *frozen, struct selection *rest, struct selection *taken,
                  struct batch *batch, float *states, struct error *err)
 {
-    batch_clear(batch);
-    for (*taken = (struct selection){rest->examples, 0}; taken->count < rest->count;
-         taken->count++) {
-        const struct example *example = rest->examples[taken->count];
-        size_t rows = rows_of(frozen, example);
+    *taken = keeps_means(frozen) ? selection_fill_pooled(rest, batch) : selection_fill(rest, batch);
+    for (size_t i = 0; i < taken->count; i++) {
+        struct span rows = batch->sequences[i];
 
-        if (rows > batch->capacity - batch->tokens)
-            break;
-        if (!file_read_at(frozen->fd, frozen->plan.path,
-                          (char *)states + batch->tokens * frozen->row_size,
-                          rows * frozen->row_size, start_of(frozen, example), err))
+        if (!file_read_at(
+                frozen->fd, frozen->plan.path, (char *)states + rows.start * frozen->row_size,
+                span_length(rows) * frozen->row_size, start_of(frozen, taken->examples[i]), err))
             return false;
-        batch_add(batch, NULL, rows);
     }
-    *rest = selection_slice(*rest, taken->count, SIZE_MAX);
     return true;
 }

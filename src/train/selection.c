@@ -26,20 +26,31 @@ bool selection_of_all(struct selection *out, const struct dataset *dataset, stru
     return true;
 }
 
-struct selection selection_fill(struct selection *rest, struct batch *batch)
+static struct selection fill(struct selection *rest, struct batch *batch, size_t most_rows)
 {
     struct selection taken = {rest->examples, 0};
 
     batch_clear(batch);
     for (; taken.count < rest->count; taken.count++) {
         const struct example *example = rest->examples[taken.count];
+        size_t rows = min_size(example->count, most_rows);
 
-        if (example->count > batch->capacity - batch->tokens)
+        if (rows > batch->capacity - batch->tokens)
             break;
-        batch_add(batch, example->ids, example->count);
+        batch_add(batch, example->ids, rows);
     }
     *rest = selection_slice(*rest, taken.count, SIZE_MAX);
     return taken;
+}
+
+struct selection selection_fill(struct selection *rest, struct batch *batch)
+{
+    return fill(rest, batch, SIZE_MAX);
+}
+
+struct selection selection_fill_pooled(struct selection *rest, struct batch *batch)
+{
+    return fill(rest, batch, 1);
 }
 
 static int by_hash(const void *left, const void *right)
@@ -63,8 +74,7 @@ static size_t share_of(size_t total, double share)
     return total < FEWEST_TO_SPARE_ONE || share == 0 ? 0 : max_size(rounded, 1);
 }
 
-/* The copies that start `sorted` go together, unless that would leave a label none to learn from.
- */
+/* The copies that start `sorted` go together, unless that leaves a label none to learn from. */
 static size_t place_copies(struct split *split, struct selection sorted, struct tally *tallies)
 {
     struct tally *first = &tallies[sorted.examples[0]->label];

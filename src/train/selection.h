@@ -21,6 +21,9 @@ bool selection_of_all(struct selection *out, const struct dataset *dataset, stru
 /* Refills `batch` with as many of `*rest` as fit, takes them off it, and returns them. */
 struct selection selection_fill(struct selection *rest, struct batch *batch);
 
+/* The same, with a single row standing for each example. */
+struct selection selection_fill_pooled(struct selection *rest, struct batch *batch);
+
 /* A zeroed struct is empty. */
 struct split {
     struct selection training, validation;

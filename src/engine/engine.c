@@ -3,7 +3,6 @@
 #include "queue.h"
 
 #include "syzencoder/base/clock.h"
-#include "syzencoder/base/cpu.h"
 #include "syzencoder/base/floats.h"
 
 #include <errno.h>
@@ -186,15 +185,12 @@ static bool make_backend(struct engine *engine, struct error *err)
     struct engine_settings *settings = &engine->settings;
     struct backend_bounds bounds = encoder_bounds(&engine->model->config);
 
-    if (settings->backend.threads == 0)
-        settings->backend.threads = cpu_budget();
-    if (settings->workers == 0 || settings->workers > settings->backend.threads)
-        settings->workers = settings->backend.threads;
     engine->backend = backend_new(&settings->backend, &bounds, err);
     if (!engine->backend)
         return false;
-    settings->backend.kernels = backend_kernels(engine->backend);
-    settings->backend.products = backend_products(engine->backend, settings->precision);
+    settings->backend = backend_choices(engine->backend, settings->precision);
+    if (settings->workers == 0 || settings->workers > settings->backend.threads)
+        settings->workers = settings->backend.threads;
     return true;
 }
 
@@ -213,9 +209,7 @@ static bool make_workspaces(struct engine *engine, struct error *err)
     return engine->workers != NULL;
 }
 
-/*
- * A first pass shows that the products really run here, before anybody is told that we are ready.
- */
+/* A first pass shows that the products really run here, before anybody hears that we are ready. */
 static bool load_encoder(struct engine *engine, struct error *err)
 {
     struct workspace *workspace = engine->workers[0].workspace;

@@ -1,6 +1,8 @@
 #include "core.h"
+#include "onednn.h"
 #include "product.h"
 
+#include "syzencoder/base/cpu.h"
 #include "syzencoder/base/macros.h"
 
 #include <stdlib.h>
@@ -9,10 +11,12 @@ const char *const precision_names[] = {"f32", "int8", NULL};
 const char *const kernel_set_names[] = {"auto", "avx512", "avx2", "portable", NULL};
 const char *const product_source_names[] = {"auto", "onednn", "own", NULL};
 
-static bool choose_kernels(struct backend_settings *choices, struct error *err)
+static bool settle_choices(struct backend_settings *choices, struct error *err)
 {
     enum kernel_set best = kernels_detect();
 
+    if (choices->threads == 0)
+        choices->threads = cpu_budget();
     if (choices->kernels == KERNELS_AUTO)
         choices->kernels = best;
     if (choices->kernels < best) {
@@ -50,7 +54,7 @@ struct backend *backend_new(const struct backend_settings *settings,
         return NULL;
     pthread_mutex_init(&backend->products_lock, NULL);
     backend->choices = *settings;
-    if (!choose_kernels(&backend->choices, err) || !make_cores(backend, bounds, err)) {
+    if (!settle_choices(&backend->choices, err) || !make_cores(backend, bounds, err)) {
         backend_free(backend);
         return NULL;
     }
@@ -71,9 +75,17 @@ void backend_free(struct backend *backend)
     free(backend);
 }
 
-enum kernel_set backend_kernels(const struct backend *backend)
+/* By bench/kernels, our products win clearly in int8 short of VNNI, and in f32 with AVX-512. */
+struct backend_settings backend_choices(const struct backend *backend, enum precision precision)
 {
-    return backend->choices.kernels;
+    struct backend_settings choices = backend->choices;
+    bool ours_win = precision == PRECISION_F32
+                        ? choices.kernels == KERNELS_AVX512
+                        : choices.kernels != KERNELS_PORTABLE && !onednn_has_vnni();
+
+    if (choices.products == PRODUCTS_AUTO)
+        choices.products = ours_win ? PRODUCTS_OWN : PRODUCTS_ONEDNN;
+    return choices;
 }
 
 struct core *core_acquire(struct backend *backend)

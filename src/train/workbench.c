@@ -1,7 +1,6 @@
 #include "workbench.h"
 
 #include "syzencoder/base/clock.h"
-#include "syzencoder/base/cpu.h"
 #include "syzencoder/base/log.h"
 
 #include <stdarg.h>
@@ -14,15 +13,12 @@ static const double seconds_between_reports = 10;
 bool workbench_init(struct workbench *bench, const struct run *run,
                     const struct model_config *config, struct error *err)
 {
-    struct backend_settings settings = run->backend;
     struct backend_bounds bounds = encoder_bounds(config);
 
-    if (settings.threads == 0)
-        settings.threads = cpu_budget();
     bench->run = run;
     bench->rows = round_up(max_size(config->max_tokens, PASS_ROWS), ROW_MULTIPLE);
     bench->reported_at = clock_seconds();
-    bench->backend = backend_new(&settings, &bounds, err);
+    bench->backend = backend_new(&run->backend, &bounds, err);
     bench->core = bench->backend ? core_acquire(bench->backend) : NULL;
     return bench->backend != NULL;
 }

@@ -16,7 +16,7 @@ extern const char *const kernel_set_names[];
 extern const char *const product_source_names[];
 
 struct backend_settings {
-    size_t threads;
+    size_t threads; /* 0 for all that this process may use */
     enum kernel_set kernels;
     enum product_source products;
 };
@@ -40,8 +40,7 @@ struct backend *backend_new(const struct backend_settings *settings,
 void backend_free(struct backend *backend);
 
 /* What the automatic settings came to. */
-enum kernel_set backend_kernels(const struct backend *backend);
-enum product_source backend_products(const struct backend *backend, enum precision precision);
+struct backend_settings backend_choices(const struct backend *backend, enum precision precision);
 
 /* Waits for a free core. */
 struct core *core_acquire(struct backend *backend);

@@ -15,10 +15,9 @@ const struct option_spec service_model_options[] = {
 
 const struct option_spec service_compute_options[] = {
     {"precision", OPTION_CHOICE, FIELD(engine.precision), "TYPE", "f32",
-     "f32 gives PyTorch's answers; int8 is about twice as fast, and close.",
+     "f32 gives PyTorch's answers; int8 is faster and smaller, and close.",
      .choices = precision_names},
-    {"threads", OPTION_COUNT, FIELD(engine.backend.threads), "N", "0",
-     "Cores to compute on; 0 follows CPU affinity and cgroup quotas.", .maximum = 1024},
+    SERVICE_THREADS_OPTION(FIELD(engine.backend.threads)),
     {"workers", OPTION_COUNT, FIELD(engine.workers), "N", "0",
      "Batches computed at once; 0 is one for each thread, which is also the most.",
      .maximum = 1024},
@@ -27,10 +26,8 @@ const struct option_spec service_compute_options[] = {
     {"cache-mb", OPTION_COUNT, FIELD(engine.cache_mb), "N", "64",
      "MiB of results to keep for programs that come again; 0 turns the cache off.",
      .maximum = 1 << 20},
-    {"kernels", OPTION_CHOICE, FIELD(engine.backend.kernels), "SET", "auto",
-     "Forces an instruction set for our own kernels.", .choices = kernel_set_names},
-    {"products", OPTION_CHOICE, FIELD(engine.backend.products), "SOURCE", "auto",
-     "Forces whose matrix products are used.", .choices = product_source_names},
+    SERVICE_KERNELS_OPTION(FIELD(engine.backend.kernels)),
+    SERVICE_PRODUCTS_OPTION(FIELD(engine.backend.products)),
     {0},
 };
 

@@ -14,10 +14,9 @@ const struct option_spec training_run_options[] = {
      .maximum = 1 << 17, .flag_only = true},
     {"seed", OPTION_COUNT, TRAINING_FIELD(run.seed), "N", "0", "Decides all that is random.",
      .flag_only = true},
-    {"threads", OPTION_COUNT, TRAINING_FIELD(run.backend.threads), "N", "0",
-     "Cores to compute on; 0 follows CPU affinity and cgroup quotas.", .maximum = 1024},
-    {"kernels", OPTION_CHOICE, TRAINING_FIELD(run.backend.kernels), "SET", "auto",
-     "Forces an instruction set for our own kernels.", .choices = kernel_set_names},
+    SERVICE_THREADS_OPTION(TRAINING_FIELD(run.backend.threads)),
+    SERVICE_KERNELS_OPTION(TRAINING_FIELD(run.backend.kernels)),
+    SERVICE_PRODUCTS_OPTION(TRAINING_FIELD(run.backend.products)),
     {0},
 };
 

@@ -13,8 +13,7 @@ struct embedding {
 
 void embeddings_forward(struct core *core, const struct embedding *embedding, float *out);
 
-/* Adds to `gradients` what `gradient`, that of the output, asks of each weight. It is overwritten.
- */
+/* Adds to `gradients` what the output's `gradient` asks of each weight, and overwrites it. */
 void embeddings_backward(struct core *core, const struct embedding *embedding,
                          const struct embedding_weights *gradients, float *gradient,
                          float *scratch);

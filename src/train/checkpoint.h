@@ -1,5 +1,4 @@
-/* All that a stopped run needs to go on exactly as it would have. docs/training.md has the format.
- */
+/* All that a stopped run needs to go on exactly. docs/training.md has the format. */
 #pragma once
 
 #include "parameters.h"

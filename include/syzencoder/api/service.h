@@ -29,6 +29,19 @@ extern const struct option_spec service_compute_options[];
 extern const struct option_spec service_admission_options[]; /* these concern only a server */
 extern const struct option_spec service_limit_options[];
 
+/* The rows that training has too, each for the field at `offset`. */
+/* clang-format off */
+#define SERVICE_THREADS_OPTION(offset) \
+    {"threads", OPTION_COUNT, offset, "N", "0", \
+     "Cores to compute on; 0 follows CPU affinity and cgroup quotas.", .maximum = 1024}
+#define SERVICE_KERNELS_OPTION(offset) \
+    {"kernels", OPTION_CHOICE, offset, "SET", "auto", \
+     "Forces an instruction set for our own kernels.", .choices = kernel_set_names}
+#define SERVICE_PRODUCTS_OPTION(offset) \
+    {"products", OPTION_CHOICE, offset, "SOURCE", "auto", \
+     "Forces whose matrix products are used.", .choices = product_source_names}
+/* clang-format on */
+
 struct service {
     struct service_limits limits;
     char *folder; /* the model's */

@@ -8,8 +8,7 @@ bool terminal_is_capable(int fd);
 /* Replaces the last line of standard error. */
 void terminal_redraw(const char *line);
 
-/* Puts '?' for whatever in text from outside could drive a terminal. Returns the size that is left.
- */
+/* Puts '?' for whatever in outside text could drive a terminal. Returns the new size. */
 size_t terminal_make_safe(char *text, size_t size);
 
 /* Appends a safe copy. */

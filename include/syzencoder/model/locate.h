@@ -5,7 +5,6 @@
 
 #define BUNDLED_MODEL "mini"
 
-/* hub_locate(), which also knows the bundled model. A model in a folder of that name comes first.
- */
+/* hub_locate(), which also knows the bundled model. A folder of that name comes first. */
 char *model_locate(const char *model, const char *revision, const atomic_bool *stop,
                    struct error *err);

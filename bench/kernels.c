@@ -1,7 +1,9 @@
 /*
  * Times one core: its peak, then each of BERT-base's products on oneDNN and on our own kernels,
- * then attention. Prints JSON. With --peak it prints the peak alone.
+ * then attention. Prints JSON. With --peak it prints the first line alone.
  */
+#include "../src/kernels/kernels.h"
+
 #include "syzencoder/base/clock.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
@@ -91,6 +93,32 @@ static void *noise(size_t count)
     return pages.start;
 }
 
+/*
+ * The most that any product can keep up. It has loads where the peak's loop has none, so it falls
+ * far below the peak while another hyperthread takes its share of the core.
+ */
+static double cached_product_gflops(void)
+{
+    enum { ROWS = 12, COLUMNS = 64, DEPTH = 48, REPEATS = 2000000 };
+    struct multiplication m = {noise(ROWS * COLUMNS),
+                               COLUMNS,
+                               noise(ROWS * DEPTH),
+                               DEPTH,
+                               1,
+                               noise(DEPTH * COLUMNS),
+                               ROWS,
+                               COLUMNS,
+                               .depth = DEPTH};
+    struct kernels kernels;
+
+    kernels_init(&kernels, kernels_detect());
+
+    double start = clock_seconds();
+    for (size_t i = 0; i < REPEATS; i++)
+        kernels.multiply(&m);
+    return 2e-9 * ROWS * COLUMNS * DEPTH * REPEATS / (clock_seconds() - start);
+}
+
 static double time_layers(struct core *core, struct linear *const *layers,
                           const struct linear_call *call)
 {
@@ -157,7 +185,7 @@ static void compare_attention(struct core *core, const struct buffers *buffers, 
 
 int main(int argc, char **argv)
 {
-    printf("{\"peak\": %.1f}\n", peak_gflops());
+    printf("{\"peak\": %.1f, \"cached_product\": %.1f}\n", peak_gflops(), cached_product_gflops());
     if (argc > 1 && strcmp(argv[1], "--peak") == 0)
         return EXIT_SUCCESS;
 

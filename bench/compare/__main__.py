@@ -2,6 +2,7 @@
 
 import lzma
 import signal
+import statistics
 import subprocess
 import sys
 from argparse import Namespace
@@ -31,8 +32,8 @@ from .report import Table
 
 PACKAGES = ("torch", "transformers", "tokenizers", "onnxruntime", "openvino", "nncf", "captum")
 READING = (
-    "speeds are of the best round, and latencies of all; the spread is how much slower the worst "
-    "round was; a peer's setting ends in workers x threads; peers are given token ids"
+    "figures are medians, and a ratio is the median over turns; the spread is how much slower the "
+    "worst round was; a peer's setting ends in workers x threads; peers are given token ids"
 )
 
 
@@ -60,11 +61,14 @@ def measure_embedding(
                 contender.prepare(chosen)
                 contenders.append(contender)
         contest = Contest(model, contenders, chosen)
-        peak = machine.peak_gflops(args.build)
+        limits = [machine.measure_limits(args.build)]
         for index in range(args.rounds):
             contest.play_round(index)
-            peak = max(peak, machine.peak_gflops(args.build))
+            limits.append(machine.measure_limits(args.build))
+        peak = max(each.peak for each in limits)
+        cached = statistics.mean(each.cached_product for each in limits)
         facts["FMA peak"] = f"{peak:.0f} GFLOP/s in f32 on all cores; int8 can pass it"
+        facts["A product that never leaves the first-level cache"] = f"{cached:.0f} GFLOP/s"
         return contest.tables(peak)
 
 

@@ -1,5 +1,6 @@
 """Integrated gradients: /v1/attribute beside Captum."""
 
+import statistics
 import time
 
 import numpy as np
@@ -48,7 +49,7 @@ def row(contender: str, setting: str, seconds: list[float], steps: int) -> Row:
         "contender": contender,
         "setting": setting,
         "round_seconds": seconds,
-        "step_ms": 1000 * min(seconds) / steps,
+        "step_ms": 1000 * statistics.median(seconds) / steps,
         "spread": report.spread(seconds),
     }
 
@@ -70,7 +71,8 @@ def compare(
     if not daemon:
         return [peer]
     difference = np.abs(np.subtract(scores, expected)).max() / np.abs(expected).max()
-    return [{**row(daemon.name, daemon.flags, ours, steps), "difference": difference}, peer]
+    own = row(daemon.name, daemon.flags, ours, steps) | report.lead(ours, theirs)
+    return [own | {"difference": difference}, peer]
 
 
 def measure(
@@ -91,8 +93,7 @@ def measure(
     for length, program in chosen.items():
         rows = [*compare(daemon, captum, program, steps, rounds), dict(padded)]
         if daemon:
-            for peer in rows[1:]:
-                peer["our_ratio"] = peer["step_ms"] / rows[0]["step_ms"]
+            rows[-1]["our_ratio"] = padded["step_ms"] / rows[0]["step_ms"]
         note = (
             f"{steps} steps on a program of {len(program.ids)} tokens, in f32. The difference is "
             "the largest from Captum's token scores, over the largest score."

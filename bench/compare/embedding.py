@@ -1,6 +1,7 @@
 """Runs the embedding workloads in turns, and works out the figures."""
 
 import collections
+import statistics
 from typing import Any
 
 import numpy as np
@@ -33,15 +34,13 @@ class Contest:
         order = self.contenders[:: -1 if index % 2 else 1]
         for workload in self.workloads:
             progress(f"round {index + 1}: {workload.name}")
-            for contender in order:
-                self.seconds[contender, workload.name].append(0)
             for programs in workload.turns:
                 for contender in order:
                     self.play_turn(contender, workload, programs)
 
     def play_turn(self, contender: Contender, workload: Workload, programs: list[Program]) -> None:
         timing, vectors = contender.embed(workload, programs)
-        self.seconds[contender, workload.name][-1] += timing.seconds
+        self.seconds[contender, workload.name].append(timing.seconds)
         self.latencies[contender, workload.name] += timing.latencies
         self.vectors[contender].update(zip(programs, vectors, strict=True))
         if workload.clients != 1:
@@ -49,18 +48,20 @@ class Contest:
             progress(f"  {contender.name} {contender.precision}: {speed:.0f} tokens/s")
 
     def speed_row(self, contender: Contender, workload: Workload, peak: float) -> Row:
-        rounds = self.seconds[contender, workload.name]
+        turns = self.seconds[contender, workload.name]
+        rounds = np.reshape(turns, (-1, len(workload.turns))).sum(1).tolist()
+        seconds = statistics.median(rounds)
         latencies = self.latencies[contender, workload.name]
         gflop = sum(self.model.flops(len(program.ids)) for program in workload.programs) / 1e9
         row: Row = {
             "precision": contender.precision,
             "contender": contender.name,
             "setting": contender.setting(workload),
-            "round_seconds": rounds,
-            "tokens_per_second": count_tokens(workload.programs) / min(rounds),
-            "programs_per_second": len(workload.programs) / min(rounds),
+            "turn_seconds": turns,
+            "tokens_per_second": count_tokens(workload.programs) / seconds,
+            "programs_per_second": len(workload.programs) / seconds,
             "spread": report.spread(rounds),
-            "share_of_peak": gflop / min(rounds) / peak if peak else None,
+            "share_of_peak": gflop / seconds / peak if peak else None,
             "padding": contender.padding(workload),
         }
         if workload.clients:
@@ -70,7 +71,7 @@ class Contest:
 
     def speed_table(self, workload: Workload, peak: float) -> Table:
         rows = [self.speed_row(contender, workload, peak) for contender in self.contenders]
-        add_ratios(rows, workload)
+        add_ratios(rows)
         return Table(workload.name, describe(workload), rows)
 
     def footprint_table(self) -> Table:
@@ -114,21 +115,19 @@ def mean_cosine(some: Any, others: Any) -> float:
     return float(np.mean((some * others).sum(1) / lengths))
 
 
-def add_ratios(rows: list[Row], workload: Workload) -> None:
-    def speed(row: Row) -> float:
-        return float(1 / row["median_ms"] if workload.clients == 1 else row["tokens_per_second"])
-
+def add_ratios(rows: list[Row]) -> None:
     peers = [row for row in rows if row["contender"] != daemon.NAME]
     for ours in (row for row in rows if row not in peers):
-        rivals = [speed(row) for row in peers if row["precision"] == ours["precision"]]
-        ours["ratio"] = speed(ours) / max(rivals) if rivals else None
+        rivals = [row["turn_seconds"] for row in peers if row["precision"] == ours["precision"]]
+        if rivals:
+            ours |= report.lead(ours["turn_seconds"], *rivals)
 
 
 def describe(workload: Workload) -> str:
     count = len(workload.programs)
     size = f"{count} programs of {count_tokens(workload.programs) / count:,.0f} tokens on average"
     if workload.clients == 1:
-        return f"{size}, one at a time. The ratio is of median latencies."
+        return f"{size}, one at a time."
     if workload.clients:
         return f"{size}, from {workload.clients} clients that each wait for their answer."
     return f"{size}, at saturation."

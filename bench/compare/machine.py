@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
 
@@ -34,7 +35,14 @@ def describe() -> str:
     return f"{name} ({', '.join(features) or 'no AVX2'}), {cpus()} threads on {cores()} cores"
 
 
-def peak_gflops(build: Path) -> float:
-    """Of all the cores, by a loop of FMAs on one. Zero where that cannot be measured."""
-    output = subprocess.check_output([build / "bench/kernels", "--peak"])
-    return float(json.loads(output)["peak"]) * cores()
+@dataclass(frozen=True)
+class Limits:
+    """In GFLOP/s of all the cores, as measured on one."""
+
+    peak: float  # the best burst of FMAs alone; zero where that cannot be measured
+    cached_product: float  # the mean rate of our product on operands in the first-level cache
+
+
+def measure_limits(build: Path) -> Limits:
+    found = json.loads(subprocess.check_output([build / "bench/kernels", "--peak"]))
+    return Limits(found["peak"] * cores(), found["cached_product"] * cores())

@@ -25,7 +25,7 @@ def row(contender: str, setting: str, programs: list[Program], seconds: list[flo
         "contender": contender,
         "setting": setting,
         "round_seconds": seconds,
-        "programs_per_second": len(programs) / min(seconds),
+        "programs_per_second": len(programs) / statistics.median(seconds),
         "spread": report.spread(seconds),
     }
 
@@ -54,7 +54,10 @@ def measure(
         row("torch", f"{full.folder.name}, {setting}", sample, their_seconds),
     ]
     rows[0]["single_ms"] = 1000 * statistics.median(latencies)
-    rows[0]["ratio"] = rows[0]["programs_per_second"] / rows[1]["programs_per_second"]
+    rows[0] |= report.lead(
+        [seconds / len(programs) for seconds in our_seconds],
+        [seconds / len(sample) for seconds in their_seconds],
+    )
     distinct = len({program.ids for program in programs})
     note = (
         f"The daemon reads all {len(programs):,} programs, of which {distinct:,} differ, with its "

@@ -1,6 +1,7 @@
 """Results, as Markdown and as JSON."""
 
 import json
+import statistics
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ COLUMNS = {
     "centred_cosine": ("Less the mean", ".6f"),
     "difference": ("Difference", ".1e"),
     "ratio": ("Ratio to best peer", ".2f"),
+    "ratio_range": ("Its middle half", ""),
     "our_ratio": ("Our ratio to it", ".2f"),
 }
 
@@ -60,6 +62,21 @@ def write(facts: dict[str, str], tables: list[Table], json_path: Path) -> None:
     print("\n".join(map(markdown, tables)))
     results = {**facts, "tables": {table.name: table.rows for table in tables}}
     json_path.write_text(json.dumps(results, indent=1) + "\n")
+
+
+def turn_ratios(ours: list[float], theirs: list[float]) -> list[float]:
+    """In pairs, since a shared host's speed drifts by more than contenders differ."""
+    return [their_seconds / seconds for seconds, their_seconds in zip(ours, theirs, strict=True)]
+
+
+def lead(ours: list[float], *rivals: list[float]) -> Row:
+    """Our median ratio to the rival that comes closest, given everybody's seconds by turn."""
+    ratios = min((turn_ratios(ours, theirs) for theirs in rivals), key=statistics.median)
+    row: Row = {"ratio": statistics.median(ratios)}
+    if len(ratios) > 1:
+        low, _, high = statistics.quantiles(ratios, method="inclusive")
+        row["ratio_range"] = f"{low:.2f} to {high:.2f}"
+    return row
 
 
 def spread(seconds: list[float]) -> float | None:

@@ -1,6 +1,7 @@
 """Our tokenizer beside Hugging Face's, on one thread, each freshly loaded in every round."""
 
 import json
+import statistics
 import subprocess
 import tempfile
 import time
@@ -48,11 +49,11 @@ def measure(build: Path, model: Model, programs: list[Program], rounds: int) -> 
         {
             "contender": name,
             "round_seconds": times,
-            "tokens_per_second": tokens / min(times),
-            "megabytes_per_second": megabytes / min(times),
+            "tokens_per_second": tokens / statistics.median(times),
+            "megabytes_per_second": megabytes / statistics.median(times),
             "spread": report.spread(times),
         }
         for name, times in seconds.items()
     ]
-    rows[0]["ratio"] = rows[0]["tokens_per_second"] / rows[1]["tokens_per_second"]
+    rows[0] |= report.lead(*seconds.values())
     return Table("tokenizer", f"{len(texts)} whole programs, {megabytes:.1f} MB, one thread.", rows)

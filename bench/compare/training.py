@@ -1,6 +1,7 @@
 """Masked-language pretraining: `syzencoder pretrain` beside PyTorch, on the same programs."""
 
 import json
+import statistics
 import subprocess
 import tempfile
 from contextlib import closing
@@ -68,7 +69,7 @@ def row(contender: str, setting: str, seconds: list[float], course: Course) -> R
         "contender": contender,
         "setting": setting,
         "round_seconds": seconds,
-        "tokens_per_second": count_tokens(course.programs) / min(seconds),
+        "tokens_per_second": count_tokens(course.programs) / statistics.median(seconds),
         "spread": report.spread(seconds),
     }
 
@@ -87,7 +88,7 @@ def measure(build: Path, model: Model, course: Course, rounds: int) -> Table:
                 ours.append(time_ours(build, scratch, course))
     setting = f"like lengths, up to {micro_tokens:,} tokens" if micro_tokens else "unpadded"
     rows = [row(daemon.NAME, "defaults", ours, course), row("torch", setting, theirs, course)]
-    rows[0]["ratio"] = min(theirs) / min(ours)
+    rows[0] |= report.lead(ours, theirs)
     note = (
         f"{len(course.steps)} steps of {course.batch} programs, {count_tokens(course.programs):,} "
         f"tokens in all, with a dropout of {course.dropout}. Padding is not counted. PyTorch has "

@@ -40,7 +40,7 @@ static bool keep_line(struct program *program, struct program_line line, const c
         copy_clean(&program->text, &line, source);
     program->lines = lines;
     program->lines[program->line_count++] = line;
-    program->call_count += span_length(line.name) > 0;
+    program->call_count += program_line_is_call(&line);
     return true;
 }
 

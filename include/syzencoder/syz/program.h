@@ -16,6 +16,11 @@ struct program_line {
     size_t number;     /* its line number in the source, from 1 */
 };
 
+static inline bool program_line_is_call(const struct program_line *line)
+{
+    return span_length(line->name) > 0;
+}
+
 /* A zeroed struct is empty. */
 struct program {
     struct buffer text;

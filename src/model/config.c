@@ -115,11 +115,14 @@ static bool read_epsilon(struct model_config *config, const json_t *root, struct
     return true;
 }
 
+/* Only training needs these, so it is training that refuses a bad one. */
 static double dropout_rate(const json_t *root, const char *key)
 {
     const json_t *value = setting(root, key);
 
-    return value ? json_number_value(value) : 0.1;
+    if (!value)
+        return 0.1;
+    return json_is_number(value) ? json_number_value(value) : -1;
 }
 
 static void read_training(struct model_config *config, const json_t *root)

@@ -74,8 +74,22 @@ static bool save(const struct loop *loop, struct error *err)
                            &loop->network.parameters, err);
 }
 
+static bool check_dropout(const struct loop *loop, struct error *err)
+{
+    const struct model_config *config = loop->network.config;
+    float hidden = (float)config->hidden_dropout, attention = (float)config->attention_dropout;
+
+    return loop->recipe.no_dropout ||
+           (fminf(hidden, attention) >= 0 && fmaxf(hidden, attention) < 1) ||
+           error_set(err, ERROR_INVALID,
+                     "the config's rates of dropout must be numbers, at least 0 and below 1");
+}
+
 bool loop_resume(struct loop *loop, bool start_over, struct error *err)
 {
+    /* First, or the checkpoint of a run that cannot start would be in the corrected run's way. */
+    if (!check_dropout(loop, err))
+        return false;
     file_sweep_beside(loop->checkpoint);
     /* Saving at once shows that saving works, before hours depend on it. */
     if (start_over || !has_checkpoint(loop))
@@ -263,24 +277,13 @@ static json_t *report(const struct sitting *sitting, struct error *err)
     return NULL;
 }
 
-static bool check_dropout(const struct loop *loop, struct error *err)
-{
-    struct dropouts d = dropouts_for(loop, 0);
-
-    return (fminf(d.hidden.rate, d.attention.rate) >= 0 &&
-            fmaxf(d.hidden.rate, d.attention.rate) < 1) ||
-           error_set(err, ERROR_INVALID,
-                     "the config's rates of dropout must be at least 0 and below 1");
-}
-
 json_t *loop_run(struct loop *loop, struct error *err)
 {
     double now = clock_seconds();
     struct sitting sitting = {loop, loop->standing.step, .started_at = now,
                               .next_save_at = now + seconds_between_saves};
 
-    if (!check_dropout(loop, err) ||
-        !network_start(&loop->network, loop->bench.core, loop->bench.rows, err))
+    if (!network_start(&loop->network, loop->bench.core, loop->bench.rows, err))
         return NULL;
     log_info(
         "training for up to %zu steps of %zu programs at a rate of %.3g; %zu programs are held out",

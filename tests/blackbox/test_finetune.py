@@ -61,6 +61,12 @@ def test_twenty_steps_agree_with_pytorch(output, layers):
     assert not assert_steps_as_in_pytorch(f"new-{layers}", arguments, output)
 
 
+@pytest.mark.parametrize("products", ["own", "onednn"])
+def test_either_source_of_products_agrees_with_pytorch(output, products):
+    arguments = *FINETUNE, PROGRAMS, "--layers=2", "--products", products, "-o", output
+    assert not assert_steps_as_in_pytorch("new-2", arguments, output)
+
+
 def test_continuing_agrees_with_pytorch(output):
     arguments = *FINETUNE, PROGRAMS, "--classifier", STAGE3, "--layers=all", "-o", output
     assert not assert_steps_as_in_pytorch("stage3-all", arguments, output)

@@ -107,6 +107,16 @@ def test_a_missing_head_is_made_and_dropout_follows_the_config(model_copy, tmp_p
     assert len(set(losses)) == 3 and first_loss("--no-dropout") == losses[0]
 
 
+@pytest.mark.parametrize("rate", [1, -0.1, "0.1", True])
+@pytest.mark.parametrize("key", ["hidden_dropout_prob", "attention_probs_dropout_prob"])
+def test_a_bad_rate_of_dropout_is_refused(model_copy, tmp_path, key, rate):
+    config = json.loads((TINY / "config.json").read_text())
+    (model_copy / "config.json").write_text(json.dumps(config | {key: rate}))
+    arguments = "pretrain", PROGRAMS, "--model", model_copy, *BRIEFLY, "-o", tmp_path / "out"
+    assert "rates of dropout must be numbers" in refusal(*arguments)
+    assert not files_in(tmp_path / "out")
+
+
 def test_the_best_weights_are_kept_and_not_the_last(tmp_path):
     """Of two programs, one is held out. Learning the other by heart soon makes it worse."""
     texts = "abcdefghijklmnopqrstuvwxyz()", "ABCDEFGHIJKLMNOPQRSTUVWXYZ()"

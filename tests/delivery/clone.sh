@@ -2,11 +2,8 @@
 # What a newcomer types in a fresh clone. scripts/test-packages runs this in a bare system.
 set -euxo pipefail
 export HF_HUB_OFFLINE=1
-
-# examples PAGE: its shell examples, in order.
-examples() {
-    awk '/^```/ { inside = /sh$/; next } inside' "$1"
-}
+# shellcheck source=tests/delivery/docs.sh
+source /checks/docs.sh
 
 scripts/run &
 daemon=$!

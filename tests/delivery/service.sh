@@ -1,7 +1,7 @@
 #!/bin/bash
 # Installs /syzencoder.deb and puts the service through its life. scripts/test-packages runs this
 # inside a system that it has booted for the purpose, with no network but loopback.
-exec >/service.log 2>&1
+exec >/check.log 2>&1
 set -euxo pipefail
 trap 'journalctl --no-pager --unit syzencoderd' ERR
 

@@ -1,0 +1,53 @@
+#!/bin/bash
+# The examples of the reference pages, with mini and the files that they name. scripts/test-packages
+# runs this in the system that clone.sh has built in, with no network but loopback.
+set -euxo pipefail
+# shellcheck source=tests/delivery/docs.sh
+source /checks/docs.sh
+export PATH=/src/build:$PATH SYZENCODER_MODEL=mini
+daemon=
+
+stop_daemon() {
+    [[ -z $daemon ]] || { kill "$daemon" && wait "$daemon"; }
+}
+
+# A reader would leave it running in another terminal, until the next example.
+syzencoderd() {
+    stop_daemon
+    /src/build/syzencoderd "$@" &
+    daemon=$!
+    syzencoder ping --wait 60
+}
+
+systemctl() {
+    [[ $* == 'reload syzencoderd' ]]
+    kill -HUP "$daemon"
+}
+
+curl() {
+    command curl --fail-with-body --silent --show-error "$@" | cut -c -200
+}
+
+cd "$(mktemp -d)"
+trap stop_daemon EXIT
+mkdir workdir
+cp /src/tests/fuzz/seeds/reader/corpus workdir/corpus.db
+printf '%s\n' 'r0 = socket(0x2, 0x1, 0x0)' 'listen(r0, 0x5)' >repro.syz
+echo admin >admin.key
+head -n 100 /src/data/examples/train.jsonl |
+    sed -E 's/"idle"/"Unreachable"/; s/"(accepted|received)"/"Reachable"/' >labelled.jsonl
+syzencoder finetune labelled.jsonl --steps 20 -o classifiers/reach.safetensors
+cp classifiers/reach.safetensors .
+
+follow docs/cli.md
+{ echo 'import json, numpy' && examples docs/cli.md python; } | python3
+follow docs/configuration.md
+follow docs/security.md
+
+syzencoderd --classifier-dir classifiers --admin-key-file admin.key
+follow docs/api.md
+follow docs/attribution.md
+follow docs/clients.md
+examples docs/clients.md python 1 | python3
+follow docs/training.md
+follow docs/classifiers.md 2

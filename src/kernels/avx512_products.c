@@ -128,7 +128,7 @@ INLINE __m512i broadcast_four(const uint8_t *bytes)
 
 /* As with AVX2, the bound on the weights lets two products share one widening. */
 INLINE void multiply_byte_group(integers sums[BYTE_STRIP][WIDEST], const uint8_t *left,
-                                const int8_t *right, size_t depth, size_t panels)
+                                const int8_t *right, size_t depth)
 {
 #pragma GCC unroll 4
     for (size_t i = 0; i < BYTE_STRIP; i++) {
@@ -136,7 +136,7 @@ INLINE void multiply_byte_group(integers sums[BYTE_STRIP][WIDEST], const uint8_t
         __m512i high = broadcast_four(left + i * depth + 4);
 
 #pragma GCC unroll 4
-        for (size_t j = 0; j < panels; j++) {
+        for (size_t j = 0; j < WIDEST; j++) {
             const int8_t *weights = right + j * PANEL * depth;
             __m512i narrow = _mm512_add_epi16(
                 _mm512_maddubs_epi16(low, _mm512_loadu_si512(weights)),
@@ -148,7 +148,7 @@ INLINE void multiply_byte_group(integers sums[BYTE_STRIP][WIDEST], const uint8_t
 }
 
 INLINE void multiply_byte_tile(const struct byte_multiplication *m, size_t row, size_t column,
-                               size_t panels, struct prefetcher *ahead)
+                               struct prefetcher *ahead)
 {
     const uint8_t *left = m->left + row * m->depth;
     const int8_t *right = m->right + column * m->depth;
@@ -157,14 +157,14 @@ INLINE void multiply_byte_tile(const struct byte_multiplication *m, size_t row, 
     for (size_t done = 0; done < m->depth; done += ROTATION) {
         prefetch(ahead);
         for (size_t k = done; k < done + ROTATION; k += BYTE_GROUP)
-            multiply_byte_group(sums, left + k, right + k * PANEL, m->depth, panels);
+            multiply_byte_group(sums, left + k, right + k * PANEL, m->depth);
     }
 #pragma GCC unroll 4
     for (size_t i = 0; i < BYTE_STRIP; i++) {
         float *out = m->out + (row + i) * m->columns + column;
 
 #pragma GCC unroll 4
-        for (size_t j = 0; j < panels; j++)
+        for (size_t j = 0; j < WIDEST; j++)
             _mm512_storeu_ps(out + j * PANEL, _mm512_cvtepi32_ps((__m512i)sums[i][j]));
     }
 }
@@ -172,18 +172,14 @@ INLINE void multiply_byte_tile(const struct byte_multiplication *m, size_t row, 
 static void multiply_bytes(const struct byte_multiplication *shared)
 {
     const struct byte_multiplication copy = *shared, *m = &copy;
-    size_t turns =
-        divide_up(m->columns, WIDEST * PANEL) * (m->rows / BYTE_STRIP) * (m->depth / ROTATION);
+    size_t turns = m->columns / (WIDEST * PANEL) * (m->rows / BYTE_STRIP) * (m->depth / ROTATION);
     struct prefetcher ahead = prefetcher_for(m->upcoming, m->columns * m->depth, turns);
 
-    assert(m->rows % BYTE_STRIP == 0 && m->columns % PANEL == 0 && m->depth % ROTATION == 0);
+    assert(m->rows % BYTE_STRIP == 0 && m->columns % (WIDEST * PANEL) == 0 &&
+           m->depth % ROTATION == 0);
     for (size_t row = 0; row < m->rows; row += BYTE_STRIP) {
-        size_t column = 0;
-
-        for (; m->columns - column >= WIDEST * PANEL; column += WIDEST * PANEL)
-            multiply_byte_tile(m, row, column, WIDEST, &ahead);
-        for (; column < m->columns; column += PANEL)
-            multiply_byte_tile(m, row, column, 1, &ahead);
+        for (size_t column = 0; column < m->columns; column += WIDEST * PANEL)
+            multiply_byte_tile(m, row, column, &ahead);
     }
 }
 

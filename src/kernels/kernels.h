@@ -39,7 +39,7 @@ struct byte_multiplication {
     const uint8_t *left;  /* [rows][depth] */
     const int8_t *right;  /* [columns / PANEL][depth / 4][PANEL][4] */
     size_t rows;          /* a multiple of ROW_MULTIPLE */
-    size_t columns;       /* a multiple of PANEL */
+    size_t columns;       /* a multiple of four PANELs */
     size_t depth;         /* a multiple of ROTATION */
     const void *upcoming; /* as above, but never NULL */
 };

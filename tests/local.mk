@@ -7,7 +7,8 @@ TESTING = libtesting.a libbase.a $(CHECK_LIBS)
 # For a program that is linked with tests/unit/failing_allocator.c.
 WRAP_ALLOCATIONS = $(AM_LDFLAGS) \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=mmap,--wrap=pthread_create \
-	-Wl,--wrap=vasprintf,--wrap=__vasprintf_chk,--wrap=pcre2_match_data_create_8
+	-Wl,--wrap=vasprintf,--wrap=__vasprintf_chk,--wrap=pcre2_match_data_create_8 \
+	-Wl,--wrap=dnnl_primitive_create,--wrap=dnnl_primitive_execute,--wrap=dnnl_sgemm
 
 check_PROGRAMS += $(UNIT_TESTS)
 TESTS = tests/blackbox/run $(UNIT_TESTS)

@@ -184,6 +184,7 @@ def distinct_programs(count, calls=1, start=0):
     ]
 
 
+HUGE = np.finfo(np.float32).max
 DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "F64": "<f8", "I64": "<i8"}
 
 
@@ -212,3 +213,20 @@ def pack_tensors(tensors, metadata=None):
         header[name] = {"dtype": names[tensor.dtype], "shape": tensor.shape, "data_offsets": span}
     text = json.dumps(header).encode()
     return struct.pack("<Q", len(text)) + text + b"".join(t.tobytes() for t in tensors.values())
+
+
+def rewrite_weights(folder, change):
+    tensors, metadata = read_tensors(folder / "model.safetensors")
+    change(tensors)
+    assert all(np.isfinite(tensor).all() for tensor in tensors.values())
+    (folder / "model.safetensors").write_bytes(pack_tensors(tensors, metadata))
+
+
+def overflow_at(position):
+    """A change to a tiny BERT's weights, which stay finite but give a NaN from there on."""
+
+    def change(tensors):
+        table = tensors["embeddings.position_embeddings.weight"]
+        table[position] = HUGE * np.resize([1, 1, -1], table.shape[1])
+
+    return change

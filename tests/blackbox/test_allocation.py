@@ -64,6 +64,9 @@ class Plan:
             self.shared = mmap.mmap(file.fileno(), 0)
         self.env = {"FAILURE_PLAN": str(path)}
 
+    def aim_at_onednn(self):
+        self.env |= {"FAIL_ONEDNN": "1", "SYZENCODER_PRODUCTS": "onednn"}
+
     def arm(self, first=0, count=0, fatal=False):
         self.shared[:] = struct.pack("4Q", 0, first, first + count, fatal)
 
@@ -134,6 +137,17 @@ def test_a_request_fails_cleanly_and_the_next_works(plan, flags, name, count):
             assert ask(daemon, *REQUESTS[name]) == usual
         wait_until(lambda: descriptors(daemon) == idle)
         assert daemon.metric("queue_tokens") == daemon.metric("buffered_bytes") == 0
+
+
+@pytest.mark.parametrize("name", ["predictions", "gradients"])
+def test_a_failure_of_onednn_fails_one_request(plan, flags, name):
+    plan.aim_at_onednn()
+    with failing(plan, *flags) as daemon:
+        usual = ask(daemon, *REQUESTS[name])
+        assert usual[0] == 200
+        for _ in fail_each_in_turn(plan, 1, lambda: ask(daemon, *REQUESTS[name]), usual):
+            pass
+        assert ask(daemon, *REQUESTS[name]) == usual
 
 
 def test_an_upload_fails_cleanly(plan, flags, tmp_path):
@@ -219,6 +233,16 @@ def test_a_start_fails_cleanly(plan, flags, precision):
         assert not status or re.search("memory|cannot start", log), f"allocation {first}: {log}"
 
 
+def test_a_failure_of_onednn_stops_a_start(plan):
+    plan.aim_at_onednn()
+    assert start_and_stop(plan)[0] == 0
+    calls = plan.disarm()
+    for first in range(0, calls, calls // 8):
+        plan.arm(first, 1)
+        status, log = start_and_stop(plan)
+        assert status == 1 and "oneDNN cannot" in log, f"call {first}: {log}"
+
+
 BRIEFLY = "--steps=2", "--batch=2", "--learning-rate=1e-3", "--validate-every=2", "-o", "made"
 TRAINING_COMMANDS = {
     "pretrain": ("pretrain", "--model", TINY_ROBERTA, *BRIEFLY),
@@ -228,13 +252,16 @@ TRAINING_COMMANDS = {
 }
 
 
+@pytest.mark.parametrize("culprit", ["allocator", "onednn"])
 @pytest.mark.parametrize("name", TRAINING_COMMANDS)
-def test_training_fails_cleanly_or_gives_the_usual_result(plan, tmp_path, name):
+def test_training_fails_cleanly_or_gives_the_usual_result(plan, tmp_path, name, culprit):
     """A few from the end, where the command's own work is. EVERY_ALLOCATION=1 tries them all."""
     lines = "".join(LABELLED.read_text().splitlines(keepends=True)[:20:4] * 2)
     lines += '{"program": "a()", "label": "Reach_Other"}\n'
     _, *arguments = command_line(*TRAINING_COMMANDS[name], "-", "--max-tokens=32")
     folder = tmp_path / "work"
+    if culprit == "onednn":
+        plan.aim_at_onednn()
 
     def attempt():
         shutil.rmtree(folder, ignore_errors=True)
@@ -254,10 +281,11 @@ def test_training_fails_cleanly_or_gives_the_usual_result(plan, tmp_path, name):
     done, usual = attempt()
     assert done.returncode == 0, done.stderr
     calls = plan.disarm()
-    everything = os.environ.get("EVERY_ALLOCATION")
-    for first in range(calls) if everything else [calls - 3 * 2**i for i in range(8)]:
+    some = [calls - 3 * 2**i for i in range(8) if calls >= 3 * 2**i]
+    for first in range(calls) if os.environ.get("EVERY_ALLOCATION") else some:
         plan.arm(first, 1)
         done, result = attempt()
         failed = done.returncode in (1, 2) and re.search("memory|cannot start", done.stderr)
         assert "Sanitizer" not in done.stderr, f"allocation {first}: {done.stderr}"
-        assert failed or (done.returncode, result) == (0, usual), f"{first}: {done.stderr}"
+        unharmed = culprit == "allocator" and (done.returncode, result) == (0, usual)
+        assert failed or unharmed, f"{first}: {done.stderr}"

@@ -145,6 +145,7 @@ BAD_FILES = [
     ({}, labels({"name": "b", "classes": [6]}), "classes must be from 0 to 5"),
     ({}, labels({"name": "b", "classes": []}), "needs from 1 to 6 classes"),
     ({}, labels({"name": "b", "classes": [1], "reduce": "sum"}), '"mean" or "max"'),
+    ({}, labels({"name": "b", "classes": [1], "reduse": "max"}), "its only keys are"),
     ({"classifier.bias": None}, {}, "classifier.bias must be there"),
     ({"classifier.weight": np.zeros((6, 41), "f4")}, {}, "has shape [6, 41]"),
     ({LAYER_BIAS: None}, {}, f"{LAYER_BIAS} is missing"),

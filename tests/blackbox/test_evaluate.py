@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from harness import TINY, TINY_ROBERTA
+from harness import TINY, TINY_ROBERTA, overflow_at, rewrite_weights
 from training import (
     PROGRAMS,
     RECORDS,
@@ -77,3 +77,9 @@ def test_a_model_without_a_head_cannot_be_judged():
 
 def test_an_input_without_programs_is_refused(tmp_path):
     assert "empty" in refusal(*JUDGE, write_records(tmp_path / "none.jsonl", []))
+
+
+def test_a_loss_that_is_not_a_number_is_no_report(tmp_path):
+    model = tiny_with_predictor(tmp_path / "model")
+    rewrite_weights(model, overflow_at(3))
+    assert "computed a NaN" in refusal("evaluate", PROGRAMS, "--model", model)

@@ -1,3 +1,4 @@
+import fcntl
 import json
 import os
 import re
@@ -6,7 +7,7 @@ import signal
 
 import numpy as np
 import pytest
-from harness import TINY, TINY_ROBERTA, Daemon, read_tensors
+from harness import TINY, TINY_ROBERTA, Daemon, overflow_at, read_tensors, rewrite_weights
 from training import (
     LONG_RUN,
     PROGRAMS,
@@ -146,6 +147,42 @@ def test_labels_are_numbers_or_names(tmp_path, output):
     assert [sum(row) for row in judge(output, data)["confusion_matrix"]] == [1, 1, 2, 1, 1]
 
 
+def test_true_and_false_are_names(tmp_path, output):
+    run(*FINETUNE, labelled(tmp_path, [True, False, "true"]), *BRIEFLY, "-o", output)
+    assert labels_of(output) == ["false", "true"]
+
+
+def test_the_label_that_is_one_too_many_is_named(tmp_path, output):
+    records = [{"program": "a()", "label": label} for label in range(1025)]
+    data = write_records(tmp_path / "labelled.jsonl", records)
+    assert f"{data}:1025: there are more than 1024" in refusal(*FINETUNE, data, "-o", output)
+
+
+@pytest.mark.parametrize(
+    ("flags", "recipe"),
+    [
+        ([], "600 steps of 16 programs at a rate of 0.0005"),
+        (["--layers=0"], "600 steps of 16 programs at a rate of 0.01"),
+        (["--epochs=2.5", "--batch=1"], "10 steps of 1 programs at a rate of 0.0005"),
+    ],
+)
+def test_a_small_model_gets_the_documented_recipe(tmp_path, output, flags, recipe):
+    data = labelled(tmp_path, ["a", "b"] * 2)
+    arguments = "finetune", data, "--model", TINY, "--max-tokens=2", "--validation=0", *flags
+    assert recipe in run(*arguments, "-o", output).stderr
+    frozen = flags == ["--layers=0"]
+    assert ("embeddings" in levels_of(read_tensors(output)[0])) != frozen
+
+
+def test_a_large_model_gets_the_documented_recipe(tmp_path, output):
+    data, model = labelled(tmp_path, ["a", "b"]), tmp_path / "model"
+    shape = "--layers=5", "--hidden=32", "--intermediate=16000"
+    run("pretrain", data, "--tokenizer", TINY, *shape, "--epochs=0", "-o", model)
+    log = run("finetune", data, "--model", model, "--max-tokens=2", "-o", output).stderr
+    assert "10 steps of 32 programs at a rate of 0.0001" in log
+    assert levels_of(read_tensors(output)[0]) == {"3", "4", "classifier"}
+
+
 def test_continuing_in_place_adds_a_new_label(tmp_path, output):
     output.parent.mkdir()
     shutil.copyfile(STAGE3, output)
@@ -192,6 +229,23 @@ def test_frozen_layers_are_completed_if_cut_short_and_redone_if_foreign(tmp_path
     assert "frozen layers for 48 programs" in log
     run(*arguments, tmp_path / "unbroken")
     assert_close_tensors(tmp_path / "cut", tmp_path / "unbroken")
+
+
+def test_frozen_layers_that_cannot_be_stored_stop_the_run(tmp_path):
+    arguments = *FINETUNE, PROGRAMS, *BRIEFLY, "-o"
+    (tmp_path / "blocked.frozen").mkdir()
+    assert "cannot create" in refusal(*arguments, tmp_path / "blocked")
+    with (tmp_path / "busy.frozen").open("w") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert "another run is using" in refusal(*arguments, tmp_path / "busy")
+
+
+@pytest.mark.parametrize("layers", ["0", "1"])
+def test_frozen_layers_that_overflow_stop_the_run(model_copy, output, layers):
+    rewrite_weights(model_copy, overflow_at(3))
+    arguments = *FINETUNE, PROGRAMS, *BRIEFLY, "--model", model_copy, "--layers", layers
+    assert "computed a NaN" in refusal(*arguments, "-o", output)
+    assert not output.exists()
 
 
 def test_a_stored_checkpoint_of_version_1_resumes_for_its_own_run_only(tmp_path):

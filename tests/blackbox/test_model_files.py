@@ -22,6 +22,7 @@ STORED_FORMS = {
     "BF16": {name: (value.view("u4") >> 16).astype("u2") for name, value in WEIGHTS.items()},
     "old names and extras": {
         "bert.embeddings.position_ids": np.arange(1024).reshape(1, -1),
+        "cls.empty": np.zeros(0, "f4"),
         "cls.predictions.bias": np.zeros(3, "f2"),
         **{old_name(name): value for name, value in WEIGHTS.items()},
     },
@@ -70,6 +71,7 @@ DAMAGED_WEIGHTS = {
     "has shape [1600], but the config calls for [40, 40]": pack_tensors(
         WEIGHTS | {KEY: WEIGHTS[KEY].ravel()}
     ),
+    "has shape of 3 dimensions": pack_tensors(WEIGHTS | {KEY: WEIGHTS[KEY][None]}),
     "is F64; only": pack_tensors(WEIGHTS | {KEY: WEIGHTS[KEY].astype("f8")}),
     "holds a NaN": pack_tensors(WEIGHTS | {KEY: np.full((40, 40), np.nan, "f4")}),
     "or an infinity": pack_tensors(WEIGHTS | {KEY: np.full((40, 40), -np.inf, "f2")}),
@@ -120,6 +122,13 @@ def test_a_file_that_is_garbled_or_missing(model_copy, file):
     assert_refused(model_copy, file, "JSON" if file.endswith("json") else "not a safetensors file")
     (model_copy / file).unlink()
     assert_refused(model_copy, file, "No such file")
+
+
+def test_positions_that_the_markers_would_fill(model_copy):
+    config = json.loads((TINY_ROBERTA / "config.json").read_text())
+    (model_copy / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 4}))
+    (model_copy / "tokenizer.json").write_bytes((TINY_ROBERTA / "tokenizer.json").read_bytes())
+    assert_refused(model_copy, "tokenizer.json", "adds more tokens than the model has positions")
 
 
 def test_info_describes_the_model(roberta):

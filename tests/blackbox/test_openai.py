@@ -4,6 +4,7 @@ import base64
 
 import numpy as np
 import pytest
+from harness import TINY_ROBERTA, expected_answers
 from numpy.testing import assert_allclose
 
 
@@ -35,6 +36,13 @@ def test_one_input_in_base64(daemon, expected, form):
     (item,) = embeddings(daemon, program[form], encoding_format="base64", dimensions=40)["data"]
     vector = np.frombuffer(base64.b64decode(item["embedding"], validate=True), "<f4")
     assert_allclose(vector, unit(program["vector"]), atol=1e-5)
+
+
+def test_ids_that_are_cut_keep_their_closing_marker(roberta):
+    too_long = expected_answers(TINY_ROBERTA)["programs"][-1]
+    (item,) = embeddings(roberta, too_long["ids"])["data"]
+    assert item["truncated"]
+    assert_allclose(item["embedding"], unit(too_long["vector"]), atol=1e-5)
 
 
 def test_the_listed_model_is_the_one_that_answers(daemon):

@@ -13,13 +13,14 @@ import numpy as np
 import pytest
 from harness import (
     CLASSIFIERS,
+    HUGE,
     PATIENCE,
     TINY,
     Daemon,
     distinct_programs,
-    pack_tensors,
-    read_tensors,
+    overflow_at,
     receive,
+    rewrite_weights,
     run_daemon,
     wait_until,
 )
@@ -37,7 +38,6 @@ from pressure import (
 
 TWO_LABELS = (CLASSIFIERS / "stage1.safetensors").read_bytes()
 THREE_LABELS = (CLASSIFIERS / "stage2.safetensors").read_bytes()
-HUGE = np.finfo(np.float32).max
 
 
 def put(daemon, file):
@@ -204,18 +204,8 @@ def test_classifiers_change_under_load(tmp_path):
         assert all(len(answer.result()) == 2 for answer in answers)
 
 
-def rewrite_weights(folder, change):
-    tensors, metadata = read_tensors(folder / "model.safetensors")
-    change(tensors)
-    assert all(np.isfinite(tensor).all() for tensor in tensors.values())
-    (folder / "model.safetensors").write_bytes(pack_tensors(tensors, metadata))
-
-
 def test_a_nan_fails_every_request_that_shares_the_sequence(tmp_path):
-    def change(tensors):
-        tensors["embeddings.position_embeddings.weight"][3] = HUGE * np.resize([1, 1, -1], 40)
-
-    rewrite_weights(write_slow_model(tmp_path), change)
+    rewrite_weights(write_slow_model(tmp_path), overflow_at(3))
     with Daemon("--threads", 1, model=tmp_path) as daemon:
         with occupy(daemon, long_programs(1)):
             twins = [daemon.send("/v1/embed", {"programs": "sync(0x1)"}) for _ in range(2)]
@@ -239,11 +229,7 @@ def assert_never_200(daemon, program):
 @pytest.mark.parametrize("kernels", ["auto", "portable"])
 def test_a_nan_fails_its_own_request_alone(model_copy, precision, kernels):
     """Only programs that reach position 1000 overflow."""
-
-    def change(tensors):
-        tensors["embeddings.position_embeddings.weight"][1000] = HUGE * np.resize([1, 1, -1], 40)
-
-    rewrite_weights(model_copy, change)
+    rewrite_weights(model_copy, overflow_at(1000))
     flags = "--precision", precision, "--kernels", kernels, "--threads", 1, "--cache-mb", 0
     (overflowing,), sound = long_programs(1), {"programs": long_programs(1), "max_tokens": 999}
     with Daemon(*flags, "--batch-tokens", 4096, model=model_copy) as daemon:

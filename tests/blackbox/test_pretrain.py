@@ -65,6 +65,20 @@ def test_the_seed_decides_a_new_model(tmp_path):
     assert not any(np.array_equal(first[name], other[name]) for name in first if "dense.w" in name)
 
 
+def test_a_tokenizer_is_named_by_its_file_or_folder(tmp_path):
+    run(*NEW, "-o", tmp_path / "folder")
+    run(*NEW, "--tokenizer", TINY / "tokenizer.json", "-o", tmp_path / "file")
+    assert files_in(tmp_path / "file") == files_in(tmp_path / "folder")
+    assert "absent.json" in refusal(*NEW, "--tokenizer", "absent.json", "-o", tmp_path / "none")
+
+
+def test_warnings_name_the_first_program_and_count_all(tmp_path):
+    records = [{"program": text} for text in ("a()", "b()\nnot a call", "c()\nnor this")]
+    data = write_records(tmp_path / "programs.jsonl", records)
+    log = run("pretrain", data, *NEW[2:], "-o", tmp_path / "out").stderr
+    assert f"{data}:2: line 2 is not a call" in log and "2 programs have warnings" in log
+
+
 def test_a_new_model_learns_and_is_served(tmp_path):
     shutil.copy(TINY / "tokenizer.json", tmp_path)
     recipe = "--steps=40", "--batch=4", "--learning-rate=0.01", "--max-tokens=8"
@@ -190,6 +204,7 @@ def with_a_nan(tensors, metadata):
         (with_a_nan, "squares/lm_head.bias"),
         (with_metadata(format_version="2"), "format_version is 2, and this release reads only 1"),
         (with_metadata(format="pt"), "not a checkpoint"),
+        (with_metadata(run="{"), "run: invalid JSON"),
         (with_metadata(standing='{"step": -1}'), "standing is malformed"),
     ],
 )

@@ -1,4 +1,4 @@
-/* Matrix products for AVX-512, where a panel is one vector wide. */
+/* Matrix products for AVX-512 and its VNNI, where a panel is one vector wide. */
 #include "kernels.h"
 
 #include "syzencoder/base/macros.h"
@@ -37,7 +37,28 @@ INLINE void prefetch(struct prefetcher *prefetcher)
         _mm_prefetch(prefetcher->next, _MM_HINT_T1);
 }
 
+/* What 32 bits of a matrix hold. With VNNI, one instruction multiplies and adds any of them. */
+enum lane { ONE_FLOAT, TWO_SHORTS, FOUR_BYTES };
+
+/* In assembly, as the intrinsics would let the compiler use VNNI anywhere in this file. */
+INLINE __m512 multiply_add(enum lane lane, __m512 sums, __m512 left, __m512 right)
+{
+    if (lane == TWO_SHORTS)
+        __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
+    else if (lane == FOUR_BYTES)
+        __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
+    else
+        sums = _mm512_fmadd_ps(left, right, sums);
+    return sums;
+}
+
+INLINE __m512i broadcast_four(const void *bytes)
+{
+    return _mm512_broadcastd_epi32(_mm_loadu_si32(bytes));
+}
+
 struct tile {
+    enum lane lane;
     size_t row, rows, column, panels;
 };
 
@@ -49,7 +70,9 @@ INLINE void store_tile(const struct multiplication *m, struct tile t, __m512 sum
 
 #pragma GCC unroll 4
         for (size_t j = 0; j < t.panels; j++, out += PANEL) {
-            if (m->accumulate)
+            if (t.lane != ONE_FLOAT)
+                sums[i][j] = _mm512_cvtepi32_ps((__m512i)sums[i][j]);
+            else if (m->accumulate)
                 sums[i][j] += _mm512_loadu_ps(out);
             _mm512_storeu_ps(out, sums[i][j]);
         }
@@ -77,11 +100,11 @@ INLINE void multiply_tile(const struct multiplication *m, struct tile t, struct 
                 weights[j] = _mm512_loadu_ps(right + j * PANEL * m->depth);
 #pragma GCC unroll 6
             for (size_t i = 0; i < t.rows; i++) {
-                __m512 factor = _mm512_set1_ps(left[i * m->row_stride]);
+                __m512 factor = (__m512)broadcast_four(left + i * m->row_stride);
 
 #pragma GCC unroll 4
                 for (size_t j = 0; j < t.panels; j++)
-                    sums[i][j] = _mm512_fmadd_ps(factor, weights[j], sums[i][j]);
+                    sums[i][j] = multiply_add(t.lane, sums[i][j], factor, weights[j]);
             }
         }
     }
@@ -89,20 +112,20 @@ INLINE void multiply_tile(const struct multiplication *m, struct tile t, struct 
 }
 
 /* The panels stay in cache while the rows pass over them. */
-INLINE void multiply_panels(const struct multiplication *m, size_t column, size_t panels,
-                            struct prefetcher *ahead)
+INLINE void multiply_panels(const struct multiplication *m, enum lane lane, size_t column,
+                            size_t panels, struct prefetcher *ahead)
 {
     size_t row = 0;
 
     for (; m->rows - row >= STRIP && m->rows - row != 8; row += STRIP)
-        multiply_tile(m, (struct tile){row, STRIP, column, panels}, ahead);
+        multiply_tile(m, (struct tile){lane, row, STRIP, column, panels}, ahead);
     for (; m->rows - row >= 4; row += 4)
-        multiply_tile(m, (struct tile){row, 4, column, panels}, ahead);
+        multiply_tile(m, (struct tile){lane, row, 4, column, panels}, ahead);
     for (; row < m->rows; row++)
-        multiply_tile(m, (struct tile){row, 1, column, panels}, ahead);
+        multiply_tile(m, (struct tile){lane, row, 1, column, panels}, ahead);
 }
 
-static void multiply(const struct multiplication *shared)
+INLINE void multiply_lanes(const struct multiplication *shared, enum lane lane)
 {
     /* Vector stores may alias anything, but not a copy whose address never leaves. */
     const struct multiplication m = *shared;
@@ -114,19 +137,42 @@ static void multiply(const struct multiplication *shared)
 
     assert(m.columns % PANEL == 0);
     for (; m.columns - column >= WIDEST * PANEL; column += WIDEST * PANEL)
-        multiply_panels(&m, column, WIDEST, &ahead);
+        multiply_panels(&m, lane, column, WIDEST, &ahead);
     for (; m.columns - column >= 2 * PANEL; column += 2 * PANEL)
-        multiply_panels(&m, column, 2, &ahead);
+        multiply_panels(&m, lane, column, 2, &ahead);
     if (column < m.columns)
-        multiply_panels(&m, column, 1, &ahead);
+        multiply_panels(&m, lane, column, 1, &ahead);
 }
 
-INLINE __m512i broadcast_four(const uint8_t *bytes)
+static void multiply(const struct multiplication *m)
 {
-    return _mm512_broadcastd_epi32(_mm_loadu_si32(bytes));
+    multiply_lanes(m, ONE_FLOAT);
 }
 
-/* As with AVX2, the bound on the weights lets two products share one widening. */
+static void multiply_pairs_with_vnni(const struct multiplication *m)
+{
+    multiply_lanes(m, TWO_SHORTS);
+}
+
+static void multiply_bytes_with_vnni(const struct byte_multiplication *m)
+{
+    struct multiplication by_fours = {
+        .out = m->out,
+        .out_stride = m->columns,
+        .left = (const float *)m->left,
+        .row_stride = m->depth / 4,
+        .depth_stride = 1,
+        .right = (const float *)m->right,
+        .rows = m->rows,
+        .columns = m->columns,
+        .depth = m->depth / 4,
+        .upcoming = m->upcoming,
+    };
+
+    multiply_lanes(&by_fours, FOUR_BYTES);
+}
+
+/* Without VNNI, as with AVX2, the bound on the weights lets two products share one widening. */
 INLINE void multiply_byte_group(integers sums[BYTE_STRIP][WIDEST], const uint8_t *left,
                                 const int8_t *right, size_t depth)
 {
@@ -191,4 +237,11 @@ void kernels_use_avx512_products(struct kernels *kernels)
     kernels->multiply_bytes = multiply_bytes;
     /* With two ports for vectors, a product of pairs and its sum take as long as two FMAs. */
     kernels->pairs_are_faster = false;
+}
+
+void kernels_use_vnni_products(struct kernels *kernels)
+{
+    kernels->multiply_bytes = multiply_bytes_with_vnni;
+    kernels->multiply_pairs = multiply_pairs_with_vnni;
+    kernels->pairs_are_faster = true;
 }

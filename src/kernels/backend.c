@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 const char *const precision_names[] = {"f32", "int8", NULL};
-const char *const kernel_set_names[] = {"auto", "avx512", "avx2", "portable", NULL};
+const char *const kernel_set_names[] = {"auto", "vnni", "avx512", "avx2", "portable", NULL};
 const char *const product_source_names[] = {"auto", "onednn", "own", NULL};
 
 static bool settle_choices(struct backend_settings *choices, struct error *err)
@@ -75,16 +75,23 @@ void backend_free(struct backend *backend)
     free(backend);
 }
 
-/* By bench/kernels, our products win clearly in int8 short of VNNI, and in f32 with AVX-512. */
+/* By bench/kernels. In int8, ours win unless oneDNN has instructions that they lack. */
+static bool our_products_win(enum kernel_set kernels, enum precision precision)
+{
+    if (precision == PRECISION_F32)
+        return kernels <= KERNELS_AVX512;
+    if (kernels == KERNELS_VNNI)
+        return !onednn_has_amx();
+    return kernels != KERNELS_PORTABLE && !onednn_has_vnni();
+}
+
 struct backend_settings backend_choices(const struct backend *backend, enum precision precision)
 {
     struct backend_settings choices = backend->choices;
-    bool ours_win = precision == PRECISION_F32
-                        ? choices.kernels == KERNELS_AVX512
-                        : choices.kernels != KERNELS_PORTABLE && !onednn_has_vnni();
 
     if (choices.products == PRODUCTS_AUTO)
-        choices.products = ours_win ? PRODUCTS_OWN : PRODUCTS_ONEDNN;
+        choices.products =
+            our_products_win(choices.kernels, precision) ? PRODUCTS_OWN : PRODUCTS_ONEDNN;
     return choices;
 }
 

@@ -8,7 +8,7 @@ enum kernel_set kernels_detect(void)
 {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq"))
-        return KERNELS_AVX512;
+        return __builtin_cpu_supports("avx512vnni") ? KERNELS_VNNI : KERNELS_AVX512;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         return KERNELS_AVX2;
 #endif
@@ -29,6 +29,8 @@ void kernels_init(struct kernels *kernels, enum kernel_set set)
         kernels_use_avx512_products(kernels);
         kernels_use_avx512_rows(kernels);
     }
+    if (set <= KERNELS_VNNI)
+        kernels_use_vnni_products(kernels);
 #else
     (void)set;
 #endif

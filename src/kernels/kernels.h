@@ -121,6 +121,7 @@ void kernels_use_avx2_products(struct kernels *kernels);
 void kernels_use_avx2_rows(struct kernels *kernels);
 void kernels_use_avx512_products(struct kernels *kernels);
 void kernels_use_avx512_rows(struct kernels *kernels);
+void kernels_use_vnni_products(struct kernels *kernels);
 
 /* Fills `panels` so that its columns are the `columns` rows of `in`. */
 void panels_from_rows(const struct kernels *kernels, float *panels, const float *in, size_t stride,

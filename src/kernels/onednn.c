@@ -24,8 +24,13 @@ void onednn_stay_on_this_thread(void)
     done = true;
 }
 
+/* On x86-64, each instruction set's flags include those of the sets that it extends. */
 bool onednn_has_vnni(void)
 {
-    /* On x86-64, each instruction set's flags include those of the sets that it extends. */
     return (dnnl_get_effective_cpu_isa() & ~(unsigned)dnnl_cpu_isa_avx512_core) != 0;
+}
+
+bool onednn_has_amx(void)
+{
+    return (~(unsigned)dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_amx) == 0;
 }

@@ -13,3 +13,4 @@ void onednn_stay_on_this_thread(void);
 
 /* Whether it will multiply bytes with VNNI or AMX. */
 bool onednn_has_vnni(void);
+bool onednn_has_amx(void);

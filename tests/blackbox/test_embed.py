@@ -6,6 +6,7 @@ import json
 import platform
 import random
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -64,6 +65,19 @@ def test_onednn_int8_is_exact_on_each_instruction_set(isa, expected):
         actual = theirs.vectors(texts, raw=True)
     with Daemon(*flags, "own") as ours:
         assert cosines(actual, ours.vectors(texts, raw=True)).min() > 0.9995
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instruction sets")
+@pytest.mark.parametrize("precision", ["f32", "int8"])
+def test_the_widest_kernels_and_the_faster_products_are_the_default(precision):
+    cpu = set(Path("/proc/cpuinfo").read_text().split())
+    needs = {"vnni": "avx512_vnni", "avx512": "avx512bw", "avx2": "avx2", "portable": "sse2"}
+    widest = next(name for name, flag in needs.items() if flag in cpu)
+    ours = {"f32": ("vnni", "avx512"), "int8": ("vnni", "avx512", "avx2")}[precision]
+    without_amx = {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_VNNI" if widest == "vnni" else "AVX2"}
+    with Daemon("--precision", precision, env=without_amx) as daemon:
+        info = daemon.get("/v1/info").json
+    assert (info["kernels"], info["products"]) == (widest, "own" if widest in ours else "onednn")
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs oneDNN's x86 kernels")

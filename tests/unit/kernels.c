@@ -22,6 +22,7 @@ static const struct backend_settings variants[] = {
     {1, KERNELS_PORTABLE, PRODUCTS_OWN}, {3, KERNELS_PORTABLE, PRODUCTS_ONEDNN},
     {3, KERNELS_AVX2, PRODUCTS_OWN},     {16, KERNELS_AVX2, PRODUCTS_ONEDNN},
     {2, KERNELS_AVX512, PRODUCTS_OWN},   {5, KERNELS_AVX512, PRODUCTS_ONEDNN},
+    {2, KERNELS_VNNI, PRODUCTS_OWN},
 };
 
 static const struct linear_shape {

@@ -7,7 +7,7 @@
 
 enum precision { PRECISION_F32, PRECISION_INT8 };
 /* A processor that runs one set runs those after it. */
-enum kernel_set { KERNELS_AUTO, KERNELS_AVX512, KERNELS_AVX2, KERNELS_PORTABLE };
+enum kernel_set { KERNELS_AUTO, KERNELS_VNNI, KERNELS_AVX512, KERNELS_AVX2, KERNELS_PORTABLE };
 enum product_source { PRODUCTS_AUTO, PRODUCTS_ONEDNN, PRODUCTS_OWN };
 
 /* Indexed by the enums above, and ending with NULL. */

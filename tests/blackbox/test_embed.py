@@ -57,7 +57,7 @@ def test_int8_is_close_and_ignores_its_neighbours(flags, expected):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instruction sets")
-@pytest.mark.parametrize("isa", ["SSE41", "AVX2", "ALL"])
+@pytest.mark.parametrize("isa", ["SSE41", "AVX2", "AVX2_VNNI", "AVX512_CORE", "ALL"])
 def test_onednn_int8_is_exact_on_each_instruction_set(isa, expected):
     texts, _ = texts_and_vectors(expected)
     flags = ("--precision", "int8", "--products")

@@ -119,19 +119,19 @@ static double cached_product_gflops(void)
     return 2e-9 * ROWS * COLUMNS * DEPTH * REPEATS / (clock_seconds() - start);
 }
 
-static double time_layers(struct core *core, struct linear *const *layers,
-                          const struct linear_call *call)
+static double time_layers(struct compute_context *ctx, struct linear *const *layers,
+                          const struct linear_args *call)
 {
     struct error err;
     double start = clock_seconds();
 
     for (size_t i = 0; i < LAYERS; i++)
-        require(linear_apply(core, layers[i], call, &err), &err);
+        require(linear_apply(ctx, layers[i], call, &err), &err);
     return (clock_seconds() - start) / LAYERS;
 }
 
 /* The two sources take turns, and each keeps its best round. */
-static void compare_products(struct core *const *cores, struct buffers *buffers,
+static void compare_products(struct compute_context *const *contexts, struct buffers *buffers,
                              enum precision precision, size_t inputs, size_t outputs)
 {
     static const size_t row_counts[] = {16, 64, 256, 1024};
@@ -142,13 +142,13 @@ static void compare_products(struct core *const *cores, struct buffers *buffers,
     for (size_t s = 0; s < SOURCES; s++) {
         for (size_t i = 0; i < LAYERS; i++) {
             layers[s][i] = precision == PRECISION_F32
-                               ? linear_new(cores[s], &plain, &err)
-                               : linear_new_int8(cores[s], &plain, buffers->in, 16, &err);
+                               ? linear_new(contexts[s], &plain, &err)
+                               : linear_new_int8(contexts[s], &plain, buffers->in, 16, &err);
             require(layers[s][i], &err);
         }
     }
     for (const size_t *rows = row_counts; rows < row_counts + COUNT_OF(row_counts); rows++) {
-        struct linear_call call = {buffers->out, buffers->in, *rows,
+        struct linear_args call = {buffers->out, buffers->in, *rows,
                                    .quantized = &buffers->quantized};
         double giga = 2e-9 * (double)(*rows * inputs * outputs);
         double best[SOURCES] = {0};
@@ -156,7 +156,7 @@ static void compare_products(struct core *const *cores, struct buffers *buffers,
         for (size_t turn = 0; turn < ROUNDS * SOURCES; turn++) {
             size_t s = turn % SOURCES;
 
-            best[s] = fmax(best[s], giga / time_layers(cores[s], layers[s], &call));
+            best[s] = fmax(best[s], giga / time_layers(contexts[s], layers[s], &call));
         }
         printf("{\"precision\": \"%s\", \"inputs\": %zu, \"outputs\": %zu, \"rows\": %zu, "
                "\"onednn\": %.1f, \"own\": %.1f}\n",
@@ -166,7 +166,8 @@ static void compare_products(struct core *const *cores, struct buffers *buffers,
         linear_free(layers[i / LAYERS][i % LAYERS]);
 }
 
-static void compare_attention(struct core *core, const struct buffers *buffers, size_t length)
+static void compare_attention(struct compute_context *ctx, const struct buffers *buffers,
+                              size_t length)
 {
     struct attention attention = {buffers->in, &(struct span){0, length}, 1, HEADS,
                                   .head_size = HIDDEN / HEADS};
@@ -177,7 +178,7 @@ static void compare_attention(struct core *core, const struct buffers *buffers, 
         double start = clock_seconds();
 
         attention.approximate = turn % 2;
-        attention_forward(core, buffers->out, &attention);
+        attention_forward(ctx, buffers->out, &attention);
         best[turn % 2] = fmax(best[turn % 2], giga / (clock_seconds() - start));
     }
     printf("{\"attention\": %zu, \"f32\": %.1f, \"int16\": %.1f}\n", length, best[0], best[1]);
@@ -195,22 +196,22 @@ int main(int argc, char **argv)
         .out = noise(LONGEST * WIDEST),
         .quantized = {noise(LONGEST * WIDEST), noise(2 * LONGEST), NULL},
     };
-    struct core *cores[SOURCES];
+    struct compute_context *contexts[SOURCES];
     struct error err;
 
     for (size_t s = 0; s < SOURCES; s++) {
-        struct backend_settings settings = {1, KERNELS_AUTO, s ? PRODUCTS_OWN : PRODUCTS_ONEDNN};
+        struct backend_settings settings = {1, KERNELS_AUTO, s ? MATMUL_OWN : MATMUL_ONEDNN};
         struct backend *backend =
             backend_new(&settings, &(struct backend_bounds){WIDEST, LONGEST, HIDDEN / HEADS}, &err);
 
         require(backend, &err);
-        cores[s] = core_acquire(backend);
+        contexts[s] = compute_acquire(backend);
     }
     for (enum precision precision = PRECISION_F32; precision <= PRECISION_INT8; precision++) {
-        compare_products(cores, &buffers, precision, HIDDEN, WIDEST);
-        compare_products(cores, &buffers, precision, WIDEST, HIDDEN);
+        compare_products(contexts, &buffers, precision, HIDDEN, WIDEST);
+        compare_products(contexts, &buffers, precision, WIDEST, HIDDEN);
     }
     for (size_t length = 64; length <= LONGEST; length *= 4)
-        compare_attention(cores[1], &buffers, length);
+        compare_attention(contexts[1], &buffers, length);
     return EXIT_SUCCESS;
 }

@@ -105,7 +105,7 @@ static bool plan_integration(struct query *query, struct item *item, struct erro
     const struct service_limits *limits = &query->service->limits;
     const struct query_options *options = &query->options;
     size_t affordable = limits->attribution_work / query->tokens;
-    struct integration_plan plan = {
+    struct integrated_gradients_args plan = {
         .encoder = query_encoder(query),
         .input = sequence_of(&item->input),
         .head = query_head(query),
@@ -123,7 +123,7 @@ static bool plan_integration(struct query *query, struct item *item, struct erro
             "%zu tokens times %zu steps pass the limit of %zu (--max-attribution-work)",
             query->tokens, options->steps, limits->attribution_work);
     }
-    return job_add_integration(query->job, &plan, &item->attribution, err);
+    return job_add_integrated_gradients(query->job, &plan, &item->attribution, err);
 }
 
 static bool plan(struct query *query, struct item *item, struct error *err)

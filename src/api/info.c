@@ -34,7 +34,7 @@ json_t *describe_service(struct service *service)
                      COUNT("max_tokens", config->max_tokens),
                      "precision", precision_names[engine->precision],
                      "kernels", kernel_set_names[engine->backend.kernels],
-                     "products", product_source_names[engine->backend.products],
+                     "products", matmul_source_names[engine->backend.products],
                      COUNT("threads", engine->backend.threads),
                      COUNT("workers", engine->workers),
                      COUNT("cache_mb", engine->cache_mb),

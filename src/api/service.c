@@ -1,6 +1,6 @@
 #include "syzencoder/api/service.h"
 
-#include "syzencoder/model/locate.h"
+#include "syzencoder/hub/locate.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 #include "syzencoder/api/service.h"
 
-#include "syzencoder/model/hub.h"
+#include "syzencoder/hub/hub.h"
 
 #define FIELD(member) offsetof(struct service_settings, member)
 

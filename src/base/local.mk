@@ -19,7 +19,6 @@ libbase_a_SOURCES = \
 	src/base/options_file.c \
 	src/base/options_help.c \
 	src/base/random.c \
-	src/base/team.c \
 	src/base/terminal.c \
 	src/base/utf8.c
 
@@ -34,7 +33,3 @@ tests_unit_cpu_LDADD = $(TESTING)
 UNIT_TESTS += tests/unit/options
 tests_unit_options_SOURCES = tests/unit/options.c
 tests_unit_options_LDADD = $(TESTING)
-
-UNIT_TESTS += tests/unit/team
-tests_unit_team_SOURCES = tests/unit/team.c
-tests_unit_team_LDADD = $(TESTING)

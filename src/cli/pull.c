@@ -1,6 +1,6 @@
 #include "command.h"
 #include "interrupt.h"
-#include "syzencoder/model/locate.h"
+#include "syzencoder/hub/locate.h"
 
 #include <stdlib.h>
 

@@ -42,7 +42,7 @@ static bool add_samples(struct batch *batch, const struct model *model, struct e
                   error_set(err, ERROR_INVALID, "the tokenizer finds no token in a program"));
 }
 
-struct calibration *calibration_new(struct core *core, const struct encoder *encoder,
+struct calibration *calibration_new(struct compute_context *ctx, const struct encoder *encoder,
                                     struct error *err)
 {
     size_t longest = tokenizer_overhead(encoder->model->tokenizer) + SAMPLE_TOKENS;
@@ -59,7 +59,7 @@ struct calibration *calibration_new(struct core *core, const struct encoder *enc
         calibration_free(calibration);
         return NULL;
     }
-    encoder_embed(core, encoder, calibration->workspace->states, &calibration->workspace->batch);
+    encoder_embed(ctx, encoder, calibration->workspace->states, &calibration->workspace->batch);
     return calibration;
 }
 
@@ -72,15 +72,15 @@ void calibration_free(struct calibration *calibration)
     free(calibration);
 }
 
-bool calibration_pass(struct calibration *calibration, struct core *core, const struct layer *layer,
-                      struct error *err)
+bool calibration_pass(struct calibration *calibration, struct compute_context *ctx,
+                      const struct layer *layer, struct error *err)
 {
     struct activations activations = workspace_activations(calibration->workspace);
 
-    return layer_forward(core, layer, NULL, &activations, err);
+    return layer_forward(ctx, layer, NULL, &activations, err);
 }
 
-struct layer *calibration_quantize(struct calibration *calibration, struct core *core,
+struct layer *calibration_quantize(struct calibration *calibration, struct compute_context *ctx,
                                    const struct layer_weights *plain, struct error *err)
 {
     const struct model_config *config = calibration->config;
@@ -91,8 +91,8 @@ struct layer *calibration_quantize(struct calibration *calibration, struct core 
     kept.input = memcpy(calibration->spare, kept.input, floats * sizeof(float));
     kept.normed = calibration->spare + floats;
 
-    struct layer *exact = layer_new(core, config, plain, FORM_F32, NULL, err);
-    bool ok = exact && layer_forward(core, exact, NULL, &kept, err);
+    struct layer *exact = layer_new(ctx, config, plain, FORM_F32, NULL, err);
+    bool ok = exact && layer_forward(ctx, exact, NULL, &kept, err);
     layer_free(exact);
-    return ok ? layer_new(core, config, plain, FORM_INT8, &kept, err) : NULL;
+    return ok ? layer_new(ctx, config, plain, FORM_INT8, &kept, err) : NULL;
 }

@@ -37,15 +37,15 @@ static void sum_sequence(const struct embedding *embedding, struct span rows)
     }
 }
 
-void embeddings_forward(struct core *core, const struct embedding *embedding, float *out)
+void embeddings_forward(struct compute_context *ctx, const struct embedding *embedding, float *out)
 {
     const struct batch *batch = embedding->batch;
     struct norm norm = norm_of(embedding);
 
     for (size_t i = 0; i < batch->count; i++)
         sum_sequence(embedding, batch->sequences[i]);
-    norm_forward(core, &norm,
-                 &(struct norm_call){.out = out, .in = embedding->sums, .rows = batch->tokens});
+    norm_forward(ctx, &norm,
+                 &(struct norm_args){.out = out, .in = embedding->sums, .rows = batch->tokens});
     clear_padding(out, embedding->config->hidden, batch);
 }
 
@@ -69,14 +69,14 @@ static void spread_sequence(const struct embedding *embedding,
     }
 }
 
-void embeddings_backward(struct core *core, const struct embedding *embedding,
+void embeddings_backward(struct compute_context *ctx, const struct embedding *embedding,
                          const struct embedding_weights *gradients, float *gradient, float *scratch)
 {
     const struct batch *batch = embedding->batch;
     struct norm norm = norm_of(embedding);
 
-    norm_backward(core, &norm,
-                  &(struct norm_backward_call){gradient, embedding->sums, batch->tokens,
+    norm_backward(ctx, &norm,
+                  &(struct norm_backward_args){gradient, embedding->sums, batch->tokens,
                                                gradients->norm.gain, gradients->norm.bias,
                                                scratch});
     for (size_t i = 0; i < batch->count; i++)

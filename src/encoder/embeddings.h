@@ -11,9 +11,9 @@ struct embedding {
     float *sums; /* [rows][hidden]: before the norm. May be `out` if nothing goes backward. */
 };
 
-void embeddings_forward(struct core *core, const struct embedding *embedding, float *out);
+void embeddings_forward(struct compute_context *ctx, const struct embedding *embedding, float *out);
 
 /* Adds to `gradients` what the output's `gradient` asks of each weight, and overwrites it. */
-void embeddings_backward(struct core *core, const struct embedding *embedding,
+void embeddings_backward(struct compute_context *ctx, const struct embedding *embedding,
                          const struct embedding_weights *gradients, float *gradient,
                          float *scratch);

@@ -47,25 +47,25 @@ struct gradients {
 };
 
 /* FORM_INT8 needs `samples`: what a pass through the same weights in f32 read at each linear. */
-struct layer *layer_new(struct core *core, const struct model_config *config,
+struct layer *layer_new(struct compute_context *ctx, const struct model_config *config,
                         const struct layer_weights *plain, enum layer_form form,
                         const struct activations *samples, struct error *err);
 void layer_free(struct layer *layer);
 
 /* Gives a layer that is not int8 new weights. */
-bool layer_repack(struct core *core, struct layer *layer, const struct layer_weights *plain,
-                  struct error *err);
+bool layer_repack(struct compute_context *ctx, struct layer *layer,
+                  const struct layer_weights *plain, struct error *err);
 
 /* `next`, if not NULL, is the layer that will read the output. */
-bool layer_forward(struct core *core, const struct layer *layer, const struct layer *next,
+bool layer_forward(struct compute_context *ctx, const struct layer *layer, const struct layer *next,
                    const struct activations *a, struct error *err);
 
 /* `layer` is in FORM_BACKWARD. */
-bool layer_backward(struct core *core, const struct layer *layer, const struct gradients *g,
-                    const struct activations *a, struct error *err);
+bool layer_backward(struct compute_context *ctx, const struct layer *layer,
+                    const struct gradients *g, const struct activations *a, struct error *err);
 
 /* Adds to `gradients` those of a linear that read `in` and whose output has `out_gradient`. */
-bool add_linear_gradient(struct core *core, const struct plain_linear *gradients,
+bool add_linear_gradient(struct compute_context *ctx, const struct plain_linear *gradients,
                          const float *out_gradient, const float *in, size_t rows,
                          struct error *err);
 

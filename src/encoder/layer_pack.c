@@ -11,24 +11,24 @@ static struct linear_weights weights_of(const struct layer_weights *layer, enum 
     return (struct linear_weights){plain->weights, plain->bias, plain->outputs, plain->inputs};
 }
 
-static struct linear *pack_linear(struct core *core, const struct layer_weights *layer,
+static struct linear *pack_linear(struct compute_context *ctx, const struct layer_weights *layer,
                                   enum layer_linear which, enum layer_form form,
                                   const struct activations *samples, struct error *err)
 {
     struct linear_weights weights = weights_of(layer, which);
 
     if (form == FORM_F32)
-        return linear_new(core, &weights, err);
+        return linear_new(ctx, &weights, err);
     if (form == FORM_BACKWARD)
-        return linear_new_backward(core, &weights, err);
+        return linear_new_backward(ctx, &weights, err);
 
     const float *inputs[LAYER_LINEARS] = {
         [LINEAR_QKV] = samples->input,
-        [LINEAR_MIX] = samples->context,
-        [LINEAR_EXPAND] = samples->normed,
-        [LINEAR_CONTRACT] = samples->expanded,
+        [LINEAR_ATTENTION_OUTPUT] = samples->context,
+        [LINEAR_FFN_UP] = samples->normed,
+        [LINEAR_FFN_DOWN] = samples->expanded,
     };
-    return linear_new_int8(core, &weights, inputs[which], samples->batch->tokens, err);
+    return linear_new_int8(ctx, &weights, inputs[which], samples->batch->tokens, err);
 }
 
 static void copy_norms(struct layer *layer, const struct layer_weights *plain)
@@ -45,7 +45,7 @@ static void copy_norms(struct layer *layer, const struct layer_weights *plain)
     }
 }
 
-struct layer *layer_new(struct core *core, const struct model_config *config,
+struct layer *layer_new(struct compute_context *ctx, const struct model_config *config,
                         const struct layer_weights *plain, enum layer_form form,
                         const struct activations *samples, struct error *err)
 {
@@ -58,7 +58,7 @@ struct layer *layer_new(struct core *core, const struct model_config *config,
     layer->form = form;
     copy_norms(layer, plain);
     for (enum layer_linear which = 0; which < LAYER_LINEARS; which++) {
-        layer->linears[which] = pack_linear(core, plain, which, form, samples, err);
+        layer->linears[which] = pack_linear(ctx, plain, which, form, samples, err);
         if (!layer->linears[which]) {
             layer_free(layer);
             return NULL;
@@ -67,14 +67,14 @@ struct layer *layer_new(struct core *core, const struct model_config *config,
     return layer;
 }
 
-bool layer_repack(struct core *core, struct layer *layer, const struct layer_weights *plain,
-                  struct error *err)
+bool layer_repack(struct compute_context *ctx, struct layer *layer,
+                  const struct layer_weights *plain, struct error *err)
 {
     copy_norms(layer, plain);
     for (enum layer_linear which = 0; which < LAYER_LINEARS; which++) {
         struct linear_weights weights = weights_of(plain, which);
 
-        if (!linear_repack(core, layer->linears[which], &weights, err))
+        if (!linear_repack(ctx, layer->linears[which], &weights, err))
             return false;
     }
     return true;

@@ -61,7 +61,7 @@ static void lay_out(struct learner *learner)
     }
 }
 
-static bool pack_layers(struct learner *learner, struct core *core, struct error *err)
+static bool pack_layers(struct learner *learner, struct compute_context *ctx, struct error *err)
 {
     const struct learner_parts *parts = &learner->parts;
 
@@ -69,16 +69,16 @@ static bool pack_layers(struct learner *learner, struct core *core, struct error
         const struct layer_weights *plain = &parts->layers[i].weights;
         struct step *step = &learner->steps[i];
 
-        step->forward = layer_new(core, parts->config, plain, FORM_F32, NULL, err);
-        step->backward = layer_new(core, parts->config, plain, FORM_BACKWARD, NULL, err);
+        step->forward = layer_new(ctx, parts->config, plain, FORM_F32, NULL, err);
+        step->backward = layer_new(ctx, parts->config, plain, FORM_BACKWARD, NULL, err);
         if (!step->forward || !step->backward)
             return false;
     }
     return true;
 }
 
-struct learner *learner_new(struct core *core, const struct learner_parts *parts, size_t rows,
-                            struct error *err)
+struct learner *learner_new(struct compute_context *ctx, const struct learner_parts *parts,
+                            size_t rows, struct error *err)
 {
     struct learner *learner =
         memory_new(1, sizeof *learner + parts->layer_count * sizeof(struct step), err);
@@ -89,7 +89,7 @@ struct learner *learner_new(struct core *core, const struct learner_parts *parts
     if (!batch_init(&learner->batch, rows, err) ||
         !pages_map(&learner->memory, learner->batch.capacity, floats_per_row(parts) * sizeof(float),
                    err) ||
-        !pack_layers(learner, core, err)) {
+        !pack_layers(learner, ctx, err)) {
         learner_free(learner);
         return NULL;
     }
@@ -110,13 +110,13 @@ void learner_free(struct learner *learner)
     free(learner);
 }
 
-bool learner_refresh(struct learner *learner, struct core *core, struct error *err)
+bool learner_refresh(struct learner *learner, struct compute_context *ctx, struct error *err)
 {
     for (size_t i = 0; i < learner->parts.layer_count; i++) {
         const struct layer_weights *plain = &learner->parts.layers[i].weights;
 
-        if (!layer_repack(core, learner->steps[i].forward, plain, err) ||
-            !layer_repack(core, learner->steps[i].backward, plain, err))
+        if (!layer_repack(ctx, learner->steps[i].forward, plain, err) ||
+            !layer_repack(ctx, learner->steps[i].backward, plain, err))
             return false;
     }
     return true;
@@ -144,22 +144,23 @@ static struct embedding embedding_of(const struct learner *learner)
                               learner->embedding_sums};
 }
 
-static void drop_embeddings(const struct learner *learner, struct core *core, float *matrix)
+static void drop_embeddings(const struct learner *learner, struct compute_context *ctx,
+                            float *matrix)
 {
-    dropout_apply(core, dropout_branch(learner->dropouts.hidden, 0), matrix, matrix,
+    dropout_apply(ctx, dropout_branch(learner->dropouts.hidden, 0), matrix, matrix,
                   learner->batch.tokens, learner->parts.config->hidden);
 }
 
-float *learner_forward(struct learner *learner, struct core *core, struct dropouts dropouts,
-                       struct error *err)
+float *learner_forward(struct learner *learner, struct compute_context *ctx,
+                       struct dropouts dropouts, struct error *err)
 {
     struct embedding embedding = embedding_of(learner);
     float *input = learner_input(learner);
 
     learner->dropouts = dropouts;
     if (embeddings_learn(learner)) {
-        embeddings_forward(core, &embedding, input);
-        drop_embeddings(learner, core, input);
+        embeddings_forward(ctx, &embedding, input);
+        drop_embeddings(learner, ctx, input);
     }
     clear_padding(input, learner->parts.config->hidden, &learner->batch);
     for (size_t i = 0; i < learner->parts.layer_count; i++) {
@@ -167,13 +168,13 @@ float *learner_forward(struct learner *learner, struct core *core, struct dropou
 
         step->kept.dropouts.hidden = dropout_branch(dropouts.hidden, i + 1);
         step->kept.dropouts.attention = dropout_branch(dropouts.attention, i + 1);
-        if (!layer_forward(core, step->forward, NULL, &step->kept, err))
+        if (!layer_forward(ctx, step->forward, NULL, &step->kept, err))
             return NULL;
     }
     return learner->gradients.states;
 }
 
-bool learner_backward(struct learner *learner, struct core *core, struct error *err)
+bool learner_backward(struct learner *learner, struct compute_context *ctx, struct error *err)
 {
     struct embedding embedding = embedding_of(learner);
     struct gradients g = learner->gradients;
@@ -182,12 +183,12 @@ bool learner_backward(struct learner *learner, struct core *core, struct error *
     for (size_t i = learner->parts.layer_count; i-- > 0;) {
         g.weights = &learner->parts.layers[i].gradients;
         g.input_is_frozen = i == 0 && !embeddings_learn(learner);
-        if (!layer_backward(core, learner->steps[i].backward, &g, &learner->steps[i].kept, err))
+        if (!layer_backward(ctx, learner->steps[i].backward, &g, &learner->steps[i].kept, err))
             return false;
     }
     if (embeddings_learn(learner)) {
-        drop_embeddings(learner, core, g.states);
-        embeddings_backward(core, &embedding, &learner->parts.embedding_gradients, g.states,
+        drop_embeddings(learner, ctx, g.states);
+        embeddings_backward(ctx, &embedding, &learner->parts.embedding_gradients, g.states,
                             g.spare);
     }
     return true;

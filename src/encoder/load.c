@@ -4,28 +4,28 @@
 #include <stdlib.h>
 
 struct loader {
-    struct core *core;
+    struct compute_context *ctx;
     struct encoder *encoder;
     const struct encoder *base;      /* or NULL */
     struct calibration *calibration; /* for int8 */
     struct pages plain;              /* one layer's weights, as they are read */
 };
 
-static bool is_inherited(const struct loader *loader, const struct part *part)
+static bool is_inherited(const struct loader *loader, const struct tensor_group *part)
 {
-    return loader->base && part_count_in(part, loader->encoder->weights.file) == 0;
+    return loader->base && tensor_group_count_in(part, loader->encoder->weights.file) == 0;
 }
 
 static bool load_embeddings(struct loader *loader, struct error *err)
 {
     struct encoder *encoder = loader->encoder;
-    struct part part = embeddings_part(&encoder->weights);
+    struct tensor_group part = embeddings_tensors(&encoder->weights);
 
     if (is_inherited(loader, &part)) {
         encoder->embeddings = loader->base->embeddings;
         return true;
     }
-    if (!part_load(&part, encoder->weights.file, &encoder->embedding_memory, err))
+    if (!tensor_group_load(&part, encoder->weights.file, &encoder->embedding_memory, err))
         return false;
     encoder->embeddings = embeddings_at(&part, encoder->embedding_memory.start);
     return true;
@@ -34,26 +34,26 @@ static bool load_embeddings(struct loader *loader, struct error *err)
 static bool load_stage(struct loader *loader, size_t index, struct error *err)
 {
     struct encoder *encoder = loader->encoder;
-    struct part part = layer_part(&encoder->weights, index);
+    struct tensor_group part = layer_tensors(&encoder->weights, index);
     struct stage *stage;
 
     if (is_inherited(loader, &part)) {
         stage = encoder->stages[index] = loader->base->stages[index];
         return !loader->calibration ||
-               calibration_pass(loader->calibration, loader->core, stage->forms[FORM_INT8], err);
+               calibration_pass(loader->calibration, loader->ctx, stage->forms[FORM_INT8], err);
     }
 
     stage = encoder->stages[index] = memory_new(1, sizeof *stage, err);
     if (!stage)
         return false;
     stage->weights = &encoder->weights;
-    if (!part_load(&part, encoder->weights.file, &loader->plain, err))
+    if (!tensor_group_load(&part, encoder->weights.file, &loader->plain, err))
         return false;
 
     struct layer_weights plain = layer_at(&part, loader->plain.start);
     stage->forms[encoder->form] =
-        loader->calibration ? calibration_quantize(loader->calibration, loader->core, &plain, err)
-                            : layer_new(loader->core, encoder->config, &plain, FORM_F32, NULL, err);
+        loader->calibration ? calibration_quantize(loader->calibration, loader->ctx, &plain, err)
+                            : layer_new(loader->ctx, encoder->config, &plain, FORM_F32, NULL, err);
     return stage->forms[encoder->form] != NULL;
 }
 
@@ -62,7 +62,7 @@ static bool load_parts(struct loader *loader, struct error *err)
     bool ok = load_embeddings(loader, err);
 
     if (ok && loader->encoder->form == FORM_INT8) {
-        loader->calibration = calibration_new(loader->core, loader->encoder, err);
+        loader->calibration = calibration_new(loader->ctx, loader->encoder, err);
         ok = loader->calibration != NULL;
     }
     for (size_t i = 0; ok && i < loader->encoder->config->layers; i++)
@@ -72,9 +72,9 @@ static bool load_parts(struct loader *loader, struct error *err)
     return ok;
 }
 
-static struct encoder *load(struct core *core, const struct model *model, enum layer_form form,
-                            const struct weights *weights, const struct encoder *base,
-                            struct error *err)
+static struct encoder *load(struct compute_context *ctx, const struct model *model,
+                            enum layer_form form, const struct weights *weights,
+                            const struct encoder *base, struct error *err)
 {
     static atomic_uint_fast64_t serials;
     struct encoder *encoder =
@@ -87,41 +87,41 @@ static struct encoder *load(struct core *core, const struct model *model, enum l
     encoder->serial = serials++;
     encoder->form = form;
     encoder->weights = *weights;
-    if (!load_parts(&(struct loader){.core = core, .encoder = encoder, .base = base}, err)) {
+    if (!load_parts(&(struct loader){.ctx = ctx, .encoder = encoder, .base = base}, err)) {
         encoder_free(encoder);
         return NULL;
     }
     return encoder;
 }
 
-struct encoder *encoder_new(struct core *core, const struct model *model, enum precision precision,
-                            struct error *err)
+struct encoder *encoder_new(struct compute_context *ctx, const struct model *model,
+                            enum precision precision, struct error *err)
 {
     enum layer_form form = precision == PRECISION_INT8 ? FORM_INT8 : FORM_F32;
 
-    return load(core, model, form, &model->weights, NULL, err);
+    return load(ctx, model, form, &model->weights, NULL, err);
 }
 
-struct encoder *encoder_derive(struct core *core, const struct encoder *base,
+struct encoder *encoder_derive(struct compute_context *ctx, const struct encoder *base,
                                const struct weights *changes, struct error *err)
 {
-    return load(core, base->model, base->form, changes, base, err);
+    return load(ctx, base->model, base->form, changes, base, err);
 }
 
-const struct layer *encoder_layer(struct core *core, const struct encoder *encoder, size_t index,
-                                  enum layer_form form, struct error *err)
+const struct layer *encoder_layer(struct compute_context *ctx, const struct encoder *encoder,
+                                  size_t index, enum layer_form form, struct error *err)
 {
     struct stage *stage = encoder->stages[index];
 
     if (stage->forms[form])
         return stage->forms[form];
 
-    struct part part = layer_part(stage->weights, index);
+    struct tensor_group part = layer_tensors(stage->weights, index);
     struct pages memory = {0};
-    if (part_load(&part, stage->weights->file, &memory, err)) {
+    if (tensor_group_load(&part, stage->weights->file, &memory, err)) {
         struct layer_weights plain = layer_at(&part, memory.start);
 
-        stage->forms[form] = layer_new(core, encoder->config, &plain, form, NULL, err);
+        stage->forms[form] = layer_new(ctx, encoder->config, &plain, form, NULL, err);
     }
     pages_unmap(&memory);
     return stage->forms[form];

@@ -6,14 +6,14 @@ libencoder_a_SOURCES = \
 	src/encoder/embeddings.c \
 	src/encoder/embeddings.h \
 	src/encoder/forward.c \
-	src/encoder/integration.c \
+	src/encoder/integrated_gradients.c \
 	src/encoder/layer.c \
 	src/encoder/layer.h \
 	src/encoder/layer_pack.c \
 	src/encoder/learner.c \
 	src/encoder/load.c \
 	src/encoder/parts.h \
-	src/encoder/predictor.c \
+	src/encoder/mlm_head.c \
 	src/encoder/projection.c \
 	src/encoder/quadrature.c \
 	src/encoder/quadrature.h \

@@ -21,9 +21,9 @@ struct encoder {
 };
 
 /* Layer `index` in FORM_F32 or FORM_BACKWARD, packed from its file if this is the first use. */
-const struct layer *encoder_layer(struct core *core, const struct encoder *encoder, size_t index,
-                                  enum layer_form form, struct error *err);
+const struct layer *encoder_layer(struct compute_context *ctx, const struct encoder *encoder,
+                                  size_t index, enum layer_form form, struct error *err);
 
 /* out[rows][hidden] = the output of the embeddings, after their norm. */
-void encoder_embed(struct core *core, const struct encoder *encoder, float *out,
+void encoder_embed(struct compute_context *ctx, const struct encoder *encoder, float *out,
                    const struct batch *batch);

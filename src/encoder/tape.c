@@ -46,22 +46,22 @@ static struct activations kept_activations(struct tape *tape, const struct model
     return a;
 }
 
-bool tape_forward(struct tape *tape, struct core *core, const struct encoder *encoder, size_t layer,
-                  struct error *err)
+bool tape_forward(struct tape *tape, struct compute_context *ctx, const struct encoder *encoder,
+                  size_t layer, struct error *err)
 {
-    const struct layer *packed = encoder_layer(core, encoder, layer, FORM_F32, err);
+    const struct layer *packed = encoder_layer(ctx, encoder, layer, FORM_F32, err);
     struct activations activations = kept_activations(tape, encoder->config, layer);
 
-    return packed && layer_forward(core, packed, NULL, &activations, err);
+    return packed && layer_forward(ctx, packed, NULL, &activations, err);
 }
 
-bool tape_backward(struct tape *tape, struct core *core, const struct encoder *encoder,
+bool tape_backward(struct tape *tape, struct compute_context *ctx, const struct encoder *encoder,
                    size_t layer, struct error *err)
 {
-    const struct layer *packed = encoder_layer(core, encoder, layer, FORM_BACKWARD, err);
+    const struct layer *packed = encoder_layer(ctx, encoder, layer, FORM_BACKWARD, err);
     struct activations activations = kept_activations(tape, encoder->config, layer);
     struct workspace *workspace = tape->workspace;
     struct gradients gradients = {workspace->states, workspace->context, .wide = workspace->wide};
 
-    return packed && layer_backward(core, packed, &gradients, &activations, err);
+    return packed && layer_backward(ctx, packed, &gradients, &activations, err);
 }

@@ -14,9 +14,9 @@ struct tape {
 };
 
 /* Turns the workspace's `states` into the layer's output. */
-bool tape_forward(struct tape *tape, struct core *core, const struct encoder *encoder, size_t layer,
-                  struct error *err);
+bool tape_forward(struct tape *tape, struct compute_context *ctx, const struct encoder *encoder,
+                  size_t layer, struct error *err);
 
 /* Turns `states`, the gradient of the layer's output, into that of its input. */
-bool tape_backward(struct tape *tape, struct core *core, const struct encoder *encoder,
+bool tape_backward(struct tape *tape, struct compute_context *ctx, const struct encoder *encoder,
                    size_t layer, struct error *err);

@@ -103,7 +103,7 @@ double head_learn(const struct head *head, const struct head_gradients *gradient
         for (size_t j = 0; j < mean.class_count; j++)
             learn_class(head, gradients, mean.classes[j], (float)slope, pooled);
     }
-    return surprise(probabilities[label]);
+    return cross_entropy_of(probabilities[label]);
 }
 
 static double probability(const struct target *target, double *gradient, const float *pooled)

@@ -73,12 +73,12 @@ static void run_batch(struct engine *engine, struct workspace *workspace)
     unlock_to_work(engine);
 
     double start = clock_seconds();
-    struct core *core = core_acquire(engine->backend);
+    struct compute_context *ctx = compute_acquire(engine->backend);
     const float *states =
-        encoder_forward(core, assignment.encoder, workspace, &assignment.unwanted, &err);
+        encoder_forward(ctx, assignment.encoder, workspace, &assignment.unwanted, &err);
     if (states)
         pool(&assignment, states, engine->model->config.hidden);
-    core_release(core);
+    compute_release(ctx);
 
     lock_after_work(engine);
     queue_complete(&engine->queue, &assignment, states ? NULL : &err);
@@ -99,10 +99,10 @@ static void run_slice(struct engine *engine)
     if (!tape)
         tape = tape_new(&engine->model->config, &err);
     if (tape) {
-        struct core *core = core_acquire(engine->backend);
+        struct compute_context *ctx = compute_acquire(engine->backend);
 
-        progress = integration_advance(integration, core, tape, &err);
-        core_release(core);
+        progress = integration_advance(integration, ctx, tape, &err);
+        compute_release(ctx);
     }
 
     lock_after_work(engine);
@@ -213,12 +213,12 @@ static bool make_workspaces(struct engine *engine, struct error *err)
 static bool load_encoder(struct engine *engine, struct error *err)
 {
     struct workspace *workspace = engine->workers[0].workspace;
-    struct core *core = core_acquire(engine->backend);
+    struct compute_context *ctx = compute_acquire(engine->backend);
 
     batch_add(workspace_batch(workspace), NULL, 1);
-    engine->encoder = encoder_new(core, engine->model, engine->settings.precision, err);
-    bool ok = engine->encoder && encoder_forward(core, engine->encoder, workspace, NULL, err);
-    core_release(core);
+    engine->encoder = encoder_new(ctx, engine->model, engine->settings.precision, err);
+    bool ok = engine->encoder && encoder_forward(ctx, engine->encoder, workspace, NULL, err);
+    compute_release(ctx);
     return ok;
 }
 
@@ -291,9 +291,9 @@ const struct encoder *engine_encoder(const struct engine *engine)
 struct encoder *engine_derive(struct engine *engine, const struct weights *changes,
                               struct error *err)
 {
-    struct core *core = core_acquire(engine->backend);
-    struct encoder *encoder = encoder_derive(core, engine->encoder, changes, err);
+    struct compute_context *ctx = compute_acquire(engine->backend);
+    struct encoder *encoder = encoder_derive(ctx, engine->encoder, changes, err);
 
-    core_release(core);
+    compute_release(ctx);
     return encoder;
 }

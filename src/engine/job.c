@@ -57,8 +57,8 @@ bool job_add_pooling(struct job *job, const struct pooling *pooling, struct erro
     return true;
 }
 
-bool job_add_integration(struct job *job, const struct integration_plan *plan,
-                         struct attribution *out, struct error *err)
+bool job_add_integrated_gradients(struct job *job, const struct integrated_gradients_args *plan,
+                                  struct attribution *out, struct error *err)
 {
     struct integration **list =
         memory_grow(job->integrations, &job->integration_capacity, job->integration_count + 1,

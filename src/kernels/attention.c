@@ -39,10 +39,10 @@ static void attend_in_f32(struct attention_head *head, float *out, struct span q
     }
 }
 
-static void attend(void *context, size_t index, struct core *core)
+static void attend(void *context, size_t index, struct compute_context *ctx)
 {
     const struct job *job = context;
-    struct attention_head head = find_head(job->attention, index / job->parts, core);
+    struct attention_head head = find_head(job->attention, index / job->parts, ctx);
     size_t share = round_up(divide_up(head.length, job->parts), BAND);
     size_t start = index % job->parts * share;
     struct span queries = {start, min_size(start + share, head.length)};
@@ -56,14 +56,14 @@ static void attend(void *context, size_t index, struct core *core)
         attend_in_f32(&head, job->out + head.out_offset, queries);
 }
 
-void attention_forward(struct core *core, float *out, const struct attention *attention)
+void attention_forward(struct compute_context *ctx, float *out, const struct attention *attention)
 {
     size_t heads = attention->sequence_count * attention->heads;
     struct job job = {
         .attention = attention,
         .out = out,
-        .parts = divide_up(core->backend->choices.threads, heads),
+        .parts = divide_up(ctx->backend->choices.threads, heads),
     };
 
-    core_run(core, heads * job.parts, attend, &job);
+    parallel_for(ctx, heads * job.parts, attend, &job);
 }

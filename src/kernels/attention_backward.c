@@ -48,10 +48,10 @@ static void unpad(const struct attention_head *head, float *out, const float *pa
         head_unpad(head, out + i * head->stride, padded + i * head->padded_size, 1);
 }
 
-static void backward_head(void *context, size_t index, struct core *core)
+static void backward_head(void *context, size_t index, struct compute_context *ctx)
 {
     const struct job *job = context;
-    struct attention_head head = find_head(job->attention, index, core);
+    struct attention_head head = find_head(job->attention, index, ctx);
     float *gradients = job->qkv_gradient + (head.queries - job->attention->qkv);
     const float *keys_across = head_pack_across(&head, head.keys);
     const float *keys_along = head_pack_along(&head, head.keys);
@@ -82,10 +82,10 @@ static void backward_head(void *context, size_t index, struct core *core)
     unpad(&head, gradients + 2 * head.out_stride, value_sums, head.length);
 }
 
-void attention_backward(struct core *core, float *qkv_gradient, const float *out_gradient,
+void attention_backward(struct compute_context *ctx, float *qkv_gradient, const float *out_gradient,
                         const struct attention *attention)
 {
     struct job job = {attention, qkv_gradient, out_gradient};
 
-    core_run(core, attention->sequence_count * attention->heads, backward_head, &job);
+    parallel_for(ctx, attention->sequence_count * attention->heads, backward_head, &job);
 }

@@ -1,6 +1,6 @@
-#include "core.h"
+#include "context.h"
+#include "matmul.h"
 #include "onednn.h"
-#include "product.h"
 
 #include "syzencoder/base/cpu.h"
 #include "syzencoder/base/macros.h"
@@ -9,7 +9,7 @@
 
 const char *const precision_names[] = {"f32", "int8", NULL};
 const char *const kernel_set_names[] = {"auto", "vnni", "avx512", "avx2", "portable", NULL};
-const char *const product_source_names[] = {"auto", "onednn", "own", NULL};
+const char *const matmul_source_names[] = {"auto", "onednn", "own", NULL};
 
 static bool settle_choices(struct backend_settings *choices, struct error *err)
 {
@@ -31,18 +31,19 @@ static bool make_cores(struct backend *backend, const struct backend_bounds *bou
 {
     size_t scratch = max_size(attention_scratch_size(bounds), linear_scratch_size(bounds));
 
-    backend->cores = memory_new(backend->choices.threads, sizeof *backend->cores, err);
-    if (!backend->cores)
+    backend->contexts = memory_new(backend->choices.threads, sizeof *backend->contexts, err);
+    if (!backend->contexts)
         return false;
-    for (size_t seat = 0; seat < backend->choices.threads; seat++) {
-        struct core *core = &backend->cores[seat];
+    for (size_t slot = 0; slot < backend->choices.threads; slot++) {
+        struct compute_context *ctx = &backend->contexts[slot];
 
-        *core = (struct core){.backend = backend, .kernels = &backend->kernels, .seat = seat};
-        if (!pages_map(&core->scratch, scratch, sizeof(float), err))
+        *ctx = (struct compute_context){
+            .backend = backend, .kernels = &backend->kernels, .slot = slot};
+        if (!pages_map(&ctx->scratch, scratch, sizeof(float), err))
             return false;
     }
-    backend->team = team_new(backend->choices.threads, err);
-    return backend->team != NULL;
+    backend->pool = thread_pool_new(backend->choices.threads, err);
+    return backend->pool != NULL;
 }
 
 struct backend *backend_new(const struct backend_settings *settings,
@@ -66,12 +67,12 @@ void backend_free(struct backend *backend)
 {
     if (!backend)
         return;
-    team_free(backend->team);
+    thread_pool_free(backend->pool);
     products_free(backend->products);
-    for (size_t seat = 0; backend->cores && seat < backend->choices.threads; seat++)
-        pages_unmap(&backend->cores[seat].scratch);
+    for (size_t slot = 0; backend->contexts && slot < backend->choices.threads; slot++)
+        pages_unmap(&backend->contexts[slot].scratch);
     pthread_mutex_destroy(&backend->products_lock);
-    free(backend->cores);
+    free(backend->contexts);
     free(backend);
 }
 
@@ -89,38 +90,38 @@ struct backend_settings backend_choices(const struct backend *backend, enum prec
 {
     struct backend_settings choices = backend->choices;
 
-    if (choices.products == PRODUCTS_AUTO)
+    if (choices.products == MATMUL_AUTO)
         choices.products =
-            our_products_win(choices.kernels, precision) ? PRODUCTS_OWN : PRODUCTS_ONEDNN;
+            our_products_win(choices.kernels, precision) ? MATMUL_OWN : MATMUL_ONEDNN;
     return choices;
 }
 
-struct core *core_acquire(struct backend *backend)
+struct compute_context *compute_acquire(struct backend *backend)
 {
-    return &backend->cores[team_join(backend->team)];
+    return &backend->contexts[thread_pool_join(backend->pool)];
 }
 
-void core_release(struct core *core)
+void compute_release(struct compute_context *ctx)
 {
-    team_leave(core->backend->team, core->seat);
+    thread_pool_leave(ctx->backend->pool, ctx->slot);
 }
 
 struct core_loop {
-    struct core *cores;
-    core_task *task;
+    struct compute_context *contexts;
+    parallel_task *task;
     void *context;
 };
 
-static void run_on_core(void *context, size_t index, size_t seat)
+static void run_on_core(void *context, size_t index, size_t slot)
 {
     const struct core_loop *loop = context;
 
-    loop->task(loop->context, index, &loop->cores[seat]);
+    loop->task(loop->context, index, &loop->contexts[slot]);
 }
 
-void core_run(struct core *core, size_t count, core_task *task, void *context)
+void parallel_for(struct compute_context *ctx, size_t count, parallel_task *task, void *context)
 {
-    struct core_loop loop = {core->backend->cores, task, context};
+    struct core_loop loop = {ctx->backend->contexts, task, context};
 
-    team_run(core->backend->team, core->seat, count, run_on_core, &loop);
+    thread_pool_run(ctx->backend->pool, ctx->slot, count, run_on_core, &loop);
 }

@@ -1,6 +1,6 @@
 #include "syzencoder/kernels/gemm.h"
 
-#include "core.h"
+#include "context.h"
 #include "onednn.h"
 
 #include "syzencoder/base/macros.h"
@@ -24,18 +24,18 @@ static size_t tile_count(const struct tiling *job)
 }
 
 /* oneDNN packs both operands for every tile, so tiles stay as large and square as they can. */
-static void choose_tiles(struct tiling *job, size_t cores)
+static void choose_tiles(struct tiling *job, size_t contexts)
 {
     for (;;) {
         size_t *side = job->rows >= job->columns ? &job->rows : &job->columns;
 
-        if (*side <= SMALLEST_TILE || (*side <= LARGEST_TILE && tile_count(job) >= cores))
+        if (*side <= SMALLEST_TILE || (*side <= LARGEST_TILE && tile_count(job) >= contexts))
             return;
         *side = round_up(divide_up(*side, 2), PANEL);
     }
 }
 
-static void multiply_tile(void *context, size_t index, struct core *core)
+static void multiply_tile(void *context, size_t index, struct compute_context *ctx)
 {
     struct tiling *job = context;
     const struct gemm *p = job->product;
@@ -43,7 +43,7 @@ static void multiply_tile(void *context, size_t index, struct core *core)
     size_t column = index % tiles_across(job) * job->columns;
     struct error err;
 
-    (void)core;
+    (void)ctx;
     onednn_stay_on_this_thread();
 
     dnnl_status_t status =
@@ -59,12 +59,12 @@ static void multiply_tile(void *context, size_t index, struct core *core)
         report_failure(&job->failure, &err);
 }
 
-bool gemm(struct core *core, const struct gemm *product, struct error *err)
+bool gemm(struct compute_context *ctx, const struct gemm *product, struct error *err)
 {
     struct tiling job = {product, product->rows, product->columns, .failure.err = err};
 
-    choose_tiles(&job, core->backend->choices.threads);
-    core_run(core, tile_count(&job), multiply_tile, &job);
+    choose_tiles(&job, ctx->backend->choices.threads);
+    parallel_for(ctx, tile_count(&job), multiply_tile, &job);
     return !job.failure.failed;
 }
 
@@ -74,7 +74,7 @@ struct summation {
     size_t rows, width;
 };
 
-static void sum_columns(void *context, size_t index, struct core *core)
+static void sum_columns(void *context, size_t index, struct compute_context *ctx)
 {
     const struct summation *job = context;
     size_t column = index * SUM_COLUMNS;
@@ -82,12 +82,13 @@ static void sum_columns(void *context, size_t index, struct core *core)
     float sums[SUM_COLUMNS] = {0};
 
     for (size_t row = 0; row < job->rows; row++)
-        core->kernels->add(sums, sums, job->matrix + row * job->width + column, n);
-    core->kernels->add(job->sums + column, job->sums + column, sums, n);
+        ctx->kernels->add(sums, sums, job->matrix + row * job->width + column, n);
+    ctx->kernels->add(job->sums + column, job->sums + column, sums, n);
 }
 
-void add_column_sums(struct core *core, float *sums, const float *matrix, size_t rows, size_t width)
+void add_column_sums(struct compute_context *ctx, float *sums, const float *matrix, size_t rows,
+                     size_t width)
 {
-    core_run(core, divide_up(width, SUM_COLUMNS), sum_columns,
-             &(struct summation){sums, matrix, rows, width});
+    parallel_for(ctx, divide_up(width, SUM_COLUMNS), sum_columns,
+                 &(struct summation){sums, matrix, rows, width});
 }

@@ -17,7 +17,8 @@ size_t attention_scratch_size(const struct backend_bounds *bounds)
     return 5 * length * size + 2 * BAND * score_stride(length) + BAND * size;
 }
 
-struct attention_head find_head(const struct attention *attention, size_t index, struct core *core)
+struct attention_head find_head(const struct attention *attention, size_t index,
+                                struct compute_context *ctx)
 {
     struct span rows = attention->sequences[index / attention->heads];
     size_t width = attention->heads * attention->head_size;
@@ -25,7 +26,7 @@ struct attention_head find_head(const struct attention *attention, size_t index,
     const float *queries = attention->qkv + rows.start * 3 * width + column;
 
     return (struct attention_head){
-        .kernels = core->kernels,
+        .kernels = ctx->kernels,
         .queries = queries,
         .keys = queries + width,
         .values = queries + 2 * width,
@@ -39,7 +40,7 @@ struct attention_head find_head(const struct attention *attention, size_t index,
         .padded_size = round_up(attention->head_size, PANEL),
         .scale = 1 / sqrtf((float)attention->head_size),
         .dropout = dropout_branch(attention->dropout, index),
-        .scratch = core->scratch.start,
+        .scratch = ctx->scratch.start,
     };
 }
 

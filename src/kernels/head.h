@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "core.h"
+#include "context.h"
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/kernels/attention.h"
@@ -27,7 +27,8 @@ struct attention_head {
 };
 
 /* `index` counts the heads of every sequence. */
-struct attention_head find_head(const struct attention *attention, size_t index, struct core *core);
+struct attention_head find_head(const struct attention *attention, size_t index,
+                                struct compute_context *ctx);
 
 /* Takes a matrix from the core's scratch. */
 float *head_take(struct attention_head *head, size_t rows, size_t columns);

@@ -14,7 +14,7 @@ enum {
 /* One task makes one tile. Consecutive tasks take consecutive blocks of weights. */
 struct application {
     const struct linear *linear;
-    const struct linear_call *call;
+    const struct linear_args *call;
     size_t tile_rows;
     struct first_failure failure;
 };
@@ -30,28 +30,28 @@ size_t linear_scratch_size(const struct backend_bounds *bounds)
     return (BLOCK_COLUMNS + 1) * max_size(BLOCK_ROWS, quantized_width(bounds->width));
 }
 
-void linear_quantize_row(struct core *core, const struct linear *linear, struct quantized_rows *out,
-                         size_t row, const float *values)
+void linear_quantize_row(struct compute_context *ctx, const struct linear *linear,
+                         struct quantized_rows *out, size_t row, const float *values)
 {
     size_t depth = linear->product->depth;
-    float *rotated = core->scratch.start;
+    float *rotated = ctx->scratch.start;
 
     if (linear->inputs < depth) {
         memset(rotated + linear->inputs, 0, (depth - linear->inputs) * sizeof *rotated);
         values = memcpy(rotated, values, linear->inputs * sizeof *rotated);
     }
-    core->kernels->rotate(rotated, values, linear->input_shift, linear->input_gain, depth);
-    out->scales[row] = core->kernels->quantize(out->bytes + row * depth, rotated, depth);
+    ctx->kernels->rotate(rotated, values, linear->input_shift, linear->input_gain, depth);
+    out->scales[row] = ctx->kernels->quantize(out->bytes + row * depth, rotated, depth);
 }
 
-static void quantize_rows(void *context, size_t index, struct core *core)
+static void quantize_rows(void *context, size_t index, struct compute_context *ctx)
 {
     const struct application *job = context;
-    const struct linear_call *call = job->call;
+    const struct linear_args *call = job->call;
     size_t end = min_size((index + 1) * QUANTIZE_ROWS, call->rows);
 
     for (size_t row = index * QUANTIZE_ROWS; row < end; row++) {
-        linear_quantize_row(core, job->linear, call->quantized, row,
+        linear_quantize_row(ctx, job->linear, call->quantized, row,
                             call->in + row * job->linear->inputs);
     }
 }
@@ -67,7 +67,7 @@ static void finish_row(const struct application *job, const struct kernels *kern
                        const float *products, size_t row, size_t column)
 {
     const struct linear *linear = job->linear;
-    const struct linear_call *call = job->call;
+    const struct linear_args *call = job->call;
     size_t n = min_size(BLOCK_COLUMNS, linear->outputs - column);
     size_t at = row * linear->outputs + column;
     float *out = call->out + at;
@@ -97,17 +97,17 @@ static void finish_row(const struct application *job, const struct kernels *kern
         kernels->gelu_backward(out, summed, call->gelu_slope_at + at, n);
 }
 
-static void make_tile(void *context, size_t index, struct core *core)
+static void make_tile(void *context, size_t index, struct compute_context *ctx)
 {
     struct application *job = context;
     const struct linear *linear = job->linear;
-    const struct linear_call *call = job->call;
-    const struct product *product = linear->product;
+    const struct linear_args *call = job->call;
+    const struct matmul *product = linear->product;
     size_t block = index % linear->block_count;
     size_t column = block * BLOCK_COLUMNS;
     size_t first = index / linear->block_count * job->tile_rows;
-    struct product_call piece = {
-        .tile = core->scratch.start,
+    struct matmul_args piece = {
+        .tile = ctx->scratch.start,
         .rows = min_size(job->tile_rows, call->rows - first),
         .block = linear_block(linear, block),
         .upcoming = linear_block(linear, (block + 1) % linear->block_count),
@@ -118,7 +118,7 @@ static void make_tile(void *context, size_t index, struct core *core)
         piece.in = call->quantized->bytes + first * product->depth;
     else
         piece.in = call->in + first * product->depth;
-    if (!product->methods->multiply(product, core, &piece, &err)) {
+    if (!product->methods->multiply(product, ctx, &piece, &err)) {
         report_failure(&job->failure, &err);
         return;
     }
@@ -132,36 +132,37 @@ static void make_tile(void *context, size_t index, struct core *core)
             prefetch_piece(call->before_gelu, ahead);
             prefetch_piece(call->gelu_slope_at, ahead);
         }
-        finish_row(job, core->kernels, piece.tile + i * BLOCK_COLUMNS, first + i, column);
+        finish_row(job, ctx->kernels, piece.tile + i * BLOCK_COLUMNS, first + i, column);
     }
 }
 
 /* Tall tiles read the weights least often, but there must be enough tiles to go round. */
-static size_t choose_tile_rows(size_t rows, size_t blocks, size_t cores)
+static size_t choose_tile_rows(size_t rows, size_t blocks, size_t contexts)
 {
     enum { WHOLE_STRIPS = 12, SHORTEST = 48, TILES_PER_CORE = 2 };
-    size_t bands = max_size(divide_up(rows, BLOCK_ROWS), divide_up(TILES_PER_CORE * cores, blocks));
+    size_t bands =
+        max_size(divide_up(rows, BLOCK_ROWS), divide_up(TILES_PER_CORE * contexts, blocks));
 
     return max_size(round_up(divide_up(rows, bands), WHOLE_STRIPS), SHORTEST);
 }
 
-bool linear_apply(struct core *core, const struct linear *linear, const struct linear_call *call,
-                  struct error *err)
+bool linear_apply(struct compute_context *ctx, const struct linear *linear,
+                  const struct linear_args *call, struct error *err)
 {
     struct application job = {
         .linear = linear,
         .call = call,
         .tile_rows =
-            choose_tile_rows(call->rows, linear->block_count, core->backend->choices.threads),
+            choose_tile_rows(call->rows, linear->block_count, ctx->backend->choices.threads),
         .failure.err = err,
     };
 
     assert(call->rows % ROW_MULTIPLE == 0);
     if (linear_is_int8(linear)) {
         if (call->quantized->ready_for != linear)
-            core_run(core, divide_up(call->rows, QUANTIZE_ROWS), quantize_rows, &job);
+            parallel_for(ctx, divide_up(call->rows, QUANTIZE_ROWS), quantize_rows, &job);
         call->quantized->ready_for = NULL;
     }
-    core_run(core, divide_up(call->rows, job.tile_rows) * linear->block_count, make_tile, &job);
+    parallel_for(ctx, divide_up(call->rows, job.tile_rows) * linear->block_count, make_tile, &job);
     return !job.failure.failed;
 }

@@ -10,8 +10,8 @@
 struct packing;
 
 /* Writes the weights of `count` outputs from `first` on into `plain`, which starts as zeros. */
-typedef void gather_block(const struct packing *job, struct core *core, void *plain, size_t first,
-                          size_t count);
+typedef void gather_block(const struct packing *job, struct compute_context *ctx, void *plain,
+                          size_t first, size_t count);
 
 struct packing {
     struct linear *linear;
@@ -21,22 +21,22 @@ struct packing {
     struct first_failure failure;
 };
 
-static void gather_rows(const struct packing *job, struct core *core, void *plain, size_t first,
-                        size_t count)
+static void gather_rows(const struct packing *job, struct compute_context *ctx, void *plain,
+                        size_t first, size_t count)
 {
     size_t inputs = job->source->inputs;
 
-    (void)core;
+    (void)ctx;
     memcpy(plain, job->source->weights + first * inputs, count * inputs * sizeof(float));
 }
 
-static void gather_columns(const struct packing *job, struct core *core, void *plain, size_t first,
-                           size_t count)
+static void gather_columns(const struct packing *job, struct compute_context *ctx, void *plain,
+                           size_t first, size_t count)
 {
     const struct linear_weights *source = job->source;
     float *out = plain;
 
-    (void)core;
+    (void)ctx;
     for (size_t top = 0; top < source->outputs; top += PANEL) {
         size_t bottom = min_size(top + PANEL, source->outputs);
 
@@ -47,34 +47,34 @@ static void gather_columns(const struct packing *job, struct core *core, void *p
     }
 }
 
-static void gather_quantized(const struct packing *job, struct core *core, void *plain,
+static void gather_quantized(const struct packing *job, struct compute_context *ctx, void *plain,
                              size_t first, size_t count)
 {
     size_t depth = job->linear->product->depth;
-    float *row = (float *)core->scratch.start + BLOCK_COLUMNS * depth;
+    float *row = (float *)ctx->scratch.start + BLOCK_COLUMNS * depth;
 
     for (size_t i = 0; i < count; i++)
-        quantize_output(job->quantizer, core->kernels, (int8_t *)plain + i * depth, row, first + i);
+        quantize_output(job->quantizer, ctx->kernels, (int8_t *)plain + i * depth, row, first + i);
 }
 
-static void pack_block(void *context, size_t index, struct core *core)
+static void pack_block(void *context, size_t index, struct compute_context *ctx)
 {
     struct packing *job = context;
-    const struct product *product = job->linear->product;
+    const struct matmul *product = job->linear->product;
     size_t first = index * BLOCK_COLUMNS;
     size_t count = min_size(BLOCK_COLUMNS, job->linear->outputs - first);
-    void *plain = core->scratch.start;
+    void *plain = ctx->scratch.start;
     struct error err;
 
     if (count < BLOCK_COLUMNS)
         memset(plain, 0, BLOCK_COLUMNS * product->depth * sizeof(float));
-    job->gather(job, core, plain, first, count);
-    if (!product->methods->pack(product, core, linear_block(job->linear, index), plain, &err))
+    job->gather(job, ctx, plain, first, count);
+    if (!product->methods->pack(product, ctx, linear_block(job->linear, index), plain, &err))
         report_failure(&job->failure, &err);
 }
 
-static struct linear *allocate(struct core *core, enum precision precision, size_t outputs,
-                               size_t inputs, struct error *err)
+static struct linear *allocate(struct compute_context *ctx, enum precision precision,
+                               size_t outputs, size_t inputs, struct error *err)
 {
     bool int8 = precision == PRECISION_INT8;
     size_t depth = int8 ? quantized_width(inputs) : inputs;
@@ -85,7 +85,7 @@ static struct linear *allocate(struct core *core, enum precision precision, size
     linear->inputs = inputs;
     linear->outputs = outputs;
     linear->block_count = divide_up(outputs, BLOCK_COLUMNS);
-    linear->product = product_for(core->backend, precision, depth, err);
+    linear->product = matmul_for(ctx->backend, precision, depth, err);
     linear->bias = memory_new(int8 ? 3 * outputs + 2 * depth : outputs, sizeof(float), err);
     if (!linear->product || !linear->bias ||
         !pages_map(&linear->blocks, linear->block_count, linear->product->block_size, err)) {
@@ -101,60 +101,61 @@ static struct linear *allocate(struct core *core, enum precision precision, size
     return linear;
 }
 
-static bool pack(struct core *core, struct packing *job, struct error *err)
+static bool pack(struct compute_context *ctx, struct packing *job, struct error *err)
 {
     job->failure.err = err;
-    core_run(core, job->linear->block_count, pack_block, job);
+    parallel_for(ctx, job->linear->block_count, pack_block, job);
     return !job->failure.failed;
 }
 
-bool linear_repack(struct core *core, struct linear *linear, const struct linear_weights *plain,
-                   struct error *err)
+bool linear_repack(struct compute_context *ctx, struct linear *linear,
+                   const struct linear_weights *plain, struct error *err)
 {
     struct packing job = {linear, plain, .gather = linear->backward ? gather_columns : gather_rows};
 
     if (!linear->backward)
         memcpy(linear->bias, plain->bias, plain->outputs * sizeof(float));
-    return pack(core, &job, err);
+    return pack(ctx, &job, err);
 }
 
-static struct linear *new_f32(struct core *core, const struct linear_weights *plain, bool backward,
-                              struct error *err)
+static struct linear *new_f32(struct compute_context *ctx, const struct linear_weights *plain,
+                              bool backward, struct error *err)
 {
-    struct linear *linear = allocate(core, PRECISION_F32, backward ? plain->inputs : plain->outputs,
+    struct linear *linear = allocate(ctx, PRECISION_F32, backward ? plain->inputs : plain->outputs,
                                      backward ? plain->outputs : plain->inputs, err);
 
     if (!linear)
         return NULL;
     linear->backward = backward;
-    if (!linear_repack(core, linear, plain, err)) {
+    if (!linear_repack(ctx, linear, plain, err)) {
         linear_free(linear);
         return NULL;
     }
     return linear;
 }
 
-struct linear *linear_new(struct core *core, const struct linear_weights *plain, struct error *err)
+struct linear *linear_new(struct compute_context *ctx, const struct linear_weights *plain,
+                          struct error *err)
 {
-    return new_f32(core, plain, false, err);
+    return new_f32(ctx, plain, false, err);
 }
 
-struct linear *linear_new_backward(struct core *core, const struct linear_weights *plain,
+struct linear *linear_new_backward(struct compute_context *ctx, const struct linear_weights *plain,
                                    struct error *err)
 {
-    return new_f32(core, plain, true, err);
+    return new_f32(ctx, plain, true, err);
 }
 
-struct linear *linear_new_int8(struct core *core, const struct linear_weights *plain,
+struct linear *linear_new_int8(struct compute_context *ctx, const struct linear_weights *plain,
                                const float *samples, size_t count, struct error *err)
 {
-    struct linear *linear = allocate(core, PRECISION_INT8, plain->outputs, plain->inputs, err);
+    struct linear *linear = allocate(ctx, PRECISION_INT8, plain->outputs, plain->inputs, err);
     struct weight_quantizer quantizer;
     struct packing job = {linear, plain, gather_quantized, .quantizer = &quantizer};
     bool ok = linear && weight_quantizer_init(&quantizer, linear, plain, samples, count, err);
 
     if (ok) {
-        ok = pack(core, &job, err);
+        ok = pack(ctx, &job, err);
         weight_quantizer_release(&quantizer);
     }
     if (!ok) {

@@ -4,7 +4,7 @@ libkernels_a_SOURCES = \
 	src/kernels/attention_backward.c \
 	src/kernels/attention_int16.c \
 	src/kernels/backend.c \
-	src/kernels/core.h \
+	src/kernels/context.h \
 	src/kernels/dropout.c \
 	src/kernels/gemm.c \
 	src/kernels/head.c \
@@ -22,24 +22,30 @@ libkernels_a_SOURCES = \
 	src/kernels/plain_loops.c \
 	src/kernels/polynomials.h \
 	src/kernels/portable.c \
-	src/kernels/product.c \
-	src/kernels/product.h \
-	src/kernels/product_onednn.c \
-	src/kernels/product_own.c \
+	src/kernels/matmul.c \
+	src/kernels/matmul.h \
+	src/kernels/matmul_onednn.c \
+	src/kernels/matmul_own.c \
 	src/kernels/quantize.c \
-	src/kernels/quantize.h
+	src/kernels/quantize.h \
+	src/kernels/thread_pool.c \
+	src/kernels/thread_pool.h
 KERNELS = libkernels.a
 
 # The only code built for more than the baseline processor. kernels_detect() guards the way in.
 if X86_64
 noinst_LIBRARIES += libavx2.a libavx512.a
 libavx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -DUSE_PLAIN_LOOPS=kernels_use_avx2_loops
-libavx2_a_SOURCES = src/kernels/avx2_products.c src/kernels/avx2_rows.c src/kernels/plain_loops.c
+libavx2_a_SOURCES = src/kernels/avx2_matmul.c src/kernels/avx2_rows.c src/kernels/plain_loops.c
 libavx512_a_CFLAGS = $(AM_CFLAGS) $(AVX512_CFLAGS) -mavx512f -mavx512bw -mavx512dq -mfma
-libavx512_a_SOURCES = src/kernels/avx512_products.c src/kernels/avx512_rows.c
+libavx512_a_SOURCES = src/kernels/avx512_matmul.c src/kernels/avx512_rows.c
 KERNELS += libavx2.a libavx512.a
 endif
 
 UNIT_TESTS += tests/unit/kernels
 tests_unit_kernels_SOURCES = tests/unit/kernels.c
 tests_unit_kernels_LDADD = $(KERNELS) $(TESTING)
+
+UNIT_TESTS += tests/unit/thread_pool
+tests_unit_thread_pool_SOURCES = tests/unit/thread_pool.c
+tests_unit_thread_pool_LDADD = $(KERNELS) $(TESTING)

@@ -1,10 +1,10 @@
 /* The inside of a linear: linear_pack.c makes one, and linear.c applies it. */
 #pragma once
 
-#include "product.h"
+#include "matmul.h"
 
 struct linear {
-    const struct product *product;
+    const struct matmul *product;
     size_t inputs;
     size_t outputs;
     bool backward; /* it holds the transpose of its plain weights, and no bias */
@@ -30,5 +30,5 @@ static inline void *linear_block(const struct linear *linear, size_t index)
 }
 
 /* Quantises `values` as row number `row` of the linear's input. */
-void linear_quantize_row(struct core *core, const struct linear *linear, struct quantized_rows *out,
-                         size_t row, const float *values);
+void linear_quantize_row(struct compute_context *ctx, const struct linear *linear,
+                         struct quantized_rows *out, size_t row, const float *values);

@@ -148,13 +148,13 @@ static bool read_head(struct head *head, const struct safetensors *file, struct 
 }
 
 /* A part is there whole or not at all. Adds its tensors to `*used` if it is. */
-static bool check_part(const struct classifier_file *classifier, struct part part, size_t *used,
-                       struct error *err)
+static bool check_part(const struct classifier_file *classifier, struct tensor_group group,
+                       size_t *used, struct error *err)
 {
-    if (part_count_in(&part, classifier->file) == 0)
+    if (tensor_group_count_in(&group, classifier->file) == 0)
         return true;
-    *used += part.count;
-    return part_check(&part, classifier->file, err);
+    *used += group.count;
+    return tensor_group_check(&group, classifier->file, err);
 }
 
 /* A tensor that nothing reads is most likely a trained layer under a wrong name. */
@@ -163,13 +163,13 @@ static bool check_parts(struct classifier_file *classifier, struct error *err)
     const struct weights *weights = &classifier->weights;
     size_t used = 0;
 
-    if (!check_part(classifier, embeddings_part(weights), &used, err))
+    if (!check_part(classifier, embeddings_tensors(weights), &used, err))
         return false;
     classifier->own_embeddings = used > 0;
     for (size_t layer = 0; layer < weights->config->layers; layer++) {
         size_t before = used;
 
-        if (!check_part(classifier, layer_part(weights, layer), &used, err))
+        if (!check_part(classifier, layer_tensors(weights, layer), &used, err))
             return false;
         classifier->own_layers += used > before;
     }
@@ -229,13 +229,13 @@ bool is_classifier_file(const char *path)
     return is;
 }
 
-struct part head_part(size_t class_count, size_t width)
+struct tensor_group head_tensors(size_t class_count, size_t width)
 {
-    struct part part = {0};
+    struct tensor_group group = {0};
 
-    part_add(&part, matrix_shape(class_count, width), HEAD_WEIGHT);
-    part_add(&part, vector_shape(class_count), HEAD_BIAS);
-    return part;
+    tensor_group_add(&group, matrix_shape(class_count, width), HEAD_WEIGHT);
+    tensor_group_add(&group, vector_shape(class_count), HEAD_BIAS);
+    return group;
 }
 
 static void write_label(struct buffer *out, const struct label *label)

@@ -5,12 +5,12 @@
 
 static bool check_weights(const struct model *model, struct error *err)
 {
-    struct part part = embeddings_part(&model->weights);
-    bool ok = part_check(&part, model->file, err);
+    struct tensor_group group = embeddings_tensors(&model->weights);
+    bool ok = tensor_group_check(&group, model->file, err);
 
     for (size_t layer = 0; ok && layer < model->config.layers; layer++) {
-        part = layer_part(&model->weights, layer);
-        ok = part_check(&part, model->file, err);
+        group = layer_tensors(&model->weights, layer);
+        ok = tensor_group_check(&group, model->file, err);
     }
     return ok;
 }
@@ -80,11 +80,11 @@ void model_free(struct model *model)
     free(model);
 }
 
-bool model_has_predictor(const struct model *model)
+bool model_has_mlm_head(const struct model *model)
 {
-    struct part part = predictor_part(&model->weights);
+    struct tensor_group group = mlm_head_tensors(&model->weights);
 
-    return !model->config.untied && part_count_in(&part, model->file) > 0;
+    return !model->config.untied && tensor_group_count_in(&group, model->file) > 0;
 }
 
 const char *model_fingerprint(struct model *model, struct error *err)

@@ -21,7 +21,7 @@ struct weights weights_in(const struct safetensors *file, const struct model_con
     return (struct weights){file, config, ""};
 }
 
-struct weights weights_with_predictor(const struct model_config *config)
+struct weights weights_with_mlm_head(const struct model_config *config)
 {
     return (struct weights){NULL, config, prefixes[config->architecture]};
 }
@@ -30,12 +30,12 @@ struct weights weights_with_predictor(const struct model_config *config)
 struct listing {
     const struct weights *weights;
     char path[48];
-    struct part part;
+    struct tensor_group group;
 };
 
 static void list(struct listing *listing, const char *module, const char *leaf, struct shape shape)
 {
-    part_add(&listing->part, shape, "%s.%s.%s", listing->path, module, leaf);
+    tensor_group_add(&listing->group, shape, "%s.%s.%s", listing->path, module, leaf);
 }
 
 static void list_linear(struct listing *listing, const char *module, size_t outputs, size_t inputs)
@@ -58,21 +58,21 @@ static void list_norm(struct listing *listing, const char *module)
 }
 
 /* These two view what the two above listed, from tensor number `first` on. */
-static struct plain_linear linear_at(const struct part *part, float *memory, size_t first)
+static struct plain_linear linear_at(const struct tensor_group *group, float *memory, size_t first)
 {
-    const struct part_tensor *weights = &part->tensors[first];
+    const struct group_tensor *weights = &group->tensors[first];
 
     return (struct plain_linear){memory + weights->offset, memory + weights[1].offset,
                                  weights->shape.rows, weights->shape.columns};
 }
 
-static struct plain_norm norm_at(const struct part *part, float *memory, size_t first)
+static struct plain_norm norm_at(const struct tensor_group *group, float *memory, size_t first)
 {
-    return (struct plain_norm){memory + part->tensors[first].offset,
-                               memory + part->tensors[first + 1].offset};
+    return (struct plain_norm){memory + group->tensors[first].offset,
+                               memory + group->tensors[first + 1].offset};
 }
 
-struct part embeddings_part(const struct weights *weights)
+struct tensor_group embeddings_tensors(const struct weights *weights)
 {
     const struct model_config *config = weights->config;
     size_t hidden = config->hidden;
@@ -83,16 +83,16 @@ struct part embeddings_part(const struct weights *weights)
     list(&listing, "position_embeddings", "weight", matrix_shape(config->positions, hidden));
     list(&listing, "token_type_embeddings", "weight", matrix_shape(config->token_types, hidden));
     list_norm(&listing, "LayerNorm");
-    return listing.part;
+    return listing.group;
 }
 
-struct embedding_weights embeddings_at(const struct part *part, float *memory)
+struct embedding_weights embeddings_at(const struct tensor_group *group, float *memory)
 {
-    return (struct embedding_weights){memory, memory + part->tensors[1].offset,
-                                      memory + part->tensors[2].offset, norm_at(part, memory, 3)};
+    return (struct embedding_weights){memory, memory + group->tensors[1].offset,
+                                      memory + group->tensors[2].offset, norm_at(group, memory, 3)};
 }
 
-struct part layer_part(const struct weights *weights, size_t layer)
+struct tensor_group layer_tensors(const struct weights *weights, size_t layer)
 {
     static const char *const qkv[] = {"attention.self.query", "attention.self.key",
                                       "attention.self.value"};
@@ -111,24 +111,24 @@ struct part layer_part(const struct weights *weights, size_t layer)
     list_linear(&listing, "output.dense", hidden, intermediate);
     list_norm(&listing, "attention.output.LayerNorm");
     list_norm(&listing, "output.LayerNorm");
-    return listing.part;
+    return listing.group;
 }
 
-struct layer_weights layer_at(const struct part *part, float *memory)
+struct layer_weights layer_at(const struct tensor_group *group, float *memory)
 {
-    size_t hidden = part->tensors[0].shape.columns;
+    size_t hidden = group->tensors[0].shape.columns;
 
     return (struct layer_weights){
-        .linears[LINEAR_QKV] = {memory, memory + part->tensors[3].offset, 3 * hidden, hidden},
-        .linears[LINEAR_MIX] = linear_at(part, memory, 6),
-        .linears[LINEAR_EXPAND] = linear_at(part, memory, 8),
-        .linears[LINEAR_CONTRACT] = linear_at(part, memory, 10),
-        .norms[NORM_ATTENTION] = norm_at(part, memory, 12),
-        .norms[NORM_OUTPUT] = norm_at(part, memory, 14),
+        .linears[LINEAR_QKV] = {memory, memory + group->tensors[3].offset, 3 * hidden, hidden},
+        .linears[LINEAR_ATTENTION_OUTPUT] = linear_at(group, memory, 6),
+        .linears[LINEAR_FFN_UP] = linear_at(group, memory, 8),
+        .linears[LINEAR_FFN_DOWN] = linear_at(group, memory, 10),
+        .norms[NORM_ATTENTION] = norm_at(group, memory, 12),
+        .norms[NORM_OUTPUT] = norm_at(group, memory, 14),
     };
 }
 
-struct part predictor_part(const struct weights *weights)
+struct tensor_group mlm_head_tensors(const struct weights *weights)
 {
     const struct model_config *config = weights->config;
     bool bert = config->architecture == ARCHITECTURE_BERT;
@@ -137,12 +137,12 @@ struct part predictor_part(const struct weights *weights)
     snprintf(listing.path, sizeof listing.path, "%s", bert ? "cls.predictions" : "lm_head");
     list_linear(&listing, bert ? "transform.dense" : "dense", config->hidden, config->hidden);
     list_norm(&listing, bert ? "transform.LayerNorm" : "layer_norm");
-    part_add(&listing.part, vector_shape(config->vocabulary), "%s.bias", listing.path);
-    return listing.part;
+    tensor_group_add(&listing.group, vector_shape(config->vocabulary), "%s.bias", listing.path);
+    return listing.group;
 }
 
-struct predictor_weights predictor_at(const struct part *part, float *memory)
+struct mlm_head_weights mlm_head_at(const struct tensor_group *group, float *memory)
 {
-    return (struct predictor_weights){linear_at(part, memory, 0), norm_at(part, memory, 2),
-                                      memory + part->tensors[4].offset};
+    return (struct mlm_head_weights){linear_at(group, memory, 0), norm_at(group, memory, 2),
+                                     memory + group->tensors[4].offset};
 }

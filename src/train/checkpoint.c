@@ -11,17 +11,17 @@
 
 enum { SAVED_PLANES = PLANE_GRADIENTS };
 
-static struct part plane_part(const struct group *group, enum plane plane)
+static struct tensor_group plane_tensors(const struct group *group, enum plane plane)
 {
     static const char *const names[SAVED_PLANES] = {[PLANE_VALUES] = "values",
                                                     [PLANE_MEANS] = "means",
                                                     [PLANE_SQUARES] = "squares",
                                                     [PLANE_BEST] = "best"};
-    struct part part = {0};
+    struct tensor_group part = {0};
 
     for (size_t i = 0; group->learns && i < group->part.count; i++)
-        part_add(&part, group->part.tensors[i].shape, "%s/%s", names[plane],
-                 group->part.tensors[i].name);
+        tensor_group_add(&part, group->part.tensors[i].shape, "%s/%s", names[plane],
+                         group->part.tensors[i].name);
     return part;
 }
 
@@ -61,9 +61,9 @@ bool checkpoint_save(const char *path, const json_t *identity, const struct stan
 
     for (const struct group *group = parameters->first; group; group = group->next) {
         for (enum plane plane = 0; plane < (enum plane)SAVED_PLANES; plane++) {
-            struct part part = plane_part(group, plane);
+            struct tensor_group part = plane_tensors(group, plane);
 
-            part_list(&part, &list, group_plane(group, plane));
+            tensor_group_list(&part, &list, group_plane(group, plane));
         }
     }
 
@@ -118,9 +118,9 @@ static bool read_planes(const struct safetensors *file, struct parameters *param
 {
     for (const struct group *group = parameters->first; group; group = group->next) {
         for (enum plane plane = 0; plane < (enum plane)SAVED_PLANES; plane++) {
-            struct part part = plane_part(group, plane);
+            struct tensor_group part = plane_tensors(group, plane);
 
-            if (!part_read(&part, file, group_plane(group, plane), err))
+            if (!tensor_group_read(&part, file, group_plane(group, plane), err))
                 return false;
         }
     }

@@ -39,7 +39,7 @@ void confusion_add(struct confusion *confusion, struct selection examples,
         floats_mean(confusion->pooled, states + rows.start * head->width, span_length(rows),
                     head->width);
         ++*cell(confusion, truth, head_predict(head, probabilities, confusion->pooled));
-        confusion->losses += surprise(probabilities[truth]);
+        confusion->losses += cross_entropy_of(probabilities[truth]);
     }
     confusion->total += examples.count;
 }

@@ -18,7 +18,7 @@ struct evaluation {
 static const float *forward(struct evaluation *e, struct selection rest, struct error *err)
 {
     const float *states =
-        encoder_forward(e->bench.core, e->fixed.encoder, e->fixed.workspace, NULL, err);
+        encoder_forward(e->bench.ctx, e->fixed.encoder, e->fixed.workspace, NULL, err);
     bool ok = states && workbench_pulse(&e->bench, err, "%zu of %zu programs",
                                         e->all.count - rest.count, e->all.count);
 
@@ -54,7 +54,7 @@ static json_t *judge_classifier(struct evaluation *e, struct error *err)
     return report;
 }
 
-static json_t *measure_predictions(struct evaluation *e, struct predictor *predictor,
+static json_t *measure_predictions(struct evaluation *e, struct mlm_head *predictor,
                                    struct masker *masker, struct error *err)
 {
     size_t blanks = masker_count(masker, e->all);
@@ -65,7 +65,7 @@ static json_t *measure_predictions(struct evaluation *e, struct predictor *predi
 
         const float *states = forward(e, rest, err);
         if (!states ||
-            !predictor_measure(predictor, e->bench.core, &loss, states, &masker->blanks, err))
+            !mlm_head_measure(predictor, e->bench.ctx, &loss, states, &masker->blanks, err))
             return NULL;
     }
     loss /= (double)blanks;
@@ -74,23 +74,23 @@ static json_t *measure_predictions(struct evaluation *e, struct predictor *predi
                    loss, err);
 }
 
-static json_t *judge_predictor(struct evaluation *e, struct error *err)
+static json_t *judge_mlm_head(struct evaluation *e, struct error *err)
 {
-    struct part part = predictor_part(&e->model->weights);
+    struct tensor_group part = mlm_head_tensors(&e->model->weights);
     struct pages memory = {0};
     struct masker masker = {0};
-    struct predictor *predictor = NULL;
+    struct mlm_head *predictor = NULL;
 
     if (masker_init(&masker, e->model->tokenizer, e->bench.rows, err) &&
-        part_load(&part, e->model->file, &memory, err)) {
-        struct predictor_parts parts = {&e->model->config, predictor_at(&part, memory.start),
-                                        .words = encoder_words(e->fixed.encoder)};
+        tensor_group_load(&part, e->model->file, &memory, err)) {
+        struct mlm_head_parts parts = {&e->model->config, mlm_head_at(&part, memory.start),
+                                       .words = encoder_words(e->fixed.encoder)};
 
-        predictor = predictor_new(&parts, e->bench.rows, err);
+        predictor = mlm_head_new(&parts, e->bench.rows, err);
     }
 
     json_t *report = predictor ? measure_predictions(e, predictor, &masker, err) : NULL;
-    predictor_free(predictor);
+    mlm_head_free(predictor);
     masker_release(&masker);
     pages_unmap(&memory);
     return report;
@@ -99,7 +99,7 @@ static json_t *judge_predictor(struct evaluation *e, struct error *err)
 static bool open_head(struct evaluation *e, const char *classifier, struct error *err)
 {
     if (!classifier) {
-        return model_has_predictor(e->model) ||
+        return model_has_mlm_head(e->model) ||
                error_set(err, ERROR_INVALID,
                          "%s has no head for masked tokens that shares its embeddings: name a "
                          "--classifier, or train such a head with pretrain",
@@ -132,7 +132,7 @@ json_t *evaluate(const struct run *run, struct model *model, const char *classif
     json_t *report = NULL;
 
     if (open_head(&e, classifier, err) && set_up(&e, run, precision, err))
-        report = classifier ? judge_classifier(&e, err) : judge_predictor(&e, err);
+        report = classifier ? judge_classifier(&e, err) : judge_mlm_head(&e, err);
     fixed_encoder_release(&e.fixed);
     workbench_release(&e.bench);
     free(e.all.examples);

@@ -42,7 +42,7 @@ static float *forward(struct finetuning *f, struct selection *rest, struct selec
     else if (!frozen_fill(f->frozen, rest, taken, learner_batch(learner), learner_input(learner),
                           err))
         return NULL;
-    return learner_forward(learner, f->loop.bench.core, dropouts, err);
+    return learner_forward(learner, f->loop.bench.ctx, dropouts, err);
 }
 
 /* Replaces one example's states with their gradient, and returns its loss. */
@@ -75,7 +75,7 @@ static bool learn(struct loop *loop, struct lesson *lesson, struct error *err)
         lesson->loss += share * learn_example(f, states + rows.start * f->head.width,
                                               span_length(rows), taken.examples[i]->label, share);
     }
-    return states && learner_backward(loop->network.learner, loop->bench.core, err);
+    return states && learner_backward(loop->network.learner, loop->bench.ctx, err);
 }
 
 static bool validate(struct loop *loop, struct verdict *verdict, struct error *err)
@@ -178,7 +178,7 @@ static bool add_head(struct finetuning *f, struct error *err)
 {
     size_t classes = f->labels.class_count, hidden = f->model->config.hidden;
     const struct group *group =
-        parameters_add(&f->loop.network.parameters, head_part(classes, hidden), true, err);
+        parameters_add(&f->loop.network.parameters, head_tensors(classes, hidden), true, err);
 
     f->pooled = memory_new(2 * hidden, sizeof *f->pooled, err);
     if (!group || !f->pooled)
@@ -203,9 +203,9 @@ static bool add_head(struct finetuning *f, struct error *err)
 static size_t first_saved(const struct finetuning *f, size_t first_learning)
 {
     for (size_t level = 0; f->earlier && level < first_learning; level++) {
-        struct part part = level_part(&f->earlier->weights, level);
+        struct tensor_group part = level_tensors(&f->earlier->weights, level);
 
-        if (part_count_in(&part, f->earlier->file) > 0)
+        if (tensor_group_count_in(&part, f->earlier->file) > 0)
             return level;
     }
     return first_learning;

@@ -6,7 +6,7 @@
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
-#include "syzencoder/model/locate.h"
+#include "syzencoder/hub/locate.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -105,7 +105,7 @@ static bool compute(const struct frozen *frozen, struct workbench *bench, struct
 
         selection_fill(&rest, batch);
 
-        const float *states = encoder_forward_through(bench->core, fixed.encoder, plan->layers,
+        const float *states = encoder_forward_through(bench->ctx, fixed.encoder, plan->layers,
                                                       fixed.workspace, NULL, err);
         ok = states && append(frozen, batch, states, mean, err) &&
              workbench_pulse(bench, err, "frozen layers: %zu of %zu programs", total - rest.count,

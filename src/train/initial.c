@@ -33,7 +33,7 @@ void initialize_group(const struct group *group, uint64_t seed)
     struct random random = {seed};
 
     for (size_t i = 0; i < group->part.count; i++) {
-        const struct part_tensor *tensor = &group->part.tensors[i];
+        const struct group_tensor *tensor = &group->part.tensors[i];
         float *values = group_plane(group, PLANE_VALUES) + tensor->offset;
 
         if (tensor->shape.rank == 2) {
@@ -67,7 +67,8 @@ static struct head_weights head_of(const struct circuit *c, size_t layer, size_t
     size_t square = c->hidden * c->hidden;
 
     return (struct head_weights){queries, queries + square, queries + 2 * square,
-                                 weights.linears[LINEAR_MIX].weights + head * c->head_size};
+                                 weights.linears[LINEAR_ATTENTION_OUTPUT].weights +
+                                     head * c->head_size};
 }
 
 /* In radians for each position: from under half a turn down to half a turn in the whole text. */

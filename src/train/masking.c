@@ -77,7 +77,7 @@ static void mask_example(struct masker *masker, const struct example *example, s
                          size_t first_row, uint64_t seed)
 {
     struct random random = {random_branch(seed, example->hash)};
-    struct blanks *blanks = &masker->blanks;
+    struct masked_positions *blanks = &masker->blanks;
     size_t candidates = count_candidates(masker, example);
 
     for (size_t row = first_row, wanted = count_chosen(candidates); wanted > 0; row++) {

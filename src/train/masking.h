@@ -3,7 +3,7 @@
 
 #include "selection.h"
 
-#include "syzencoder/encoder/predictor.h"
+#include "syzencoder/encoder/mlm_head.h"
 
 bool find_mask_token(uint32_t *id, const struct tokenizer *tokenizer, struct error *err);
 
@@ -11,8 +11,8 @@ bool find_mask_token(uint32_t *id, const struct tokenizer *tokenizer, struct err
 struct masker {
     uint32_t mask;
     size_t vocabulary;
-    bool *special;        /* [vocabulary]: these are never chosen */
-    struct blanks blanks; /* of the last batch */
+    bool *special;                  /* [vocabulary]: these are never chosen */
+    struct masked_positions blanks; /* of the last batch */
 };
 
 bool masker_init(struct masker *masker, const struct tokenizer *tokenizer, size_t rows,

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-struct part level_part(const struct weights *weights, size_t level)
+struct tensor_group level_tensors(const struct weights *weights, size_t level)
 {
-    return level == 0 ? embeddings_part(weights) : layer_part(weights, level - 1);
+    return level == 0 ? embeddings_tensors(weights) : layer_tensors(weights, level - 1);
 }
 
 bool network_init(struct network *network, const struct weights *names, size_t first_saved,
@@ -19,7 +19,7 @@ bool network_init(struct network *network, const struct weights *names, size_t f
     if (!network->levels || !network->layers)
         return false;
     for (size_t level = first_saved; level <= layers; level++) {
-        network->levels[level] = parameters_add(&network->parameters, level_part(names, level),
+        network->levels[level] = parameters_add(&network->parameters, level_tensors(names, level),
                                                 level >= first_learning, err);
         if (!network->levels[level])
             return false;
@@ -40,10 +40,10 @@ bool network_read(struct network *network, const struct weights *source, struct 
 {
     for (size_t level = 0; level <= network->config->layers; level++) {
         const struct group *group = network->levels[level];
-        struct part part = level_part(source, level);
+        struct tensor_group part = level_tensors(source, level);
 
-        if (group && part_count_in(&part, source->file) > 0 &&
-            !part_read(&part, source->file, group_plane(group, PLANE_VALUES), err))
+        if (group && tensor_group_count_in(&part, source->file) > 0 &&
+            !tensor_group_read(&part, source->file, group_plane(group, PLANE_VALUES), err))
             return false;
     }
     return true;
@@ -61,7 +61,8 @@ struct layer_weights network_layer(const struct network *network, size_t layer, 
     return layer_at(&group->part, group_plane(group, plane));
 }
 
-bool network_start(struct network *network, struct core *core, size_t rows, struct error *err)
+bool network_start(struct network *network, struct compute_context *ctx, size_t rows,
+                   struct error *err)
 {
     struct learner_parts parts = {.config = network->config, .layers = network->layers};
 
@@ -75,6 +76,6 @@ bool network_start(struct network *network, struct core *core, size_t rows, stru
             (struct learning_layer){network_layer(network, layer, PLANE_VALUES),
                                     network_layer(network, layer, PLANE_GRADIENTS)};
     }
-    network->learner = learner_new(core, &parts, rows, err);
+    network->learner = learner_new(ctx, &parts, rows, err);
     return network->learner != NULL;
 }

@@ -18,7 +18,7 @@ struct network {
     struct learner *learner; /* once it is started */
 };
 
-struct part level_part(const struct weights *weights, size_t level);
+struct tensor_group level_tensors(const struct weights *weights, size_t level);
 
 /* Levels from `first_saved` up become parameters, called as in `names`. They start as zeros. */
 bool network_init(struct network *network, const struct weights *names, size_t first_saved,
@@ -29,7 +29,8 @@ void network_release(struct network *network);
 bool network_read(struct network *network, const struct weights *source, struct error *err);
 
 /* Packs the values as they now are, for batches of up to `rows` tokens. */
-bool network_start(struct network *network, struct core *core, size_t rows, struct error *err);
+bool network_start(struct network *network, struct compute_context *ctx, size_t rows,
+                   struct error *err);
 
 /* Views of a level that is among the parameters. */
 struct embedding_weights network_embeddings(const struct network *network, enum plane plane);

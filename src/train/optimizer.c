@@ -31,12 +31,12 @@ static double gradient_length(const struct parameters *parameters)
 }
 
 /* Only matrices decay: the vectors are the biases and the norms. */
-static void update_group(const struct group *group, struct core *core, struct adamw step)
+static void update_group(const struct group *group, struct compute_context *ctx, struct adamw step)
 {
     float shrink = step.shrink;
 
     for (size_t i = 0; i < group->part.count; i++) {
-        const struct part_tensor *tensor = &group->part.tensors[i];
+        const struct group_tensor *tensor = &group->part.tensors[i];
 
         step.values = group_plane(group, PLANE_VALUES) + tensor->offset;
         step.gradients = group_plane(group, PLANE_GRADIENTS) + tensor->offset;
@@ -44,12 +44,12 @@ static void update_group(const struct group *group, struct core *core, struct ad
         step.squares = group_plane(group, PLANE_SQUARES) + tensor->offset;
         step.count = shape_size(tensor->shape);
         step.shrink = tensor->shape.rank == 2 ? shrink : 1;
-        adamw_update(core, &step);
+        adamw_update(ctx, &step);
     }
 }
 
-bool optimizer_step(struct parameters *parameters, struct core *core, const struct recipe *recipe,
-                    size_t step, struct error *err)
+bool optimizer_step(struct parameters *parameters, struct compute_context *ctx,
+                    const struct recipe *recipe, size_t step, struct error *err)
 {
     double length = gradient_length(parameters);
     double rate = optimizer_rate(recipe, step);
@@ -67,7 +67,7 @@ bool optimizer_step(struct parameters *parameters, struct core *core, const stru
         return error_set(err, ERROR_SYSTEM, DIVERGED_MESSAGE, step + 1);
     for (const struct group *group = parameters->first; group; group = group->next) {
         if (group->learns)
-            update_group(group, core, update);
+            update_group(group, ctx, update);
     }
     return true;
 }

@@ -12,5 +12,5 @@
 double optimizer_rate(const struct recipe *recipe, size_t step);
 
 /* Moves the weights by their gradients, and zeroes those. Gradients that are not finite fail it. */
-bool optimizer_step(struct parameters *parameters, struct core *core, const struct recipe *recipe,
-                    size_t step, struct error *err);
+bool optimizer_step(struct parameters *parameters, struct compute_context *ctx,
+                    const struct recipe *recipe, size_t step, struct error *err);

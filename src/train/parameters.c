@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct group *parameters_add(struct parameters *parameters, struct part part, bool learns,
+struct group *parameters_add(struct parameters *parameters, struct tensor_group part, bool learns,
                              struct error *err)
 {
     struct group *group = memory_new(1, sizeof *group, err);
@@ -47,7 +47,7 @@ bool parameters_save_best(const struct parameters *parameters, const char *path,
     struct tensor_list list = {0};
 
     for (const struct group *group = parameters->first; group; group = group->next)
-        part_list(&group->part, &list, group_plane(group, PLANE_BEST));
+        tensor_group_list(&group->part, &list, group_plane(group, PLANE_BEST));
 
     bool ok = safetensors_write(path, &list, metadata, err);
     tensor_list_release(&list);

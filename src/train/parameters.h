@@ -1,13 +1,13 @@
 /* The weights that a run trains or saves, and what the optimiser keeps for each. */
 #pragma once
 
-#include "syzencoder/model/part.h"
+#include "syzencoder/model/tensor_group.h"
 
 /* A part is laid out once in each of these. */
 enum plane { PLANE_VALUES, PLANE_MEANS, PLANE_SQUARES, PLANE_BEST, PLANE_GRADIENTS, PLANES };
 
 struct group {
-    struct part part;
+    struct tensor_group part;
     bool learns; /* otherwise it is only saved, and has only its values */
     struct pages memory;
     struct group *next;
@@ -19,7 +19,7 @@ struct parameters {
 };
 
 /* Every plane starts as zeros. */
-struct group *parameters_add(struct parameters *parameters, struct part part, bool learns,
+struct group *parameters_add(struct parameters *parameters, struct tensor_group part, bool learns,
                              struct error *err);
 void parameters_release(struct parameters *parameters);
 

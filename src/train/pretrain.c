@@ -21,7 +21,7 @@ struct pretraining {
     struct loop loop;
     struct folder folder;
     struct masker masker;
-    struct predictor *predictor;
+    struct mlm_head *predictor;
     char run[DIGEST_HEX_SIZE]; /* marks the finished model as this run's */
 };
 
@@ -35,17 +35,17 @@ static bool learn(struct loop *loop, struct lesson *lesson, struct error *err)
     struct pretraining *p = pretraining_of(loop);
     struct learner *learner = loop->network.learner;
     struct batch *batch = learner_batch(learner);
-    struct core *core = loop->bench.core;
+    struct compute_context *ctx = loop->bench.ctx;
     double share = 1 / (double)masker_count(&p->masker, lesson->whole), loss = 0;
 
     masker_fill(&p->masker, &lesson->rest, batch, lesson->seed);
 
-    float *states = learner_forward(learner, core, lesson->dropouts, err);
-    if (!states || !predictor_learn(p->predictor, core, &loss, states, batch->tokens,
-                                    &p->masker.blanks, (float)share, err))
+    float *states = learner_forward(learner, ctx, lesson->dropouts, err);
+    if (!states || !mlm_head_learn(p->predictor, ctx, &loss, states, batch->tokens,
+                                   &p->masker.blanks, (float)share, err))
         return false;
     lesson->loss += share * loss;
-    return learner_backward(learner, core, err);
+    return learner_backward(learner, ctx, err);
 }
 
 /* The masks are the same each time, so that losses can be compared. */
@@ -60,10 +60,10 @@ static bool validate(struct loop *loop, struct verdict *verdict, struct error *e
     for (struct selection rest = all; rest.count > 0;) {
         masker_fill(&p->masker, &rest, learner_batch(learner), loop->bench.run->seed);
 
-        const float *states = learner_forward(learner, loop->bench.core, (struct dropouts){0}, err);
+        const float *states = learner_forward(learner, loop->bench.ctx, (struct dropouts){0}, err);
         if (!states ||
-            !predictor_measure(p->predictor, loop->bench.core, &loss, states, &p->masker.blanks,
-                               err) ||
+            !mlm_head_measure(p->predictor, loop->bench.ctx, &loss, states, &p->masker.blanks,
+                              err) ||
             !workbench_pulse(&loop->bench, err, "validating: %zu of %zu programs",
                              all.count - rest.count, all.count))
             return false;
@@ -156,17 +156,17 @@ static bool fill_head(struct pretraining *p, const struct group *head, const str
 {
     float *values = group_plane(head, PLANE_VALUES);
 
-    if (model && model_has_predictor(model)) {
-        struct part published = predictor_part(&model->weights);
+    if (model && model_has_mlm_head(model)) {
+        struct tensor_group published = mlm_head_tensors(&model->weights);
 
-        return part_read(&published, model->file, values, err);
+        return tensor_group_read(&published, model->file, values, err);
     }
     if (model)
         log_info(
             "%s has no head for masked tokens that shares its embeddings, so it gets a new one",
             model->name);
     initialize_group(head, ~p->loop.bench.run->seed);
-    start_at_frequencies(predictor_at(&head->part, values).bias, &p->loop.dataset,
+    start_at_frequencies(mlm_head_at(&head->part, values).bias, &p->loop.dataset,
                          p->folder.config.vocabulary);
     return true;
 }
@@ -174,7 +174,7 @@ static bool fill_head(struct pretraining *p, const struct group *head, const str
 static bool build(struct pretraining *p, const struct model *model, struct error *err)
 {
     struct network *network = &p->loop.network;
-    struct weights names = weights_with_predictor(&p->folder.config);
+    struct weights names = weights_with_mlm_head(&p->folder.config);
 
     if (!network_init(network, &names, 0, 0, err) ||
         (model && !network_read(network, &model->weights, err)))
@@ -183,18 +183,18 @@ static bool build(struct pretraining *p, const struct model *model, struct error
         initialize_network(network, p->loop.bench.run->seed);
 
     const struct group *head =
-        parameters_add(&network->parameters, predictor_part(&names), true, err);
+        parameters_add(&network->parameters, mlm_head_tensors(&names), true, err);
     if (!head || !fill_head(p, head, model, err))
         return false;
 
-    struct predictor_parts parts = {
+    struct mlm_head_parts parts = {
         .config = network->config,
-        .weights = predictor_at(&head->part, group_plane(head, PLANE_VALUES)),
-        .gradients = predictor_at(&head->part, group_plane(head, PLANE_GRADIENTS)),
+        .weights = mlm_head_at(&head->part, group_plane(head, PLANE_VALUES)),
+        .gradients = mlm_head_at(&head->part, group_plane(head, PLANE_GRADIENTS)),
         .words = network_embeddings(network, PLANE_VALUES).words,
         .word_gradients = network_embeddings(network, PLANE_GRADIENTS).words,
     };
-    p->predictor = predictor_new(&parts, p->loop.bench.rows, err);
+    p->predictor = mlm_head_new(&parts, p->loop.bench.rows, err);
     return p->predictor != NULL;
 }
 
@@ -226,7 +226,7 @@ json_t *pretrain(const struct run *run, struct recipe recipe, const struct desti
     json_t *report =
         planned && plan(&p, run, model, err) ? train(&p, model, to->overwrite, err) : NULL;
 
-    predictor_free(p.predictor);
+    mlm_head_free(p.predictor);
     masker_release(&p.masker);
     loop_release(&p.loop);
     folder_release(&p.folder);

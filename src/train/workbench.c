@@ -19,14 +19,14 @@ bool workbench_init(struct workbench *bench, const struct run *run,
     bench->rows = round_up(max_size(config->max_tokens, PASS_ROWS), ROW_MULTIPLE);
     bench->reported_at = clock_seconds();
     bench->backend = backend_new(&run->backend, &bounds, err);
-    bench->core = bench->backend ? core_acquire(bench->backend) : NULL;
+    bench->ctx = bench->backend ? compute_acquire(bench->backend) : NULL;
     return bench->backend != NULL;
 }
 
 void workbench_release(struct workbench *bench)
 {
-    if (bench->core)
-        core_release(bench->core);
+    if (bench->ctx)
+        compute_release(bench->ctx);
     backend_free(bench->backend);
     *bench = (struct workbench){0};
 }
@@ -53,9 +53,9 @@ bool fixed_encoder_init(struct fixed_encoder *fixed, const struct workbench *ben
                         const struct model *model, const struct weights *changes,
                         enum precision precision, struct error *err)
 {
-    fixed->encoder = fixed->base = encoder_new(bench->core, model, precision, err);
+    fixed->encoder = fixed->base = encoder_new(bench->ctx, model, precision, err);
     if (fixed->base && changes)
-        fixed->encoder = fixed->derived = encoder_derive(bench->core, fixed->base, changes, err);
+        fixed->encoder = fixed->derived = encoder_derive(bench->ctx, fixed->base, changes, err);
     if (fixed->encoder)
         fixed->workspace = workspace_new(&model->config, bench->rows, err);
     return fixed->workspace != NULL;

@@ -8,7 +8,7 @@
 struct workbench {
     const struct run *run;
     struct backend *backend;
-    struct core *core;
+    struct compute_context *ctx;
     size_t rows; /* that a pass takes at most */
     double reported_at;
 };

@@ -19,10 +19,10 @@ enum { GUARD = 16 };
 
 /* In the order that processors cease to run them. */
 static const struct backend_settings variants[] = {
-    {1, KERNELS_PORTABLE, PRODUCTS_OWN}, {3, KERNELS_PORTABLE, PRODUCTS_ONEDNN},
-    {3, KERNELS_AVX2, PRODUCTS_OWN},     {16, KERNELS_AVX2, PRODUCTS_ONEDNN},
-    {2, KERNELS_AVX512, PRODUCTS_OWN},   {5, KERNELS_AVX512, PRODUCTS_ONEDNN},
-    {2, KERNELS_VNNI, PRODUCTS_OWN},
+    {1, KERNELS_PORTABLE, MATMUL_OWN}, {3, KERNELS_PORTABLE, MATMUL_ONEDNN},
+    {3, KERNELS_AVX2, MATMUL_OWN},     {16, KERNELS_AVX2, MATMUL_ONEDNN},
+    {2, KERNELS_AVX512, MATMUL_OWN},   {5, KERNELS_AVX512, MATMUL_ONEDNN},
+    {2, KERNELS_VNNI, MATMUL_OWN},
 };
 
 static const struct linear_shape {
@@ -33,7 +33,7 @@ static const struct linear_shape {
 };
 
 static struct backend *backend;
-static struct core *core;
+static struct compute_context *ctx;
 static struct error err;
 static struct random chance = {1};
 static void *allocations[1024];
@@ -43,12 +43,12 @@ static void start(int variant)
 {
     assert_ok(backend =
                   backend_new(&variants[variant], &(struct backend_bounds){3072, 200, 70}, &err));
-    core = core_acquire(backend);
+    ctx = compute_acquire(backend);
 }
 
 static void stop(void)
 {
-    core_release(core);
+    compute_release(ctx);
     backend_free(backend);
     while (allocation_count > 0)
         free(allocations[--allocation_count]);
@@ -152,10 +152,10 @@ static double *reference_linear(const struct linear_weights *w, const float *in,
     return out;
 }
 
-static void apply_once(struct linear *linear, const struct linear_call *call)
+static void apply_once(struct linear *linear, const struct linear_args *call)
 {
     assert_ok(linear);
-    assert_ok(linear_apply(core, linear, call, &err));
+    assert_ok(linear_apply(ctx, linear, call, &err));
     linear_free(linear);
 }
 
@@ -175,7 +175,7 @@ START_TEST(linear_adds_bias_and_residual_then_gelu)
         struct linear_shape s = linear_shapes[i];
         struct linear_weights w = random_linear(s);
         size_t count = s.rows * s.outputs;
-        struct linear_call call = {output(count),
+        struct linear_args call = {output(count),
                                    noise(s.rows * s.inputs, 1),
                                    s.rows,
                                    .residual = noise(count, 8),
@@ -183,7 +183,7 @@ START_TEST(linear_adds_bias_and_residual_then_gelu)
                                    .gelu = true};
         double *expected = reference_linear(&w, call.in, s.rows);
 
-        apply_once(linear_new(core, &w, &err), &call);
+        apply_once(linear_new(ctx, &w, &err), &call);
         for (size_t j = 0; j < count; j++)
             expected[j] += call.residual[j];
         assert_close(call.before_gelu, expected, count, 5e-6);
@@ -201,11 +201,11 @@ START_TEST(backward_linear_transposes_and_applies_the_slope_of_gelu)
         struct linear_shape s = linear_shapes[i];
         struct linear_weights w = random_linear(s);
         size_t count = s.rows * s.inputs;
-        struct linear_call call = {output(count), noise(s.rows * s.outputs, 1), s.rows,
+        struct linear_args call = {output(count), noise(s.rows * s.outputs, 1), s.rows,
                                    .gelu_slope_at = noise(count, 8)};
         double *expected = doubles(NULL, count);
 
-        apply_once(linear_new_backward(core, &w, &err), &call);
+        apply_once(linear_new_backward(ctx, &w, &err), &call);
         for (size_t j = 0; j < count; j++) {
             double x = call.gelu_slope_at[j];
 
@@ -226,18 +226,18 @@ START_TEST(a_repacked_linear_has_only_its_new_weights)
     for (size_t i = 0; i < COUNT_OF(linear_shapes); i++) {
         struct linear_shape s = linear_shapes[i];
         struct linear_weights old = random_linear(s), w = random_linear(s);
-        struct linear *forward = linear_new(core, &old, &err);
-        struct linear *backward = linear_new_backward(core, &old, &err);
+        struct linear *forward = linear_new(ctx, &old, &err);
+        struct linear *backward = linear_new_backward(ctx, &old, &err);
         float *in = noise(s.rows * s.inputs, 1), *out = output(s.rows * s.outputs);
         float *back = output(s.rows * s.inputs), *fresh = output(s.rows * s.inputs);
 
-        assert_ok(forward && linear_repack(core, forward, &w, &err));
-        assert_ok(backward && linear_repack(core, backward, &w, &err));
-        apply_once(forward, &(struct linear_call){out, in, .rows = s.rows});
+        assert_ok(forward && linear_repack(ctx, forward, &w, &err));
+        assert_ok(backward && linear_repack(ctx, backward, &w, &err));
+        apply_once(forward, &(struct linear_args){out, in, .rows = s.rows});
         assert_close(out, reference_linear(&w, in, s.rows), s.rows * s.outputs, 5e-6);
-        apply_once(backward, &(struct linear_call){back, out, .rows = s.rows});
-        apply_once(linear_new_backward(core, &w, &err),
-                   &(struct linear_call){fresh, out, .rows = s.rows});
+        apply_once(backward, &(struct linear_args){back, out, .rows = s.rows});
+        apply_once(linear_new_backward(ctx, &w, &err),
+                   &(struct linear_args){fresh, out, .rows = s.rows});
         assert_close(back, doubles(fresh, s.rows * s.inputs), s.rows * s.inputs, 0);
     }
 }
@@ -262,7 +262,7 @@ static void check_gemm(struct gemm p)
                            entry_of(p.right, k, p.depth, i % p.columns, p.columns);
         }
     }
-    assert_ok(gemm(core, &p, &err));
+    assert_ok(gemm(ctx, &p, &err));
     assert_close(p.out, expected, count, 3e-7 * (double)(p.depth + 1));
 }
 
@@ -295,7 +295,7 @@ START_TEST(column_sums_are_added)
 
         for (size_t j = 0; j < rows * width; j++)
             expected[j % width] += matrix[j];
-        add_column_sums(core, sums, matrix, rows, width);
+        add_column_sums(ctx, sums, matrix, rows, width);
         assert_close(sums, expected, width, 5e-6);
     }
 }
@@ -313,9 +313,9 @@ START_TEST(gelu_matches_forward_and_backward)
         values[i] = reference_gelu(in[i]);
         slopes[i] *= (reference_gelu(in[i] + 1e-5) - reference_gelu(in[i] - 1e-5)) / 2e-5;
     }
-    gelu_of(core, out, in, COUNT);
+    gelu_of(ctx, out, in, COUNT);
     assert_close(out, values, COUNT, 6e-7);
-    gelu_gradient(core, gradient, in, COUNT);
+    gelu_gradient(ctx, gradient, in, COUNT);
     assert_close(gradient, slopes, COUNT, 2e-6);
 }
 END_TEST
@@ -357,7 +357,7 @@ START_TEST(cross_entropy_gives_losses_and_gradients)
         double *gradients = doubles(call.logits, count);
         for (size_t row = 0; row < ROWS; row++)
             losses[row] = reference_cross_entropy(gradients + row * *width, &call, row);
-        cross_entropy(core, &call);
+        cross_entropy(ctx, &call);
         assert_close(call.losses, losses, ROWS, 5e-6);
         assert_close(call.logits, gradients, count, 2e-7);
     }
@@ -391,7 +391,7 @@ START_TEST(adamw_moves_the_weights_and_clears_the_gradients)
         squares[i] = s.squares[i] + (gradient * gradient - s.squares[i]) / 4;
         values[i] -= values[i] / 16 + means[i] / 4 / (sqrt(3 * squares[i]) + 0.125);
     }
-    adamw_update(core, &s);
+    adamw_update(ctx, &s);
     assert_close(s.values, values, COUNT, 5e-7);
     assert_close(s.means, means, COUNT, 2e-7);
     assert_close(s.squares, squares, COUNT, 2e-7);
@@ -406,7 +406,7 @@ static float *mask_of(struct dropout dropout, size_t rows, size_t width)
 
     for (size_t i = 0; i < rows * width; i++)
         mask[i] = 1;
-    dropout_apply(core, dropout, mask, mask, rows, width);
+    dropout_apply(ctx, dropout, mask, mask, rows, width);
     return mask;
 }
 
@@ -435,11 +435,11 @@ START_TEST(dropout_drops_its_share_independently_and_scales_the_rest)
     assert_both_drop(mask, mask + WIDTH, COUNT - WIDTH, 0.04);
     assert_both_drop(mask, mask_of(dropout_branch(dropout, 0), ROWS, WIDTH), COUNT, 0.04);
 
-    dropout_apply(core, (struct dropout){0}, out, in, ROWS, WIDTH);
+    dropout_apply(ctx, (struct dropout){0}, out, in, ROWS, WIDTH);
     assert_close(out, expected, COUNT, 0);
     for (size_t i = 0; i < COUNT; i++)
         expected[i] *= mask[i] == 0 ? 0 : 1.25;
-    dropout_apply(core, dropout, out, in, ROWS, WIDTH);
+    dropout_apply(ctx, dropout, out, in, ROWS, WIDTH);
     assert_close(out, expected, COUNT, 1e-7);
 }
 END_TEST
@@ -452,14 +452,14 @@ START_TEST(a_linear_drops_the_same_places_and_spares_the_residual)
         struct linear_shape s = linear_shapes[i];
         struct linear_weights w = random_linear(s);
         size_t count = s.rows * s.outputs;
-        struct linear_call call = {output(count), noise(s.rows * s.inputs, 1), s.rows,
+        struct linear_args call = {output(count), noise(s.rows * s.inputs, 1), s.rows,
                                    .dropout = {0.3F, i}, .residual = noise(count, 1)};
         double *expected = reference_linear(&w, call.in, s.rows);
         const float *mask = mask_of(call.dropout, s.rows, s.outputs);
 
         for (size_t j = 0; j < count; j++)
             expected[j] = expected[j] * mask[j] + call.residual[j];
-        apply_once(linear_new(core, &w, &err), &call);
+        apply_once(linear_new(ctx, &w, &err), &call);
         assert_close(call.out, expected, count, 1e-5);
     }
 }
@@ -472,12 +472,12 @@ START_TEST(int8_is_close_despite_an_offset_and_a_huge_channel)
         struct linear_shape s = linear_shapes[i];
         struct linear_weights w = random_linear(s);
         float *in = noise((s.rows + 64) * s.inputs, 1);
-        struct linear_call call = {output(s.rows * s.outputs), in, s.rows,
+        struct linear_args call = {output(s.rows * s.outputs), in, s.rows,
                                    room_for(s.rows, s.inputs), .gelu = false};
 
         for (size_t j = 0; j < (s.rows + 64) * s.inputs; j++)
             in[j] = 20 + in[j] * (j % s.inputs == 50 ? 20.0F : 1.0F);
-        apply_once(linear_new_int8(core, &w, in + s.rows * s.inputs, 64, &err), &call);
+        apply_once(linear_new_int8(ctx, &w, in + s.rows * s.inputs, 64, &err), &call);
         assert_close(call.out, reference_linear(&w, in, s.rows), s.rows * s.outputs, 0.1);
     }
 }
@@ -492,7 +492,7 @@ START_TEST(int8_does_not_saturate)
     float *in = scratch(ROWS * INPUTS, sizeof *in);
     float *zeros = scratch(INPUTS, sizeof *zeros);
     struct linear_weights w = {weights, zeros, OUTPUTS, INPUTS};
-    struct linear_call call = {output(ROWS * OUTPUTS), in, ROWS, room_for(ROWS, INPUTS),
+    struct linear_args call = {output(ROWS * OUTPUTS), in, ROWS, room_for(ROWS, INPUTS),
                                .gelu = false};
 
     for (size_t k = 0; k < INPUTS; k += 64) {
@@ -501,7 +501,7 @@ START_TEST(int8_does_not_saturate)
         for (size_t row = 0; row < ROWS; row++)
             in[row * INPUTS + k] = k == 0 ? -1 : 1;
     }
-    apply_once(linear_new_int8(core, &w, zeros, 1, &err), &call);
+    apply_once(linear_new_int8(ctx, &w, zeros, 1, &err), &call);
     assert_close(call.out, reference_linear(&w, in, ROWS), ROWS * OUTPUTS, 0.8);
 }
 END_TEST
@@ -533,17 +533,17 @@ START_TEST(norm_matches_forward_and_backward)
     start(_i);
     for (const size_t *width = widths; width < widths + COUNT_OF(widths); width++) {
         size_t count = norm_rows * *width;
-        struct norm_call call = {output(count), noise(count, 3), norm_rows, .reader = NULL};
+        struct norm_args call = {output(count), noise(count, 3), norm_rows, .reader = NULL};
         double *expected = doubles(NULL, count);
         float *pull = noise(count, 1);
         float *gradient = output_from(pull, count);
 
         the_norm = (struct norm){noise(*width, 2), noise(*width, 2), *width, 0.01F};
-        norm_forward(core, &the_norm, &call);
+        norm_forward(ctx, &the_norm, &call);
         reference_norm(expected, doubles(call.in, count));
         assert_close(call.out, expected, count, 5e-6);
-        norm_backward(core, &the_norm,
-                      &(struct norm_backward_call){gradient, call.in, .rows = norm_rows});
+        norm_backward(ctx, &the_norm,
+                      &(struct norm_backward_args){gradient, call.in, .rows = norm_rows});
         assert_gradient(gradient, reference_norm, call.in, count, pull, count);
     }
 }
@@ -557,7 +557,7 @@ START_TEST(norm_adds_the_gradients_of_its_gain_and_bias)
 
     start(_i);
     float *in = noise(count, 3), *pull = noise(count, 1);
-    struct norm_backward_call call = {output_from(pull, count),
+    struct norm_backward_args call = {output_from(pull, count),
                                       in,
                                       norm_rows,
                                       output_from(noise(WIDTH, 1), WIDTH),
@@ -575,7 +575,7 @@ START_TEST(norm_adds_the_gradients_of_its_gain_and_bias)
         gains[column] += pull[i] * (out[i] - the_norm.bias[column]) / the_norm.gain[column];
         biases[column] += pull[i];
     }
-    norm_backward(core, &the_norm, &call);
+    norm_backward(ctx, &the_norm, &call);
     assert_close(call.gain_gradient, gains, WIDTH, 3e-6);
     assert_close(call.bias_gradient, biases, WIDTH, 3e-6);
     assert_gradient(call.gradient, reference_norm, in, count, pull, count);
@@ -658,15 +658,15 @@ START_TEST(attention_matches_forward_and_backward)
                                            cases[i].heads,
                                            cases[i].head_size,
                                            .approximate = false};
-        attention_forward(core, out, &the_attention);
+        attention_forward(ctx, out, &the_attention);
         reference_attention(expected, doubles(the_attention.qkv, 3 * count));
         assert_close(out, expected, count, 1e-5);
 
         the_attention.approximate = true;
-        attention_forward(core, out = output(count), &the_attention);
+        attention_forward(ctx, out = output(count), &the_attention);
         assert_close(out, expected, count, 3e-3);
 
-        attention_backward(core, gradient, pull, &the_attention);
+        attention_backward(ctx, gradient, pull, &the_attention);
         assert_close(gradient, doubles(gradient, 3 * count), 3 * count, 0);
         assert_gradient(gradient, reference_attention, the_attention.qkv, 3 * count, pull, count);
     }
@@ -688,7 +688,7 @@ static const float *weights_kept_by(struct attention probe, size_t rows)
     }
     probe.qkv = qkv;
     probe.head_size = MOST_DROPPING_KEYS;
-    attention_forward(core, weights, &probe);
+    attention_forward(ctx, weights, &probe);
     return weights;
 }
 
@@ -711,10 +711,10 @@ START_TEST(attention_drops_the_same_weights_forward_and_backward)
     assert_both_drop(kept_weights, kept_weights + HEADS * KEYS, WEIGHTS - HEADS * KEYS, 0.09);
     assert_both_drop(kept_weights, kept_weights + WEIGHTS / 2, WEIGHTS / 2, 0.09);
 
-    attention_forward(core, out, &the_attention);
+    attention_forward(ctx, out, &the_attention);
     reference_attention(expected, doubles(the_attention.qkv, 3 * COUNT));
     assert_close(out, expected, COUNT, 1e-5);
-    attention_backward(core, gradient, pull, &the_attention);
+    attention_backward(ctx, gradient, pull, &the_attention);
     assert_gradient(gradient, reference_attention, the_attention.qkv, 3 * COUNT, pull, COUNT);
 }
 END_TEST
@@ -729,7 +729,7 @@ START_TEST(attention_survives_scores_that_would_overflow)
         float *out = output(4);
 
         attention_forward(
-            core, out,
+            ctx, out,
             &(struct attention){qkv, &(struct span){0, 2}, 1, 1, 2, .approximate = approximate});
         assert_close(out, expected, 4, 2e-4);
     }
@@ -747,7 +747,7 @@ START_TEST(rounded_weights_still_sum_to_one)
     for (size_t row = 0; row < LENGTH; row++)
         qkv[row][4] = 1;
     attention_forward(
-        core, *out,
+        ctx, *out,
         &(struct attention){*qkv, &(struct span){0, LENGTH}, 1, 1, 2, .approximate = true});
     ck_assert_float_eq_tol(out[LENGTH - 1][0], 1, 1e-4);
 }
@@ -762,8 +762,7 @@ START_TEST(rounding_attention_does_not_hide_a_nan)
 
         qkv[spoiled] = NAN;
         attention_forward(
-            core, out,
-            &(struct attention){qkv, &(struct span){0, 1}, 1, 1, 2, .approximate = true});
+            ctx, out, &(struct attention){qkv, &(struct span){0, 1}, 1, 1, 2, .approximate = true});
         ck_assert(isnan(out[0]));
     }
 }

@@ -10,7 +10,7 @@
 
 #include "syzencoder/base/floats.h"
 #include "syzencoder/encoder/encoder.h"
-#include "syzencoder/encoder/predictor.h"
+#include "syzencoder/encoder/mlm_head.h"
 #include "syzencoder/encoder/target.h"
 
 #include <math.h>
@@ -23,7 +23,7 @@ enum { ROWS = 1024, HIDDEN_AT_MOST = 40 };
 static struct error err;
 static struct model *model;
 static struct backend *backend;
-static struct core *core;
+static struct compute_context *ctx;
 static struct network network;
 static struct safetensors *expected;
 static json_t *the_case; /* the inputs, and the loss */
@@ -33,9 +33,9 @@ static void start(const char *folder, const char *gradients, enum kernel_set ker
     assert_ok(model = model_open(folder, folder, &err));
 
     struct backend_bounds bounds = encoder_bounds(&model->config);
-    assert_ok(backend = backend_new(&(struct backend_settings){2, kernels, PRODUCTS_AUTO}, &bounds,
-                                    &err));
-    core = core_acquire(backend);
+    assert_ok(backend =
+                  backend_new(&(struct backend_settings){2, kernels, MATMUL_AUTO}, &bounds, &err));
+    ctx = compute_acquire(backend);
     assert_ok(expected = safetensors_open(gradients, gradients, &err));
     the_case = json_loads(safetensors_metadata(expected, "case"), 0, NULL);
 }
@@ -45,7 +45,7 @@ static void stop(void)
     json_decref(the_case);
     safetensors_close(expected);
     network_release(&network);
-    core_release(core);
+    compute_release(ctx);
     backend_free(backend);
     model_free(model);
 }
@@ -87,7 +87,7 @@ static struct batch *fill_batch(struct span sequences)
 }
 
 /* Rows that the reference leaves off are zeros. So is all of a key's bias, but for rounding. */
-static void assert_tensor(const struct part_tensor *tensor, const float *actual)
+static void assert_tensor(const struct group_tensor *tensor, const float *actual)
 {
     size_t count = shape_size(tensor->shape);
     float *wanted = calloc(count, sizeof *wanted), largest = 0;
@@ -118,43 +118,43 @@ static void assert_as_in_pytorch(double loss)
     ck_assert_uint_eq(compared, safetensors_tensor_count(expected));
 }
 
-static const struct group *add_head(struct part part, const struct safetensors *file)
+static const struct group *add_head(struct tensor_group part, const struct safetensors *file)
 {
     const struct group *head = parameters_add(&network.parameters, part, true, &err);
 
-    assert_ok(head && part_read(&part, file, group_plane(head, PLANE_VALUES), &err));
+    assert_ok(head && tensor_group_read(&part, file, group_plane(head, PLANE_VALUES), &err));
     return head;
 }
 
-static struct predictor *start_language_model(const char *head_path)
+static struct mlm_head *start_language_model(const char *head_path)
 {
-    struct weights names = weights_with_predictor(&model->config);
+    struct weights names = weights_with_mlm_head(&model->config);
     struct safetensors *file = safetensors_open(head_path, head_path, &err);
 
     assert_ok(file && network_init(&network, &names, 0, 0, &err) &&
               network_read(&network, &model->weights, &err));
 
-    const struct group *head = add_head(predictor_part(&names), file);
-    struct predictor_parts parts = {
+    const struct group *head = add_head(mlm_head_tensors(&names), file);
+    struct mlm_head_parts parts = {
         &model->config,
-        predictor_at(&head->part, group_plane(head, PLANE_VALUES)),
-        predictor_at(&head->part, group_plane(head, PLANE_GRADIENTS)),
+        mlm_head_at(&head->part, group_plane(head, PLANE_VALUES)),
+        mlm_head_at(&head->part, group_plane(head, PLANE_GRADIENTS)),
         network_embeddings(&network, PLANE_VALUES).words,
         network_embeddings(&network, PLANE_GRADIENTS).words,
     };
-    struct predictor *predictor = predictor_new(&parts, ROWS, &err);
+    struct mlm_head *predictor = mlm_head_new(&parts, ROWS, &err);
 
-    assert_ok(predictor && network_start(&network, core, ROWS, &err));
+    assert_ok(predictor && network_start(&network, ctx, ROWS, &err));
     safetensors_close(file);
     return predictor;
 }
 
-static struct blanks fill_blanks(struct span sequences)
+static struct masked_positions fill_blanks(struct span sequences)
 {
     static size_t rows[ROWS];
     static uint32_t ids[ROWS];
     const struct batch *batch = fill_batch(sequences);
-    struct blanks blanks = {rows, ids, 0};
+    struct masked_positions blanks = {rows, ids, 0};
 
     for (size_t i = 0; i < batch->count; i++) {
         for (size_t token = 0; token < span_length(batch->sequences[i]); token++) {
@@ -170,20 +170,20 @@ static struct blanks fill_blanks(struct span sequences)
 }
 
 /* Adds to the gradients those of the mean loss, and returns that. */
-static double learn_language(struct predictor *predictor, struct dropouts dropouts)
+static double learn_language(struct mlm_head *predictor, struct dropouts dropouts)
 {
     size_t total = fill_blanks((struct span){0, sequence_count()}).count;
     double loss = 0;
 
     for (int pass = 0; pass < 2; pass++) {
-        struct blanks blanks = fill_blanks(sequences_of_pass(pass));
-        float *states = learner_forward(network.learner, core, dropouts, &err);
+        struct masked_positions blanks = fill_blanks(sequences_of_pass(pass));
+        float *states = learner_forward(network.learner, ctx, dropouts, &err);
 
         assert_ok(states &&
-                  predictor_learn(predictor, core, &loss, states,
-                                  learner_batch(network.learner)->tokens, &blanks, 1 / (float)total,
-                                  &err) &&
-                  learner_backward(network.learner, core, &err));
+                  mlm_head_learn(predictor, ctx, &loss, states,
+                                 learner_batch(network.learner)->tokens, &blanks, 1 / (float)total,
+                                 &err) &&
+                  learner_backward(network.learner, ctx, &err));
     }
     return loss / (double)total;
 }
@@ -192,9 +192,9 @@ START_TEST(bert_has_the_gradients_of_pytorch)
 {
     start(TEST_DATA "/tiny", TRAINING "/gradients-tiny.safetensors", _i);
 
-    struct predictor *predictor = start_language_model(TRAINING "/predictor.safetensors");
+    struct mlm_head *predictor = start_language_model(TRAINING "/predictor.safetensors");
     assert_as_in_pytorch(learn_language(predictor, (struct dropouts){0}));
-    predictor_free(predictor);
+    mlm_head_free(predictor);
 }
 END_TEST
 
@@ -202,9 +202,9 @@ START_TEST(roberta_has_the_gradients_of_pytorch)
 {
     start(TEST_DATA "/tiny-roberta", TRAINING "/gradients-tiny-roberta.safetensors", _i);
 
-    struct predictor *predictor = start_language_model(TEST_DATA "/tiny-roberta/model.safetensors");
+    struct mlm_head *predictor = start_language_model(TEST_DATA "/tiny-roberta/model.safetensors");
     assert_as_in_pytorch(learn_language(predictor, (struct dropouts){0}));
-    predictor_free(predictor);
+    mlm_head_free(predictor);
 }
 END_TEST
 
@@ -215,7 +215,7 @@ static double learn_labels(const struct head *head, const struct group *group,
     float pooled[HIDDEN_AT_MOST], pull[HIDDEN_AT_MOST];
     float *sums = group_plane(group, PLANE_GRADIENTS);
     struct head_gradients gradients = {sums, sums + group->part.tensors[1].offset, pull};
-    float *states = learner_forward(network.learner, core, (struct dropouts){0}, &err);
+    float *states = learner_forward(network.learner, ctx, (struct dropouts){0}, &err);
     double share = 1 / (double)sequence_count(), loss = 0;
 
     assert_ok(states);
@@ -230,7 +230,7 @@ static double learn_labels(const struct head *head, const struct group *group,
         for (size_t k = 0; k < tokens * head->width; k++)
             own[k] = pull[k % head->width] / (float)tokens;
     }
-    assert_ok(learner_backward(network.learner, core, &err));
+    assert_ok(learner_backward(network.learner, ctx, &err));
     return share * loss;
 }
 
@@ -243,10 +243,11 @@ START_TEST(classifier_has_the_gradients_of_pytorch)
     assert_ok(stage3 && network_init(&network, &model->weights, 0, 0, &err) &&
               network_read(&network, &model->weights, &err) &&
               network_read(&network, &stage3->weights, &err) &&
-              network_start(&network, core, ROWS, &err));
+              network_start(&network, ctx, ROWS, &err));
 
     const struct head *head = &stage3->head;
-    const struct group *group = add_head(head_part(head->class_count, head->width), stage3->file);
+    const struct group *group =
+        add_head(head_tensors(head->class_count, head->width), stage3->file);
     double loss = learn_labels(head, group, sequences_of_pass(0));
 
     assert_as_in_pytorch(loss + learn_labels(head, group, sequences_of_pass(1)));
@@ -255,7 +256,7 @@ START_TEST(classifier_has_the_gradients_of_pytorch)
 END_TEST
 
 /* The slope of the loss as a whole group moves along `direction`. */
-static double slope_along(struct predictor *predictor, struct dropouts dropouts,
+static double slope_along(struct mlm_head *predictor, struct dropouts dropouts,
                           const struct group *group, const float *direction)
 {
     static const float moves[] = {0.001F, -0.002F, 0.001F}; /* above, below and back */
@@ -265,7 +266,7 @@ static double slope_along(struct predictor *predictor, struct dropouts dropouts,
     for (size_t move = 0; move < COUNT_OF(moves); move++) {
         for (size_t i = 0; i < group->part.floats; i++)
             values[i] += moves[move] * direction[i];
-        assert_ok(learner_refresh(network.learner, core, &err));
+        assert_ok(learner_refresh(network.learner, ctx, &err));
         if (move < COUNT_OF(losses))
             losses[move] = learn_language(predictor, dropouts);
     }
@@ -282,7 +283,7 @@ START_TEST(gradients_under_dropout_are_the_slopes_of_the_loss)
 
     start(TEST_DATA "/tiny", TRAINING "/gradients-tiny.safetensors", KERNELS_AUTO);
 
-    struct predictor *predictor = start_language_model(TRAINING "/predictor.safetensors");
+    struct mlm_head *predictor = start_language_model(TRAINING "/predictor.safetensors");
     double loss = learn_language(predictor, dropouts);
 
     ck_assert_double_ne_tol(loss, json_real_value(json_object_get(the_case, "loss")), 1e-3);
@@ -302,7 +303,7 @@ START_TEST(gradients_under_dropout_are_the_slopes_of_the_loss)
         ck_assert_double_eq_tol(slope_along(predictor, dropouts, group, direction), length,
                                 2e-4 * length);
     }
-    predictor_free(predictor);
+    mlm_head_free(predictor);
 }
 END_TEST
 

@@ -39,7 +39,7 @@ extern const struct option_spec service_limit_options[];
      "Forces an instruction set for our own kernels.", .choices = kernel_set_names}
 #define SERVICE_PRODUCTS_OPTION(offset) \
     {"products", OPTION_CHOICE, offset, "SOURCE", "auto", \
-     "Forces whose matrix products are used.", .choices = product_source_names}
+     "Forces whose matrix products are used.", .choices = matmul_source_names}
 /* clang-format on */
 
 struct service {

@@ -38,7 +38,7 @@ bool attribute_by_projection(struct attribution *out, struct target target, cons
                              size_t count, struct error *err);
 
 /* What these point to must outlive the integration. */
-struct integration_plan {
+struct integrated_gradients_args {
     const struct encoder *encoder;
     struct sequence input;
     const struct head *head;
@@ -61,8 +61,8 @@ struct tape;
 struct tape *tape_new(const struct model_config *config, struct error *err);
 void tape_free(struct tape *tape);
 
-struct integration *integration_new(const struct integration_plan *plan, struct attribution *out,
-                                    struct error *err);
+struct integration *integration_new(const struct integrated_gradients_args *plan,
+                                    struct attribution *out, struct error *err);
 void integration_free(struct integration *integration);
 
 enum progress {
@@ -76,5 +76,5 @@ enum progress {
  * Runs one slice. The weights that it needs are packed at their first use, so among encoders that
  * share a base only one thread at a time may be in here.
  */
-enum progress integration_advance(struct integration *integration, struct core *core,
+enum progress integration_advance(struct integration *integration, struct compute_context *ctx,
                                   struct tape *tape, struct error *err);

@@ -16,11 +16,11 @@ struct workspace;
 struct backend_bounds encoder_bounds(const struct model_config *config);
 
 /* `model` must outlive the encoder. */
-struct encoder *encoder_new(struct core *core, const struct model *model, enum precision precision,
-                            struct error *err);
+struct encoder *encoder_new(struct compute_context *ctx, const struct model *model,
+                            enum precision precision, struct error *err);
 
 /* An encoder with the parts that `changes` holds, which shares the rest. Both must outlive it. */
-struct encoder *encoder_derive(struct core *core, const struct encoder *base,
+struct encoder *encoder_derive(struct compute_context *ctx, const struct encoder *base,
                                const struct weights *changes, struct error *err);
 
 void encoder_free(struct encoder *encoder);
@@ -43,11 +43,11 @@ struct batch *workspace_batch(struct workspace *workspace);
  * Returns the last layer's states, [tokens][hidden], which last until the workspace's next use.
  * Setting `*stop`, which may be NULL, ends the pass within a layer with ERROR_CANCELLED.
  */
-const float *encoder_forward(struct core *core, const struct encoder *encoder,
+const float *encoder_forward(struct compute_context *ctx, const struct encoder *encoder,
                              struct workspace *workspace, const atomic_bool *stop,
                              struct error *err);
 
 /* The same for the states after the embeddings and the first `layers` layers. */
-const float *encoder_forward_through(struct core *core, const struct encoder *encoder,
+const float *encoder_forward_through(struct compute_context *ctx, const struct encoder *encoder,
                                      size_t layers, struct workspace *workspace,
                                      const atomic_bool *stop, struct error *err);

@@ -22,20 +22,20 @@ struct dropouts {
 
 struct learner;
 
-struct learner *learner_new(struct core *core, const struct learner_parts *parts, size_t rows,
-                            struct error *err);
+struct learner *learner_new(struct compute_context *ctx, const struct learner_parts *parts,
+                            size_t rows, struct error *err);
 void learner_free(struct learner *learner);
 
 /* Call it after changing the weights. */
-bool learner_refresh(struct learner *learner, struct core *core, struct error *err);
+bool learner_refresh(struct learner *learner, struct compute_context *ctx, struct error *err);
 
 /* The caller fills the batch and, unless the embeddings learn, the input: [tokens][hidden]. */
 struct batch *learner_batch(struct learner *learner);
 float *learner_input(struct learner *learner);
 
 /* Returns the final states, [tokens][hidden]. */
-float *learner_forward(struct learner *learner, struct core *core, struct dropouts dropouts,
-                       struct error *err);
+float *learner_forward(struct learner *learner, struct compute_context *ctx,
+                       struct dropouts dropouts, struct error *err);
 
 /* The caller has replaced the final states with their gradient. Adds to the weights' gradients. */
-bool learner_backward(struct learner *learner, struct core *core, struct error *err);
+bool learner_backward(struct learner *learner, struct compute_context *ctx, struct error *err);

@@ -7,7 +7,7 @@
 #include <math.h>
 
 /* The cross-entropy of an answer that was given this probability. It is finite even at zero. */
-static inline double surprise(double probability)
+static inline double cross_entropy_of(double probability)
 {
     return -log(probability + DBL_MIN);
 }

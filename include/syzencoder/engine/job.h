@@ -24,8 +24,8 @@ struct job *job_new(const struct encoder *encoder, struct error *err);
 void job_free(struct job *job);
 
 bool job_add_pooling(struct job *job, const struct pooling *pooling, struct error *err);
-bool job_add_integration(struct job *job, const struct integration_plan *plan,
-                         struct attribution *out, struct error *err);
+bool job_add_integrated_gradients(struct job *job, const struct integrated_gradients_args *plan,
+                                  struct attribution *out, struct error *err);
 
 /* For a job that has ended: whether all of its results are there. */
 bool job_succeeded(const struct job *job, struct error *err);

@@ -15,8 +15,8 @@ struct attention {
 };
 
 /* `out` is [rows][heads][head_size]. Rows in no sequence are left alone, here and below. */
-void attention_forward(struct core *core, float *out, const struct attention *attention);
+void attention_forward(struct compute_context *ctx, float *out, const struct attention *attention);
 
 /* `qkv_gradient` is shaped like `qkv`, and `out_gradient` like `out`. */
-void attention_backward(struct core *core, float *qkv_gradient, const float *out_gradient,
+void attention_backward(struct compute_context *ctx, float *qkv_gradient, const float *out_gradient,
                         const struct attention *attention);

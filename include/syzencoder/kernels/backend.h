@@ -8,17 +8,17 @@
 enum precision { PRECISION_F32, PRECISION_INT8 };
 /* A processor that runs one set runs those after it. */
 enum kernel_set { KERNELS_AUTO, KERNELS_VNNI, KERNELS_AVX512, KERNELS_AVX2, KERNELS_PORTABLE };
-enum product_source { PRODUCTS_AUTO, PRODUCTS_ONEDNN, PRODUCTS_OWN };
+enum matmul_source { MATMUL_AUTO, MATMUL_ONEDNN, MATMUL_OWN };
 
 /* Indexed by the enums above, and ending with NULL. */
 extern const char *const precision_names[];
 extern const char *const kernel_set_names[];
-extern const char *const product_source_names[];
+extern const char *const matmul_source_names[];
 
 struct backend_settings {
     size_t threads; /* 0 for all that this process may use */
     enum kernel_set kernels;
-    enum product_source products;
+    enum matmul_source products;
 };
 
 /* The largest shapes that the backend will be given. They size each core's scratch. */
@@ -31,7 +31,7 @@ struct backend_bounds {
 struct backend;
 
 /* The right to compute. Work started through a core spreads to any others that are idle. */
-struct core;
+struct compute_context;
 
 struct backend *backend_new(const struct backend_settings *settings,
                             const struct backend_bounds *bounds, struct error *err);
@@ -43,9 +43,9 @@ void backend_free(struct backend *backend);
 struct backend_settings backend_choices(const struct backend *backend, enum precision precision);
 
 /* Waits for a free core. */
-struct core *core_acquire(struct backend *backend);
-void core_release(struct core *core);
+struct compute_context *compute_acquire(struct backend *backend);
+void compute_release(struct compute_context *ctx);
 
 /* Runs `task` for every index below `count`, on this core and any idle ones. */
-typedef void core_task(void *context, size_t index, struct core *core);
-void core_run(struct core *core, size_t count, core_task *task, void *context);
+typedef void parallel_task(void *context, size_t index, struct compute_context *ctx);
+void parallel_for(struct compute_context *ctx, size_t count, parallel_task *task, void *context);

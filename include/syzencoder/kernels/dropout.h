@@ -17,5 +17,5 @@ static inline struct dropout dropout_branch(struct dropout dropout, uint64_t bra
 }
 
 /* Zeroes a share of `in` and scales up the rest. It is its own backward pass. `out` may be `in`. */
-void dropout_apply(struct core *core, struct dropout dropout, float *out, const float *in,
+void dropout_apply(struct compute_context *ctx, struct dropout dropout, float *out, const float *in,
                    size_t rows, size_t width);

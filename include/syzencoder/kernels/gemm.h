@@ -17,8 +17,8 @@ struct gemm {
     bool accumulate; /* adds to `out` */
 };
 
-bool gemm(struct core *core, const struct gemm *product, struct error *err);
+bool gemm(struct compute_context *ctx, const struct gemm *product, struct error *err);
 
 /* Adds the sum of each column of matrix[rows][width] to `sums`. */
-void add_column_sums(struct core *core, float *sums, const float *matrix, size_t rows,
+void add_column_sums(struct compute_context *ctx, float *sums, const float *matrix, size_t rows,
                      size_t width);

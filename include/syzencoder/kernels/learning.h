@@ -5,10 +5,10 @@
 
 #include <stdint.h>
 
-void gelu_of(struct core *core, float *out, const float *in, size_t count);
+void gelu_of(struct compute_context *ctx, float *out, const float *in, size_t count);
 
 /* Turns `gradient` from that of the output to that of `in`, in place. */
-void gelu_gradient(struct core *core, float *gradient, const float *in, size_t count);
+void gelu_gradient(struct compute_context *ctx, float *gradient, const float *in, size_t count);
 
 struct cross_entropy {
     float *losses;           /* [rows] */
@@ -19,7 +19,7 @@ struct cross_entropy {
     float weight;
 };
 
-void cross_entropy(struct core *core, const struct cross_entropy *call);
+void cross_entropy(struct compute_context *ctx, const struct cross_entropy *call);
 
 /* One step of AdamW, with everything that depends on the step's number worked out. */
 struct adamw {
@@ -35,4 +35,4 @@ struct adamw {
     float square_scale; /* 1 / (1 - beta2^step) */
 };
 
-void adamw_update(struct core *core, const struct adamw *step);
+void adamw_update(struct compute_context *ctx, const struct adamw *step);

@@ -17,19 +17,20 @@ struct linear_weights {
     size_t inputs;
 };
 
-struct linear *linear_new(struct core *core, const struct linear_weights *plain, struct error *err);
+struct linear *linear_new(struct compute_context *ctx, const struct linear_weights *plain,
+                          struct error *err);
 
 /* The linear that takes the gradient of the outputs to the gradient of the inputs. */
-struct linear *linear_new_backward(struct core *core, const struct linear_weights *plain,
+struct linear *linear_new_backward(struct compute_context *ctx, const struct linear_weights *plain,
                                    struct error *err);
 
 /* An int8 linear. `samples` is [count][inputs] of typical input, which it is most exact near. */
-struct linear *linear_new_int8(struct core *core, const struct linear_weights *plain,
+struct linear *linear_new_int8(struct compute_context *ctx, const struct linear_weights *plain,
                                const float *samples, size_t count, struct error *err);
 
 /* Gives an f32 linear, forward or backward, new weights of the same shape. */
-bool linear_repack(struct core *core, struct linear *linear, const struct linear_weights *plain,
-                   struct error *err);
+bool linear_repack(struct compute_context *ctx, struct linear *linear,
+                   const struct linear_weights *plain, struct error *err);
 
 void linear_free(struct linear *linear);
 
@@ -51,7 +52,7 @@ size_t quantized_width(size_t inputs);
 /*
  * What follows the product happens in the order of these fields, while its tile is still in cache.
  */
-struct linear_call {
+struct linear_args {
     float *out;      /* [rows][outputs] */
     const float *in; /* [rows][inputs] */
     size_t rows;
@@ -64,5 +65,5 @@ struct linear_call {
     const float *gelu_slope_at; /* if set, multiplies by GELU's derivative at these values */
 };
 
-bool linear_apply(struct core *core, const struct linear *linear, const struct linear_call *call,
-                  struct error *err);
+bool linear_apply(struct compute_context *ctx, const struct linear *linear,
+                  const struct linear_args *call, struct error *err);

@@ -10,7 +10,7 @@ struct norm {
     float epsilon;
 };
 
-struct norm_call {
+struct norm_args {
     float *out; /* may be `in` */
     const float *in;
     size_t rows;
@@ -19,9 +19,10 @@ struct norm_call {
     struct quantized_rows *quantized;
 };
 
-void norm_forward(struct core *core, const struct norm *norm, const struct norm_call *call);
+void norm_forward(struct compute_context *ctx, const struct norm *norm,
+                  const struct norm_args *call);
 
-struct norm_backward_call {
+struct norm_backward_args {
     float *gradient; /* that of the output, which becomes that of `in` */
     const float *in;
     size_t rows;
@@ -30,5 +31,5 @@ struct norm_backward_call {
     float *gain_gradient, *bias_gradient, *scratch;
 };
 
-void norm_backward(struct core *core, const struct norm *norm,
-                   const struct norm_backward_call *call);
+void norm_backward(struct compute_context *ctx, const struct norm *norm,
+                   const struct norm_backward_args *call);

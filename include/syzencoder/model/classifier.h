@@ -44,6 +44,6 @@ void classifier_file_close(struct classifier_file *classifier);
 bool is_classifier_file(const char *path);
 
 /* For writing one: the head's tensors, weights first, and the file's metadata. */
-struct part head_part(size_t class_count, size_t width);
+struct tensor_group head_tensors(size_t class_count, size_t width);
 json_t *classifier_metadata(const struct head *head, struct model *base, size_t max_tokens,
                             struct error *err);

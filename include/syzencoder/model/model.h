@@ -22,7 +22,7 @@ struct model *model_open(const char *folder, const char *name, struct error *err
 void model_free(struct model *model);
 
 /* Whether it came with a head for masked tokens, whose output weights are its embeddings. */
-bool model_has_predictor(const struct model *model);
+bool model_has_mlm_head(const struct model *model);
 
 /* The SHA-256 of model.safetensors in hexadecimal. The first call reads the whole file. */
 const char *model_fingerprint(struct model *model, struct error *err);

@@ -2,10 +2,16 @@
 #pragma once
 
 #include "syzencoder/model/config.h"
-#include "syzencoder/model/part.h"
+#include "syzencoder/model/tensor_group.h"
 
 /* A layer's linears and norms, each in the order that data meets them. */
-enum layer_linear { LINEAR_QKV, LINEAR_MIX, LINEAR_EXPAND, LINEAR_CONTRACT, LAYER_LINEARS };
+enum layer_linear {
+    LINEAR_QKV,
+    LINEAR_ATTENTION_OUTPUT,
+    LINEAR_FFN_UP,
+    LINEAR_FFN_DOWN,
+    LAYER_LINEARS
+};
 enum layer_norm { NORM_ATTENTION, NORM_OUTPUT, LAYER_NORMS };
 
 struct plain_linear {
@@ -33,7 +39,7 @@ struct embedding_weights {
 };
 
 /* The head that predicts masked tokens. Its output weights are the words' embeddings. */
-struct predictor_weights {
+struct mlm_head_weights {
     struct plain_linear transform;
     struct plain_norm norm;
     float *bias; /* [vocabulary] */
@@ -49,13 +55,13 @@ struct weights {
 struct weights weights_in(const struct safetensors *file, const struct model_config *config);
 
 /* The names in a file with a predictor, as `transformers` saves one. */
-struct weights weights_with_predictor(const struct model_config *config);
+struct weights weights_with_mlm_head(const struct model_config *config);
 
-struct part embeddings_part(const struct weights *weights);
-struct part layer_part(const struct weights *weights, size_t layer);
-struct part predictor_part(const struct weights *weights);
+struct tensor_group embeddings_tensors(const struct weights *weights);
+struct tensor_group layer_tensors(const struct weights *weights, size_t layer);
+struct tensor_group mlm_head_tensors(const struct weights *weights);
 
 /* Views of a part that lies at `memory`. */
-struct embedding_weights embeddings_at(const struct part *part, float *memory);
-struct layer_weights layer_at(const struct part *part, float *memory);
-struct predictor_weights predictor_at(const struct part *part, float *memory);
+struct embedding_weights embeddings_at(const struct tensor_group *group, float *memory);
+struct layer_weights layer_at(const struct tensor_group *group, float *memory);
+struct mlm_head_weights mlm_head_at(const struct tensor_group *group, float *memory);

@@ -1,4 +1,4 @@
-#include "hub_progress.h"
+#include "progress.h"
 
 #include "syzencoder/base/clock.h"
 #include "syzencoder/base/log.h"

@@ -1,6 +1,6 @@
-#include "hub_blob.h"
+#include "blob.h"
 
-#include "hub_stop.h"
+#include "stop.h"
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"

@@ -1,7 +1,7 @@
 /* From what --model says to a folder. */
 #pragma once
 
-#include "syzencoder/model/hub.h"
+#include "syzencoder/hub/hub.h"
 
 #define BUNDLED_MODEL "mini"
 

@@ -5,22 +5,22 @@
  */
 #pragma once
 
-#include "core.h"
+#include "context.h"
 
 enum {
     BLOCK_COLUMNS = 64,
     BLOCK_ROWS = 192, /* at most, in one call: more would push a deep block out of the cache */
 };
 
-struct product {
-    const struct product_methods *methods;
+struct matmul {
+    const struct matmul_methods *methods;
     enum precision precision;
     size_t depth;
     size_t block_size; /* in bytes */
-    struct product *next;
+    struct matmul *next;
 };
 
-struct product_call {
+struct matmul_args {
     float *tile;    /* [rows][BLOCK_COLUMNS] */
     const void *in; /* [rows][depth] of float or uint8_t */
     size_t rows;
@@ -28,20 +28,20 @@ struct product_call {
     const void *upcoming; /* the block that this core will probably want next */
 };
 
-struct product_methods {
+struct matmul_methods {
     /* `plain` is [BLOCK_COLUMNS][depth] of float or int8_t. */
-    bool (*pack)(const struct product *product, struct core *core, void *block, const void *plain,
-                 struct error *err);
-    bool (*multiply)(const struct product *product, struct core *core,
-                     const struct product_call *call, struct error *err);
-    void (*free)(struct product *product);
+    bool (*pack)(const struct matmul *product, struct compute_context *ctx, void *block,
+                 const void *plain, struct error *err);
+    bool (*multiply)(const struct matmul *product, struct compute_context *ctx,
+                     const struct matmul_args *call, struct error *err);
+    void (*free)(struct matmul *product);
 };
 
 /* Finds or makes the backend's product for this depth. It lasts as long as the backend. */
-const struct product *product_for(struct backend *backend, enum precision precision, size_t depth,
-                                  struct error *err);
-void products_free(struct product *list);
+const struct matmul *matmul_for(struct backend *backend, enum precision precision, size_t depth,
+                                struct error *err);
+void products_free(struct matmul *list);
 
-struct product *own_product_new(enum precision precision, size_t depth, struct error *err);
-struct product *onednn_product_new(enum precision precision, size_t depth, size_t cores,
-                                   struct error *err);
+struct matmul *own_matmul_new(enum precision precision, size_t depth, struct error *err);
+struct matmul *onednn_matmul_new(enum precision precision, size_t depth, size_t contexts,
+                                 struct error *err);

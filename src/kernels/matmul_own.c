@@ -1,5 +1,5 @@
 /* Products on our own kernels. */
-#include "product.h"
+#include "matmul.h"
 
 #include "syzencoder/base/macros.h"
 
@@ -7,31 +7,30 @@
 #include <string.h>
 
 /* An f32 block is stored in slices of the depth that the kernels like. */
-static bool pack_floats(const struct product *product, struct core *core, void *block,
+static bool pack_floats(const struct matmul *product, struct compute_context *ctx, void *block,
                         const void *plain, struct error *err)
 {
-    size_t step = core->kernels->slice_depth;
+    size_t step = ctx->kernels->slice_depth;
 
     (void)err;
     for (size_t k = 0; k < product->depth; k += step) {
-        panels_from_rows(core->kernels, (float *)block + k * BLOCK_COLUMNS,
-                         (const float *)plain + k, product->depth, BLOCK_COLUMNS,
-                         min_size(step, product->depth - k));
+        panels_from_rows(ctx->kernels, (float *)block + k * BLOCK_COLUMNS, (const float *)plain + k,
+                         product->depth, BLOCK_COLUMNS, min_size(step, product->depth - k));
     }
     return true;
 }
 
-static bool multiply_floats(const struct product *product, struct core *core,
-                            const struct product_call *call, struct error *err)
+static bool multiply_floats(const struct matmul *product, struct compute_context *ctx,
+                            const struct matmul_args *call, struct error *err)
 {
-    size_t step = core->kernels->slice_depth;
+    size_t step = ctx->kernels->slice_depth;
 
     (void)err;
     for (size_t k = 0; k < product->depth; k += step) {
         const float *slice = (const float *)call->block + k * BLOCK_COLUMNS;
         bool last = k + step >= product->depth;
 
-        core->kernels->multiply(&(struct multiplication){
+        ctx->kernels->multiply(&(struct multiplication){
             .out = call->tile,
             .out_stride = BLOCK_COLUMNS,
             .left = (const float *)call->in + k,
@@ -48,13 +47,13 @@ static bool multiply_floats(const struct product *product, struct core *core,
     return true;
 }
 
-static bool pack_bytes(const struct product *product, struct core *core, void *block,
+static bool pack_bytes(const struct matmul *product, struct compute_context *ctx, void *block,
                        const void *plain, struct error *err)
 {
     const int8_t *weights = plain;
     int8_t *out = block;
 
-    (void)core, (void)err;
+    (void)ctx, (void)err;
     for (size_t first = 0; first < BLOCK_COLUMNS; first += PANEL) {
         for (size_t k = 0; k < product->depth; k += 4) {
             for (size_t column = first; column < first + PANEL; column++, out += 4)
@@ -64,11 +63,11 @@ static bool pack_bytes(const struct product *product, struct core *core, void *b
     return true;
 }
 
-static bool multiply_bytes(const struct product *product, struct core *core,
-                           const struct product_call *call, struct error *err)
+static bool multiply_bytes(const struct matmul *product, struct compute_context *ctx,
+                           const struct matmul_args *call, struct error *err)
 {
     (void)err;
-    core->kernels->multiply_bytes(&(struct byte_multiplication){
+    ctx->kernels->multiply_bytes(&(struct byte_multiplication){
         .out = call->tile,
         .left = call->in,
         .right = call->block,
@@ -80,21 +79,21 @@ static bool multiply_bytes(const struct product *product, struct core *core,
     return true;
 }
 
-static void free_product(struct product *product)
+static void free_matmul(struct matmul *product)
 {
     free(product);
 }
 
-struct product *own_product_new(enum precision precision, size_t depth, struct error *err)
+struct matmul *own_matmul_new(enum precision precision, size_t depth, struct error *err)
 {
-    static const struct product_methods methods[] = {
-        [PRECISION_F32] = {pack_floats, multiply_floats, free_product},
-        [PRECISION_INT8] = {pack_bytes, multiply_bytes, free_product},
+    static const struct matmul_methods methods[] = {
+        [PRECISION_F32] = {pack_floats, multiply_floats, free_matmul},
+        [PRECISION_INT8] = {pack_bytes, multiply_bytes, free_matmul},
     };
-    struct product *product = memory_new(1, sizeof *product, err);
+    struct matmul *product = memory_new(1, sizeof *product, err);
 
     if (product) {
-        *product = (struct product){
+        *product = (struct matmul){
             .methods = &methods[precision],
             .precision = precision,
             .depth = depth,

@@ -13,7 +13,7 @@
 enum subject { SUBJECT_REFERENCE, SUBJECT_INPUT, SUBJECT_BASELINE, SUBJECT_PATH };
 
 struct integration {
-    struct integration_plan plan;
+    struct integrated_gradients_args plan;
     struct attribution *out;
     struct target target;
     enum subject subject;
@@ -37,8 +37,8 @@ static size_t points_in_pass(const struct integration *integration)
                     integration->out->steps - integration->steps_done);
 }
 
-struct integration *integration_new(const struct integration_plan *plan, struct attribution *out,
-                                    struct error *err)
+struct integration *integration_new(const struct integrated_gradients_args *plan,
+                                    struct attribution *out, struct error *err)
 {
     size_t hidden = plan->encoder->config->hidden;
     struct integration *integration = memory_new(1, sizeof *integration, err);
@@ -73,15 +73,15 @@ void integration_free(struct integration *integration)
     free(integration);
 }
 
-static void embed(const struct integration *integration, struct core *core,
+static void embed(const struct integration *integration, struct compute_context *ctx,
                   struct workspace *workspace, float *out, enum subject subject)
 {
-    const struct integration_plan *plan = &integration->plan;
+    const struct integrated_gradients_args *plan = &integration->plan;
     struct sequence sequence = subject == SUBJECT_REFERENCE ? plan->reference : plan->input;
 
     batch_clear(&workspace->batch);
     batch_add(&workspace->batch, subject == SUBJECT_BASELINE ? NULL : sequence.ids, sequence.count);
-    encoder_embed(core, plan->encoder, out, &workspace->batch);
+    encoder_embed(ctx, plan->encoder, out, &workspace->batch);
 }
 
 /* The path's ends are cheap to make again, so they borrow the workspace's scratch. */
@@ -90,18 +90,18 @@ struct path {
     const float *input;
 };
 
-static struct path embed_path(const struct integration *integration, struct core *core,
+static struct path embed_path(const struct integration *integration, struct compute_context *ctx,
                               struct workspace *workspace)
 {
-    embed(integration, core, workspace, workspace->wide, SUBJECT_BASELINE);
-    embed(integration, core, workspace, workspace->context, SUBJECT_INPUT);
+    embed(integration, ctx, workspace, workspace->wide, SUBJECT_BASELINE);
+    embed(integration, ctx, workspace, workspace->context, SUBJECT_INPUT);
     return (struct path){workspace->wide, workspace->context};
 }
 
-static void place_points(const struct integration *integration, struct core *core,
+static void place_points(const struct integration *integration, struct compute_context *ctx,
                          struct workspace *workspace)
 {
-    struct path path = embed_path(integration, core, workspace);
+    struct path path = embed_path(integration, ctx, workspace);
     size_t tokens = integration->plan.input.count;
     size_t floats = tokens * integration->target.width;
 
@@ -146,10 +146,10 @@ static void seed_gradients(struct integration *integration, struct workspace *wo
     clear_padding(workspace->states, hidden, &workspace->batch);
 }
 
-static void collect_gradients(struct integration *integration, struct core *core,
+static void collect_gradients(struct integration *integration, struct compute_context *ctx,
                               struct workspace *workspace)
 {
-    struct path path = embed_path(integration, core, workspace);
+    struct path path = embed_path(integration, ctx, workspace);
     size_t hidden = integration->target.width;
     size_t points = points_in_pass(integration);
     const float *gradient = workspace->states;
@@ -168,7 +168,7 @@ static void collect_gradients(struct integration *integration, struct core *core
 /* Two Gauss-Legendre rules share no nodes, so a finer one starts from nothing. */
 static enum progress finish_or_refine(struct integration *integration, struct error *err)
 {
-    const struct integration_plan *plan = &integration->plan;
+    const struct integrated_gradients_args *plan = &integration->plan;
     struct attribution *out = integration->out;
 
     for (size_t token = 0; token < plan->input.count; token++) {
@@ -202,18 +202,18 @@ static void measure_subject(struct integration *integration, const struct worksp
     integration->subject++;
 }
 
-static enum progress advance_forward(struct integration *integration, struct core *core,
+static enum progress advance_forward(struct integration *integration, struct compute_context *ctx,
                                      struct tape *tape, struct error *err)
 {
     const struct encoder *encoder = integration->plan.encoder;
     bool on_path = integration->subject == SUBJECT_PATH;
 
     if (integration->slice == 0 && on_path)
-        place_points(integration, core, tape->workspace);
+        place_points(integration, ctx, tape->workspace);
     else if (integration->slice == 0)
-        embed(integration, core, tape->workspace, tape->workspace->states, integration->subject);
+        embed(integration, ctx, tape->workspace, tape->workspace->states, integration->subject);
 
-    if (!tape_forward(tape, core, encoder, integration->slice, err))
+    if (!tape_forward(tape, ctx, encoder, integration->slice, err))
         return PROGRESS_FAILED;
     if (++integration->slice < encoder->config->layers)
         return PROGRESS_IN_PASS;
@@ -227,22 +227,22 @@ static enum progress advance_forward(struct integration *integration, struct cor
     return PROGRESS_BETWEEN_PASSES;
 }
 
-enum progress integration_advance(struct integration *integration, struct core *core,
+enum progress integration_advance(struct integration *integration, struct compute_context *ctx,
                                   struct tape *tape, struct error *err)
 {
     const struct encoder *encoder = integration->plan.encoder;
     size_t layers = encoder->config->layers;
 
     if (integration->slice < layers)
-        return advance_forward(integration, core, tape, err);
+        return advance_forward(integration, ctx, tape, err);
 
     size_t layer = 2 * layers - ++integration->slice;
-    if (!tape_backward(tape, core, encoder, layer, err))
+    if (!tape_backward(tape, ctx, encoder, layer, err))
         return PROGRESS_FAILED;
     if (layer > 0)
         return PROGRESS_IN_PASS;
 
-    collect_gradients(integration, core, tape->workspace);
+    collect_gradients(integration, ctx, tape->workspace);
     integration->slice = 0;
     if (integration->steps_done < integration->out->steps)
         return PROGRESS_BETWEEN_PASSES;

@@ -5,34 +5,35 @@
 #include "syzencoder/model/weights.h"
 
 /* What these point to is the caller's, and must outlive the predictor. */
-struct predictor_parts {
+struct mlm_head_parts {
     const struct model_config *config;
-    struct predictor_weights weights, gradients; /* the gradients only for going backward */
+    struct mlm_head_weights weights, gradients; /* the gradients only for going backward */
     const float *words;
     float *word_gradients;
 };
 
 /* The rows of a batch whose tokens are to be predicted, and those tokens. */
-struct blanks {
+struct masked_positions {
     size_t *rows;
     uint32_t *ids;
     size_t count;
 };
 
-struct predictor;
+struct mlm_head;
 
 /* `rows` is the most blanks that it will be given. */
-struct predictor *predictor_new(const struct predictor_parts *parts, size_t rows,
-                                struct error *err);
-void predictor_free(struct predictor *predictor);
+struct mlm_head *mlm_head_new(const struct mlm_head_parts *parts, size_t rows, struct error *err);
+void mlm_head_free(struct mlm_head *predictor);
 
 /* Adds the blanks' cross-entropies to `*loss`. `states` is [tokens][hidden]. */
-bool predictor_measure(struct predictor *predictor, struct core *core, double *loss,
-                       const float *states, const struct blanks *blanks, struct error *err);
+bool mlm_head_measure(struct mlm_head *predictor, struct compute_context *ctx, double *loss,
+                      const float *states, const struct masked_positions *blanks,
+                      struct error *err);
 
 /*
  * The same, and then backward from `weight` times that sum: it adds to the weights' gradients, and
  * replaces the `tokens` rows of `states` with theirs.
  */
-bool predictor_learn(struct predictor *predictor, struct core *core, double *loss, float *states,
-                     size_t tokens, const struct blanks *blanks, float weight, struct error *err);
+bool mlm_head_learn(struct mlm_head *predictor, struct compute_context *ctx, double *loss,
+                    float *states, size_t tokens, const struct masked_positions *blanks,
+                    float weight, struct error *err);

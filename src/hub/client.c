@@ -1,8 +1,8 @@
-#include "hub_client.h"
+#include "client.h"
 
-#include "hub_headers.h"
-#include "hub_progress.h"
-#include "hub_stop.h"
+#include "headers.h"
+#include "progress.h"
+#include "stop.h"
 #include "syzencoder/base/environment.h"
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"

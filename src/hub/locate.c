@@ -1,4 +1,4 @@
-#include "syzencoder/model/locate.h"
+#include "syzencoder/hub/locate.h"
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"

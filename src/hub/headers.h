@@ -1,7 +1,7 @@
 /* What the headers of a reply, and of the redirects that led to it, say. */
 #pragma once
 
-#include "hub_file.h"
+#include "file.h"
 
 struct hub_reply {
     long status;

@@ -1,4 +1,4 @@
-#include "syzencoder/encoder/predictor.h"
+#include "syzencoder/encoder/mlm_head.h"
 
 #include "layer.h"
 
@@ -12,19 +12,19 @@
 /* Blanks go this many at a time, which bounds the logits: 50 MB with 49,000 words. */
 enum { BAND = 256 };
 
-struct predictor {
-    struct predictor_parts parts;
+struct mlm_head {
+    struct mlm_head_parts parts;
     struct pages memory;
     float *gathered;                                 /* [rows][hidden]: the blanks' states */
     float *transformed, *activated, *normed, *spare; /* [BAND][hidden] */
     float *logits;                                   /* [BAND][vocabulary] */
 };
 
-struct predictor *predictor_new(const struct predictor_parts *parts, size_t rows, struct error *err)
+struct mlm_head *mlm_head_new(const struct mlm_head_parts *parts, size_t rows, struct error *err)
 {
     size_t hidden = parts->config->hidden;
     size_t floats = rows * hidden + BAND * (4 * hidden + parts->config->vocabulary);
-    struct predictor *predictor = memory_new(1, sizeof *predictor, err);
+    struct mlm_head *predictor = memory_new(1, sizeof *predictor, err);
 
     if (!predictor || !pages_map(&predictor->memory, floats, sizeof(float), err)) {
         free(predictor);
@@ -40,7 +40,7 @@ struct predictor *predictor_new(const struct predictor_parts *parts, size_t rows
     return predictor;
 }
 
-void predictor_free(struct predictor *predictor)
+void mlm_head_free(struct mlm_head *predictor)
 {
     if (predictor)
         pages_unmap(&predictor->memory);
@@ -48,8 +48,8 @@ void predictor_free(struct predictor *predictor)
 }
 
 struct band {
-    const struct predictor *predictor;
-    struct core *core;
+    const struct mlm_head *predictor;
+    struct compute_context *ctx;
     float *states; /* which going backward turns into their gradient */
     const uint32_t *ids;
     size_t rows;
@@ -70,14 +70,14 @@ static bool multiply(const struct band *band, float *out, const float *in, const
         .depth = backward ? outputs : inputs,
     };
 
-    return gemm(band->core, &product, band->err);
+    return gemm(band->ctx, &product, band->err);
 }
 
 /* Leaves the logits' gradient in their place. */
 static bool forward(const struct band *band, double *loss, float weight)
 {
-    const struct predictor *p = band->predictor;
-    const struct predictor_weights *weights = &p->parts.weights;
+    const struct mlm_head *p = band->predictor;
+    const struct mlm_head_weights *weights = &p->parts.weights;
     size_t hidden = p->parts.config->hidden, vocabulary = p->parts.config->vocabulary;
     struct norm norm = norm_from(p->parts.config, &weights->norm);
     float losses[BAND];
@@ -86,13 +86,13 @@ static bool forward(const struct band *band, double *loss, float weight)
         return false;
     for (size_t row = 0; row < band->rows; row++)
         floats_add(p->transformed + row * hidden, weights->transform.bias, hidden);
-    gelu_of(band->core, p->activated, p->transformed, band->rows * hidden);
-    norm_forward(band->core, &norm,
-                 &(struct norm_call){p->normed, p->activated, .rows = band->rows});
+    gelu_of(band->ctx, p->activated, p->transformed, band->rows * hidden);
+    norm_forward(band->ctx, &norm,
+                 &(struct norm_args){p->normed, p->activated, .rows = band->rows});
     if (!multiply(band, p->logits, p->normed, p->parts.words, vocabulary, false))
         return false;
-    cross_entropy(band->core, &(struct cross_entropy){losses, p->logits, weights->bias, band->ids,
-                                                      band->rows, vocabulary, weight});
+    cross_entropy(band->ctx, &(struct cross_entropy){losses, p->logits, weights->bias, band->ids,
+                                                     band->rows, vocabulary, weight});
     for (size_t row = 0; row < band->rows; row++)
         *loss += losses[row];
     return true;
@@ -100,29 +100,30 @@ static bool forward(const struct band *band, double *loss, float weight)
 
 static bool backward(const struct band *band)
 {
-    const struct predictor *p = band->predictor;
-    const struct predictor_weights *weights = &p->parts.weights, *gradients = &p->parts.gradients;
+    const struct mlm_head *p = band->predictor;
+    const struct mlm_head_weights *weights = &p->parts.weights, *gradients = &p->parts.gradients;
     size_t hidden = p->parts.config->hidden, vocabulary = p->parts.config->vocabulary;
     struct plain_linear decoder = {p->parts.word_gradients, gradients->bias, vocabulary, hidden};
     struct norm norm = norm_from(p->parts.config, &weights->norm);
     float *gradient = p->normed;
 
-    if (!add_linear_gradient(band->core, &decoder, p->logits, p->normed, band->rows, band->err) ||
+    if (!add_linear_gradient(band->ctx, &decoder, p->logits, p->normed, band->rows, band->err) ||
         !multiply(band, gradient, p->logits, p->parts.words, vocabulary, true))
         return false;
-    norm_backward(band->core, &norm,
-                  &(struct norm_backward_call){gradient, p->activated, band->rows,
+    norm_backward(band->ctx, &norm,
+                  &(struct norm_backward_args){gradient, p->activated, band->rows,
                                                gradients->norm.gain, gradients->norm.bias,
                                                .scratch = p->spare});
-    gelu_gradient(band->core, gradient, p->transformed, band->rows * hidden);
-    return add_linear_gradient(band->core, &gradients->transform, gradient, band->states,
-                               band->rows, band->err) &&
+    gelu_gradient(band->ctx, gradient, p->transformed, band->rows * hidden);
+    return add_linear_gradient(band->ctx, &gradients->transform, gradient, band->states, band->rows,
+                               band->err) &&
            multiply(band, band->states, gradient, weights->transform.weights, hidden, true);
 }
 
 /* A `weight` of zero goes forward only. */
-static bool run(struct predictor *predictor, struct core *core, double *loss, const float *states,
-                const struct blanks *blanks, float weight, struct error *err)
+static bool run(struct mlm_head *predictor, struct compute_context *ctx, double *loss,
+                const float *states, const struct masked_positions *blanks, float weight,
+                struct error *err)
 {
     size_t hidden = predictor->parts.config->hidden;
 
@@ -131,7 +132,7 @@ static bool run(struct predictor *predictor, struct core *core, double *loss, co
                hidden * sizeof *states);
     for (size_t first = 0; first < blanks->count; first += BAND) {
         struct band band = {predictor,
-                            core,
+                            ctx,
                             predictor->gathered + first * hidden,
                             blanks->ids + first,
                             min_size(BAND, blanks->count - first),
@@ -143,18 +144,19 @@ static bool run(struct predictor *predictor, struct core *core, double *loss, co
     return true;
 }
 
-bool predictor_measure(struct predictor *predictor, struct core *core, double *loss,
-                       const float *states, const struct blanks *blanks, struct error *err)
+bool mlm_head_measure(struct mlm_head *predictor, struct compute_context *ctx, double *loss,
+                      const float *states, const struct masked_positions *blanks, struct error *err)
 {
-    return run(predictor, core, loss, states, blanks, 0, err);
+    return run(predictor, ctx, loss, states, blanks, 0, err);
 }
 
-bool predictor_learn(struct predictor *predictor, struct core *core, double *loss, float *states,
-                     size_t tokens, const struct blanks *blanks, float weight, struct error *err)
+bool mlm_head_learn(struct mlm_head *predictor, struct compute_context *ctx, double *loss,
+                    float *states, size_t tokens, const struct masked_positions *blanks,
+                    float weight, struct error *err)
 {
     size_t hidden = predictor->parts.config->hidden;
 
-    if (!run(predictor, core, loss, states, blanks, weight, err))
+    if (!run(predictor, ctx, loss, states, blanks, weight, err))
         return false;
     memset(states, 0, tokens * hidden * sizeof *states);
     for (size_t i = 0; i < blanks->count; i++)

@@ -1,4 +1,4 @@
-#include "hub_headers.h"
+#include "headers.h"
 
 #include "syzencoder/base/macros.h"
 

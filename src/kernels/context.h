@@ -4,25 +4,25 @@
 #include "kernels.h"
 
 #include "syzencoder/base/memory.h"
-#include "syzencoder/base/team.h"
+#include "thread_pool.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 
-struct core {
+struct compute_context {
     struct backend *backend;
     const struct kernels *kernels;
-    size_t seat;
+    size_t slot;
     struct pages scratch; /* a task's own until it returns */
 };
 
 struct backend {
     struct backend_settings choices;
     struct kernels kernels;
-    struct team *team;
-    struct core *cores;
+    struct thread_pool *pool;
+    struct compute_context *contexts;
     pthread_mutex_t products_lock;
-    struct product *products; /* a list with one entry for each depth and precision in use */
+    struct matmul *products; /* a list with one entry for each depth and precision in use */
 };
 
 /* How much of a core's scratch each operation needs, in floats. */

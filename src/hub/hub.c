@@ -1,6 +1,6 @@
-#include "syzencoder/model/hub.h"
+#include "syzencoder/hub/hub.h"
 
-#include "hub_blob.h"
+#include "blob.h"
 #include "syzencoder/base/digest.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"

@@ -1,7 +1,7 @@
 /* Requests to the hub. Each is repeated a few times if its failure may pass. */
 #pragma once
 
-#include "hub_file.h"
+#include "file.h"
 #include "syzencoder/base/error.h"
 
 #include <stdatomic.h>

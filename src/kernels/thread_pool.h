@@ -9,24 +9,25 @@
 
 #include <stddef.h>
 
-struct team;
+struct thread_pool;
 
 /*
  * `seat` is below the team's size, and no two running tasks have the same: use it to pick scratch.
  */
-typedef void team_task(void *context, size_t index, size_t seat);
+typedef void thread_pool_task(void *context, size_t index, size_t slot);
 
-struct team *team_new(size_t size, struct error *err);
+struct thread_pool *thread_pool_new(size_t size, struct error *err);
 
 /* Every leader must have left. */
-void team_free(struct team *team);
+void thread_pool_free(struct thread_pool *pool);
 
 /* Waits for a seat. Helpers give theirs up as soon as their current tasks end. */
-size_t team_join(struct team *team);
-void team_leave(struct team *team, size_t seat);
+size_t thread_pool_join(struct thread_pool *pool);
+void thread_pool_leave(struct thread_pool *pool, size_t slot);
 
 /*
  * Runs `task` for every index below `count` and returns when all have ended. Each thread gets runs
  * of consecutive indexes, so a task may prefetch for the next.
  */
-void team_run(struct team *team, size_t seat, size_t count, team_task *task, void *context);
+void thread_pool_run(struct thread_pool *pool, size_t slot, size_t count, thread_pool_task *task,
+                     void *context);

@@ -1,6 +1,6 @@
-#include "hub_cache.h"
+#include "cache.h"
 
-#include "hub_stop.h"
+#include "stop.h"
 #include "syzencoder/base/environment.h"
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"

@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "hub_file.h"
+#include "file.h"
 #include "syzencoder/base/error.h"
 
 #include <limits.h>

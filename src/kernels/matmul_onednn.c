@@ -3,9 +3,9 @@
  * keep their weights packed on every instruction set and version. Each runs on the calling thread
  * alone.
  */
+#include "matmul.h"
 #include "onednn.h"
 #include "onednn_compat.h"
-#include "product.h"
 
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
@@ -35,8 +35,8 @@ struct lane {
 };
 
 /* A step is the convolution for one shape, or the reorder that packs a block. */
-struct onednn_product {
-    struct product base;
+struct onednn_matmul {
+    struct matmul base;
     dnnl_engine_t engine;
     dnnl_primitive_attr_t attributes;
     dnnl_primitive_desc_t descriptions[STEPS];
@@ -50,12 +50,12 @@ static int argument_count(size_t step)
     return step == REORDER ? WEIGHTS : ARGUMENTS;
 }
 
-static const_layout layout_of(const struct onednn_product *product, size_t step, int role)
+static const_layout layout_of(const struct onednn_matmul *product, size_t step, int role)
 {
     return dnnl_primitive_desc_query_md(product->descriptions[step], roles[role].query, 0);
 }
 
-static bool new_weights_layout(layout *out, const struct product *product, dnnl_format_tag_t tag,
+static bool new_weights_layout(layout *out, const struct matmul *product, dnnl_format_tag_t tag,
                                struct error *err)
 {
     const dnnl_dims_t dims = {BLOCK_COLUMNS, (dnnl_dim_t)product->depth, 1, 1};
@@ -72,7 +72,7 @@ static bool new_rows_layout(layout *out, size_t rows, size_t width, dnnl_data_ty
     return onednn_check(layout_new(out, dims, type, dnnl_nhwc), "describe rows", err);
 }
 
-static bool describe_shape(struct onednn_product *product, size_t shape, const_layout weights,
+static bool describe_shape(struct onednn_matmul *product, size_t shape, const_layout weights,
                            struct error *err)
 {
     dnnl_data_type_t type = product->base.precision == PRECISION_F32 ? dnnl_f32 : dnnl_u8;
@@ -89,7 +89,7 @@ static bool describe_shape(struct onednn_product *product, size_t shape, const_l
     return ok;
 }
 
-static bool is_reference_code(const struct onednn_product *product, size_t shape)
+static bool is_reference_code(const struct onednn_matmul *product, size_t shape)
 {
     const char *name = "";
 
@@ -98,8 +98,7 @@ static bool is_reference_code(const struct onednn_product *product, size_t shape
 }
 
 /* The first shape settles the packing if `tag` leaves it open, and the others must share it. */
-static bool describe_shapes(struct onednn_product *product, dnnl_format_tag_t tag,
-                            struct error *err)
+static bool describe_shapes(struct onednn_matmul *product, dnnl_format_tag_t tag, struct error *err)
 {
     layout weights = NULL;
     bool ok = new_weights_layout(&weights, &product->base, tag, err);
@@ -119,7 +118,7 @@ static bool describe_shapes(struct onednn_product *product, dnnl_format_tag_t ta
  * runs reference code, hundreds of times slower. Its older ones have one packing per instruction
  * set.
  */
-static bool choose_packing(struct onednn_product *product, struct error *err)
+static bool choose_packing(struct onednn_matmul *product, struct error *err)
 {
     static const dnnl_format_tag_t packings[] = {
         dnnl_format_tag_any, dnnl_OIhw16i16o, dnnl_OIhw4i16o4i,
@@ -140,7 +139,7 @@ static bool choose_packing(struct onednn_product *product, struct error *err)
     return describe_shapes(product, dnnl_format_tag_any, err);
 }
 
-static bool describe_steps(struct onednn_product *product, struct error *err)
+static bool describe_steps(struct onednn_matmul *product, struct error *err)
 {
     layout plain = NULL;
     bool ok =
@@ -157,7 +156,7 @@ static bool describe_steps(struct onednn_product *product, struct error *err)
     return ok;
 }
 
-static bool make_lane(const struct onednn_product *product, struct lane *lane, struct error *err)
+static bool make_lane(const struct onednn_matmul *product, struct lane *lane, struct error *err)
 {
     dnnl_status_t status =
         dnnl_stream_create(&lane->stream, product->engine, dnnl_stream_default_flags);
@@ -176,7 +175,7 @@ static bool make_lane(const struct onednn_product *product, struct lane *lane, s
     return onednn_check(status, "prepare a thread", err);
 }
 
-static bool prepare(struct onednn_product *product, struct error *err)
+static bool prepare(struct onednn_matmul *product, struct error *err)
 {
     bool ok = onednn_check(dnnl_engine_create(&product->engine, dnnl_cpu, 0), "start", err) &&
               onednn_check(dnnl_primitive_attr_create(&product->attributes), "start", err) &&
@@ -195,11 +194,11 @@ static bool prepare(struct onednn_product *product, struct error *err)
     return ok;
 }
 
-static bool run(const struct product *base, const struct core *core, size_t step,
+static bool run(const struct matmul *base, const struct compute_context *ctx, size_t step,
                 const void *const data[ARGUMENTS], struct error *err)
 {
-    const struct onednn_product *product = (const struct onednn_product *)base;
-    const struct lane *lane = &product->lanes[core->seat];
+    const struct onednn_matmul *product = (const struct onednn_matmul *)base;
+    const struct lane *lane = &product->lanes[ctx->slot];
     const dnnl_exec_arg_t *arguments = lane->arguments[step];
     dnnl_status_t status = dnnl_success;
 
@@ -217,16 +216,16 @@ static bool run(const struct product *base, const struct core *core, size_t step
     return onednn_check(status, step == REORDER ? "pack weights" : "multiply", err);
 }
 
-static bool pack(const struct product *product, struct core *core, void *block, const void *plain,
-                 struct error *err)
+static bool pack(const struct matmul *product, struct compute_context *ctx, void *block,
+                 const void *plain, struct error *err)
 {
     const void *data[ARGUMENTS] = {[SOURCE] = plain, [DESTINATION] = block};
 
-    return run(product, core, REORDER, data, err);
+    return run(product, ctx, REORDER, data, err);
 }
 
-static bool multiply(const struct product *product, struct core *core,
-                     const struct product_call *call, struct error *err)
+static bool multiply(const struct matmul *product, struct compute_context *ctx,
+                     const struct matmul_args *call, struct error *err)
 {
     size_t row_size = product->depth * (product->precision == PRECISION_F32 ? sizeof(float) : 1);
     size_t done = 0;
@@ -240,16 +239,16 @@ static bool multiply(const struct product *product, struct core *core,
             [DESTINATION] = call->tile + done * BLOCK_COLUMNS,
             [WEIGHTS] = call->block,
         };
-        if (!run(product, core, shape, data, err))
+        if (!run(product, ctx, shape, data, err))
             return false;
         done += shape_rows[shape];
     }
     return true;
 }
 
-static void free_product(struct product *base)
+static void free_matmul(struct matmul *base)
 {
-    struct onednn_product *product = (struct onednn_product *)base;
+    struct onednn_matmul *product = (struct onednn_matmul *)base;
 
     for (struct lane *lane = product->lanes; lane < product->lanes + product->lane_count; lane++) {
         for (size_t step = 0; step < STEPS; step++) {
@@ -267,20 +266,20 @@ static void free_product(struct product *base)
     free(product);
 }
 
-struct product *onednn_product_new(enum precision precision, size_t depth, size_t cores,
-                                   struct error *err)
+struct matmul *onednn_matmul_new(enum precision precision, size_t depth, size_t contexts,
+                                 struct error *err)
 {
-    static const struct product_methods methods = {pack, multiply, free_product};
-    struct onednn_product *product =
-        memory_new(1, sizeof *product + cores * sizeof(struct lane), err);
+    static const struct matmul_methods methods = {pack, multiply, free_matmul};
+    struct onednn_matmul *product =
+        memory_new(1, sizeof *product + contexts * sizeof(struct lane), err);
 
     if (!product)
         return NULL;
-    product->base = (struct product){.methods = &methods, .precision = precision, .depth = depth};
-    product->lane_count = cores;
+    product->base = (struct matmul){.methods = &methods, .precision = precision, .depth = depth};
+    product->lane_count = contexts;
     onednn_stay_on_this_thread();
     if (!prepare(product, err)) {
-        free_product(&product->base);
+        free_matmul(&product->base);
         return NULL;
     }
     return &product->base;

@@ -1,0 +1,262 @@
+#include "thread_pool.h"
+
+#include "syzencoder/base/clock.h"
+#include "syzencoder/base/list.h"
+#include "syzencoder/base/memory.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+/*
+ * A pass is hundreds of loops with microseconds between them, and waking a sleeper takes longer
+ * than that. So a thread in the middle of a pass polls for this long before it sleeps.
+ */
+#define POLL_SECONDS 100e-6
+
+/* Lives on its leader's stack. */
+struct loop {
+    struct list link;
+    thread_pool_task *task;
+    void *context;
+    size_t count;
+    atomic_size_t next;
+    atomic_size_t helpers;
+};
+
+/* `lock` guards every change. The atomics are also read without it, as hints. */
+struct thread_pool {
+    pthread_mutex_t lock;
+    pthread_cond_t loop_opened;
+    pthread_cond_t slot_freed;
+    pthread_cond_t helper_left;
+    struct list loops;
+    size_t size;
+    size_t *free_slots;
+    size_t free_count;
+    atomic_size_t leaders; /* seated or waiting */
+    atomic_size_t waiting_leaders;
+    size_t next_ticket; /* leaders are seated in turn, or a busy one would keep its seat for ever */
+    size_t now_serving;
+    atomic_size_t loops_opened;
+    bool stopping;
+    pthread_t *helpers;
+    size_t helper_count;
+};
+
+/* Runs shrink as the loop drains, so that threads of unequal speed still end together. */
+static bool run_some(struct loop *loop, size_t threads, size_t slot)
+{
+    size_t first = loop->next;
+    size_t end;
+
+    do {
+        if (first == loop->count)
+            return false;
+        end = first + divide_up(loop->count - first, 2 * threads);
+    } while (!atomic_compare_exchange_weak(&loop->next, &first, end));
+
+    for (size_t index = first; index < end; index++)
+        loop->task(loop->context, index, slot);
+    return true;
+}
+
+/* Returns whether `value` stopped being `seen` in time. */
+static bool poll_for_change(const atomic_size_t *value, size_t seen)
+{
+    double deadline = clock_seconds() + POLL_SECONDS;
+
+    while (*value == seen) {
+        if (clock_seconds() > deadline)
+            return false;
+        sched_yield();
+    }
+    return true;
+}
+
+static void release_slot(struct thread_pool *pool, size_t slot)
+{
+    pool->free_slots[pool->free_count++] = slot;
+    pthread_cond_broadcast(&pool->slot_freed);
+}
+
+static struct loop *neediest_loop(struct thread_pool *pool)
+{
+    struct loop *neediest = NULL;
+
+    if (pool->free_count <= pool->waiting_leaders)
+        return NULL;
+    list_for_each (node, &pool->loops) {
+        struct loop *loop = CONTAINER_OF(node, struct loop, link);
+
+        if (loop->next < loop->count && (!neediest || loop->helpers < neediest->helpers))
+            neediest = loop;
+    }
+    return neediest;
+}
+
+/* Called with the lock, which it drops while it works. */
+static void help(struct thread_pool *pool, struct loop *loop)
+{
+    size_t slot = pool->free_slots[--pool->free_count];
+
+    loop->helpers++;
+    pthread_mutex_unlock(&pool->lock);
+    while (pool->waiting_leaders == 0 && run_some(loop, pool->size, slot))
+        continue;
+    pthread_mutex_lock(&pool->lock);
+    release_slot(pool, slot);
+    if (--loop->helpers == 0)
+        pthread_cond_broadcast(&pool->helper_left);
+}
+
+static void *helper_main(void *argument)
+{
+    struct thread_pool *pool = argument;
+    bool just_helped = false;
+
+    pthread_mutex_lock(&pool->lock);
+    while (!pool->stopping) {
+        struct loop *loop = neediest_loop(pool);
+
+        if (loop) {
+            help(pool, loop);
+            just_helped = true;
+        } else if (just_helped && pool->leaders < pool->size) {
+            size_t seen = pool->loops_opened;
+
+            pthread_mutex_unlock(&pool->lock);
+            just_helped = poll_for_change(&pool->loops_opened, seen);
+            pthread_mutex_lock(&pool->lock);
+        } else {
+            pthread_cond_wait(&pool->loop_opened, &pool->lock);
+        }
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return NULL;
+}
+
+static void open_loop(struct thread_pool *pool, struct loop *loop)
+{
+    pthread_mutex_lock(&pool->lock);
+    list_append(&pool->loops, &loop->link);
+    size_t wanted = min_size(pool->free_count, loop->count - 1);
+    pthread_mutex_unlock(&pool->lock);
+
+    pool->loops_opened++;
+    while (wanted-- > 0)
+        pthread_cond_signal(&pool->loop_opened);
+}
+
+static void close_loop(struct thread_pool *pool, struct loop *loop)
+{
+    size_t helpers;
+
+    while ((helpers = loop->helpers) > 0 && poll_for_change(&loop->helpers, helpers))
+        continue;
+
+    pthread_mutex_lock(&pool->lock);
+    list_remove(&loop->link);
+    while (loop->helpers > 0)
+        pthread_cond_wait(&pool->helper_left, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+void thread_pool_run(struct thread_pool *pool, size_t slot, size_t count, thread_pool_task *task,
+                     void *context)
+{
+    struct loop loop = {.task = task, .context = context, .count = count};
+    bool shared = count > 1 && pool->leaders < pool->size;
+
+    if (shared)
+        open_loop(pool, &loop);
+    while (run_some(&loop, pool->size, slot))
+        continue;
+    if (shared)
+        close_loop(pool, &loop);
+}
+
+size_t thread_pool_join(struct thread_pool *pool)
+{
+    pthread_mutex_lock(&pool->lock);
+    size_t ticket = pool->next_ticket++;
+
+    pool->leaders++;
+    while (pool->free_count == 0 || ticket != pool->now_serving) {
+        pool->waiting_leaders++;
+        pthread_cond_wait(&pool->slot_freed, &pool->lock);
+        pool->waiting_leaders--;
+    }
+    size_t slot = pool->free_slots[--pool->free_count];
+    if (++pool->now_serving != pool->next_ticket)
+        pthread_cond_broadcast(&pool->slot_freed);
+    pthread_mutex_unlock(&pool->lock);
+    return slot;
+}
+
+void thread_pool_leave(struct thread_pool *pool, size_t slot)
+{
+    pthread_mutex_lock(&pool->lock);
+    pool->leaders--;
+    release_slot(pool, slot);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static bool start_helpers(struct thread_pool *pool, struct error *err)
+{
+    pool->free_slots = memory_new(pool->size, sizeof *pool->free_slots, err);
+    pool->helpers = memory_new(pool->size, sizeof *pool->helpers, err);
+    if (!pool->free_slots || !pool->helpers)
+        return false;
+    for (size_t slot = pool->size; slot-- > 0;)
+        pool->free_slots[pool->free_count++] = slot;
+
+    /* Helpers have nothing to do without a leader, who takes one seat. */
+    for (; pool->helper_count + 1 < pool->size; pool->helper_count++) {
+        errno = pthread_create(&pool->helpers[pool->helper_count], NULL, helper_main, pool);
+        if (errno)
+            return error_from_errno(err, "cannot start %zu threads", pool->size);
+    }
+    return true;
+}
+
+struct thread_pool *thread_pool_new(size_t size, struct error *err)
+{
+    struct thread_pool *pool = memory_new(1, sizeof *pool, err);
+
+    if (!pool)
+        return NULL;
+    pool->size = size;
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->loop_opened, NULL);
+    pthread_cond_init(&pool->slot_freed, NULL);
+    pthread_cond_init(&pool->helper_left, NULL);
+    list_init(&pool->loops);
+    if (!start_helpers(pool, err)) {
+        thread_pool_free(pool);
+        return NULL;
+    }
+    return pool;
+}
+
+void thread_pool_free(struct thread_pool *pool)
+{
+    if (!pool)
+        return;
+    pthread_mutex_lock(&pool->lock);
+    pool->stopping = true;
+    pthread_cond_broadcast(&pool->loop_opened);
+    pthread_mutex_unlock(&pool->lock);
+    for (size_t i = 0; i < pool->helper_count; i++)
+        pthread_join(pool->helpers[i], NULL);
+
+    pthread_cond_destroy(&pool->helper_left);
+    pthread_cond_destroy(&pool->slot_freed);
+    pthread_cond_destroy(&pool->loop_opened);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool->helpers);
+    free(pool->free_slots);
+    free(pool);
+}

@@ -38,5 +38,5 @@ $(ASSETS): src/api/%.inc: data/%
 		mv $@.new $@
 
 # Everything below a main().
-SERVICE = libapi.a libengine.a libencoder.a libinput.a libmodel.a libhub.a libhttp.a $(KERNELS) \
-	libtokenizer.a libsyz.a libbase.a
+SERVICE = libapi.a libservice.a libengine.a libencoder.a libinput.a libmodel.a libhub.a libhttp.a \
+	$(KERNELS) libtokenizer.a libsyz.a libbase.a

@@ -6,8 +6,6 @@ libengine_a_SOURCES = \
 	src/engine/batcher.h \
 	src/engine/cache.c \
 	src/engine/cache.h \
-	src/engine/classifier.c \
-	src/engine/classifiers.c \
 	src/engine/engine.c \
 	src/engine/job.c \
 	src/engine/queue.c \

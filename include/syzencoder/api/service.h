@@ -2,7 +2,7 @@
 #pragma once
 
 #include "syzencoder/base/options.h"
-#include "syzencoder/engine/classifiers.h"
+#include "syzencoder/service/classifiers.h"
 
 /* What one request may ask for. */
 struct service_limits {

@@ -1,5 +1,5 @@
 /* One classifier's life: loaded, held by the set and by requests, freed by the last of them. */
-#include "syzencoder/engine/classifiers.h"
+#include "syzencoder/service/classifiers.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "syzencoder/engine/classifiers.h"
+#include "syzencoder/service/classifiers.h"
 
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/list.h"

@@ -1,13 +1,11 @@
 #include "context.h"
 #include "matmul.h"
-#include "onednn.h"
 
 #include "syzencoder/base/cpu.h"
 #include "syzencoder/base/macros.h"
 
 #include <stdlib.h>
 
-const char *const precision_names[] = {"f32", "int8", NULL};
 const char *const kernel_set_names[] = {"auto", "vnni", "avx512", "avx2", "portable", NULL};
 const char *const matmul_source_names[] = {"auto", "onednn", "own", NULL};
 
@@ -76,14 +74,9 @@ void backend_free(struct backend *backend)
     free(backend);
 }
 
-/* By bench/kernels. In int8, ours win unless oneDNN has instructions that they lack. */
-static bool our_products_win(enum kernel_set kernels, enum precision precision)
+bool backend_supports(enum precision precision)
 {
-    if (precision == PRECISION_F32)
-        return kernels <= KERNELS_AVX512;
-    if (kernels == KERNELS_VNNI)
-        return !onednn_has_amx();
-    return kernels != KERNELS_PORTABLE && !onednn_has_vnni();
+    return own_matmul_supports(precision) && onednn_matmul_supports(precision);
 }
 
 struct backend_settings backend_choices(const struct backend *backend, enum precision precision)
@@ -91,8 +84,7 @@ struct backend_settings backend_choices(const struct backend *backend, enum prec
     struct backend_settings choices = backend->choices;
 
     if (choices.products == MATMUL_AUTO)
-        choices.products =
-            our_products_win(choices.kernels, precision) ? MATMUL_OWN : MATMUL_ONEDNN;
+        choices.products = own_matmul_wins(precision, choices.kernels) ? MATMUL_OWN : MATMUL_ONEDNN;
     return choices;
 }
 

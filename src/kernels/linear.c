@@ -77,7 +77,7 @@ static void finish_row(const struct application *job, const struct kernels *kern
     float *summed = activated ? spare : out;
     float *biased = call->residual ? spare : summed;
 
-    if (linear_is_int8(linear)) {
+    if (linear_is_quantized(linear)) {
         struct column_scales scales = {linear->column_steps + column, linear->column_sums + column,
                                        linear->bias + column};
 
@@ -114,7 +114,7 @@ static void make_tile(void *context, size_t index, struct compute_context *ctx)
     };
     struct error err;
 
-    if (linear_is_int8(linear))
+    if (linear_is_quantized(linear))
         piece.in = call->quantized->bytes + first * product->depth;
     else
         piece.in = call->in + first * product->depth;
@@ -158,7 +158,7 @@ bool linear_apply(struct compute_context *ctx, const struct linear *linear,
     };
 
     assert(call->rows % ROW_MULTIPLE == 0);
-    if (linear_is_int8(linear)) {
+    if (linear_is_quantized(linear)) {
         if (call->quantized->ready_for != linear)
             parallel_for(ctx, divide_up(call->rows, QUANTIZE_ROWS), quantize_rows, &job);
         call->quantized->ready_for = NULL;

@@ -76,8 +76,8 @@ static void pack_block(void *context, size_t index, struct compute_context *ctx)
 static struct linear *allocate(struct compute_context *ctx, enum precision precision,
                                size_t outputs, size_t inputs, struct error *err)
 {
-    bool int8 = precision == PRECISION_INT8;
-    size_t depth = int8 ? quantized_width(inputs) : inputs;
+    bool quantized = data_types[precision].quantized;
+    size_t depth = quantized ? quantized_width(inputs) : inputs;
     struct linear *linear = memory_new(1, sizeof *linear, err);
 
     if (!linear)
@@ -86,13 +86,13 @@ static struct linear *allocate(struct compute_context *ctx, enum precision preci
     linear->outputs = outputs;
     linear->block_count = divide_up(outputs, BLOCK_COLUMNS);
     linear->product = matmul_for(ctx->backend, precision, depth, err);
-    linear->bias = memory_new(int8 ? 3 * outputs + 2 * depth : outputs, sizeof(float), err);
+    linear->bias = memory_new(quantized ? 3 * outputs + 2 * depth : outputs, sizeof(float), err);
     if (!linear->product || !linear->bias ||
         !pages_map(&linear->blocks, linear->block_count, linear->product->block_size, err)) {
         linear_free(linear);
         return NULL;
     }
-    if (int8) {
+    if (quantized) {
         linear->column_steps = linear->bias + outputs;
         linear->column_sums = linear->column_steps + outputs;
         linear->input_shift = linear->column_sums + outputs;

@@ -22,6 +22,7 @@ libkernels_a_SOURCES = \
 	src/kernels/plain_loops.c \
 	src/kernels/polynomials.h \
 	src/kernels/portable.c \
+	src/kernels/precision.c \
 	src/kernels/matmul.c \
 	src/kernels/matmul.h \
 	src/kernels/matmul_onednn.c \

@@ -1,8 +1,11 @@
 #include "matmul.h"
 
+#include <assert.h>
+
 const struct matmul *matmul_for(struct backend *backend, enum precision precision, size_t depth,
                                 struct error *err)
 {
+    assert(backend_supports(precision));
     pthread_mutex_lock(&backend->products_lock);
 
     struct matmul **slot = &backend->products;

@@ -42,6 +42,12 @@ const struct matmul *matmul_for(struct backend *backend, enum precision precisio
                                 struct error *err);
 void products_free(struct matmul *list);
 
+bool own_matmul_supports(enum precision precision);
+bool onednn_matmul_supports(enum precision precision);
+
+/* Whether ours is faster than oneDNN's, as bench/kernels measured. */
+bool own_matmul_wins(enum precision precision, enum kernel_set kernels);
+
 struct matmul *own_matmul_new(enum precision precision, size_t depth, struct error *err);
 struct matmul *onednn_matmul_new(enum precision precision, size_t depth, size_t contexts,
                                  struct error *err);

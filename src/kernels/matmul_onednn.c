@@ -12,6 +12,13 @@
 
 #include <string.h>
 
+static const struct {
+    dnnl_data_type_t input, weights;
+} onednn_types[PRECISION_COUNT] = {
+    [PRECISION_F32] = {dnnl_f32, dnnl_f32},
+    [PRECISION_INT8] = {dnnl_u8, dnnl_s8},
+};
+
 /* Any row count is a short sum of these. After the first piece, the block is in cache. */
 static const size_t shape_rows[] = {BLOCK_ROWS, 96, 48, 24, 12, 8, ROW_MULTIPLE};
 
@@ -59,7 +66,7 @@ static bool new_weights_layout(layout *out, const struct matmul *product, dnnl_f
                                struct error *err)
 {
     const dnnl_dims_t dims = {BLOCK_COLUMNS, (dnnl_dim_t)product->depth, 1, 1};
-    dnnl_data_type_t type = product->precision == PRECISION_F32 ? dnnl_f32 : dnnl_s8;
+    dnnl_data_type_t type = onednn_types[product->precision].weights;
 
     return onednn_check(layout_new(out, dims, type, tag), "describe weights", err);
 }
@@ -75,7 +82,7 @@ static bool new_rows_layout(layout *out, size_t rows, size_t width, dnnl_data_ty
 static bool describe_shape(struct onednn_matmul *product, size_t shape, const_layout weights,
                            struct error *err)
 {
-    dnnl_data_type_t type = product->base.precision == PRECISION_F32 ? dnnl_f32 : dnnl_u8;
+    dnnl_data_type_t type = onednn_types[product->base.precision].input;
     layout source = NULL;
     layout destination = NULL;
     bool ok = new_rows_layout(&source, shape_rows[shape], product->base.depth, type, err) &&
@@ -227,7 +234,7 @@ static bool pack(const struct matmul *product, struct compute_context *ctx, void
 static bool multiply(const struct matmul *product, struct compute_context *ctx,
                      const struct matmul_args *call, struct error *err)
 {
-    size_t row_size = product->depth * (product->precision == PRECISION_F32 ? sizeof(float) : 1);
+    size_t row_size = product->depth * data_types[product->precision].size;
     size_t done = 0;
 
     for (size_t shape = 0; shape < SHAPES; shape++) {
@@ -264,6 +271,11 @@ static void free_matmul(struct matmul *base)
     dnnl_primitive_attr_destroy(product->attributes);
     dnnl_engine_destroy(product->engine);
     free(product);
+}
+
+bool onednn_matmul_supports(enum precision precision)
+{
+    return onednn_types[precision].weights != dnnl_data_type_undef;
 }
 
 struct matmul *onednn_matmul_new(enum precision precision, size_t depth, size_t contexts,

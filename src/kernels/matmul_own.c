@@ -1,5 +1,6 @@
 /* Products on our own kernels. */
 #include "matmul.h"
+#include "onednn.h"
 
 #include "syzencoder/base/macros.h"
 
@@ -84,20 +85,47 @@ static void free_matmul(struct matmul *product)
     free(product);
 }
 
+static bool floats_win(enum kernel_set kernels)
+{
+    return kernels <= KERNELS_AVX512;
+}
+
+/* Ours win unless oneDNN has instructions that they lack. */
+static bool bytes_win(enum kernel_set kernels)
+{
+    if (kernels == KERNELS_VNNI)
+        return !onednn_has_amx();
+    return kernels != KERNELS_PORTABLE && !onednn_has_vnni();
+}
+
+static const struct {
+    struct matmul_methods methods;
+    bool (*wins)(enum kernel_set kernels);
+} own_types[PRECISION_COUNT] = {
+    [PRECISION_F32] = {{pack_floats, multiply_floats, free_matmul}, floats_win},
+    [PRECISION_INT8] = {{pack_bytes, multiply_bytes, free_matmul}, bytes_win},
+};
+
+bool own_matmul_supports(enum precision precision)
+{
+    return own_types[precision].methods.multiply != NULL;
+}
+
+bool own_matmul_wins(enum precision precision, enum kernel_set kernels)
+{
+    return own_matmul_supports(precision) && own_types[precision].wins(kernels);
+}
+
 struct matmul *own_matmul_new(enum precision precision, size_t depth, struct error *err)
 {
-    static const struct matmul_methods methods[] = {
-        [PRECISION_F32] = {pack_floats, multiply_floats, free_matmul},
-        [PRECISION_INT8] = {pack_bytes, multiply_bytes, free_matmul},
-    };
     struct matmul *product = memory_new(1, sizeof *product, err);
 
     if (product) {
         *product = (struct matmul){
-            .methods = &methods[precision],
+            .methods = &own_types[precision].methods,
             .precision = precision,
             .depth = depth,
-            .block_size = BLOCK_COLUMNS * depth * (precision == PRECISION_F32 ? sizeof(float) : 1),
+            .block_size = BLOCK_COLUMNS * depth * data_types[precision].size,
         };
     }
     return product;

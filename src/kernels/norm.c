@@ -33,7 +33,7 @@ static void forward_rows(void *context, size_t index, struct compute_context *ct
 void norm_forward(struct compute_context *ctx, const struct norm *norm,
                   const struct norm_args *call)
 {
-    struct forward job = {norm, call, call->reader && linear_is_int8(call->reader)};
+    struct forward job = {norm, call, call->reader && linear_is_quantized(call->reader)};
 
     parallel_for(ctx, divide_up(call->rows, TASK_ROWS), forward_rows, &job);
     if (job.quantize)

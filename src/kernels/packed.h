@@ -19,9 +19,9 @@ struct linear {
     float *column_sums;
 };
 
-static inline bool linear_is_int8(const struct linear *linear)
+static inline bool linear_is_quantized(const struct linear *linear)
 {
-    return linear->product->precision == PRECISION_INT8;
+    return data_types[linear->product->precision].quantized;
 }
 
 static inline void *linear_block(const struct linear *linear, size_t index)

@@ -2,16 +2,13 @@
 #pragma once
 
 #include "syzencoder/base/error.h"
+#include "syzencoder/kernels/precision.h"
 
-#include <stddef.h>
-
-enum precision { PRECISION_F32, PRECISION_INT8 };
 /* A processor that runs one set runs those after it. */
 enum kernel_set { KERNELS_AUTO, KERNELS_VNNI, KERNELS_AVX512, KERNELS_AVX2, KERNELS_PORTABLE };
 enum matmul_source { MATMUL_AUTO, MATMUL_ONEDNN, MATMUL_OWN };
 
 /* Indexed by the enums above, and ending with NULL. */
-extern const char *const precision_names[];
 extern const char *const kernel_set_names[];
 extern const char *const matmul_source_names[];
 
@@ -38,6 +35,9 @@ struct backend *backend_new(const struct backend_settings *settings,
 
 /* Free every linear first. */
 void backend_free(struct backend *backend);
+
+/* Whether the CPU has matmuls in this precision. */
+bool backend_supports(enum precision precision);
 
 /* What the automatic settings came to. */
 struct backend_settings backend_choices(const struct backend *backend, enum precision precision);

@@ -69,4 +69,9 @@ FNR == 1 {
     check(quoted[2])
 }
 
+# The device interface hides the CPU's threads from everything that runs a model.
+/compute_context/ && folder != "kernels" && folder != "encoder" {
+    complain("only kernels/ and encoder/ may name a compute context")
+}
+
 END { exit status }

@@ -21,6 +21,7 @@ json_t *describe_service(struct service *service)
     const struct model *model = service->model;
     const struct model_config *config = &model->config;
     const struct engine_settings *engine = engine_choices(service->engine);
+    const struct device_settings *device = &service->device->settings;
 
     /* clang-format off */
     return json_pack("{s:s, s:o, s:s, s:I, s:I, s:I, s:I, s:I, s:s, s:s, s:s, s:I, s:I, s:I, s:o}",
@@ -32,11 +33,11 @@ json_t *describe_service(struct service *service)
                      COUNT("heads", config->heads),
                      COUNT("vocab_size", config->vocabulary),
                      COUNT("max_tokens", config->max_tokens),
-                     "precision", precision_names[engine->precision],
-                     "kernels", kernel_set_names[engine->backend.kernels],
-                     "products", matmul_source_names[engine->backend.products],
-                     COUNT("threads", engine->backend.threads),
-                     COUNT("workers", engine->workers),
+                     "precision", precision_names[device->precision],
+                     "kernels", kernel_set_names[device->cpu.kernels],
+                     "products", matmul_source_names[device->cpu.products],
+                     COUNT("threads", device->cpu.threads),
+                     COUNT("workers", device->workers),
                      COUNT("cache_mb", engine->cache_mb),
                      "limits", describe_limits(&service->limits, engine));
     /* clang-format on */

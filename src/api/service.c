@@ -28,7 +28,9 @@ struct service *service_open(const struct service_settings *settings, const atom
 bool service_start(struct service *service, const struct service_settings *settings,
                    struct error *err)
 {
-    service->engine = engine_new(service->model, &settings->engine, err);
+    service->device = device_open(&settings->device, &service->model->config, err);
+    if (service->device)
+        service->engine = engine_new(service->device, service->model, &settings->engine, err);
     if (!service->engine)
         return false;
     service->classifiers =
@@ -42,6 +44,7 @@ void service_free(struct service *service)
         return;
     classifiers_free(service->classifiers);
     engine_free(service->engine);
+    device_close(service->device);
     model_free(service->model);
     free(service->folder);
     free(service);

@@ -14,20 +14,20 @@ const struct option_spec service_model_options[] = {
 };
 
 const struct option_spec service_compute_options[] = {
-    {"precision", OPTION_CHOICE, FIELD(engine.precision), "TYPE", "f32",
+    {"precision", OPTION_CHOICE, FIELD(device.precision), "TYPE", "f32",
      "f32 gives PyTorch's answers; int8 is faster and smaller, and close.",
      .choices = precision_names},
-    SERVICE_THREADS_OPTION(FIELD(engine.backend.threads)),
-    {"workers", OPTION_COUNT, FIELD(engine.workers), "N", "0",
+    SERVICE_THREADS_OPTION(FIELD(device.cpu.threads)),
+    {"workers", OPTION_COUNT, FIELD(device.workers), "N", "0",
      "Batches computed at once; 0 is one for each thread, which is also the most.",
      .maximum = 1024},
-    {"batch-tokens", OPTION_COUNT, FIELD(engine.batch_tokens), "N", "512",
+    {"batch-tokens", OPTION_COUNT, FIELD(device.batch_tokens), "N", "512",
      "Tokens in a batch; a longer program runs alone.", .minimum = 1, .maximum = 65536},
     {"cache-mb", OPTION_COUNT, FIELD(engine.cache_mb), "N", "64",
      "MiB of results to keep for programs that come again; 0 turns the cache off.",
      .maximum = 1 << 20},
-    SERVICE_KERNELS_OPTION(FIELD(engine.backend.kernels)),
-    SERVICE_PRODUCTS_OPTION(FIELD(engine.backend.products)),
+    SERVICE_KERNELS_OPTION(FIELD(device.cpu.kernels)),
+    SERVICE_PRODUCTS_OPTION(FIELD(device.cpu.products)),
     {0},
 };
 

@@ -3,7 +3,7 @@
 static const struct option_spec specs[] = {
     {"classifier", OPTION_TEXT, TRAINING_FIELD(classifier), "FILE",
      .help = "The classifier to judge. Each program then needs a \"label\".", .flag_only = true},
-    {"precision", OPTION_CHOICE, TRAINING_FIELD(service.engine.precision), "TYPE", "f32",
+    {"precision", OPTION_CHOICE, TRAINING_FIELD(service.device.precision), "TYPE", "f32",
      "The precision to run the encoder in.", .choices = precision_names},
     {0},
 };
@@ -12,7 +12,7 @@ static json_t *work(const struct service *service, struct error *err)
 {
     const struct training_settings *s = &training_settings;
 
-    return evaluate(&s->run, service->model, s->classifier, s->service.engine.precision, err);
+    return evaluate(&s->run, service->model, s->classifier, s->service.device.precision, err);
 }
 
 static enum outcome run(struct operands inputs, struct error *err)

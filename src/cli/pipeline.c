@@ -313,11 +313,11 @@ static size_t count_programs(const struct pipeline *pipeline, struct operands in
 bool pipeline_run(struct session *session, struct operands inputs,
                   const struct pipeline_consumer *consumer, struct error *err)
 {
-    const struct engine *engine = session->service->engine;
+    const struct device *device = session->service->device;
     struct pipeline pipeline = {
         .session = session,
         .consumer = consumer,
-        .most_weight = engine ? engine_choices(engine)->backend.threads * TOKENS_PER_THREAD : 0,
+        .most_weight = device ? device->settings.cpu.threads * TOKENS_PER_THREAD : 0,
     };
     struct reader *reader = open_reader(inputs, consumer->output, err);
 

@@ -175,7 +175,7 @@ static json_t *describe_encoding(const struct session *session, struct error *er
         json_pack("{ss ss ss ss ss? ss sb sI ss sI}", "command", session->name, "model.safetensors",
                   weights, "tokenizer.json", tokenizer, "config.json", config, "classifier",
                   options->classifier ? classifier : NULL, "precision",
-                  precision_names[session_settings.service.engine.precision], "raw", options->raw,
+                  precision_names[session_settings.service.device.precision], "raw", options->raw,
                   "max-tokens", (json_int_t)tokens_read(session), "overflow",
                   overflow_names[options->overflow], "max-windows", (json_int_t)windows);
     if (!settings)

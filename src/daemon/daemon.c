@@ -128,12 +128,12 @@ static void loaded(uv_work_t *work, int status)
         stop(daemon);
         supervisor_notify("STATUS=Failed to start");
     } else {
-        const struct engine_settings *engine = engine_choices(daemon->service->engine);
+        const struct device_settings *device = &daemon->service->device->settings;
 
         api_set_service(daemon->api, daemon->service);
         log_info("ready after %.2f s: %s in %s on %zu threads", clock_seconds() - daemon->started,
-                 daemon->service->model->name, precision_names[engine->precision],
-                 engine->backend.threads);
+                 daemon->service->model->name, precision_names[device->precision],
+                 device->cpu.threads);
         become_ready(work, status);
     }
 }

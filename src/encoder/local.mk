@@ -1,25 +1,18 @@
 noinst_LIBRARIES += libencoder.a
 libencoder_a_SOURCES = \
-	src/encoder/batch.c \
-	src/encoder/calibration.c \
-	src/encoder/calibration.h \
-	src/encoder/embeddings.c \
-	src/encoder/embeddings.h \
-	src/encoder/forward.c \
-	src/encoder/integrated_gradients.c \
-	src/encoder/layer.c \
-	src/encoder/layer.h \
-	src/encoder/layer_pack.c \
+	src/encoder/attribution.c \
+	src/encoder/cpu/calibration.c \
+	src/encoder/cpu/cpu.h \
+	src/encoder/cpu/embeddings.c \
+	src/encoder/cpu/forward.c \
+	src/encoder/cpu/layer.c \
+	src/encoder/cpu/layer.h \
+	src/encoder/cpu/layer_pack.c \
+	src/encoder/cpu/load.c \
+	src/encoder/cpu/mlm_head.c \
+	src/encoder/cpu/stack.c \
+	src/encoder/cpu/tape.c \
+	src/encoder/device.c \
+	src/encoder/device_ops.h \
 	src/encoder/learner.c \
-	src/encoder/load.c \
-	src/encoder/parts.h \
-	src/encoder/mlm_head.c \
-	src/encoder/projection.c \
-	src/encoder/quadrature.c \
-	src/encoder/quadrature.h \
-	src/encoder/scoring.h \
-	src/encoder/tape.c \
-	src/encoder/tape.h \
-	src/encoder/target.c \
-	src/encoder/workspace.c \
-	src/encoder/workspace.h
+	src/encoder/target.c

@@ -42,7 +42,7 @@ static struct job *first_job(const struct background *background)
     return CONTAINER_OF(background->jobs.next, struct job, in_background);
 }
 
-struct integration *background_start(struct background *background)
+struct integrated_gradients *background_start(struct background *background)
 {
     struct job *job = first_job(background);
 

@@ -24,7 +24,7 @@ void background_earn(struct background *background, double seconds);
 bool background_is_due(const struct background *background, bool batches_waiting);
 
 /* Returns the integration to advance by one slice. */
-struct integration *background_start(struct background *background);
+struct integrated_gradients *background_start(struct background *background);
 
 /* `seconds` is how long the slice kept batches waiting. `err` is read if it failed. */
 void background_finish(struct background *background, enum progress progress,

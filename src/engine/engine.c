@@ -3,7 +3,6 @@
 #include "queue.h"
 
 #include "syzencoder/base/clock.h"
-#include "syzencoder/base/floats.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -15,12 +14,11 @@ struct worker {
 };
 
 struct engine {
-    const struct model *model;
+    struct device *device;
     struct engine_settings settings;
-    struct backend *backend;
     struct encoder *encoder;
     struct worker *workers;
-    size_t started;
+    size_t worker_count, started;
 
     pthread_mutex_t lock;
     pthread_cond_t work_arrived;
@@ -51,43 +49,26 @@ static void lock_after_work(struct engine *engine)
     engine->stats.busy_workers--;
 }
 
-static void pool(const struct assignment *assignment, const float *states, size_t hidden)
-{
-    list_for_each (node, &assignment->tasks) {
-        const struct pooling *pooling = &CONTAINER_OF(node, struct task, in_batch)->pooling;
-
-        for (size_t i = 0; i < pooling->span_count; i++) {
-            floats_mean(pooling->out + i * hidden, states + pooling->spans[i].start * hidden,
-                        span_length(pooling->spans[i]), hidden);
-        }
-        states += pooling->sequence.count * hidden;
-    }
-}
-
 static void run_batch(struct engine *engine, struct workspace *workspace)
 {
     struct assignment assignment;
     struct error err;
 
-    queue_assign(&engine->queue, &assignment, workspace_batch(workspace));
+    queue_assign(&engine->queue, &assignment, &workspace->batch);
     unlock_to_work(engine);
 
     double start = clock_seconds();
-    struct compute_context *ctx = compute_acquire(engine->backend);
-    const float *states =
-        encoder_forward(ctx, assignment.encoder, workspace, &assignment.unwanted, &err);
-    if (states)
-        pool(&assignment, states, engine->model->config.hidden);
-    compute_release(ctx);
+    bool ok = encoder_forward(assignment.encoder, workspace,
+                              (struct forward_args){.stop = &assignment.unwanted}, &err);
 
     lock_after_work(engine);
-    queue_complete(&engine->queue, &assignment, states ? NULL : &err);
+    queue_complete(&engine->queue, &assignment, ok ? NULL : &err);
     background_earn(&engine->background, clock_seconds() - start);
 }
 
 static void run_slice(struct engine *engine)
 {
-    struct integration *integration = background_start(&engine->background);
+    struct integrated_gradients *integration = background_start(&engine->background);
     struct tape *tape = engine->tape;
     bool ahead_of_batches = batches_waiting(engine);
     enum progress progress = PROGRESS_FAILED;
@@ -97,13 +78,9 @@ static void run_slice(struct engine *engine)
 
     double start = clock_seconds();
     if (!tape)
-        tape = tape_new(&engine->model->config, &err);
-    if (tape) {
-        struct compute_context *ctx = compute_acquire(engine->backend);
-
-        progress = integration_advance(integration, ctx, tape, &err);
-        compute_release(ctx);
-    }
+        tape = tape_new(engine->device, &err);
+    if (tape)
+        progress = integrated_gradients_advance(integration, tape, &err);
 
     lock_after_work(engine);
     engine->tape = tape;
@@ -180,74 +157,59 @@ struct engine_stats engine_stats(struct engine *engine)
     return stats;
 }
 
-static bool make_backend(struct engine *engine, struct error *err)
-{
-    struct engine_settings *settings = &engine->settings;
-    struct backend_bounds bounds = encoder_bounds(&engine->model->config);
-
-    engine->backend = backend_new(&settings->backend, &bounds, err);
-    if (!engine->backend)
-        return false;
-    settings->backend = backend_choices(engine->backend, settings->precision);
-    if (settings->workers == 0 || settings->workers > settings->backend.threads)
-        settings->workers = settings->backend.threads;
-    return true;
-}
-
 static bool make_workspaces(struct engine *engine, struct error *err)
 {
-    const struct model_config *config = &engine->model->config;
-    size_t rows = max_size(config->max_tokens, engine->settings.batch_tokens);
+    struct device *device = engine->device;
+    size_t rows = max_size(device->config->max_tokens, device->settings.batch_tokens);
 
-    engine->workers = memory_new(engine->settings.workers, sizeof *engine->workers, err);
-    for (size_t i = 0; engine->workers && i < engine->settings.workers; i++) {
+    engine->workers = memory_new(engine->worker_count, sizeof *engine->workers, err);
+    for (size_t i = 0; engine->workers && i < engine->worker_count; i++) {
         engine->workers[i].engine = engine;
-        engine->workers[i].workspace = workspace_new(config, rows, err);
+        engine->workers[i].workspace = workspace_new(device, rows, err);
         if (!engine->workers[i].workspace)
             return false;
     }
     return engine->workers != NULL;
 }
 
-/* A first pass shows that the products really run here, before anybody hears that we are ready. */
-static bool load_encoder(struct engine *engine, struct error *err)
+/* A first pass shows that the kernels really run here, before anybody hears that we are ready. */
+static bool load_encoder(struct engine *engine, const struct model *model, struct error *err)
 {
     struct workspace *workspace = engine->workers[0].workspace;
-    struct compute_context *ctx = compute_acquire(engine->backend);
 
-    batch_add(workspace_batch(workspace), NULL, 1);
-    engine->encoder = encoder_new(ctx, engine->model, engine->settings.precision, err);
-    bool ok = engine->encoder && encoder_forward(ctx, engine->encoder, workspace, NULL, err);
-    compute_release(ctx);
-    return ok;
+    batch_add(&workspace->batch, NULL, 1);
+    engine->encoder = encoder_new(engine->device, model, err);
+    return engine->encoder &&
+           encoder_forward(engine->encoder, workspace, (struct forward_args){0}, err);
 }
 
 static bool start_workers(struct engine *engine, struct error *err)
 {
-    for (; engine->started < engine->settings.workers; engine->started++) {
+    for (; engine->started < engine->worker_count; engine->started++) {
         struct worker *worker = &engine->workers[engine->started];
 
         errno = pthread_create(&worker->thread, NULL, worker_main, worker);
         if (errno)
-            return error_from_errno(err, "cannot start %zu workers", engine->settings.workers);
+            return error_from_errno(err, "cannot start %zu workers", engine->worker_count);
     }
     return true;
 }
 
-struct engine *engine_new(const struct model *model, const struct engine_settings *settings,
-                          struct error *err)
+struct engine *engine_new(struct device *device, const struct model *model,
+                          const struct engine_settings *settings, struct error *err)
 {
     struct engine *engine = memory_new(1, sizeof *engine, err);
 
     if (!engine)
         return NULL;
-    engine->model = model;
+    engine->device = device;
+    engine->worker_count = device->settings.workers;
     engine->settings = *settings;
     pthread_mutex_init(&engine->lock, NULL);
     pthread_cond_init(&engine->work_arrived, NULL);
     background_init(&engine->background, settings->queue_attributions);
-    if (!queue_init(&engine->queue, settings, &engine->stats, err) || !make_backend(engine, err) ||
-        !make_workspaces(engine, err) || !load_encoder(engine, err) ||
+    if (!queue_init(&engine->queue, settings, device->settings.batch_tokens, &engine->stats, err) ||
+        !make_workspaces(engine, err) || !load_encoder(engine, model, err) ||
         !start_workers(engine, err)) {
         engine_free(engine);
         return NULL;
@@ -266,12 +228,11 @@ void engine_free(struct engine *engine)
     for (size_t i = 0; i < engine->started; i++)
         pthread_join(engine->workers[i].thread, NULL);
 
-    for (size_t i = 0; engine->workers && i < engine->settings.workers; i++)
+    for (size_t i = 0; engine->workers && i < engine->worker_count; i++)
         workspace_free(engine->workers[i].workspace);
     free(engine->workers);
     tape_free(engine->tape);
     encoder_free(engine->encoder);
-    backend_free(engine->backend);
     queue_release(&engine->queue);
     pthread_cond_destroy(&engine->work_arrived);
     pthread_mutex_destroy(&engine->lock);
@@ -286,14 +247,4 @@ const struct engine_settings *engine_choices(const struct engine *engine)
 const struct encoder *engine_encoder(const struct engine *engine)
 {
     return engine->encoder;
-}
-
-struct encoder *engine_derive(struct engine *engine, const struct weights *changes,
-                              struct error *err)
-{
-    struct compute_context *ctx = compute_acquire(engine->backend);
-    struct encoder *encoder = encoder_derive(ctx, engine->encoder, changes, err);
-
-    compute_release(ctx);
-    return encoder;
 }

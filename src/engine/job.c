@@ -20,7 +20,7 @@ void job_free(struct job *job)
     if (!job)
         return;
     for (size_t i = 0; i < job->integration_count; i++)
-        integration_free(job->integrations[i]);
+        integrated_gradients_free(job->integrations[i]);
     free(job->integrations);
     free(job->tasks);
     free(job);
@@ -28,7 +28,7 @@ void job_free(struct job *job)
 
 static struct digest key_of(const struct encoder *encoder, const struct pooling *pooling)
 {
-    uint64_t serial = encoder_serial(encoder);
+    uint64_t serial = encoder->serial;
     struct digest parts[] = {
         digest_of(&serial, sizeof serial),
         digest_of(pooling->sequence.ids, pooling->sequence.count * sizeof(uint32_t)),
@@ -60,15 +60,15 @@ bool job_add_pooling(struct job *job, const struct pooling *pooling, struct erro
 bool job_add_integrated_gradients(struct job *job, const struct integrated_gradients_args *plan,
                                   struct attribution *out, struct error *err)
 {
-    struct integration **list =
+    struct integrated_gradients **list =
         memory_grow(job->integrations, &job->integration_capacity, job->integration_count + 1,
-                    sizeof(struct integration *), err);
+                    sizeof(struct integrated_gradients *), err);
 
     assert(job->task_count == 0);
     if (!list)
         return false;
     job->integrations = list;
-    list[job->integration_count] = integration_new(plan, out, err);
+    list[job->integration_count] = integrated_gradients_new(plan, out, err);
     if (!list[job->integration_count])
         return false;
     job->integration_count++;

@@ -6,11 +6,11 @@
 
 enum { IN_FLIGHT_BUCKETS = 4096 };
 
-bool queue_init(struct queue *queue, const struct engine_settings *settings,
+bool queue_init(struct queue *queue, const struct engine_settings *settings, size_t batch_tokens,
                 struct engine_stats *stats, struct error *err)
 {
     *queue = (struct queue){.budget = settings->queue_tokens, .stats = stats};
-    batcher_init(&queue->batcher, settings->batch_tokens);
+    batcher_init(&queue->batcher, batch_tokens);
     list_init(&queue->assignments);
     return cache_init(&queue->cache, settings->cache_mb * MIB, err) &&
            table_init(&queue->in_flight, IN_FLIGHT_BUCKETS, err);
@@ -126,7 +126,7 @@ void queue_assign(struct queue *queue, struct assignment *assignment, struct bat
 
         start_task(queue, task);
         list_append(&assignment->tasks, &task->in_batch);
-        batch_add(batch, task->pooling.sequence.ids, task->pooling.sequence.count);
+        batch_add_pooling(batch, &task->pooling);
     }
     assignment->encoder = fill.kind;
     assignment->unwanted = false;

@@ -28,7 +28,7 @@ struct assignment {
     atomic_bool unwanted;
 };
 
-bool queue_init(struct queue *queue, const struct engine_settings *settings,
+bool queue_init(struct queue *queue, const struct engine_settings *settings, size_t batch_tokens,
                 struct engine_stats *stats, struct error *err);
 void queue_release(struct queue *queue);
 

@@ -31,7 +31,7 @@ struct job {
     size_t open_tasks;
     struct batcher_lane lane;
 
-    struct integration **integrations;
+    struct integrated_gradients **integrations;
     size_t integration_count;
     size_t integration_capacity;
     size_t integrations_done;
@@ -45,7 +45,7 @@ static inline bool job_has_failed(const struct job *job)
 
 static inline size_t task_floats(const struct task *task)
 {
-    return task->pooling.span_count * encoder_config(task->job->encoder)->hidden;
+    return task->pooling.span_count * task->job->encoder->device->config->hidden;
 }
 
 /*

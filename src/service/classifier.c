@@ -20,7 +20,8 @@ struct classifier *classifier_load(struct engine *engine, struct model *model, c
     if (file && file->own_layers == 0 && !file->own_embeddings)
         classifier->encoder = engine_encoder(engine);
     else if (file)
-        classifier->encoder = classifier->derived = engine_derive(engine, &file->weights, err);
+        classifier->encoder = classifier->derived =
+            encoder_derive(engine_encoder(engine), &file->weights, err);
     if (!classifier->encoder) {
         classifier_drop(classifier);
         return NULL;

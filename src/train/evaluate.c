@@ -17,8 +17,10 @@ struct evaluation {
 
 static const float *forward(struct evaluation *e, struct selection rest, struct error *err)
 {
-    const float *states =
-        encoder_forward(e->bench.ctx, e->fixed.encoder, e->fixed.workspace, NULL, err);
+    const float *states = encoder_forward(e->fixed.encoder, e->fixed.workspace,
+                                          (struct forward_args){.states = e->fixed.states}, err)
+                              ? e->fixed.states
+                              : NULL;
     bool ok = states && workbench_pulse(&e->bench, err, "%zu of %zu programs",
                                         e->all.count - rest.count, e->all.count);
 
@@ -36,7 +38,7 @@ static json_t *checked(json_t *report, double loss, struct error *err)
 
 static json_t *judge_classifier(struct evaluation *e, struct error *err)
 {
-    struct batch *batch = workspace_batch(e->fixed.workspace);
+    struct batch *batch = &e->fixed.workspace->batch;
     struct confusion confusion;
     bool ok = confusion_init(&confusion, &e->classifier->head, err);
 
@@ -61,11 +63,10 @@ static json_t *measure_predictions(struct evaluation *e, struct mlm_head *predic
     double loss = 0;
 
     for (struct selection rest = e->all; rest.count > 0;) {
-        masker_fill(masker, &rest, workspace_batch(e->fixed.workspace), e->bench.run->seed);
+        masker_fill(masker, &rest, &e->fixed.workspace->batch, e->bench.run->seed);
 
         const float *states = forward(e, rest, err);
-        if (!states ||
-            !mlm_head_measure(predictor, e->bench.ctx, &loss, states, &masker->blanks, err))
+        if (!states || !mlm_head_measure(predictor, &loss, states, &masker->blanks, err))
             return NULL;
     }
     loss /= (double)blanks;
@@ -77,22 +78,25 @@ static json_t *measure_predictions(struct evaluation *e, struct mlm_head *predic
 static json_t *judge_mlm_head(struct evaluation *e, struct error *err)
 {
     struct tensor_group part = mlm_head_tensors(&e->model->weights);
-    struct pages memory = {0};
+    struct tensor_group embeddings = embeddings_tensors(&e->model->weights);
+    struct pages memory = {0}, words = {0};
     struct masker masker = {0};
     struct mlm_head *predictor = NULL;
 
     if (masker_init(&masker, e->model->tokenizer, e->bench.rows, err) &&
-        tensor_group_load(&part, e->model->file, &memory, err)) {
-        struct mlm_head_parts parts = {&e->model->config, mlm_head_at(&part, memory.start),
-                                       .words = encoder_words(e->fixed.encoder)};
+        tensor_group_load(&part, e->model->file, &memory, err) &&
+        tensor_group_load(&embeddings, e->model->file, &words, err)) {
+        struct mlm_head_parameters parts = {mlm_head_at(&part, memory.start),
+                                            .words = embeddings_at(&embeddings, words.start).words};
 
-        predictor = mlm_head_new(&parts, e->bench.rows, err);
+        predictor = mlm_head_new(e->bench.device, &parts, err);
     }
 
     json_t *report = predictor ? measure_predictions(e, predictor, &masker, err) : NULL;
     mlm_head_free(predictor);
     masker_release(&masker);
     pages_unmap(&memory);
+    pages_unmap(&words);
     return report;
 }
 
@@ -120,9 +124,9 @@ static bool set_up(struct evaluation *e, const struct run *run, enum precision p
            dataset_read(&e->dataset, run, e->model->tokenizer, max_tokens,
                         classifier ? &e->labels : NULL, err) &&
            selection_of_all(&e->all, &e->dataset, err) &&
-           workbench_init(&e->bench, run, &e->model->config, err) &&
+           workbench_init(&e->bench, run, &e->model->config, precision, err) &&
            fixed_encoder_init(&e->fixed, &e->bench, e->model,
-                              classifier ? &classifier->weights : NULL, precision, err);
+                              classifier ? &classifier->weights : NULL, err);
 }
 
 json_t *evaluate(const struct run *run, struct model *model, const char *classifier,

@@ -38,11 +38,10 @@ static float *forward(struct finetuning *f, struct selection *rest, struct selec
     struct learner *learner = f->loop.network.learner;
 
     if (!f->frozen)
-        *taken = selection_fill(rest, learner_batch(learner));
-    else if (!frozen_fill(f->frozen, rest, taken, learner_batch(learner), learner_input(learner),
-                          err))
+        *taken = selection_fill(rest, &learner->batch);
+    else if (!frozen_fill(f->frozen, rest, taken, &learner->batch, learner->input, err))
         return NULL;
-    return learner_forward(learner, f->loop.bench.ctx, dropouts, err);
+    return learner_forward(learner, dropouts, err) ? learner->states : NULL;
 }
 
 /* Replaces one example's states with their gradient, and returns its loss. */
@@ -64,7 +63,7 @@ static double learn_example(struct finetuning *f, float *states, size_t tokens, 
 static bool learn(struct loop *loop, struct lesson *lesson, struct error *err)
 {
     struct finetuning *f = finetuning_of(loop);
-    const struct batch *batch = learner_batch(loop->network.learner);
+    const struct batch *batch = &loop->network.learner->batch;
     double share = 1 / (double)lesson->whole.count;
     struct selection taken;
     float *states = forward(f, &lesson->rest, &taken, lesson->dropouts, err);
@@ -75,13 +74,13 @@ static bool learn(struct loop *loop, struct lesson *lesson, struct error *err)
         lesson->loss += share * learn_example(f, states + rows.start * f->head.width,
                                               span_length(rows), taken.examples[i]->label, share);
     }
-    return states && learner_backward(loop->network.learner, loop->bench.ctx, err);
+    return states && learner_backward(loop->network.learner, err);
 }
 
 static bool validate(struct loop *loop, struct verdict *verdict, struct error *err)
 {
     struct finetuning *f = finetuning_of(loop);
-    const struct batch *batch = learner_batch(loop->network.learner);
+    const struct batch *batch = &loop->network.learner->batch;
     struct selection all = loop->split.validation, taken;
     struct confusion confusion;
     bool ok = confusion_init(&confusion, &f->head, err);
@@ -276,9 +275,10 @@ static bool set_up(struct finetuning *f, const struct run *run, const struct des
         !choose_first_learning(&first_learning, layers, config, err) || !read_examples(f, run, err))
         return false;
     complete_recipe(loop, config, first_learning);
-    return workbench_init(&loop->bench, run, config, err) && build(f, first_learning, err) &&
-           identify(f, err) && file_make_folders_for(to->path, err) &&
-           loop_resume(loop, to->overwrite, err) && freeze(f, err);
+    return workbench_init(&loop->bench, run, config, PRECISION_F32, err) &&
+           build(f, first_learning, err) && identify(f, err) &&
+           file_make_folders_for(to->path, err) && loop_resume(loop, to->overwrite, err) &&
+           freeze(f, err);
 }
 
 json_t *finetune(const struct run *run, struct recipe recipe, const struct destination *to,

@@ -94,20 +94,21 @@ static bool compute(const struct frozen *frozen, struct workbench *bench, struct
     size_t total = plan->dataset->count;
     struct fixed_encoder fixed = {0};
     float *mean = memory_new(1, frozen->row_size, err);
-    bool ok =
-        mean && fixed_encoder_init(&fixed, bench, plan->model, plan->changes, PRECISION_F32, err);
+    bool ok = mean && fixed_encoder_init(&fixed, bench, plan->model, plan->changes, err);
 
     log_info("computing the frozen layers for %zu programs into %s, which will take %.0f MB",
              rest.count, plan->path,
              (double)end_of(frozen, &plan->dataset->examples[total - 1]) / 1e6);
     while (ok && rest.count > 0) {
-        struct batch *batch = workspace_batch(fixed.workspace);
+        struct batch *batch = &fixed.workspace->batch;
 
         selection_fill(&rest, batch);
 
-        const float *states = encoder_forward_through(bench->ctx, fixed.encoder, plan->layers,
-                                                      fixed.workspace, NULL, err);
-        ok = states && append(frozen, batch, states, mean, err) &&
+        struct forward_args args = {plan->model->config.layers - plan->layers,
+                                    .states = fixed.states};
+
+        ok = encoder_forward(fixed.encoder, fixed.workspace, args, err) &&
+             append(frozen, batch, fixed.states, mean, err) &&
              workbench_pulse(bench, err, "frozen layers: %zu of %zu programs", total - rest.count,
                              total);
     }

@@ -156,12 +156,14 @@ static bool take_step(struct sitting *sitting, struct error *err)
         lesson.dropouts = dropouts_for(loop, random_branch(lesson.seed, pass));
         if (!loop->task->learn(loop, &lesson, err))
             return false;
-        sitting->tokens += learner_batch(loop->network.learner)->tokens;
+        sitting->tokens += loop->network.learner->batch.tokens;
         if (!pulse(sitting, &lesson, err))
             return false;
     }
-    if (!optimizer_step(&loop->network.parameters, loop->bench.ctx, &loop->recipe, step, err) ||
-        !learner_refresh(loop->network.learner, loop->bench.ctx, err))
+    if (!learner_collect_gradients(loop->network.learner, err) ||
+        !optimizer_step(&loop->network.parameters, loop->network.learner, &loop->recipe, step,
+                        err) ||
+        !learner_reload(loop->network.learner, err))
         return false;
 
     double steps_averaged = fmin((double)(step - sitting->first_step + 1), 50);
@@ -283,7 +285,7 @@ json_t *loop_run(struct loop *loop, struct error *err)
     struct sitting sitting = {loop, loop->standing.step, .started_at = now,
                               .next_save_at = now + seconds_between_saves};
 
-    if (!network_start(&loop->network, loop->bench.ctx, loop->bench.rows, err))
+    if (!network_start(&loop->network, loop->bench.device, err))
         return NULL;
     log_info(
         "training for up to %zu steps of %zu programs at a rate of %.3g; %zu programs are held out",

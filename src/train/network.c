@@ -61,10 +61,9 @@ struct layer_weights network_layer(const struct network *network, size_t layer, 
     return layer_at(&group->part, group_plane(group, plane));
 }
 
-bool network_start(struct network *network, struct compute_context *ctx, size_t rows,
-                   struct error *err)
+bool network_start(struct network *network, struct device *device, struct error *err)
 {
-    struct learner_parts parts = {.config = network->config, .layers = network->layers};
+    struct learner_weights parts = {.layers = network->layers};
 
     if (network->first_learning == 0) {
         parts.embeddings = network_embeddings(network, PLANE_VALUES);
@@ -73,9 +72,9 @@ bool network_start(struct network *network, struct compute_context *ctx, size_t 
     for (size_t layer = max_size(network->first_learning, 1) - 1; layer < network->config->layers;
          layer++) {
         network->layers[parts.layer_count++] =
-            (struct learning_layer){network_layer(network, layer, PLANE_VALUES),
-                                    network_layer(network, layer, PLANE_GRADIENTS)};
+            (struct trainable_layer){network_layer(network, layer, PLANE_VALUES),
+                                     network_layer(network, layer, PLANE_GRADIENTS)};
     }
-    network->learner = learner_new(ctx, &parts, rows, err);
+    network->learner = learner_new(device, &parts, err);
     return network->learner != NULL;
 }

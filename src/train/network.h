@@ -14,7 +14,7 @@ struct network {
     struct parameters parameters;
     size_t first_learning;
     struct group **levels; /* NULL for one that is not among the parameters */
-    struct learning_layer *layers;
+    struct trainable_layer *layers;
     struct learner *learner; /* once it is started */
 };
 
@@ -28,9 +28,8 @@ void network_release(struct network *network);
 /* Reads whichever of its levels `source` has. */
 bool network_read(struct network *network, const struct weights *source, struct error *err);
 
-/* Packs the values as they now are, for batches of up to `rows` tokens. */
-bool network_start(struct network *network, struct compute_context *ctx, size_t rows,
-                   struct error *err);
+/* Packs the values as they now are. */
+bool network_start(struct network *network, struct device *device, struct error *err);
 
 /* Views of a level that is among the parameters. */
 struct embedding_weights network_embeddings(const struct network *network, enum plane plane);

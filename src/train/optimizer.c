@@ -1,7 +1,6 @@
 #include "optimizer.h"
 
 #include "syzencoder/base/floats.h"
-#include "syzencoder/kernels/learning.h"
 
 #include <math.h>
 
@@ -31,7 +30,7 @@ static double gradient_length(const struct parameters *parameters)
 }
 
 /* Only matrices decay: the vectors are the biases and the norms. */
-static void update_group(const struct group *group, struct compute_context *ctx, struct adamw step)
+static void update_group(const struct group *group, struct learner *learner, struct adamw step)
 {
     float shrink = step.shrink;
 
@@ -44,11 +43,11 @@ static void update_group(const struct group *group, struct compute_context *ctx,
         step.squares = group_plane(group, PLANE_SQUARES) + tensor->offset;
         step.count = shape_size(tensor->shape);
         step.shrink = tensor->shape.rank == 2 ? shrink : 1;
-        adamw_update(ctx, &step);
+        learner_adamw(learner, &step);
     }
 }
 
-bool optimizer_step(struct parameters *parameters, struct compute_context *ctx,
+bool optimizer_step(struct parameters *parameters, struct learner *learner,
                     const struct recipe *recipe, size_t step, struct error *err)
 {
     double length = gradient_length(parameters);
@@ -67,7 +66,7 @@ bool optimizer_step(struct parameters *parameters, struct compute_context *ctx,
         return error_set(err, ERROR_SYSTEM, DIVERGED_MESSAGE, step + 1);
     for (const struct group *group = parameters->first; group; group = group->next) {
         if (group->learns)
-            update_group(group, ctx, update);
+            update_group(group, learner, update);
     }
     return true;
 }

@@ -3,6 +3,7 @@
 
 #include "parameters.h"
 
+#include "syzencoder/encoder/learner.h"
 #include "syzencoder/train/train.h"
 
 #define DIVERGED_MESSAGE                                                                           \
@@ -12,5 +13,5 @@
 double optimizer_rate(const struct recipe *recipe, size_t step);
 
 /* Moves the weights by their gradients, and zeroes those. Gradients that are not finite fail it. */
-bool optimizer_step(struct parameters *parameters, struct compute_context *ctx,
+bool optimizer_step(struct parameters *parameters, struct learner *learner,
                     const struct recipe *recipe, size_t step, struct error *err);

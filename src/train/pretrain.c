@@ -34,18 +34,17 @@ static bool learn(struct loop *loop, struct lesson *lesson, struct error *err)
 {
     struct pretraining *p = pretraining_of(loop);
     struct learner *learner = loop->network.learner;
-    struct batch *batch = learner_batch(learner);
-    struct compute_context *ctx = loop->bench.ctx;
+    struct batch *batch = &learner->batch;
     double share = 1 / (double)masker_count(&p->masker, lesson->whole), loss = 0;
 
     masker_fill(&p->masker, &lesson->rest, batch, lesson->seed);
 
-    float *states = learner_forward(learner, ctx, lesson->dropouts, err);
-    if (!states || !mlm_head_learn(p->predictor, ctx, &loss, states, batch->tokens,
-                                   &p->masker.blanks, (float)share, err))
+    float *states = learner_forward(learner, lesson->dropouts, err) ? learner->states : NULL;
+    if (!states || !mlm_head_learn(p->predictor, &loss, states, batch->tokens, &p->masker.blanks,
+                                   (float)share, err))
         return false;
     lesson->loss += share * loss;
-    return learner_backward(learner, ctx, err);
+    return learner_backward(learner, err);
 }
 
 /* The masks are the same each time, so that losses can be compared. */
@@ -58,12 +57,11 @@ static bool validate(struct loop *loop, struct verdict *verdict, struct error *e
     double loss = 0;
 
     for (struct selection rest = all; rest.count > 0;) {
-        masker_fill(&p->masker, &rest, learner_batch(learner), loop->bench.run->seed);
+        masker_fill(&p->masker, &rest, &learner->batch, loop->bench.run->seed);
 
-        const float *states = learner_forward(learner, loop->bench.ctx, (struct dropouts){0}, err);
-        if (!states ||
-            !mlm_head_measure(p->predictor, loop->bench.ctx, &loss, states, &p->masker.blanks,
-                              err) ||
+        const float *states =
+            learner_forward(learner, (struct dropouts){0}, err) ? learner->states : NULL;
+        if (!states || !mlm_head_measure(p->predictor, &loss, states, &p->masker.blanks, err) ||
             !workbench_pulse(&loop->bench, err, "validating: %zu of %zu programs",
                              all.count - rest.count, all.count))
             return false;
@@ -132,7 +130,7 @@ static bool plan(struct pretraining *p, const struct run *run, struct model *mod
     size_t max_tokens;
 
     if (!choose_max_tokens(&max_tokens, run, config->max_tokens, config->max_tokens, err) ||
-        !workbench_init(&loop->bench, run, config, err) ||
+        !workbench_init(&loop->bench, run, config, PRECISION_F32, err) ||
         !masker_init(&p->masker, p->folder.tokenizer, loop->bench.rows, err) ||
         !dataset_read(&loop->dataset, run, p->folder.tokenizer, max_tokens, NULL, err) ||
         !split_init(&loop->split, &loop->dataset, loop->recipe.validation, err))
@@ -187,14 +185,13 @@ static bool build(struct pretraining *p, const struct model *model, struct error
     if (!head || !fill_head(p, head, model, err))
         return false;
 
-    struct mlm_head_parts parts = {
-        .config = network->config,
+    struct mlm_head_parameters parts = {
         .weights = mlm_head_at(&head->part, group_plane(head, PLANE_VALUES)),
         .gradients = mlm_head_at(&head->part, group_plane(head, PLANE_GRADIENTS)),
         .words = network_embeddings(network, PLANE_VALUES).words,
         .word_gradients = network_embeddings(network, PLANE_GRADIENTS).words,
     };
-    p->predictor = mlm_head_new(&parts, p->loop.bench.rows, err);
+    p->predictor = mlm_head_new(p->loop.bench.device, &parts, err);
     return p->predictor != NULL;
 }
 

@@ -3,7 +3,7 @@
 
 #include "dataset.h"
 
-#include "syzencoder/encoder/batch.h"
+#include "syzencoder/encoder/encoder.h"
 
 struct selection {
     const struct example **examples;

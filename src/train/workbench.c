@@ -4,30 +4,24 @@
 #include "syzencoder/base/log.h"
 
 #include <stdarg.h>
-
-/* A step is cut into passes of this many tokens, so memory does not grow with --batch. */
-enum { PASS_ROWS = 1024 };
+#include <stdlib.h>
 
 static const double seconds_between_reports = 10;
 
 bool workbench_init(struct workbench *bench, const struct run *run,
-                    const struct model_config *config, struct error *err)
+                    const struct model_config *config, enum precision precision, struct error *err)
 {
-    struct backend_bounds bounds = encoder_bounds(config);
-
     bench->run = run;
-    bench->rows = round_up(max_size(config->max_tokens, PASS_ROWS), ROW_MULTIPLE);
     bench->reported_at = clock_seconds();
-    bench->backend = backend_new(&run->backend, &bounds, err);
-    bench->ctx = bench->backend ? compute_acquire(bench->backend) : NULL;
-    return bench->backend != NULL;
+    bench->device =
+        device_open(&(struct device_settings){precision, .cpu = run->backend}, config, err);
+    bench->rows = bench->device ? bench->device->training_tokens : 0;
+    return bench->device != NULL;
 }
 
 void workbench_release(struct workbench *bench)
 {
-    if (bench->ctx)
-        compute_release(bench->ctx);
-    backend_free(bench->backend);
+    device_close(bench->device);
     *bench = (struct workbench){0};
 }
 
@@ -50,19 +44,21 @@ bool workbench_pulse(struct workbench *bench, struct error *err, const char *for
 }
 
 bool fixed_encoder_init(struct fixed_encoder *fixed, const struct workbench *bench,
-                        const struct model *model, const struct weights *changes,
-                        enum precision precision, struct error *err)
+                        const struct model *model, const struct weights *changes, struct error *err)
 {
-    fixed->encoder = fixed->base = encoder_new(bench->ctx, model, precision, err);
+    fixed->encoder = fixed->base = encoder_new(bench->device, model, err);
     if (fixed->base && changes)
-        fixed->encoder = fixed->derived = encoder_derive(bench->ctx, fixed->base, changes, err);
+        fixed->encoder = fixed->derived = encoder_derive(fixed->base, changes, err);
     if (fixed->encoder)
-        fixed->workspace = workspace_new(&model->config, bench->rows, err);
-    return fixed->workspace != NULL;
+        fixed->workspace = workspace_new(bench->device, bench->rows, err);
+    if (fixed->workspace)
+        fixed->states = memory_new(bench->rows, model->config.hidden * sizeof(float), err);
+    return fixed->states != NULL;
 }
 
 void fixed_encoder_release(struct fixed_encoder *fixed)
 {
+    free(fixed->states);
     workspace_free(fixed->workspace);
     encoder_free(fixed->derived);
     encoder_free(fixed->base);

@@ -7,14 +7,13 @@
 /* A zeroed struct is empty. */
 struct workbench {
     const struct run *run;
-    struct backend *backend;
-    struct compute_context *ctx;
+    struct device *device;
     size_t rows; /* that a pass takes at most */
     double reported_at;
 };
 
 bool workbench_init(struct workbench *bench, const struct run *run,
-                    const struct model_config *config, struct error *err);
+                    const struct model_config *config, enum precision precision, struct error *err);
 
 /* Release whatever was packed on it first. */
 void workbench_release(struct workbench *bench);
@@ -28,10 +27,11 @@ struct fixed_encoder {
     const struct encoder *encoder;
     struct workspace *workspace;
     struct encoder *base, *derived;
+    float *states; /* [rows][hidden] */
 };
 
 /* `changes` are a classifier's, or NULL. */
 bool fixed_encoder_init(struct fixed_encoder *fixed, const struct workbench *bench,
                         const struct model *model, const struct weights *changes,
-                        enum precision precision, struct error *err);
+                        struct error *err);
 void fixed_encoder_release(struct fixed_encoder *fixed);

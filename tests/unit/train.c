@@ -22,8 +22,7 @@ enum { ROWS = 1024, HIDDEN_AT_MOST = 40 };
 
 static struct error err;
 static struct model *model;
-static struct backend *backend;
-static struct compute_context *ctx;
+static struct device *device;
 static struct network network;
 static struct safetensors *expected;
 static json_t *the_case; /* the inputs, and the loss */
@@ -32,10 +31,8 @@ static void start(const char *folder, const char *gradients, enum kernel_set ker
 {
     assert_ok(model = model_open(folder, folder, &err));
 
-    struct backend_bounds bounds = encoder_bounds(&model->config);
-    assert_ok(backend =
-                  backend_new(&(struct backend_settings){2, kernels, MATMUL_AUTO}, &bounds, &err));
-    ctx = compute_acquire(backend);
+    struct device_settings settings = {PRECISION_F32, .cpu = {2, kernels, MATMUL_AUTO}};
+    assert_ok(device = device_open(&settings, &model->config, &err));
     assert_ok(expected = safetensors_open(gradients, gradients, &err));
     the_case = json_loads(safetensors_metadata(expected, "case"), 0, NULL);
 }
@@ -45,8 +42,7 @@ static void stop(void)
     json_decref(the_case);
     safetensors_close(expected);
     network_release(&network);
-    compute_release(ctx);
-    backend_free(backend);
+    device_close(device);
     model_free(model);
 }
 
@@ -72,7 +68,7 @@ static struct span sequences_of_pass(int pass)
 
 static struct batch *fill_batch(struct span sequences)
 {
-    struct batch *batch = learner_batch(network.learner);
+    struct batch *batch = &network.learner->batch;
     uint32_t ids[ROWS];
 
     batch_clear(batch);
@@ -135,16 +131,15 @@ static struct mlm_head *start_language_model(const char *head_path)
               network_read(&network, &model->weights, &err));
 
     const struct group *head = add_head(mlm_head_tensors(&names), file);
-    struct mlm_head_parts parts = {
-        &model->config,
+    struct mlm_head_parameters parts = {
         mlm_head_at(&head->part, group_plane(head, PLANE_VALUES)),
         mlm_head_at(&head->part, group_plane(head, PLANE_GRADIENTS)),
         network_embeddings(&network, PLANE_VALUES).words,
         network_embeddings(&network, PLANE_GRADIENTS).words,
     };
-    struct mlm_head *predictor = mlm_head_new(&parts, ROWS, &err);
+    struct mlm_head *predictor = mlm_head_new(device, &parts, &err);
 
-    assert_ok(predictor && network_start(&network, ctx, ROWS, &err));
+    assert_ok(predictor && network_start(&network, device, &err));
     safetensors_close(file);
     return predictor;
 }
@@ -177,13 +172,13 @@ static double learn_language(struct mlm_head *predictor, struct dropouts dropout
 
     for (int pass = 0; pass < 2; pass++) {
         struct masked_positions blanks = fill_blanks(sequences_of_pass(pass));
-        float *states = learner_forward(network.learner, ctx, dropouts, &err);
+        float *states =
+            learner_forward(network.learner, dropouts, &err) ? network.learner->states : NULL;
 
         assert_ok(states &&
-                  mlm_head_learn(predictor, ctx, &loss, states,
-                                 learner_batch(network.learner)->tokens, &blanks, 1 / (float)total,
-                                 &err) &&
-                  learner_backward(network.learner, ctx, &err));
+                  mlm_head_learn(predictor, &loss, states, network.learner->batch.tokens, &blanks,
+                                 1 / (float)total, &err) &&
+                  learner_backward(network.learner, &err));
     }
     return loss / (double)total;
 }
@@ -215,7 +210,9 @@ static double learn_labels(const struct head *head, const struct group *group,
     float pooled[HIDDEN_AT_MOST], pull[HIDDEN_AT_MOST];
     float *sums = group_plane(group, PLANE_GRADIENTS);
     struct head_gradients gradients = {sums, sums + group->part.tensors[1].offset, pull};
-    float *states = learner_forward(network.learner, ctx, (struct dropouts){0}, &err);
+    float *states = learner_forward(network.learner, (struct dropouts){0}, &err)
+                        ? network.learner->states
+                        : NULL;
     double share = 1 / (double)sequence_count(), loss = 0;
 
     assert_ok(states);
@@ -230,7 +227,7 @@ static double learn_labels(const struct head *head, const struct group *group,
         for (size_t k = 0; k < tokens * head->width; k++)
             own[k] = pull[k % head->width] / (float)tokens;
     }
-    assert_ok(learner_backward(network.learner, ctx, &err));
+    assert_ok(learner_backward(network.learner, &err));
     return share * loss;
 }
 
@@ -243,7 +240,7 @@ START_TEST(classifier_has_the_gradients_of_pytorch)
     assert_ok(stage3 && network_init(&network, &model->weights, 0, 0, &err) &&
               network_read(&network, &model->weights, &err) &&
               network_read(&network, &stage3->weights, &err) &&
-              network_start(&network, ctx, ROWS, &err));
+              network_start(&network, device, &err));
 
     const struct head *head = &stage3->head;
     const struct group *group =
@@ -266,7 +263,7 @@ static double slope_along(struct mlm_head *predictor, struct dropouts dropouts,
     for (size_t move = 0; move < COUNT_OF(moves); move++) {
         for (size_t i = 0; i < group->part.floats; i++)
             values[i] += moves[move] * direction[i];
-        assert_ok(learner_refresh(network.learner, ctx, &err));
+        assert_ok(learner_reload(network.learner, &err));
         if (move < COUNT_OF(losses))
             losses[move] = learn_language(predictor, dropouts);
     }
@@ -324,7 +321,7 @@ START_TEST(masking_chooses_15_percent_and_hides_changes_and_leaves_80_10_10)
     struct batch batch = {0};
 
     assert_ok(tokenizer && masker_init(&masker, tokenizer, ROWS, &err) &&
-              batch_init(&batch, ROWS, &err));
+              batch_init(&batch, ROWS, 1, &err));
     for (size_t i = 1; i < LENGTH - 1; i++)
         ids[i] = WORD;
     for (uint64_t seed = 0; seed < TRIALS; seed++) {

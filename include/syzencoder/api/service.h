@@ -19,6 +19,7 @@ struct service_settings {
     char *model;
     char *revision;
     char *classifier_dir;
+    struct device_settings device;
     struct engine_settings engine;
     struct service_limits limits;
 };
@@ -46,7 +47,8 @@ struct service {
     struct service_limits limits;
     char *folder; /* the model's */
     struct model *model;
-    struct engine *engine; /* these two are NULL until service_start() */
+    struct device *device; /* these three are NULL until service_start() */
+    struct engine *engine;
     struct classifiers *classifiers;
 };
 

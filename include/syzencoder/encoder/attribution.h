@@ -6,11 +6,6 @@
 
 #define LABEL_PREDICTED SIZE_MAX
 
-struct sequence {
-    const uint32_t *ids;
-    size_t count;
-};
-
 struct attribution {
     float *scores; /* [tokens], which the caller provides */
     double score;
@@ -37,7 +32,7 @@ static inline double attribution_sum(const struct attribution *attribution, stru
 bool attribute_by_projection(struct attribution *out, struct target target, const float *states,
                              size_t count, struct error *err);
 
-/* What these point to must outlive the integration. */
+/* What these point to must outlive the computation. */
 struct integrated_gradients_args {
     const struct encoder *encoder;
     struct sequence input;
@@ -51,30 +46,32 @@ struct integrated_gradients_args {
 
 /*
  * Integrated gradients at the output of the embeddings, from a baseline of token 0 everywhere, by
- * Gauss-Legendre quadrature and always in f32. It runs a slice at a time, and a slice is one layer.
+ * Gauss-Legendre quadrature. They are computed in short slices, so that batches can run in between.
  */
-struct integration;
+struct integrated_gradients;
 
-/* What a forward pass keeps for the backward one. Its size does not depend on the steps. */
-struct tape;
+struct integrated_gradients *integrated_gradients_new(const struct integrated_gradients_args *args,
+                                                      struct attribution *out, struct error *err);
+void integrated_gradients_free(struct integrated_gradients *ig);
 
-struct tape *tape_new(const struct model_config *config, struct error *err);
+/* The activations that a forward pass keeps for the backward one. Devices add their own members. */
+struct tape {
+    struct device *device;
+};
+
+struct tape *tape_new(struct device *device, struct error *err);
 void tape_free(struct tape *tape);
-
-struct integration *integration_new(const struct integrated_gradients_args *plan,
-                                    struct attribution *out, struct error *err);
-void integration_free(struct integration *integration);
 
 enum progress {
     PROGRESS_FAILED,
     PROGRESS_IN_PASS,        /* the next slice needs the tape as it is */
-    PROGRESS_BETWEEN_PASSES, /* another integration may use the tape */
+    PROGRESS_BETWEEN_PASSES, /* another attribution may use the tape */
     PROGRESS_DONE,
 };
 
 /*
- * Runs one slice. The weights that it needs are packed at their first use, so among encoders that
- * share a base only one thread at a time may be in here.
+ * Runs one slice. The weights that it needs may be packed at their first use, so only one thread at
+ * a time may be in here for a device.
  */
-enum progress integration_advance(struct integration *integration, struct compute_context *ctx,
-                                  struct tape *tape, struct error *err);
+enum progress integrated_gradients_advance(struct integrated_gradients *ig, struct tape *tape,
+                                           struct error *err);

@@ -1,18 +1,18 @@
-/* The top of an encoder, or all of it, with passes that also give the gradients of its weights. */
+/* The top layers of an encoder, or all of it, with passes that give the weights' gradients. */
 #pragma once
 
-#include "syzencoder/encoder/batch.h"
-#include "syzencoder/model/weights.h"
+#include "syzencoder/encoder/encoder.h"
+#include "syzencoder/kernels/dropout.h"
+#include "syzencoder/kernels/learning.h"
 
-struct learning_layer {
+struct trainable_layer {
     struct layer_weights weights, gradients;
 };
 
 /* What these point to is the caller's, and must outlive the learner. */
-struct learner_parts {
-    const struct model_config *config;
-    struct embedding_weights embeddings, embedding_gradients; /* zeroed unless they learn */
-    const struct learning_layer *layers;
+struct learner_weights {
+    struct embedding_weights embeddings, embedding_gradients; /* zeroed if they are frozen */
+    const struct trainable_layer *layers;
     size_t layer_count;
 };
 
@@ -20,22 +20,35 @@ struct dropouts {
     struct dropout hidden, attention;
 };
 
-struct learner;
+struct learner {
+    struct batch batch; /* the caller fills it, with up to the device's training_tokens */
+    float *input;       /* [tokens][hidden]: and this too, if the embeddings are frozen */
+    float *states;      /* [tokens][hidden]: the final states, and then their gradient */
 
-struct learner *learner_new(struct compute_context *ctx, const struct learner_parts *parts,
-                            size_t rows, struct error *err);
+    /* Private to encoder/. */
+    struct device *device;
+    struct learner_weights weights;
+    struct dropouts dropouts; /* of the last forward pass */
+    struct pages memory;
+    float *embedding_sums, *scratch; /* [rows][hidden] */
+    struct layer_stack *layers;      /* the device's copy of them, with their activations */
+};
+
+/* It computes in f32, whatever the device's precision. */
+struct learner *learner_new(struct device *device, const struct learner_weights *weights,
+                            struct error *err);
 void learner_free(struct learner *learner);
 
+bool learner_forward(struct learner *learner, struct dropouts dropouts, struct error *err);
+
+/* The caller has replaced `states` with their gradient. */
+bool learner_backward(struct learner *learner, struct error *err);
+
+/* Once this returns, every backward pass so far has been added to the weights' gradients. */
+bool learner_collect_gradients(struct learner *learner, struct error *err);
+
+/* Moves one tensor, on the host's threads. */
+void learner_adamw(struct learner *learner, const struct adamw *step);
+
 /* Call it after changing the weights. */
-bool learner_refresh(struct learner *learner, struct compute_context *ctx, struct error *err);
-
-/* The caller fills the batch and, unless the embeddings learn, the input: [tokens][hidden]. */
-struct batch *learner_batch(struct learner *learner);
-float *learner_input(struct learner *learner);
-
-/* Returns the final states, [tokens][hidden]. */
-float *learner_forward(struct learner *learner, struct compute_context *ctx,
-                       struct dropouts dropouts, struct error *err);
-
-/* The caller has replaced the final states with their gradient. Adds to the weights' gradients. */
-bool learner_backward(struct learner *learner, struct compute_context *ctx, struct error *err);
+bool learner_reload(struct learner *learner, struct error *err);

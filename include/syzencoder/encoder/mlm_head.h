@@ -1,14 +1,13 @@
-/* The head that predicts masked tokens: a linear, GELU, a norm, and a logit for every word. */
+/* The masked-language head: a linear, GELU, a norm, and a logit for every word. Runs on the CPU. */
 #pragma once
 
-#include "syzencoder/kernels/backend.h"
+#include "syzencoder/encoder/device.h"
 #include "syzencoder/model/weights.h"
 
-/* What these point to is the caller's, and must outlive the predictor. */
-struct mlm_head_parts {
-    const struct model_config *config;
+/* What these point to is the caller's, and must outlive the head. */
+struct mlm_head_parameters {
     struct mlm_head_weights weights, gradients; /* the gradients only for going backward */
-    const float *words;
+    const float *words;                         /* [vocabulary][hidden]: the tied embeddings */
     float *word_gradients;
 };
 
@@ -21,19 +20,18 @@ struct masked_positions {
 
 struct mlm_head;
 
-/* `rows` is the most blanks that it will be given. */
-struct mlm_head *mlm_head_new(const struct mlm_head_parts *parts, size_t rows, struct error *err);
-void mlm_head_free(struct mlm_head *predictor);
+/* It takes up to the device's training_tokens at a time. */
+struct mlm_head *mlm_head_new(struct device *device, const struct mlm_head_parameters *parameters,
+                              struct error *err);
+void mlm_head_free(struct mlm_head *head);
 
-/* Adds the blanks' cross-entropies to `*loss`. `states` is [tokens][hidden]. */
-bool mlm_head_measure(struct mlm_head *predictor, struct compute_context *ctx, double *loss,
-                      const float *states, const struct masked_positions *blanks,
-                      struct error *err);
+/* Adds the cross-entropy at each masked position to `*loss`. `states` is [tokens][hidden]. */
+bool mlm_head_measure(struct mlm_head *head, double *loss, const float *states,
+                      const struct masked_positions *masked, struct error *err);
 
 /*
  * The same, and then backward from `weight` times that sum: it adds to the weights' gradients, and
  * replaces the `tokens` rows of `states` with theirs.
  */
-bool mlm_head_learn(struct mlm_head *predictor, struct compute_context *ctx, double *loss,
-                    float *states, size_t tokens, const struct masked_positions *blanks,
-                    float weight, struct error *err);
+bool mlm_head_learn(struct mlm_head *head, double *loss, float *states, size_t tokens,
+                    const struct masked_positions *masked, float weight, struct error *err);

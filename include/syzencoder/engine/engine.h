@@ -6,10 +6,6 @@
 struct engine;
 
 struct engine_settings {
-    struct backend_settings backend; /* 0 threads: as many as the CPU budget allows */
-    enum precision precision;
-    size_t workers; /* 0: one for each thread */
-    size_t batch_tokens;
     size_t cache_mb;
     size_t queue_tokens;
     size_t queue_attributions;
@@ -31,23 +27,18 @@ struct engine_stats {
     uint64_t attribution_slices;
 };
 
-/* Returns once a first pass has run. `model` must outlive the engine. */
-struct engine *engine_new(const struct model *model, const struct engine_settings *settings,
-                          struct error *err);
+/* Returns once a first pass has run. The device and the model must outlive the engine. */
+struct engine *engine_new(struct device *device, const struct model *model,
+                          const struct engine_settings *settings, struct error *err);
 
 /* Every job must have ended, and every derived encoder been freed. */
 void engine_free(struct engine *engine);
 
-/* The settings with each automatic choice made. */
 const struct engine_settings *engine_choices(const struct engine *engine);
 
 struct engine_stats engine_stats(struct engine *engine);
 
 const struct encoder *engine_encoder(const struct engine *engine);
-
-/* encoder_derive() from the engine's encoder, on the engine's cores. */
-struct encoder *engine_derive(struct engine *engine, const struct weights *changes,
-                              struct error *err);
 
 /*
  * A full queue is ERROR_BUSY, and the job may be submitted again. Otherwise `ended` is called once,

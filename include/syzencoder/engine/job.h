@@ -8,16 +8,6 @@
 
 struct job;
 
-/*
- * out[span_count][hidden] = the mean of the sequence's final states over each span of its tokens.
- */
-struct pooling {
-    float *out;
-    struct sequence sequence;
-    const struct span *spans;
-    size_t span_count;
-};
-
 struct job *job_new(const struct encoder *encoder, struct error *err);
 
 /* Not between its submission and its end. */

@@ -1,4 +1,4 @@
-/* Packing a layer's plain weights into one of its forms. */
+/* Packing a layer's plain weights into one of the forms that kernels read. */
 #include "layer.h"
 
 #include <stdlib.h>
@@ -12,21 +12,21 @@ static struct linear_weights weights_of(const struct layer_weights *layer, enum 
 }
 
 static struct linear *pack_linear(struct compute_context *ctx, const struct layer_weights *layer,
-                                  enum layer_linear which, enum layer_form form,
+                                  enum layer_linear which, enum packing packing,
                                   const struct activations *samples, struct error *err)
 {
     struct linear_weights weights = weights_of(layer, which);
 
-    if (form == FORM_F32)
+    if (packing == PACKED_F32)
         return linear_new(ctx, &weights, err);
-    if (form == FORM_BACKWARD)
+    if (packing == PACKED_BACKWARD)
         return linear_new_backward(ctx, &weights, err);
 
     const float *inputs[LAYER_LINEARS] = {
         [LINEAR_QKV] = samples->input,
-        [LINEAR_ATTENTION_OUTPUT] = samples->context,
-        [LINEAR_FFN_UP] = samples->normed,
-        [LINEAR_FFN_DOWN] = samples->expanded,
+        [LINEAR_ATTENTION_OUTPUT] = samples->attention,
+        [LINEAR_FFN_UP] = samples->ffn_input,
+        [LINEAR_FFN_DOWN] = samples->after_gelu,
     };
     return linear_new_int8(ctx, &weights, inputs[which], samples->batch->tokens, err);
 }
@@ -46,7 +46,7 @@ static void copy_norms(struct layer *layer, const struct layer_weights *plain)
 }
 
 struct layer *layer_new(struct compute_context *ctx, const struct model_config *config,
-                        const struct layer_weights *plain, enum layer_form form,
+                        const struct layer_weights *plain, enum packing packing,
                         const struct activations *samples, struct error *err)
 {
     size_t vector_size = config->hidden * sizeof(float);
@@ -55,10 +55,10 @@ struct layer *layer_new(struct compute_context *ctx, const struct model_config *
     if (!layer)
         return NULL;
     layer->config = config;
-    layer->form = form;
+    layer->packing = packing;
     copy_norms(layer, plain);
     for (enum layer_linear which = 0; which < LAYER_LINEARS; which++) {
-        layer->linears[which] = pack_linear(ctx, plain, which, form, samples, err);
+        layer->linears[which] = pack_linear(ctx, plain, which, packing, samples, err);
         if (!layer->linears[which]) {
             layer_free(layer);
             return NULL;

@@ -1,5 +1,5 @@
 /*
- * Times one core: its peak, then each of BERT-base's products on oneDNN and on our own kernels,
+ * Times one core: its peak, then each of BERT-base's matmuls on oneDNN and on our own kernels,
  * then attention. Prints JSON. With --peak it prints the first line alone.
  */
 #include "../src/kernels/kernels.h"
@@ -94,39 +94,32 @@ static void *noise(size_t count)
 }
 
 /*
- * The most that any product can keep up. It has loads where the peak's loop has none, so it falls
- * far below the peak while another hyperthread takes its share of the core.
+ * The highest rate that any matmul can sustain. It has loads where the peak's loop has none, so it
+ * falls far below the peak while another hyperthread takes its share of the core.
  */
-static double cached_product_gflops(void)
+static double cached_matmul_gflops(void)
 {
-    enum { ROWS = 12, COLUMNS = 64, DEPTH = 48, REPEATS = 2000000 };
-    struct multiplication m = {noise(ROWS * COLUMNS),
-                               COLUMNS,
-                               noise(ROWS * DEPTH),
-                               DEPTH,
-                               1,
-                               noise(DEPTH * COLUMNS),
-                               ROWS,
-                               COLUMNS,
-                               .depth = DEPTH};
+    enum { ROWS = 12, COLUMNS = 64, K = 48, REPEATS = 2000000 };
+    struct tile_matmul m = {noise(ROWS * COLUMNS), COLUMNS, noise(ROWS * K), K,     1,
+                            noise(K * COLUMNS),    ROWS,    COLUMNS,         .K = K};
     struct kernels kernels;
 
     kernels_init(&kernels, kernels_detect());
 
     double start = clock_seconds();
     for (size_t i = 0; i < REPEATS; i++)
-        kernels.multiply(&m);
-    return 2e-9 * ROWS * COLUMNS * DEPTH * REPEATS / (clock_seconds() - start);
+        kernels.matmul_f32(&m);
+    return 2e-9 * ROWS * COLUMNS * K * REPEATS / (clock_seconds() - start);
 }
 
 static double time_layers(struct compute_context *ctx, struct linear *const *layers,
-                          const struct linear_args *call)
+                          const struct linear_args *args)
 {
     struct error err;
     double start = clock_seconds();
 
     for (size_t i = 0; i < LAYERS; i++)
-        require(linear_apply(ctx, layers[i], call, &err), &err);
+        require(linear_apply(ctx, layers[i], args, &err), &err);
     return (clock_seconds() - start) / LAYERS;
 }
 
@@ -148,7 +141,7 @@ static void compare_products(struct compute_context *const *contexts, struct buf
         }
     }
     for (const size_t *rows = row_counts; rows < row_counts + COUNT_OF(row_counts); rows++) {
-        struct linear_args call = {buffers->out, buffers->in, *rows,
+        struct linear_args args = {buffers->out, buffers->in, *rows,
                                    .quantized = &buffers->quantized};
         double giga = 2e-9 * (double)(*rows * inputs * outputs);
         double best[SOURCES] = {0};
@@ -156,7 +149,7 @@ static void compare_products(struct compute_context *const *contexts, struct buf
         for (size_t turn = 0; turn < ROUNDS * SOURCES; turn++) {
             size_t s = turn % SOURCES;
 
-            best[s] = fmax(best[s], giga / time_layers(contexts[s], layers[s], &call));
+            best[s] = fmax(best[s], giga / time_layers(contexts[s], layers[s], &args));
         }
         printf("{\"precision\": \"%s\", \"inputs\": %zu, \"outputs\": %zu, \"rows\": %zu, "
                "\"onednn\": %.1f, \"own\": %.1f}\n",
@@ -186,7 +179,7 @@ static void compare_attention(struct compute_context *ctx, const struct buffers 
 
 int main(int argc, char **argv)
 {
-    printf("{\"peak\": %.1f, \"cached_product\": %.1f}\n", peak_gflops(), cached_product_gflops());
+    printf("{\"peak\": %.1f, \"cached_product\": %.1f}\n", peak_gflops(), cached_matmul_gflops());
     if (argc > 1 && strcmp(argv[1], "--peak") == 0)
         return EXIT_SUCCESS;
 

@@ -1,69 +1,404 @@
-#include "head.h"
+/*
+ * Attention, forward and backward. With T tokens in a sequence and D values in a head:
+ *
+ *     scores[T][T] = Q[T][D] × K[T][D]ᵀ / √D
+ *     P[T][T]      = softmax of each row of scores
+ *     out[T][D]    = P × V[T][D]
+ *
+ * One task is one head of one sequence. It packs K and V, then takes the queries a band at a time,
+ * so only a band's scores ever exist and they never leave the cache.
+ */
+#include "syzencoder/kernels/attention.h"
 
-/* Beyond this, an even share of 15 bits is too coarse a weight. */
-enum { LONGEST_INT16 = 2048 };
+#include "context.h"
 
-struct job {
-    const struct attention *attention;
-    float *out;
-    size_t parts; /* into which each head's queries are cut, when cores outnumber heads */
+#include "syzencoder/base/macros.h"
+
+#include <math.h>
+
+enum {
+    BAND = 48,            /* queries at a time */
+    LONGEST_INT16 = 2048, /* beyond this, a probability of 1 / T is too coarse in 15 bits */
 };
 
-static void attend_in_f32(struct attention_head *head, float *out, struct span queries)
+struct attention_head {
+    const struct kernels *kernels;
+    const float *queries, *keys, *values; /* [T][D] */
+    size_t stride;                        /* between rows of those three */
+    size_t out_offset;                    /* of the head's first value in the output */
+    size_t out_stride;
+    size_t length, padded_length; /* T, and T in whole panels */
+    size_t size, padded_size;     /* D, likewise */
+    size_t score_stride;
+    float scale;
+    struct dropout dropout;
+    float *scratch; /* what the compute context's scratch has left */
+};
+
+struct attention_loop {
+    const struct attention *attention;
+    float *out;                /* the output, or the gradient of `qkv` */
+    const float *out_gradient; /* backward only */
+    size_t splits; /* forward only: tasks per head, above 1 when threads outnumber heads */
+};
+
+/* An odd number of cache lines, or a band's rows would all compete for the same few cache sets. */
+static size_t score_stride(size_t length)
+{
+    return round_up(length, PANEL) | PANEL;
+}
+
+size_t attention_scratch_size(const struct backend_bounds *bounds)
+{
+    size_t length = round_up(bounds->sequence_length, PANEL);
+    size_t size = round_up(bounds->head_size, PANEL);
+
+    /* The backward pass takes the most. */
+    return 5 * length * size + 2 * BAND * score_stride(length) + BAND * size;
+}
+
+/* `index` counts the heads of every sequence. */
+static struct attention_head head_at(const struct attention *attention, size_t index,
+                                     struct compute_context *ctx)
+{
+    struct span rows = attention->sequences[index / attention->heads];
+    size_t width = attention->heads * attention->head_size;
+    size_t column = index % attention->heads * attention->head_size;
+    const float *queries = attention->qkv + rows.start * 3 * width + column;
+
+    return (struct attention_head){
+        .kernels = ctx->kernels,
+        .queries = queries,
+        .keys = queries + width,
+        .values = queries + 2 * width,
+        .stride = 3 * width,
+        .out_offset = rows.start * width + column,
+        .out_stride = width,
+        .length = span_length(rows),
+        .padded_length = round_up(span_length(rows), PANEL),
+        .score_stride = score_stride(span_length(rows)),
+        .size = attention->head_size,
+        .padded_size = round_up(attention->head_size, PANEL),
+        .scale = 1 / sqrtf((float)attention->head_size),
+        .dropout = dropout_branch(attention->dropout, index),
+        .scratch = ctx->scratch.start,
+    };
+}
+
+/* Takes a matrix from the scratch. */
+static float *head_take(struct attention_head *head, size_t rows, size_t columns)
+{
+    float *floats = head->scratch;
+
+    head->scratch += rows * columns;
+    return floats;
+}
+
+/* Packs matrix[T][D] as the [D][T] right-hand side of scores_matmul(). */
+static const float *head_pack_transposed(struct attention_head *head, const float *matrix)
+{
+    float *panels = head_take(head, head->padded_length, head->size);
+
+    panels_from_rows(head->kernels, panels, matrix, head->stride, head->length, head->size);
+    return panels;
+}
+
+/* Packs matrix[T][D] as the right-hand side of output_matmul(). */
+static const float *head_pack(struct attention_head *head, const float *matrix)
+{
+    float *panels = head_take(head, head->length, head->padded_size);
+
+    panels_from_columns(panels, matrix, head->stride, head->size, head->length);
+    return panels;
+}
+
+/* scores[rows][T] = band[rows][D] × packed[D][T] */
+static struct tile_matmul scores_matmul(const struct attention_head *head, float *scores,
+                                        const float *band, size_t stride, size_t rows,
+                                        const float *packed)
+{
+    return (struct tile_matmul){
+        .out = scores,
+        .out_stride = head->score_stride,
+        .left = band,
+        .row_stride = stride,
+        .k_stride = 1,
+        .right = packed,
+        .M = rows,
+        .N = head->padded_length,
+        .K = head->size,
+    };
+}
+
+/* out[rows][D] = weights[rows][T] × packed[T][D] */
+static struct tile_matmul output_matmul(const struct attention_head *head, float *out,
+                                        const float *weights, size_t rows, const float *packed)
+{
+    return (struct tile_matmul){
+        .out = out,
+        .out_stride = head->padded_size,
+        .left = weights,
+        .row_stride = head->score_stride,
+        .k_stride = 1,
+        .right = packed,
+        .M = rows,
+        .N = head->padded_size,
+        .K = head->length,
+    };
+}
+
+/* Dropout on one query's row of P, or of its gradient. */
+static void head_dropout(const struct attention_head *head, float *row, size_t query)
+{
+    if (head->dropout.rate > 0)
+        head->kernels->drop(row, row, dropout_branch(head->dropout, query), 0, head->length);
+}
+
+static void matmul(const struct attention_head *head, struct tile_matmul m)
+{
+    head->kernels->matmul_f32(&m);
+}
+
+static void forward_f32(struct attention_head *head, float *out, struct span queries)
 {
     const struct kernels *kernels = head->kernels;
-    const float *keys = head_pack_across(head, head->keys);
-    const float *values = head_pack_along(head, head->values);
+    const float *keys = head_pack_transposed(head, head->keys);
+    const float *values = head_pack(head, head->values);
     float *scores = head_take(head, BAND, head->score_stride);
-    float *blended = head_take(head, BAND, head->padded_size);
+    float *padded = head_take(head, BAND, head->padded_size);
     float sums[BAND];
 
     for (size_t first = queries.start; first < queries.end; first += BAND) {
         size_t rows = min_size(BAND, queries.end - first);
         const float *band = head->queries + first * head->stride;
-        struct multiplication compare = head_compare(head, scores, band, head->stride, rows, keys);
-        struct multiplication blend = head_blend(head, blended, scores, rows, values);
 
-        kernels->multiply(&compare);
+        matmul(head, scores_matmul(head, scores, band, head->stride, rows, keys));
         for (size_t i = 0; i < rows; i++) {
             float *row = scores + i * head->score_stride;
 
             sums[i] = kernels->exponentiate(row, head->scale, head->length);
-            head_drop(head, row, first + i);
+            head_dropout(head, row, first + i);
         }
-        kernels->multiply(&blend);
+        matmul(head, output_matmul(head, padded, scores, rows, values));
         for (size_t i = 0; i < rows; i++) {
-            head_unpad(head, out + (first + i) * head->out_stride, blended + i * head->padded_size,
-                       1 / sums[i]);
+            kernels->scale(out + (first + i) * head->out_stride, padded + i * head->padded_size,
+                           1 / sums[i], head->size);
         }
     }
 }
 
-static void attend(void *context, size_t index, struct compute_context *ctx)
+/* The factor that takes the largest magnitude in these rows to `limit`. A NaN gives a NaN. */
+static float factor_for(const struct attention_head *head, const float *rows, float limit)
 {
-    const struct job *job = context;
-    struct attention_head head = find_head(job->attention, index / job->parts, ctx);
-    size_t share = round_up(divide_up(head.length, job->parts), BAND);
-    size_t start = index % job->parts * share;
+    return limit / (head->kernels->largest(rows, head->stride, head->length, head->size) + 1e-10F);
+}
+
+static void pair_rows(const struct attention_head *head, float *pairs, const float *rows,
+                      size_t count, float factor)
+{
+    size_t half = head->size / 2;
+
+    for (size_t i = 0; i < count; i++, rows += head->stride)
+        head->kernels->pair_up(pairs + i * half, rows, rows + half, factor, half);
+}
+
+/* Pairs K[T][D] into [D / 2][T]. `band` is scratch. */
+static const float *pack_keys(struct attention_head *head, float *band, float factor)
+{
+    size_t half = head->size / 2;
+    float *panels = head_take(head, head->padded_length, half);
+
+    for (size_t first = 0; first < head->length; first += PANEL) {
+        size_t count = min_size(PANEL, head->length - first);
+
+        pair_rows(head, band, head->keys + first * head->stride, count, factor);
+        head->kernels->transpose(panels + first * half, band, half, count, half);
+    }
+    return panels;
+}
+
+/* Pairs V[T][D] into [T / 2][D]. */
+static const float *pack_values(struct attention_head *head, float factor)
+{
+    size_t half = divide_up(head->length, 2);
+    float *panels = head_take(head, half, head->padded_size);
+
+    for (size_t row = 0; row < half; row++) {
+        const float *first = head->values + row * head->stride;
+        /* In an odd length one row has no partner. Any will do, as its weight is zero. */
+        const float *second = row + half < head->length ? first + half * head->stride : first;
+
+        for (size_t column = 0; column < head->size; column += PANEL) {
+            head->kernels->pair_up(panels + column * half + row * PANEL, first + column,
+                                   second + column, factor, min_size(PANEL, head->size - column));
+        }
+    }
+    return panels;
+}
+
+/* Turns a row of scores into pairs of weights, and returns their sum after rounding, or a NaN. */
+static float softmax_in_pairs(const struct attention_head *head, float *scores, float scale)
+{
+    size_t half = divide_up(head->length, 2);
+    float sum = head->kernels->exponentiate(scores, scale, head->length);
+
+    if (head->length % 2 == 1)
+        scores[head->length] = 0;
+
+    float rounded = head->kernels->pair_up(scores, scores, scores + half, INT16_MAX / sum, half);
+    return isfinite(sum) ? rounded : NAN;
+}
+
+/*
+ * For int8 passes: both matmuls in 16-bit integers, and softmax in f32. A dot product may take its
+ * terms in any order, so each value is paired with the one half a row later, which halves each
+ * matmul's K. D must be even.
+ */
+static void forward_int16(struct attention_head *head, float *out, struct span queries)
+{
+    /* A whole head of products of two such values still fits in 32 bits. */
+    float limit = fminf(sqrtf(0x1p31F / (float)head->size) - 1, INT16_MAX);
+    float query_factor = factor_for(head, head->queries, limit);
+    float key_factor = factor_for(head, head->keys, limit);
+    float value_factor = factor_for(head, head->values, INT16_MAX / 2.0F);
+    float *band = head_take(head, BAND, head->padded_size);
+    float *scores = head_take(head, BAND, head->score_stride);
+    const float *keys = pack_keys(head, band, key_factor);
+    const float *values = pack_values(head, value_factor);
+    float totals[BAND];
+
+    for (size_t first = queries.start; first < queries.end; first += BAND) {
+        size_t rows = min_size(BAND, queries.end - first);
+        struct tile_matmul qk = scores_matmul(head, scores, band, head->size / 2, rows, keys);
+        struct tile_matmul pv = output_matmul(head, band, scores, rows, values);
+
+        qk.K = head->size / 2;
+        pv.K = divide_up(head->length, 2);
+        pair_rows(head, band, head->queries + first * head->stride, rows, query_factor);
+        head->kernels->matmul_int16(&qk);
+        for (size_t i = 0; i < rows; i++) {
+            totals[i] = softmax_in_pairs(head, scores + i * head->score_stride,
+                                         head->scale / query_factor / key_factor);
+        }
+        head->kernels->matmul_int16(&pv);
+        for (size_t i = 0; i < rows; i++) {
+            head->kernels->scale(out + (first + i) * head->out_stride, band + i * head->padded_size,
+                                 1 / (totals[i] * value_factor), head->size);
+        }
+    }
+}
+
+static void forward_task(void *context, size_t index, struct compute_context *ctx)
+{
+    const struct attention_loop *loop = context;
+    struct attention_head head = head_at(loop->attention, index / loop->splits, ctx);
+    size_t share = round_up(divide_up(head.length, loop->splits), BAND);
+    size_t start = index % loop->splits * share;
     struct span queries = {start, min_size(start + share, head.length)};
 
     if (queries.start >= queries.end)
         return;
-    if (job->attention->approximate && head.kernels->pairs_are_faster && head.size % 2 == 0 &&
+    if (loop->attention->approximate && head.kernels->int16_is_faster && head.size % 2 == 0 &&
         head.length <= LONGEST_INT16)
-        attend_in_int16(&head, job->out + head.out_offset, queries);
+        forward_int16(&head, loop->out + head.out_offset, queries);
     else
-        attend_in_f32(&head, job->out + head.out_offset, queries);
+        forward_f32(&head, loop->out + head.out_offset, queries);
 }
 
 void attention_forward(struct compute_context *ctx, float *out, const struct attention *attention)
 {
     size_t heads = attention->sequence_count * attention->heads;
-    struct job job = {
+    struct attention_loop loop = {
         .attention = attention,
         .out = out,
-        .parts = divide_up(ctx->backend->choices.threads, heads),
+        .splits = divide_up(ctx->backend->choices.threads, heads),
     };
 
-    parallel_for(ctx, heads * job.parts, attend, &job);
+    parallel_for(ctx, heads * loop.splits, forward_task, &loop);
+}
+
+/* sums[T][D] += weights[rows][T]ᵀ × band[rows][D]. The `first` band overwrites. */
+static void add_transposed_matmul(const struct attention_head *head, float *sums,
+                                  const float *weights, const float *band, size_t stride,
+                                  size_t rows, bool first, float *panels)
+{
+    panels_from_columns(panels, band, stride, head->size, rows);
+    head->kernels->matmul_f32(&(struct tile_matmul){
+        .out = sums,
+        .out_stride = head->padded_size,
+        .left = weights,
+        .row_stride = 1,
+        .k_stride = head->score_stride,
+        .right = panels,
+        .M = head->length,
+        .N = head->padded_size,
+        .K = rows,
+        .accumulate = !first,
+    });
+}
+
+/* For one query: turns scores[T] into P, and gradient[T] from dP into dscores. */
+static void softmax_backward(const struct attention_head *head, float *gradient, float *scores,
+                             size_t query)
+{
+    float share = 1 / head->kernels->exponentiate(scores, head->scale, head->length);
+
+    head_dropout(head, gradient, query);
+    head->kernels->softmax_backward(gradient, scores, share, head->scale, head->length);
+    head_dropout(head, scores, query);
+}
+
+static void unpad(const struct attention_head *head, float *out, const float *padded, size_t rows)
+{
+    for (size_t i = 0; i < rows; i++)
+        head->kernels->scale(out + i * head->stride, padded + i * head->padded_size, 1, head->size);
+}
+
+/*
+ * P costs less to compute again than to keep. For each band:
+ *
+ *     dP = dout × Vᵀ      dV += Pᵀ × dout      dK += dscoresᵀ × Q      dQ = dscores × K
+ */
+static void backward_task(void *context, size_t index, struct compute_context *ctx)
+{
+    const struct attention_loop *loop = context;
+    struct attention_head head = head_at(loop->attention, index, ctx);
+    float *dqkv = loop->out + (head.queries - loop->attention->qkv);
+    const float *keys_transposed = head_pack_transposed(&head, head.keys);
+    const float *keys = head_pack(&head, head.keys);
+    const float *values_transposed = head_pack_transposed(&head, head.values);
+    float *dkeys = head_take(&head, head.length, head.padded_size);
+    float *dvalues = head_take(&head, head.length, head.padded_size);
+    float *scores = head_take(&head, BAND, head.score_stride);
+    float *dscores = head_take(&head, BAND, head.score_stride);
+    float *band = head_take(&head, BAND, head.padded_size);
+
+    for (size_t first = 0; first < head.length; first += BAND) {
+        size_t rows = min_size(BAND, head.length - first);
+        const float *queries = head.queries + first * head.stride;
+        const float *dout = loop->out_gradient + head.out_offset + first * head.out_stride;
+
+        matmul(&head, scores_matmul(&head, scores, queries, head.stride, rows, keys_transposed));
+        matmul(&head,
+               scores_matmul(&head, dscores, dout, head.out_stride, rows, values_transposed));
+        for (size_t i = 0; i < rows; i++) {
+            softmax_backward(&head, dscores + i * head.score_stride, scores + i * head.score_stride,
+                             first + i);
+        }
+        add_transposed_matmul(&head, dvalues, scores, dout, head.out_stride, rows, first == 0,
+                              band);
+        add_transposed_matmul(&head, dkeys, dscores, queries, head.stride, rows, first == 0, band);
+        matmul(&head, output_matmul(&head, band, dscores, rows, keys));
+        unpad(&head, dqkv + first * head.stride, band, rows);
+    }
+    unpad(&head, dqkv + head.out_stride, dkeys, head.length);
+    unpad(&head, dqkv + 2 * head.out_stride, dvalues, head.length);
+}
+
+void attention_backward(struct compute_context *ctx, float *qkv_gradient, const float *out_gradient,
+                        const struct attention *attention)
+{
+    struct attention_loop loop = {attention, qkv_gradient, .out_gradient = out_gradient};
+
+    parallel_for(ctx, attention->sequence_count * attention->heads, backward_task, &loop);
 }

@@ -1,4 +1,4 @@
-/* Matrix products for AVX2 with FMA. */
+/* Matmuls for AVX2 with FMA. */
 #include "kernels.h"
 
 #include "syzencoder/base/macros.h"
@@ -19,7 +19,7 @@ enum {
 /* As __m256i, whose lanes are 64 bits wide, GCC would keep two copies of every sum. */
 typedef uint32_t integers __attribute__((vector_size(32)));
 
-/* Walks over the next block of weights at the pace that ends with this product. */
+/* Walks over the next block of weights at a pace that reaches its end as this matmul ends. */
 struct prefetcher {
     const char *next;
     size_t step;
@@ -36,12 +36,12 @@ INLINE void prefetch(struct prefetcher *prefetcher)
     prefetcher->next += prefetcher->step;
 }
 
-INLINE void multiply_tile(const struct multiplication *m, size_t row, size_t rows, size_t column,
+INLINE void multiply_tile(const struct tile_matmul *m, size_t row, size_t rows, size_t column,
                           struct prefetcher *ahead)
 {
     const float *left = m->left + row * m->row_stride;
-    const float *right = m->right + column * m->depth;
-    const float *end = right + m->depth * PANEL;
+    const float *right = m->right + column * m->K;
+    const float *end = right + m->K * PANEL;
     __m256 sums[STRIP][2];
 
 #pragma GCC unroll 6
@@ -49,7 +49,7 @@ INLINE void multiply_tile(const struct multiplication *m, size_t row, size_t row
         sums[i][0] = sums[i][1] = _mm256_setzero_ps();
 
 #pragma GCC unroll 2
-    for (; right < end; right += PANEL, left += m->depth_stride) {
+    for (; right < end; right += PANEL, left += m->k_stride) {
         __m256 first = _mm256_loadu_ps(right);
         __m256 second = _mm256_loadu_ps(right + LANES);
 
@@ -77,35 +77,35 @@ INLINE void multiply_tile(const struct multiplication *m, size_t row, size_t row
 }
 
 /* The strip's few rows stay in the first-level cache while the panels stream from the second. */
-INLINE void multiply_strip(const struct multiplication *m, size_t row, size_t rows,
+INLINE void multiply_strip(const struct tile_matmul *m, size_t row, size_t rows,
                            struct prefetcher *ahead)
 {
-    for (size_t column = 0; column < m->columns; column += PANEL)
+    for (size_t column = 0; column < m->N; column += PANEL)
         multiply_tile(m, row, rows, column, ahead);
 }
 
-INLINE void multiply_strips(const struct multiplication *m, struct prefetcher *ahead)
+INLINE void multiply_strips(const struct tile_matmul *m, struct prefetcher *ahead)
 {
     size_t row = 0;
 
     /* Fewer than four rows cannot hide the latency of an FMA, so eight go as four and four. */
-    for (; m->rows - row >= STRIP && m->rows - row != 8; row += STRIP)
+    for (; m->M - row >= STRIP && m->M - row != 8; row += STRIP)
         multiply_strip(m, row, STRIP, ahead);
-    for (; m->rows - row >= 4; row += 4)
+    for (; m->M - row >= 4; row += 4)
         multiply_strip(m, row, 4, ahead);
-    for (; row < m->rows; row++)
+    for (; row < m->M; row++)
         multiply_strip(m, row, 1, ahead);
 }
 
-static void multiply(const struct multiplication *shared)
+static void matmul_f32(const struct tile_matmul *shared)
 {
     /* Vector stores may alias anything, but not a copy whose address never leaves. */
-    const struct multiplication m = *shared;
-    size_t weights = m.columns * m.depth;
+    const struct tile_matmul m = *shared;
+    size_t weights = m.N * m.K;
 
-    assert(m.columns % PANEL == 0);
+    assert(m.N % PANEL == 0);
     if (m.upcoming) {
-        size_t turns = weights / PANEL * divide_up(m.rows, STRIP);
+        size_t turns = weights / PANEL * divide_up(m.M, STRIP);
         struct prefetcher ahead = prefetcher_for(m.upcoming, weights * sizeof(float), turns);
 
         multiply_strips(&m, &ahead);
@@ -120,15 +120,14 @@ INLINE void store_integers(float *out, const integers sums[2])
     _mm256_storeu_ps(out + LANES, _mm256_cvtepi32_ps((__m256i)sums[1]));
 }
 
-INLINE void multiply_pair_tile(const struct multiplication *m, size_t row, size_t rows,
-                               size_t column)
+INLINE void multiply_pair_tile(const struct tile_matmul *m, size_t row, size_t rows, size_t column)
 {
     const float *left = m->left + row * m->row_stride;
-    const float *right = m->right + column * m->depth;
+    const float *right = m->right + column * m->K;
     integers sums[INTEGER_STRIP][2] = {0};
 
 #pragma GCC unroll 2
-    for (const float *end = left + m->depth; left < end; left++, right += PANEL) {
+    for (const float *end = left + m->K; left < end; left++, right += PANEL) {
         __m256i first = (__m256i)_mm256_loadu_ps(right);
         __m256i second = (__m256i)_mm256_loadu_ps(right + LANES);
 
@@ -145,16 +144,16 @@ INLINE void multiply_pair_tile(const struct multiplication *m, size_t row, size_
         store_integers(m->out + (row + i) * m->out_stride + column, sums[i]);
 }
 
-static void multiply_pairs(const struct multiplication *shared)
+static void matmul_int16(const struct tile_matmul *shared)
 {
-    const struct multiplication m = *shared;
-    size_t whole = m.rows - m.rows % INTEGER_STRIP;
+    const struct tile_matmul m = *shared;
+    size_t whole = m.M - m.M % INTEGER_STRIP;
 
-    assert(m.columns % PANEL == 0 && m.depth_stride == 1);
-    for (size_t column = 0; column < m.columns; column += PANEL) {
+    assert(m.N % PANEL == 0 && m.k_stride == 1);
+    for (size_t column = 0; column < m.N; column += PANEL) {
         for (size_t row = 0; row < whole; row += INTEGER_STRIP)
             multiply_pair_tile(&m, row, INTEGER_STRIP, column);
-        for (size_t row = whole; row < m.rows; row++)
+        for (size_t row = whole; row < m.M; row++)
             multiply_pair_tile(&m, row, 1, column);
     }
 }
@@ -171,7 +170,7 @@ INLINE __m256i broadcast_four(const uint8_t *bytes)
 
 /*
  * Widening to 32 bits takes the same port as multiplying. The bound on the weights lets two
- * products share one widening: three multiplier slots where the usual sequence needs four.
+ * products share one widening: three multiplies where the usual sequence needs four.
  */
 INLINE integers multiply_group(__m256i low, __m256i high, __m256i low_weights, __m256i high_weights)
 {
@@ -181,20 +180,20 @@ INLINE integers multiply_group(__m256i low, __m256i high, __m256i low_weights, _
     return (integers)_mm256_madd_epi16(narrow, _mm256_set1_epi16(1));
 }
 
-INLINE void multiply_byte_tile(const struct byte_multiplication *m, size_t row, size_t column,
+INLINE void multiply_byte_tile(const struct tile_matmul_int8 *m, size_t row, size_t column,
                                struct prefetcher *ahead)
 {
-    const uint8_t *left = m->left + row * m->depth;
-    const int8_t *right = m->right + column * m->depth;
+    const uint8_t *left = m->left + row * m->K;
+    const int8_t *right = m->right + column * m->K;
     integers sums[INTEGER_STRIP][2] = {0};
 
-    for (const uint8_t *end = left + m->depth; left < end;
+    for (const uint8_t *end = left + m->K; left < end;
          left += BYTE_GROUP, right += BYTE_GROUP * PANEL) {
         prefetch(ahead);
 #pragma GCC unroll 4
         for (size_t i = 0; i < INTEGER_STRIP; i++) {
-            __m256i low = broadcast_four(left + i * m->depth);
-            __m256i high = broadcast_four(left + i * m->depth + 4);
+            __m256i low = broadcast_four(left + i * m->K);
+            __m256i high = broadcast_four(left + i * m->K + 4);
 
             sums[i][0] += multiply_group(low, high, load_bytes(right), load_bytes(right + 64));
             sums[i][1] += multiply_group(low, high, load_bytes(right + 32), load_bytes(right + 96));
@@ -203,19 +202,19 @@ INLINE void multiply_byte_tile(const struct byte_multiplication *m, size_t row, 
 
 #pragma GCC unroll 4
     for (size_t i = 0; i < INTEGER_STRIP; i++)
-        store_integers(m->out + (row + i) * m->columns + column, sums[i]);
+        store_integers(m->out + (row + i) * m->N + column, sums[i]);
 }
 
-static void multiply_bytes(const struct byte_multiplication *shared)
+static void matmul_int8(const struct tile_matmul_int8 *shared)
 {
-    const struct byte_multiplication copy = *shared, *m = &copy;
-    size_t weights = m->columns * m->depth;
-    struct prefetcher ahead = prefetcher_for(
-        m->upcoming, weights, weights / (BYTE_GROUP * PANEL) * m->rows / INTEGER_STRIP);
+    const struct tile_matmul_int8 copy = *shared, *m = &copy;
+    size_t weights = m->N * m->K;
+    struct prefetcher ahead =
+        prefetcher_for(m->upcoming, weights, weights / (BYTE_GROUP * PANEL) * m->M / INTEGER_STRIP);
 
-    assert(m->rows % INTEGER_STRIP == 0 && m->columns % PANEL == 0 && m->depth % BYTE_GROUP == 0);
-    for (size_t row = 0; row < m->rows; row += INTEGER_STRIP) {
-        for (size_t column = 0; column < m->columns; column += PANEL)
+    assert(m->M % INTEGER_STRIP == 0 && m->N % PANEL == 0 && m->K % BYTE_GROUP == 0);
+    for (size_t row = 0; row < m->M; row += INTEGER_STRIP) {
+        for (size_t column = 0; column < m->N; column += PANEL)
             multiply_byte_tile(m, row, column, &ahead);
     }
 }
@@ -240,24 +239,24 @@ INLINE void transpose_block(float *out, const float *in, size_t stride)
     _mm256_storeu_ps(out + 3 * PANEL, _mm256_shuffle_ps(high01, high23, 0xee));
 }
 
-static void transpose(float *panel, const float *in, size_t stride, size_t count, size_t depth)
+static void transpose(float *panel, const float *in, size_t stride, size_t count, size_t K)
 {
     size_t k = 0;
 
-    for (; count == PANEL && k + 4 <= depth; k += 4) {
+    for (; count == PANEL && k + 4 <= K; k += 4) {
         transpose_block(panel + k * PANEL, in + k, stride);
         transpose_block(panel + k * PANEL + LANES, in + LANES * stride + k, stride);
     }
-    for (; k < depth; k++) {
+    for (; k < K; k++) {
         for (size_t j = 0; j < PANEL; j++)
             panel[k * PANEL + j] = j < count ? in[j * stride + k] : 0;
     }
 }
 
-void kernels_use_avx2_products(struct kernels *kernels)
+void kernels_use_avx2_matmul(struct kernels *kernels)
 {
-    kernels->multiply = multiply;
-    kernels->multiply_bytes = multiply_bytes;
-    kernels->multiply_pairs = multiply_pairs;
+    kernels->matmul_f32 = matmul_f32;
+    kernels->matmul_int8 = matmul_int8;
+    kernels->matmul_int16 = matmul_int16;
     kernels->transpose = transpose;
 }

@@ -1,4 +1,4 @@
-/* Matrix products for AVX-512 and its VNNI, where a panel is one vector wide. */
+/* Matmuls for AVX-512 and its VNNI, where a panel is one vector wide. */
 #include "kernels.h"
 
 #include "syzencoder/base/macros.h"
@@ -13,14 +13,14 @@ enum {
     /* Twenty-four sums leave room for four weights and a broadcast. */
     STRIP = 6,
     WIDEST = 4,
-    /* Depth between two rounds of prefetching: a cache line of each row on the left. */
+    /* Steps of K between two rounds of prefetching: a cache line of each row on the left. */
     STRETCH = CACHE_LINE / sizeof(float),
     BYTE_STRIP = 4,
 };
 
 typedef uint32_t integers __attribute__((vector_size(64)));
 
-/* Walks over the next block of weights at the pace that ends with this product. */
+/* Walks over the next block of weights at a pace that reaches its end as this matmul ends. */
 struct prefetcher {
     const char *next;
     size_t lines; /* in a turn */
@@ -62,7 +62,7 @@ struct tile {
     size_t row, rows, column, panels;
 };
 
-INLINE void store_tile(const struct multiplication *m, struct tile t, __m512 sums[STRIP][WIDEST])
+INLINE void store_tile(const struct tile_matmul *m, struct tile t, __m512 sums[STRIP][WIDEST])
 {
 #pragma GCC unroll 6
     for (size_t i = 0; i < t.rows; i++) {
@@ -79,25 +79,25 @@ INLINE void store_tile(const struct multiplication *m, struct tile t, __m512 sum
     }
 }
 
-INLINE void multiply_tile(const struct multiplication *m, struct tile t, struct prefetcher *ahead)
+INLINE void multiply_tile(const struct tile_matmul *m, struct tile t, struct prefetcher *ahead)
 {
     const float *left = m->left + t.row * m->row_stride;
-    const float *right = m->right + t.column * m->depth;
+    const float *right = m->right + t.column * m->K;
     __m512 sums[STRIP][WIDEST] = {0};
 
-    for (size_t done = 0; done < m->depth; done += STRETCH) {
-        const float *end = right + min_size(STRETCH, m->depth - done) * PANEL;
+    for (size_t done = 0; done < m->K; done += STRETCH) {
+        const float *end = right + min_size(STRETCH, m->K - done) * PANEL;
 
         prefetch(ahead);
 #pragma GCC unroll 6
         for (size_t i = 0; i < t.rows; i++)
             _mm_prefetch(left + (t.rows + i) * m->row_stride, _MM_HINT_T0);
-        for (; right < end; right += PANEL, left += m->depth_stride) {
+        for (; right < end; right += PANEL, left += m->k_stride) {
             __m512 weights[WIDEST];
 
 #pragma GCC unroll 4
             for (size_t j = 0; j < t.panels; j++)
-                weights[j] = _mm512_loadu_ps(right + j * PANEL * m->depth);
+                weights[j] = _mm512_loadu_ps(right + j * PANEL * m->K);
 #pragma GCC unroll 6
             for (size_t i = 0; i < t.rows; i++) {
                 __m512 factor = (__m512)broadcast_four(left + i * m->row_stride);
@@ -112,60 +112,58 @@ INLINE void multiply_tile(const struct multiplication *m, struct tile t, struct 
 }
 
 /* The panels stay in cache while the rows pass over them. */
-INLINE void multiply_panels(const struct multiplication *m, enum lane lane, size_t column,
+INLINE void multiply_panels(const struct tile_matmul *m, enum lane lane, size_t column,
                             size_t panels, struct prefetcher *ahead)
 {
     size_t row = 0;
 
-    for (; m->rows - row >= STRIP && m->rows - row != 8; row += STRIP)
+    for (; m->M - row >= STRIP && m->M - row != 8; row += STRIP)
         multiply_tile(m, (struct tile){lane, row, STRIP, column, panels}, ahead);
-    for (; m->rows - row >= 4; row += 4)
+    for (; m->M - row >= 4; row += 4)
         multiply_tile(m, (struct tile){lane, row, 4, column, panels}, ahead);
-    for (; row < m->rows; row++)
+    for (; row < m->M; row++)
         multiply_tile(m, (struct tile){lane, row, 1, column, panels}, ahead);
 }
 
-INLINE void multiply_lanes(const struct multiplication *shared, enum lane lane)
+INLINE void multiply_lanes(const struct tile_matmul *shared, enum lane lane)
 {
     /* Vector stores may alias anything, but not a copy whose address never leaves. */
-    const struct multiplication m = *shared;
-    size_t turns = divide_up(m.columns, WIDEST * PANEL) * divide_up(m.rows, STRIP) *
-                   divide_up(m.depth, STRETCH);
-    struct prefetcher ahead =
-        prefetcher_for(m.upcoming, m.columns * m.depth * sizeof(float), turns);
+    const struct tile_matmul m = *shared;
+    size_t turns = divide_up(m.N, WIDEST * PANEL) * divide_up(m.M, STRIP) * divide_up(m.K, STRETCH);
+    struct prefetcher ahead = prefetcher_for(m.upcoming, m.N * m.K * sizeof(float), turns);
     size_t column = 0;
 
-    assert(m.columns % PANEL == 0);
-    for (; m.columns - column >= WIDEST * PANEL; column += WIDEST * PANEL)
+    assert(m.N % PANEL == 0);
+    for (; m.N - column >= WIDEST * PANEL; column += WIDEST * PANEL)
         multiply_panels(&m, lane, column, WIDEST, &ahead);
-    for (; m.columns - column >= 2 * PANEL; column += 2 * PANEL)
+    for (; m.N - column >= 2 * PANEL; column += 2 * PANEL)
         multiply_panels(&m, lane, column, 2, &ahead);
-    if (column < m.columns)
+    if (column < m.N)
         multiply_panels(&m, lane, column, 1, &ahead);
 }
 
-static void multiply(const struct multiplication *m)
+static void matmul_f32(const struct tile_matmul *m)
 {
     multiply_lanes(m, ONE_FLOAT);
 }
 
-static void multiply_pairs_with_vnni(const struct multiplication *m)
+static void matmul_int16_vnni(const struct tile_matmul *m)
 {
     multiply_lanes(m, TWO_SHORTS);
 }
 
-static void multiply_bytes_with_vnni(const struct byte_multiplication *m)
+static void matmul_int8_vnni(const struct tile_matmul_int8 *m)
 {
-    struct multiplication by_fours = {
+    struct tile_matmul by_fours = {
         .out = m->out,
-        .out_stride = m->columns,
+        .out_stride = m->N,
         .left = (const float *)m->left,
-        .row_stride = m->depth / 4,
-        .depth_stride = 1,
+        .row_stride = m->K / 4,
+        .k_stride = 1,
         .right = (const float *)m->right,
-        .rows = m->rows,
-        .columns = m->columns,
-        .depth = m->depth / 4,
+        .M = m->M,
+        .N = m->N,
+        .K = m->K / 4,
         .upcoming = m->upcoming,
     };
 
@@ -174,16 +172,16 @@ static void multiply_bytes_with_vnni(const struct byte_multiplication *m)
 
 /* Without VNNI, as with AVX2, the bound on the weights lets two products share one widening. */
 INLINE void multiply_byte_group(integers sums[BYTE_STRIP][WIDEST], const uint8_t *left,
-                                const int8_t *right, size_t depth)
+                                const int8_t *right, size_t K)
 {
 #pragma GCC unroll 4
     for (size_t i = 0; i < BYTE_STRIP; i++) {
-        __m512i low = broadcast_four(left + i * depth);
-        __m512i high = broadcast_four(left + i * depth + 4);
+        __m512i low = broadcast_four(left + i * K);
+        __m512i high = broadcast_four(left + i * K + 4);
 
 #pragma GCC unroll 4
         for (size_t j = 0; j < WIDEST; j++) {
-            const int8_t *weights = right + j * PANEL * depth;
+            const int8_t *weights = right + j * PANEL * K;
             __m512i narrow = _mm512_add_epi16(
                 _mm512_maddubs_epi16(low, _mm512_loadu_si512(weights)),
                 _mm512_maddubs_epi16(high, _mm512_loadu_si512(weights + 4 * PANEL)));
@@ -193,21 +191,21 @@ INLINE void multiply_byte_group(integers sums[BYTE_STRIP][WIDEST], const uint8_t
     }
 }
 
-INLINE void multiply_byte_tile(const struct byte_multiplication *m, size_t row, size_t column,
+INLINE void multiply_byte_tile(const struct tile_matmul_int8 *m, size_t row, size_t column,
                                struct prefetcher *ahead)
 {
-    const uint8_t *left = m->left + row * m->depth;
-    const int8_t *right = m->right + column * m->depth;
+    const uint8_t *left = m->left + row * m->K;
+    const int8_t *right = m->right + column * m->K;
     integers sums[BYTE_STRIP][WIDEST] = {0};
 
-    for (size_t done = 0; done < m->depth; done += ROTATION) {
+    for (size_t done = 0; done < m->K; done += ROTATION) {
         prefetch(ahead);
         for (size_t k = done; k < done + ROTATION; k += BYTE_GROUP)
-            multiply_byte_group(sums, left + k, right + k * PANEL, m->depth);
+            multiply_byte_group(sums, left + k, right + k * PANEL, m->K);
     }
 #pragma GCC unroll 4
     for (size_t i = 0; i < BYTE_STRIP; i++) {
-        float *out = m->out + (row + i) * m->columns + column;
+        float *out = m->out + (row + i) * m->N + column;
 
 #pragma GCC unroll 4
         for (size_t j = 0; j < WIDEST; j++)
@@ -215,33 +213,32 @@ INLINE void multiply_byte_tile(const struct byte_multiplication *m, size_t row, 
     }
 }
 
-static void multiply_bytes(const struct byte_multiplication *shared)
+static void matmul_int8(const struct tile_matmul_int8 *shared)
 {
-    const struct byte_multiplication copy = *shared, *m = &copy;
-    size_t turns = m->columns / (WIDEST * PANEL) * (m->rows / BYTE_STRIP) * (m->depth / ROTATION);
-    struct prefetcher ahead = prefetcher_for(m->upcoming, m->columns * m->depth, turns);
+    const struct tile_matmul_int8 copy = *shared, *m = &copy;
+    size_t turns = m->N / (WIDEST * PANEL) * (m->M / BYTE_STRIP) * (m->K / ROTATION);
+    struct prefetcher ahead = prefetcher_for(m->upcoming, m->N * m->K, turns);
 
-    assert(m->rows % BYTE_STRIP == 0 && m->columns % (WIDEST * PANEL) == 0 &&
-           m->depth % ROTATION == 0);
-    for (size_t row = 0; row < m->rows; row += BYTE_STRIP) {
-        for (size_t column = 0; column < m->columns; column += WIDEST * PANEL)
+    assert(m->M % BYTE_STRIP == 0 && m->N % (WIDEST * PANEL) == 0 && m->K % ROTATION == 0);
+    for (size_t row = 0; row < m->M; row += BYTE_STRIP) {
+        for (size_t column = 0; column < m->N; column += WIDEST * PANEL)
             multiply_byte_tile(m, row, column, &ahead);
     }
 }
 
-void kernels_use_avx512_products(struct kernels *kernels)
+void kernels_use_avx512_matmul(struct kernels *kernels)
 {
-    kernels->multiply = multiply;
-    /* Four panels of this depth stay in the first-level cache. */
-    kernels->slice_depth = 96;
-    kernels->multiply_bytes = multiply_bytes;
+    kernels->matmul_f32 = matmul_f32;
+    /* Four panels of this K stay in the first-level cache. */
+    kernels->k_slice = 96;
+    kernels->matmul_int8 = matmul_int8;
     /* With two ports for vectors, a product of pairs and its sum take as long as two FMAs. */
-    kernels->pairs_are_faster = false;
+    kernels->int16_is_faster = false;
 }
 
-void kernels_use_vnni_products(struct kernels *kernels)
+void kernels_use_vnni_matmul(struct kernels *kernels)
 {
-    kernels->multiply_bytes = multiply_bytes_with_vnni;
-    kernels->multiply_pairs = multiply_pairs_with_vnni;
-    kernels->pairs_are_faster = true;
+    kernels->matmul_int8 = matmul_int8_vnni;
+    kernels->matmul_int16 = matmul_int16_vnni;
+    kernels->int16_is_faster = true;
 }

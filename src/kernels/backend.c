@@ -1,15 +1,15 @@
-#include "context.h"
 #include "matmul.h"
 
 #include "syzencoder/base/cpu.h"
 #include "syzencoder/base/macros.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 const char *const kernel_set_names[] = {"auto", "vnni", "avx512", "avx2", "portable", NULL};
 const char *const matmul_source_names[] = {"auto", "onednn", "own", NULL};
 
-static bool settle_choices(struct backend_settings *choices, struct error *err)
+static bool resolve_auto(struct backend_settings *choices, struct error *err)
 {
     enum kernel_set best = kernels_detect();
 
@@ -24,8 +24,8 @@ static bool settle_choices(struct backend_settings *choices, struct error *err)
     return true;
 }
 
-static bool make_cores(struct backend *backend, const struct backend_bounds *bounds,
-                       struct error *err)
+static bool make_contexts(struct backend *backend, const struct backend_bounds *bounds,
+                          struct error *err)
 {
     size_t scratch = max_size(attention_scratch_size(bounds), linear_scratch_size(bounds));
 
@@ -51,9 +51,9 @@ struct backend *backend_new(const struct backend_settings *settings,
 
     if (!backend)
         return NULL;
-    pthread_mutex_init(&backend->products_lock, NULL);
+    pthread_mutex_init(&backend->matmuls_lock, NULL);
     backend->choices = *settings;
-    if (!settle_choices(&backend->choices, err) || !make_cores(backend, bounds, err)) {
+    if (!resolve_auto(&backend->choices, err) || !make_contexts(backend, bounds, err)) {
         backend_free(backend);
         return NULL;
     }
@@ -66,10 +66,13 @@ void backend_free(struct backend *backend)
     if (!backend)
         return;
     thread_pool_free(backend->pool);
-    products_free(backend->products);
+    for (struct matmul *matmul = backend->matmuls, *next; matmul; matmul = next) {
+        next = matmul->next;
+        matmul->methods->free(matmul);
+    }
     for (size_t slot = 0; backend->contexts && slot < backend->choices.threads; slot++)
         pages_unmap(&backend->contexts[slot].scratch);
-    pthread_mutex_destroy(&backend->products_lock);
+    pthread_mutex_destroy(&backend->matmuls_lock);
     free(backend->contexts);
     free(backend);
 }
@@ -88,6 +91,26 @@ struct backend_settings backend_choices(const struct backend *backend, enum prec
     return choices;
 }
 
+const struct matmul *matmul_for(struct backend *backend, enum precision precision, size_t K,
+                                struct error *err)
+{
+    assert(backend_supports(precision));
+    pthread_mutex_lock(&backend->matmuls_lock);
+
+    struct matmul **link = &backend->matmuls;
+    while (*link && ((*link)->precision != precision || (*link)->K != K))
+        link = &(*link)->next;
+    if (!*link) {
+        *link = backend_choices(backend, precision).products == MATMUL_OWN
+                    ? own_matmul_new(precision, K, err)
+                    : onednn_matmul_new(precision, K, backend->choices.threads, err);
+    }
+    const struct matmul *matmul = *link;
+
+    pthread_mutex_unlock(&backend->matmuls_lock);
+    return matmul;
+}
+
 struct compute_context *compute_acquire(struct backend *backend)
 {
     return &backend->contexts[thread_pool_join(backend->pool)];
@@ -98,22 +121,22 @@ void compute_release(struct compute_context *ctx)
     thread_pool_leave(ctx->backend->pool, ctx->slot);
 }
 
-struct core_loop {
+struct context_loop {
     struct compute_context *contexts;
     parallel_task *task;
     void *context;
 };
 
-static void run_on_core(void *context, size_t index, size_t slot)
+static void run_with_context(void *context, size_t index, size_t slot)
 {
-    const struct core_loop *loop = context;
+    const struct context_loop *loop = context;
 
     loop->task(loop->context, index, &loop->contexts[slot]);
 }
 
 void parallel_for(struct compute_context *ctx, size_t count, parallel_task *task, void *context)
 {
-    struct core_loop loop = {ctx->backend->contexts, task, context};
+    struct context_loop loop = {ctx->backend->contexts, task, context};
 
-    thread_pool_run(ctx->backend->pool, ctx->slot, count, run_on_core, &loop);
+    thread_pool_run(ctx->backend->pool, ctx->slot, count, run_with_context, &loop);
 }

@@ -21,11 +21,11 @@ struct backend {
     struct kernels kernels;
     struct thread_pool *pool;
     struct compute_context *contexts;
-    pthread_mutex_t products_lock;
-    struct matmul *products; /* a list with one entry for each depth and precision in use */
+    pthread_mutex_t matmuls_lock;
+    struct matmul *matmuls; /* a list with one entry for each K and precision in use */
 };
 
-/* How much of a core's scratch each operation needs, in floats. */
+/* How much of a compute context's scratch each operation needs, in floats. */
 size_t attention_scratch_size(const struct backend_bounds *bounds);
 size_t linear_scratch_size(const struct backend_bounds *bounds);
 

@@ -7,29 +7,29 @@
 
 enum { SMALLEST_TILE = 64, LARGEST_TILE = 768, SUM_COLUMNS = 64 };
 
-struct tiling {
-    const struct gemm *product;
+struct gemm_loop {
+    const struct gemm *args;
     size_t rows, columns; /* of a tile */
     struct first_failure failure;
 };
 
-static size_t tiles_across(const struct tiling *job)
+static size_t tiles_across(const struct gemm_loop *loop)
 {
-    return divide_up(job->product->columns, job->columns);
+    return divide_up(loop->args->columns, loop->columns);
 }
 
-static size_t tile_count(const struct tiling *job)
+static size_t tile_count(const struct gemm_loop *loop)
 {
-    return divide_up(job->product->rows, job->rows) * tiles_across(job);
+    return divide_up(loop->args->rows, loop->rows) * tiles_across(loop);
 }
 
 /* oneDNN packs both operands for every tile, so tiles stay as large and square as they can. */
-static void choose_tiles(struct tiling *job, size_t contexts)
+static void choose_tiles(struct gemm_loop *loop, size_t threads)
 {
     for (;;) {
-        size_t *side = job->rows >= job->columns ? &job->rows : &job->columns;
+        size_t *side = loop->rows >= loop->columns ? &loop->rows : &loop->columns;
 
-        if (*side <= SMALLEST_TILE || (*side <= LARGEST_TILE && tile_count(job) >= contexts))
+        if (*side <= SMALLEST_TILE || (*side <= LARGEST_TILE && tile_count(loop) >= threads))
             return;
         *side = round_up(divide_up(*side, 2), PANEL);
     }
@@ -37,38 +37,39 @@ static void choose_tiles(struct tiling *job, size_t contexts)
 
 static void multiply_tile(void *context, size_t index, struct compute_context *ctx)
 {
-    struct tiling *job = context;
-    const struct gemm *p = job->product;
-    size_t row = index / tiles_across(job) * job->rows;
-    size_t column = index % tiles_across(job) * job->columns;
+    struct gemm_loop *loop = context;
+    const struct gemm *args = loop->args;
+    size_t row = index / tiles_across(loop) * loop->rows;
+    size_t column = index % tiles_across(loop) * loop->columns;
     struct error err;
 
     (void)ctx;
     onednn_stay_on_this_thread();
 
-    dnnl_status_t status =
-        dnnl_sgemm(p->left.transposed ? 'T' : 'N', p->right.transposed ? 'T' : 'N',
-                   (dnnl_dim_t)min_size(job->rows, p->rows - row),
-                   (dnnl_dim_t)min_size(job->columns, p->columns - column), (dnnl_dim_t)p->depth, 1,
-                   p->left.values + row * (p->left.transposed ? 1 : p->depth),
-                   (dnnl_dim_t)(p->left.transposed ? p->rows : p->depth),
-                   p->right.values + column * (p->right.transposed ? p->depth : 1),
-                   (dnnl_dim_t)(p->right.transposed ? p->depth : p->columns), p->accumulate ? 1 : 0,
-                   p->out + row * p->columns + column, (dnnl_dim_t)p->columns);
+    dnnl_status_t status = dnnl_sgemm(
+        args->left.transposed ? 'T' : 'N', args->right.transposed ? 'T' : 'N',
+        (dnnl_dim_t)min_size(loop->rows, args->rows - row),
+        (dnnl_dim_t)min_size(loop->columns, args->columns - column), (dnnl_dim_t)args->depth, 1,
+        args->left.values + row * (args->left.transposed ? 1 : args->depth),
+        (dnnl_dim_t)(args->left.transposed ? args->rows : args->depth),
+        args->right.values + column * (args->right.transposed ? args->depth : 1),
+        (dnnl_dim_t)(args->right.transposed ? args->depth : args->columns),
+        args->accumulate ? 1 : 0, args->out + row * args->columns + column,
+        (dnnl_dim_t)args->columns);
     if (!onednn_check(status, "multiply", &err))
-        report_failure(&job->failure, &err);
+        report_failure(&loop->failure, &err);
 }
 
-bool gemm(struct compute_context *ctx, const struct gemm *product, struct error *err)
+bool gemm(struct compute_context *ctx, const struct gemm *args, struct error *err)
 {
-    struct tiling job = {product, product->rows, product->columns, .failure.err = err};
+    struct gemm_loop loop = {args, args->rows, args->columns, .failure.err = err};
 
-    choose_tiles(&job, ctx->backend->choices.threads);
-    parallel_for(ctx, tile_count(&job), multiply_tile, &job);
-    return !job.failure.failed;
+    choose_tiles(&loop, ctx->backend->choices.threads);
+    parallel_for(ctx, tile_count(&loop), multiply_tile, &loop);
+    return !loop.failure.failed;
 }
 
-struct summation {
+struct column_sum_loop {
     float *sums;
     const float *matrix;
     size_t rows, width;
@@ -76,19 +77,19 @@ struct summation {
 
 static void sum_columns(void *context, size_t index, struct compute_context *ctx)
 {
-    const struct summation *job = context;
+    const struct column_sum_loop *loop = context;
     size_t column = index * SUM_COLUMNS;
-    size_t n = min_size(SUM_COLUMNS, job->width - column);
+    size_t n = min_size(SUM_COLUMNS, loop->width - column);
     float sums[SUM_COLUMNS] = {0};
 
-    for (size_t row = 0; row < job->rows; row++)
-        ctx->kernels->add(sums, sums, job->matrix + row * job->width + column, n);
-    ctx->kernels->add(job->sums + column, job->sums + column, sums, n);
+    for (size_t row = 0; row < loop->rows; row++)
+        ctx->kernels->add(sums, sums, loop->matrix + row * loop->width + column, n);
+    ctx->kernels->add(loop->sums + column, loop->sums + column, sums, n);
 }
 
 void add_column_sums(struct compute_context *ctx, float *sums, const float *matrix, size_t rows,
                      size_t width)
 {
     parallel_for(ctx, divide_up(width, SUM_COLUMNS), sum_columns,
-                 &(struct summation){sums, matrix, rows, width});
+                 &(struct column_sum_loop){sums, matrix, rows, width});
 }

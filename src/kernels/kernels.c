@@ -22,40 +22,39 @@ void kernels_init(struct kernels *kernels, enum kernel_set set)
 #ifdef __x86_64__
     if (set <= KERNELS_AVX2) {
         kernels_use_avx2_loops(kernels);
-        kernels_use_avx2_products(kernels);
+        kernels_use_avx2_matmul(kernels);
         kernels_use_avx2_rows(kernels);
     }
     if (set <= KERNELS_AVX512) {
-        kernels_use_avx512_products(kernels);
+        kernels_use_avx512_matmul(kernels);
         kernels_use_avx512_rows(kernels);
     }
     if (set <= KERNELS_VNNI)
-        kernels_use_vnni_products(kernels);
+        kernels_use_vnni_matmul(kernels);
 #else
     (void)set;
 #endif
 }
 
 void panels_from_rows(const struct kernels *kernels, float *panels, const float *in, size_t stride,
-                      size_t columns, size_t depth)
+                      size_t N, size_t K)
 {
-    for (size_t first = 0; first < columns; first += PANEL) {
-        kernels->transpose(panels + first * depth, in + first * stride, stride,
-                           min_size(PANEL, columns - first), depth);
+    for (size_t first = 0; first < N; first += PANEL) {
+        kernels->transpose(panels + first * K, in + first * stride, stride,
+                           min_size(PANEL, N - first), K);
     }
 }
 
-void panels_from_columns(float *panels, const float *in, size_t stride, size_t columns,
-                         size_t depth)
+void panels_from_columns(float *panels, const float *in, size_t stride, size_t N, size_t K)
 {
-    size_t whole = columns / PANEL * PANEL;
+    size_t whole = N / PANEL * PANEL;
 
-    for (size_t k = 0; k < depth; k++, in += stride, panels += PANEL) {
+    for (size_t k = 0; k < K; k++, in += stride, panels += PANEL) {
         for (size_t first = 0; first < whole; first += PANEL)
-            memcpy(panels + first * depth, in + first, PANEL * sizeof *in);
-        if (whole < columns) {
-            memset(panels + whole * depth, 0, PANEL * sizeof *in);
-            memcpy(panels + whole * depth, in + whole, (columns - whole) * sizeof *in);
+            memcpy(panels + first * K, in + first, PANEL * sizeof *in);
+        if (whole < N) {
+            memset(panels + whole * K, 0, PANEL * sizeof *in);
+            memcpy(panels + whole * K, in + whole, (N - whole) * sizeof *in);
         }
     }
 }

@@ -11,40 +11,38 @@
 enum {
     PANEL = 16,     /* columns of a right-hand matrix that are stored together */
     ROTATION = 64,  /* values that rotate() mixes */
-    BYTE_GROUP = 8, /* depth that an int8 product sums in 16 bits, as two sets of four */
+    BYTE_GROUP = 8, /* terms that an int8 matmul sums in 16 bits, as two sets of four */
 };
 
-/* out = left × right. */
-struct multiplication {
+/* out[M][N] = left[M][K] × right[K][N] */
+struct tile_matmul {
     float *out;
     size_t out_stride;
-    const float *left; /* element (row, k) is at row * row_stride + k * depth_stride */
+    const float *left; /* element (row, k) is at row * row_stride + k * k_stride */
     size_t row_stride;
-    size_t depth_stride;
-    const float *right; /* [columns / PANEL][depth][PANEL] */
-    size_t rows;
-    size_t columns; /* a multiple of PANEL */
-    size_t depth;
+    size_t k_stride;
+    const float *right;   /* [N / PANEL][K][PANEL] */
+    size_t M, N, K;       /* N is a multiple of PANEL */
     bool accumulate;      /* adds to `out` */
     const void *upcoming; /* if set, as many bytes as `right` has to fetch into cache meanwhile */
 };
 
 /*
- * out = left × right, exact until the conversion to float. In each BYTE_GROUP of a column, the
+ * The same in int8, exact until the conversion to float. In each BYTE_GROUP of a column, the
  * weights at 0, 1, 4 and 5 are a set and the rest another. A set's positive weights must not sum
  * past 128, nor its negative ones past -128, so that four products fit in 16 bits.
  */
-struct byte_multiplication {
-    float *out;           /* [rows][columns] */
-    const uint8_t *left;  /* [rows][depth] */
-    const int8_t *right;  /* [columns / PANEL][depth / 4][PANEL][4] */
-    size_t rows;          /* a multiple of ROW_MULTIPLE */
-    size_t columns;       /* a multiple of four PANELs */
-    size_t depth;         /* a multiple of ROTATION */
+struct tile_matmul_int8 {
+    float *out;           /* [M][N] */
+    const uint8_t *left;  /* [M][K] */
+    const int8_t *right;  /* [N / PANEL][K / 4][PANEL][4] */
+    size_t M;             /* a multiple of ROW_MULTIPLE */
+    size_t N;             /* a multiple of four PANELs */
+    size_t K;             /* a multiple of ROTATION */
     const void *upcoming; /* as above, but never NULL */
 };
 
-/* What turns a row of an int8 product back into real values. */
+/* What turns a row of an int8 matmul back into real values. */
 struct column_scales {
     const float *steps; /* of each column's weights */
     const float *sums;  /* of each column's weights, as real values */
@@ -53,25 +51,25 @@ struct column_scales {
 
 /* Outputs come first, and may be the same memory as an input. */
 struct kernels {
-    void (*multiply)(const struct multiplication *m);
-    size_t slice_depth; /* at which it is best given a block of weights */
-    void (*multiply_bytes)(const struct byte_multiplication *m);
+    void (*matmul_f32)(const struct tile_matmul *m);
+    size_t k_slice; /* the K at which matmul_f32() runs fastest on a block of weights */
+    void (*matmul_int8)(const struct tile_matmul_int8 *m);
 
     /*
      * A pair of 16-bit integers travels in the place of a float, so that one packing serves both.
-     * pair_up() rounds a and b, times `factor`, into pairs, and returns their sum. multiply_pairs()
-     * sums the products of both halves in 32 bits, gives floats, needs a depth_stride of 1, and
+     * pair_up() rounds a and b, times `factor`, into pairs, and returns their sum. matmul_int16()
+     * sums the products of both halves in 32 bits, gives floats, needs a k_stride of 1, and
      * ignores the last two fields.
      */
     float (*pair_up)(float *pairs, const float *a, const float *b, float factor, size_t n);
-    void (*multiply_pairs)(const struct multiplication *m);
-    bool pairs_are_faster; /* than floats */
+    void (*matmul_int16)(const struct tile_matmul *m);
+    bool int16_is_faster; /* than floats */
 
     /* The largest magnitude in a matrix, or a NaN if it has one. */
     float (*largest)(const float *in, size_t stride, size_t rows, size_t n);
 
     /* Makes one panel of `count` <= PANEL columns from the rows of `in`, padded with zeros. */
-    void (*transpose)(float *panel, const float *in, size_t stride, size_t count, size_t depth);
+    void (*transpose)(float *panel, const float *in, size_t stride, size_t count, size_t K);
 
     void (*add)(float *out, const float *a, const float *b, size_t n);
     void (*scale)(float *out, const float *in, float factor, size_t n);
@@ -88,8 +86,8 @@ struct kernels {
     float (*exponentiate)(float *row, float scale, size_t n);
 
     /*
-     * Makes probabilities of `exponentials` by multiplying with `share`, and turns `gradient` from
-     * theirs into that of their logits, times `factor`.
+     * In place: exponentials *= share, which makes them probabilities p. Then the gradient of p
+     * becomes that of the logits: gradient = factor * p * (gradient - p · gradient).
      */
     void (*softmax_backward)(float *gradient, float *exponentials, float share, float factor,
                              size_t n);
@@ -117,16 +115,15 @@ void kernels_init(struct kernels *kernels, enum kernel_set set);
 void kernels_use_portable(struct kernels *kernels);
 void kernels_use_portable_loops(struct kernels *kernels);
 void kernels_use_avx2_loops(struct kernels *kernels);
-void kernels_use_avx2_products(struct kernels *kernels);
+void kernels_use_avx2_matmul(struct kernels *kernels);
 void kernels_use_avx2_rows(struct kernels *kernels);
-void kernels_use_avx512_products(struct kernels *kernels);
+void kernels_use_avx512_matmul(struct kernels *kernels);
 void kernels_use_avx512_rows(struct kernels *kernels);
-void kernels_use_vnni_products(struct kernels *kernels);
+void kernels_use_vnni_matmul(struct kernels *kernels);
 
-/* Fills `panels` so that its columns are the `columns` rows of `in`. */
+/* Packs the transpose of in[N][K] as a right-hand side. */
 void panels_from_rows(const struct kernels *kernels, float *panels, const float *in, size_t stride,
-                      size_t columns, size_t depth);
+                      size_t N, size_t K);
 
-/* Fills `panels` with the `depth` rows of `in` as they stand. */
-void panels_from_columns(float *panels, const float *in, size_t stride, size_t columns,
-                         size_t depth);
+/* Packs in[K][N] as a right-hand side. */
+void panels_from_columns(float *panels, const float *in, size_t stride, size_t N, size_t K);

@@ -1,17 +1,18 @@
+/* The operations that only training needs: GELU on its own, dropout, the loss and AdamW. */
 #include "context.h"
 
 #include "syzencoder/base/macros.h"
 
 #include <math.h>
 
-enum { TASK_VALUES = 8192 };
+enum { TASK_VALUES = 8192, DROPOUT_ROWS = 16 };
 
 static size_t values_in_task(size_t index, size_t count)
 {
     return min_size(TASK_VALUES, count - index * TASK_VALUES);
 }
 
-struct activation {
+struct gelu_loop {
     float *out;
     const float *in;
     size_t count;
@@ -19,51 +20,78 @@ struct activation {
 
 static void gelu_task(void *context, size_t index, struct compute_context *ctx)
 {
-    const struct activation *job = context;
+    const struct gelu_loop *loop = context;
     size_t at = index * TASK_VALUES;
 
-    ctx->kernels->gelu(job->out + at, job->in + at, values_in_task(index, job->count));
+    ctx->kernels->gelu(loop->out + at, loop->in + at, values_in_task(index, loop->count));
 }
 
 void gelu_of(struct compute_context *ctx, float *out, const float *in, size_t count)
 {
     parallel_for(ctx, divide_up(count, TASK_VALUES), gelu_task,
-                 &(struct activation){out, in, count});
+                 &(struct gelu_loop){out, in, count});
 }
 
 static void gelu_backward_task(void *context, size_t index, struct compute_context *ctx)
 {
-    const struct activation *job = context;
+    const struct gelu_loop *loop = context;
     size_t at = index * TASK_VALUES;
 
-    ctx->kernels->gelu_backward(job->out + at, job->out + at, job->in + at,
-                                values_in_task(index, job->count));
+    ctx->kernels->gelu_backward(loop->out + at, loop->out + at, loop->in + at,
+                                values_in_task(index, loop->count));
 }
 
 void gelu_gradient(struct compute_context *ctx, float *gradient, const float *in, size_t count)
 {
     parallel_for(ctx, divide_up(count, TASK_VALUES), gelu_backward_task,
-                 &(struct activation){gradient, in, count});
+                 &(struct gelu_loop){gradient, in, count});
+}
+
+struct dropout_loop {
+    struct dropout dropout;
+    float *out;
+    const float *in;
+    size_t rows, width;
+};
+
+static void drop_rows(void *context, size_t index, struct compute_context *ctx)
+{
+    const struct dropout_loop *loop = context;
+    size_t end = min_size((index + 1) * DROPOUT_ROWS, loop->rows);
+
+    for (size_t row = index * DROPOUT_ROWS; row < end; row++) {
+        ctx->kernels->drop(loop->out + row * loop->width, loop->in + row * loop->width,
+                           dropout_branch(loop->dropout, row), 0, loop->width);
+    }
+}
+
+void dropout_apply(struct compute_context *ctx, struct dropout dropout, float *out, const float *in,
+                   size_t rows, size_t width)
+{
+    if (dropout.rate > 0 || out != in) {
+        parallel_for(ctx, divide_up(rows, DROPOUT_ROWS), drop_rows,
+                     &(struct dropout_loop){dropout, out, in, rows, width});
+    }
 }
 
 /* No exponential is below 2^EXP2_FLOOR, so a loss is finite and at most about 42. */
 static void cross_entropy_row(void *context, size_t row, struct compute_context *ctx)
 {
-    const struct cross_entropy *call = context;
-    float *logits = call->logits + row * call->classes;
-    float *target = logits + call->targets[row];
+    const struct cross_entropy *args = context;
+    float *logits = args->logits + row * args->classes;
+    float *target = logits + args->targets[row];
 
-    ctx->kernels->add(logits, logits, call->bias, call->classes);
+    ctx->kernels->add(logits, logits, args->bias, args->classes);
 
-    float sum = ctx->kernels->exponentiate(logits, 1, call->classes);
-    call->losses[row] = logf(sum / *target);
-    ctx->kernels->scale(logits, logits, call->weight / sum, call->classes);
-    *target -= call->weight;
+    float sum = ctx->kernels->exponentiate(logits, 1, args->classes);
+    args->losses[row] = logf(sum / *target);
+    ctx->kernels->scale(logits, logits, args->weight / sum, args->classes);
+    *target -= args->weight;
 }
 
-void cross_entropy(struct compute_context *ctx, const struct cross_entropy *call)
+void cross_entropy(struct compute_context *ctx, const struct cross_entropy *args)
 {
-    parallel_for(ctx, call->rows, cross_entropy_row, (void *)call);
+    parallel_for(ctx, args->rows, cross_entropy_row, (void *)args);
 }
 
 static void adamw_task(void *context, size_t index, struct compute_context *ctx)

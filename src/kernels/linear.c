@@ -11,10 +11,11 @@ enum {
     SECOND_LEVEL = 2, /* of cache, as __builtin_prefetch() names it */
 };
 
-/* One task makes one tile. Consecutive tasks take consecutive blocks of weights. */
-struct application {
+/* One task makes one tile of out[rows][outputs]. Consecutive tasks take consecutive blocks of
+ * weights. */
+struct linear_loop {
     const struct linear *linear;
-    const struct linear_args *call;
+    const struct linear_args *args;
     size_t tile_rows;
     struct first_failure failure;
 };
@@ -33,136 +34,138 @@ size_t linear_scratch_size(const struct backend_bounds *bounds)
 void linear_quantize_row(struct compute_context *ctx, const struct linear *linear,
                          struct quantized_rows *out, size_t row, const float *values)
 {
-    size_t depth = linear->product->depth;
+    size_t K = linear->matmul->K;
     float *rotated = ctx->scratch.start;
 
-    if (linear->inputs < depth) {
-        memset(rotated + linear->inputs, 0, (depth - linear->inputs) * sizeof *rotated);
+    if (linear->inputs < K) {
+        memset(rotated + linear->inputs, 0, (K - linear->inputs) * sizeof *rotated);
         values = memcpy(rotated, values, linear->inputs * sizeof *rotated);
     }
-    ctx->kernels->rotate(rotated, values, linear->input_shift, linear->input_gain, depth);
-    out->scales[row] = ctx->kernels->quantize(out->bytes + row * depth, rotated, depth);
+    ctx->kernels->rotate(rotated, values, linear->input_shift, linear->input_gain, K);
+    out->scales[row] = ctx->kernels->quantize(out->bytes + row * K, rotated, K);
 }
 
 static void quantize_rows(void *context, size_t index, struct compute_context *ctx)
 {
-    const struct application *job = context;
-    const struct linear_args *call = job->call;
-    size_t end = min_size((index + 1) * QUANTIZE_ROWS, call->rows);
+    const struct linear_loop *loop = context;
+    const struct linear_args *args = loop->args;
+    size_t end = min_size((index + 1) * QUANTIZE_ROWS, args->rows);
 
     for (size_t row = index * QUANTIZE_ROWS; row < end; row++) {
-        linear_quantize_row(ctx, job->linear, call->quantized, row,
-                            call->in + row * job->linear->inputs);
+        linear_quantize_row(ctx, loop->linear, args->quantized, row,
+                            args->in + row * loop->linear->inputs);
     }
 }
 
 /* A tile's rows lie far apart in the output, where the processor's own prefetcher cannot follow. */
-static void prefetch_piece(const float *matrix, size_t at)
+static void prefetch_row(const float *matrix, size_t at)
 {
     for (size_t i = 0; matrix && i < BLOCK_COLUMNS; i += 16)
         __builtin_prefetch(matrix + at + i, 0, SECOND_LEVEL);
 }
 
-static void finish_row(const struct application *job, const struct kernels *kernels,
-                       const float *products, size_t row, size_t column)
+/* One row of a tile, sums[BLOCK_COLUMNS], through the bias, dropout, residual and GELU. */
+static void apply_epilogue(const struct linear_loop *loop, const struct kernels *kernels,
+                           const float *sums, size_t row, size_t column)
 {
-    const struct linear *linear = job->linear;
-    const struct linear_args *call = job->call;
+    const struct linear *linear = loop->linear;
+    const struct linear_args *args = loop->args;
     size_t n = min_size(BLOCK_COLUMNS, linear->outputs - column);
     size_t at = row * linear->outputs + column;
-    float *out = call->out + at;
+    float *out = args->out + at;
     /* Stores to `out` wait for memory, so only the last step writes there. */
     float spare[BLOCK_COLUMNS];
-    bool activated = call->gelu || call->gelu_slope_at;
+    bool activated = args->gelu || args->gelu_slope_at;
     float *summed = activated ? spare : out;
-    float *biased = call->residual ? spare : summed;
+    float *biased = args->residual ? spare : summed;
 
     if (linear_is_quantized(linear)) {
         struct column_scales scales = {linear->column_steps + column, linear->column_sums + column,
                                        linear->bias + column};
 
-        kernels->dequantize(biased, products, call->quantized->scales[row], &scales, n);
+        kernels->dequantize(biased, sums, args->quantized->scales[row], &scales, n);
     } else {
-        kernels->add(biased, products, linear->bias + column, n);
+        kernels->add(biased, sums, linear->bias + column, n);
     }
-    if (call->dropout.rate > 0)
-        kernels->drop(biased, biased, dropout_branch(call->dropout, row), column, n);
-    if (call->residual)
-        kernels->add(summed, biased, call->residual + at, n);
-    if (call->before_gelu)
-        memcpy(call->before_gelu + at, summed, n * sizeof *out);
-    if (call->gelu)
+    if (args->dropout.rate > 0)
+        kernels->drop(biased, biased, dropout_branch(args->dropout, row), column, n);
+    if (args->residual)
+        kernels->add(summed, biased, args->residual + at, n);
+    if (args->before_gelu)
+        memcpy(args->before_gelu + at, summed, n * sizeof *out);
+    if (args->gelu)
         kernels->gelu(out, summed, n);
-    else if (call->gelu_slope_at)
-        kernels->gelu_backward(out, summed, call->gelu_slope_at + at, n);
+    else if (args->gelu_slope_at)
+        kernels->gelu_backward(out, summed, args->gelu_slope_at + at, n);
 }
 
 static void make_tile(void *context, size_t index, struct compute_context *ctx)
 {
-    struct application *job = context;
-    const struct linear *linear = job->linear;
-    const struct linear_args *call = job->call;
-    const struct matmul *product = linear->product;
+    struct linear_loop *loop = context;
+    const struct linear *linear = loop->linear;
+    const struct linear_args *args = loop->args;
+    const struct matmul *matmul = linear->matmul;
     size_t block = index % linear->block_count;
     size_t column = block * BLOCK_COLUMNS;
-    size_t first = index / linear->block_count * job->tile_rows;
-    struct matmul_args piece = {
-        .tile = ctx->scratch.start,
-        .rows = min_size(job->tile_rows, call->rows - first),
+    size_t first = index / linear->block_count * loop->tile_rows;
+    struct matmul_args tile = {
+        .out = ctx->scratch.start,
+        .M = min_size(loop->tile_rows, args->rows - first),
         .block = linear_block(linear, block),
         .upcoming = linear_block(linear, (block + 1) % linear->block_count),
     };
     struct error err;
 
     if (linear_is_quantized(linear))
-        piece.in = call->quantized->bytes + first * product->depth;
+        tile.in = args->quantized->bytes + first * matmul->K;
     else
-        piece.in = call->in + first * product->depth;
-    if (!product->methods->multiply(product, ctx, &piece, &err)) {
-        report_failure(&job->failure, &err);
+        tile.in = args->in + first * matmul->K;
+    if (!matmul->methods->multiply(matmul, ctx, &tile, &err)) {
+        report_failure(&loop->failure, &err);
         return;
     }
 
-    for (size_t i = 0; i < piece.rows; i++) {
-        if (i + ROWS_TO_PREFETCH < piece.rows) {
+    for (size_t i = 0; i < tile.M; i++) {
+        if (i + ROWS_TO_PREFETCH < tile.M) {
             size_t ahead = (first + i + ROWS_TO_PREFETCH) * linear->outputs + column;
 
-            prefetch_piece(call->out, ahead);
-            prefetch_piece(call->residual, ahead);
-            prefetch_piece(call->before_gelu, ahead);
-            prefetch_piece(call->gelu_slope_at, ahead);
+            prefetch_row(args->out, ahead);
+            prefetch_row(args->residual, ahead);
+            prefetch_row(args->before_gelu, ahead);
+            prefetch_row(args->gelu_slope_at, ahead);
         }
-        finish_row(job, ctx->kernels, piece.tile + i * BLOCK_COLUMNS, first + i, column);
+        apply_epilogue(loop, ctx->kernels, tile.out + i * BLOCK_COLUMNS, first + i, column);
     }
 }
 
-/* Tall tiles read the weights least often, but there must be enough tiles to go round. */
-static size_t choose_tile_rows(size_t rows, size_t blocks, size_t contexts)
+/* Tall tiles read the weights least often, but there must be enough tiles for every thread. */
+static size_t choose_tile_rows(size_t rows, size_t blocks, size_t threads)
 {
-    enum { WHOLE_STRIPS = 12, SHORTEST = 48, TILES_PER_CORE = 2 };
+    enum { WHOLE_STRIPS = 12, SHORTEST = 48, TILES_PER_THREAD = 2 };
     size_t bands =
-        max_size(divide_up(rows, BLOCK_ROWS), divide_up(TILES_PER_CORE * contexts, blocks));
+        max_size(divide_up(rows, BLOCK_ROWS), divide_up(TILES_PER_THREAD * threads, blocks));
 
     return max_size(round_up(divide_up(rows, bands), WHOLE_STRIPS), SHORTEST);
 }
 
 bool linear_apply(struct compute_context *ctx, const struct linear *linear,
-                  const struct linear_args *call, struct error *err)
+                  const struct linear_args *args, struct error *err)
 {
-    struct application job = {
+    struct linear_loop loop = {
         .linear = linear,
-        .call = call,
+        .args = args,
         .tile_rows =
-            choose_tile_rows(call->rows, linear->block_count, ctx->backend->choices.threads),
+            choose_tile_rows(args->rows, linear->block_count, ctx->backend->choices.threads),
         .failure.err = err,
     };
 
-    assert(call->rows % ROW_MULTIPLE == 0);
+    assert(args->rows % ROW_MULTIPLE == 0);
     if (linear_is_quantized(linear)) {
-        if (call->quantized->ready_for != linear)
-            parallel_for(ctx, divide_up(call->rows, QUANTIZE_ROWS), quantize_rows, &job);
-        call->quantized->ready_for = NULL;
+        if (args->quantized->ready_for != linear)
+            parallel_for(ctx, divide_up(args->rows, QUANTIZE_ROWS), quantize_rows, &loop);
+        args->quantized->ready_for = NULL;
     }
-    parallel_for(ctx, divide_up(call->rows, job.tile_rows) * linear->block_count, make_tile, &job);
-    return !job.failure.failed;
+    parallel_for(ctx, divide_up(args->rows, loop.tile_rows) * linear->block_count, make_tile,
+                 &loop);
+    return !loop.failure.failed;
 }

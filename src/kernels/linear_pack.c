@@ -7,13 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct packing;
+struct pack_loop;
 
-/* Writes the weights of `count` outputs from `first` on into `plain`, which starts as zeros. */
-typedef void gather_block(const struct packing *job, struct compute_context *ctx, void *plain,
+/* Fills `count` rows of plain[BLOCK_COLUMNS][K] with the weights of the outputs from `first` on. */
+typedef void gather_block(const struct pack_loop *loop, struct compute_context *ctx, void *plain,
                           size_t first, size_t count);
 
-struct packing {
+struct pack_loop {
     struct linear *linear;
     const struct linear_weights *source;
     gather_block *gather;
@@ -21,19 +21,19 @@ struct packing {
     struct first_failure failure;
 };
 
-static void gather_rows(const struct packing *job, struct compute_context *ctx, void *plain,
+static void gather_rows(const struct pack_loop *loop, struct compute_context *ctx, void *plain,
                         size_t first, size_t count)
 {
-    size_t inputs = job->source->inputs;
+    size_t inputs = loop->source->inputs;
 
     (void)ctx;
-    memcpy(plain, job->source->weights + first * inputs, count * inputs * sizeof(float));
+    memcpy(plain, loop->source->weights + first * inputs, count * inputs * sizeof(float));
 }
 
-static void gather_columns(const struct packing *job, struct compute_context *ctx, void *plain,
+static void gather_columns(const struct pack_loop *loop, struct compute_context *ctx, void *plain,
                            size_t first, size_t count)
 {
-    const struct linear_weights *source = job->source;
+    const struct linear_weights *source = loop->source;
     float *out = plain;
 
     (void)ctx;
@@ -47,37 +47,37 @@ static void gather_columns(const struct packing *job, struct compute_context *ct
     }
 }
 
-static void gather_quantized(const struct packing *job, struct compute_context *ctx, void *plain,
+static void gather_quantized(const struct pack_loop *loop, struct compute_context *ctx, void *plain,
                              size_t first, size_t count)
 {
-    size_t depth = job->linear->product->depth;
-    float *row = (float *)ctx->scratch.start + BLOCK_COLUMNS * depth;
+    size_t K = loop->linear->matmul->K;
+    float *row = (float *)ctx->scratch.start + BLOCK_COLUMNS * K;
 
     for (size_t i = 0; i < count; i++)
-        quantize_output(job->quantizer, ctx->kernels, (int8_t *)plain + i * depth, row, first + i);
+        quantize_output(loop->quantizer, ctx->kernels, (int8_t *)plain + i * K, row, first + i);
 }
 
 static void pack_block(void *context, size_t index, struct compute_context *ctx)
 {
-    struct packing *job = context;
-    const struct matmul *product = job->linear->product;
+    struct pack_loop *loop = context;
+    const struct matmul *matmul = loop->linear->matmul;
     size_t first = index * BLOCK_COLUMNS;
-    size_t count = min_size(BLOCK_COLUMNS, job->linear->outputs - first);
+    size_t count = min_size(BLOCK_COLUMNS, loop->linear->outputs - first);
     void *plain = ctx->scratch.start;
     struct error err;
 
     if (count < BLOCK_COLUMNS)
-        memset(plain, 0, BLOCK_COLUMNS * product->depth * sizeof(float));
-    job->gather(job, ctx, plain, first, count);
-    if (!product->methods->pack(product, ctx, linear_block(job->linear, index), plain, &err))
-        report_failure(&job->failure, &err);
+        memset(plain, 0, BLOCK_COLUMNS * matmul->K * sizeof(float));
+    loop->gather(loop, ctx, plain, first, count);
+    if (!matmul->methods->pack(matmul, ctx, linear_block(loop->linear, index), plain, &err))
+        report_failure(&loop->failure, &err);
 }
 
-static struct linear *allocate(struct compute_context *ctx, enum precision precision,
-                               size_t outputs, size_t inputs, struct error *err)
+static struct linear *linear_allocate(struct compute_context *ctx, enum precision precision,
+                                      size_t outputs, size_t inputs, struct error *err)
 {
     bool quantized = data_types[precision].quantized;
-    size_t depth = quantized ? quantized_width(inputs) : inputs;
+    size_t K = quantized ? quantized_width(inputs) : inputs;
     struct linear *linear = memory_new(1, sizeof *linear, err);
 
     if (!linear)
@@ -85,10 +85,10 @@ static struct linear *allocate(struct compute_context *ctx, enum precision preci
     linear->inputs = inputs;
     linear->outputs = outputs;
     linear->block_count = divide_up(outputs, BLOCK_COLUMNS);
-    linear->product = matmul_for(ctx->backend, precision, depth, err);
-    linear->bias = memory_new(quantized ? 3 * outputs + 2 * depth : outputs, sizeof(float), err);
-    if (!linear->product || !linear->bias ||
-        !pages_map(&linear->blocks, linear->block_count, linear->product->block_size, err)) {
+    linear->matmul = matmul_for(ctx->backend, precision, K, err);
+    linear->bias = memory_new(quantized ? 3 * outputs + 2 * K : outputs, sizeof(float), err);
+    if (!linear->matmul || !linear->bias ||
+        !pages_map(&linear->blocks, linear->block_count, linear->matmul->block_size, err)) {
         linear_free(linear);
         return NULL;
     }
@@ -96,33 +96,36 @@ static struct linear *allocate(struct compute_context *ctx, enum precision preci
         linear->column_steps = linear->bias + outputs;
         linear->column_sums = linear->column_steps + outputs;
         linear->input_shift = linear->column_sums + outputs;
-        linear->input_gain = linear->input_shift + depth;
+        linear->input_gain = linear->input_shift + K;
     }
     return linear;
 }
 
-static bool pack(struct compute_context *ctx, struct packing *job, struct error *err)
+static bool pack_blocks(struct compute_context *ctx, struct pack_loop *loop, struct error *err)
 {
-    job->failure.err = err;
-    parallel_for(ctx, job->linear->block_count, pack_block, job);
-    return !job->failure.failed;
+    loop->failure.err = err;
+    parallel_for(ctx, loop->linear->block_count, pack_block, loop);
+    return !loop->failure.failed;
 }
 
 bool linear_repack(struct compute_context *ctx, struct linear *linear,
                    const struct linear_weights *plain, struct error *err)
 {
-    struct packing job = {linear, plain, .gather = linear->backward ? gather_columns : gather_rows};
+    struct pack_loop loop = {linear, plain,
+                             .gather = linear->backward ? gather_columns : gather_rows};
 
     if (!linear->backward)
         memcpy(linear->bias, plain->bias, plain->outputs * sizeof(float));
-    return pack(ctx, &job, err);
+    return pack_blocks(ctx, &loop, err);
 }
 
-static struct linear *new_f32(struct compute_context *ctx, const struct linear_weights *plain,
-                              bool backward, struct error *err)
+static struct linear *linear_new_f32(struct compute_context *ctx,
+                                     const struct linear_weights *plain, bool backward,
+                                     struct error *err)
 {
-    struct linear *linear = allocate(ctx, PRECISION_F32, backward ? plain->inputs : plain->outputs,
-                                     backward ? plain->outputs : plain->inputs, err);
+    struct linear *linear =
+        linear_allocate(ctx, PRECISION_F32, backward ? plain->inputs : plain->outputs,
+                        backward ? plain->outputs : plain->inputs, err);
 
     if (!linear)
         return NULL;
@@ -137,25 +140,26 @@ static struct linear *new_f32(struct compute_context *ctx, const struct linear_w
 struct linear *linear_new(struct compute_context *ctx, const struct linear_weights *plain,
                           struct error *err)
 {
-    return new_f32(ctx, plain, false, err);
+    return linear_new_f32(ctx, plain, false, err);
 }
 
 struct linear *linear_new_backward(struct compute_context *ctx, const struct linear_weights *plain,
                                    struct error *err)
 {
-    return new_f32(ctx, plain, true, err);
+    return linear_new_f32(ctx, plain, true, err);
 }
 
 struct linear *linear_new_int8(struct compute_context *ctx, const struct linear_weights *plain,
                                const float *samples, size_t count, struct error *err)
 {
-    struct linear *linear = allocate(ctx, PRECISION_INT8, plain->outputs, plain->inputs, err);
+    struct linear *linear =
+        linear_allocate(ctx, PRECISION_INT8, plain->outputs, plain->inputs, err);
     struct weight_quantizer quantizer;
-    struct packing job = {linear, plain, gather_quantized, .quantizer = &quantizer};
+    struct pack_loop loop = {linear, plain, gather_quantized, .quantizer = &quantizer};
     bool ok = linear && weight_quantizer_init(&quantizer, linear, plain, samples, count, err);
 
     if (ok) {
-        ok = pack(ctx, &job, err);
+        ok = pack_blocks(ctx, &loop, err);
         weight_quantizer_release(&quantizer);
     }
     if (!ok) {

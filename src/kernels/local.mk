@@ -1,21 +1,15 @@
 noinst_LIBRARIES += libkernels.a
 libkernels_a_SOURCES = \
 	src/kernels/attention.c \
-	src/kernels/attention_backward.c \
-	src/kernels/attention_int16.c \
 	src/kernels/backend.c \
 	src/kernels/context.h \
-	src/kernels/dropout.c \
 	src/kernels/gemm.c \
-	src/kernels/head.c \
-	src/kernels/head.h \
 	src/kernels/kernels.c \
 	src/kernels/kernels.h \
 	src/kernels/learning.c \
 	src/kernels/linear.c \
 	src/kernels/linear_pack.c \
 	src/kernels/norm.c \
-	src/kernels/onednn.c \
 	src/kernels/onednn.h \
 	src/kernels/onednn_compat.h \
 	src/kernels/packed.h \
@@ -23,7 +17,6 @@ libkernels_a_SOURCES = \
 	src/kernels/polynomials.h \
 	src/kernels/portable.c \
 	src/kernels/precision.c \
-	src/kernels/matmul.c \
 	src/kernels/matmul.h \
 	src/kernels/matmul_onednn.c \
 	src/kernels/matmul_own.c \

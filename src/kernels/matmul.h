@@ -1,7 +1,7 @@
 /*
- * The product of some rows with one block of a weight matrix, on one core. Cutting every matrix
- * into blocks of one width keeps each in cache, gives idle cores something to take, and leaves
- * oneDNN few shapes to compile. The layout inside a block belongs to whoever multiplies it.
+ * out[M][BLOCK_COLUMNS] = in[M][K] × one block of a weight matrix, on one thread. Blocks of one
+ * width fit in cache, give idle threads tasks to take, and leave oneDNN few shapes to compile. Each
+ * implementation chooses the layout inside a block.
  */
 #pragma once
 
@@ -9,38 +9,37 @@
 
 enum {
     BLOCK_COLUMNS = 64,
-    BLOCK_ROWS = 192, /* at most, in one call: more would push a deep block out of the cache */
+    BLOCK_ROWS = 192, /* the largest M: more would push a block with a large K out of the cache */
 };
 
 struct matmul {
     const struct matmul_methods *methods;
     enum precision precision;
-    size_t depth;
+    size_t K;
     size_t block_size; /* in bytes */
     struct matmul *next;
 };
 
 struct matmul_args {
-    float *tile;    /* [rows][BLOCK_COLUMNS] */
-    const void *in; /* [rows][depth] of float or uint8_t */
-    size_t rows;
+    float *out;
+    const void *in; /* float, or uint8_t if quantised */
+    size_t M;
     const void *block;
-    const void *upcoming; /* the block that this core will probably want next */
+    const void *upcoming; /* the block that this thread will probably want next */
 };
 
 struct matmul_methods {
-    /* `plain` is [BLOCK_COLUMNS][depth] of float or int8_t. */
-    bool (*pack)(const struct matmul *product, struct compute_context *ctx, void *block,
+    /* `plain` is [BLOCK_COLUMNS][K] of float or int8_t. */
+    bool (*pack)(const struct matmul *matmul, struct compute_context *ctx, void *block,
                  const void *plain, struct error *err);
-    bool (*multiply)(const struct matmul *product, struct compute_context *ctx,
-                     const struct matmul_args *call, struct error *err);
-    void (*free)(struct matmul *product);
+    bool (*multiply)(const struct matmul *matmul, struct compute_context *ctx,
+                     const struct matmul_args *args, struct error *err);
+    void (*free)(struct matmul *matmul);
 };
 
-/* Finds or makes the backend's product for this depth. It lasts as long as the backend. */
-const struct matmul *matmul_for(struct backend *backend, enum precision precision, size_t depth,
+/* Finds or makes the backend's matmul for this K. It lasts as long as the backend. */
+const struct matmul *matmul_for(struct backend *backend, enum precision precision, size_t K,
                                 struct error *err);
-void products_free(struct matmul *list);
 
 bool own_matmul_supports(enum precision precision);
 bool onednn_matmul_supports(enum precision precision);
@@ -48,6 +47,6 @@ bool onednn_matmul_supports(enum precision precision);
 /* Whether ours is faster than oneDNN's, as bench/kernels measured. */
 bool own_matmul_wins(enum precision precision, enum kernel_set kernels);
 
-struct matmul *own_matmul_new(enum precision precision, size_t depth, struct error *err);
-struct matmul *onednn_matmul_new(enum precision precision, size_t depth, size_t contexts,
+struct matmul *own_matmul_new(enum precision precision, size_t K, struct error *err);
+struct matmul *onednn_matmul_new(enum precision precision, size_t K, size_t slots,
                                  struct error *err);

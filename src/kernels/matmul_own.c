@@ -1,4 +1,4 @@
-/* Products on our own kernels. */
+/* Matmuls on our own kernels. */
 #include "matmul.h"
 #include "onednn.h"
 
@@ -7,91 +7,92 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* An f32 block is stored in slices of the depth that the kernels like. */
-static bool pack_floats(const struct matmul *product, struct compute_context *ctx, void *block,
-                        const void *plain, struct error *err)
+/* An f32 block is [K / k_slice][BLOCK_COLUMNS / PANEL][k_slice][PANEL]. */
+static bool pack_f32(const struct matmul *matmul, struct compute_context *ctx, void *block,
+                     const void *plain, struct error *err)
 {
-    size_t step = ctx->kernels->slice_depth;
+    size_t step = ctx->kernels->k_slice;
 
     (void)err;
-    for (size_t k = 0; k < product->depth; k += step) {
+    for (size_t k = 0; k < matmul->K; k += step) {
         panels_from_rows(ctx->kernels, (float *)block + k * BLOCK_COLUMNS, (const float *)plain + k,
-                         product->depth, BLOCK_COLUMNS, min_size(step, product->depth - k));
+                         matmul->K, BLOCK_COLUMNS, min_size(step, matmul->K - k));
     }
     return true;
 }
 
-static bool multiply_floats(const struct matmul *product, struct compute_context *ctx,
-                            const struct matmul_args *call, struct error *err)
+static bool multiply_f32(const struct matmul *matmul, struct compute_context *ctx,
+                         const struct matmul_args *args, struct error *err)
 {
-    size_t step = ctx->kernels->slice_depth;
+    size_t step = ctx->kernels->k_slice;
 
     (void)err;
-    for (size_t k = 0; k < product->depth; k += step) {
-        const float *slice = (const float *)call->block + k * BLOCK_COLUMNS;
-        bool last = k + step >= product->depth;
+    for (size_t k = 0; k < matmul->K; k += step) {
+        const float *slice = (const float *)args->block + k * BLOCK_COLUMNS;
+        bool last = k + step >= matmul->K;
 
-        ctx->kernels->multiply(&(struct multiplication){
-            .out = call->tile,
+        ctx->kernels->matmul_f32(&(struct tile_matmul){
+            .out = args->out,
             .out_stride = BLOCK_COLUMNS,
-            .left = (const float *)call->in + k,
-            .row_stride = product->depth,
-            .depth_stride = 1,
+            .left = (const float *)args->in + k,
+            .row_stride = matmul->K,
+            .k_stride = 1,
             .right = slice,
-            .rows = call->rows,
-            .columns = BLOCK_COLUMNS,
-            .depth = min_size(step, product->depth - k),
+            .M = args->M,
+            .N = BLOCK_COLUMNS,
+            .K = min_size(step, matmul->K - k),
             .accumulate = k > 0,
-            .upcoming = last ? call->upcoming : slice + step * BLOCK_COLUMNS,
+            .upcoming = last ? args->upcoming : slice + step * BLOCK_COLUMNS,
         });
     }
     return true;
 }
 
-static bool pack_bytes(const struct matmul *product, struct compute_context *ctx, void *block,
-                       const void *plain, struct error *err)
+/* An int8 block is [BLOCK_COLUMNS / PANEL][K / 4][PANEL][4]. */
+static bool pack_int8(const struct matmul *matmul, struct compute_context *ctx, void *block,
+                      const void *plain, struct error *err)
 {
     const int8_t *weights = plain;
     int8_t *out = block;
 
     (void)ctx, (void)err;
     for (size_t first = 0; first < BLOCK_COLUMNS; first += PANEL) {
-        for (size_t k = 0; k < product->depth; k += 4) {
+        for (size_t k = 0; k < matmul->K; k += 4) {
             for (size_t column = first; column < first + PANEL; column++, out += 4)
-                memcpy(out, weights + column * product->depth + k, 4);
+                memcpy(out, weights + column * matmul->K + k, 4);
         }
     }
     return true;
 }
 
-static bool multiply_bytes(const struct matmul *product, struct compute_context *ctx,
-                           const struct matmul_args *call, struct error *err)
+static bool multiply_int8(const struct matmul *matmul, struct compute_context *ctx,
+                          const struct matmul_args *args, struct error *err)
 {
     (void)err;
-    ctx->kernels->multiply_bytes(&(struct byte_multiplication){
-        .out = call->tile,
-        .left = call->in,
-        .right = call->block,
-        .rows = call->rows,
-        .columns = BLOCK_COLUMNS,
-        .depth = product->depth,
-        .upcoming = call->upcoming,
+    ctx->kernels->matmul_int8(&(struct tile_matmul_int8){
+        .out = args->out,
+        .left = args->in,
+        .right = args->block,
+        .M = args->M,
+        .N = BLOCK_COLUMNS,
+        .K = matmul->K,
+        .upcoming = args->upcoming,
     });
     return true;
 }
 
-static void free_matmul(struct matmul *product)
+static void own_free(struct matmul *matmul)
 {
-    free(product);
+    free(matmul);
 }
 
-static bool floats_win(enum kernel_set kernels)
+static bool f32_wins(enum kernel_set kernels)
 {
     return kernels <= KERNELS_AVX512;
 }
 
 /* Ours win unless oneDNN has instructions that they lack. */
-static bool bytes_win(enum kernel_set kernels)
+static bool int8_wins(enum kernel_set kernels)
 {
     if (kernels == KERNELS_VNNI)
         return !onednn_has_amx();
@@ -102,8 +103,8 @@ static const struct {
     struct matmul_methods methods;
     bool (*wins)(enum kernel_set kernels);
 } own_types[PRECISION_COUNT] = {
-    [PRECISION_F32] = {{pack_floats, multiply_floats, free_matmul}, floats_win},
-    [PRECISION_INT8] = {{pack_bytes, multiply_bytes, free_matmul}, bytes_win},
+    [PRECISION_F32] = {{pack_f32, multiply_f32, own_free}, f32_wins},
+    [PRECISION_INT8] = {{pack_int8, multiply_int8, own_free}, int8_wins},
 };
 
 bool own_matmul_supports(enum precision precision)
@@ -116,17 +117,17 @@ bool own_matmul_wins(enum precision precision, enum kernel_set kernels)
     return own_matmul_supports(precision) && own_types[precision].wins(kernels);
 }
 
-struct matmul *own_matmul_new(enum precision precision, size_t depth, struct error *err)
+struct matmul *own_matmul_new(enum precision precision, size_t K, struct error *err)
 {
-    struct matmul *product = memory_new(1, sizeof *product, err);
+    struct matmul *matmul = memory_new(1, sizeof *matmul, err);
 
-    if (product) {
-        *product = (struct matmul){
+    if (matmul) {
+        *matmul = (struct matmul){
             .methods = &own_types[precision].methods,
             .precision = precision,
-            .depth = depth,
-            .block_size = BLOCK_COLUMNS * depth * data_types[precision].size,
+            .K = K,
+            .block_size = BLOCK_COLUMNS * K * data_types[precision].size,
         };
     }
-    return product;
+    return matmul;
 }

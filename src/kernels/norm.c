@@ -7,65 +7,65 @@
 
 enum { TASK_ROWS = 8 };
 
-struct forward {
+struct norm_loop {
     const struct norm *norm;
-    const struct norm_args *call;
+    const struct norm_args *args;
     bool quantize;
 };
 
 static void forward_rows(void *context, size_t index, struct compute_context *ctx)
 {
-    const struct forward *job = context;
-    const struct norm *norm = job->norm;
-    const struct norm_args *call = job->call;
-    size_t end = min_size((index + 1) * TASK_ROWS, call->rows);
+    const struct norm_loop *loop = context;
+    const struct norm *norm = loop->norm;
+    const struct norm_args *args = loop->args;
+    size_t end = min_size((index + 1) * TASK_ROWS, args->rows);
 
     for (size_t row = index * TASK_ROWS; row < end; row++) {
-        float *out = call->out + row * norm->width;
+        float *out = args->out + row * norm->width;
 
-        ctx->kernels->normalize(out, call->in + row * norm->width, norm->gain, norm->bias,
+        ctx->kernels->normalize(out, args->in + row * norm->width, norm->gain, norm->bias,
                                 norm->epsilon, norm->width);
-        if (job->quantize)
-            linear_quantize_row(ctx, call->reader, call->quantized, row, out);
+        if (loop->quantize)
+            linear_quantize_row(ctx, args->reader, args->quantized, row, out);
     }
 }
 
 void norm_forward(struct compute_context *ctx, const struct norm *norm,
-                  const struct norm_args *call)
+                  const struct norm_args *args)
 {
-    struct forward job = {norm, call, call->reader && linear_is_quantized(call->reader)};
+    struct norm_loop loop = {norm, args, args->reader && linear_is_quantized(args->reader)};
 
-    parallel_for(ctx, divide_up(call->rows, TASK_ROWS), forward_rows, &job);
-    if (job.quantize)
-        call->quantized->ready_for = call->reader;
+    parallel_for(ctx, divide_up(args->rows, TASK_ROWS), forward_rows, &loop);
+    if (loop.quantize)
+        args->quantized->ready_for = args->reader;
 }
 
-struct backward {
+struct norm_backward_loop {
     const struct norm *norm;
-    const struct norm_backward_args *call;
+    const struct norm_backward_args *args;
 };
 
 static void backward_rows(void *context, size_t index, struct compute_context *ctx)
 {
-    const struct backward *job = context;
-    const struct norm *norm = job->norm;
-    const struct norm_backward_args *call = job->call;
-    size_t end = min_size((index + 1) * TASK_ROWS, call->rows) * norm->width;
+    const struct norm_backward_loop *loop = context;
+    const struct norm *norm = loop->norm;
+    const struct norm_backward_args *args = loop->args;
+    size_t end = min_size((index + 1) * TASK_ROWS, args->rows) * norm->width;
 
     for (size_t at = index * TASK_ROWS * norm->width; at < end; at += norm->width) {
-        ctx->kernels->normalize_backward(call->gradient + at,
-                                         call->scratch ? call->scratch + at : NULL, call->in + at,
+        ctx->kernels->normalize_backward(args->gradient + at,
+                                         args->scratch ? args->scratch + at : NULL, args->in + at,
                                          norm->gain, norm->epsilon, norm->width);
     }
 }
 
 void norm_backward(struct compute_context *ctx, const struct norm *norm,
-                   const struct norm_backward_args *call)
+                   const struct norm_backward_args *args)
 {
-    if (call->bias_gradient)
-        add_column_sums(ctx, call->bias_gradient, call->gradient, call->rows, norm->width);
-    parallel_for(ctx, divide_up(call->rows, TASK_ROWS), backward_rows,
-                 &(struct backward){norm, call});
-    if (call->gain_gradient)
-        add_column_sums(ctx, call->gain_gradient, call->scratch, call->rows, norm->width);
+    if (args->bias_gradient)
+        add_column_sums(ctx, args->bias_gradient, args->gradient, args->rows, norm->width);
+    parallel_for(ctx, divide_up(args->rows, TASK_ROWS), backward_rows,
+                 &(struct norm_backward_loop){norm, args});
+    if (args->gain_gradient)
+        add_column_sums(ctx, args->gain_gradient, args->scratch, args->rows, norm->width);
 }

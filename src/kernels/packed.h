@@ -4,7 +4,7 @@
 #include "matmul.h"
 
 struct linear {
-    const struct matmul *product;
+    const struct matmul *matmul;
     size_t inputs;
     size_t outputs;
     bool backward; /* it holds the transpose of its plain weights, and no bias */
@@ -12,7 +12,7 @@ struct linear {
     struct pages blocks;
     float *bias; /* [outputs] */
 
-    /* For int8 only. The first two are [product->depth], and the others [outputs]. */
+    /* Only if quantised: see quantize.h. The first two are [K], and the others [outputs]. */
     float *input_shift;
     float *input_gain;
     float *column_steps;
@@ -21,12 +21,12 @@ struct linear {
 
 static inline bool linear_is_quantized(const struct linear *linear)
 {
-    return data_types[linear->product->precision].quantized;
+    return data_types[linear->matmul->precision].quantized;
 }
 
 static inline void *linear_block(const struct linear *linear, size_t index)
 {
-    return (char *)linear->blocks.start + index * linear->product->block_size;
+    return (char *)linear->blocks.start + index * linear->matmul->block_size;
 }
 
 /* Quantises `values` as row number `row` of the linear's input. */

@@ -1,6 +1,6 @@
 /*
  * Kernels that a compiler vectorises as well as we could by hand. This file is built once for each
- * instruction set, with USE_PLAIN_LOOPS naming that build's way in.
+ * instruction set, with USE_PLAIN_LOOPS naming that build's entry point.
  */
 #include "kernels.h"
 
@@ -56,34 +56,34 @@ static void normalize_backward(float *gradient, float *gain_terms, const float *
 {
     float sum = 0;
     float squares = 0;
-    float pull = 0;
-    float pull_along_input = 0;
+    float dnorm_sum = 0;
+    float dnorm_dot = 0;
 
 #pragma omp simd reduction(+ : sum)
     for (size_t i = 0; i < n; i++)
         sum += in[i];
 
     float mean = sum / (float)n;
-#pragma omp simd reduction(+ : squares, pull, pull_along_input)
+#pragma omp simd reduction(+ : squares, dnorm_sum, dnorm_dot)
     for (size_t i = 0; i < n; i++) {
         squares += (in[i] - mean) * (in[i] - mean);
-        pull += gradient[i] * gain[i];
-        pull_along_input += gradient[i] * gain[i] * (in[i] - mean);
+        dnorm_sum += gradient[i] * gain[i];
+        dnorm_dot += gradient[i] * gain[i] * (in[i] - mean);
     }
 
     float variance = squares / (float)n + epsilon;
-    float to_unit = 1 / sqrtf(variance);
+    float rstd = 1 / sqrtf(variance);
     if (gain_terms) {
 #pragma omp simd
         for (size_t i = 0; i < n; i++)
-            gain_terms[i] = gradient[i] * (in[i] - mean) * to_unit;
+            gain_terms[i] = gradient[i] * (in[i] - mean) * rstd;
     }
 
-    float offset = pull / (float)n;
-    float slope = pull_along_input / ((float)n * variance);
+    float offset = dnorm_sum / (float)n;
+    float slope = dnorm_dot / ((float)n * variance);
 #pragma omp simd
     for (size_t i = 0; i < n; i++)
-        gradient[i] = to_unit * (gradient[i] * gain[i] - offset - slope * (in[i] - mean));
+        gradient[i] = rstd * (gradient[i] * gain[i] - offset - slope * (in[i] - mean));
 }
 
 /* The averages of a weight that is seldom used would decay into subnormals, which are slow. */

@@ -42,12 +42,12 @@ bool weight_quantizer_init(struct weight_quantizer *quantizer, struct linear *li
                            const struct linear_weights *source, const float *samples, size_t count,
                            struct error *err)
 {
-    size_t depth = linear->product->depth;
-    float *gain = memory_new(2 * depth, sizeof *gain, err);
+    size_t K = linear->matmul->K;
+    float *gain = memory_new(2 * K, sizeof *gain, err);
 
     if (!gain)
         return false;
-    *quantizer = (struct weight_quantizer){linear, source, gain, gain + depth};
+    *quantizer = (struct weight_quantizer){linear, source, gain, gain + K};
 
     float *input_powers = linear->input_gain;
     float *weight_powers = gain;
@@ -79,11 +79,11 @@ static inline float set_reach(const float *w)
     return 0.5F * (magnitudes + fabsf(w[0] + w[1] + w[4] + w[5]));
 }
 
-static float choose_step(const float *weights, size_t depth)
+static float choose_step(const float *weights, size_t K)
 {
     float widest = FLT_MIN * SET_LIMIT;
 
-    for (const float *group = weights; group < weights + depth; group += BYTE_GROUP) {
+    for (const float *group = weights; group < weights + K; group += BYTE_GROUP) {
         float first = set_reach(group);
         float second = set_reach(group + 2);
         float reach = first > second ? first : second;
@@ -99,7 +99,7 @@ void quantize_output(const struct weight_quantizer *quantizer, const struct kern
     struct linear *linear = quantizer->linear;
     const float *weights = quantizer->source->weights + output * linear->inputs;
     const float *shift = linear->input_shift;
-    size_t depth = linear->product->depth;
+    size_t K = linear->matmul->K;
     float shifted = 0;
     int32_t sum = 0;
 
@@ -107,14 +107,14 @@ void quantize_output(const struct weight_quantizer *quantizer, const struct kern
     for (size_t k = 0; k < linear->inputs; k++)
         shifted += weights[k] * shift[k];
 
-    memset(scratch + linear->inputs, 0, (depth - linear->inputs) * sizeof *scratch);
+    memset(scratch + linear->inputs, 0, (K - linear->inputs) * sizeof *scratch);
     memcpy(scratch, weights, linear->inputs * sizeof *scratch);
-    kernels->rotate(scratch, scratch, quantizer->zeros, quantizer->gain, depth);
+    kernels->rotate(scratch, scratch, quantizer->zeros, quantizer->gain, K);
 
-    float step = choose_step(scratch, depth);
+    float step = choose_step(scratch, K);
     float per_step = 1 / step;
 #pragma omp simd reduction(+ : sum)
-    for (size_t k = 0; k < depth; k++) {
+    for (size_t k = 0; k < K; k++) {
         float rounded = scratch[k] * per_step + ROUNDING_BIAS - ROUNDING_BIAS;
         /* Weights that overflow give NaN here, and in every result too. */
         int32_t level = fabsf(rounded) <= SET_LIMIT ? (int32_t)rounded : 0;

@@ -16,8 +16,8 @@
 struct weight_quantizer {
     struct linear *linear;
     const struct linear_weights *source;
-    float *gain;  /* [depth]: undoes the input's gain and the rotation's */
-    float *zeros; /* [depth] */
+    float *gain;  /* [K]: undoes the input's gain and the rotation's */
+    float *zeros; /* [K] */
 };
 
 /* Sets the linear's input shift and gain from `samples`, [count][inputs]. */
@@ -26,6 +26,6 @@ bool weight_quantizer_init(struct weight_quantizer *quantizer, struct linear *li
                            struct error *err);
 void weight_quantizer_release(struct weight_quantizer *quantizer);
 
-/* Writes one output's weights, and sets its step, sum and bias. `out` and `scratch` are [depth]. */
+/* Writes one output's weights, and sets its step, sum and bias. `out` and `scratch` are [K]. */
 void quantize_output(const struct weight_quantizer *quantizer, const struct kernels *kernels,
                      int8_t *out, float *scratch, size_t output);

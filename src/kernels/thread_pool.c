@@ -17,7 +17,7 @@
 #define POLL_SECONDS 100e-6
 
 /* Lives on its leader's stack. */
-struct loop {
+struct parallel_loop {
     struct list link;
     thread_pool_task *task;
     void *context;
@@ -36,9 +36,9 @@ struct thread_pool {
     size_t size;
     size_t *free_slots;
     size_t free_count;
-    atomic_size_t leaders; /* seated or waiting */
+    atomic_size_t leaders; /* with a slot or waiting for one */
     atomic_size_t waiting_leaders;
-    size_t next_ticket; /* leaders are seated in turn, or a busy one would keep its seat for ever */
+    size_t next_ticket; /* leaders take turns, or a busy one would keep its slot for ever */
     size_t now_serving;
     atomic_size_t loops_opened;
     bool stopping;
@@ -46,8 +46,8 @@ struct thread_pool {
     size_t helper_count;
 };
 
-/* Runs shrink as the loop drains, so that threads of unequal speed still end together. */
-static bool run_some(struct loop *loop, size_t threads, size_t slot)
+/* Chunks shrink as the loop drains, so that threads of unequal speed still end together. */
+static bool run_chunk(struct parallel_loop *loop, size_t threads, size_t slot)
 {
     size_t first = loop->next;
     size_t end;
@@ -82,29 +82,29 @@ static void release_slot(struct thread_pool *pool, size_t slot)
     pthread_cond_broadcast(&pool->slot_freed);
 }
 
-static struct loop *neediest_loop(struct thread_pool *pool)
+static struct parallel_loop *least_helped_loop(struct thread_pool *pool)
 {
-    struct loop *neediest = NULL;
+    struct parallel_loop *best = NULL;
 
     if (pool->free_count <= pool->waiting_leaders)
         return NULL;
     list_for_each (node, &pool->loops) {
-        struct loop *loop = CONTAINER_OF(node, struct loop, link);
+        struct parallel_loop *loop = CONTAINER_OF(node, struct parallel_loop, link);
 
-        if (loop->next < loop->count && (!neediest || loop->helpers < neediest->helpers))
-            neediest = loop;
+        if (loop->next < loop->count && (!best || loop->helpers < best->helpers))
+            best = loop;
     }
-    return neediest;
+    return best;
 }
 
 /* Called with the lock, which it drops while it works. */
-static void help(struct thread_pool *pool, struct loop *loop)
+static void help(struct thread_pool *pool, struct parallel_loop *loop)
 {
     size_t slot = pool->free_slots[--pool->free_count];
 
     loop->helpers++;
     pthread_mutex_unlock(&pool->lock);
-    while (pool->waiting_leaders == 0 && run_some(loop, pool->size, slot))
+    while (pool->waiting_leaders == 0 && run_chunk(loop, pool->size, slot))
         continue;
     pthread_mutex_lock(&pool->lock);
     release_slot(pool, slot);
@@ -119,7 +119,7 @@ static void *helper_main(void *argument)
 
     pthread_mutex_lock(&pool->lock);
     while (!pool->stopping) {
-        struct loop *loop = neediest_loop(pool);
+        struct parallel_loop *loop = least_helped_loop(pool);
 
         if (loop) {
             help(pool, loop);
@@ -138,7 +138,7 @@ static void *helper_main(void *argument)
     return NULL;
 }
 
-static void open_loop(struct thread_pool *pool, struct loop *loop)
+static void open_loop(struct thread_pool *pool, struct parallel_loop *loop)
 {
     pthread_mutex_lock(&pool->lock);
     list_append(&pool->loops, &loop->link);
@@ -150,7 +150,7 @@ static void open_loop(struct thread_pool *pool, struct loop *loop)
         pthread_cond_signal(&pool->loop_opened);
 }
 
-static void close_loop(struct thread_pool *pool, struct loop *loop)
+static void close_loop(struct thread_pool *pool, struct parallel_loop *loop)
 {
     size_t helpers;
 
@@ -167,12 +167,12 @@ static void close_loop(struct thread_pool *pool, struct loop *loop)
 void thread_pool_run(struct thread_pool *pool, size_t slot, size_t count, thread_pool_task *task,
                      void *context)
 {
-    struct loop loop = {.task = task, .context = context, .count = count};
+    struct parallel_loop loop = {.task = task, .context = context, .count = count};
     bool shared = count > 1 && pool->leaders < pool->size;
 
     if (shared)
         open_loop(pool, &loop);
-    while (run_some(&loop, pool->size, slot))
+    while (run_chunk(&loop, pool->size, slot))
         continue;
     if (shared)
         close_loop(pool, &loop);
@@ -213,7 +213,7 @@ static bool start_helpers(struct thread_pool *pool, struct error *err)
     for (size_t slot = pool->size; slot-- > 0;)
         pool->free_slots[pool->free_count++] = slot;
 
-    /* Helpers have nothing to do without a leader, who takes one seat. */
+    /* Helpers have nothing to do without a leader, who takes one slot. */
     for (; pool->helper_count + 1 < pool->size; pool->helper_count++) {
         errno = pthread_create(&pool->helpers[pool->helper_count], NULL, helper_main, pool);
         if (errno)

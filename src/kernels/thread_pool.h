@@ -1,7 +1,7 @@
 /*
- * A fixed number of seats, one per core that we may use. A thread computes only while it holds a
- * seat. A leader takes one and runs parallel loops; the team's own helper threads fill the seats
- * that are left and share those loops. So a lone leader gets every core, and many get one each.
+ * A thread pool with one slot per thread that may compute. A leader is an outside thread that takes
+ * a slot and runs parallel loops. The pool's helper threads take the free slots and share those
+ * loops. So a lone leader gets every core, and many get one each.
  */
 #pragma once
 
@@ -11,9 +11,7 @@
 
 struct thread_pool;
 
-/*
- * `seat` is below the team's size, and no two running tasks have the same: use it to pick scratch.
- */
+/* `slot` is below the pool's size, and no two running tasks share one, so it can index scratch. */
 typedef void thread_pool_task(void *context, size_t index, size_t slot);
 
 struct thread_pool *thread_pool_new(size_t size, struct error *err);
@@ -21,7 +19,7 @@ struct thread_pool *thread_pool_new(size_t size, struct error *err);
 /* Every leader must have left. */
 void thread_pool_free(struct thread_pool *pool);
 
-/* Waits for a seat. Helpers give theirs up as soon as their current tasks end. */
+/* Waits for a slot. Helpers give theirs up as soon as their current tasks end. */
 size_t thread_pool_join(struct thread_pool *pool);
 void thread_pool_leave(struct thread_pool *pool, size_t slot);
 

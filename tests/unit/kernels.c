@@ -1,5 +1,5 @@
 /*
- * Every kernel set and both sources of products, against textbook formulas in double precision, at
+ * Every kernel set and both sources of matmuls, against textbook formulas in double precision, at
  * sizes that leave a remainder everywhere. Gradients are checked against finite differences.
  */
 #include "testing.h"
@@ -103,9 +103,9 @@ static void assert_close(const float *actual, const double *expected, size_t cou
         ck_assert_msg(isnan(actual[i]), "wrote past the end");
 }
 
-/* Checks `gradient` as that of Σ pull × function(in), at a sample of places. */
+/* Checks `gradient` as that of Σ dout × function(in), at a sample of places. */
 static void assert_gradient(const float *gradient, void (*function)(double *, const double *),
-                            const float *in, size_t in_count, const float *pull, size_t out_count)
+                            const float *in, size_t in_count, const float *dout, size_t out_count)
 {
     double *x = doubles(in, in_count);
     double *above = doubles(NULL, out_count);
@@ -121,7 +121,7 @@ static void assert_gradient(const float *gradient, void (*function)(double *, co
         function(below, x);
         x[at] = in[at];
         for (size_t i = 0; i < out_count; i++)
-            slope += pull[i] * (above[i] - below[i]) / 2e-5;
+            slope += dout[i] * (above[i] - below[i]) / 2e-5;
         ck_assert_double_eq_tol(gradient[at], slope, 2e-5 * (1 + fabs(slope)));
     }
 }
@@ -152,10 +152,10 @@ static double *reference_linear(const struct linear_weights *w, const float *in,
     return out;
 }
 
-static void apply_once(struct linear *linear, const struct linear_args *call)
+static void apply_once(struct linear *linear, const struct linear_args *args)
 {
     assert_ok(linear);
-    assert_ok(linear_apply(ctx, linear, call, &err));
+    assert_ok(linear_apply(ctx, linear, args, &err));
     linear_free(linear);
 }
 
@@ -175,21 +175,21 @@ START_TEST(linear_adds_bias_and_residual_then_gelu)
         struct linear_shape s = linear_shapes[i];
         struct linear_weights w = random_linear(s);
         size_t count = s.rows * s.outputs;
-        struct linear_args call = {output(count),
+        struct linear_args args = {output(count),
                                    noise(s.rows * s.inputs, 1),
                                    s.rows,
                                    .residual = noise(count, 8),
                                    .before_gelu = output(count),
                                    .gelu = true};
-        double *expected = reference_linear(&w, call.in, s.rows);
+        double *expected = reference_linear(&w, args.in, s.rows);
 
-        apply_once(linear_new(ctx, &w, &err), &call);
+        apply_once(linear_new(ctx, &w, &err), &args);
         for (size_t j = 0; j < count; j++)
-            expected[j] += call.residual[j];
-        assert_close(call.before_gelu, expected, count, 5e-6);
+            expected[j] += args.residual[j];
+        assert_close(args.before_gelu, expected, count, 5e-6);
         for (size_t j = 0; j < count; j++)
-            expected[j] = reference_gelu(call.before_gelu[j]);
-        assert_close(call.out, expected, count, 6e-7);
+            expected[j] = reference_gelu(args.before_gelu[j]);
+        assert_close(args.out, expected, count, 6e-7);
     }
 }
 END_TEST
@@ -201,21 +201,21 @@ START_TEST(backward_linear_transposes_and_applies_the_slope_of_gelu)
         struct linear_shape s = linear_shapes[i];
         struct linear_weights w = random_linear(s);
         size_t count = s.rows * s.inputs;
-        struct linear_args call = {output(count), noise(s.rows * s.outputs, 1), s.rows,
+        struct linear_args args = {output(count), noise(s.rows * s.outputs, 1), s.rows,
                                    .gelu_slope_at = noise(count, 8)};
         double *expected = doubles(NULL, count);
 
-        apply_once(linear_new_backward(ctx, &w, &err), &call);
+        apply_once(linear_new_backward(ctx, &w, &err), &args);
         for (size_t j = 0; j < count; j++) {
-            double x = call.gelu_slope_at[j];
+            double x = args.gelu_slope_at[j];
 
             for (size_t k = 0; k < s.outputs; k++) {
-                expected[j] += (double)call.in[j / s.inputs * s.outputs + k] *
+                expected[j] += (double)args.in[j / s.inputs * s.outputs + k] *
                                w.weights[k * s.inputs + j % s.inputs];
             }
             expected[j] *= (reference_gelu(x + 1e-5) - reference_gelu(x - 1e-5)) / 2e-5;
         }
-        assert_close(call.out, expected, count, 1e-5);
+        assert_close(args.out, expected, count, 1e-5);
     }
 }
 END_TEST
@@ -321,15 +321,15 @@ START_TEST(gelu_matches_forward_and_backward)
 END_TEST
 
 /* Replaces `logits` with the gradient of the weighted loss, and returns the loss. */
-static double reference_cross_entropy(double *logits, const struct cross_entropy *call, size_t row)
+static double reference_cross_entropy(double *logits, const struct cross_entropy *args, size_t row)
 {
-    size_t target = call->targets[row];
-    double total = 0, loss = -logits[target] - call->bias[target];
+    size_t target = args->targets[row];
+    double total = 0, loss = -logits[target] - args->bias[target];
 
-    for (size_t i = 0; i < call->classes; i++)
-        total += logits[i] = exp(logits[i] + call->bias[i]);
-    for (size_t i = 0; i < call->classes; i++)
-        logits[i] = call->weight * (logits[i] / total - (i == target));
+    for (size_t i = 0; i < args->classes; i++)
+        total += logits[i] = exp(logits[i] + args->bias[i]);
+    for (size_t i = 0; i < args->classes; i++)
+        logits[i] = args->weight * (logits[i] / total - (i == target));
     return loss + log(total);
 }
 
@@ -342,7 +342,7 @@ START_TEST(cross_entropy_gives_losses_and_gradients)
     for (const uint32_t *width = widths; width < widths + COUNT_OF(widths); width++) {
         size_t count = ROWS * (size_t)*width;
         uint32_t targets[ROWS] = {0, *width / 2, *width - 1};
-        struct cross_entropy call = {output(ROWS),
+        struct cross_entropy args = {output(ROWS),
                                      output_from(noise(count, 9), count),
                                      noise(*width, 2),
                                      targets,
@@ -352,14 +352,14 @@ START_TEST(cross_entropy_gives_losses_and_gradients)
         double losses[ROWS];
 
         /* Too large for exp() in single precision. */
-        call.logits[0] += 100;
+        args.logits[0] += 100;
 
-        double *gradients = doubles(call.logits, count);
+        double *gradients = doubles(args.logits, count);
         for (size_t row = 0; row < ROWS; row++)
-            losses[row] = reference_cross_entropy(gradients + row * *width, &call, row);
-        cross_entropy(ctx, &call);
-        assert_close(call.losses, losses, ROWS, 5e-6);
-        assert_close(call.logits, gradients, count, 2e-7);
+            losses[row] = reference_cross_entropy(gradients + row * *width, &args, row);
+        cross_entropy(ctx, &args);
+        assert_close(args.losses, losses, ROWS, 5e-6);
+        assert_close(args.logits, gradients, count, 2e-7);
     }
 }
 END_TEST
@@ -452,15 +452,15 @@ START_TEST(a_linear_drops_the_same_places_and_spares_the_residual)
         struct linear_shape s = linear_shapes[i];
         struct linear_weights w = random_linear(s);
         size_t count = s.rows * s.outputs;
-        struct linear_args call = {output(count), noise(s.rows * s.inputs, 1), s.rows,
+        struct linear_args args = {output(count), noise(s.rows * s.inputs, 1), s.rows,
                                    .dropout = {0.3F, i}, .residual = noise(count, 1)};
-        double *expected = reference_linear(&w, call.in, s.rows);
-        const float *mask = mask_of(call.dropout, s.rows, s.outputs);
+        double *expected = reference_linear(&w, args.in, s.rows);
+        const float *mask = mask_of(args.dropout, s.rows, s.outputs);
 
         for (size_t j = 0; j < count; j++)
-            expected[j] = expected[j] * mask[j] + call.residual[j];
-        apply_once(linear_new(ctx, &w, &err), &call);
-        assert_close(call.out, expected, count, 1e-5);
+            expected[j] = expected[j] * mask[j] + args.residual[j];
+        apply_once(linear_new(ctx, &w, &err), &args);
+        assert_close(args.out, expected, count, 1e-5);
     }
 }
 END_TEST
@@ -472,13 +472,13 @@ START_TEST(int8_is_close_despite_an_offset_and_a_huge_channel)
         struct linear_shape s = linear_shapes[i];
         struct linear_weights w = random_linear(s);
         float *in = noise((s.rows + 64) * s.inputs, 1);
-        struct linear_args call = {output(s.rows * s.outputs), in, s.rows,
+        struct linear_args args = {output(s.rows * s.outputs), in, s.rows,
                                    room_for(s.rows, s.inputs), .gelu = false};
 
         for (size_t j = 0; j < (s.rows + 64) * s.inputs; j++)
             in[j] = 20 + in[j] * (j % s.inputs == 50 ? 20.0F : 1.0F);
-        apply_once(linear_new_int8(ctx, &w, in + s.rows * s.inputs, 64, &err), &call);
-        assert_close(call.out, reference_linear(&w, in, s.rows), s.rows * s.outputs, 0.1);
+        apply_once(linear_new_int8(ctx, &w, in + s.rows * s.inputs, 64, &err), &args);
+        assert_close(args.out, reference_linear(&w, in, s.rows), s.rows * s.outputs, 0.1);
     }
 }
 END_TEST
@@ -492,7 +492,7 @@ START_TEST(int8_does_not_saturate)
     float *in = scratch(ROWS * INPUTS, sizeof *in);
     float *zeros = scratch(INPUTS, sizeof *zeros);
     struct linear_weights w = {weights, zeros, OUTPUTS, INPUTS};
-    struct linear_args call = {output(ROWS * OUTPUTS), in, ROWS, room_for(ROWS, INPUTS),
+    struct linear_args args = {output(ROWS * OUTPUTS), in, ROWS, room_for(ROWS, INPUTS),
                                .gelu = false};
 
     for (size_t k = 0; k < INPUTS; k += 64) {
@@ -501,8 +501,8 @@ START_TEST(int8_does_not_saturate)
         for (size_t row = 0; row < ROWS; row++)
             in[row * INPUTS + k] = k == 0 ? -1 : 1;
     }
-    apply_once(linear_new_int8(ctx, &w, zeros, 1, &err), &call);
-    assert_close(call.out, reference_linear(&w, in, ROWS), ROWS * OUTPUTS, 0.8);
+    apply_once(linear_new_int8(ctx, &w, zeros, 1, &err), &args);
+    assert_close(args.out, reference_linear(&w, in, ROWS), ROWS * OUTPUTS, 0.8);
 }
 END_TEST
 
@@ -533,38 +533,38 @@ START_TEST(norm_matches_forward_and_backward)
     start(_i);
     for (const size_t *width = widths; width < widths + COUNT_OF(widths); width++) {
         size_t count = norm_rows * *width;
-        struct norm_args call = {output(count), noise(count, 3), norm_rows, .reader = NULL};
+        struct norm_args args = {output(count), noise(count, 3), norm_rows, .reader = NULL};
         double *expected = doubles(NULL, count);
-        float *pull = noise(count, 1);
-        float *gradient = output_from(pull, count);
+        float *dout = noise(count, 1);
+        float *gradient = output_from(dout, count);
 
         the_norm = (struct norm){noise(*width, 2), noise(*width, 2), *width, 0.01F};
-        norm_forward(ctx, &the_norm, &call);
-        reference_norm(expected, doubles(call.in, count));
-        assert_close(call.out, expected, count, 5e-6);
+        norm_forward(ctx, &the_norm, &args);
+        reference_norm(expected, doubles(args.in, count));
+        assert_close(args.out, expected, count, 5e-6);
         norm_backward(ctx, &the_norm,
-                      &(struct norm_backward_args){gradient, call.in, .rows = norm_rows});
-        assert_gradient(gradient, reference_norm, call.in, count, pull, count);
+                      &(struct norm_backward_args){gradient, args.in, .rows = norm_rows});
+        assert_gradient(gradient, reference_norm, args.in, count, dout, count);
     }
 }
 END_TEST
 
-/* The output is linear in the gain, whose gradient is thus the pull times the normalised input. */
+/* The output is linear in the gain, whose gradient is thus dout times the normalised input. */
 START_TEST(norm_adds_the_gradients_of_its_gain_and_bias)
 {
     enum { WIDTH = 77 };
     size_t count = norm_rows * WIDTH;
 
     start(_i);
-    float *in = noise(count, 3), *pull = noise(count, 1);
-    struct norm_backward_args call = {output_from(pull, count),
+    float *in = noise(count, 3), *dout = noise(count, 1);
+    struct norm_backward_args args = {output_from(dout, count),
                                       in,
                                       norm_rows,
                                       output_from(noise(WIDTH, 1), WIDTH),
                                       output_from(noise(WIDTH, 1), WIDTH),
                                       output(count)};
-    double *gains = doubles(call.gain_gradient, WIDTH),
-           *biases = doubles(call.bias_gradient, WIDTH);
+    double *gains = doubles(args.gain_gradient, WIDTH),
+           *biases = doubles(args.bias_gradient, WIDTH);
     double *out = doubles(NULL, count);
 
     the_norm = (struct norm){noise(WIDTH, 2), noise(WIDTH, 2), WIDTH, 0.01F};
@@ -572,13 +572,13 @@ START_TEST(norm_adds_the_gradients_of_its_gain_and_bias)
     for (size_t i = 0; i < count; i++) {
         size_t column = i % WIDTH;
 
-        gains[column] += pull[i] * (out[i] - the_norm.bias[column]) / the_norm.gain[column];
-        biases[column] += pull[i];
+        gains[column] += dout[i] * (out[i] - the_norm.bias[column]) / the_norm.gain[column];
+        biases[column] += dout[i];
     }
-    norm_backward(ctx, &the_norm, &call);
-    assert_close(call.gain_gradient, gains, WIDTH, 3e-6);
-    assert_close(call.bias_gradient, biases, WIDTH, 3e-6);
-    assert_gradient(call.gradient, reference_norm, in, count, pull, count);
+    norm_backward(ctx, &the_norm, &args);
+    assert_close(args.gain_gradient, gains, WIDTH, 3e-6);
+    assert_close(args.bias_gradient, biases, WIDTH, 3e-6);
+    assert_gradient(args.gradient, reference_norm, in, count, dout, count);
 }
 END_TEST
 
@@ -649,7 +649,7 @@ START_TEST(attention_matches_forward_and_backward)
             cases[i].sequences[cases[i].count - 1].end * cases[i].heads * cases[i].head_size;
         float *out = output(count);
         float *gradient = output(3 * count);
-        float *pull = noise(count, 1);
+        float *dout = noise(count, 1);
         double *expected = doubles(NULL, count);
 
         the_attention = (struct attention){noise(3 * count, cases[i].reach),
@@ -666,9 +666,9 @@ START_TEST(attention_matches_forward_and_backward)
         attention_forward(ctx, out = output(count), &the_attention);
         assert_close(out, expected, count, 3e-3);
 
-        attention_backward(ctx, gradient, pull, &the_attention);
+        attention_backward(ctx, gradient, dout, &the_attention);
         assert_close(gradient, doubles(gradient, 3 * count), 3 * count, 0);
-        assert_gradient(gradient, reference_attention, the_attention.qkv, 3 * count, pull, count);
+        assert_gradient(gradient, reference_attention, the_attention.qkv, 3 * count, dout, count);
     }
 }
 END_TEST
@@ -699,7 +699,7 @@ START_TEST(attention_drops_the_same_weights_forward_and_backward)
     static const struct span sequences[] = {{0, KEYS}, {KEYS, ROWS}};
 
     start(_i);
-    float *out = output(COUNT), *gradient = output(3 * COUNT), *pull = noise(COUNT, 1);
+    float *out = output(COUNT), *gradient = output(3 * COUNT), *dout = noise(COUNT, 1);
     double *expected = doubles(NULL, COUNT);
 
     the_attention =
@@ -714,8 +714,8 @@ START_TEST(attention_drops_the_same_weights_forward_and_backward)
     attention_forward(ctx, out, &the_attention);
     reference_attention(expected, doubles(the_attention.qkv, 3 * COUNT));
     assert_close(out, expected, COUNT, 1e-5);
-    attention_backward(ctx, gradient, pull, &the_attention);
-    assert_gradient(gradient, reference_attention, the_attention.qkv, 3 * COUNT, pull, COUNT);
+    attention_backward(ctx, gradient, dout, &the_attention);
+    assert_gradient(gradient, reference_attention, the_attention.qkv, 3 * COUNT, dout, COUNT);
 }
 END_TEST
 

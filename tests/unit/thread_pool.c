@@ -6,10 +6,10 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-enum { SEATS = 4, LEADERS = 6, MOST_TASKS = 70 };
+enum { SLOTS = 4, LEADERS = 6, MOST_TASKS = 70 };
 
 static struct thread_pool *pool;
-static atomic_bool slot_taken[SEATS];
+static atomic_bool slot_taken[SLOTS];
 static atomic_int faults;
 
 static void count_visit(void *visits, size_t index, size_t slot)
@@ -41,7 +41,7 @@ START_TEST(every_task_runs_once_and_no_slot_is_shared)
     pthread_t leaders[LEADERS];
     struct random chances[LEADERS];
 
-    assert_ok(pool = thread_pool_new(SEATS, &err));
+    assert_ok(pool = thread_pool_new(SLOTS, &err));
     for (int i = 0; i < _i; i++) {
         chances[i].state = (uint64_t)i;
         ck_assert_int_eq(pthread_create(&leaders[i], NULL, lead, &chances[i]), 0);
@@ -66,22 +66,22 @@ START_TEST(a_lone_leader_gets_every_slot)
     struct error err;
     pthread_barrier_t barrier;
 
-    assert_ok(pool = thread_pool_new(SEATS, &err));
-    pthread_barrier_init(&barrier, NULL, SEATS);
+    assert_ok(pool = thread_pool_new(SLOTS, &err));
+    pthread_barrier_init(&barrier, NULL, SLOTS);
 
     size_t slot = thread_pool_join(pool);
-    thread_pool_run(pool, slot, SEATS, meet, &barrier);
+    thread_pool_run(pool, slot, SLOTS, meet, &barrier);
     thread_pool_leave(pool, slot);
     thread_pool_free(pool);
-    for (size_t i = 0; i < SEATS; i++)
+    for (size_t i = 0; i < SLOTS; i++)
         ck_assert(slot_taken[i]);
 }
 END_TEST
 
 Suite *test_suite(void)
 {
-    Suite *suite = suite_create("team");
-    TCase *tcase = test_case(suite, "team");
+    Suite *suite = suite_create("thread_pool");
+    TCase *tcase = test_case(suite, "thread_pool");
 
     tcase_add_loop_test(tcase, every_task_runs_once_and_no_slot_is_shared, 1, LEADERS + 1);
     tcase_add_test(tcase, a_lone_leader_gets_every_slot);

@@ -1,4 +1,4 @@
-/* The cores we compute on, and the kernels chosen for them. */
+/* The CPU backend: a thread pool, and the kernels chosen for this processor. */
 #pragma once
 
 #include "syzencoder/base/error.h"
@@ -18,7 +18,7 @@ struct backend_settings {
     enum matmul_source products;
 };
 
-/* The largest shapes that the backend will be given. They size each core's scratch. */
+/* The largest shapes that the backend will be given. They size each thread's scratch. */
 struct backend_bounds {
     size_t width; /* of any row */
     size_t sequence_length;
@@ -27,7 +27,7 @@ struct backend_bounds {
 
 struct backend;
 
-/* The right to compute. Work started through a core spreads to any others that are idle. */
+/* A slot of the thread pool and its scratch. Loops started through it spread to idle slots. */
 struct compute_context;
 
 struct backend *backend_new(const struct backend_settings *settings,
@@ -39,13 +39,13 @@ void backend_free(struct backend *backend);
 /* Whether the CPU has matmuls in this precision. */
 bool backend_supports(enum precision precision);
 
-/* What the automatic settings came to. */
+/* The settings, with every "auto" resolved. */
 struct backend_settings backend_choices(const struct backend *backend, enum precision precision);
 
-/* Waits for a free core. */
+/* Waits for a free slot. */
 struct compute_context *compute_acquire(struct backend *backend);
 void compute_release(struct compute_context *ctx);
 
-/* Runs `task` for every index below `count`, on this core and any idle ones. */
+/* Runs `task` for every index below `count`, on this thread and any idle ones. */
 typedef void parallel_task(void *context, size_t index, struct compute_context *ctx);
 void parallel_for(struct compute_context *ctx, size_t count, parallel_task *task, void *context);

@@ -1,4 +1,5 @@
-/* Dropout whose mask is a function of a seed and a place, so the backward pass need not keep it. */
+/* Dropout whose mask is a function of a seed and an index, so the backward pass need not keep it.
+ */
 #pragma once
 
 #include "syzencoder/base/random.h"
@@ -16,6 +17,6 @@ static inline struct dropout dropout_branch(struct dropout dropout, uint64_t bra
     return (struct dropout){dropout.rate, random_branch(dropout.seed, branch)};
 }
 
-/* Zeroes a share of `in` and scales up the rest. It is its own backward pass. `out` may be `in`. */
+/* On in[rows][width], or on its gradient for the backward pass. `out` may be `in`. */
 void dropout_apply(struct compute_context *ctx, struct dropout dropout, float *out, const float *in,
                    size_t rows, size_t width);

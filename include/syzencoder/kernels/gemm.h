@@ -1,4 +1,4 @@
-/* Products of plain matrices, for operands that change too often to be packed ahead. */
+/* Matmuls of unpacked matrices, for operands that change too often to be packed ahead. */
 #pragma once
 
 #include "syzencoder/kernels/backend.h"
@@ -9,15 +9,15 @@ struct operand {
     bool transposed;
 };
 
-/* out[rows][columns] = left[rows][depth] × right[depth][columns], after any transposing. */
+/* out[M][N] = left[M][K] × right[K][N], after any transposing. */
 struct gemm {
     float *out;
     struct operand left, right;
-    size_t rows, columns, depth;
-    bool accumulate; /* adds to `out` */
+    size_t rows, columns, depth; /* M, N, K */
+    bool accumulate;             /* adds to `out` */
 };
 
-bool gemm(struct compute_context *ctx, const struct gemm *product, struct error *err);
+bool gemm(struct compute_context *ctx, const struct gemm *args, struct error *err);
 
 /* Adds the sum of each column of matrix[rows][width] to `sums`. */
 void add_column_sums(struct compute_context *ctx, float *sums, const float *matrix, size_t rows,

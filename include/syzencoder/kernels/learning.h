@@ -19,14 +19,14 @@ struct cross_entropy {
     float weight;
 };
 
-void cross_entropy(struct compute_context *ctx, const struct cross_entropy *call);
+void cross_entropy(struct compute_context *ctx, const struct cross_entropy *args);
 
-/* One step of AdamW, with everything that depends on the step's number worked out. */
+/* One step of AdamW, with the bias corrections already computed. */
 struct adamw {
     float *values;
     float *gradients; /* are left zeroed */
-    float *means;     /* the moving averages of the gradients, */
-    float *squares;   /* and of their squares */
+    float *means;     /* first moments */
+    float *squares;   /* second moments */
     size_t count;
     float gradient_scale;
     float beta1, beta2, epsilon;

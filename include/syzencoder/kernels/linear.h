@@ -20,11 +20,11 @@ struct linear_weights {
 struct linear *linear_new(struct compute_context *ctx, const struct linear_weights *plain,
                           struct error *err);
 
-/* The linear that takes the gradient of the outputs to the gradient of the inputs. */
+/* The backward pass as a linear: din[rows][inputs] = dout[rows][outputs] × weights. */
 struct linear *linear_new_backward(struct compute_context *ctx, const struct linear_weights *plain,
                                    struct error *err);
 
-/* An int8 linear. `samples` is [count][inputs] of typical input, which it is most exact near. */
+/* An int8 linear. `samples` is [count][inputs] of typical input, for calibration. */
 struct linear *linear_new_int8(struct compute_context *ctx, const struct linear_weights *plain,
                                const float *samples, size_t count, struct error *err);
 
@@ -49,9 +49,7 @@ struct quantized_rows {
 
 size_t quantized_width(size_t inputs);
 
-/*
- * What follows the product happens in the order of these fields, while its tile is still in cache.
- */
+/* The steps after the matmul run in the order of their fields, while a tile is still in cache. */
 struct linear_args {
     float *out;      /* [rows][outputs] */
     const float *in; /* [rows][inputs] */
@@ -66,4 +64,4 @@ struct linear_args {
 };
 
 bool linear_apply(struct compute_context *ctx, const struct linear *linear,
-                  const struct linear_args *call, struct error *err);
+                  const struct linear_args *args, struct error *err);

@@ -1,4 +1,4 @@
-/* Layer normalisation of dense rows. */
+/* Layer normalisation of each row: out = (in - mean) / √(variance + epsilon) × gain + bias. */
 #pragma once
 
 #include "syzencoder/kernels/linear.h"
@@ -11,7 +11,7 @@ struct norm {
 };
 
 struct norm_args {
-    float *out; /* may be `in` */
+    float *out; /* [rows][width]; may be `in` */
     const float *in;
     size_t rows;
     /* If the linear that reads `out` next is int8, each row is quantised for it while in cache. */
@@ -20,10 +20,10 @@ struct norm_args {
 };
 
 void norm_forward(struct compute_context *ctx, const struct norm *norm,
-                  const struct norm_args *call);
+                  const struct norm_args *args);
 
 struct norm_backward_args {
-    float *gradient; /* that of the output, which becomes that of `in` */
+    float *gradient; /* [rows][width]: that of the output, which becomes that of `in` */
     const float *in;
     size_t rows;
 
@@ -32,4 +32,4 @@ struct norm_backward_args {
 };
 
 void norm_backward(struct compute_context *ctx, const struct norm *norm,
-                   const struct norm_backward_args *call);
+                   const struct norm_backward_args *args);

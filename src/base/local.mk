@@ -1,7 +1,6 @@
 noinst_LIBRARIES += libbase.a
 libbase_a_SOURCES = \
 	src/base/buffer.c \
-	src/base/cgroup.c \
 	src/base/cgroup.h \
 	src/base/clock.c \
 	src/base/cpu.c \
@@ -9,11 +8,9 @@ libbase_a_SOURCES = \
 	src/base/error.c \
 	src/base/file.c \
 	src/base/floats.c \
-	src/base/json_parse.c \
-	src/base/json_write.c \
+	src/base/json.c \
 	src/base/log.c \
 	src/base/memory.c \
-	src/base/option.c \
 	src/base/option.h \
 	src/base/options.c \
 	src/base/options_file.c \

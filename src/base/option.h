@@ -17,9 +17,6 @@ size_t option_count(const struct option_group *groups);
 /* The caller adds to an error where `text` came from. */
 bool option_set(struct option_field field, const char *text, struct error *err);
 
-/* Zeroes the field, freeing any text. */
-void option_clear(struct option_field field);
-
 /* Writes the choices as "a, b or c". */
 void option_list_choices(char *out, size_t size, const struct option_spec *spec);
 

@@ -16,7 +16,7 @@
 
 enum { LONGEST_LINE = INI_MAX_LINE - sizeof "\r\n" };
 
-struct reader {
+struct file_parser {
     const struct option_group *groups;
     size_t line;
     size_t *line_of_option; /* where each was set, or 0 */
@@ -58,18 +58,18 @@ static bool unwrap_value(char *value, struct error *err)
     return true;
 }
 
-static bool apply_key(struct reader *reader, struct option_field field, const char *text)
+static bool apply_key(struct file_parser *parser, struct option_field field, const char *text)
 {
     const char *name = field.spec->name;
-    struct error *err = reader->err;
+    struct error *err = parser->err;
     char value[LONGEST_LINE + 1];
 
     if (field.spec->flag_only)
         return error_set(err, ERROR_INVALID, "--%s is a flag, and cannot be a key", name);
-    if (reader->line_of_option[field.index])
+    if (parser->line_of_option[field.index])
         return error_set(err, ERROR_INVALID, "%s is already set on line %zu", name,
-                         reader->line_of_option[field.index]);
-    reader->line_of_option[field.index] = reader->line;
+                         parser->line_of_option[field.index]);
+    parser->line_of_option[field.index] = parser->line;
     snprintf(value, sizeof value, "%s", text);
     return (unwrap_value(value, err) && option_set(field, value, err)) ||
            error_prefix(err, "%s", name);
@@ -77,21 +77,21 @@ static bool apply_key(struct reader *reader, struct option_field field, const ch
 
 static int on_key(void *context, const char *section, const char *key, const char *value)
 {
-    struct reader *reader = context;
+    struct file_parser *parser = context;
 
     (void)section;
-    for (struct option_field field = option_first(reader->groups); field.spec;
+    for (struct option_field field = option_first(parser->groups); field.spec;
          option_next(&field)) {
         if (is_spelling_of(key, field.spec->name))
-            return apply_key(reader, field, value);
+            return apply_key(parser, field, value);
     }
-    return error_set(reader->err, ERROR_INVALID, "unknown key '%s'", key);
+    return error_set(parser->err, ERROR_INVALID, "unknown key '%s'", key);
 }
 
 /* `line` has a NUL after its `size` bytes. */
-static bool read_line(struct reader *reader, char *line, size_t size)
+static bool read_line(struct file_parser *parser, char *line, size_t size)
 {
-    struct error *err = reader->err;
+    struct error *err = parser->err;
 
     while (size > 0 && isspace((unsigned char)line[size - 1]))
         line[--size] = '\0';
@@ -112,10 +112,10 @@ static bool read_line(struct reader *reader, char *line, size_t size)
 
     /* The error stands unless inih finds a key, and on_key() has a better one. */
     error_set(err, ERROR_INVALID, "expected KEY = VALUE, not '%s'", text);
-    return ini_parse_string(text, on_key, reader) == 0;
+    return ini_parse_string(text, on_key, parser) == 0;
 }
 
-static bool read_lines(struct reader *reader, const char *path, struct buffer *text)
+static bool read_lines(struct file_parser *parser, const char *path, struct buffer *text)
 {
     for (size_t start = utf8_mark_size(text->data, text->size); start < text->size;) {
         char *line = text->data + start;
@@ -123,9 +123,9 @@ static bool read_lines(struct reader *reader, const char *path, struct buffer *t
         size_t size = newline ? (size_t)(newline - line) : text->size - start;
 
         line[size] = '\0';
-        reader->line++;
-        if (!read_line(reader, line, size))
-            return error_prefix(reader->err, "%s:%zu", path, reader->line);
+        parser->line++;
+        if (!read_line(parser, line, size))
+            return error_prefix(parser->err, "%s:%zu", path, parser->line);
         start += size + 1;
     }
     return true;
@@ -134,15 +134,15 @@ static bool read_lines(struct reader *reader, const char *path, struct buffer *t
 bool options_read_file(const struct option_group *groups, const char *path, struct error *err)
 {
     struct buffer text = {0};
-    struct reader reader = {
+    struct file_parser parser = {
         .groups = groups,
         .line_of_option = memory_new(option_count(groups), sizeof(size_t), err),
         .err = err,
     };
 
-    bool ok = reader.line_of_option && file_read(path, MIB, &text, err) &&
-              read_lines(&reader, path, &text);
+    bool ok = parser.line_of_option && file_read(path, MIB, &text, err) &&
+              read_lines(&parser, path, &text);
     buffer_release(&text);
-    free(reader.line_of_option);
+    free(parser.line_of_option);
     return ok;
 }

@@ -1,6 +1,16 @@
+/*
+ * One model's part of the Hugging Face cache:
+ *
+ *     models--ORG--NAME/blobs/CHECKSUM          the bytes
+ *     models--ORG--NAME/snapshots/COMMIT/FILE   a link to them
+ *     models--ORG--NAME/refs/REVISION           the commit that a branch or tag stood for
+ *
+ * They are written in that order, so a reader needs no lock, and no right to write.
+ */
 #include "cache.h"
 
-#include "stop.h"
+#include "client.h"
+#include "syzencoder/base/digest.h"
 #include "syzencoder/base/environment.h"
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
@@ -9,13 +19,34 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <nettle/base16.h>
+#include <nettle/nettle-meta.h>
+#include <nettle/sha1.h>
+#include <nettle/sha2.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-static bool find_root(struct hub_cache *cache, struct error *err)
+/* Smallest first, so that a model that lacks one fails before the long download. */
+static const char *const file_names[] = {"config.json", "tokenizer.json", "model.safetensors"};
+
+struct pull {
+    const char *model;
+    const char *revision;
+    const atomic_bool *stop;
+    char root[PATH_MAX - 4 * HUB_LONGEST_NAME];
+    char folder[sizeof "models---" + HUB_LONGEST_NAME];
+    char commit[HUB_SHA1_DIGITS + 1];
+    bool pinned; /* the hub knows `commit` */
+    struct hub_client *client;
+};
+
+static bool find_root(struct pull *pull, struct error *err)
 {
     static const struct {
         const char *variable;
@@ -37,79 +68,234 @@ static bool find_root(struct hub_cache *cache, struct error *err)
 
         /* Hugging Face's own tools expand the tilde, and we must find the same folder. */
         bool tilde = home && strncmp(base, "~/", 2) == 0;
-        int length = snprintf(cache->root, sizeof cache->root, "%s%s%s", tilde ? home : "",
+        int length = snprintf(pull->root, sizeof pull->root, "%s%s%s", tilde ? home : "",
                               base + tilde, places[i].below);
-        return length < (int)sizeof cache->root ||
+        return length < (int)sizeof pull->root ||
                error_set(err, ERROR_INVALID, "%s is too long", places[i].variable);
     }
     return error_set(err, ERROR_INVALID, "there is no folder for downloads: set HF_HOME");
 }
 
-bool hub_cache_init(struct hub_cache *cache, const char *model, struct error *err)
-{
-    int owner = (int)strcspn(model, "/");
-
-    if (model[owner])
-        snprintf(cache->folder, sizeof cache->folder, "models--%.*s--%s", owner, model,
-                 model + owner + 1);
-    else
-        snprintf(cache->folder, sizeof cache->folder, "models--%s", model);
-    return find_root(cache, err);
-}
-
-static char *path_of(char out[PATH_MAX], const struct hub_cache *cache, const char *part,
+static char *path_of(char out[PATH_MAX], const struct pull *pull, const char *subfolder,
                      const char *name)
 {
-    snprintf(out, PATH_MAX, "%s/%s/%s/%s", cache->root, cache->folder, part, name);
+    snprintf(out, PATH_MAX, "%s/%s/%s/%s", pull->root, pull->folder, subfolder, name);
     return out;
 }
 
-static char *link_path(char out[PATH_MAX], const struct hub_cache *cache, const char *commit,
-                       const char *name)
+static char *link_path(char out[PATH_MAX], const struct pull *pull, const char *name)
 {
-    snprintf(out, PATH_MAX, "%s/%s/snapshots/%s/%s", cache->root, cache->folder, commit, name);
+    snprintf(out, PATH_MAX, "%s/%s/snapshots/%s/%s", pull->root, pull->folder, pull->commit, name);
     return out;
 }
 
-void hub_cache_blob_path(char out[PATH_MAX], const struct hub_cache *cache, const char *name,
-                         const char *suffix)
+static bool snapshot_has(const struct pull *pull, const char *name)
 {
-    snprintf(out, PATH_MAX, "%s/%s/blobs/%s%s", cache->root, cache->folder, name, suffix);
+    char path[PATH_MAX];
+    struct stat status;
+
+    return stat(link_path(path, pull, name), &status) == 0 && S_ISREG(status.st_mode);
 }
 
-bool hub_cache_resolve(const struct hub_cache *cache, const char *revision,
-                       char commit[HUB_SHA1_DIGITS + 1])
+/* Sets the commit, if the revision is one or the cache has a ref for it. */
+static bool is_cached(struct pull *pull)
 {
+    const char *revision = pull->revision;
     char path[PATH_MAX];
     struct buffer ref = {0};
     struct error ignored;
 
     if (!hub_is_hash(revision, HUB_SHA1_DIGITS) &&
-        file_read(path_of(path, cache, "refs", revision), KIB, &ref, &ignored)) {
+        file_read(path_of(path, pull, "refs", revision), KIB, &ref, &ignored)) {
         buffer_truncate(&ref, strcspn(ref.data, "\r\n"));
         revision = ref.data;
     }
 
-    bool known = hub_is_hash(revision, HUB_SHA1_DIGITS);
-    if (known)
-        memcpy(commit, revision, HUB_SHA1_DIGITS + 1);
+    bool found = hub_is_hash(revision, HUB_SHA1_DIGITS);
+    if (found)
+        memcpy(pull->commit, revision, sizeof pull->commit);
     buffer_release(&ref);
-    return known;
+    for (size_t i = 0; found && i < COUNT_OF(file_names); i++)
+        found = snapshot_has(pull, file_names[i]);
+    return found;
 }
 
-bool hub_cache_has(const struct hub_cache *cache, const char *commit, const char *name)
+/* Hashes a small file as git does, with a header, and any other with SHA-256. */
+static bool blob_checksum(char out[HUB_SHA256_DIGITS + 1], const struct hub_partial *blob,
+                          bool as_git, const atomic_bool *stop, struct error *err)
 {
-    char path[PATH_MAX];
-    struct stat status;
+    const struct nettle_hash *hash = as_git ? &nettle_sha1 : &nettle_sha256;
+    union {
+        struct sha1_ctx sha1;
+        struct sha256_ctx sha256;
+    } state;
+    uint8_t chunk[64 * KIB];
 
-    return stat(link_path(path, cache, commit, name), &status) == 0 && S_ISREG(status.st_mode);
+    hash->init(&state);
+    if (as_git)
+        hash->update(&state, (size_t)sprintf((char *)chunk, "blob %" PRId64, blob->size) + 1,
+                     chunk);
+    for (size_t done = 0; done < (size_t)blob->size; done += sizeof chunk) {
+        size_t size = min_size(sizeof chunk, (size_t)blob->size - done);
+
+        if (!hub_check_stop(stop, err) ||
+            !file_read_at(blob->fd, blob->path, chunk, size, done, err))
+            return false;
+        hash->update(&state, size, chunk);
+    }
+    hash->digest(&state, hash->digest_size, chunk);
+    base16_encode_update(out, hash->digest_size, chunk);
+    out[BASE16_ENCODE_LENGTH((size_t)hash->digest_size)] = '\0';
+    return true;
 }
 
-char *hub_cache_snapshot(const struct hub_cache *cache, const char *commit, struct error *err)
+/* Wrong bytes are ERROR_INVALID. Sets the checksum if the hub gave none. */
+static bool blob_verify(const struct hub_partial *blob, struct hub_file *file,
+                        const atomic_bool *stop, struct error *err)
+{
+    char found[sizeof file->checksum];
+
+    if (file->size >= 0 && blob->size != file->size)
+        return error_set(err, ERROR_INVALID, "got %" PRId64 " bytes instead of %" PRId64,
+                         blob->size, file->size);
+    if (!blob_checksum(found, blob, strlen(file->checksum) == HUB_SHA1_DIGITS, stop, err))
+        return false;
+    if (*file->checksum && strcmp(found, file->checksum) != 0)
+        return error_set(err, ERROR_INVALID, "the checksum is %s instead of %s", found,
+                         file->checksum);
+    memcpy(file->checksum, found, strlen(found) + 1);
+    return true;
+}
+
+static bool blob_open(struct hub_partial *blob, const char *path, int flags, struct error *err)
+{
+    *blob = (struct hub_partial){.fd = open(path, flags | O_CLOEXEC, 0666), .path = path};
+    if (blob->fd < 0)
+        return error_from_errno(err, "cannot open %s", path);
+    blob->size = lseek(blob->fd, 0, SEEK_END);
+    return true;
+}
+
+static bool blob_is_cached(const struct pull *pull, struct hub_file *file)
 {
     char path[PATH_MAX];
+    struct hub_partial blob;
+    struct error ignored;
 
-    return memory_format(err, "%s", path_of(path, cache, "snapshots", commit));
+    if (!*file->checksum ||
+        !blob_open(&blob, path_of(path, pull, "blobs", file->checksum), O_RDONLY, &ignored))
+        return false;
+
+    bool valid = blob_verify(&blob, file, pull->stop, &ignored);
+    close(blob.fd);
+    return valid;
+}
+
+static bool blob_fetch(const struct pull *pull, struct hub_file *file, struct hub_partial *partial,
+                       struct error *err)
+{
+    for (bool last_try = false;; last_try = true) {
+        if (hub_client_fetch(pull->client, file, partial, err) &&
+            blob_verify(partial, file, pull->stop, err))
+            return true;
+        if (last_try || err->kind != ERROR_INVALID)
+            return false;
+        /* The bad bytes may be ones that a crash left behind. */
+        log_warning("%s: %s; starting again", file->name, err->message);
+        if (!hub_partial_empty(partial, err))
+            return false;
+    }
+}
+
+/* A blob gets its name, which is its checksum, only once it matches that. */
+static bool blob_download(const struct pull *pull, struct hub_file *file, struct error *err)
+{
+    char partial_path[PATH_MAX], path[PATH_MAX];
+    struct hub_partial partial;
+
+    if (!*file->checksum)
+        log_warning("%s: the hub gives no checksum, so only the length is checked", file->name);
+
+    /* Hugging Face's own tools do not take our lock, so they must not share this name. */
+    snprintf(partial_path, PATH_MAX, "%s/%s/blobs/%s.syzencoder.incomplete", pull->root,
+             pull->folder, *file->checksum ? file->checksum : file->name);
+    if (!blob_open(&partial, partial_path, O_RDWR | O_CREAT | O_APPEND, err))
+        return false;
+
+    bool ok =
+        blob_fetch(pull, file, &partial, err) &&
+        file_commit(partial.fd, partial_path, path_of(path, pull, "blobs", file->checksum), err);
+    if (!ok && err->kind == ERROR_INVALID)
+        unlink(partial_path);
+    close(partial.fd);
+    return ok;
+}
+
+static bool blob_link(const struct pull *pull, const struct hub_file *file, struct error *err)
+{
+    char path[PATH_MAX];
+    char target[sizeof "../../blobs/" + sizeof file->checksum];
+
+    snprintf(target, sizeof target, "../../blobs/%s", file->checksum);
+    unlink(link_path(path, pull, file->name));
+    /* Another tool may have just made the same link. */
+    return symlink(target, path) == 0 || errno == EEXIST ||
+           error_from_errno(err, "cannot create the link %s", path);
+}
+
+/* Later files come from the first one's commit, in case the branch moves meanwhile. */
+static void choose_commit(struct pull *pull, const struct hub_file *first)
+{
+    const char *commit =
+        hub_is_hash(pull->revision, HUB_SHA1_DIGITS) ? pull->revision : first->commit;
+    struct digest digest = digest_of(pull->revision, strlen(pull->revision));
+    char made_up[DIGEST_HEX_SIZE];
+
+    /* A mirror that names no commit still needs a snapshot, which no real commit will share. */
+    digest_to_hex(made_up, &digest);
+    pull->pinned = *commit != '\0';
+    memcpy(pull->commit, pull->pinned ? commit : made_up, HUB_SHA1_DIGITS);
+}
+
+static bool download_file(struct pull *pull, size_t index, struct error *err)
+{
+    char path[PATH_MAX];
+    struct hub_file file = {
+        .model = pull->model,
+        .revision = pull->pinned ? pull->commit : pull->revision,
+        .name = file_names[index],
+    };
+
+    if (!hub_client_describe(pull->client, &file, err))
+        return false;
+    if (index == 0)
+        choose_commit(pull, &file);
+    if (pull->pinned) {
+        if (snapshot_has(pull, file.name))
+            return true;
+        file.revision = pull->commit;
+    }
+    return file_make_folders(path_of(path, pull, "snapshots", pull->commit), err) &&
+           file_make_folders(path_of(path, pull, "blobs", ""), err) &&
+           (blob_is_cached(pull, &file) || blob_download(pull, &file, err)) &&
+           blob_link(pull, &file, err);
+}
+
+static bool download_files(struct pull *pull, struct error *err)
+{
+    char ref[PATH_MAX];
+
+    pull->client = hub_client_new(pull->stop, err);
+    log_info("fetching %s into %s", pull->model, pull->root);
+
+    bool ok = pull->client != NULL;
+    for (size_t i = 0; ok && i < COUNT_OF(file_names); i++)
+        ok = download_file(pull, i, err) || error_prefix(err, "%s", file_names[i]);
+    hub_client_free(pull->client);
+    if (!ok || strcmp(pull->revision, pull->commit) == 0)
+        return ok;
+    return file_make_folders_for(path_of(ref, pull, "refs", pull->revision), err) &&
+           file_replace(ref, pull->commit, strlen(pull->commit), err);
 }
 
 /* The kernel drops the lock with its holder, so a killed download leaves none behind. */
@@ -120,56 +306,66 @@ static bool wait_for_lock(int fd, const char *path, const atomic_bool *stop, str
             return error_from_errno(err, "cannot lock %s", path);
         if (first)
             log_info("waiting for another process that is downloading this model");
-        if (!hub_pause(0.1, stop, err))
+        if (!hub_sleep(0.1, stop, err))
             return false;
     }
     return true;
 }
 
-int hub_cache_lock(const struct hub_cache *cache, const atomic_bool *stop, struct error *err)
+static bool download_under_lock(struct pull *pull, struct error *err)
 {
     char path[PATH_MAX];
 
-    snprintf(path, sizeof path, "%s/.locks/%s/syzencoder.lock", cache->root, cache->folder);
+    snprintf(path, sizeof path, "%s/.locks/%s/syzencoder.lock", pull->root, pull->folder);
     if (!file_make_folders_for(path, err))
-        return -1;
+        return false;
 
-    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (fd < 0) {
-        error_from_errno(err, "cannot create %s", path);
-    } else if (!wait_for_lock(fd, path, stop, err)) {
-        close(fd);
-        fd = -1;
+    int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (lock < 0)
+        return error_from_errno(err, "cannot create %s", path);
+
+    /* Whoever held the lock may have done the work. */
+    bool ok = wait_for_lock(lock, path, pull->stop, err) &&
+              (is_cached(pull) || download_files(pull, err));
+    close(lock);
+    return ok;
+}
+
+static bool is_offline(void)
+{
+    static const char *const yes[] = {"1", "true", "yes", "on"};
+    const char *value = getenv("HF_HUB_OFFLINE");
+
+    for (size_t i = 0; value && i < COUNT_OF(yes); i++) {
+        if (strcasecmp(value, yes[i]) == 0)
+            return true;
     }
-    return fd;
+    return false;
 }
 
-bool hub_cache_make_folders(const struct hub_cache *cache, const char *commit, struct error *err)
+static bool download(struct pull *pull, struct error *err)
 {
-    char path[PATH_MAX];
-
-    return file_make_folders(path_of(path, cache, "snapshots", commit), err) &&
-           file_make_folders(path_of(path, cache, "blobs", ""), err);
+    if (is_offline())
+        return error_set(err, ERROR_NOT_FOUND,
+                         "%s is not a folder, its revision %s is not in %s, and HF_HUB_OFFLINE "
+                         "forbids a download",
+                         pull->model, pull->revision, pull->root);
+    return download_under_lock(pull, err) || error_prefix(err, "cannot download %s", pull->model);
 }
 
-bool hub_cache_link(const struct hub_cache *cache, const char *commit, const struct hub_file *file,
-                    struct error *err)
+char *hub_cache_pull(const char *model, const char *revision, const atomic_bool *stop,
+                     struct error *err)
 {
-    char path[PATH_MAX];
-    char target[sizeof "../../blobs/" + sizeof file->checksum];
-
-    snprintf(target, sizeof target, "../../blobs/%s", file->checksum);
-    unlink(link_path(path, cache, commit, file->name));
-    /* Another tool may have just made the same link. */
-    return symlink(target, path) == 0 || errno == EEXIST ||
-           error_from_errno(err, "cannot create the link %s", path);
-}
-
-bool hub_cache_set_ref(const struct hub_cache *cache, const char *revision, const char *commit,
-                       struct error *err)
-{
+    struct pull pull = {.model = model, .revision = revision, .stop = stop};
+    int owner = (int)strcspn(model, "/");
     char path[PATH_MAX];
 
-    return file_make_folders_for(path_of(path, cache, "refs", revision), err) &&
-           file_replace(path, commit, strlen(commit), err);
+    if (model[owner])
+        snprintf(pull.folder, sizeof pull.folder, "models--%.*s--%s", owner, model,
+                 model + owner + 1);
+    else
+        snprintf(pull.folder, sizeof pull.folder, "models--%s", model);
+    if (!find_root(&pull, err) || !(is_cached(&pull) || download(&pull, err)))
+        return NULL;
+    return memory_format(err, "%s", path_of(path, &pull, "snapshots", pull.commit));
 }

@@ -1,21 +1,25 @@
 #include "client.h"
 
-#include "headers.h"
-#include "progress.h"
-#include "stop.h"
+#include "syzencoder/base/clock.h"
 #include "syzencoder/base/environment.h"
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/memory.h"
+#include "syzencoder/base/terminal.h"
 
 #include <ctype.h>
 #include <curl/curl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { RETRIES = 5, STALL_SECONDS = 30, LONGEST_PAUSE_SECONDS = 60 };
+enum { RETRIES = 5, STALL_SECONDS = 30, LONGEST_PAUSE_SECONDS = 60, STOP_POLL_MS = 50 };
+
+static const double seconds_between_bars = 0.1;
+static const double seconds_between_lines = 5;
 
 struct hub_client {
     CURLM *multi; /* curl_easy_perform() would see the stop flag only once a second */
@@ -25,16 +29,113 @@ struct hub_client {
     char curl_message[CURL_ERROR_SIZE];
 };
 
-/* One request and its reply. A failure that may pass is ERROR_UNAVAILABLE. */
+/* A download on standard error: a bar on a terminal, else a log line now and then. */
+struct hub_progress {
+    const char *name; /* NULL until started */
+    int64_t first, done;
+    int64_t total; /* or -1 */
+    double started_at, shown_at;
+    bool on_terminal;
+};
+
+/* One request and its reply. A transient failure is ERROR_UNAVAILABLE. */
 struct attempt {
     const struct hub_file *file;
     struct hub_partial *partial; /* NULL to ask for headers alone */
     struct hub_headers headers;
     struct hub_progress progress;
-    bool satisfied; /* we hung up, knowing enough */
-    bool failed;    /* we hung up, and set `err` */
+    bool satisfied; /* we ended the transfer, as the headers were enough */
+    bool failed;    /* we ended the transfer, and set `err` */
     struct error *err;
 };
+
+bool hub_check_stop(const atomic_bool *stop, struct error *err)
+{
+    return !stop || !*stop || error_set(err, ERROR_CANCELLED, "interrupted");
+}
+
+bool hub_sleep(double seconds, const atomic_bool *stop, struct error *err)
+{
+    double end = clock_seconds() + seconds;
+
+    while (hub_check_stop(stop, err)) {
+        if (clock_seconds() >= end)
+            return true;
+        poll(NULL, 0, STOP_POLL_MS);
+    }
+    return false;
+}
+
+static void progress_format(char *out, size_t size, const struct hub_progress *progress)
+{
+    double done = (double)progress->done;
+    double total = (double)progress->total;
+    double seconds = progress->shown_at - progress->started_at;
+    double speed = seconds > 0 ? (done - (double)progress->first) / seconds : 0;
+
+    if (total > 0)
+        snprintf(out, size, "%d%% of %.1f MB, %.1f MB/s", (int)(100 * done / total), total / 1e6,
+                 speed / 1e6);
+    else
+        snprintf(out, size, "%.1f MB, %.1f MB/s", done / 1e6, speed / 1e6);
+}
+
+static void progress_draw(const struct hub_progress *progress)
+{
+    static const char full[] = "########################";
+    int width = sizeof full - 1;
+    double share = progress->total > 0 ? (double)progress->done / (double)progress->total : 0;
+    char figures[64];
+    char line[160];
+
+    progress_format(figures, sizeof figures, progress);
+    snprintf(line, sizeof line, "%-17s [%-*.*s] %s", progress->name, width, (int)(share * width),
+             full, figures);
+    terminal_redraw(line);
+}
+
+static void progress_start(struct hub_progress *progress, const char *name, int64_t done,
+                           int64_t total)
+{
+    double now = clock_seconds();
+
+    *progress = (struct hub_progress){
+        name, done, done, total, now, now, terminal_is_capable(STDERR_FILENO)};
+    if (progress->on_terminal)
+        progress_draw(progress);
+    else if (done > 0)
+        log_info("resuming %s after %.1f MB", name, (double)done / 1e6);
+    else
+        log_info("downloading %s", name);
+}
+
+static void progress_update(struct hub_progress *progress, int64_t done)
+{
+    double now = clock_seconds();
+    double interval = progress->on_terminal ? seconds_between_bars : seconds_between_lines;
+    char figures[64];
+
+    progress->done = done;
+    if (now - progress->shown_at < interval)
+        return;
+    progress->shown_at = now;
+    if (progress->on_terminal) {
+        progress_draw(progress);
+    } else {
+        progress_format(figures, sizeof figures, progress);
+        log_info("%s: %s", progress->name, figures);
+    }
+}
+
+/* Leaves the terminal at the start of a line. */
+static void progress_end(struct hub_progress *progress)
+{
+    if (!progress->on_terminal)
+        return;
+    progress->shown_at = clock_seconds();
+    progress_draw(progress);
+    fputc('\n', stderr);
+}
 
 bool hub_partial_empty(struct hub_partial *partial, struct error *err)
 {
@@ -51,7 +152,7 @@ static size_t on_header(char *line, size_t one, size_t size, void *context)
 
     (void)one;
     hub_headers_add(&attempt->headers, line, size);
-    /* Such a redirect has said it all, and its target may be signed for GET alone. */
+    /* Such a redirect describes the file in full, and its target may be signed for GET alone. */
     attempt->satisfied =
         is_last && !attempt->partial && headers->reply.status / 100 == 3 && *headers->linked_etag;
     return attempt->satisfied ? 0 : size;
@@ -68,7 +169,7 @@ static bool begin_body(struct attempt *attempt)
     /* A server may ignore the range and send everything. */
     if (reply->status == 200 && !hub_partial_empty(attempt->partial, attempt->err))
         return false;
-    hub_progress_start(&attempt->progress, file->name, attempt->partial->size, file->size);
+    progress_start(&attempt->progress, file->name, attempt->partial->size, file->size);
     return true;
 }
 
@@ -86,11 +187,11 @@ static bool take_body(struct attempt *attempt, const char *bytes, size_t size)
     if (!file_write(partial->fd, partial->path, bytes, size, attempt->err))
         return false;
     partial->size += (int64_t)size;
-    hub_progress_update(&attempt->progress, partial->size);
+    progress_update(&attempt->progress, partial->size);
     return true;
 }
 
-static bool brings_file(long status)
+static bool status_has_file(long status)
 {
     return status == 200 || status == 206;
 }
@@ -100,12 +201,12 @@ static size_t on_body(char *bytes, size_t one, size_t size, void *context)
     struct attempt *attempt = context;
 
     (void)one;
-    attempt->satisfied = !attempt->partial || !brings_file(attempt->headers.reply.status);
+    attempt->satisfied = !attempt->partial || !status_has_file(attempt->headers.reply.status);
     attempt->failed = !attempt->satisfied && !take_body(attempt, bytes, size);
     return attempt->satisfied || attempt->failed ? 0 : size;
 }
 
-static bool refusal(const struct attempt *attempt)
+static bool fail_with_status(const struct attempt *attempt)
 {
     const struct hub_reply *reply = &attempt->headers.reply;
     const struct hub_file *file = attempt->file;
@@ -126,8 +227,8 @@ static bool refusal(const struct attempt *attempt)
             "revision, and for a private model HF_TOKEN",
             status);
 
-    bool may_pass = status == 408 || status == 429 || status / 100 == 5;
-    return error_set(err, may_pass ? ERROR_UNAVAILABLE : ERROR_SYSTEM, "the hub answers HTTP %ld",
+    bool transient = status == 408 || status == 429 || status / 100 == 5;
+    return error_set(err, transient ? ERROR_UNAVAILABLE : ERROR_SYSTEM, "the hub answers HTTP %ld",
                      status);
 }
 
@@ -153,7 +254,8 @@ static enum error_kind kind_of_failure(CURLcode code)
     }
 }
 
-static bool judge(const struct hub_client *client, const struct attempt *attempt, CURLcode code)
+static bool attempt_succeeded(const struct hub_client *client, const struct attempt *attempt,
+                              CURLcode code)
 {
     long status = attempt->headers.reply.status;
 
@@ -162,22 +264,22 @@ static bool judge(const struct hub_client *client, const struct attempt *attempt
     if (code != CURLE_OK && !attempt->satisfied)
         return error_set(attempt->err, kind_of_failure(code), "%s",
                          *client->curl_message ? client->curl_message : curl_easy_strerror(code));
-    /* 416 says that nothing lies past what we have. */
+    /* 416 means that we already have the whole file. */
     if (attempt->partial)
-        return brings_file(status) || (status == 416 && attempt->partial->size > 0) ||
-               refusal(attempt);
-    return status == 200 || attempt->satisfied || refusal(attempt);
+        return status_has_file(status) || (status == 416 && attempt->partial->size > 0) ||
+               fail_with_status(attempt);
+    return status == 200 || attempt->satisfied || fail_with_status(attempt);
 }
 
-static bool perform(struct hub_client *client, CURLcode *code, struct error *err)
+static bool client_perform(struct hub_client *client, CURLcode *code, struct error *err)
 {
     CURLMcode status = curl_multi_add_handle(client->multi, client->curl);
     int running = 1;
 
-    while (status == CURLM_OK && running && hub_may_go_on(client->stop, err)) {
+    while (status == CURLM_OK && running && hub_check_stop(client->stop, err)) {
         status = curl_multi_perform(client->multi, &running);
         if (status == CURLM_OK && running)
-            status = curl_multi_poll(client->multi, NULL, 0, HUB_STOP_POLL_MS, NULL);
+            status = curl_multi_poll(client->multi, NULL, 0, STOP_POLL_MS, NULL);
     }
 
     const CURLMsg *ending = curl_multi_info_read(client->multi, &running);
@@ -189,7 +291,7 @@ static bool perform(struct hub_client *client, CURLcode *code, struct error *err
     return ending != NULL;
 }
 
-static bool make_attempt(struct hub_client *client, struct attempt *attempt)
+static bool attempt_run(struct hub_client *client, struct attempt *attempt)
 {
     struct hub_partial *partial = attempt->partial;
     CURLcode code = CURLE_OK;
@@ -209,12 +311,14 @@ static bool make_attempt(struct hub_client *client, struct attempt *attempt)
     hub_headers_init(&attempt->headers);
     *client->curl_message = '\0';
 
-    bool ok = perform(client, &code, attempt->err) && judge(client, attempt, code);
-    hub_progress_end(&attempt->progress);
+    bool ok =
+        client_perform(client, &code, attempt->err) && attempt_succeeded(client, attempt, code);
+    progress_end(&attempt->progress);
     return ok;
 }
 
-static bool aim_at(struct hub_client *client, const struct hub_file *file, struct error *err)
+static bool client_set_url(struct hub_client *client, const struct hub_file *file,
+                           struct error *err)
 {
     const char *endpoint = environment_get("HF_ENDPOINT", "https://huggingface.co");
     const char *slash = endpoint[strlen(endpoint) - 1] == '/' ? "" : "/";
@@ -229,7 +333,7 @@ static bool aim_at(struct hub_client *client, const struct hub_file *file, struc
     return ok || error_no_memory(err);
 }
 
-static bool pause_after(struct hub_client *client, const struct attempt *attempt, int failures)
+static bool client_back_off(struct hub_client *client, const struct attempt *attempt, int failures)
 {
     curl_off_t asked = 0;
 
@@ -240,27 +344,27 @@ static bool pause_after(struct hub_client *client, const struct attempt *attempt
     double seconds = asked > 0 ? (double)asked : 0.125 * (1 << failures);
     log_warning("%s: %s; trying again in %g s", attempt->file->name, attempt->err->message,
                 seconds);
-    return hub_pause(seconds, client->stop, attempt->err);
+    return hub_sleep(seconds, client->stop, attempt->err);
 }
 
-static bool request(struct hub_client *client, const struct hub_file *file,
-                    struct hub_partial *partial, struct attempt *attempt, struct error *err)
+static bool client_request(struct hub_client *client, const struct hub_file *file,
+                           struct hub_partial *partial, struct attempt *attempt, struct error *err)
 {
     int64_t furthest = partial ? partial->size : 0;
 
-    if (!aim_at(client, file, err))
+    if (!client_set_url(client, file, err))
         return false;
     for (int failures = 0;; failures++) {
         *attempt = (struct attempt){.file = file, .partial = partial, .err = err};
-        if (make_attempt(client, attempt))
+        if (attempt_run(client, attempt))
             return true;
-        /* A bad line is borne for as long as the download gets further. */
+        /* Failures do not count while the download makes progress. */
         if (partial && partial->size > furthest) {
             furthest = partial->size;
             failures = 0;
         }
         if (err->kind != ERROR_UNAVAILABLE || failures == RETRIES ||
-            !pause_after(client, attempt, failures))
+            !client_back_off(client, attempt, failures))
             return false;
     }
 }
@@ -269,7 +373,7 @@ bool hub_client_describe(struct hub_client *client, struct hub_file *file, struc
 {
     struct attempt last;
 
-    if (!request(client, file, NULL, &last, err))
+    if (!client_request(client, file, NULL, &last, err))
         return false;
     hub_headers_describe(&last.headers, file);
     return true;
@@ -280,7 +384,7 @@ bool hub_client_fetch(struct hub_client *client, const struct hub_file *file,
 {
     struct attempt last;
 
-    return request(client, file, partial, &last, err);
+    return client_request(client, file, partial, &last, err);
 }
 
 /* libcurl keeps the token from any other host that a redirect names. */
@@ -312,7 +416,7 @@ static CURLcode allow_only_http(CURL *curl)
 #endif
 }
 
-static bool configure(struct hub_client *client, struct error *err)
+static bool client_configure(struct hub_client *client, struct error *err)
 {
     const char *authorities = environment_certificates();
     CURL *curl = client->curl;
@@ -345,7 +449,7 @@ struct hub_client *hub_client_new(const atomic_bool *stop, struct error *err)
     sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, &client->on_broken_pipe);
     client->curl = curl_easy_init(); /* first, because it starts the library */
     client->multi = client->curl ? curl_multi_init() : NULL;
-    if ((client->multi || error_no_memory(err)) && configure(client, err))
+    if ((client->multi || error_no_memory(err)) && client_configure(client, err))
         return client;
     hub_client_free(client);
     return NULL;

@@ -1,7 +1,7 @@
-/* Requests to the hub. Each is repeated a few times if its failure may pass. */
+/* Requests to the hub. Each is retried a few times if its failure may be transient. */
 #pragma once
 
-#include "file.h"
+#include "headers.h"
 #include "syzencoder/base/error.h"
 
 #include <stdatomic.h>
@@ -27,3 +27,7 @@ bool hub_client_fetch(struct hub_client *client, const struct hub_file *file,
                       struct hub_partial *partial, struct error *err);
 
 bool hub_partial_empty(struct hub_partial *partial, struct error *err);
+
+/* Both fail with ERROR_CANCELLED once `*stop` is set. `stop` may be NULL. */
+bool hub_check_stop(const atomic_bool *stop, struct error *err);
+bool hub_sleep(double seconds, const atomic_bool *stop, struct error *err);

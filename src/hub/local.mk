@@ -3,16 +3,9 @@
 noinst_LIBRARIES += libhub.a
 libhub_a_SOURCES = \
 	src/hub/hub.c \
-	src/hub/locate.c \
-	src/hub/blob.c \
-	src/hub/blob.h \
 	src/hub/cache.c \
 	src/hub/cache.h \
 	src/hub/client.c \
 	src/hub/client.h \
-	src/hub/file.h \
 	src/hub/headers.c \
-	src/hub/headers.h \
-	src/hub/progress.c \
-	src/hub/progress.h \
-	src/hub/stop.h
+	src/hub/headers.h

@@ -1,13 +1,16 @@
 #include "syzencoder/input/input.h"
 
-#include "warnings.h"
-#include "windows.h"
-
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
+#include "syzencoder/base/utf8.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#define MAX_NAMED_LINES 5
+#define MAX_WARNINGS    (MAX_NAMED_LINES + 3) /* and a count, no-break spaces, dropped bytes */
+#define NO_BREAK_SPACE  "\xc2\xa0"
+#define EXCERPT_SIZE    40
 
 static bool tokenize(struct input *input, const struct tokenizer *tokenizer, size_t limit,
                      struct error *err)
@@ -80,6 +83,84 @@ static bool find_calls(struct input *input, struct error *err)
     return true;
 }
 
+/* How many tokens it takes to place every window that the options allow. */
+static size_t windows_token_limit(const struct input_options *options, size_t overhead)
+{
+    if (options->overflow != OVERFLOW_WINDOW || options->max_tokens <= overhead)
+        return options->max_tokens;
+
+    size_t room = options->max_tokens - overhead;
+    if (options->max_windows >= (SIZE_MAX - overhead) / room)
+        return SIZE_MAX;
+    /* One more token tells whether a call ends with the last window. */
+    return (options->max_windows ? options->max_windows : 1) * room + overhead + 1;
+}
+
+/* Where the window that begins `rest` ends. `*call` moves on to the first call after it. */
+static size_t window_end(const struct input *input, struct span rest, size_t room, size_t *call)
+{
+    if (span_length(rest) <= room)
+        return rest.end;
+
+    size_t full = rest.start + room, boundary = rest.start;
+    while (*call < input->call_count && input->calls[*call].tokens.start <= full)
+        boundary = input->calls[(*call)++].tokens.start;
+    return boundary > rest.start ? boundary : full;
+}
+
+/* Gives each window its range of tokens. */
+static bool windows_place(struct input *input, const struct input_options *options,
+                          struct error *err)
+{
+    const struct tokens *tokens = &input->tokens;
+    struct span rest = {tokens->leading, tokens->count - tokens->trailing};
+    size_t overhead = tokens->leading + tokens->trailing, capacity = 0, call = 0;
+
+    do {
+        struct input_window *windows =
+            memory_grow(input->windows, &capacity, input->window_count + 1, sizeof *windows, err);
+        if (!windows)
+            return false;
+
+        struct span own = {rest.start,
+                           window_end(input, rest, options->max_tokens - overhead, &call)};
+        input->windows = windows;
+        input->windows[input->window_count++] =
+            (struct input_window){.count = span_length(own) + overhead, .tokens = own};
+        rest.start = own.end;
+    } while (rest.start < rest.end && input->window_count < options->max_windows);
+    return true;
+}
+
+static uint32_t *copy_ids(uint32_t *out, const struct tokens *tokens, struct span range)
+{
+    return mempcpy(out, tokens->ids + range.start, span_length(range) * sizeof *out);
+}
+
+/* Gives each window its ids. */
+static bool windows_fill(struct input *input, struct error *err)
+{
+    const struct tokens *tokens = &input->tokens;
+    size_t overhead = tokens->leading + tokens->trailing;
+
+    if (input->window_count == 1) {
+        input->windows[0].ids = tokens->ids;
+        return true;
+    }
+
+    uint32_t *out = input->window_ids =
+        memory_new(tokens->count + (input->window_count - 1) * overhead, sizeof *out, err);
+    if (!out)
+        return false;
+    for (size_t i = 0; i < input->window_count; i++) {
+        input->windows[i].ids = out;
+        out = copy_ids(out, tokens, (struct span){0, tokens->leading});
+        out = copy_ids(out, tokens, input->windows[i].tokens);
+        out = copy_ids(out, tokens, (struct span){tokens->count - tokens->trailing, tokens->count});
+    }
+    return true;
+}
+
 static bool read_tokens(struct input *input, const struct tokenizer *tokenizer,
                         const struct input_options *options, struct error *err)
 {
@@ -96,6 +177,97 @@ static bool read_tokens(struct input *input, const struct tokenizer *tokenizer,
     size_t held = input->windows[input->window_count - 1].tokens.end + input->tokens.trailing;
     return held == input->tokens.count ||
            (tokenize(input, tokenizer, held, err) && find_calls(input, err));
+}
+
+/* Takes `warning`, which is NULL if it could not be made. */
+static bool add_warning(struct input *input, char *warning)
+{
+    if (warning)
+        input->warnings[input->warning_count++] = warning;
+    return warning != NULL;
+}
+
+/* Appends the start of `text`, in whole characters that are safe to print. */
+static void append_excerpt(struct buffer *out, const char *text, size_t size)
+{
+    size_t at = 0;
+
+    while (at < min_size(size, EXCERPT_SIZE)) {
+        uint32_t c;
+        size_t length = utf8_decode(text + at, size - at, &c);
+
+        if (utf8_is_unsafe(c))
+            buffer_puts(out, c == '\t' ? " " : "?");
+        else
+            buffer_append(out, text + at, length);
+        at += length;
+    }
+    buffer_puts(out, at < size ? "..." : "");
+}
+
+static bool warn_of_line(struct input *input, const struct program_line *line, struct error *err)
+{
+    struct buffer excerpt = {0};
+
+    append_excerpt(&excerpt, input->program.text.data + line->body.start, span_length(line->body));
+
+    bool ok = buffer_check(&excerpt, err) &&
+              add_warning(input, memory_format(err, "line %zu is not a call: %s", line->number,
+                                               excerpt.data));
+    buffer_release(&excerpt);
+    return ok;
+}
+
+static bool warn_of_lines(struct input *input, struct error *err)
+{
+    const struct program *program = &input->program;
+    size_t total = program->line_count - program->call_count;
+
+    for (size_t i = 0; input->warning_count < min_size(total, MAX_NAMED_LINES); i++) {
+        if (!program_line_is_call(&program->lines[i]) &&
+            !warn_of_line(input, &program->lines[i], err))
+            return false;
+    }
+    return total <= MAX_NAMED_LINES ||
+           add_warning(input, memory_format(err, "%zu lines in all are not calls", total));
+}
+
+/* Text that was copied from a web page or a mail often has them, and looks right. */
+static bool warn_of_no_break_space(struct input *input, struct error *err)
+{
+    const struct buffer *text = &input->program.text;
+    const char *found = memmem(text->data, text->size, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE));
+
+    if (!found)
+        return true;
+
+    size_t at = (size_t)(found - text->data);
+    size_t offset = program_source_span(&input->program, (struct span){at, at + 1}).start;
+    return add_warning(
+        input, memory_format(err, "a no-break space at offset %zu is not read as a blank", offset));
+}
+
+static bool warn_of_dropped_bytes(struct input *input, struct error *err)
+{
+    size_t count = input->tokens.dropped, first = input->tokens.first_dropped;
+
+    if (count == 0)
+        return true;
+
+    unsigned char byte = input->program.text.data[first];
+    size_t offset = program_source_span(&input->program, (struct span){first, first + 1}).start;
+    return add_warning(input, memory_format(err,
+                                            "dropped %zu byte%s that the vocabulary lacks, "
+                                            "starting with 0x%02x at offset %zu",
+                                            count, count == 1 ? "" : "s", byte, offset));
+}
+
+/* What a client should know about text that was accepted. */
+static bool warnings_collect(struct input *input, struct error *err)
+{
+    input->warnings = memory_new(MAX_WARNINGS, sizeof *input->warnings, err);
+    return input->warnings && warn_of_lines(input, err) && warn_of_no_break_space(input, err) &&
+           warn_of_dropped_bytes(input, err);
 }
 
 size_t input_bytes_read(const struct input *input)
@@ -135,9 +307,7 @@ bool input_prepare(struct input *input, const struct tokenizer *tokenizer, const
            warnings_collect(input, err) && forget_unread_lines(input, err);
 }
 
-/*
- * Truncation keeps the post-processor's closing tokens if the client had them, as it does for text.
- */
+/* As for text, truncation keeps the post-processor's closing tokens if the client sent them. */
 bool input_from_ids(struct input *input, const struct tokenizer *tokenizer, const uint32_t *ids,
                     size_t count, size_t max_tokens, struct error *err)
 {

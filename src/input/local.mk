@@ -1,10 +1,5 @@
 noinst_LIBRARIES += libinput.a
-libinput_a_SOURCES = \
-	src/input/input.c \
-	src/input/warnings.c \
-	src/input/warnings.h \
-	src/input/windows.c \
-	src/input/windows.h
+libinput_a_SOURCES = src/input/input.c
 
 UNIT_TESTS += tests/unit/input
 tests_unit_input_SOURCES = tests/unit/input.c

@@ -147,9 +147,9 @@ static bool read_head(struct head *head, const struct safetensors *file, struct 
            safetensors_read(file, head->bias, HEAD_BIAS, vector_shape(head->class_count), err);
 }
 
-/* A part is there whole or not at all. Adds its tensors to `*used` if it is. */
-static bool check_part(const struct classifier_file *classifier, struct tensor_group group,
-                       size_t *used, struct error *err)
+/* A file has all of a group or none of it. Adds the tensors that it has to `*used`. */
+static bool check_group(const struct classifier_file *classifier, struct tensor_group group,
+                        size_t *used, struct error *err)
 {
     if (tensor_group_count_in(&group, classifier->file) == 0)
         return true;
@@ -158,18 +158,18 @@ static bool check_part(const struct classifier_file *classifier, struct tensor_g
 }
 
 /* A tensor that nothing reads is most likely a trained layer under a wrong name. */
-static bool check_parts(struct classifier_file *classifier, struct error *err)
+static bool check_groups(struct classifier_file *classifier, struct error *err)
 {
     const struct weights *weights = &classifier->weights;
     size_t used = 0;
 
-    if (!check_part(classifier, embeddings_tensors(weights), &used, err))
+    if (!check_group(classifier, embeddings_tensors(weights), &used, err))
         return false;
     classifier->own_embeddings = used > 0;
     for (size_t layer = 0; layer < weights->config->layers; layer++) {
         size_t before = used;
 
-        if (!check_part(classifier, layer_tensors(weights, layer), &used, err))
+        if (!check_group(classifier, layer_tensors(weights, layer), &used, err))
             return false;
         classifier->own_layers += used > before;
     }
@@ -192,7 +192,7 @@ struct classifier_file *classifier_file_open(const char *path, const char *label
     if (classifier->file) {
         classifier->weights = weights_in(classifier->file, &base->config);
         if ((read_metadata(classifier, base, err) || error_prefix(err, "%s", label)) &&
-            read_head(&classifier->head, classifier->file, err) && check_parts(classifier, err))
+            read_head(&classifier->head, classifier->file, err) && check_groups(classifier, err))
             return classifier;
     }
     classifier_file_close(classifier);

@@ -8,9 +8,7 @@
 
 const char *const architecture_names[] = {"bert", "roberta", NULL};
 
-/*
- * Absent keys take the defaults of `transformers`. The maxima keep every product of sizes in range.
- */
+/* Absent keys take the defaults of `transformers`. The maxima keep sizes from overflowing. */
 static const struct {
     const char *key;
     size_t offset;

@@ -26,7 +26,7 @@ struct weights weights_with_mlm_head(const struct model_config *config)
     return (struct weights){NULL, config, prefixes[config->architecture]};
 }
 
-/* A part in the making, whose tensors' names all start with `path`. */
+/* A tensor group being built, whose tensors' names all start with `path`. */
 struct listing {
     const struct weights *weights;
     char path[48];
@@ -57,7 +57,7 @@ static void list_norm(struct listing *listing, const char *module)
     list(listing, module, old_names ? "beta" : "bias", shape);
 }
 
-/* These two view what the two above listed, from tensor number `first` on. */
+/* Views of what list_linear() and list_norm() added, from tensor number `first` on. */
 static struct plain_linear linear_at(const struct tensor_group *group, float *memory, size_t first)
 {
     const struct group_tensor *weights = &group->tensors[first];

@@ -26,7 +26,7 @@
 /* DEFLATE adds a little to data that it cannot shrink. */
 #define MAX_PACKED_SIZE (SOURCE_MAX_SIZE + 64 * KIB)
 
-struct record {
+struct corpus_record {
     uint8_t key_digest[15]; /* in place of the key, so that an index of millions stays small */
     bool deleted;
     uint64_t offset; /* of the key */
@@ -38,7 +38,7 @@ struct corpus {
     int fd; /* the source's own file or, if that cannot seek, a copy */
     bool is_copy;
     uint64_t offset; /* where in that file the stream is */
-    struct record *records;
+    struct corpus_record *records;
     size_t count, capacity, next;
 };
 
@@ -71,7 +71,7 @@ static const char *peek(struct source *source, size_t wanted)
     return size >= wanted ? bytes : NULL;
 }
 
-/* Passes bytes that were peeked. */
+/* Consumes bytes that were peeked. */
 static bool take(struct source *source, size_t size, struct error *err)
 {
     struct corpus *corpus = source->corpus;
@@ -141,10 +141,10 @@ static enum scan damaged(const struct corpus *corpus, struct error *err)
     return SCAN_FAILED;
 }
 
-static bool add_record(struct corpus *corpus, struct record record, const char *key,
+static bool add_record(struct corpus *corpus, struct corpus_record record, const char *key,
                        struct error *err)
 {
-    struct record *records =
+    struct corpus_record *records =
         memory_grow(corpus->records, &corpus->capacity, corpus->count + 1, sizeof *records, err);
     struct digest digest = digest_of(key, record.key_size);
 
@@ -156,13 +156,11 @@ static bool add_record(struct corpus *corpus, struct record record, const char *
     return true;
 }
 
-/*
- * u32 magic, u32 key size, key, u64 sequence number and, unless that deletes, u32 size and value.
- */
+/* u32 magic, u32 key size, key, u64 sequence number and, unless it deletes, u32 size and value. */
 static enum scan scan_record(struct source *source, struct error *err)
 {
     struct corpus *corpus = source->corpus;
-    struct record record = {.offset = corpus->offset + 8};
+    struct corpus_record record = {.offset = corpus->offset + 8};
     const char *bytes = peek(source, 8);
 
     if (!bytes)
@@ -190,12 +188,12 @@ static enum scan scan_record(struct source *source, struct error *err)
 
 static int compare_offsets(const void *left, const void *right)
 {
-    const struct record *a = left, *b = right;
+    const struct corpus_record *a = left, *b = right;
 
     return (a->offset > b->offset) - (a->offset < b->offset);
 }
 
-static int compare_keys(const struct record *a, const struct record *b)
+static int compare_keys(const struct corpus_record *a, const struct corpus_record *b)
 {
     return memcmp(a->key_digest, b->key_digest, sizeof a->key_digest);
 }
@@ -209,7 +207,7 @@ static int compare_keys_then_offsets(const void *left, const void *right)
 
 static void keep_live_records(struct corpus *corpus)
 {
-    struct record *records = corpus->records;
+    struct corpus_record *records = corpus->records;
     size_t kept = 0;
 
     if (corpus->count == 0)
@@ -264,7 +262,8 @@ static bool unpack(struct buffer *out, char *packed, uint32_t size, struct error
            error_set(err, ERROR_INVALID, "the compressed program is damaged");
 }
 
-static bool read_record(struct source *source, const struct record *record, struct error *err)
+static bool read_record(struct source *source, const struct corpus_record *record,
+                        struct error *err)
 {
     size_t value = record->key_size + 8 + 4, size = value + record->packed_size;
     char *bytes = memory_new(size, 1, err);

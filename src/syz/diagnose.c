@@ -1,6 +1,6 @@
-#include "diagnose.h"
+/* Says what was given in place of a program. */
+#include "source.h"
 
-#include "syzencoder/base/macros.h"
 #include "syzencoder/syz/program.h"
 
 #include <string.h>

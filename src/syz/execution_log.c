@@ -9,7 +9,7 @@
 #define CONSOLE_PART  "kernel console output"
 
 /* The program that is being gathered. */
-struct entry {
+struct log_entry {
     size_t first_line; /* its header or, lacking one, its first call */
     bool in_console;
     bool too_large;
@@ -25,7 +25,7 @@ static bool starts_with(const char *text, const char *start)
     return strncmp(text, start, strlen(start)) == 0;
 }
 
-static void add_call(struct source *source, struct entry *entry, struct span call)
+static void add_call(struct source *source, struct log_entry *entry, struct span call)
 {
     if (entry->first_line == 0)
         entry->first_line = source->line_number;
@@ -36,13 +36,13 @@ static void add_call(struct source *source, struct entry *entry, struct span cal
     }
 }
 
-static bool has_call(const struct source *source, const struct entry *entry)
+static bool has_call(const struct source *source, const struct log_entry *entry)
 {
     return source->text.size > 0 || entry->too_large;
 }
 
 /* Returns whether the line ends the program. */
-static bool take_line(struct source *source, struct entry *entry)
+static bool take_line(struct source *source, struct log_entry *entry)
 {
     struct span body, name;
     enum line_kind kind =
@@ -74,7 +74,7 @@ static enum reader_status end_log(const struct source *source, struct error *err
 
 enum reader_status execution_log_read(struct source *source, struct error *err)
 {
-    struct entry entry = {.first_line = source->header_number};
+    struct log_entry entry = {.first_line = source->header_number};
     enum stream_line result;
 
     do {

@@ -3,7 +3,6 @@ libsyz_a_SOURCES = \
 	src/syz/corpus.c \
 	src/syz/crc.c \
 	src/syz/diagnose.c \
-	src/syz/diagnose.h \
 	src/syz/encoding.c \
 	src/syz/encoding.h \
 	src/syz/execution_log.c \
@@ -11,7 +10,6 @@ libsyz_a_SOURCES = \
 	src/syz/line.c \
 	src/syz/line.h \
 	src/syz/program.c \
-	src/syz/reader.c \
 	src/syz/source.c \
 	src/syz/source.h \
 	src/syz/stream.c \

@@ -1,11 +1,22 @@
+/* Opens each file of a walk as a source, recognises its format, and reads its programs. */
 #include "source.h"
 
-#include "diagnose.h"
 #include "line.h"
 
+#include "syzencoder/base/memory.h"
+#include "syzencoder/syz/walk.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define FIRST_LOOK (16 * KIB)
+
+struct reader {
+    struct walk *walk;
+    struct source source;
+};
 
 static enum reader_status read_whole(struct source *source, struct error *err)
 {
@@ -122,24 +133,18 @@ static bool recognise(struct source *source, struct error *err)
     return diagnose_format(bytes, size, err) && recognise_text(source, err);
 }
 
-bool source_open(struct source *source, const char *path, int fd, struct error *err)
+/* Close the source after a failure too. */
+static bool source_open(struct source *source, const char *path, struct error *err)
 {
-    source->path = path;
-    source->fd = fd;
-    return (stream_open(&source->stream, fd, err) && recognise(source, err)) ||
-           error_prefix(err, "%s", path);
-}
+    bool is_standard = strcmp(path, "-") == 0;
 
-void source_close(struct source *source)
-{
-    corpus_free(source->corpus);
-    json_decref(source->record);
-    buffer_release(&source->line);
-    buffer_release(&source->id);
-    buffer_release(&source->place);
-    buffer_release(&source->text);
-    stream_close(&source->stream);
-    *source = (struct source){0};
+    source->path = is_standard ? "stdin" : path;
+    source->fd =
+        is_standard ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
+    if (source->fd < 0)
+        return error_from_errno(err, "%s", source->path);
+    return (stream_open(&source->stream, source->fd, err) && recognise(source, err)) ||
+           error_prefix(err, "%s", source->path);
 }
 
 static void forget_item(struct source *source)
@@ -151,7 +156,17 @@ static void forget_item(struct source *source)
     source->record = NULL;
 }
 
-enum reader_status source_next(struct source *source, struct reader_item *item, struct error *err)
+static void source_close(struct source *source)
+{
+    forget_item(source);
+    corpus_free(source->corpus);
+    buffer_release(&source->line);
+    stream_close(&source->stream);
+    *source = (struct source){0};
+}
+
+static enum reader_status source_next(struct source *source, struct reader_item *item,
+                                      struct error *err)
 {
     forget_item(source);
 
@@ -190,4 +205,79 @@ enum stream_line source_read_line(struct source *source, struct error *err)
 void source_set_line(struct source *source, size_t number)
 {
     buffer_printf(&source->place, "%s:%zu", source->path, number);
+}
+
+struct reader *reader_new(char *const *paths, size_t count, struct error *err)
+{
+    struct reader *reader = memory_new(1, sizeof *reader, err);
+
+    if (!reader)
+        return NULL;
+    reader->walk = walk_new(paths, count, err);
+    if (reader->walk)
+        return reader;
+    reader_free(reader);
+    return NULL;
+}
+
+void reader_free(struct reader *reader)
+{
+    if (!reader)
+        return;
+    source_close(&reader->source);
+    walk_free(reader->walk);
+    free(reader);
+}
+
+bool reader_ignore(struct reader *reader, int fd, struct error *err)
+{
+    return walk_ignore(reader->walk, fd, err);
+}
+
+enum reader_status reader_next(struct reader *reader, struct reader_item *item, struct error *err)
+{
+    enum reader_status status;
+
+    while ((status = source_next(&reader->source, item, err)) == READER_END) {
+        const char *path;
+
+        source_close(&reader->source);
+        *item = (struct reader_item){0};
+
+        enum walk_status found = walk_next(reader->walk, &path, err);
+        if (found == WALK_END)
+            return READER_END;
+        if (found == WALK_FAULT || !source_open(&reader->source, path, err))
+            return READER_FAULT;
+    }
+    return status;
+}
+
+static bool visit_all(struct reader *reader, reader_visitor *visit, void *context,
+                      const atomic_bool *stop, struct error *err)
+{
+    for (bool any = false;; any = true) {
+        struct reader_item item;
+        enum reader_status status = reader_next(reader, &item, err);
+
+        /* First, since the signal that sets it may be why a read failed or a pipe ended. */
+        if (stop && *stop)
+            return error_set(err, ERROR_CANCELLED, "interrupted");
+        if (status == READER_FAULT)
+            return false;
+        if (status == READER_END)
+            return any || error_set(err, ERROR_INVALID, "the input holds no program");
+        if (!visit(context, &item, err))
+            return error_prefix(err, "%s", item.place);
+    }
+}
+
+bool reader_visit(char *const *paths, size_t count, reader_visitor *visit, void *context,
+                  const atomic_bool *stop, struct error *err)
+{
+    struct reader *reader = reader_new(paths, count, err);
+    bool ok = reader && visit_all(reader, visit, context, stop, err);
+
+    reader_free(reader);
+    return ok;
 }

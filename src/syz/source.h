@@ -33,12 +33,6 @@ struct source {
     struct corpus *corpus;
 };
 
-/* Takes `fd`. Close the source after a failure too. */
-bool source_open(struct source *source, const char *path, int fd, struct error *err);
-void source_close(struct source *source);
-
-enum reader_status source_next(struct source *source, struct reader_item *item, struct error *err);
-
 /* For the formats. After an end or a failure, the source is read no further. */
 enum stream_line source_read_line(struct source *source, struct error *err);
 void source_set_line(struct source *source, size_t number);
@@ -52,3 +46,6 @@ bool execution_log_is_header(const char *line, size_t size);
 source_format execution_log_read;
 
 source_format json_lines_read;
+
+/* Fails if the bytes start as a known format that is not a program's text. */
+bool diagnose_format(const char *bytes, size_t size, struct error *err);

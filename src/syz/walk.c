@@ -13,8 +13,8 @@ struct identity {
     ino_t inode;
 };
 
-struct folder {
-    struct folder *parent;
+struct walk_folder {
+    struct walk_folder *parent;
     struct identity identity;
     size_t path_size; /* its path, with a final slash, is that much of the walk's */
     struct dirent **entries;
@@ -24,7 +24,7 @@ struct folder {
 struct walk {
     char *const *paths;
     size_t paths_left;
-    struct folder *folder; /* the innermost that is being walked */
+    struct walk_folder *folder; /* the innermost that is being walked */
     struct buffer path;
     struct identity *ignored;
     size_t ignored_count, ignored_capacity;
@@ -54,7 +54,7 @@ static int compare_names(const struct dirent **a, const struct dirent **b)
 static bool enter_folder(struct walk *walk, const struct stat *status, struct error *err)
 {
     struct buffer *path = &walk->path;
-    struct folder *folder = memory_new(1, sizeof *folder, err);
+    struct walk_folder *folder = memory_new(1, sizeof *folder, err);
 
     if (!folder)
         return false;
@@ -72,7 +72,7 @@ static bool enter_folder(struct walk *walk, const struct stat *status, struct er
 
 static void leave_folder(struct walk *walk)
 {
-    struct folder *folder = walk->folder;
+    struct walk_folder *folder = walk->folder;
 
     walk->folder = folder->parent;
     for (int i = 0; i < folder->count; i++)
@@ -84,7 +84,7 @@ static void leave_folder(struct walk *walk)
 /* In a folder: a pipe or device, which could block for ever, a link that loops, or our output. */
 static bool is_passed_over(const struct walk *walk, const struct stat *status)
 {
-    for (const struct folder *folder = walk->folder; folder; folder = folder->parent) {
+    for (const struct walk_folder *folder = walk->folder; folder; folder = folder->parent) {
         if (is_file(folder->identity, status))
             return true;
     }
@@ -101,7 +101,7 @@ static bool advance_path(struct walk *walk)
     while (walk->folder && walk->folder->next >= walk->folder->count)
         leave_folder(walk);
 
-    struct folder *folder = walk->folder;
+    struct walk_folder *folder = walk->folder;
     if (folder) {
         buffer_truncate(&walk->path, folder->path_size);
         buffer_puts(&walk->path, folder->entries[folder->next++]->d_name);

@@ -1,13 +1,24 @@
 /* A word is a linked list of symbols. A heap holds the pairs of neighbours that could merge. */
 #include "bpe.h"
 
-#include "alphabet.h"
+#include "fields.h"
+#include "hash.h"
 
+#include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define NO_SYMBOL UINT32_MAX
+
+/* Tokens `left` and `right` become `merged`. Lower ranks go first. */
+struct merge {
+    uint32_t left;
+    uint32_t right;
+    uint32_t merged;
+    uint32_t rank; /* from 1; 0 marks an empty slot */
+};
 
 struct candidate {
     uint32_t rank;
@@ -15,7 +26,8 @@ struct candidate {
     uint32_t merged;
 };
 
-struct merge *bpe_find_merge(const struct bpe *bpe, uint32_t left, uint32_t right)
+/* The slot that holds the pair's merge, or else the empty one where it belongs. */
+static struct merge *find_merge(const struct bpe *bpe, uint32_t left, uint32_t right)
 {
     uint64_t pair = (uint64_t)left << 32 | right;
 
@@ -67,11 +79,11 @@ static const struct merge *merge_at(const struct bpe *bpe, const struct bpe_word
         return NULL;
 
     const struct symbol *symbol = &word->symbols[left];
-    const struct merge *merge = bpe_find_merge(bpe, symbol->id, word->symbols[symbol->next].id);
+    const struct merge *merge = find_merge(bpe, symbol->id, word->symbols[symbol->next].id);
     return merge->rank ? merge : NULL;
 }
 
-static void propose(const struct bpe *bpe, struct bpe_word *word, uint32_t left)
+static void push_candidate(const struct bpe *bpe, struct bpe_word *word, uint32_t left)
 {
     const struct merge *merge = merge_at(bpe, word, left);
 
@@ -94,7 +106,7 @@ static void absorb_next(struct bpe_word *word, uint32_t index, uint32_t merged)
 static void merge_symbols(const struct bpe *bpe, struct bpe_word *word)
 {
     for (uint32_t i = 0; i < word->count; i++)
-        propose(bpe, word, i);
+        push_candidate(bpe, word, i);
     while (word->heap_count > 0) {
         struct candidate best = heap_pop(word);
         const struct merge *merge = merge_at(bpe, word, best.left);
@@ -103,8 +115,8 @@ static void merge_symbols(const struct bpe *bpe, struct bpe_word *word)
         if (!merge || merge->merged != best.merged)
             continue;
         absorb_next(word, best.left, best.merged);
-        propose(bpe, word, word->symbols[best.left].previous);
-        propose(bpe, word, best.left);
+        push_candidate(bpe, word, word->symbols[best.left].previous);
+        push_candidate(bpe, word, best.left);
     }
     word->count = 0;
     for (uint32_t i = 0; i != NO_SYMBOL; i = word->symbols[i].next)
@@ -152,7 +164,7 @@ static bool append_if_known(const struct bpe *bpe, struct bpe_word *word, const 
     return true;
 }
 
-static bool reserve(struct bpe_word *word, size_t size, struct error *err)
+static bool word_reserve(struct bpe_word *word, size_t size, struct error *err)
 {
     if (size > INT32_MAX)
         return error_set(err, ERROR_TOO_LARGE, "a word of %zu bytes is too long", size);
@@ -176,7 +188,7 @@ bool bpe_encode(const struct bpe *bpe, struct bpe_word *word, const char *bytes,
                 struct error *err)
 {
     word->count = word->dropped = 0;
-    if (!reserve(word, size, err))
+    if (!word_reserve(word, size, err))
         return false;
     if (bpe->ignore_merges && !append_if_known(bpe, word, bytes, size, err))
         return false;
@@ -193,4 +205,155 @@ void bpe_word_release(struct bpe_word *word)
     free(word->heap);
     buffer_release(&word->spelling);
     *word = (struct bpe_word){0};
+}
+
+static bool check_supported(json_t *json, struct error *err)
+{
+    static const char *const unsupported[] = {"dropout", "continuing_subword_prefix",
+                                              "end_of_word_suffix", "byte_fallback"};
+
+    /* Old files name no type. */
+    if (json_object_get(json, "type") && !fields_has_type(json, "BPE"))
+        return fields_refuse_type(json, err);
+    for (size_t i = 0; i < COUNT_OF(unsupported); i++) {
+        if (!fields_is_unset(json_object_get(json, unsupported[i])))
+            return error_set(err, ERROR_INVALID, "%s is not supported", unsupported[i]);
+    }
+    return true;
+}
+
+static bool parse_vocabulary(struct vocabulary *vocabulary, json_t *json, size_t spare,
+                             struct error *err)
+{
+    const char *spelling;
+    json_t *id;
+
+    if (json_object_size(json) == 0)
+        return error_set(err, ERROR_INVALID, "vocab must map at least one token to its id");
+    if (!vocabulary_reserve(vocabulary, json_object_size(json) + spare, err))
+        return false;
+    json_object_foreach (json, spelling, id) {
+        struct piece *piece = vocabulary_add(
+            vocabulary, spelling, json_is_integer(id) ? json_integer_value(id) : -1, err);
+
+        if (!piece)
+            return false;
+        piece->in_model = true;
+    }
+    return true;
+}
+
+static bool find_token(const struct bpe *bpe, const char *spelling, size_t size, uint32_t *id,
+                       struct error *err)
+{
+    *id = vocabulary_find(bpe->vocabulary, spelling, size);
+    return *id != NO_TOKEN || error_set(err, ERROR_INVALID, "'%.*s' is not in the vocabulary",
+                                        (int)min_size(size, 64), spelling);
+}
+
+/* `unknown` is the unk_token or NULL. It has to be in the vocabulary only if some byte needs it. */
+static bool find_bytes(struct bpe *bpe, const char *unknown, struct buffer *scratch,
+                       struct error *err)
+{
+    bpe->unknown_id = NO_TOKEN;
+    for (size_t byte = 0; byte < COUNT_OF(bpe->byte_ids); byte++) {
+        buffer_truncate(scratch, 0);
+        alphabet_spell(scratch, &(char){(char)byte}, 1);
+        if (!buffer_check(scratch, err))
+            return false;
+        bpe->byte_ids[byte] = vocabulary_find(bpe->vocabulary, scratch->data, scratch->size);
+        if (unknown && bpe_drops(bpe, byte) &&
+            !find_token(bpe, unknown, strlen(unknown), &bpe->unknown_id, err))
+            return error_prefix(err, "unk_token");
+    }
+    return true;
+}
+
+/* Puts both tokens of "a b" or ["a", "b"] in `joined`, and the size of the first in `middle`. */
+static bool join_pair(const json_t *json, struct buffer *joined, size_t *middle, struct error *err)
+{
+    const char *line = json_string_value(json);
+    const char *space = line ? strchr(line, ' ') : NULL;
+    const char *left = json_string_value(json_array_get(json, 0));
+    const char *right = json_string_value(json_array_get(json, 1));
+
+    if (space && !strchr(space + 1, ' ')) {
+        left = line;
+        right = space + 1;
+        *middle = space - line;
+    } else if (left && right && json_array_size(json) == 2) {
+        *middle = strlen(left);
+    } else {
+        return error_set(err, ERROR_INVALID, "it is not two tokens");
+    }
+    buffer_truncate(joined, 0);
+    buffer_append(joined, left, *middle);
+    buffer_puts(joined, right);
+    return buffer_check(joined, err);
+}
+
+static bool parse_merge(struct bpe *bpe, const json_t *json, uint32_t rank, struct buffer *joined,
+                        struct error *err)
+{
+    struct merge merge = {.rank = rank};
+    size_t middle = 0;
+
+    if (!join_pair(json, joined, &middle, err) ||
+        !find_token(bpe, joined->data, middle, &merge.left, err) ||
+        !find_token(bpe, joined->data + middle, joined->size - middle, &merge.right, err) ||
+        !find_token(bpe, joined->data, joined->size, &merge.merged, err))
+        return false;
+    /* A pair that is listed twice keeps its later rank, as in Hugging Face. */
+    *find_merge(bpe, merge.left, merge.right) = merge;
+    return true;
+}
+
+/* The first line of a merges.txt, which some converters keep. */
+static bool is_version_line(const json_t *json)
+{
+    return json_is_string(json) && strncmp(json_string_value(json), "#version", 8) == 0;
+}
+
+static bool parse_merges(struct bpe *bpe, const json_t *json, struct buffer *scratch,
+                         struct error *err)
+{
+    size_t slots = slots_for(json_array_size(json));
+
+    if (!json_is_array(json))
+        return error_set(err, ERROR_INVALID, "merges must be a list");
+    bpe->merges = memory_new(slots, sizeof *bpe->merges, err);
+    if (!bpe->merges)
+        return false;
+    bpe->merge_mask = slots - 1;
+    for (size_t i = 0; i < json_array_size(json); i++) {
+        const json_t *merge = json_array_get(json, i);
+
+        if (!is_version_line(merge) && !parse_merge(bpe, merge, i + 1, scratch, err))
+            return error_prefix(err, "merges[%zu]", i);
+    }
+    return true;
+}
+
+bool bpe_parse(struct bpe *bpe, struct vocabulary *vocabulary, json_t *json, size_t spare,
+               struct error *err)
+{
+    const char *unknown = json_string_value(json_object_get(json, "unk_token"));
+    struct buffer scratch = {0};
+
+    bpe->vocabulary = vocabulary;
+    bpe->fuse_unknown = json_is_true(json_object_get(json, "fuse_unk"));
+    bpe->ignore_merges = json_is_true(json_object_get(json, "ignore_merges"));
+
+    bool ok = check_supported(json, err) &&
+              parse_vocabulary(vocabulary, json_object_get(json, "vocab"), spare, err) &&
+              find_bytes(bpe, unknown, &scratch, err) &&
+              parse_merges(bpe, json_object_get(json, "merges"), &scratch, err);
+    buffer_release(&scratch);
+    return ok;
+}
+
+void bpe_release(struct bpe *bpe)
+{
+    free(bpe->merges);
+    *bpe = (struct bpe){0};
 }

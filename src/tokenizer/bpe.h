@@ -5,14 +5,6 @@
 
 #include <jansson.h>
 
-/* Tokens `left` and `right` become `merged`. Lower ranks go first. */
-struct merge {
-    uint32_t left;
-    uint32_t right;
-    uint32_t merged;
-    uint32_t rank; /* from 1; 0 marks an empty slot */
-};
-
 /* A zeroed struct is empty. */
 struct bpe {
     const struct vocabulary *vocabulary;
@@ -53,9 +45,7 @@ bool bpe_parse(struct bpe *bpe, struct vocabulary *vocabulary, json_t *json, siz
                struct error *err);
 void bpe_release(struct bpe *bpe);
 
-/* The slot that holds the pair's merge, or else the empty one where it belongs. */
-struct merge *bpe_find_merge(const struct bpe *bpe, uint32_t left, uint32_t right);
-
+/* Whether the byte has no token, and there is no unknown token either. */
 static inline bool bpe_drops(const struct bpe *bpe, unsigned char byte)
 {
     return bpe->byte_ids[byte] == NO_TOKEN && bpe->unknown_id == NO_TOKEN;

@@ -12,7 +12,7 @@
 /* Generous, so that the first window is nearly always the last. */
 #define WINDOW_BYTES_PER_TOKEN 8
 
-struct encoder {
+struct encode_state {
     const struct tokenizer *tokenizer;
     struct tokens *out;
     size_t room; /* the count at which the text's own tokens must end */
@@ -22,7 +22,7 @@ struct encoder {
     struct error *err;
 };
 
-static bool grow(struct tokens *tokens, struct error *err)
+static bool tokens_grow(struct tokens *tokens, struct error *err)
 {
     size_t needed = tokens->count + 1, id_capacity = tokens->capacity;
     uint32_t *ids = memory_grow(tokens->ids, &id_capacity, needed, sizeof *ids, err);
@@ -39,20 +39,21 @@ static bool grow(struct tokens *tokens, struct error *err)
     return true;
 }
 
-static bool append(struct tokens *tokens, uint32_t id, struct span offsets, struct error *err)
+static bool tokens_append(struct tokens *tokens, uint32_t id, struct span offsets,
+                          struct error *err)
 {
-    if (tokens->count == tokens->capacity && !grow(tokens, err))
+    if (tokens->count == tokens->capacity && !tokens_grow(tokens, err))
         return false;
     tokens->ids[tokens->count] = id;
     tokens->offsets[tokens->count++] = offsets;
     return true;
 }
 
-static bool append_frame(struct tokens *tokens, const uint32_t *ids, size_t count,
-                         struct error *err)
+static bool tokens_append_frame(struct tokens *tokens, const uint32_t *ids, size_t count,
+                                struct error *err)
 {
     for (size_t i = 0; i < count; i++) {
-        if (!append(tokens, ids[i], (struct span){0, 0}, err))
+        if (!tokens_append(tokens, ids[i], (struct span){0, 0}, err))
             return false;
     }
     return true;
@@ -61,37 +62,37 @@ static bool append_frame(struct tokens *tokens, const uint32_t *ids, size_t coun
 /* The first token that does not fit stops every stage. */
 static bool take_token(void *context, uint32_t id, struct span offsets)
 {
-    struct encoder *encoder = context;
+    struct encode_state *state = context;
 
-    encoder->out->truncated = encoder->out->count == encoder->room;
-    return !encoder->out->truncated && append(encoder->out, id, offsets, encoder->err);
+    state->out->truncated = state->out->count == state->room;
+    return !state->out->truncated && tokens_append(state->out, id, offsets, state->err);
 }
 
-static void count_dropped(struct encoder *encoder, struct segment word)
+static void count_dropped(struct encode_state *state, struct segment word)
 {
-    struct tokens *out = encoder->out;
-    size_t fitting = encoder->room - out->count;
-    size_t end = fitting < encoder->word.count ? encoder->word.symbols[fitting].start : word.size;
+    struct tokens *out = state->out;
+    size_t fitting = state->room - out->count;
+    size_t end = fitting < state->word.count ? state->word.symbols[fitting].start : word.size;
 
     for (size_t i = word.prefixed; i < end; i++) {
-        if (bpe_drops(&encoder->tokenizer->bpe, word.bytes[i]) && out->dropped++ == 0)
+        if (bpe_drops(&state->tokenizer->bpe, word.bytes[i]) && out->dropped++ == 0)
             out->first_dropped = segment_position(word, i);
     }
 }
 
 static bool take_word(void *context, struct segment word)
 {
-    struct encoder *encoder = context;
+    struct encode_state *state = context;
 
-    if (!bpe_encode(&encoder->tokenizer->bpe, &encoder->word, word.bytes, word.size, encoder->err))
+    if (!bpe_encode(&state->tokenizer->bpe, &state->word, word.bytes, word.size, state->err))
         return false;
-    if (encoder->word.dropped > 0)
-        count_dropped(encoder, word);
-    for (size_t i = 0; i < encoder->word.count; i++) {
-        const struct symbol *symbol = &encoder->word.symbols[i];
+    if (state->word.dropped > 0)
+        count_dropped(state, word);
+    for (size_t i = 0; i < state->word.count; i++) {
+        const struct symbol *symbol = &state->word.symbols[i];
         struct span bytes = {symbol->start, symbol->end};
 
-        if (!take_token(encoder, symbol->id, segment_locate(word, bytes)))
+        if (!take_token(state, symbol->id, segment_locate(word, bytes)))
             return false;
     }
     return true;
@@ -99,16 +100,16 @@ static bool take_word(void *context, struct segment word)
 
 static bool take_text(void *context, struct segment text)
 {
-    struct encoder *encoder = context;
+    struct encode_state *state = context;
 
-    return word_splitter_run(&encoder->splitter, text);
+    return word_splitter_run(&state->splitter, text);
 }
 
-static bool encode_text(struct encoder *encoder, struct segment text)
+static bool encode_text(struct encode_state *state, struct segment text)
 {
-    struct tokens *out = encoder->out;
-    size_t window = encoder->room < text.size / WINDOW_BYTES_PER_TOKEN
-                        ? encoder->room * WINDOW_BYTES_PER_TOKEN
+    struct tokens *out = state->out;
+    size_t window = state->room < text.size / WINDOW_BYTES_PER_TOKEN
+                        ? state->room * WINDOW_BYTES_PER_TOKEN
                         : text.size;
 
     for (;; window *= 2) {
@@ -117,7 +118,7 @@ static bool encode_text(struct encoder *encoder, struct segment text)
 
         out->count = out->leading;
         out->dropped = 0;
-        if (!added_search_run(&encoder->added, segment_slice(text, view, open)))
+        if (!added_search_run(&state->added, segment_slice(text, view, open)))
             return out->truncated;
         if (!open)
             return true;
@@ -138,21 +139,21 @@ bool tokenizer_encode(const struct tokenizer *tokenizer, struct tokens *out, con
         return error_set(err, ERROR_INVALID, "the limit must be at least %zu tokens",
                          frame->count + 1);
 
-    struct encoder encoder = {
+    struct encode_state state = {
         .tokenizer = tokenizer,
         .out = out,
         .room = limit - out->trailing,
-        .added = {tokenizer->added, take_text, take_token, &encoder, .err = err},
-        .splitter = {tokenizer->pretokenizer, take_word, &encoder, .err = err},
+        .added = {tokenizer->added, take_text, take_token, &state, .err = err},
+        .splitter = {tokenizer->pretokenizer, take_word, &state, .err = err},
         .err = err,
     };
-    bool ok = append_frame(out, frame->ids, out->leading, err) &&
-              (size == 0 || encode_text(&encoder, (struct segment){.bytes = text, .size = size})) &&
-              append_frame(out, frame->ids + out->leading, out->trailing, err);
+    bool ok = tokens_append_frame(out, frame->ids, out->leading, err) &&
+              (size == 0 || encode_text(&state, (struct segment){.bytes = text, .size = size})) &&
+              tokens_append_frame(out, frame->ids + out->leading, out->trailing, err);
 
-    added_search_release(&encoder.added);
-    word_splitter_release(&encoder.splitter);
-    bpe_word_release(&encoder.word);
+    added_search_release(&state.added);
+    word_splitter_release(&state.splitter);
+    bpe_word_release(&state.word);
     return ok;
 }
 

@@ -1,7 +1,6 @@
 #include "lexicon.h"
 
-#include "alphabet.h"
-
+#include "syzencoder/base/json.h"
 #include "syzencoder/base/memory.h"
 
 #include <stdio.h>
@@ -84,4 +83,104 @@ bool lexicon_merge(struct lexicon *lexicon, struct pair pair, struct error *err)
     lexicon->parts[lexicon_count(lexicon)] = pair;
     return add_token(lexicon, spelling, lexicon->sizes[pair.left] + lexicon->sizes[pair.right],
                      err);
+}
+
+static const char calls_pattern[] = "(?<![0-9A-Za-z_])r[0-9]+(?![0-9A-Za-z_])" /* a result */
+                                    "| = "
+                                    "|(?<![^\\n ])[A-Za-z_][0-9A-Za-z_$]*\\(" /* a call's name */
+                                    "|(?:, )?&\\(0x[0-9a-f]+\\)"              /* an address */
+                                    "|[0-9A-Za-z+/]{64}"; /* a piece of a blob */
+
+static json_t *byte_level_json(bool use_regex)
+{
+    return json_pack("{s:s, s:b, s:b, s:b}", "type", "ByteLevel", "add_prefix_space", false,
+                     "trim_offsets", true, "use_regex", use_regex);
+}
+
+static json_t *first_split_json(enum trainer_split split)
+{
+    if (split == TRAINER_SPLIT_DIGITS)
+        return json_pack("{s:s, s:b}", "type", "Digits", "individual_digits", true);
+    return json_pack("{s:s, s:{s:s}, s:s, s:b}", "type", "Split", "pattern", "Regex", calls_pattern,
+                     "behavior", "Isolated", "invert", false);
+}
+
+static json_t *pre_tokenizer_json(enum trainer_split split)
+{
+    return json_pack("{s:s, s:[o, o]}", "type", "Sequence", "pretokenizers",
+                     first_split_json(split), byte_level_json(split == TRAINER_SPLIT_DIGITS));
+}
+
+static json_t *special_token_json(size_t id, const char *content)
+{
+    return json_pack("{s:I, s:s, s:b, s:b, s:b, s:b, s:b}", "id", (json_int_t)id, "content",
+                     content, "single_word", false, "lstrip", false, "rstrip", false, "normalized",
+                     false, "special", true);
+}
+
+static json_t *added_tokens_json(const struct lexicon *lexicon)
+{
+    json_t *tokens = json_array();
+
+    for (size_t id = 0; id < LEXICON_SPECIAL_COUNT; id++)
+        json_append(&tokens, special_token_json(id, lexicon_spelling(lexicon, id)));
+    json_append(&tokens, special_token_json(lexicon_count(lexicon), "<mask>"));
+    return tokens;
+}
+
+static json_t *ids_by_spelling(const struct lexicon *lexicon)
+{
+    json_t *ids = json_object();
+
+    for (uint32_t id = 0; id < lexicon_count(lexicon); id++) {
+        if (json_object_set_new(ids, lexicon_spelling(lexicon, id), json_integer(id)) != 0) {
+            json_decref(ids);
+            return NULL;
+        }
+    }
+    return ids;
+}
+
+/* Hugging Face skips a merge that is written as one string and starts like a file's header. */
+static bool has_header_lookalike(const struct lexicon *lexicon)
+{
+    for (size_t id = LEXICON_FIRST_MERGED; id < lexicon_count(lexicon); id++) {
+        if (strncmp(lexicon_spelling(lexicon, id), "#version", strlen("#version")) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Strings are shorter than lists, and `tokenizers` before 0.20 reads nothing else. */
+static json_t *merges_json(const struct lexicon *lexicon)
+{
+    bool as_lists = has_header_lookalike(lexicon);
+    json_t *all = json_array();
+
+    for (size_t id = LEXICON_FIRST_MERGED; id < lexicon_count(lexicon); id++) {
+        const char *left = lexicon_spelling(lexicon, lexicon->parts[id].left);
+        const char *right = lexicon_spelling(lexicon, lexicon->parts[id].right);
+
+        json_append(&all, as_lists ? json_pack("[s, s]", left, right)
+                                   : json_pack("s++", left, " ", right));
+    }
+    return all;
+}
+
+static json_t *model_json(const struct lexicon *lexicon)
+{
+    return json_pack("{s:s, s:o, s:o}", "type", "BPE", "vocab", ids_by_spelling(lexicon), "merges",
+                     merges_json(lexicon));
+}
+
+bool lexicon_write(struct buffer *out, const struct lexicon *lexicon, enum trainer_split split,
+                   struct error *err)
+{
+    json_write(out,
+               json_pack("{s:s, s:n, s:n, s:o, s:n, s:o, s:n, s:o, s:o}", "version", "1.0",
+                         "truncation", "padding", "added_tokens", added_tokens_json(lexicon),
+                         "normalizer", "pre_tokenizer", pre_tokenizer_json(split), "post_processor",
+                         "decoder", byte_level_json(true), "model", model_json(lexicon)));
+    buffer_puts(out, "\n");
+    return buffer_check(out, err);
 }

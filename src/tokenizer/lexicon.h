@@ -1,13 +1,20 @@
 /* The tokens learnt so far. Ids go to the special tokens, then the bytes, then each merge. */
 #pragma once
 
-#include "pairs.h"
 #include "vocabulary.h"
+
+#include "syzencoder/tokenizer/trainer.h"
 
 enum {
     LEXICON_SPECIAL_COUNT = 19,
     LEXICON_FIRST_MERGED = LEXICON_SPECIAL_COUNT + 256,
+    LEXICON_EXTRA_TOKENS = 1,   /* <mask>, which is written with the id after the last */
     LEXICON_LONGEST_TOKEN = 64, /* in bytes, each of which is spelled as one character */
+};
+
+struct pair {
+    uint32_t left;
+    uint32_t right;
 };
 
 /* A zeroed struct is empty. */
@@ -24,6 +31,10 @@ void lexicon_release(struct lexicon *lexicon);
 
 /* Gives the next id to the pair. One that training could not have chosen is ERROR_INVALID. */
 bool lexicon_merge(struct lexicon *lexicon, struct pair pair, struct error *err);
+
+/* Appends the tokenizer.json. */
+bool lexicon_write(struct buffer *out, const struct lexicon *lexicon, enum trainer_split split,
+                   struct error *err);
 
 static inline size_t lexicon_count(const struct lexicon *lexicon)
 {

@@ -2,36 +2,21 @@ noinst_LIBRARIES += libtokenizer.a
 libtokenizer_a_SOURCES = \
 	src/tokenizer/added.c \
 	src/tokenizer/added.h \
-	src/tokenizer/alphabet.c \
-	src/tokenizer/alphabet.h \
 	src/tokenizer/bpe.c \
 	src/tokenizer/bpe.h \
-	src/tokenizer/bpe_parse.c \
-	src/tokenizer/dialect.c \
-	src/tokenizer/dialect.h \
 	src/tokenizer/encode.c \
 	src/tokenizer/fields.c \
 	src/tokenizer/fields.h \
-	src/tokenizer/frame.c \
-	src/tokenizer/frame.h \
 	src/tokenizer/hash.h \
 	src/tokenizer/lexicon.c \
 	src/tokenizer/lexicon.h \
-	src/tokenizer/merge_log.c \
-	src/tokenizer/merge_log.h \
 	src/tokenizer/merger.c \
 	src/tokenizer/merger.h \
-	src/tokenizer/pairs.c \
-	src/tokenizer/pairs.h \
 	src/tokenizer/pattern.c \
 	src/tokenizer/pattern.h \
 	src/tokenizer/pretokenizer.c \
 	src/tokenizer/pretokenizer.h \
-	src/tokenizer/recipe.c \
-	src/tokenizer/recipe.h \
 	src/tokenizer/segment.h \
-	src/tokenizer/shorten.c \
-	src/tokenizer/shorten.h \
 	src/tokenizer/stages.h \
 	src/tokenizer/tokenizer.c \
 	src/tokenizer/trainer.c \

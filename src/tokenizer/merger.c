@@ -1,6 +1,8 @@
 /* The words lie end to end, a cell for each byte and a vacant one after each word. */
 #include "merger.h"
 
+#include "hash.h"
+
 #include "syzencoder/base/memory.h"
 
 #include <stdlib.h>
@@ -14,6 +16,202 @@ struct cell {
     uint32_t back : 8; /* how far it is to the token before; 0 at the start of a word */
     uint32_t weight;   /* how often the word occurs */
 };
+
+/* Where a pair has occurred, in the order of adding. It may have gone from some since. */
+struct places {
+    uint32_t *list;
+    size_t count;
+    size_t capacity;
+};
+
+struct pair_count {
+    struct pair pair;
+    uint64_t frequency;
+    struct places places;
+};
+
+struct heap_entry {
+    uint64_t frequency; /* at least the pair's present one */
+    struct pair pair;
+};
+
+/* Pairs of neighbours by frequency. One gains occurrences until it is ranked, then only loses. */
+struct pairs {
+    uint64_t min_frequency;
+    struct pair_count *counts;
+    size_t count;
+    size_t capacity;
+    size_t ranked;   /* how many of the counts */
+    uint32_t *slots; /* a hash table of their indexes, from 1 */
+    size_t slot_count;
+    struct heap_entry *heap; /* those that are frequent enough */
+    size_t heap_count;
+    size_t heap_capacity;
+};
+
+struct merger {
+    struct lexicon *lexicon;
+    struct pairs pairs;
+    struct cell *cells;
+};
+
+static uint64_t key_of(struct pair pair)
+{
+    return (uint64_t)pair.left << 32 | pair.right;
+}
+
+/* The slot that holds the pair, or else the empty one where it belongs. */
+static uint32_t *find_slot(const struct pairs *pairs, struct pair pair)
+{
+    for (size_t i = key_of(pair) * 0x9e3779b97f4a7c15 >> 32;; i++) {
+        uint32_t *slot = &pairs->slots[i & (pairs->slot_count - 1)];
+
+        if (*slot == 0 || key_of(pairs->counts[*slot - 1].pair) == key_of(pair))
+            return slot;
+    }
+}
+
+static struct pair_count *count_of(const struct pairs *pairs, struct pair known)
+{
+    return &pairs->counts[*find_slot(pairs, known) - 1];
+}
+
+static bool pairs_grow(struct pairs *pairs, struct error *err)
+{
+    if (pairs->count >= UINT32_MAX / 4)
+        return error_set(err, ERROR_TOO_LARGE,
+                         "there are too many distinct pairs: train on a sample of the programs");
+
+    struct pair_count *counts =
+        memory_grow(pairs->counts, &pairs->capacity, pairs->count + 1, sizeof *counts, err);
+    if (!counts)
+        return false;
+    pairs->counts = counts;
+    free(pairs->slots);
+    pairs->slot_count = slots_for(pairs->capacity);
+    pairs->slots = memory_new(pairs->slot_count, sizeof *pairs->slots, err);
+    for (size_t i = 0; pairs->slots && i < pairs->count; i++)
+        *find_slot(pairs, counts[i].pair) = i + 1;
+    return pairs->slots != NULL;
+}
+
+static bool add_place(struct places *places, uint32_t place, struct error *err)
+{
+    uint32_t *list =
+        memory_grow(places->list, &places->capacity, places->count + 1, sizeof *list, err);
+
+    if (!list)
+        return false;
+    places->list = list;
+    list[places->count++] = place;
+    return true;
+}
+
+static void forget_places(struct pair_count *counted)
+{
+    free(counted->places.list);
+    counted->places = (struct places){0};
+}
+
+static bool pairs_add(struct pairs *pairs, struct pair pair, uint32_t place, uint32_t weight,
+                      struct error *err)
+{
+    if (pairs->count == pairs->capacity && !pairs_grow(pairs, err))
+        return false;
+
+    uint32_t *slot = find_slot(pairs, pair);
+    if (*slot == 0) {
+        pairs->counts[pairs->count++] = (struct pair_count){.pair = pair};
+        *slot = pairs->count;
+    }
+
+    struct pair_count *counted = &pairs->counts[*slot - 1];
+    counted->frequency += weight;
+    return add_place(&counted->places, place, err);
+}
+
+/* Does nothing to a pair that was never added. */
+static void pairs_subtract(struct pairs *pairs, struct pair pair, uint32_t weight)
+{
+    uint32_t slot = *find_slot(pairs, pair);
+
+    if (slot != 0)
+        pairs->counts[slot - 1].frequency -= weight;
+}
+
+/* The most frequent pair first; of equals, the one with the lowest ids. */
+static bool goes_before(struct heap_entry a, struct heap_entry b)
+{
+    return a.frequency != b.frequency ? a.frequency > b.frequency : key_of(a.pair) < key_of(b.pair);
+}
+
+static bool heap_push(struct pairs *pairs, struct heap_entry rank, struct error *err)
+{
+    struct heap_entry *heap =
+        memory_grow(pairs->heap, &pairs->heap_capacity, pairs->heap_count + 1, sizeof *heap, err);
+
+    if (!heap)
+        return false;
+    pairs->heap = heap;
+
+    size_t hole = pairs->heap_count++;
+    for (; hole > 0 && goes_before(rank, heap[(hole - 1) / 2]); hole = (hole - 1) / 2)
+        heap[hole] = heap[(hole - 1) / 2];
+    heap[hole] = rank;
+    return true;
+}
+
+static void heap_replace_top(struct pairs *pairs, struct heap_entry rank)
+{
+    struct heap_entry *heap = pairs->heap;
+    size_t hole = 0;
+
+    for (size_t child = 1; child < pairs->heap_count; child = 2 * hole + 1) {
+        child += child + 1 < pairs->heap_count && goes_before(heap[child + 1], heap[child]);
+        if (!goes_before(heap[child], rank))
+            break;
+        heap[hole] = heap[child];
+        hole = child;
+    }
+    heap[hole] = rank;
+}
+
+static void heap_pop(struct pairs *pairs)
+{
+    heap_replace_top(pairs, pairs->heap[--pairs->heap_count]);
+}
+
+/* Subtracting leaves the heap alone, so an entry is corrected when it comes to the top. */
+static void heap_correct_top(struct pairs *pairs)
+{
+    while (pairs->heap_count > 0) {
+        struct pair_count *counted = count_of(pairs, pairs->heap[0].pair);
+
+        if (counted->frequency == pairs->heap[0].frequency)
+            return;
+        if (counted->frequency >= pairs->min_frequency) {
+            heap_replace_top(pairs, (struct heap_entry){counted->frequency, counted->pair});
+        } else {
+            forget_places(counted);
+            heap_pop(pairs);
+        }
+    }
+}
+
+/* Brings the heap up to date, after adding and subtracting. */
+static bool pairs_rank(struct pairs *pairs, struct error *err)
+{
+    for (; pairs->ranked < pairs->count; pairs->ranked++) {
+        struct pair_count *counted = &pairs->counts[pairs->ranked];
+
+        if (counted->frequency < pairs->min_frequency)
+            forget_places(counted);
+        else if (!heap_push(pairs, (struct heap_entry){counted->frequency, counted->pair}, err))
+            return false;
+    }
+    heap_correct_top(pairs);
+    return true;
+}
 
 static uint32_t place_after(const struct merger *merger, uint32_t place)
 {
@@ -54,11 +252,16 @@ static bool lay_word(struct merger *merger, uint32_t start, const struct bpe_wor
     return true;
 }
 
-bool merger_start(struct merger *merger, const struct words *words, const struct bpe *bpe,
-                  struct error *err)
+struct merger *merger_new(struct lexicon *lexicon, const struct words *words, const struct bpe *bpe,
+                          uint64_t min_frequency, struct error *err)
 {
+    struct merger *merger = memory_new(1, sizeof *merger, err);
     struct bpe_word encoded = {0};
 
+    if (!merger)
+        return NULL;
+    merger->lexicon = lexicon;
+    merger->pairs.min_frequency = min_frequency;
     merger->cells = memory_new(words->text.size + words->count, sizeof *merger->cells, err);
 
     bool ok = merger->cells != NULL;
@@ -69,7 +272,15 @@ bool merger_start(struct merger *merger, const struct words *words, const struct
              lay_word(merger, word->start + i, &encoded, word->count, err);
     }
     bpe_word_release(&encoded);
-    return ok && pairs_rank(&merger->pairs, err);
+    if (ok && pairs_rank(&merger->pairs, err))
+        return merger;
+    merger_free(merger);
+    return NULL;
+}
+
+bool merger_has_pair(const struct merger *merger)
+{
+    return merger->pairs.heap_count > 0;
 }
 
 static bool merge_at(struct merger *merger, uint32_t place, uint32_t merged, struct error *err)
@@ -89,11 +300,15 @@ static bool merge_at(struct merger *merger, uint32_t place, uint32_t merged, str
 
 bool merger_step(struct merger *merger, struct error *err)
 {
-    struct places places;
-    struct pair best = pairs_take_best(&merger->pairs, &places);
+    struct pair best = merger->pairs.heap[0].pair;
+    struct pair_count *counted = count_of(&merger->pairs, best);
+    struct places places = counted->places; /* taken, as merging may move the counts */
     uint32_t merged = lexicon_count(merger->lexicon);
-    bool ok = lexicon_merge(merger->lexicon, best, err);
 
+    counted->places = (struct places){0};
+    heap_pop(&merger->pairs);
+
+    bool ok = lexicon_merge(merger->lexicon, best, err);
     /* The places ascend, so "aaa" becomes "aa a", as it does in encoding. */
     for (size_t i = 0; ok && i < places.count; i++) {
         struct pair present = pair_at(merger, places.list[i]);
@@ -105,9 +320,15 @@ bool merger_step(struct merger *merger, struct error *err)
     return ok && pairs_rank(&merger->pairs, err);
 }
 
-void merger_release(struct merger *merger)
+void merger_free(struct merger *merger)
 {
-    pairs_release(&merger->pairs);
+    if (!merger)
+        return;
+    for (size_t i = 0; i < merger->pairs.count; i++)
+        free(merger->pairs.counts[i].places.list);
+    free(merger->pairs.counts);
+    free(merger->pairs.slots);
+    free(merger->pairs.heap);
     free(merger->cells);
-    merger->cells = NULL;
+    free(merger);
 }

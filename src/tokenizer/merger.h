@@ -5,18 +5,15 @@
 #include "lexicon.h"
 #include "words.h"
 
-/* Set `lexicon` and `pairs.min_frequency`, and zero the rest. */
-struct merger {
-    struct lexicon *lexicon;
-    struct pairs pairs;
-    struct cell *cells;
-};
+struct merger;
 
 /* Encodes the words with `bpe`, which has the lexicon's tokens, and counts their pairs. */
-bool merger_start(struct merger *merger, const struct words *words, const struct bpe *bpe,
-                  struct error *err);
+struct merger *merger_new(struct lexicon *lexicon, const struct words *words, const struct bpe *bpe,
+                          uint64_t min_frequency, struct error *err);
+void merger_free(struct merger *merger);
 
-/* Adds the best pair to the lexicon, and merges it in every word. */
+/* Whether any pair is still frequent enough. */
+bool merger_has_pair(const struct merger *merger);
+
+/* Adds the most frequent pair to the lexicon, and merges it in every word. */
 bool merger_step(struct merger *merger, struct error *err);
-
-void merger_release(struct merger *merger);

@@ -1,8 +1,8 @@
 /* A pre-tokenizer is a chain of steps. Each hands on a segment as soon as it has found it. */
 #include "pretokenizer.h"
 
-#include "alphabet.h"
 #include "fields.h"
+#include "vocabulary.h"
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"

@@ -3,10 +3,18 @@
 
 #include "added.h"
 #include "bpe.h"
-#include "frame.h"
 #include "pretokenizer.h"
 
 #include "syzencoder/tokenizer/tokenizer.h"
+
+enum { FRAME_MAX_TOKENS = 16 };
+
+/* All that a post-processor does to one text: it puts fixed tokens, such as [CLS], around it. */
+struct frame {
+    uint32_t ids[FRAME_MAX_TOKENS];
+    size_t count;
+    size_t leading; /* how many of them go before the text */
+};
 
 struct tokenizer {
     struct vocabulary vocabulary;

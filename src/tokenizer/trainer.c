@@ -1,18 +1,20 @@
-/* Text passes through a tokenizer loaded from our own output, so training cuts it as use will. */
+/* Text is split by a tokenizer loaded from our own output, so training and use agree on words. */
 #include "syzencoder/tokenizer/trainer.h"
 
-#include "merge_log.h"
+#include "fields.h"
 #include "merger.h"
-#include "recipe.h"
-#include "shorten.h"
 #include "stages.h"
 
+#include "syzencoder/base/json.h"
 #include "syzencoder/base/memory.h"
 
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
-static_assert(TRAINER_SMALLEST_VOCABULARY == LEXICON_FIRST_MERGED + RECIPE_EXTRA_TOKENS,
+enum { FORMAT_VERSION = 1, LONGEST_REPEAT = 32, LONGEST_BARE_HEX = 8 };
+
+static_assert(TRAINER_SMALLEST_VOCABULARY == LEXICON_FIRST_MERGED + LEXICON_EXTRA_TOKENS,
               "the smallest vocabulary has no merge");
 
 const char *const trainer_split_names[] = {"calls", "digits", NULL};
@@ -24,7 +26,7 @@ struct trainer {
     struct buffer shortened;
     struct words words;           /* until the start */
     char inputs[DIGEST_HEX_SIZE]; /* their digest, from then on */
-    struct merger merger;
+    struct merger *merger;
 };
 
 static bool load_tokenizer(struct trainer *trainer, struct error *err)
@@ -47,9 +49,7 @@ struct trainer *trainer_new(const struct trainer_settings *settings, struct erro
     if (!trainer)
         return NULL;
     trainer->settings = *settings;
-    trainer->merger.lexicon = &trainer->lexicon;
-    trainer->merger.pairs.min_frequency = settings->min_frequency;
-    if (lexicon_init(&trainer->lexicon, settings->vocabulary - RECIPE_EXTRA_TOKENS, err) &&
+    if (lexicon_init(&trainer->lexicon, settings->vocabulary - LEXICON_EXTRA_TOKENS, err) &&
         load_tokenizer(trainer, err))
         return trainer;
     trainer_free(trainer);
@@ -60,12 +60,64 @@ void trainer_free(struct trainer *trainer)
 {
     if (!trainer)
         return;
-    merger_release(&trainer->merger);
+    merger_free(trainer->merger);
     words_release(&trainer->words);
     buffer_release(&trainer->shortened);
     tokenizer_free(trainer->tokenizer);
     lexicon_release(&trainer->lexicon);
     free(trainer);
+}
+
+/* Cuts each run of one character to LONGEST_REPEAT. Returns the new size. */
+static size_t cut_repeats(char *out, const char *text, size_t size)
+{
+    uint32_t previous = UTF8_INVALID;
+    size_t kept = 0;
+
+    for (size_t at = 0, run = 0, length; at < size; at += length) {
+        uint32_t character;
+
+        length = utf8_decode(text + at, size - at, &character);
+        run = character == previous && character != UTF8_INVALID ? run + 1 : 1;
+        previous = character;
+        if (run <= LONGEST_REPEAT) {
+            memcpy(out + kept, text + at, length);
+            kept += length;
+        }
+    }
+    return kept;
+}
+
+static bool is_hex_digit(char c)
+{
+    return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'f') || (c >= 'A' && c <= 'F');
+}
+
+/* Cuts each run of hexadecimal digits that follows no x or X. Returns the new size. */
+static size_t cut_bare_hex(char *text, size_t size)
+{
+    bool follows_x = false;
+    size_t kept = 0;
+
+    for (size_t at = 0, run = 0; at < size; at++) {
+        run = is_hex_digit(text[at]) ? run + 1 : 0;
+        if (run == 0)
+            follows_x = text[at] == 'x' || text[at] == 'X';
+        if (follows_x || run <= LONGEST_BARE_HEX)
+            text[kept++] = text[at];
+    }
+    return kept;
+}
+
+/* Keeps dumps and padding in the training text from using up the vocabulary. */
+static bool shorten_runs(struct buffer *out, const char *text, size_t size, struct error *err)
+{
+    buffer_truncate(out, 0);
+
+    char *room = buffer_extend(out, size);
+    if (room)
+        buffer_truncate(out, cut_bare_hex(room, cut_repeats(room, text, size)));
+    return buffer_check(out, err);
 }
 
 struct counter {
@@ -92,9 +144,7 @@ static bool split_text(void *context, struct segment text)
 /* Its name is never encoded as text, and no merge may spell it a second time. */
 static bool skip_special_token(void *context, uint32_t id, struct span offsets)
 {
-    (void)context;
-    (void)id;
-    (void)offsets;
+    (void)context, (void)id, (void)offsets;
     return true;
 }
 
@@ -126,55 +176,111 @@ static void digest_inputs(struct trainer *trainer)
 bool trainer_start(struct trainer *trainer, struct error *err)
 {
     digest_inputs(trainer);
-
-    bool ok = load_tokenizer(trainer, err) &&
-              merger_start(&trainer->merger, &trainer->words, &trainer->tokenizer->bpe, err);
+    if (load_tokenizer(trainer, err))
+        trainer->merger = merger_new(&trainer->lexicon, &trainer->words, &trainer->tokenizer->bpe,
+                                     trainer->settings.min_frequency, err);
     words_release(&trainer->words);
-    return ok;
+    return trainer->merger != NULL;
 }
 
 bool trainer_is_finished(const struct trainer *trainer)
 {
-    return lexicon_is_full(&trainer->lexicon) || pairs_are_spent(&trainer->merger.pairs);
+    return lexicon_is_full(&trainer->lexicon) || !merger_has_pair(trainer->merger);
 }
 
 bool trainer_merge(struct trainer *trainer, struct error *err)
 {
-    return merger_step(&trainer->merger, err);
+    return merger_step(trainer->merger, err);
 }
 
 size_t trainer_size(const struct trainer *trainer)
 {
-    return lexicon_count(&trainer->lexicon) + RECIPE_EXTRA_TOKENS;
+    return lexicon_count(&trainer->lexicon) + LEXICON_EXTRA_TOKENS;
 }
 
 bool trainer_write(const struct trainer *trainer, struct buffer *out, struct error *err)
 {
-    return recipe_write(out, &trainer->lexicon, trainer->settings.split, err);
+    return lexicon_write(out, &trainer->lexicon, trainer->settings.split, err);
 }
 
-static struct merge_log_origin origin_of(const struct trainer *trainer)
+static json_t *describe_flags(const struct trainer_settings *settings)
 {
-    return (struct merge_log_origin){trainer->settings, trainer->inputs};
+    return json_sprintf("--vocabulary %zu --min-frequency %zu --split %s", settings->vocabulary,
+                        settings->min_frequency, trainer_split_names[settings->split]);
 }
 
+/* A checkpoint is JSON: the merges so far, and the flags and inputs that they were learnt from. */
 bool trainer_save(const struct trainer *trainer, struct buffer *out, struct error *err)
 {
-    return merge_log_write(out, origin_of(trainer), &trainer->lexicon, err);
+    const struct lexicon *lexicon = &trainer->lexicon;
+    json_t *merges = json_array();
+
+    for (size_t id = LEXICON_FIRST_MERGED; id < lexicon_count(lexicon); id++) {
+        struct pair pair = lexicon->parts[id];
+
+        json_append(&merges, json_pack("[i, i]", (int)pair.left, (int)pair.right));
+    }
+    json_write(out, json_pack("{s:i, s:o, s:s, s:o}", "version", FORMAT_VERSION, "flags",
+                              describe_flags(&trainer->settings), "inputs", trainer->inputs,
+                              "merges", merges));
+    buffer_puts(out, "\n");
+    return buffer_check(out, err);
+}
+
+static bool check_origin(const struct trainer *trainer, json_t *checkpoint, struct error *err)
+{
+    json_int_t version;
+    const char *flags, *inputs;
+
+    if (!fields_unpack(checkpoint, err, "{s:I}", "version", &version))
+        return false;
+    if (version != FORMAT_VERSION)
+        return error_set(err, ERROR_INVALID,
+                         "its format is version %lld, and this release reads %d",
+                         (long long)version, FORMAT_VERSION);
+    if (!fields_unpack(checkpoint, err, "{s:s, s:s}", "flags", &flags, "inputs", &inputs))
+        return false;
+
+    json_t *ours = describe_flags(&trainer->settings);
+    if (!ours)
+        return error_no_memory(err);
+
+    bool same = strcmp(flags, json_string_value(ours)) == 0;
+    json_decref(ours);
+    if (!same)
+        return error_set(err, ERROR_INVALID, "it is from a run with other flags (%.100s)", flags);
+    return strcmp(inputs, trainer->inputs) == 0 ||
+           error_set(err, ERROR_INVALID, "it is from a run with other inputs");
+}
+
+static bool read_merges(struct lexicon *lexicon, json_t *merges, struct error *err)
+{
+    if (!json_is_array(merges))
+        return error_set(err, ERROR_INVALID, "it has no list of merges");
+    for (size_t i = 0; i < json_array_size(merges); i++) {
+        int left, right;
+
+        if (!fields_unpack(json_array_get(merges, i), err, "[i, i!]", &left, &right) ||
+            !lexicon_merge(lexicon, (struct pair){left, right}, err))
+            return error_prefix(err, "merge %zu", i);
+    }
+    return true;
 }
 
 bool trainer_restore(struct trainer *trainer, const char *checkpoint, size_t size,
                      struct error *err)
 {
     struct lexicon restored = {0};
+    json_t *root = json_parse(checkpoint, size, &(struct json_limits){8, SIZE_MAX}, 0, err);
 
     digest_inputs(trainer);
-    if (!lexicon_init(&restored, trainer->lexicon.capacity, err) ||
-        !merge_log_read(&restored, origin_of(trainer), checkpoint, size, err)) {
-        lexicon_release(&restored);
-        return false;
-    }
-    lexicon_release(&trainer->lexicon);
-    trainer->lexicon = restored;
-    return true;
+
+    bool ok = root && check_origin(trainer, root, err) &&
+              lexicon_init(&restored, trainer->lexicon.capacity, err) &&
+              read_merges(&restored, json_object_get(root, "merges"), err);
+    json_decref(root);
+    lexicon_release(ok ? &trainer->lexicon : &restored);
+    if (ok)
+        trainer->lexicon = restored;
+    return ok;
 }

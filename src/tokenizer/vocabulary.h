@@ -1,11 +1,25 @@
-/* Tokens by id and by spelling. */
+/*
+ * Tokens by id and by spelling. Spellings are in GPT-2's byte alphabet, which keeps them printable:
+ * a visible Latin-1 character stands for its own byte, and the other 68 bytes take the characters
+ * from U+0100 up.
+ */
 #pragma once
 
 #include "syzencoder/base/buffer.h"
 
 #include <stdint.h>
 
-#define NO_TOKEN UINT32_MAX
+#define NO_TOKEN             UINT32_MAX
+#define ALPHABET_LAST_LETTER 0x143
+
+/* False if the code point is no letter of the alphabet. */
+bool alphabet_byte_of(uint32_t letter, unsigned char *byte);
+
+/* Appends the spelling of `bytes`, in UTF-8. */
+void alphabet_spell(struct buffer *out, const char *bytes, size_t size);
+
+/* Appends the bytes that `text` spells. If it is no spelling, appends nothing and returns false. */
+bool alphabet_read(struct buffer *out, const char *text, size_t size);
 
 struct piece {
     uint32_t start; /* in the vocabulary's text */
@@ -30,7 +44,7 @@ struct vocabulary {
 /* Makes room to look up `count` tokens, which is as many as may be added. Call it first. */
 bool vocabulary_reserve(struct vocabulary *vocabulary, size_t count, struct error *err);
 
-/* Adds a token whose spelling is new. The result lasts until the next call. */
+/* Adds a token whose spelling is new. The result lasts until the next is added. */
 struct piece *vocabulary_add(struct vocabulary *vocabulary, const char *spelling, long long id,
                              struct error *err);
 

@@ -22,7 +22,7 @@ static uint32_t *find_slot(const struct words *words, const char *bytes, size_t 
     }
 }
 
-static bool grow(struct words *words, struct error *err)
+static bool words_grow(struct words *words, struct error *err)
 {
     struct word *list =
         memory_grow(words->list, &words->capacity, words->count + 1, sizeof *list, err);
@@ -38,7 +38,7 @@ static bool grow(struct words *words, struct error *err)
     return words->slots != NULL;
 }
 
-static bool append(struct words *words, const char *bytes, size_t size, struct error *err)
+static bool words_append(struct words *words, const char *bytes, size_t size, struct error *err)
 {
     if (words->text.size + size + words->count + 1 >= UINT32_MAX)
         return error_set(err, ERROR_TOO_LARGE,
@@ -50,12 +50,12 @@ static bool append(struct words *words, const char *bytes, size_t size, struct e
 
 bool words_add(struct words *words, const char *bytes, size_t size, struct error *err)
 {
-    if (words->count == words->capacity && !grow(words, err))
+    if (words->count == words->capacity && !words_grow(words, err))
         return false;
 
     uint32_t *slot = find_slot(words, bytes, size);
     if (*slot == 0) {
-        if (!append(words, bytes, size, err))
+        if (!words_append(words, bytes, size, err))
             return false;
         *slot = words->count;
     }

@@ -1,4 +1,4 @@
-/* A classifier file: a head, and the parts of the encoder that differ from the base model's. */
+/* A classifier file: a head, and the layers and embeddings that differ from the base model's. */
 #pragma once
 
 #include "syzencoder/model/model.h"
@@ -17,6 +17,7 @@ struct label {
 
 void labels_free(struct label *labels, size_t count);
 
+/* logits[class_count] = weights × pooled[width] + bias */
 struct head {
     float *weights; /* [class_count][width] */
     float *bias;    /* [class_count] */
@@ -40,7 +41,7 @@ struct classifier_file *classifier_file_open(const char *path, const char *label
                                              struct model *base, struct error *err);
 void classifier_file_close(struct classifier_file *classifier);
 
-/* For whichever base. */
+/* Whatever base model it is for. */
 bool is_classifier_file(const char *path);
 
 /* For writing one: the head's tensors, weights first, and the file's metadata. */

@@ -25,9 +25,9 @@ struct model_config {
     float epsilon;
 
     /* Only training reads these, and checks them. */
-    size_t pad_token; /* whose embedding does not learn; SIZE_MAX if there is none */
+    size_t pad_token; /* whose embedding is not trained; SIZE_MAX if there is none */
     double hidden_dropout, attention_dropout;
-    bool untied; /* a masked-language head has output weights of its own */
+    bool untied; /* the MLM head has output weights of its own */
 };
 
 bool model_config_parse(struct model_config *config, const char *json, size_t size,

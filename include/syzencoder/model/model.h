@@ -21,8 +21,8 @@ struct model {
 struct model *model_open(const char *folder, const char *name, struct error *err);
 void model_free(struct model *model);
 
-/* Whether it came with a head for masked tokens, whose output weights are its embeddings. */
+/* Whether it came with an MLM head whose output weights are tied to its embeddings. */
 bool model_has_mlm_head(const struct model *model);
 
-/* The SHA-256 of model.safetensors in hexadecimal. The first call reads the whole file. */
+/* The SHA-256 of model.safetensors in hexadecimal. The first use reads the whole file. */
 const char *model_fingerprint(struct model *model, struct error *err);

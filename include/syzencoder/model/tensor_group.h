@@ -22,17 +22,17 @@ struct tensor_group {
 void tensor_group_add(struct tensor_group *group, struct shape shape, const char *name_format, ...)
     PRINTF_LIKE(3);
 
-/* How many of the part's tensors the file has. */
+/* How many of the group's tensors the file has. */
 size_t tensor_group_count_in(const struct tensor_group *group, const struct safetensors *file);
 
-/* That the file has them all, in their shapes. */
+/* Checks that the file has them all, in their shapes. */
 bool tensor_group_check(const struct tensor_group *group, const struct safetensors *file,
                         struct error *err);
 
 bool tensor_group_read(const struct tensor_group *group, const struct safetensors *file,
                        float *memory, struct error *err);
 
-/* The same, into pages that are either unmapped or hold an earlier part of this size. */
+/* The same, into pages that are either unmapped or hold an earlier group of this size. */
 bool tensor_group_load(const struct tensor_group *group, const struct safetensors *file,
                        struct pages *pages, struct error *err);
 

@@ -6,24 +6,24 @@
 
 /* A layer's linears and norms, each in the order that data meets them. */
 enum layer_linear {
-    LINEAR_QKV,
-    LINEAR_ATTENTION_OUTPUT,
-    LINEAR_FFN_UP,
-    LINEAR_FFN_DOWN,
+    LINEAR_QKV,              /* [3 × hidden][hidden] */
+    LINEAR_ATTENTION_OUTPUT, /* [hidden][hidden] */
+    LINEAR_FFN_UP,           /* [intermediate][hidden] */
+    LINEAR_FFN_DOWN,         /* [hidden][intermediate] */
     LAYER_LINEARS
 };
 enum layer_norm { NORM_ATTENTION, NORM_OUTPUT, LAYER_NORMS };
 
 struct plain_linear {
     float *weights; /* [outputs][inputs] */
-    float *bias;
+    float *bias;    /* [outputs] */
     size_t outputs;
     size_t inputs;
 };
 
 struct plain_norm {
-    float *gain;
-    float *bias;
+    float *gain; /* [hidden] */
+    float *bias; /* [hidden] */
 };
 
 struct layer_weights {
@@ -38,14 +38,14 @@ struct embedding_weights {
     struct plain_norm norm;
 };
 
-/* The head that predicts masked tokens. Its output weights are the words' embeddings. */
+/* The MLM head: logits[vocabulary] = words × norm(GELU(transform(state[hidden]))) + bias. */
 struct mlm_head_weights {
     struct plain_linear transform;
     struct plain_norm norm;
     float *bias; /* [vocabulary] */
 };
 
-/* How a file names the parts of an encoder. It may hold all of them, or some. */
+/* How a file names an encoder's tensors. It may hold all of them, or some. */
 struct weights {
     const struct safetensors *file; /* NULL for one that is still to be written */
     const struct model_config *config;
@@ -54,14 +54,14 @@ struct weights {
 
 struct weights weights_in(const struct safetensors *file, const struct model_config *config);
 
-/* The names in a file with a predictor, as `transformers` saves one. */
+/* The names in a file with an MLM head, as `transformers` saves one. */
 struct weights weights_with_mlm_head(const struct model_config *config);
 
 struct tensor_group embeddings_tensors(const struct weights *weights);
 struct tensor_group layer_tensors(const struct weights *weights, size_t layer);
 struct tensor_group mlm_head_tensors(const struct weights *weights);
 
-/* Views of a part that lies at `memory`. */
+/* Views of a tensor group that lies at `memory`. */
 struct embedding_weights embeddings_at(const struct tensor_group *group, float *memory);
 struct layer_weights layer_at(const struct tensor_group *group, float *memory);
 struct mlm_head_weights mlm_head_at(const struct tensor_group *group, float *memory);

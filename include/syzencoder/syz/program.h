@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-/* A line that cleaning kept, or would have: one that is neither blank nor a comment. */
+/* A line that is neither blank nor a comment. */
 struct program_line {
     struct span text;  /* in the program's text, with its line end */
     struct span body;  /* that, less its line end and, if raw, blanks and a comment */

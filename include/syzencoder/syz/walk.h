@@ -23,5 +23,5 @@ void walk_free(struct walk *walk);
 /* Passes over the file that is open as `fd` if a folder holds it. */
 bool walk_ignore(struct walk *walk, int fd, struct error *err);
 
-/* `*path` lasts until the next call. A fault has one too, unless it is ERROR_MEMORY. */
+/* `*path` lasts until the next step. A fault has one too, unless it is ERROR_MEMORY. */
 enum walk_status walk_next(struct walk *walk, const char **path, struct error *err);

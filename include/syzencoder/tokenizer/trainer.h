@@ -2,7 +2,7 @@
  * Learns a byte-level BPE tokenizer. The same texts and settings give the same bytes, and the
  * merges that Hugging Face's BpeTrainer finds in the shortened texts.
  *
- * The calls go in this order: add each text, restore if there is a checkpoint, start, merge until
+ * Use it in this order: add each text, restore if there is a checkpoint, start, merge until
  * finished, write. After a failure, except to restore, only free.
  */
 #pragma once

@@ -124,8 +124,8 @@ static double time_layers(struct compute_context *ctx, struct linear *const *lay
 }
 
 /* The two sources take turns, and each keeps its best round. */
-static void compare_products(struct compute_context *const *contexts, struct buffers *buffers,
-                             enum precision precision, size_t inputs, size_t outputs)
+static void compare_matmuls(struct compute_context *const *contexts, struct buffers *buffers,
+                            enum precision precision, size_t inputs, size_t outputs)
 {
     static const size_t row_counts[] = {16, 64, 256, 1024};
     struct linear_weights plain = {buffers->weights, buffers->in, outputs, inputs};
@@ -201,8 +201,8 @@ int main(int argc, char **argv)
         contexts[s] = compute_acquire(backend);
     }
     for (enum precision precision = PRECISION_F32; precision <= PRECISION_INT8; precision++) {
-        compare_products(contexts, &buffers, precision, HIDDEN, WIDEST);
-        compare_products(contexts, &buffers, precision, WIDEST, HIDDEN);
+        compare_matmuls(contexts, &buffers, precision, HIDDEN, WIDEST);
+        compare_matmuls(contexts, &buffers, precision, WIDEST, HIDDEN);
     }
     for (size_t length = 64; length <= LONGEST; length *= 4)
         compare_attention(contexts[1], &buffers, length);

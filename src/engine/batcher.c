@@ -1,65 +1,63 @@
 #include "batcher.h"
 
-/* Below this a sequence is too short to fill the products alone, and gains from any company. */
+/* A shorter sequence is too few rows for an efficient matmul, and gains from any batch. */
 enum { SHORT_LENGTH = 64 };
 
-void batcher_init(struct batcher *batcher, size_t budget)
+void batcher_init(struct batcher *batcher, size_t batch_tokens)
 {
-    list_init(&batcher->lanes);
-    batcher->budget = budget;
+    list_init(&batcher->requests);
+    batcher->batch_tokens = batch_tokens;
 }
 
-void batcher_lane_init(struct batcher_lane *lane, const void *kind)
+void request_queue_init(struct request_queue *request, const struct encoder *encoder)
 {
-    list_init(&lane->turn);
-    list_init(&lane->items);
-    lane->kind = kind;
+    list_init(&request->link);
+    list_init(&request->items);
+    request->encoder = encoder;
 }
 
-void batcher_add(struct batcher *batcher, struct batcher_lane *lane, struct batcher_item *item)
+void batcher_add(struct batcher *batcher, struct request_queue *request, struct batcher_item *item)
 {
-    if (list_is_empty(&lane->items))
-        list_append(&batcher->lanes, &lane->turn);
-    list_append(&lane->items, &item->link);
-    item->lane = lane;
+    if (list_is_empty(&request->items))
+        list_append(&batcher->requests, &request->link);
+    list_append(&request->items, &item->link);
+    item->owner = request;
 }
 
 void batcher_remove(struct batcher_item *item)
 {
-    if (!item->lane)
+    if (!item->owner)
         return;
     list_remove(&item->link);
-    if (list_is_empty(&item->lane->items))
-        list_remove(&item->lane->turn);
-    item->lane = NULL;
+    if (list_is_empty(&item->owner->items))
+        list_remove(&item->owner->link);
+    item->owner = NULL;
 }
 
-/* A batch ends all at once, so a short sequence should not have to wait for a long one. */
-static bool are_alike(size_t a, size_t b)
+static bool batcher_fits(const struct batcher *batcher, const struct batcher_fill *fill,
+                         const struct batcher_item *item)
 {
-    return max_size(a, b) <= 2 * max_size(min_size(a, b), SHORT_LENGTH);
-}
+    /* A batch ends all at once, so a short sequence should not have to wait for a long one. */
+    size_t shorter = max_size(min_size(item->length, fill->first_length), SHORT_LENGTH);
+    bool similar_length = max_size(item->length, fill->first_length) <= 2 * shorter;
 
-static bool suits(const struct batcher *batcher, const struct batcher_fill *fill,
-                  const struct batcher_item *item)
-{
-    return item->lane->kind == fill->kind && are_alike(item->length, fill->first_length) &&
-           fill->tokens + item->length <= batcher->budget;
+    return item->owner->encoder == fill->encoder && similar_length &&
+           fill->tokens + item->length <= batcher->batch_tokens;
 }
 
 struct batcher_item *batcher_take(struct batcher *batcher, struct batcher_fill *fill)
 {
-    list_for_each (turn, &batcher->lanes) {
-        struct batcher_lane *lane = CONTAINER_OF(turn, struct batcher_lane, turn);
-        struct batcher_item *item = CONTAINER_OF(lane->items.next, struct batcher_item, link);
+    list_for_each (link, &batcher->requests) {
+        struct request_queue *request = CONTAINER_OF(link, struct request_queue, link);
+        struct batcher_item *item = CONTAINER_OF(request->items.next, struct batcher_item, link);
 
         if (fill->tokens == 0)
-            *fill = (struct batcher_fill){.kind = lane->kind, .first_length = item->length};
-        else if (!suits(batcher, fill, item))
+            *fill = (struct batcher_fill){request->encoder, .first_length = item->length};
+        else if (!batcher_fits(batcher, fill, item))
             continue;
         fill->tokens += item->length;
-        list_remove(turn);
-        list_append(&batcher->lanes, turn);
+        list_remove(link);
+        list_append(&batcher->requests, link);
         batcher_remove(item);
         return item;
     }

@@ -5,22 +5,66 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    BYTES_PER_BUCKET = 2048,
-    MALLOC_OVERHEAD = 16,
-    FEWEST_ENTRIES = 16,
-};
+bool table_init(struct table *table, size_t expected_nodes, struct error *err)
+{
+    table->bucket_count = expected_nodes + 1;
+    table->buckets = memory_new(table->bucket_count, sizeof(struct table_node *), err);
+    return table->buckets != NULL;
+}
 
-struct entry {
-    struct table_entry keyed;
+void table_release(struct table *table)
+{
+    free(table->buckets);
+}
+
+/* The link that points to the node with this key, or else the end of its chain. */
+static struct table_node **table_link(const struct table *table, const struct digest *key)
+{
+    size_t hash;
+
+    memcpy(&hash, key->bytes, sizeof hash);
+
+    struct table_node **link = &table->buckets[hash % table->bucket_count];
+    while (*link && memcmp(&(*link)->key, key, sizeof *key) != 0)
+        link = &(*link)->next;
+    return link;
+}
+
+struct table_node *table_find(const struct table *table, const struct digest *key)
+{
+    return *table_link(table, key);
+}
+
+void table_put(struct table *table, struct table_node *node)
+{
+    struct table_node **link = table_link(table, &node->key);
+
+    node->next = *link ? (*link)->next : NULL;
+    *link = node;
+}
+
+bool table_remove(struct table *table, struct table_node *node)
+{
+    struct table_node **link = table_link(table, &node->key);
+
+    if (*link != node)
+        return false;
+    *link = node->next;
+    return true;
+}
+
+enum { BYTES_PER_BUCKET = 2048, MALLOC_OVERHEAD = 16, FEWEST_ENTRIES = 16 };
+
+struct cache_entry {
+    struct table_node keyed;
     struct list use;
     size_t size;
     char result[];
 };
 
-static size_t cost_of(size_t size)
+static size_t cache_cost(size_t size)
 {
-    return sizeof(struct entry) + size + MALLOC_OVERHEAD;
+    return sizeof(struct cache_entry) + size + MALLOC_OVERHEAD;
 }
 
 bool cache_init(struct cache *cache, size_t capacity, struct error *err)
@@ -30,16 +74,16 @@ bool cache_init(struct cache *cache, size_t capacity, struct error *err)
     return table_init(&cache->table, capacity / BYTES_PER_BUCKET, err);
 }
 
-static void shrink_to(struct cache *cache, size_t bytes)
+static void cache_evict_to(struct cache *cache, size_t bytes)
 {
     if (cache->used <= bytes)
         return;
     list_for_each (node, &cache->by_use) {
-        struct entry *entry = CONTAINER_OF(node, struct entry, use);
+        struct cache_entry *entry = CONTAINER_OF(node, struct cache_entry, use);
 
         table_remove(&cache->table, &entry->keyed);
         list_remove(&entry->use);
-        cache->used -= cost_of(entry->size);
+        cache->used -= cache_cost(entry->size);
         free(entry);
         if (cache->used <= bytes)
             break;
@@ -48,18 +92,18 @@ static void shrink_to(struct cache *cache, size_t bytes)
 
 void cache_release(struct cache *cache)
 {
-    shrink_to(cache, 0);
+    cache_evict_to(cache, 0);
     table_release(&cache->table);
 }
 
 bool cache_get(struct cache *cache, const struct digest *key, void *out)
 {
-    struct table_entry *found = table_find(&cache->table, key);
+    struct table_node *found = table_find(&cache->table, key);
 
     if (!found)
         return false;
 
-    struct entry *entry = CONTAINER_OF(found, struct entry, keyed);
+    struct cache_entry *entry = CONTAINER_OF(found, struct cache_entry, keyed);
     memcpy(out, entry->result, entry->size);
     list_remove(&entry->use);
     list_append(&cache->by_use, &entry->use);
@@ -70,11 +114,11 @@ void cache_put(struct cache *cache, const struct digest *key, const void *result
 {
     struct error ignored;
 
-    if (cost_of(size) > cache->capacity / FEWEST_ENTRIES || table_find(&cache->table, key))
+    if (cache_cost(size) > cache->capacity / FEWEST_ENTRIES || table_find(&cache->table, key))
         return;
-    shrink_to(cache, cache->capacity - cost_of(size));
+    cache_evict_to(cache, cache->capacity - cache_cost(size));
 
-    struct entry *entry = memory_new(1, sizeof *entry + size, &ignored);
+    struct cache_entry *entry = memory_new(1, sizeof *entry + size, &ignored);
     if (!entry)
         return;
     entry->keyed.key = *key;
@@ -82,5 +126,5 @@ void cache_put(struct cache *cache, const struct digest *key, const void *result
     memcpy(entry->result, result, size);
     table_put(&cache->table, &entry->keyed);
     list_append(&cache->by_use, &entry->use);
-    cache->used += cost_of(size);
+    cache->used += cache_cost(size);
 }

@@ -1,4 +1,4 @@
-/* The workers, and the one lock that guards the queue, the background and every submitted job. */
+/* The workers, and the one lock that guards the queue, the scheduler and every submitted job. */
 #include "background.h"
 #include "queue.h"
 
@@ -24,8 +24,9 @@ struct engine {
     pthread_cond_t work_arrived;
     struct queue queue;
     struct background background;
-    struct tape *tape; /* while there are integrations; a running slice uses it without the lock */
-    struct engine_stats stats;
+    struct tape *tape; /* while attributions are queued; a slice uses it without the lock */
+    size_t busy_workers;
+    uint64_t slices;
     bool stopping;
 };
 
@@ -35,68 +36,68 @@ static bool batches_waiting(const struct engine *engine)
 }
 
 /* Each worker that takes work wakes the next, so no more wake than there is work for. */
-static void unlock_to_work(struct engine *engine)
+static void worker_unlock(struct engine *engine)
 {
-    engine->stats.busy_workers++;
+    engine->busy_workers++;
     if (batches_waiting(engine) || background_is_due(&engine->background, false))
         pthread_cond_signal(&engine->work_arrived);
     pthread_mutex_unlock(&engine->lock);
 }
 
-static void lock_after_work(struct engine *engine)
+static void worker_relock(struct engine *engine)
 {
     pthread_mutex_lock(&engine->lock);
-    engine->stats.busy_workers--;
+    engine->busy_workers--;
 }
 
-static void run_batch(struct engine *engine, struct workspace *workspace)
+static void worker_run_batch(struct engine *engine, struct workspace *workspace)
 {
-    struct assignment assignment;
+    struct running_batch running;
     struct error err;
 
-    queue_assign(&engine->queue, &assignment, &workspace->batch);
-    unlock_to_work(engine);
+    queue_start_batch(&engine->queue, &running, &workspace->batch);
+    worker_unlock(engine);
 
     double start = clock_seconds();
-    bool ok = encoder_forward(assignment.encoder, workspace,
-                              (struct forward_args){.stop = &assignment.unwanted}, &err);
+    bool ok = encoder_forward(running.encoder, workspace,
+                              (struct forward_args){.stop = &running.cancelled}, &err);
 
-    lock_after_work(engine);
-    queue_complete(&engine->queue, &assignment, ok ? NULL : &err);
+    worker_relock(engine);
+    queue_finish_batch(&engine->queue, &running, ok ? NULL : &err);
     background_earn(&engine->background, clock_seconds() - start);
 }
 
-static void run_slice(struct engine *engine)
+static void worker_run_slice(struct engine *engine)
 {
-    struct integrated_gradients *integration = background_start(&engine->background);
+    struct integrated_gradients *ig = background_start_slice(&engine->background);
     struct tape *tape = engine->tape;
     bool ahead_of_batches = batches_waiting(engine);
     enum progress progress = PROGRESS_FAILED;
     struct error err;
 
-    unlock_to_work(engine);
+    worker_unlock(engine);
 
     double start = clock_seconds();
     if (!tape)
         tape = tape_new(engine->device, &err);
     if (tape)
-        progress = integrated_gradients_advance(integration, tape, &err);
+        progress = integrated_gradients_advance(ig, tape, &err);
 
-    lock_after_work(engine);
+    worker_relock(engine);
     engine->tape = tape;
-    engine->stats.attribution_slices++;
-    background_finish(&engine->background, progress, &err,
-                      ahead_of_batches ? clock_seconds() - start : 0);
+    engine->slices++;
+    background_finish_slice(&engine->background, progress, &err,
+                            ahead_of_batches ? clock_seconds() - start : 0);
 }
 
-static void release_tape(struct engine *engine)
+static void worker_free_tape(struct engine *engine)
 {
     struct tape *tape = engine->tape;
 
     engine->tape = NULL;
-    unlock_to_work(engine);
+    worker_unlock(engine);
     tape_free(tape);
-    lock_after_work(engine);
+    worker_relock(engine);
 }
 
 static void *worker_main(void *argument)
@@ -107,11 +108,11 @@ static void *worker_main(void *argument)
     pthread_mutex_lock(&engine->lock);
     while (!engine->stopping) {
         if (background_is_due(&engine->background, batches_waiting(engine)))
-            run_slice(engine);
+            worker_run_slice(engine);
         else if (engine->tape && engine->background.count == 0)
-            release_tape(engine);
+            worker_free_tape(engine);
         else if (batches_waiting(engine))
-            run_batch(engine, worker->workspace);
+            worker_run_batch(engine, worker->workspace);
         else
             pthread_cond_wait(&engine->work_arrived, &engine->lock);
     }
@@ -124,11 +125,11 @@ bool engine_submit(struct engine *engine, struct job *job, void (*ended)(void *d
 {
     job->ended = ended;
     job->data = data;
-    job_sort_tasks(job);
+    job_sort_entries(job);
 
     pthread_mutex_lock(&engine->lock);
-    bool admitted = job->integration_count > 0 ? background_admit(&engine->background, job, err)
-                                               : queue_admit(&engine->queue, job, err);
+    bool admitted = job->ig_count > 0 ? background_admit(&engine->background, job, err)
+                                      : queue_admit(&engine->queue, job, err);
     pthread_mutex_unlock(&engine->lock);
     pthread_cond_signal(&engine->work_arrived);
     return admitted;
@@ -140,7 +141,7 @@ void engine_cancel(struct engine *engine, struct job *job)
                                            .message = "the work was cancelled"};
 
     pthread_mutex_lock(&engine->lock);
-    if (job->integration_count > 0)
+    if (job->ig_count > 0)
         background_fail(&engine->background, job, &cancelled);
     else
         queue_fail(&engine->queue, job, &cancelled);
@@ -151,13 +152,15 @@ void engine_cancel(struct engine *engine, struct job *job)
 struct engine_stats engine_stats(struct engine *engine)
 {
     pthread_mutex_lock(&engine->lock);
-    struct engine_stats stats = engine->stats;
+    struct engine_stats stats = engine->queue.stats;
+    stats.busy_workers = engine->busy_workers;
+    stats.attribution_slices = engine->slices;
     stats.queued_attributions = engine->background.count;
     pthread_mutex_unlock(&engine->lock);
     return stats;
 }
 
-static bool make_workspaces(struct engine *engine, struct error *err)
+static bool engine_make_workspaces(struct engine *engine, struct error *err)
 {
     struct device *device = engine->device;
     size_t rows = max_size(device->config->max_tokens, device->settings.batch_tokens);
@@ -172,8 +175,8 @@ static bool make_workspaces(struct engine *engine, struct error *err)
     return engine->workers != NULL;
 }
 
-/* A first pass shows that the kernels really run here, before anybody hears that we are ready. */
-static bool load_encoder(struct engine *engine, const struct model *model, struct error *err)
+/* A warm-up pass shows that the kernels run on this machine, before the engine counts as ready. */
+static bool engine_load_encoder(struct engine *engine, const struct model *model, struct error *err)
 {
     struct workspace *workspace = engine->workers[0].workspace;
 
@@ -183,7 +186,7 @@ static bool load_encoder(struct engine *engine, const struct model *model, struc
            encoder_forward(engine->encoder, workspace, (struct forward_args){0}, err);
 }
 
-static bool start_workers(struct engine *engine, struct error *err)
+static bool engine_start_workers(struct engine *engine, struct error *err)
 {
     for (; engine->started < engine->worker_count; engine->started++) {
         struct worker *worker = &engine->workers[engine->started];
@@ -202,15 +205,13 @@ struct engine *engine_new(struct device *device, const struct model *model,
 
     if (!engine)
         return NULL;
-    engine->device = device;
-    engine->worker_count = device->settings.workers;
-    engine->settings = *settings;
+    *engine = (struct engine){device, *settings, .worker_count = device->settings.workers};
     pthread_mutex_init(&engine->lock, NULL);
     pthread_cond_init(&engine->work_arrived, NULL);
     background_init(&engine->background, settings->queue_attributions);
-    if (!queue_init(&engine->queue, settings, device->settings.batch_tokens, &engine->stats, err) ||
-        !make_workspaces(engine, err) || !load_encoder(engine, model, err) ||
-        !start_workers(engine, err)) {
+    if (!queue_init(&engine->queue, settings, device->settings.batch_tokens, err) ||
+        !engine_make_workspaces(engine, err) || !engine_load_encoder(engine, model, err) ||
+        !engine_start_workers(engine, err)) {
         engine_free(engine);
         return NULL;
     }

@@ -1,4 +1,4 @@
-#include "work.h"
+#include "job_private.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -10,7 +10,7 @@ struct job *job_new(const struct encoder *encoder, struct error *err)
     if (!job)
         return NULL;
     job->encoder = encoder;
-    batcher_lane_init(&job->lane, encoder);
+    request_queue_init(&job->waiting, encoder);
     list_init(&job->in_background);
     return job;
 }
@@ -19,18 +19,17 @@ void job_free(struct job *job)
 {
     if (!job)
         return;
-    for (size_t i = 0; i < job->integration_count; i++)
-        integrated_gradients_free(job->integrations[i]);
-    free(job->integrations);
-    free(job->tasks);
+    for (size_t i = 0; i < job->ig_count; i++)
+        integrated_gradients_free(job->igs[i]);
+    free(job->igs);
+    free(job->entries);
     free(job);
 }
 
-static struct digest key_of(const struct encoder *encoder, const struct pooling *pooling)
+static struct digest pooling_key(const struct encoder *encoder, const struct pooling *pooling)
 {
-    uint64_t serial = encoder->serial;
     struct digest parts[] = {
-        digest_of(&serial, sizeof serial),
+        digest_of(&encoder->serial, sizeof encoder->serial),
         digest_of(pooling->sequence.ids, pooling->sequence.count * sizeof(uint32_t)),
         digest_of(pooling->spans, pooling->span_count * sizeof(struct span)),
     };
@@ -40,53 +39,52 @@ static struct digest key_of(const struct encoder *encoder, const struct pooling 
 
 bool job_add_pooling(struct job *job, const struct pooling *pooling, struct error *err)
 {
-    struct task *tasks =
-        memory_grow(job->tasks, &job->task_capacity, job->task_count + 1, sizeof *tasks, err);
+    struct queue_entry *entries =
+        memory_grow(job->entries, &job->entry_capacity, job->entry_count + 1, sizeof *entries, err);
 
-    assert(job->integration_count == 0);
-    if (!tasks)
+    assert(job->ig_count == 0);
+    if (!entries)
         return false;
-    job->tasks = tasks;
-    tasks[job->task_count++] = (struct task){
+    job->entries = entries;
+    entries[job->entry_count++] = (struct queue_entry){
         .pooling = *pooling,
         .job = job,
-        .keyed.key = key_of(job->encoder, pooling),
+        .keyed.key = pooling_key(job->encoder, pooling),
         .item.length = pooling->sequence.count,
     };
     job->tokens += pooling->sequence.count;
     return true;
 }
 
-bool job_add_integrated_gradients(struct job *job, const struct integrated_gradients_args *plan,
+bool job_add_integrated_gradients(struct job *job, const struct integrated_gradients_args *args,
                                   struct attribution *out, struct error *err)
 {
-    struct integrated_gradients **list =
-        memory_grow(job->integrations, &job->integration_capacity, job->integration_count + 1,
-                    sizeof(struct integrated_gradients *), err);
+    struct integrated_gradients **igs = memory_grow(job->igs, &job->ig_capacity, job->ig_count + 1,
+                                                    sizeof(struct integrated_gradients *), err);
 
-    assert(job->task_count == 0);
-    if (!list)
+    assert(job->entry_count == 0);
+    if (!igs)
         return false;
-    job->integrations = list;
-    list[job->integration_count] = integrated_gradients_new(plan, out, err);
-    if (!list[job->integration_count])
+    job->igs = igs;
+    igs[job->ig_count] = integrated_gradients_new(args, out, err);
+    if (!igs[job->ig_count])
         return false;
-    job->integration_count++;
+    job->ig_count++;
     return true;
 }
 
 static int longest_first(const void *left, const void *right)
 {
-    size_t a = ((const struct task *)left)->item.length;
-    size_t b = ((const struct task *)right)->item.length;
+    size_t a = ((const struct queue_entry *)left)->item.length;
+    size_t b = ((const struct queue_entry *)right)->item.length;
 
     return (a < b) - (a > b);
 }
 
-void job_sort_tasks(struct job *job)
+void job_sort_entries(struct job *job)
 {
-    if (job->task_count > 1)
-        qsort(job->tasks, job->task_count, sizeof *job->tasks, longest_first);
+    if (job->entry_count > 1)
+        qsort(job->entries, job->entry_count, sizeof *job->entries, longest_first);
 }
 
 bool job_succeeded(const struct job *job, struct error *err)

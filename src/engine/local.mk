@@ -8,12 +8,11 @@ libengine_a_SOURCES = \
 	src/engine/cache.h \
 	src/engine/engine.c \
 	src/engine/job.c \
+	src/engine/job_private.h \
 	src/engine/queue.c \
-	src/engine/queue.h \
-	src/engine/table.c \
-	src/engine/table.h \
-	src/engine/work.h
+	src/engine/queue.h
 
 UNIT_TESTS += tests/unit/engine
 tests_unit_engine_SOURCES = tests/unit/engine.c
-tests_unit_engine_LDADD = libengine.a $(TESTING)
+tests_unit_engine_LDADD = libengine.a libencoder.a libmodel.a libinput.a libtokenizer.a libsyz.a \
+	$(KERNELS) $(TESTING)

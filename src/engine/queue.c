@@ -7,11 +7,11 @@
 enum { IN_FLIGHT_BUCKETS = 4096 };
 
 bool queue_init(struct queue *queue, const struct engine_settings *settings, size_t batch_tokens,
-                struct engine_stats *stats, struct error *err)
+                struct error *err)
 {
-    *queue = (struct queue){.budget = settings->queue_tokens, .stats = stats};
+    *queue = (struct queue){.max_tokens = settings->queue_tokens};
     batcher_init(&queue->batcher, batch_tokens);
-    list_init(&queue->assignments);
+    list_init(&queue->running_batches);
     return cache_init(&queue->cache, settings->cache_mb * MIB, err) &&
            table_init(&queue->in_flight, IN_FLIGHT_BUCKETS, err);
 }
@@ -22,184 +22,175 @@ void queue_release(struct queue *queue)
     table_release(&queue->in_flight);
 }
 
-static struct task *next_twin(const struct task *task)
+static struct queue_entry *next_coalesced(const struct queue_entry *entry)
 {
-    return CONTAINER_OF(task->twins.next, struct task, twins);
+    return CONTAINER_OF(entry->coalesced.next, struct queue_entry, coalesced);
 }
 
-/* The job's owner may free it as soon as it ends, so a loop over its tasks keeps one more open. */
-static void close_one(struct queue *queue, struct job *job)
+/* Its owner may free a job as soon as it ends, so a loop over its entries holds a reference. */
+static void queue_unref_job(struct queue *queue, struct job *job)
 {
-    if (--job->open_tasks > 0)
+    if (--job->references > 0)
         return;
     if (queue->oversized == job)
         queue->oversized = NULL;
     job->ended(job->data);
 }
 
-static void end_task(struct queue *queue, struct task *task)
+static void queue_end_entry(struct queue *queue, struct queue_entry *entry)
 {
-    if (table_remove(&queue->in_flight, &task->keyed) && !list_is_empty(&task->twins))
-        table_put(&queue->in_flight, &next_twin(task)->keyed);
-    list_remove(&task->twins);
-    batcher_remove(&task->item);
-    task->state = TASK_ENDED;
-    queue->stats->queued_tokens -= task->item.length;
-    if (task->job != queue->oversized)
-        queue->charged -= task->item.length;
-    close_one(queue, task->job);
+    if (table_remove(&queue->in_flight, &entry->keyed) && !list_is_empty(&entry->coalesced))
+        table_put(&queue->in_flight, &next_coalesced(entry)->keyed);
+    list_remove(&entry->coalesced);
+    batcher_remove(&entry->item);
+    entry->state = ENTRY_ENDED;
+    queue->stats.queued_tokens -= entry->item.length;
+    if (entry->job != queue->oversized)
+        queue->charged_tokens -= entry->item.length;
+    queue_unref_job(queue, entry->job);
 }
 
 /*
- * Twins all wait in their own lanes, and whichever is reached first runs for the rest. So a small
- * request never inherits a place at the back of a large one.
+ * Coalesced entries each wait in their own request's queue, and the first that is taken runs for
+ * all. So a small request never waits at the back of a large one.
  */
-static void enter_task(struct queue *queue, struct task *task)
+static void queue_add_entry(struct queue *queue, struct queue_entry *entry)
 {
-    list_init(&task->twins);
-    if (cache_get(&queue->cache, &task->keyed.key, task->pooling.out)) {
-        queue->stats->cache_hits++;
-        end_task(queue, task);
+    list_init(&entry->coalesced);
+    if (cache_get(&queue->cache, &entry->keyed.key, entry->pooling.out)) {
+        queue->stats.cache_hits++;
+        queue_end_entry(queue, entry);
         return;
     }
-    queue->stats->cache_misses++;
+    queue->stats.cache_misses++;
 
-    struct table_entry *found = table_find(&queue->in_flight, &task->keyed.key);
-    struct task *twin = found ? CONTAINER_OF(found, struct task, keyed) : NULL;
-    if (twin)
-        list_append(&twin->twins, &task->twins);
+    struct table_node *found = table_find(&queue->in_flight, &entry->keyed.key);
+    struct queue_entry *same = found ? CONTAINER_OF(found, struct queue_entry, keyed) : NULL;
+    if (same)
+        list_append(&same->coalesced, &entry->coalesced);
     else
-        table_put(&queue->in_flight, &task->keyed);
-    if (!twin || twin->state != TASK_RUNNING)
-        batcher_add(&queue->batcher, &task->job->lane, &task->item);
+        table_put(&queue->in_flight, &entry->keyed);
+    if (!same || same->state != ENTRY_RUNNING)
+        batcher_add(&queue->batcher, &entry->job->waiting, &entry->item);
 }
 
-/* A large job must not need the queue quite empty, which steady traffic would never leave it. */
-static bool takes_oversized(const struct queue *queue)
-{
-    return !queue->oversized && queue->charged <= queue->budget / 2;
-}
-
+/*
+ * One large job at a time is not charged, or it would leave no room for other clients' small ones.
+ * It needs the queue half empty: steady traffic would never leave it wholly so.
+ */
 bool queue_admit(struct queue *queue, struct job *job, struct error *err)
 {
-    bool fits = job->tokens <= queue->budget - queue->charged;
-    /* Charged in full, one large job would leave no room for other clients' small ones. */
-    bool oversized = (!fits || job->tokens > queue->budget / 2) && takes_oversized(queue);
+    bool fits = job->tokens <= queue->max_tokens - queue->charged_tokens;
+    bool large = !fits || job->tokens > queue->max_tokens / 2;
 
-    if (!fits && !oversized) {
+    if (large && !queue->oversized && queue->charged_tokens <= queue->max_tokens / 2) {
+        queue->oversized = job;
+    } else if (fits) {
+        queue->charged_tokens += job->tokens;
+    } else {
         return error_set(
             err, ERROR_BUSY,
-            "the queue is full: %zu tokens are waiting, it takes %zu, and this request "
-            "has %zu",
-            queue->stats->queued_tokens, queue->budget, job->tokens);
+            "the queue is full: %zu tokens are waiting, it takes %zu, and this request has %zu",
+            queue->stats.queued_tokens, queue->max_tokens, job->tokens);
     }
-    if (oversized)
-        queue->oversized = job;
-    else
-        queue->charged += job->tokens;
-    queue->stats->queued_tokens += job->tokens;
-
-    job->open_tasks = job->task_count + 1;
-    for (size_t i = 0; i < job->task_count; i++)
-        enter_task(queue, &job->tasks[i]);
-    close_one(queue, job);
+    queue->stats.queued_tokens += job->tokens;
+    job->references = job->entry_count + 1;
+    for (size_t i = 0; i < job->entry_count; i++)
+        queue_add_entry(queue, &job->entries[i]);
+    queue_unref_job(queue, job);
     return true;
 }
 
-static void start_task(struct queue *queue, struct task *task)
-{
-    task->state = TASK_RUNNING;
-    table_put(&queue->in_flight, &task->keyed);
-    for (struct task *twin = next_twin(task); twin != task; twin = next_twin(twin))
-        batcher_remove(&twin->item);
-}
-
-void queue_assign(struct queue *queue, struct assignment *assignment, struct batch *batch)
+void queue_start_batch(struct queue *queue, struct running_batch *running, struct batch *batch)
 {
     struct batcher_fill fill = {0};
-    struct batcher_item *item;
 
-    list_init(&assignment->tasks);
+    list_init(&running->entries);
     batch_clear(batch);
-    while ((item = batcher_take(&queue->batcher, &fill))) {
-        struct task *task = CONTAINER_OF(item, struct task, item);
+    for (struct batcher_item *item; (item = batcher_take(&queue->batcher, &fill));) {
+        struct queue_entry *entry = CONTAINER_OF(item, struct queue_entry, item);
 
-        start_task(queue, task);
-        list_append(&assignment->tasks, &task->in_batch);
-        batch_add_pooling(batch, &task->pooling);
+        entry->state = ENTRY_RUNNING;
+        table_put(&queue->in_flight, &entry->keyed);
+        list_for_each (node, &entry->coalesced)
+            batcher_remove(&CONTAINER_OF(node, struct queue_entry, coalesced)->item);
+        list_append(&running->entries, &entry->in_batch);
+        batch_add_pooling(batch, &entry->pooling);
     }
-    assignment->encoder = fill.kind;
-    assignment->unwanted = false;
-    list_append(&queue->assignments, &assignment->link);
+    running->encoder = fill.encoder;
+    running->cancelled = false;
+    list_append(&queue->running_batches, &running->link);
 
-    queue->stats->batches++;
-    queue->stats->batch_sequences += batch->count;
-    queue->stats->batch_tokens += batch->tokens;
-    queue->stats->batch_room += max_size(batch->tokens, queue->batcher.budget);
-    queue->stats->padding_rows += batch_rows(batch) - batch->tokens;
+    queue->stats.batches++;
+    queue->stats.batch_sequences += batch->count;
+    queue->stats.batch_tokens += batch->tokens;
+    queue->stats.batch_room += max_size(batch->tokens, queue->batcher.batch_tokens);
+    queue->stats.padding_rows += batch_rows(batch) - batch->tokens;
 }
 
-static void stop_if_unwanted(struct queue *queue, struct assignment *assignment)
+static void queue_cancel_if_unwanted(struct queue *queue, struct running_batch *running)
 {
-    list_for_each (node, &assignment->tasks) {
-        const struct task *task = CONTAINER_OF(node, struct task, in_batch);
+    list_for_each (node, &running->entries) {
+        const struct queue_entry *entry = CONTAINER_OF(node, struct queue_entry, in_batch);
 
-        if (!job_has_failed(task->job) || !list_is_empty(&task->twins))
+        if (!job_has_failed(entry->job) || !list_is_empty(&entry->coalesced))
             return;
     }
-    /* Out of the table, no newcomer can come to depend on them. */
-    list_for_each (node, &assignment->tasks)
-        table_remove(&queue->in_flight, &CONTAINER_OF(node, struct task, in_batch)->keyed);
-    assignment->unwanted = true;
+    /* They will have no results, so no new entry may coalesce with them. */
+    list_for_each (node, &running->entries)
+        table_remove(&queue->in_flight, &CONTAINER_OF(node, struct queue_entry, in_batch)->keyed);
+    running->cancelled = true;
 }
 
 void queue_fail(struct queue *queue, struct job *job, const struct error *failure)
 {
-    if (job->open_tasks == 0 || job_has_failed(job))
+    if (job->references == 0 || job_has_failed(job))
         return;
     job->failure = *failure;
-    job->open_tasks++;
-    for (struct task *task = job->tasks; task < job->tasks + job->task_count; task++) {
-        if (task->state == TASK_WAITING)
-            end_task(queue, task);
+    job->references++;
+    for (size_t i = 0; i < job->entry_count; i++) {
+        if (job->entries[i].state == ENTRY_WAITING)
+            queue_end_entry(queue, &job->entries[i]);
     }
-    list_for_each (node, &queue->assignments)
-        stop_if_unwanted(queue, CONTAINER_OF(node, struct assignment, link));
-    close_one(queue, job);
+    list_for_each (node, &queue->running_batches)
+        queue_cancel_if_unwanted(queue, CONTAINER_OF(node, struct running_batch, link));
+    queue_unref_job(queue, job);
 }
 
-static void deliver(struct queue *queue, struct task *task)
+static void queue_share_result(struct queue *queue, struct queue_entry *entry, size_t size)
 {
-    size_t size = task_floats(task) * sizeof(float);
-
-    cache_put(&queue->cache, &task->keyed.key, task->pooling.out, size);
-    queue->stats->cache_bytes = queue->cache.used;
-    while (!list_is_empty(&task->twins)) {
-        memcpy(next_twin(task)->pooling.out, task->pooling.out, size);
-        queue->stats->shared++;
-        end_task(queue, next_twin(task));
+    cache_put(&queue->cache, &entry->keyed.key, entry->pooling.out, size);
+    queue->stats.cache_bytes = queue->cache.used;
+    while (!list_is_empty(&entry->coalesced)) {
+        memcpy(next_coalesced(entry)->pooling.out, entry->pooling.out, size);
+        queue->stats.shared++;
+        queue_end_entry(queue, next_coalesced(entry));
     }
 }
 
-static void fail_with_twins(struct queue *queue, struct task *task, const struct error *failure)
+static void queue_share_failure(struct queue *queue, struct queue_entry *entry,
+                                const struct error *failure)
 {
-    while (!list_is_empty(&task->twins))
-        queue_fail(queue, next_twin(task)->job, failure);
-    queue_fail(queue, task->job, failure);
+    while (!list_is_empty(&entry->coalesced))
+        queue_fail(queue, next_coalesced(entry)->job, failure);
+    queue_fail(queue, entry->job, failure);
 }
 
-void queue_complete(struct queue *queue, struct assignment *assignment, const struct error *failure)
+void queue_finish_batch(struct queue *queue, struct running_batch *running,
+                        const struct error *failure)
 {
     static const struct error not_finite = {.kind = ERROR_SYSTEM, .message = NOT_FINITE_MESSAGE};
+    size_t hidden = running->encoder->device->config->hidden;
 
-    list_remove(&assignment->link);
-    list_for_each (node, &assignment->tasks) {
-        struct task *task = CONTAINER_OF(node, struct task, in_batch);
+    list_remove(&running->link);
+    list_for_each (node, &running->entries) {
+        struct queue_entry *entry = CONTAINER_OF(node, struct queue_entry, in_batch);
+        size_t floats = entry->pooling.span_count * hidden;
 
-        if (!failure && floats_are_finite(task->pooling.out, task_floats(task)))
-            deliver(queue, task);
+        if (!failure && floats_are_finite(entry->pooling.out, floats))
+            queue_share_result(queue, entry, floats * sizeof(float));
         else
-            fail_with_twins(queue, task, failure ? failure : &not_finite);
-        end_task(queue, task);
+            queue_share_failure(queue, entry, failure ? failure : &not_finite);
+        queue_end_entry(queue, entry);
     }
 }

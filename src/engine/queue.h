@@ -1,47 +1,43 @@
 /*
- * Poolings, from admission to their results: the bound on queued work, the cache, the sharing of
- * identical sequences and the batcher. It has no lock and starts no thread.
+ * Jobs of poolings, from admission to their results: the bound on queued tokens, the cache, the
+ * coalescing of identical sequences, and the batcher. It has no lock, thread or clock.
  */
 #pragma once
 
-#include "cache.h"
-#include "work.h"
+#include "job_private.h"
 
 #include "syzencoder/engine/engine.h"
 
 struct queue {
     struct batcher batcher;
     struct cache cache;
-    struct table in_flight; /* one task of each ring of twins: the running one, if any is */
-    struct list assignments;
-    size_t budget;
-    size_t charged;              /* tokens that count against the budget */
-    const struct job *oversized; /* one large job may be in without being charged */
-    struct engine_stats *stats;
+    struct table in_flight; /* one entry for each key: the running one, if any is */
+    struct list running_batches;
+    size_t max_tokens;
+    size_t charged_tokens;       /* those that count against max_tokens */
+    const struct job *oversized; /* one large job may be admitted without being charged */
+    struct engine_stats stats;   /* but for the workers' and the attributions' */
 };
 
-/* The tasks of a batch that a worker is running. */
-struct assignment {
+struct running_batch {
     struct list link;
-    struct list tasks;
+    struct list entries;
     const struct encoder *encoder;
-    atomic_bool unwanted;
+    atomic_bool cancelled; /* no job wants its results any more */
 };
 
 bool queue_init(struct queue *queue, const struct engine_settings *settings, size_t batch_tokens,
-                struct engine_stats *stats, struct error *err);
+                struct error *err);
 void queue_release(struct queue *queue);
 
 bool queue_admit(struct queue *queue, struct job *job, struct error *err);
 
-/*
- * Fills `assignment` and `batch` with the same sequences, in the same order. One must be waiting.
- */
-void queue_assign(struct queue *queue, struct assignment *assignment, struct batch *batch);
+/* Fills `running` and `batch` with the same sequences. The batcher must not be empty. */
+void queue_start_batch(struct queue *queue, struct running_batch *running, struct batch *batch);
 
-/* Ends the tasks, whose results are written unless there is a `failure`, and their twins. */
-void queue_complete(struct queue *queue, struct assignment *assignment,
-                    const struct error *failure);
+/* Ends its entries and those coalesced with them. Without a `failure`, the results are written. */
+void queue_finish_batch(struct queue *queue, struct running_batch *running,
+                        const struct error *failure);
 
-/* Drops the job's waiting tasks. It ends with the last of those that are running. */
+/* Drops the job's waiting entries. It ends with the last of those that are running. */
 void queue_fail(struct queue *queue, struct job *job, const struct error *failure);

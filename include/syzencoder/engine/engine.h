@@ -23,15 +23,15 @@ struct engine_stats {
     uint64_t padding_rows;
     uint64_t cache_hits;
     uint64_t cache_misses;
-    uint64_t shared; /* sequences answered by an identical one in flight */
+    uint64_t shared; /* sequences coalesced with an identical one in flight */
     uint64_t attribution_slices;
 };
 
-/* Returns once a first pass has run. The device and the model must outlive the engine. */
+/* Returns once a warm-up pass has run. The device and the model must outlive the engine. */
 struct engine *engine_new(struct device *device, const struct model *model,
                           const struct engine_settings *settings, struct error *err);
 
-/* Every job must have ended, and every derived encoder been freed. */
+/* Every job must have ended, and every derived encoder must have been freed. */
 void engine_free(struct engine *engine);
 
 const struct engine_settings *engine_choices(const struct engine *engine);

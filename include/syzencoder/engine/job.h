@@ -1,6 +1,6 @@
 /*
  * One request's work on one encoder: either poolings, which are batched with other jobs', or
- * integrations, which run behind those. What a job is given must outlive it.
+ * integrated gradients, which yield to batches. What a job is given must outlive it.
  */
 #pragma once
 
@@ -10,7 +10,7 @@ struct job;
 
 struct job *job_new(const struct encoder *encoder, struct error *err);
 
-/* Not between its submission and its end. */
+/* A job that was submitted must have ended. */
 void job_free(struct job *job);
 
 bool job_add_pooling(struct job *job, const struct pooling *pooling, struct error *err);

@@ -31,8 +31,10 @@ include src/input/local.mk
 include src/encoder/local.mk
 include src/engine/local.mk
 include src/train/local.mk
+include src/search/local.mk
 include src/service/local.mk
-include src/api/local.mk
+include src/wire/local.mk
+include src/routes/local.mk
 include src/daemon/local.mk
 include src/cli/local.mk
 include conf/local.mk

@@ -74,4 +74,10 @@ FNR == 1 {
     complain("only kernels/ and encoder/ may name a compute context")
 }
 
+# Any front end can use the service, so it knows none's format. Lower headers bring in jansson, so
+# this looks for its names too.
+folder == "service" && /syzencoder\/http\/|json[.]h|jansson|json_t[^a-z_]|json_[a-z_]+[(]/ {
+    complain("service/ may use neither JSON nor HTTP")
+}
+
 END { exit status }

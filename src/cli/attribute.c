@@ -3,6 +3,7 @@
 #include "results.h"
 #include "syzencoder/base/environment.h"
 #include "syzencoder/base/terminal.h"
+#include "syzencoder/wire/result.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -81,28 +82,27 @@ static void write_id(struct buffer *out, const json_t *id)
 
 static bool show_program(void *data, const struct pipeline_result *result, struct error *err)
 {
-    const struct classifier *classifier = data;
     bool coloured = terminal_is_capable(STDOUT_FILENO) && !environment_get("NO_COLOR", NULL);
     struct buffer out = {0};
 
+    (void)data;
     write_id(&out, result->id);
     buffer_puts(&out, ": ");
-    heat_map_write(&out, query_input(result->query, 0), query_attribution(result->query, 0),
-                   classifier ? &classifier->file->head : NULL, coloured);
+    heat_map_write(&out, result->query->results, result->query->options.classifier, coloured);
     buffer_puts(&out, "\n");
     return results_print(&out, err);
 }
 
 static bool show(struct session *session, struct operands inputs, struct error *err)
 {
-    struct pipeline_consumer consumer = {.take = show_program, .data = session->options.classifier};
+    struct pipeline_consumer consumer = {.take = show_program};
 
     return pipeline_run(session, inputs, &consumer, err);
 }
 
 static bool rank_program(void *data, const struct pipeline_result *result, struct error *err)
 {
-    return query_rank(result->query, data, err);
+    return ranking_add(data, result->query, err);
 }
 
 static bool rank(struct session *session, struct operands inputs, struct error *err)
@@ -113,7 +113,8 @@ static bool rank(struct session *session, struct operands inputs, struct error *
     bool ok = results_may_print(err) && pipeline_run(session, inputs, &consumer, err);
 
     if (ok) {
-        json_write(&out, ranking_table(&ranking));
+        ranking_finish(&ranking);
+        wire_write_ranking(&out, &ranking);
         buffer_puts(&out, "\n");
         ok = results_print(&out, err);
     }
@@ -123,7 +124,7 @@ static bool rank(struct session *session, struct operands inputs, struct error *
 
 static session_work *choose_work(void)
 {
-    bool on_terminal = output_is_standard(session_settings.output) && isatty(STDOUT_FILENO);
+    bool on_terminal = !session_output_path() && isatty(STDOUT_FILENO);
 
     if (settings.format == FORMAT_TEXT || (settings.format == FORMAT_AUTO && on_terminal))
         return show;
@@ -152,14 +153,14 @@ static enum outcome attribute(struct operands operands, struct error *err)
     struct buffer reference = {0};
     enum outcome outcome = OUTCOME_FAILED;
 
-    if (settings.format == FORMAT_TEXT && !output_is_standard(session_settings.output)) {
+    if (settings.format == FORMAT_TEXT && session_output_path()) {
         error_set(err, ERROR_INVALID, "--format text goes to standard output, so leave out -o");
         return OUTCOME_MISUSED;
     }
     if (!settings.reference || read_reference(&reference, err)) {
         options->label = (struct text){settings.label, settings.label ? strlen(settings.label) : 0};
         options->reference = (struct text){reference.data, reference.size};
-        outcome = session_run("attribute", &attribute_operation, choose_work(), operands, err);
+        outcome = session_run(QUERY_ATTRIBUTE, choose_work(), operands, err);
     }
     buffer_release(&reference);
     return outcome;

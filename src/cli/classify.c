@@ -13,7 +13,7 @@ static enum outcome classify(struct operands operands, struct error *err)
         error_set(err, ERROR_INVALID, "expected --classifier FILE");
         return OUTCOME_MISUSED;
     }
-    return session_run("classify", &classify_operation, results_save_plain, operands, err);
+    return session_run(QUERY_CLASSIFY, results_save_plain, operands, err);
 }
 
 const struct command classify_command = {

@@ -1,5 +1,5 @@
-#include "npy.h"
 #include "results.h"
+#include "syzencoder/search/store.h"
 
 static const struct option_spec specs[] = {
     {"pooling", OPTION_CHOICE, SESSION_FIELD(query.pooling), "KIND", "mean",
@@ -24,12 +24,12 @@ static bool save(struct session *session, struct operands inputs, struct error *
 
 static enum outcome embed(struct operands operands, struct error *err)
 {
-    if (npy_is_path(session_settings.output) && session_settings.query.pooling != POOLING_MEAN) {
+    if (store_is_npy(session_settings.output) && session_settings.query.pooling != POOLING_MEAN) {
         error_set(err, ERROR_INVALID,
                   "a .npy file has one row for each program, so it needs --pooling mean");
         return OUTCOME_MISUSED;
     }
-    return session_run("embed", &embed_operation, save, operands, err);
+    return session_run(QUERY_EMBED, save, operands, err);
 }
 
 const struct command embed_command = {

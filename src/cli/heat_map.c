@@ -13,7 +13,7 @@ enum { NEUTRAL = COUNT_OF(shades) / 2 };
 
 struct ranked_call {
     const struct input_call *call;
-    double score;
+    struct call_score score;
 };
 
 /* Each line ends its own colour, or the terminal would paint the rest of the row. */
@@ -66,13 +66,13 @@ static int highest_first(const void *left, const void *right)
 {
     const struct ranked_call *a = left, *b = right;
 
-    if (a->score != b->score)
-        return a->score < b->score ? 1 : -1;
+    if (a->score.whole != b->score.whole)
+        return a->score.whole < b->score.whole ? 1 : -1;
     return (a->call > b->call) - (a->call < b->call);
 }
 
 static void write_calls(struct buffer *out, const struct input *input,
-                        const struct attribution *attribution)
+                        const struct call_score *scores)
 {
     struct error err;
     struct ranked_call *ranked = memory_new(input->call_count, sizeof *ranked, &err);
@@ -82,16 +82,15 @@ static void write_calls(struct buffer *out, const struct input *input,
         return;
     }
     for (size_t i = 0; i < input->call_count; i++)
-        ranked[i] = (struct ranked_call){&input->calls[i],
-                                         attribution_sum(attribution, input->calls[i].tokens)};
+        ranked[i] = (struct ranked_call){&input->calls[i], scores[i]};
     qsort(ranked, input->call_count, sizeof *ranked, highest_first);
     buffer_printf(out, "%10s %10s %5s  %s\n", "score", "of name", "index", "call");
     for (size_t i = 0; i < input->call_count; i++) {
         const struct input_call *call = ranked[i].call;
 
-        buffer_printf(out, "%+10.4f %+10.4f %5zu  %.*s\n", ranked[i].score,
-                      attribution_sum(attribution, call->name_tokens), call->index,
-                      (int)span_length(call->name), input->program.text.data + call->name.start);
+        buffer_printf(out, "%+10.4f %+10.4f %5zu  %.*s\n", ranked[i].score.whole,
+                      ranked[i].score.name, call->index, (int)span_length(call->name),
+                      input->program.text.data + call->name.start);
     }
     free(ranked);
 }
@@ -103,12 +102,15 @@ static void write_label(struct buffer *out, const char *title, const struct labe
     buffer_puts(out, ", ");
 }
 
-void heat_map_write(struct buffer *out, const struct input *input,
-                    const struct attribution *attribution, const struct head *head, bool coloured)
+void heat_map_write(struct buffer *out, const struct query_result *result,
+                    const struct classifier *classifier, bool coloured)
 {
-    if (head) {
-        write_label(out, "label", &head->labels[attribution->label]);
-        write_label(out, "predicted", &head->labels[attribution->predicted]);
+    const struct input *input = &result->input;
+    const struct attribution *attribution = &result->attribution;
+
+    if (classifier) {
+        write_label(out, "label", &classifier->labels[attribution->label]);
+        write_label(out, "predicted", &classifier->labels[attribution->predicted]);
     }
     buffer_printf(out, "score %.4g, baseline %.4g, delta %.2g\n", attribution->score,
                   attribution->baseline_score, attribution->delta);
@@ -117,5 +119,5 @@ void heat_map_write(struct buffer *out, const struct input *input,
     buffer_puts(out, "\n");
     write_program(out, input, attribution->scores, coloured);
     buffer_puts(out, "\n");
-    write_calls(out, input, attribution);
+    write_calls(out, input, result->call_scores);
 }

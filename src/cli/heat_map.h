@@ -1,8 +1,8 @@
 /* An attribution for people: the program coloured by score, then its calls by rank. */
 #pragma once
 
-#include "syzencoder/api/query.h"
+#include "syzencoder/service/query.h"
 
-/* `head` is NULL without a classifier. */
-void heat_map_write(struct buffer *out, const struct input *input,
-                    const struct attribution *attribution, const struct head *head, bool coloured);
+/* `classifier` may be NULL. */
+void heat_map_write(struct buffer *out, const struct query_result *result,
+                    const struct classifier *classifier, bool coloured);

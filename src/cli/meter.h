@@ -9,7 +9,7 @@
 struct meter {
     size_t total;   /* 0 if unknown */
     size_t done;    /* by this run */
-    size_t skipped; /* which took no time */
+    size_t skipped; /* already saved, or bad; left out of the rate */
     double started_at, drawn_at;
     bool enabled, visible;
 };
@@ -21,7 +21,7 @@ void meter_start(struct meter *meter, size_t total);
 /* Draws the line, unless it was drawn a moment ago. */
 void meter_draw(struct meter *meter);
 
-/* Makes way for other text on the terminal. */
+/* Clears the line, so that other text can be printed. */
 void meter_erase(struct meter *meter);
 
 /* The same, if standard output is the terminal too. */

@@ -13,24 +13,25 @@
 /* Several batches for each core, so that none idles while the oldest program is waited for. */
 enum { TOKENS_PER_THREAD = 4096 };
 
-/* Text that is held but not read weighs too, and so does the smallest program. */
+/* A program's weight is the memory that it holds, in tokens: its text counts too. */
 enum { BYTES_PER_TOKEN = 64, LEAST_WEIGHT = 16 };
 
-struct task {
-    struct list in_flight;
+/* One program between reading and its result. */
+struct entry {
+    struct list link;
     json_t *id;
     char *place;
     struct journal_key key;
     struct query *query;
-    struct job *job; /* while it is in the engine */
-    sem_t ended;
+    bool submitted; /* and not yet seen to be done */
+    sem_t done;
     size_t weight;
 };
 
 struct pipeline {
     struct session *session;
     const struct pipeline_consumer *consumer;
-    struct list tasks; /* the oldest first */
+    struct list entries; /* the oldest first */
     size_t weight, most_weight;
     struct meter meter;
 };
@@ -42,53 +43,53 @@ json_t *pipeline_id_of(const struct reader_item *item)
     return json_is_integer(own) ? json_incref(own) : json_lossy_string(item->id, strlen(item->id));
 }
 
-static struct task *oldest(const struct pipeline *pipeline)
+static struct entry *oldest(const struct pipeline *pipeline)
 {
-    return CONTAINER_OF(pipeline->tasks.next, struct task, in_flight);
+    return CONTAINER_OF(pipeline->entries.next, struct entry, link);
 }
 
-static void task_free(struct task *task)
+static void entry_free(struct entry *entry)
 {
-    if (!task)
+    if (!entry)
         return;
-    list_remove(&task->in_flight);
-    query_free(task->query);
-    sem_destroy(&task->ended);
-    json_decref(task->id);
-    free(task->place);
-    free(task);
+    list_remove(&entry->link);
+    query_free(entry->query);
+    sem_destroy(&entry->done);
+    json_decref(entry->id);
+    free(entry->place);
+    free(entry);
 }
 
-static bool task_prepare(struct task *task, struct session *session, const struct reader_item *item,
-                         struct error *err)
+static bool entry_prepare(struct entry *entry, struct session *session,
+                          const struct reader_item *item, struct error *err)
 {
-    task->id = pipeline_id_of(item);
-    task->place = memory_copy(item->place, strlen(item->place), err);
-    task->query = query_new(session->service, session->operation, &session->options, err);
-    if (!task->id)
+    entry->id = pipeline_id_of(item);
+    entry->place = memory_copy(item->place, strlen(item->place), err);
+    entry->query = query_new(session->service, session->kind, &session->options, err);
+    if (!entry->id)
         return error_no_memory(err);
-    if (!task->place || !task->query ||
-        !query_add(task->query, (struct text){item->text, item->size}, err))
+    if (!entry->place || !entry->query ||
+        !query_add(entry->query, (struct text){item->text, item->size}, err))
         return false;
-    task->weight = LEAST_WEIGHT + query_tokens(task->query) + item->size / BYTES_PER_TOKEN;
+    entry->weight = LEAST_WEIGHT + entry->query->tokens + item->size / BYTES_PER_TOKEN;
     return true;
 }
 
-static void on_ended(void *data)
+static void on_done(void *data)
 {
-    struct task *task = data;
+    struct entry *entry = data;
 
-    sem_post(&task->ended);
+    sem_post(&entry->done);
 }
 
-static bool has_ended(struct task *task)
+static bool is_done(struct entry *entry)
 {
-    if (task->job && sem_trywait(&task->ended) == 0)
-        task->job = NULL;
-    return !task->job;
+    if (entry->submitted && sem_trywait(&entry->done) == 0)
+        entry->submitted = false;
+    return !entry->submitted;
 }
 
-static void wait_a_moment(struct task *task)
+static void wait_a_moment(struct entry *entry)
 {
     enum { SECOND = 1000000000, MOMENT = SECOND / 10 };
     struct timespec until;
@@ -96,8 +97,8 @@ static void wait_a_moment(struct task *task)
     clock_gettime(CLOCK_REALTIME, &until);
     until.tv_sec += (until.tv_nsec + MOMENT) / SECOND;
     until.tv_nsec = (until.tv_nsec + MOMENT) % SECOND;
-    if (sem_timedwait(&task->ended, &until) == 0)
-        task->job = NULL;
+    if (sem_timedwait(&entry->done, &until) == 0)
+        entry->submitted = false;
 }
 
 static void report(struct pipeline *pipeline, const char *place, const struct error *failure)
@@ -110,83 +111,82 @@ static void report(struct pipeline *pipeline, const char *place, const struct er
 
 static bool may_go_on(struct pipeline *pipeline, struct error *err)
 {
-    const struct output *output = pipeline->consumer->output;
+    const struct store *store = pipeline->consumer->store;
 
     meter_draw(&pipeline->meter);
     if (!*pipeline->session->interrupted)
         return true;
-    if (output && output_has(output, OUTPUT_JOURNAL))
+    if (store && store_has(store, STORE_JOURNAL))
         return error_set(err, ERROR_CANCELLED,
                          "stopped with %zu results saved; the same command, without "
                          "--overwrite, goes on from there",
-                         output->count);
+                         store->count);
     return error_set(err, ERROR_CANCELLED, "stopped");
 }
 
-/* Waits for the oldest task, and hands on its result. */
+/* Waits for the oldest entry, and hands on its result. */
 static bool retire(struct pipeline *pipeline, struct error *err)
 {
     const struct pipeline_consumer *consumer = pipeline->consumer;
-    struct task *task = oldest(pipeline);
+    struct entry *entry = oldest(pipeline);
     bool ok = true;
 
-    while (!has_ended(task)) {
+    while (!is_done(entry)) {
         if (!may_go_on(pipeline, err))
             return false;
-        wait_a_moment(task);
+        wait_a_moment(entry);
     }
-    if (query_finish(task->query, err)) {
+    if (query_finish(entry->query, err)) {
         meter_share_terminal(&pipeline->meter);
         ok = consumer->take(consumer->data,
-                            &(struct pipeline_result){task->id, task->key, task->query}, err);
+                            &(struct pipeline_result){entry->id, entry->key, entry->query}, err);
         pipeline->meter.done++;
     } else {
-        report(pipeline, task->place, err);
+        report(pipeline, entry->place, err);
     }
-    pipeline->weight -= task->weight;
-    task_free(task);
+    pipeline->weight -= entry->weight;
+    entry_free(entry);
     return ok;
 }
 
 static bool retire_enough(struct pipeline *pipeline, size_t most_weight, struct error *err)
 {
-    while (!list_is_empty(&pipeline->tasks) &&
-           (pipeline->weight > most_weight || has_ended(oldest(pipeline)))) {
+    while (!list_is_empty(&pipeline->entries) &&
+           (pipeline->weight > most_weight || is_done(oldest(pipeline)))) {
         if (!retire(pipeline, err))
             return false;
     }
     return true;
 }
 
-static bool submit(struct pipeline *pipeline, struct task *task, struct job *job, struct error *err)
+static bool submit(struct pipeline *pipeline, struct entry *entry, struct error *err)
 {
-    while (job && !engine_submit(pipeline->session->service->engine, job, on_ended, task, err)) {
-        if (err->kind != ERROR_BUSY || list_is_empty(&pipeline->tasks) || !retire(pipeline, err))
+    while (!service_submit(entry->query, on_done, entry, err)) {
+        if (err->kind != ERROR_BUSY || list_is_empty(&pipeline->entries) || !retire(pipeline, err))
             return false;
     }
-    task->job = job;
-    list_append(&pipeline->tasks, &task->in_flight);
-    pipeline->weight += task->weight;
+    entry->submitted = true;
+    list_append(&pipeline->entries, &entry->link);
+    pipeline->weight += entry->weight;
     return true;
 }
 
 static bool start(struct pipeline *pipeline, const struct reader_item *item, struct journal_key key,
                   struct error *err)
 {
-    struct task *task = memory_new(1, sizeof *task, err);
-    struct job *job;
+    struct entry *entry = memory_new(1, sizeof *entry, err);
 
-    if (!task)
+    if (!entry)
         return false;
-    list_init(&task->in_flight);
-    sem_init(&task->ended, 0, 0);
-    task->key = key;
+    list_init(&entry->link);
+    sem_init(&entry->done, 0, 0);
+    entry->key = key;
 
     bool planned =
-        task_prepare(task, pipeline->session, item, err) && query_plan(task->query, &job, err);
-    if (planned && submit(pipeline, task, job, err))
+        entry_prepare(entry, pipeline->session, item, err) && query_plan(entry->query, err);
+    if (planned && submit(pipeline, entry, err))
         return true;
-    task_free(task);
+    entry_free(entry);
     if (!planned)
         report(pipeline, item->place, err);
     return !planned;
@@ -195,13 +195,13 @@ static bool start(struct pipeline *pipeline, const struct reader_item *item, str
 static bool take_program(struct pipeline *pipeline, const struct reader_item *item,
                          struct error *err)
 {
-    struct output *output = pipeline->consumer->output;
+    struct store *store = pipeline->consumer->store;
     struct journal_key key = {0};
     enum journal_match match = JOURNAL_NEW;
 
-    if (output && output_has(output, OUTPUT_JOURNAL)) {
+    if (store && store_has(store, STORE_JOURNAL)) {
         key = journal_key_of(item->id, item->text, item->size);
-        match = journal_set_claim(&output->saved, key);
+        match = journal_set_claim(&store->saved, key);
     }
     if (match == JOURNAL_NEW)
         return start(pipeline, item, key, err);
@@ -248,28 +248,28 @@ static bool feed(struct pipeline *pipeline, struct reader *reader, struct error 
 
 static void abandon(struct pipeline *pipeline)
 {
-    list_for_each (node, &pipeline->tasks) {
-        struct task *task = CONTAINER_OF(node, struct task, in_flight);
+    list_for_each (node, &pipeline->entries) {
+        struct entry *entry = CONTAINER_OF(node, struct entry, link);
 
-        if (task->job)
-            engine_cancel(pipeline->session->service->engine, task->job);
+        if (entry->submitted)
+            service_cancel(entry->query);
     }
-    list_for_each (node, &pipeline->tasks) {
-        struct task *task = CONTAINER_OF(node, struct task, in_flight);
+    list_for_each (node, &pipeline->entries) {
+        struct entry *entry = CONTAINER_OF(node, struct entry, link);
 
-        while (!has_ended(task))
-            wait_a_moment(task);
-        task_free(task);
+        while (!is_done(entry))
+            wait_a_moment(entry);
+        entry_free(entry);
     }
 }
 
-static struct reader *open_reader(struct operands inputs, const struct output *output,
+static struct reader *open_reader(struct operands inputs, const struct store *store,
                                   struct error *err)
 {
     struct reader *reader = reader_new(inputs.values, inputs.count, err);
 
-    for (size_t i = 0; reader && output && i < OUTPUT_PARTS; i++) {
-        if (output->parts[i].file && !reader_ignore(reader, fileno(output->parts[i].file), err)) {
+    for (size_t i = 0; reader && store && i < STORE_PARTS; i++) {
+        if (store->parts[i].file && !reader_ignore(reader, fileno(store->parts[i].file), err)) {
             reader_free(reader);
             return NULL;
         }
@@ -294,9 +294,8 @@ static bool can_be_read_twice(struct operands inputs)
 static size_t count_programs(const struct pipeline *pipeline, struct operands inputs)
 {
     struct error ignored;
-    struct reader *reader = can_be_read_twice(inputs)
-                                ? open_reader(inputs, pipeline->consumer->output, &ignored)
-                                : NULL;
+    struct reader *reader =
+        can_be_read_twice(inputs) ? open_reader(inputs, pipeline->consumer->store, &ignored) : NULL;
     struct reader_item item;
     size_t count = 0;
     /* The real reading will give each warning. */
@@ -319,9 +318,9 @@ bool pipeline_run(struct session *session, struct operands inputs,
         .consumer = consumer,
         .most_weight = device ? device->settings.cpu.threads * TOKENS_PER_THREAD : 0,
     };
-    struct reader *reader = open_reader(inputs, consumer->output, err);
+    struct reader *reader = open_reader(inputs, consumer->store, err);
 
-    list_init(&pipeline.tasks);
+    list_init(&pipeline.entries);
     meter_start(&pipeline.meter, meter_is_wanted() ? count_programs(&pipeline, inputs) : 0);
 
     bool ok = reader && feed(&pipeline, reader, err);

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "output.h"
 #include "session.h"
+#include "syzencoder/search/store.h"
 #include "syzencoder/syz/reader.h"
 
 struct pipeline_result {
@@ -22,7 +22,7 @@ struct pipeline_consumer {
     bool (*take_record)(void *data, const struct reader_item *item);
 
     void *data;
-    struct output *output; /* may be NULL; the programs that it already holds are skipped */
+    struct store *store; /* may be NULL; the programs that it already holds are skipped */
 };
 
 /* Ctrl-C is ERROR_CANCELLED. */

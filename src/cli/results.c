@@ -1,9 +1,9 @@
 #include "results.h"
 
-#include "npy.h"
 #include "pipeline.h"
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
+#include "syzencoder/wire/result.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -11,73 +11,70 @@
 
 static bool save(void *data, const struct pipeline_result *result, struct error *err)
 {
-    struct output *output = data;
+    struct store *store = data;
+    const struct query *query = result->query;
     struct buffer line = {0};
-    const float *row = NULL;
-    size_t count;
 
     buffer_puts(&line, "{\"id\":");
     json_write(&line, json_incref(result->id));
     buffer_puts(&line, ",");
-    if (output_has(output, OUTPUT_ROWS)) {
-        row = query_vectors(result->query, 0, &count);
-        query_write_reading(result->query, 0, &line);
-    } else {
-        query_write_result(result->query, 0, &line);
-    }
+    if (store_has(store, STORE_ROWS))
+        wire_write_reading(&line, query, query->results);
+    else
+        wire_write_result(&line, query, query->results);
     buffer_puts(&line, "}\n");
 
-    bool ok = output_write(output, result->key, &line, row, err);
+    bool ok = store_append(store, result->key, &line, query->results->vectors.values, err);
     buffer_release(&line);
     return ok;
 }
 
-static bool fill(struct session *session, struct operands inputs, struct output *output,
+static bool fill(struct session *session, struct operands inputs, struct store *store,
                  struct error *err)
 {
-    struct pipeline_consumer consumer = {.take = save, .data = output, .output = output};
+    struct pipeline_consumer consumer = {.take = save, .data = store, .store = store};
     struct error second;
 
-    if (output->count > 0)
-        log_info("%s already holds %zu results", session_settings.output, output->count);
+    if (store->count > 0)
+        log_info("%s already holds %zu results", session_settings.output, store->count);
     if (!pipeline_run(session, inputs, &consumer, err)) {
-        output_flush(output, &second);
+        store_flush(store, &second);
         return false;
     }
-    if (output->saved.unclaimed > 0)
+    if (store->saved.unclaimed > 0)
         log_warning("%s keeps %zu results of programs that are not in this input",
-                    session_settings.output, output->saved.unclaimed);
-    return output_flush(output, err);
+                    session_settings.output, store->saved.unclaimed);
+    return store_flush(store, err);
 }
 
-/* Hashing the weights takes a second, which is spared where there is no journal. */
+/* Hashing the weights takes a second, so it is skipped where there is no journal. */
 static json_t *describe(const struct session *session, json_t *own, struct error *err)
 {
     if (!own)
         error_no_memory(err);
-    return !own || output_is_standard(session_settings.output)
-               ? own
-               : session_describe(session, own, err);
+    return !own || !session_output_path() ? own : session_describe(session, own, err);
 }
 
 bool results_save(struct session *session, struct operands inputs, json_t *own, struct error *err)
 {
-    if (npy_is_path(session_settings.output) && session->operation != &embed_operation) {
+    if (store_is_npy(session_settings.output) && session->kind != QUERY_EMBED) {
         json_decref(own);
         return error_set(err, ERROR_INVALID, "only embed writes .npy files");
     }
 
-    struct output_options options = {
-        .path = session_settings.output,
+    struct store_options options = {
+        .path = session_output_path(),
         .settings = describe(session, own, err),
         .width = session_width(session),
         .overwrite = session_settings.overwrite,
     };
-    struct output output = {0};
-    bool ok = options.settings && output_open(&output, &options, err) &&
-              fill(session, inputs, &output, err);
+    struct store store = {0};
+    bool ok = options.settings && store_open(&store, &options, err);
 
-    output_release(&output);
+    if (!ok && store.resumed)
+        error_prefix(err, "cannot add to %s (--overwrite starts it again)", options.path);
+    ok = ok && fill(session, inputs, &store, err);
+    store_release(&store);
     json_decref(options.settings);
     return ok;
 }
@@ -89,20 +86,19 @@ bool results_save_plain(struct session *session, struct operands inputs, struct 
 
 bool results_may_print(struct error *err)
 {
-    const char *path = session_settings.output;
+    const char *path = session_output_path();
     struct stat status;
 
-    if (output_is_standard(path) || session_settings.overwrite || stat(path, &status) != 0 ||
-        status.st_size == 0)
+    if (!path || session_settings.overwrite || stat(path, &status) != 0 || status.st_size == 0)
         return true;
     return error_set(err, ERROR_INVALID, "%s exists; --overwrite replaces it", path);
 }
 
 static bool print(const struct buffer *text, struct error *err)
 {
-    const char *path = session_settings.output;
+    const char *path = session_output_path();
 
-    if (output_is_standard(path))
+    if (!path)
         return file_write(STDOUT_FILENO, "the output", text->data, text->size, err);
 
     int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);

@@ -31,10 +31,16 @@ const struct option_spec session_output_options[] = {
     {0},
 };
 
-static bool open_model(struct session *session, struct error *err)
+const char *session_output_path(void)
 {
-    session->service = service_open(&session_settings.service, session->interrupted, err);
-    return session->service != NULL;
+    static const char *const standard[] = {"-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"};
+    const char *path = session_settings.output;
+
+    for (size_t i = 0; path && i < COUNT_OF(standard); i++) {
+        if (strcmp(path, standard[i]) == 0)
+            return NULL;
+    }
+    return path;
 }
 
 static bool start_engine(struct session *session, struct error *err)
@@ -56,13 +62,13 @@ static bool start_engine(struct session *session, struct error *err)
 
 static bool check_options(struct session *session, struct error *err)
 {
-    struct query *query = query_new(session->service, session->operation, &session->options, err);
+    struct query *query = query_new(session->service, session->kind, &session->options, err);
 
     query_free(query);
     return query != NULL;
 }
 
-/* --overwrite empties the output before any input is read, so a slip must be caught first. */
+/* --overwrite empties the output before any input is read, so check the inputs first. */
 static bool check_overwrite(struct operands operands, struct error *err)
 {
     const char *path = session_settings.output;
@@ -84,8 +90,9 @@ static bool check_overwrite(struct operands operands, struct error *err)
 static enum outcome load_and_work(struct session *session, session_work *work,
                                   struct operands operands, struct error *err)
 {
-    if (!check_overwrite(operands, err) || !open_model(session, err) ||
-        (session->operation != &tokenize_operation && !start_engine(session, err)))
+    if (check_overwrite(operands, err))
+        session->service = service_open(&session_settings.service, session->interrupted, err);
+    if (!session->service || (session->kind != QUERY_TOKENIZE && !start_engine(session, err)))
         return OUTCOME_FAILED;
     if (!check_options(session, err))
         return err->kind == ERROR_INVALID ? OUTCOME_MISUSED : OUTCOME_FAILED;
@@ -99,12 +106,11 @@ static enum outcome load_and_work(struct session *session, session_work *work,
     return OUTCOME_FAILED;
 }
 
-enum outcome session_run(const char *name, const struct operation *operation, session_work *work,
-                         struct operands operands, struct error *err)
+enum outcome session_run(enum query_kind kind, session_work *work, struct operands operands,
+                         struct error *err)
 {
     struct session session = {
-        .name = name,
-        .operation = operation,
+        .kind = kind,
         .interrupted = interrupt_watch(),
         .options = session_settings.query,
     };
@@ -147,12 +153,12 @@ static bool digest_classifier(char hex[DIGEST_HEX_SIZE], const struct classifier
     return true;
 }
 
-/* The limit in force, so that spelling out the default is no other setting. 0 is no limit. */
+/* The limit in force, so that giving the default value describes the same run. 0 is no limit. */
 static size_t tokens_read(const struct session *session)
 {
     const struct query_options *options = &session->options;
 
-    if (options->max_tokens > 0 || session->operation == &tokenize_operation)
+    if (options->max_tokens > 0 || session->kind == QUERY_TOKENIZE)
         return options->max_tokens;
     return options->classifier ? options->classifier->file->max_tokens
                                : session->service->model->config.max_tokens;
@@ -172,9 +178,9 @@ static json_t *describe_encoding(const struct session *session, struct error *er
 
     size_t windows = options->overflow == OVERFLOW_WINDOW ? service->limits.windows : 1;
     json_t *settings =
-        json_pack("{ss ss ss ss ss? ss sb sI ss sI}", "command", session->name, "model.safetensors",
-                  weights, "tokenizer.json", tokenizer, "config.json", config, "classifier",
-                  options->classifier ? classifier : NULL, "precision",
+        json_pack("{ss ss ss ss ss? ss sb sI ss sI}", "command", query_kind_names[session->kind],
+                  "model.safetensors", weights, "tokenizer.json", tokenizer, "config.json", config,
+                  "classifier", options->classifier ? classifier : NULL, "precision",
                   precision_names[session_settings.service.device.precision], "raw", options->raw,
                   "max-tokens", (json_int_t)tokens_read(session), "overflow",
                   overflow_names[options->overflow], "max-windows", (json_int_t)windows);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "command.h"
-#include "syzencoder/api/query.h"
+#include "syzencoder/service/query.h"
 
 struct session_settings {
     struct service_settings service;
@@ -13,6 +13,9 @@ struct session_settings {
 };
 
 extern struct session_settings session_settings;
+
+/* The file that -o names, or NULL if that is standard output. */
+const char *session_output_path(void);
 
 extern const struct option_spec session_reading_options[];
 extern const struct option_spec session_output_options[];
@@ -40,8 +43,7 @@ extern const struct option_spec session_output_options[];
     "input. A bad program is reported, the rest go on, and the exit status is 1.\n"
 
 struct session {
-    const char *name; /* of the command whose results these are */
-    const struct operation *operation;
+    enum query_kind kind;
     const atomic_bool *interrupted;
     struct service *service;
     struct query_options options;
@@ -51,8 +53,8 @@ struct session {
 typedef bool session_work(struct session *session, struct operands operands, struct error *err);
 
 /* Loads the model, and the classifier if one is named, and does the work with them. */
-enum outcome session_run(const char *name, const struct operation *operation, session_work *work,
-                         struct operands operands, struct error *err);
+enum outcome session_run(enum query_kind kind, session_work *work, struct operands operands,
+                         struct error *err);
 
 /* A new object of all that decides the results, for a journal. Takes the command's `own` object. */
 json_t *session_describe(const struct session *session, json_t *own, struct error *err);

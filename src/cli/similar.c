@@ -1,9 +1,7 @@
-#include "nearest.h"
-#include "npy.h"
 #include "pipeline.h"
 #include "results.h"
-#include "saved.h"
 #include "syzencoder/base/log.h"
+#include "syzencoder/search/nearest.h"
 #include "syzencoder/syz/walk.h"
 
 #include <stdlib.h>
@@ -28,7 +26,7 @@ struct search {
     size_t count, capacity;
     json_t *wanted;  /* what the journal of saved vectors must say; NULL until one is met */
     float *vector;   /* room for one that was saved */
-    bool unverified; /* saved vectors would come without a journal */
+    bool unverified; /* this file has no journal to check its vectors by */
 };
 
 static bool add_file(struct search *search, const char *path, struct error *err)
@@ -48,7 +46,7 @@ static bool check_saved(struct search *search, const char *path, struct error *e
     if (!search->wanted)
         search->wanted = session_describe(
             search->session, json_pack("{ss}", "pooling", pooling_names[POOLING_MEAN]), err);
-    return search->wanted && saved_check(path, search->wanted, err);
+    return search->wanted && store_check(path, search->wanted, err);
 }
 
 /* Saved vectors that do not fit are found here, before hours go into the other inputs. */
@@ -59,11 +57,11 @@ static bool list_files(struct search *search, struct operands inputs, struct err
     const char *path;
 
     for (enum walk_status found; ok && (found = walk_next(walk, &path, err)) != WALK_END;) {
-        /* Reading will meet the same fault, and report it in its turn. */
+        /* The reader will meet the same fault, and report it then. */
         if (found == WALK_FAULT)
             ok = err->kind != ERROR_MEMORY && add_file(search, path, err);
-        else if (!saved_is_companion(path))
-            ok = (!saved_is_output(path) || check_saved(search, path, err)) &&
+        else if (!store_is_companion(path))
+            ok = (!store_is_at(path) || check_saved(search, path, err)) &&
                  add_file(search, path, err);
     }
     walk_free(walk);
@@ -72,23 +70,16 @@ static bool list_files(struct search *search, struct operands inputs, struct err
     return ok;
 }
 
-static const float *vector_of(const struct pipeline_result *result)
-{
-    size_t count;
-
-    return query_vectors(result->query, 0, &count);
-}
-
 static bool add_probe(void *data, const struct pipeline_result *result, struct error *err)
 {
-    return nearest_add_probe(data, result->id, vector_of(result), err);
+    return nearest_add_probe(data, result->id, result->query->results->vectors.values, err);
 }
 
-static bool read_query(struct search *search, struct operands query, struct error *err)
+static bool read_probes(struct search *search, struct operands probes, struct error *err)
 {
     struct pipeline_consumer consumer = {.take = add_probe, .data = &search->nearest};
 
-    return pipeline_run(search->session, query, &consumer, err) &&
+    return pipeline_run(search->session, probes, &consumer, err) &&
            (search->nearest.count > 0 ||
             error_set(err, ERROR_INVALID, "the query holds no program"));
 }
@@ -103,7 +94,7 @@ static bool offer_program(void *data, const struct pipeline_result *result, stru
     struct search *search = data;
 
     (void)err;
-    nearest_offer(&search->nearest, result->id, vector_of(result));
+    nearest_offer(&search->nearest, result->id, result->query->results->vectors.values);
     return true;
 }
 
@@ -111,7 +102,7 @@ static bool offer_record(void *data, const struct reader_item *item)
 {
     struct search *search = data;
 
-    if (!saved_read_record(search->vector, search->nearest.width, item->record))
+    if (!store_read_embedding(search->vector, search->nearest.width, item->record))
         return false;
     if (search->unverified)
         log_warning(
@@ -135,12 +126,12 @@ static bool search_files(struct search *search, struct error *err)
     for (size_t start = 0, end; ok && start < search->count; start = end) {
         char **first = search->files + start;
 
-        search->unverified = !saved_is_output(*first);
+        search->unverified = !store_is_at(*first);
         end = start + 1;
-        while (search->unverified && end < search->count && !saved_is_output(search->files[end]))
+        while (search->unverified && end < search->count && !store_is_at(search->files[end]))
             end++;
-        ok = npy_is_path(*first)
-                 ? saved_visit_rows(*first, nearest->width, offer_row, nearest, err)
+        ok = store_is_npy(*first)
+                 ? store_visit_rows(*first, nearest->width, offer_row, nearest, err)
                  : pipeline_run(search->session, (struct operands){first, end - start}, &consumer,
                                 err);
     }
@@ -167,7 +158,7 @@ static void search_release(struct search *search)
 
 static bool find_nearest(struct session *session, struct operands operands, struct error *err)
 {
-    struct operands query = {operands.values, 1};
+    struct operands probes = {operands.values, 1};
     struct operands inputs = {operands.values + 1, operands.count - 1};
     struct search search = {
         .session = session,
@@ -175,7 +166,7 @@ static bool find_nearest(struct session *session, struct operands operands, stru
         .vector = memory_new(session_width(session), sizeof(float), err),
     };
     bool ok = search.vector && results_may_print(err) && list_files(&search, inputs, err) &&
-              read_query(&search, query, err) && search_files(&search, err) &&
+              read_probes(&search, probes, err) && search_files(&search, err) &&
               print_nearest(&search.nearest, err);
 
     search_release(&search);
@@ -184,7 +175,7 @@ static bool find_nearest(struct session *session, struct operands operands, stru
 
 static enum outcome similar(struct operands operands, struct error *err)
 {
-    return session_run("embed", &embed_operation, find_nearest, operands, err);
+    return session_run(QUERY_EMBED, find_nearest, operands, err);
 }
 
 const struct command similar_command = {

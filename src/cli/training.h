@@ -2,7 +2,7 @@
 #pragma once
 
 #include "command.h"
-#include "syzencoder/api/service.h"
+#include "syzencoder/service/service.h"
 #include "syzencoder/train/train.h"
 
 struct training_settings {

@@ -7,8 +7,8 @@
 #include "daemon.h"
 #include "supervisor.h"
 
-#include "syzencoder/api/api.h"
 #include "syzencoder/base/clock.h"
+#include "syzencoder/routes/router.h"
 
 #include <signal.h>
 #include <string.h>
@@ -21,7 +21,7 @@ struct daemon {
     uv_signal_t signals[COUNT_OF(handled_signals)];
     uv_timer_t watchdog;
     struct http_settings http;
-    struct api *api;
+    struct router *router;
     bool listening;
     struct service *service;
     double started;
@@ -37,7 +37,7 @@ struct daemon {
 
 static bool start_listening(struct daemon *daemon)
 {
-    const char *address = api_listen(daemon->api, daemon->http, daemon->err);
+    const char *address = router_listen(daemon->router, daemon->http, daemon->err);
 
     if (!address)
         return false;
@@ -53,20 +53,20 @@ static void drained(void *data)
     struct daemon *daemon = data;
 
     daemon->stopped = true;
-    api_close(daemon->api);
+    router_close(daemon->router);
 }
 
 /* A second signal does not wait. */
 static void stop(struct daemon *daemon)
 {
-    double patience = daemon->stopping ? 0 : daemon->settings->drain_seconds;
+    double drain_seconds = daemon->stopping ? 0 : daemon->settings->drain_seconds;
 
     if (daemon->stopped)
         return;
     daemon->stopping = true;
     supervisor_notify("STOPPING=1\nSTATUS=Finishing accepted requests");
     if (daemon->listening)
-        api_stop(daemon->api, patience, drained, daemon);
+        router_stop(daemon->router, drain_seconds, drained, daemon);
     else
         drained(daemon);
 }
@@ -118,7 +118,7 @@ static void loaded(uv_work_t *work, int status)
 {
     struct daemon *daemon = work->data;
 
-    /* Also after a failure, as clients left in the socket's queue would wait for ever. */
+    /* Listen even after a failure, or clients in the socket's queue would wait for ever. */
     if (!daemon->stopping && !daemon->listening && !start_listening(daemon))
         daemon->failed = true;
 
@@ -130,7 +130,7 @@ static void loaded(uv_work_t *work, int status)
     } else {
         const struct device_settings *device = &daemon->service->device->settings;
 
-        api_set_service(daemon->api, daemon->service);
+        router_set_service(daemon->router, daemon->service);
         log_info("ready after %.2f s: %s in %s on %zu threads", clock_seconds() - daemon->started,
                  daemon->service->model->name, precision_names[device->precision],
                  device->cpu.threads);
@@ -198,11 +198,11 @@ struct http_settings daemon_http_settings(const struct settings *settings, const
     };
 }
 
-static bool prepare_api(struct daemon *daemon, const struct keys *keys)
+static bool prepare_router(struct daemon *daemon, const struct keys *keys)
 {
     daemon->http = daemon_http_settings(daemon->settings, keys);
-    daemon->api = api_new(&daemon->loop, daemon->err);
-    return daemon->api && supervisor_socket(&daemon->http.inherited_fd, daemon->err);
+    daemon->router = router_new(&daemon->loop, daemon->err);
+    return daemon->router && supervisor_socket(&daemon->http.inherited_fd, daemon->err);
 }
 
 bool daemon_run(const struct settings *settings, const struct keys *keys, struct error *err)
@@ -213,7 +213,8 @@ bool daemon_run(const struct settings *settings, const struct keys *keys, struct
     if (status != 0)
         return error_set(err, ERROR_SYSTEM, "cannot start the event loop: %s", uv_strerror(status));
     watch_signals_and_time(&daemon);
-    if (prepare_api(&daemon, keys) && (daemon.http.inherited_fd >= 0 || start_listening(&daemon))) {
+    if (prepare_router(&daemon, keys) &&
+        (daemon.http.inherited_fd >= 0 || start_listening(&daemon))) {
         daemon.work.data = &daemon;
         daemon.working = true;
         supervisor_notify("STATUS=Loading the model");

@@ -1,9 +1,9 @@
 /* The daemon's settings, from its flags, its environment and its configuration file. */
 #pragma once
 
-#include "syzencoder/api/service.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/http/server.h"
+#include "syzencoder/service/service.h"
 
 struct settings {
     struct service_settings service;

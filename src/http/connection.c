@@ -13,7 +13,7 @@
 enum {
     /* A stopping server's wait for a busy client's next request, and for its last replies to go. */
     GRACE_MS = 500,
-    /* The wait for a sign of life from a client that is being turned away. */
+    /* The wait for a sign of life from a client that is being refused. */
     LINGER_MS = 2000,
 };
 
@@ -27,12 +27,12 @@ uint64_t http_milliseconds(double seconds)
     return (uint64_t)fmin(ceil(1e3 * fmax(seconds, 0)), (double)HTTP_NEVER);
 }
 
-/* How long the phase may last. Progress buys no time, so dripping bytes does not help a client. */
-static uint64_t patience(const struct http_connection *connection)
+/* How long the phase may last. Progress does not extend it, so a slow drip times out too. */
+static uint64_t phase_timeout(const struct http_connection *connection)
 {
     const struct http_limits *limits = &connection->server->settings.limits;
     uint64_t for_headers = earliest(http_milliseconds(limits->header_seconds),
-                                    connection->seated ? HTTP_NEVER : LINGER_MS);
+                                    connection->counted ? HTTP_NEVER : LINGER_MS);
     uint64_t for_body = http_milliseconds(limits->body_seconds);
 
     switch (connection->phase) {
@@ -90,14 +90,14 @@ static void on_poll_closed(uv_handle_t *handle)
 static void dispose(struct http_connection *connection)
 {
     connection->server->connection_count--;
-    connection->server->seated_count -= connection->seated;
+    connection->server->counted_connections -= connection->counted;
     http_connection_enter(connection, HTTP_CLOSING);
     uv_close((uv_handle_t *)&connection->poll, on_poll_closed);
     if (!connection->mhd)
         close(connection->fd);
 }
 
-/* libmicrohttpd has no call that closes a connection, but it closes one that it finds dead. */
+/* libmicrohttpd has no function that closes a connection, but it closes one that it finds dead. */
 static void drop(struct http_connection *connection)
 {
     http_connection_enter(connection, HTTP_CLOSING);
@@ -115,7 +115,7 @@ static void explain_deadline(const struct http_connection *connection, struct er
         error_set(err, ERROR_DEADLINE, "the work took more than %g s", limits->work_seconds);
     else
         error_set(err, ERROR_TOO_SLOW, "the client took more than %g s to %s",
-                  (double)patience(connection) / 1e3,
+                  (double)phase_timeout(connection) / 1e3,
                   connection->phase == HTTP_HEADERS ? "send the headers"
                   : connection->phase == HTTP_BODY  ? "send the body"
                                                     : "take the reply");
@@ -145,7 +145,7 @@ static void arm_deadline(struct http_connection *connection)
     const struct http_server *server = connection->server;
     uint64_t now = uv_now(server->loop);
     uint64_t deadline =
-        earliest(connection->since + patience(connection),
+        earliest(connection->since + phase_timeout(connection),
                  server->drain_deadline + (awaits_answer(connection) ? 0 : GRACE_MS));
 
     if (connection->phase == HTTP_CLOSING || deadline >= HTTP_NEVER)
@@ -184,24 +184,24 @@ void http_connection_enter(struct http_connection *connection, enum http_phase p
         uv_poll_start(&connection->poll, UV_DISCONNECT, on_hang_up);
 }
 
-void http_connection_hurry(struct http_connection *connection)
+void http_connection_drain(struct http_connection *connection)
 {
     if (connection->phase == HTTP_IDLE && has_unread_bytes(connection))
         connection->since = uv_now(connection->server->loop);
     arm_deadline(connection);
 }
 
-bool http_connection_seat(struct http_connection *connection)
+bool http_connection_count_in(struct http_connection *connection)
 {
     struct http_server *server = connection->server;
 
-    /* Those who were waiting when the server began to stop have nowhere to retry. */
-    if (!connection->seated &&
-        (server->seated_count < server->settings.limits.connections || server->stopping)) {
-        connection->seated = true;
-        server->seated_count++;
+    /* A stopping server takes all that were queued, since they could not retry. */
+    if (!connection->counted &&
+        (server->counted_connections < server->settings.limits.connections || server->stopping)) {
+        connection->counted = true;
+        server->counted_connections++;
     }
-    return connection->seated;
+    return connection->counted;
 }
 
 struct http_connection *http_connection_new(struct http_server *server, struct MHD_Connection *mhd,
@@ -234,10 +234,10 @@ void http_connection_refuse(struct http_connection *connection, const struct err
     if (request) {
         http_request_set_error(request, err);
         request->reply.last = true;
-        http_reply_interject(&request->reply, connection->fd);
+        http_reply_write_raw(&request->reply, connection->fd);
         http_request_end(request, NULL);
     } else {
-        http_server_turn_away(connection->server, connection->fd, err);
+        http_server_refuse(connection->server, connection->fd, err);
     }
     shutdown(connection->fd, SHUT_WR);
     connection->cut_short = true;

@@ -29,7 +29,7 @@ static const char *after_prefix(const char *text, const char *prefix)
     return strncasecmp(text, prefix, length) == 0 ? text + length : NULL;
 }
 
-/* HTTPS is ours too: a proxy in front may have ended it. */
+/* An https origin counts too: a proxy in front may have ended the TLS. */
 static bool is_own_origin(const char *origin, const char *host)
 {
     const char *authority = after_prefix(origin, "http://");

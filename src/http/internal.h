@@ -3,7 +3,7 @@
  * a request lives until both its connection and its route are done with it.
  *
  *   server.c       accepts, runs libmicrohttpd, stops
- *   exchange.c     libmicrohttpd's callbacks: admits a request, reads it, serves it
+ *   callbacks.c    libmicrohttpd's callbacks: admits a request, reads it, serves it
  *   connection.c   deadlines, clients that leave, closing without a reset
  *   request.c      the bytes held, the answer, the log line
  */
@@ -31,7 +31,7 @@ struct http_server {
 
     struct list connections;
     size_t connection_count;
-    size_t seated_count;
+    size_t counted_connections;
     size_t request_count;
     size_t buffered_bytes;
     uint64_t next_id;
@@ -47,8 +47,8 @@ enum http_phase {
     HTTP_BODY,
     HTTP_WORKING, /* suspended until the route answers */
     HTTP_REPLYING,
-    HTTP_REFUSED,   /* we have interjected, and libmicrohttpd has yet to let go */
-    HTTP_LINGERING, /* it has let go, and the client may still be sending */
+    HTTP_REFUSED,   /* we wrote an error ourselves, and libmicrohttpd still has the socket */
+    HTTP_LINGERING, /* it has closed its copy, and the client may still be sending */
     HTTP_CLOSING,
 };
 
@@ -63,7 +63,7 @@ struct http_connection {
     enum http_phase phase;
     uint64_t since; /* when the phase began, by uv_now() */
     uint64_t heard; /* when bytes last came, while lingering */
-    bool seated;    /* it is within the connection limit */
+    bool counted;   /* it is within the connection limit */
     bool cut_short; /* it was answered before all of its request was read */
 };
 
@@ -76,7 +76,7 @@ struct http_request {
     struct buffer body;
     enum http_body_type body_type;
     double started;
-    size_t charged_bytes; /* its share of the server's `buffered_bytes` */
+    size_t held_bytes; /* its share of the server's `buffered_bytes` */
 
     struct http_reply reply;
     struct error error; /* what the reply reports, or why it was given up on */
@@ -91,27 +91,27 @@ struct http_request {
 void http_server_wake(struct http_server *server);
 
 /* Sends `err` on a socket for which not even a request could be made. */
-void http_server_turn_away(struct http_server *server, int fd, const struct error *err);
+void http_server_refuse(struct http_server *server, int fd, const struct error *err);
 
 void http_server_next_id(struct http_server *server, char out[HTTP_ID_SIZE]);
 
-struct MHD_Daemon *http_exchange_start(struct http_server *server);
+struct MHD_Daemon *http_callbacks_start(struct http_server *server);
 
 /* Rounds up, to at most HTTP_NEVER. */
 uint64_t http_milliseconds(double seconds);
 
-/* Takes `fd` only if `mhd` is NULL. Enter a phase next. */
+/* Owns `fd` only if `mhd` is NULL. http_connection_enter() must follow. */
 struct http_connection *http_connection_new(struct http_server *server, struct MHD_Connection *mhd,
                                             int fd, struct error *err);
 
 /* Counts the connection against the limit, if there is room. */
-bool http_connection_seat(struct http_connection *connection);
+bool http_connection_count_in(struct http_connection *connection);
 
 /* Starts the phase's deadline. */
 void http_connection_enter(struct http_connection *connection, enum http_phase phase);
 
 /* Shortens the deadline to suit a server that is stopping. */
-void http_connection_hurry(struct http_connection *connection);
+void http_connection_drain(struct http_connection *connection);
 
 /* Answers with `err` wherever the request has got to, and ends the connection. */
 void http_connection_refuse(struct http_connection *connection, const struct error *err);

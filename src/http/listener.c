@@ -168,7 +168,7 @@ static bool bind_tcp(struct http_listener *listener, const char *address, struct
     bool ok = false;
     for (const struct addrinfo *next = candidates; next; next = next->ai_next) {
         ok = bind_candidate(listener, next);
-        /* Moving on from a busy address would split one name between two servers. */
+        /* Trying the next address would split one name between two servers. */
         if (ok || errno == EADDRINUSE)
             break;
     }

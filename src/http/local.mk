@@ -1,7 +1,7 @@
 noinst_LIBRARIES += libhttp.a
 libhttp_a_SOURCES = \
+	src/http/callbacks.c \
 	src/http/connection.c \
-	src/http/exchange.c \
 	src/http/guard.c \
 	src/http/guard.h \
 	src/http/internal.h \

@@ -118,7 +118,7 @@ bool http_reply_queue(const struct http_reply *reply, struct MHD_Connection *mhd
     return ok;
 }
 
-void http_reply_interject(const struct http_reply *reply, int fd)
+void http_reply_write_raw(const struct http_reply *reply, int fd)
 {
     struct header headers[MOST_HEADERS];
     size_t count = list_headers(headers, reply);

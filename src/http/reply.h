@@ -32,4 +32,4 @@ bool http_reply_queue(const struct http_reply *reply, struct MHD_Connection *mhd
  * Writes an error straight to the socket, allocating nothing. libmicrohttpd takes a reply only
  * before a body or after all of it; this is for the moments when it will not.
  */
-void http_reply_interject(const struct http_reply *reply, int fd);
+void http_reply_write_raw(const struct http_reply *reply, int fd);

@@ -54,18 +54,18 @@ struct http_request *http_request_new(struct http_connection *connection, const 
 }
 
 /* Brings the server's count up to date with what the request holds now. */
-static void recharge(struct http_request *request)
+static void recount_bytes(struct http_request *request)
 {
-    request->server->buffered_bytes -= request->charged_bytes;
-    request->charged_bytes = request->body.size + request->reply.body.size;
-    request->server->buffered_bytes += request->charged_bytes;
+    request->server->buffered_bytes -= request->held_bytes;
+    request->held_bytes = request->body.size + request->reply.body.size;
+    request->server->buffered_bytes += request->held_bytes;
 }
 
 /* A request that is alone may pass the limit, or it could never be served. */
 static bool may_hold(const struct http_request *request, size_t size, struct error *err)
 {
     size_t limit = request->server->settings.limits.buffered_bytes;
-    size_t others = request->server->buffered_bytes - request->charged_bytes;
+    size_t others = request->server->buffered_bytes - request->held_bytes;
 
     return others == 0 || (others <= limit && size <= limit - others) ||
            error_set(err, ERROR_BUSY, "other requests fill the server's %zu bytes of buffers",
@@ -88,7 +88,7 @@ bool http_request_append(struct http_request *request, const char *bytes, size_t
     if (!http_request_expect(request, size, err))
         return false;
     buffer_append(&request->body, bytes, size);
-    recharge(request);
+    recount_bytes(request);
     return buffer_check(&request->body, err);
 }
 
@@ -97,7 +97,7 @@ void http_request_set_error(struct http_request *request, const struct error *er
     http_reply_set_error(&request->reply, err);
     request->error = *err;
     buffer_check(&request->reply.body, &request->error);
-    recharge(request);
+    recount_bytes(request);
 }
 
 /* Frees whatever neither the route nor the connection needs any more. */
@@ -109,7 +109,7 @@ static void release_unused(struct http_request *request)
         buffer_release(&request->body);
     if (!request->connection)
         buffer_release(&request->reply.body);
-    recharge(request);
+    recount_bytes(request);
     if (request->with_route || request->connection)
         return;
     http_target_release(&request->target);

@@ -34,13 +34,13 @@ void http_server_next_id(struct http_server *server, char out[HTTP_ID_SIZE])
     snprintf(out, HTTP_ID_SIZE, "%016" PRIx64, server->next_id++);
 }
 
-void http_server_turn_away(struct http_server *server, int fd, const struct error *err)
+void http_server_refuse(struct http_server *server, int fd, const struct error *err)
 {
     struct http_reply reply = {.last = true};
 
     http_server_next_id(server, reply.request_id);
     http_reply_set_error(&reply, err);
-    http_reply_interject(&reply, fd);
+    http_reply_write_raw(&reply, fd);
     log_error("request %s: %s", reply.request_id, err->message);
     buffer_release(&reply.body);
 }
@@ -208,7 +208,7 @@ static bool open_poll(struct http_server *server, uv_poll_t *handle, int fd, uv_
 
 static bool start_serving(struct http_server *server, struct error *err)
 {
-    server->mhd = http_exchange_start(server);
+    server->mhd = http_callbacks_start(server);
     if (!server->mhd)
         return error_from_errno(err, "cannot start libmicrohttpd");
 
@@ -266,6 +266,6 @@ void http_server_stop(struct http_server *server, double drain_seconds,
         stop_accepting(server);
     }
     list_for_each (node, &server->connections)
-        http_connection_hurry(CONTAINER_OF(node, struct http_connection, link));
+        http_connection_drain(CONTAINER_OF(node, struct http_connection, link));
     http_server_wake(server);
 }

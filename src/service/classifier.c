@@ -26,6 +26,8 @@ struct classifier *classifier_load(struct engine *engine, struct model *model, c
         classifier_drop(classifier);
         return NULL;
     }
+    classifier->labels = file->head.labels;
+    classifier->label_count = file->head.label_count;
     return classifier;
 }
 

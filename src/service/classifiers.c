@@ -21,7 +21,7 @@ struct entry {
     char *path;
     struct stat loaded;         /* the file that `serving` came from */
     struct classifier *serving; /* NULL if no file of this name has been accepted */
-    struct error refusal;       /* and then, why not */
+    struct error refusal;       /* why, if `serving` is NULL */
 };
 
 /* A change holds `changing` throughout, and `lock` only to publish. A reader takes `lock` alone. */

@@ -1,4 +1,15 @@
 noinst_LIBRARIES += libservice.a
 libservice_a_SOURCES = \
+	src/service/attribution.c \
 	src/service/classifier.c \
-	src/service/classifiers.c
+	src/service/classifiers.c \
+	src/service/internal.h \
+	src/service/pooling.c \
+	src/service/query.c \
+	src/service/ranking.c \
+	src/service/service.c \
+	src/service/settings.c
+
+# The service and all that is below it.
+SERVICE = libservice.a libengine.a libencoder.a libinput.a libmodel.a libhub.a $(KERNELS) \
+	libtokenizer.a libsyz.a libbase.a

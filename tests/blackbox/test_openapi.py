@@ -100,7 +100,7 @@ def test_files_are_built_in_and_need_no_key(locked, path, file, content_type):
 
 def test_the_routes_are_the_daemons():
     """No request lists the routes, so this reads their table."""
-    table = re.findall(r'\{"([A-Z]+)", "(/[^"]*)"', (ROOT / "src/api/api.c").read_text())
+    table = re.findall(r'"([A-Z]+)", "(/[^"]*)"', (ROOT / "src/routes/router.c").read_text())
     assert sorted(table) == sorted(OPERATIONS)
 
 

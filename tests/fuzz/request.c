@@ -1,9 +1,9 @@
 /*
  * Any request to the tiny model gets either a JSON object or an error that blames the client. The
- * input is a byte that picks the endpoint and the content type, the query string on the rest of
+ * input is a byte that picks the route and the content type, the query string on the rest of
  * that line, and the body.
  */
-#include "../../src/api/endpoint.h"
+#include "../../src/routes/route.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -16,20 +16,20 @@ enum { MOST_PARAMETERS = 8 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static const struct endpoint *const endpoints[] = {
-    &embed_endpoint,     &tokenize_endpoint,    &detokenize_endpoint,        &classify_endpoint,
-    &attribute_endpoint, &predictions_endpoint, &openai_embeddings_endpoint,
+extern const struct route embed_route, tokenize_route, detokenize_route, classify_route,
+    attribute_route, predictions_route, openai_embeddings_route;
+
+static const struct route *const routes[] = {
+    &embed_route,     &tokenize_route,    &detokenize_route,        &classify_route,
+    &attribute_route, &predictions_route, &openai_embeddings_route,
 };
 
 /* Low limits keep each run short, and put the refusals within the fuzzer's reach. */
 static const struct service_settings settings = {
     .model = (char *)SOURCE_DIR "/tests/data/tiny",
     .classifier_dir = (char *)SOURCE_DIR "/tests/data/classifiers",
-    .engine = {.backend.threads = 1,
-               .batch_tokens = 64,
-               .cache_mb = 1,
-               .queue_tokens = 256,
-               .queue_attributions = 1},
+    .device = {.cpu.threads = 1, .batch_tokens = 64},
+    .engine = {.cache_mb = 1, .queue_tokens = 256, .queue_attributions = 1},
     .limits = {.programs = 4,
                .json_depth = 4,
                .json_values = 64,
@@ -71,29 +71,28 @@ static void post(void *semaphore)
     sem_post(semaphore);
 }
 
-static void run_job(struct engine *engine, struct job *job)
+static void run_query(struct query *query)
 {
     struct error err;
     sem_t ended;
 
     sem_init(&ended, 0, 0);
 
-    bool admitted = engine_submit(engine, job, post, &ended, &err);
+    bool admitted = service_submit(query, post, &ended, &err);
     assert(admitted);
     TEMP_FAILURE_RETRY(sem_wait(&ended));
     sem_destroy(&ended);
 }
 
-static void answer(struct call *call)
+static void answer(struct exchange *exchange)
 {
     struct error err;
-    struct job *job;
-    bool ok = call_begin(call, &job, &err);
+    bool ok = exchange_prepare(exchange, &err);
 
-    if (job)
-        run_job(call->service->engine, job);
-    if (ok && call_end(call, &err)) {
-        json_t *reply = json_loadb(call->reply.data, call->reply.size,
+    if (ok && exchange->query)
+        run_query(exchange->query);
+    if (ok && exchange_respond(exchange, &err)) {
+        json_t *reply = json_loadb(exchange->reply.data, exchange->reply.size,
                                    JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, NULL);
 
         assert(json_is_object(reply));
@@ -102,8 +101,8 @@ static void answer(struct call *call)
         assert(err.kind == ERROR_INVALID || err.kind == ERROR_TOO_LARGE ||
                err.kind == ERROR_NOT_FOUND);
     }
-    call_release(call);
-    buffer_release(&call->reply);
+    query_free(exchange->query);
+    buffer_release(&exchange->reply);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -119,10 +118,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *query = memory_copy(data + 1, line_size - 2, &err);
     char *body = memory_copy(feed + 1, size - line_size, &err);
 
-    answer(&(struct call){
-        .service = started_service(),
-        .endpoint = endpoints[(data[0] & 0xf) % COUNT_OF(endpoints)],
-        .message = {.body = {body, size - line_size},
+    answer(&(struct exchange){
+        .route = routes[(data[0] & 0xf) % COUNT_OF(routes)],
+        .request = {.service = started_service(),
+                    .body = {body, size - line_size},
                     .body_type = data[0] & 0x80 ? HTTP_TYPE_JSON : HTTP_TYPE_OTHER,
                     .parameters = parameters,
                     .parameter_count = split_query(parameters, query),

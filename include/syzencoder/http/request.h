@@ -39,7 +39,7 @@ enum http_body_type http_request_body_type(const struct http_request *request);
 const struct http_parameter *http_request_query(const struct http_request *request, size_t *count);
 
 /*
- * Asks for one call of `abandon` if the answer stops being wanted: the client left, or the work or
+ * Has `abandon` run once if the answer stops being wanted: the client left, or the work or
  * drain deadline passed and the client has been told so. The route must still reply or fail, which
  * then only releases the request; it may do so from within `abandon`. Ask from within `serve`.
  */

@@ -8,6 +8,8 @@ enum { CLASSIFIER_NAME_SIZE = 101 };
 /* Read-only, and alive for as long as somebody holds it. */
 struct classifier {
     char name[CLASSIFIER_NAME_SIZE];
+    const struct label *labels; /* [label_count] */
+    size_t label_count;
     struct classifier_file *file;
     const struct encoder *encoder; /* the base's, or `derived` */
     struct encoder *derived;

@@ -1,0 +1,22 @@
+/* The HTTP routes of a service. Everything here runs on the loop's thread. */
+#pragma once
+
+#include "syzencoder/http/server.h"
+#include "syzencoder/service/service.h"
+
+struct router;
+
+/* Until it is given a service, it answers 503 to whatever needs one. */
+struct router *router_new(uv_loop_t *loop, struct error *err);
+
+/* The server must have stopped. It frees itself on the loop's next turn. */
+void router_close(struct router *router);
+
+/* Adds the routes to `settings` and starts a server. Returns the address that it listens on. */
+const char *router_listen(struct router *router, struct http_settings settings, struct error *err);
+
+void router_set_service(struct router *router, struct service *service);
+
+/* From now on /readyz says 503. Calls `stopped` as http_server_stop() does. */
+void router_stop(struct router *router, double drain_seconds, void (*stopped)(void *data),
+                 void *data);

@@ -1,0 +1,127 @@
+/*
+ * Programs in, typed results out. Every front end takes the same steps:
+ *
+ *   query_new, query_add for each program    tokenize
+ *   query_plan, service_submit               the engine runs the encoder, then calls `done`
+ *   query_finish                             runs the head, and completes `results`
+ *
+ * All of these compute, so keep them off an event loop. A query belongs to one thread at a time.
+ */
+#pragma once
+
+#include "syzencoder/input/input.h"
+#include "syzencoder/service/service.h"
+
+enum query_kind { QUERY_TOKENIZE, QUERY_EMBED, QUERY_CLASSIFY, QUERY_ATTRIBUTE };
+enum pooling_kind { POOLING_MEAN, POOLING_CALLS, POOLING_TOKENS };
+enum vector_encoding { ENCODING_FLOAT, ENCODING_BASE64 };
+enum attribution_method { METHOD_INTEGRATED_GRADIENTS, METHOD_PROJECTION };
+
+/* Indexed by their enums, and ending with NULL. */
+extern const char *const query_kind_names[];
+extern const char *const pooling_names[];
+extern const char *const encoding_names[];
+extern const char *const method_names[];
+extern const char *const overflow_names[];
+
+struct text {
+    const char *data; /* NULL if there is none */
+    size_t size;
+};
+
+/* Zero is every default. A query ignores the options of other kinds. */
+struct query_options {
+    bool raw;
+    enum overflow overflow;
+    size_t max_tokens;
+
+    enum pooling_kind pooling;
+    bool normalize;
+    enum vector_encoding encoding;
+
+    struct classifier *classifier; /* the query holds a reference */
+    struct text label;             /* these two are read by query_new() alone */
+    struct text reference;
+    enum attribution_method method;
+    size_t steps;
+    double tolerance;
+    bool only_predicted;
+};
+
+/* One for the program, or one for each of its calls or tokens. */
+struct vectors {
+    float *values; /* [count][width] */
+    size_t count;
+    size_t width;
+
+    /* Until query_finish(), `values` has a row for each piece: see pooling.c. */
+    struct span *pieces; /* [piece_count] rows of a window */
+    size_t *owners;      /* [piece_count] the vector that each is part of, in rising order */
+    size_t piece_count;
+};
+
+/* Sums of a call's token scores. */
+struct call_score {
+    double whole;
+    double name;
+};
+
+/* What a query says about one program. */
+struct query_result {
+    struct input input; /* every kind: tokens, calls, warnings */
+
+    struct vectors vectors; /* QUERY_EMBED */
+
+    double *probabilities; /* QUERY_CLASSIFY: [label_count] */
+    size_t label;          /* the likeliest */
+
+    struct attribution attribution; /* QUERY_ATTRIBUTE */
+    struct call_score *call_scores; /* [input.call_count] */
+};
+
+/* Read-only outside service/. */
+struct query {
+    struct service *service;
+    enum query_kind kind;
+    struct query_options options;
+    struct input_options reading;
+    struct query_result *results; /* [count], in the order of query_add() */
+    size_t count;
+    size_t capacity;
+    size_t tokens;      /* of all the programs */
+    size_t reply_bytes; /* an estimate, held to --max-reply-bytes */
+    struct job *job;    /* NULL if the encoder is not needed */
+
+    size_t label; /* attribution explains this label, or else the similarity to `reference` */
+    struct query_result reference;
+};
+
+struct query *query_new(struct service *service, enum query_kind kind,
+                        const struct query_options *options, struct error *err);
+
+/* Not between service_submit() and `done`. */
+void query_free(struct query *query);
+
+/* The text is not kept. A program that is refused leaves the query as it was. */
+bool query_add(struct query *query, struct text program, struct error *err);
+
+/* The same for a program that the client has tokenized. The ids must be the model's. */
+bool query_add_ids(struct query *query, const uint32_t *ids, size_t count, struct error *err);
+
+bool query_plan(struct query *query, struct error *err);
+
+/*
+ * A full queue is ERROR_BUSY, and the query may be submitted again. Otherwise `done` is called
+ * once, on any thread and perhaps before this returns. It may hold the engine's lock, so it should
+ * only wake the thread that will call query_finish().
+ */
+bool service_submit(struct query *query, void (*done)(void *data), void *data, struct error *err);
+
+/* Drops what is left of a submitted query, so that `done` comes soon. Harmless if it has come. */
+void service_cancel(struct query *query);
+
+/* Fails if the encoder did, or if the query was cancelled. */
+bool query_finish(struct query *query, struct error *err);
+
+/* Sets the error for a reply past --max-reply-bytes, and returns false. */
+bool service_refuse_large_reply(const struct service *service, struct error *err);

@@ -1,0 +1,76 @@
+/* A request's fields, from a JSON body or from the query string beside a plain one. */
+#pragma once
+
+#include "syzencoder/base/json.h"
+#include "syzencoder/http/request.h"
+#include "syzencoder/service/query.h"
+
+enum wire_field {
+    FIELD_PROGRAMS,
+    FIELD_RAW,
+    FIELD_OVERFLOW,
+    FIELD_MAX_TOKENS,
+    FIELD_POOLING,
+    FIELD_NORMALIZE,
+    FIELD_ENCODING,
+    FIELD_CLASSIFIER,
+    FIELD_LABEL,
+    FIELD_REFERENCE,
+    FIELD_METHOD,
+    FIELD_STEPS,
+    FIELD_TOLERANCE,
+    FIELD_ONLY_PREDICTED,
+    FIELD_IDS,
+    FIELD_SKIP_SPECIAL_TOKENS,
+    FIELD_INPUT,
+    FIELD_MODEL,
+    FIELD_ENCODING_FORMAT,
+    FIELD_DIMENSIONS,
+    FIELD_USER,
+};
+
+/* A set of fields is a sum of these. */
+#define TAKES(name)    (1U << FIELD_##name)
+#define TAKES_PROGRAMS (TAKES(PROGRAMS) | TAKES(RAW) | TAKES(MAX_TOKENS))
+
+struct wire_request {
+    /* Set by the caller, who zeroes the rest. */
+    struct service *service;
+    struct text body;
+    enum http_body_type body_type;
+    const struct http_parameter *parameters;
+    size_t parameter_count;
+    const char *name; /* from the path, or NULL */
+
+    /* The fields, from wire_parse() until wire_release(). They point into `root`. */
+    json_t *root;
+    bool is_plain;        /* the body is one program, and not JSON */
+    const json_t *inputs; /* programs, ids or input */
+    struct query_options options;
+    struct text classifier;
+    struct text ignored;
+    size_t dimensions;
+    bool skip_special_tokens;
+};
+
+/* Any field outside the set `fields` is an error. Release `request` after a failure too. */
+bool wire_parse(struct wire_request *request, unsigned fields, struct error *err);
+void wire_release(struct wire_request *request);
+
+/* A new query with the request's options, classifier and programs. */
+struct query *wire_read_query(const struct wire_request *request, enum query_kind kind,
+                              struct error *err);
+
+/*
+ * Calls `visit` for each element of the field `name`, or once for the whole of it if `is_single`.
+ * Checks how many there are, and says in an error which one it was.
+ */
+typedef bool wire_visitor(void *data, const json_t *element, struct error *err);
+bool wire_for_each(const struct wire_request *request, const char *name, bool is_single,
+                   wire_visitor *visit, void *data, struct error *err);
+
+/* Adds a JSON string to the query that is `data`. */
+wire_visitor wire_add_program;
+
+/* A new array of the whole numbers in `list`, which must each be below `bound`. */
+uint32_t *wire_read_ids(const json_t *list, size_t bound, struct error *err);

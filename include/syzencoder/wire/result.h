@@ -1,0 +1,27 @@
+/* A finished query as JSON. A function that writes members leaves out the braces around them. */
+#pragma once
+
+#include "syzencoder/base/json.h"
+#include "syzencoder/service/ranking.h"
+
+/* The members of one program's result. */
+void wire_write_result(struct buffer *out, const struct query *query,
+                       const struct query_result *result);
+
+/* Only the members that say how the program was read, which every kind of result has. */
+void wire_write_reading(struct buffer *out, const struct query *query,
+                        const struct query_result *result);
+
+/* The members "model", "results" and "usage". */
+void wire_write_results(struct buffer *out, const struct query *query);
+
+/* The same in two halves, for a caller that writes the list's elements itself. */
+void wire_open_results(struct buffer *out, const struct service *service);
+void wire_close_results(struct buffer *out, size_t tokens);
+
+/* An object of label to probability. */
+void wire_write_probabilities(struct buffer *out, const struct query *query,
+                              const struct query_result *result);
+
+/* An array of {name, weight}, from a finished ranking. */
+void wire_write_ranking(struct buffer *out, const struct ranking *ranking);

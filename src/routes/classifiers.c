@@ -1,0 +1,54 @@
+/* GET /v1/classifiers, and PUT and DELETE /v1/classifiers/NAME */
+#include "route.h"
+
+static json_t *describe_classifier(const struct classifier *classifier)
+{
+    const struct classifier_file *file = classifier->file;
+    json_t *labels = json_array();
+
+    for (size_t i = 0; i < classifier->label_count; i++)
+        json_append(&labels, json_string(classifier->labels[i].name));
+    return json_pack("{s:s, s:o, s:I, s:I}", "name", classifier->name, "labels", labels,
+                     "own_layers", (json_int_t)file->own_layers, "max_tokens",
+                     (json_int_t)file->max_tokens);
+}
+
+static void append_description(const struct classifier *classifier, void *list)
+{
+    json_append(list, describe_classifier(classifier));
+}
+
+static void list_classifiers(struct router *router, struct http_request *request)
+{
+    json_t *list = json_array();
+
+    classifiers_visit(router->service->classifiers, append_description, &list);
+    route_reply_json(request, json_pack("{s:o}", "classifiers", list));
+}
+
+static bool put_classifier(struct exchange *exchange, struct error *err)
+{
+    const struct wire_request *request = &exchange->request;
+    struct classifier *classifier = classifiers_put(request->service->classifiers, request->name,
+                                                    request->body.data, request->body.size, err);
+
+    if (!classifier)
+        return false;
+    json_write(&exchange->reply, describe_classifier(classifier));
+    classifier_drop(classifier);
+    return true;
+}
+
+static bool delete_classifier(struct exchange *exchange, struct error *err)
+{
+    const struct wire_request *request = &exchange->request;
+
+    if (!classifiers_delete(request->service->classifiers, request->name, err))
+        return false;
+    json_write(&exchange->reply, json_pack("{s:s, s:b}", "name", request->name, "deleted", true));
+    return true;
+}
+
+const struct route list_classifiers_route = {.serve = list_classifiers};
+const struct route put_classifier_route = {.prepare = put_classifier};
+const struct route delete_classifier_route = {.prepare = delete_classifier};

@@ -1,0 +1,17 @@
+/* GET /healthz and GET /readyz */
+#include "route.h"
+
+static void health_serve(struct router *router, struct http_request *request)
+{
+    (void)router;
+    route_reply_json(request, json_pack("{s:s}", "status", "ok"));
+}
+
+static void readiness_serve(struct router *router, struct http_request *request)
+{
+    if (router_is_ready(router, request))
+        route_reply_json(request, json_pack("{s:s}", "status", "ready"));
+}
+
+const struct route health_route = {.serve = health_serve, .while_loading = true};
+const struct route readiness_route = {.serve = readiness_serve, .while_loading = true};

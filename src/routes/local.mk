@@ -1,0 +1,26 @@
+noinst_LIBRARIES += libroutes.a
+libroutes_a_SOURCES = \
+	src/routes/assets.c \
+	src/routes/attribute.c \
+	src/routes/classifiers.c \
+	src/routes/classify.c \
+	src/routes/detokenize.c \
+	src/routes/embed.c \
+	src/routes/exchange.c \
+	src/routes/health.c \
+	src/routes/info.c \
+	src/routes/metrics.c \
+	src/routes/openai.c \
+	src/routes/predictions.c \
+	src/routes/route.h \
+	src/routes/router.c \
+	src/routes/tokenize.c
+
+ASSETS = src/routes/openapi.json.inc src/routes/page.html.inc
+EXTRA_DIST += data/openapi.json data/page.html tests/clients
+CLEANFILES += $(ASSETS)
+
+src/routes/assets.$(OBJEXT) src/routes/assets.c.tidy: $(ASSETS)
+$(ASSETS): src/routes/%.inc: data/%
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && od -An -v -tu1 $< | sed 's/[0-9][0-9]*/&,/g' >$@.new && \
+		mv $@.new $@

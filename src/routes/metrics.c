@@ -1,0 +1,163 @@
+/* GET /metrics. Labels come only from our own tables, so no client can add a series or a line. */
+#include "route.h"
+
+#include <inttypes.h>
+
+enum { FIRST_STATUS = 200, STATUSES = 400 };
+
+static const double bucket_seconds[] = {0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 120};
+
+struct route_counts {
+    uint64_t by_status[STATUSES];
+    uint64_t within[COUNT_OF(bucket_seconds)];
+    uint64_t total;
+    double seconds;
+};
+
+struct metrics {
+    const struct http_route *routes;
+    size_t route_count;
+    struct program_counts answered;
+    struct route_counts counts[]; /* for each route, then for requests that matched none */
+};
+
+struct metrics *metrics_new(const struct http_route *routes, size_t route_count, struct error *err)
+{
+    struct metrics *metrics =
+        memory_new(1, sizeof *metrics + (route_count + 1) * sizeof(struct route_counts), err);
+
+    if (metrics) {
+        metrics->routes = routes;
+        metrics->route_count = route_count;
+    }
+    return metrics;
+}
+
+void metrics_count_request(struct metrics *metrics, const struct http_outcome *outcome)
+{
+    size_t route =
+        outcome->route ? (size_t)(outcome->route - metrics->routes) : metrics->route_count;
+    struct route_counts *counts = &metrics->counts[route];
+
+    counts->by_status[min_size(outcome->status - FIRST_STATUS, STATUSES - 1)]++;
+    for (size_t i = 0; i < COUNT_OF(bucket_seconds); i++)
+        counts->within[i] += outcome->seconds <= bucket_seconds[i];
+    counts->total++;
+    counts->seconds += outcome->seconds;
+}
+
+void metrics_count_programs(struct metrics *metrics, struct program_counts counts)
+{
+    metrics->answered.programs += counts.programs;
+    metrics->answered.tokens += counts.tokens;
+    metrics->answered.truncated += counts.truncated;
+}
+
+static void declare(struct buffer *out, const char *name, const char *type, const char *help)
+{
+    buffer_printf(out, "# HELP syzencoder_%s %s\n# TYPE syzencoder_%s %s\n", name, help, name,
+                  type);
+}
+
+static void counter(struct buffer *out, const char *name, uint64_t value, const char *help)
+{
+    declare(out, name, "counter", help);
+    buffer_printf(out, "syzencoder_%s %" PRIu64 "\n", name, value);
+}
+
+static void gauge(struct buffer *out, const char *name, size_t value, const char *help)
+{
+    declare(out, name, "gauge", help);
+    buffer_printf(out, "syzencoder_%s %zu\n", name, value);
+}
+
+/* Leaves the braces open for more labels. */
+static void open_series(struct buffer *out, const struct metrics *metrics, const char *name,
+                        size_t route)
+{
+    bool known = route < metrics->route_count;
+
+    buffer_printf(out, "syzencoder_%s{method=\"%s\",route=\"%s\"", name,
+                  known ? metrics->routes[route].method : "other",
+                  known ? metrics->routes[route].path : "other");
+}
+
+static void write_statuses(struct buffer *out, const struct metrics *metrics, size_t route)
+{
+    for (size_t i = 0; i < STATUSES; i++) {
+        uint64_t count = metrics->counts[route].by_status[i];
+
+        if (count > 0) {
+            open_series(out, metrics, "requests_total", route);
+            buffer_printf(out, ",status=\"%zu\"} %" PRIu64 "\n", FIRST_STATUS + i, count);
+        }
+    }
+}
+
+static void write_durations(struct buffer *out, const struct metrics *metrics, size_t route)
+{
+    const struct route_counts *counts = &metrics->counts[route];
+
+    if (counts->total == 0)
+        return;
+    for (size_t i = 0; i < COUNT_OF(bucket_seconds); i++) {
+        open_series(out, metrics, "request_duration_seconds_bucket", route);
+        buffer_printf(out, ",le=\"%g\"} %" PRIu64 "\n", bucket_seconds[i], counts->within[i]);
+    }
+    open_series(out, metrics, "request_duration_seconds_bucket", route);
+    buffer_printf(out, ",le=\"+Inf\"} %" PRIu64 "\n", counts->total);
+    open_series(out, metrics, "request_duration_seconds_sum", route);
+    buffer_printf(out, "} %.6f\n", counts->seconds);
+    open_series(out, metrics, "request_duration_seconds_count", route);
+    buffer_printf(out, "} %" PRIu64 "\n", counts->total);
+}
+
+static void write_engine(struct buffer *out, struct engine_stats stats)
+{
+    gauge(out, "queue_tokens", stats.queued_tokens, "Tokens accepted and not yet computed.");
+    gauge(out, "queue_attributions", stats.queued_attributions, "Attributions under way.");
+    gauge(out, "busy_workers", stats.busy_workers, "Workers that are computing.");
+    counter(out, "batches_total", stats.batches, "Batches run.");
+    counter(out, "batch_sequences_total", stats.batch_sequences, "Sequences in those batches.");
+    counter(out, "batch_tokens_total", stats.batch_tokens, "Tokens in those batches.");
+    counter(out, "batch_capacity_tokens_total", stats.batch_room,
+            "Tokens that those batches could have held.");
+    counter(out, "padding_rows_total", stats.padding_rows, "Rows computed that held no token.");
+    counter(out, "attribution_slices_total", stats.attribution_slices,
+            "Layers run for integrated gradients.");
+    counter(out, "cache_hits_total", stats.cache_hits, "Sequences answered from the cache.");
+    counter(out, "cache_misses_total", stats.cache_misses, "Sequences not found in the cache.");
+    counter(out, "shared_sequences_total", stats.shared,
+            "Sequences answered by an identical one in flight.");
+    gauge(out, "cache_bytes", stats.cache_bytes, "Memory that cached results take.");
+}
+
+static void write_metrics(struct buffer *out, const struct metrics *metrics,
+                          const struct service *service, struct http_load load)
+{
+    declare(out, "requests_total", "counter", "Requests ended; 499 means that the client left.");
+    for (size_t route = 0; route <= metrics->route_count; route++)
+        write_statuses(out, metrics, route);
+    declare(out, "request_duration_seconds", "histogram", "Time to answer a request.");
+    for (size_t route = 0; route <= metrics->route_count; route++)
+        write_durations(out, metrics, route);
+
+    counter(out, "programs_total", metrics->answered.programs, "Programs answered.");
+    counter(out, "tokens_total", metrics->answered.tokens, "Tokens read from those programs.");
+    counter(out, "truncated_programs_total", metrics->answered.truncated,
+            "Programs that were not read to their end.");
+    gauge(out, "connections", load.connections, "Open connections.");
+    gauge(out, "buffered_bytes", load.buffered_bytes, "Bodies and replies held in memory.");
+    gauge(out, "model_loaded", service != NULL, "Whether the model has loaded.");
+    write_engine(out, service ? engine_stats(service->engine) : (struct engine_stats){0});
+}
+
+static void metrics_serve(struct router *router, struct http_request *request)
+{
+    struct buffer body = {0};
+
+    write_metrics(&body, router->metrics, router->service, http_server_load(router->server));
+    http_reply(request, "text/plain; version=0.0.4; charset=utf-8", &body);
+}
+
+const struct route metrics_route = {.serve = metrics_serve, .while_loading = true};

@@ -1,0 +1,73 @@
+/* POST /v1/embeddings and GET /v1/models, as OpenAI's clients expect them. */
+#include "route.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool add_input(void *data, const json_t *element, struct error *err)
+{
+    struct query *query = data;
+
+    if (!json_is_array(element))
+        return wire_add_program(query, element, err);
+    if (json_array_size(element) == 0)
+        return error_set(err, ERROR_INVALID, "there is no token to embed");
+
+    uint32_t *ids = wire_read_ids(element, query->service->model->config.vocabulary, err);
+    bool ok = ids && query_add_ids(query, ids, json_array_size(element), err);
+    free(ids);
+    return ok;
+}
+
+static bool embeddings_prepare(struct exchange *exchange, struct error *err)
+{
+    struct wire_request *request = &exchange->request;
+    size_t width = request->service->model->config.hidden;
+    bool is_single = json_is_number(json_array_get(request->inputs, 0));
+
+    if (request->dimensions > 0 && request->dimensions != width) {
+        error_set(err, ERROR_INVALID, "this model's vectors have %zu dimensions, and no other",
+                  width);
+        return error_blame(err, "dimensions");
+    }
+    request->options.normalize = true;
+    exchange->query = query_new(request->service, QUERY_EMBED, &request->options, err);
+    return exchange->query &&
+           wire_for_each(request, "input", is_single, add_input, exchange->query, err);
+}
+
+static bool embeddings_respond(const struct query *query, struct buffer *reply, struct error *err)
+{
+    const char *model = query->service->model->name;
+
+    buffer_puts(reply, "{\"object\":\"list\",\"data\":[");
+    for (size_t i = 0; i < query->count; i++) {
+        json_write_separator(reply, i);
+        buffer_printf(reply, "{\"object\":\"embedding\",\"index\":%zu,", i);
+        wire_write_result(reply, query, &query->results[i]);
+        buffer_puts(reply, "}");
+    }
+    buffer_puts(reply, "],\"model\":");
+    json_write_string(reply, model, strlen(model));
+    buffer_printf(reply, ",\"usage\":{\"prompt_tokens\":%zu,\"total_tokens\":%zu}}", query->tokens,
+                  query->tokens);
+    return buffer_check(reply, err);
+}
+
+const struct route openai_embeddings_route = {
+    .fields = TAKES(INPUT) | TAKES(MODEL) | TAKES(ENCODING_FORMAT) | TAKES(DIMENSIONS) |
+              TAKES(USER) | TAKES(RAW) | TAKES(OVERFLOW) | TAKES(MAX_TOKENS),
+    .prepare = embeddings_prepare,
+    .respond = embeddings_respond,
+};
+
+static void models_serve(struct router *router, struct http_request *request)
+{
+    const char *name = router->service->model->name;
+
+    route_reply_json(request, json_pack("{s:s, s:[{s:o, s:s, s:i, s:s}]}", "object", "list", "data",
+                                        "id", json_lossy_string(name, strlen(name)), "object",
+                                        "model", "created", 0, "owned_by", "syzencoder"));
+}
+
+const struct route openai_models_route = {.serve = models_serve};

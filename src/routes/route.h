@@ -1,0 +1,86 @@
+/* What a route is made of. Each is a file that defines a struct route, and a row in router.c. */
+#pragma once
+
+#include "syzencoder/base/list.h"
+#include "syzencoder/routes/router.h"
+#include "syzencoder/wire/request.h"
+#include "syzencoder/wire/result.h"
+
+struct exchange;
+
+struct route {
+    /* A quick route has only these two, and answers on the loop's thread. */
+    void (*serve)(struct router *router, struct http_request *request);
+    bool while_loading; /* it is served even when the router has no service yet */
+
+    /* Any other runs on libuv's pool. Most need only these two, and leave both functions NULL. */
+    enum query_kind kind;
+    unsigned fields;
+
+    /* Makes the query, or else writes the reply. The default is wire_read_query() of `kind`. */
+    bool (*prepare)(struct exchange *exchange, struct error *err);
+    /* Writes the reply from the finished query. The default is an object of its results. */
+    bool (*respond)(const struct query *query, struct buffer *reply, struct error *err);
+};
+
+/* For `serve`. Takes `value`; NULL means that memory ran out. */
+void route_reply_json(struct http_request *request, json_t *value);
+
+struct program_counts {
+    size_t programs;
+    size_t tokens;
+    size_t truncated;
+};
+
+/* A request and its reply. It belongs to the pool while `work` is queued, and else to the loop. */
+struct exchange {
+    const struct route *route;
+    struct wire_request request; /* gone after `prepare` */
+    struct query *query;
+    struct buffer reply;
+
+    /* The rest is private to exchange.c. */
+    struct router *router;
+    struct http_request *http;
+    uv_work_t work;
+    struct list link; /* in the router's `computed` */
+    size_t reserved_bytes;
+    bool waiting;         /* the loop is waiting to hear that the query is computed */
+    atomic_bool computed; /* these two change under the router's lock */
+    atomic_bool abandoned;
+    bool ok;
+    struct error err;
+    struct program_counts counts;
+};
+
+struct router {
+    struct service *service; /* NULL while the model loads */
+    struct http_server *server;
+    struct metrics *metrics;
+    void (*stopped)(void *data); /* set once it is draining */
+    void *data;
+
+    uv_async_t wake;
+    size_t reserve_limit;
+    pthread_mutex_t lock;  /* guards what follows */
+    size_t reserved_bytes; /* the estimated replies of the submitted queries */
+    struct list computed;  /* waiting exchanges whose queries are done */
+};
+
+/* If it is not, answers 503 with the reason. */
+bool router_is_ready(const struct router *router, struct http_request *request);
+
+/* Takes a request through a route that has no `serve`, and replies. */
+void exchange_start(struct router *router, const struct route *route, struct http_request *http);
+
+/* The callback of the router's `wake`. */
+void exchange_collect_computed(uv_async_t *wake);
+
+/* The work before service_submit() and after it, with no threads in it: the fuzzer runs these. */
+bool exchange_prepare(struct exchange *exchange, struct error *err);
+bool exchange_respond(struct exchange *exchange, struct error *err);
+
+/* The counters behind GET /metrics, which only the loop's thread touches. Release with free(). */
+struct metrics *metrics_new(const struct http_route *routes, size_t route_count, struct error *err);
+void metrics_count_request(struct metrics *metrics, const struct http_outcome *outcome);
+void metrics_count_programs(struct metrics *metrics, struct program_counts counts);

@@ -1,0 +1,151 @@
+#include "route.h"
+
+#include <stdlib.h>
+
+/* Every route: the struct route that its file defines, then the start of a struct http_route. */
+/* clang-format off */
+#define ROUTES(ROW) \
+    ROW(embed_route,             "POST", "/v1/embed",                HTTP_ACCESS_USER) \
+    ROW(tokenize_route,          "POST", "/v1/tokenize",             HTTP_ACCESS_USER) \
+    ROW(detokenize_route,        "POST", "/v1/detokenize",           HTTP_ACCESS_USER) \
+    ROW(classify_route,          "POST", "/v1/classify",             HTTP_ACCESS_USER) \
+    ROW(attribute_route,         "POST", "/v1/attribute",            HTTP_ACCESS_USER) \
+    ROW(openai_embeddings_route, "POST", "/v1/embeddings",           HTTP_ACCESS_USER) \
+    ROW(predictions_route,       "POST", "/predictions/{name}",      HTTP_ACCESS_USER) \
+    ROW(predictions_route,       "PUT", "/predictions/{name}",       HTTP_ACCESS_USER) \
+    ROW(list_classifiers_route,  "GET", "/v1/classifiers",           HTTP_ACCESS_USER) \
+    ROW(put_classifier_route,    "PUT", "/v1/classifiers/{name}",    HTTP_ACCESS_ADMIN, \
+        .upload = true) \
+    ROW(delete_classifier_route, "DELETE", "/v1/classifiers/{name}", HTTP_ACCESS_ADMIN) \
+    ROW(openai_models_route,     "GET", "/v1/models",                HTTP_ACCESS_USER) \
+    ROW(info_route,              "GET", "/v1/info",                  HTTP_ACCESS_USER) \
+    ROW(metrics_route,           "GET", "/metrics",                  HTTP_ACCESS_USER) \
+    ROW(health_route,            "GET", "/healthz",                  HTTP_ACCESS_OPEN) \
+    ROW(readiness_route,         "GET", "/readyz",                   HTTP_ACCESS_OPEN) \
+    ROW(openapi_route,           "GET", "/openapi.json",             HTTP_ACCESS_OPEN) \
+    ROW(page_route,              "GET", "/",                         HTTP_ACCESS_OPEN)
+/* clang-format on */
+
+#define DECLARE_ROUTE(name, ...) extern const struct route name;
+#define HTTP_ROUTE(name, ...)    {__VA_ARGS__, .serve = dispatch, .data = &(name)},
+
+ROUTES(DECLARE_ROUTE) /* NOLINT(readability-redundant-declaration): a route may have two rows */
+
+void route_reply_json(struct http_request *request, json_t *value)
+{
+    struct buffer body = {0};
+
+    json_write(&body, value);
+    buffer_puts(&body, "\n");
+    http_reply(request, "application/json", &body);
+}
+
+static bool refuse_for_now(struct http_request *request, const char *reason)
+{
+    struct error err;
+
+    error_set(&err, ERROR_UNAVAILABLE, "%s", reason);
+    http_fail(request, &err);
+    return false;
+}
+
+static bool has_service(const struct router *router, struct http_request *request)
+{
+    return router->service || refuse_for_now(request, "the model is still loading");
+}
+
+bool router_is_ready(const struct router *router, struct http_request *request)
+{
+    return router->stopped ? refuse_for_now(request, "the daemon is stopping")
+                           : has_service(router, request);
+}
+
+static void dispatch(struct http_request *request, void *router)
+{
+    const struct route *route = http_request_route(request)->data;
+
+    if (!route->while_loading && !has_service(router, request))
+        return;
+    if (route->serve)
+        route->serve(router, request);
+    else
+        exchange_start(router, route, request);
+}
+
+static const struct http_route routes[] = {ROUTES(HTTP_ROUTE)};
+
+static void router_free(struct router *router)
+{
+    pthread_mutex_destroy(&router->lock);
+    free(router->metrics);
+    free(router);
+}
+
+struct router *router_new(uv_loop_t *loop, struct error *err)
+{
+    struct router *router = memory_new(1, sizeof *router, err);
+
+    if (!router)
+        return NULL;
+    pthread_mutex_init(&router->lock, NULL);
+    list_init(&router->computed);
+    router->metrics = metrics_new(routes, COUNT_OF(routes), err);
+    if (router->metrics) {
+        int status = uv_async_init(loop, &router->wake, exchange_collect_computed);
+
+        if (status == 0)
+            return router;
+        error_set(err, ERROR_SYSTEM, "cannot start the event loop: %s", uv_strerror(status));
+    }
+    router_free(router);
+    return NULL;
+}
+
+static void on_wake_closed(uv_handle_t *wake)
+{
+    router_free(CONTAINER_OF(wake, struct router, wake));
+}
+
+void router_close(struct router *router)
+{
+    if (router)
+        uv_close((uv_handle_t *)&router->wake, on_wake_closed);
+}
+
+static void on_request_ended(const struct http_outcome *outcome, void *context)
+{
+    const struct router *router = context;
+
+    metrics_count_request(router->metrics, outcome);
+}
+
+const char *router_listen(struct router *router, struct http_settings settings, struct error *err)
+{
+    settings.routes = routes;
+    settings.route_count = COUNT_OF(routes);
+    settings.observe = on_request_ended;
+    settings.context = router;
+    router->reserve_limit = settings.limits.buffered_bytes;
+    router->server = http_server_start(router->wake.loop, &settings, err);
+    return router->server ? http_server_address(router->server) : NULL;
+}
+
+void router_set_service(struct router *router, struct service *service)
+{
+    router->service = service;
+}
+
+static void on_server_stopped(void *context)
+{
+    const struct router *router = context;
+
+    router->stopped(router->data);
+}
+
+void router_stop(struct router *router, double drain_seconds, void (*stopped)(void *data),
+                 void *data)
+{
+    router->stopped = stopped;
+    router->data = data;
+    http_server_stop(router->server, drain_seconds, on_server_stopped);
+}

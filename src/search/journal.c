@@ -1,0 +1,189 @@
+#include "syzencoder/search/journal.h"
+
+#include "syzencoder/base/digest.h"
+#include "syzencoder/base/file.h"
+#include "syzencoder/base/json.h"
+#include "syzencoder/base/macros.h"
+#include "syzencoder/base/memory.h"
+#include "syzencoder/syz/crc.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define FORMAT         "syzencoder-state"
+#define FORMAT_VERSION 1
+#define ENTRY_SIZE     (16 + 1 + 16 + 1 + 8 + 1)
+
+struct journal_member {
+    struct journal_key key;
+    size_t unclaimed;
+};
+
+static uint64_t short_digest(const char *bytes, size_t size)
+{
+    struct digest digest = digest_of(bytes, size);
+    uint64_t value = 0;
+
+    for (size_t i = 0; i < sizeof value; i++)
+        value = value << 8 | digest.bytes[i];
+    return value;
+}
+
+struct journal_key journal_key_of(const char *id, const char *text, size_t size)
+{
+    return (struct journal_key){short_digest(id, strlen(id)), short_digest(text, size)};
+}
+
+uint32_t journal_checksum(const char *line, size_t size, const float *row, size_t row_size)
+{
+    return crc_extend(crc_extend(0, line, size), row, row_size);
+}
+
+bool journal_create(const char *path, json_t *settings, struct error *err)
+{
+    struct buffer line = {0};
+
+    json_write(&line, json_pack("{ss si sO}", "format", FORMAT, "version", FORMAT_VERSION,
+                                "settings", settings));
+    buffer_puts(&line, "\n");
+
+    bool ok = buffer_check(&line, err) && file_replace(path, line.data, line.size, err);
+    buffer_release(&line);
+    return ok;
+}
+
+static bool report_difference(const char *name, json_t *then, json_t *now, struct error *err)
+{
+    struct buffer values = {0};
+
+    json_write(&values, then ? json_incref(then) : json_null());
+    buffer_puts(&values, ", not ");
+    json_write(&values, json_incref(now));
+    if (buffer_check(&values, err))
+        error_set(err, ERROR_INVALID, "it was made with %s %s", name, values.data);
+    buffer_release(&values);
+    return false;
+}
+
+static bool check_header(json_t *header, const char *path, json_t *settings, struct error *err)
+{
+    const char *format, *name;
+    json_t *saved, *value;
+    int version;
+
+    if (json_unpack(header, "{ss si}", "format", &format, "version", &version) != 0 ||
+        strcmp(format, FORMAT) != 0)
+        return error_set(err, ERROR_INVALID, "%s is damaged", path);
+    if (version != FORMAT_VERSION)
+        return error_set(err, ERROR_INVALID, "%s has version %d, and this program reads version %d",
+                         path, version, FORMAT_VERSION);
+    saved = json_object_get(header, "settings");
+    json_object_foreach (settings, name, value) {
+        if (!json_equal(json_object_get(saved, name), value))
+            return report_difference(name, json_object_get(saved, name), value, err);
+    }
+    return true;
+}
+
+bool journal_check(FILE *file, const char *path, json_t *settings, struct error *err)
+{
+    static const struct json_limits limits = {.depth = 8, .values = 1000};
+    char line[16 * KIB];
+    json_t *header =
+        fgets(line, sizeof line, file) ? json_parse(line, strlen(line), &limits, 0, err) : NULL;
+    bool ok = check_header(header, path, settings, err);
+
+    json_decref(header);
+    return ok;
+}
+
+bool journal_read(FILE *file, struct journal_entry *entry)
+{
+    char line[ENTRY_SIZE + 1] = {0}, *at = line;
+
+    if (fread(line, ENTRY_SIZE, 1, file) != 1)
+        return false;
+    entry->key.id = strtoull(at, &at, 16);
+    entry->key.text = strtoull(at, &at, 16);
+    entry->checksum = (uint32_t)strtoul(at, &at, 16);
+    return strcmp(at, "\n") == 0;
+}
+
+bool journal_write(int fd, const char *path, struct journal_entry entry, struct error *err)
+{
+    char line[ENTRY_SIZE + 1];
+
+    snprintf(line, sizeof line, "%016" PRIx64 " %016" PRIx64 " %08" PRIx32 "\n", entry.key.id,
+             entry.key.text, entry.checksum);
+    return file_write(fd, path, line, ENTRY_SIZE, err);
+}
+
+bool journal_set_add(struct journal_set *set, struct journal_key key, struct error *err)
+{
+    struct journal_member *members =
+        memory_grow(set->members, &set->capacity, set->count + 1, sizeof *members, err);
+
+    if (!members)
+        return false;
+    set->members = members;
+    set->members[set->count++] = (struct journal_member){key, 1};
+    set->unclaimed++;
+    return true;
+}
+
+static int compare_ids(const void *left, const void *right)
+{
+    const struct journal_key *a = left, *b = right;
+
+    return (a->id > b->id) - (a->id < b->id);
+}
+
+static int compare_keys(const void *left, const void *right)
+{
+    const struct journal_key *a = left, *b = right;
+
+    return a->id != b->id ? compare_ids(a, b) : (a->text > b->text) - (a->text < b->text);
+}
+
+void journal_set_sort(struct journal_set *set)
+{
+    size_t last = 0;
+
+    if (set->count == 0)
+        return;
+    qsort(set->members, set->count, sizeof *set->members, compare_keys);
+    for (size_t i = 1; i < set->count; i++) {
+        if (compare_keys(&set->members[last], &set->members[i]) == 0)
+            set->members[last].unclaimed++;
+        else
+            set->members[++last] = set->members[i];
+    }
+    set->count = last + 1;
+}
+
+enum journal_match journal_set_claim(struct journal_set *set, struct journal_key key)
+{
+    if (set->unclaimed == 0)
+        return JOURNAL_NEW;
+
+    struct journal_member *same =
+        bsearch(&key, set->members, set->count, sizeof *same, compare_keys);
+    struct journal_member *found =
+        same ? same : bsearch(&key, set->members, set->count, sizeof *found, compare_ids);
+
+    /* An id that was claimed already is one that the inputs repeat. */
+    if (!found || found->unclaimed == 0)
+        return JOURNAL_NEW;
+    if (!same)
+        return JOURNAL_CHANGED;
+    found->unclaimed--;
+    set->unclaimed--;
+    return JOURNAL_SAVED;
+}
+
+void journal_set_release(struct journal_set *set)
+{
+    free(set->members);
+    *set = (struct journal_set){0};
+}

@@ -1,0 +1,99 @@
+#include "syzencoder/search/nearest.h"
+
+#include "syzencoder/base/floats.h"
+#include "syzencoder/base/memory.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+struct neighbour {
+    json_t *id;
+    double similarity;
+};
+
+struct probe {
+    json_t *id;
+    float *vector;                /* of unit length */
+    struct neighbour *neighbours; /* the nearest first */
+    size_t count;
+};
+
+bool nearest_add_probe(struct nearest *nearest, json_t *id, const float *vector, struct error *err)
+{
+    struct probe *probes =
+        memory_grow(nearest->probes, &nearest->capacity, nearest->count + 1, sizeof *probes, err);
+
+    if (!probes)
+        return false;
+    nearest->probes = probes;
+
+    struct probe *probe = &probes[nearest->count++];
+    *probe = (struct probe){
+        .id = json_incref(id),
+        .vector = memory_copy(vector, nearest->width * sizeof *vector, err),
+        .neighbours = memory_new(nearest->top, sizeof *probe->neighbours, err),
+    };
+    if (probe->vector)
+        floats_normalize(probe->vector, nearest->width);
+    return probe->vector && probe->neighbours;
+}
+
+static void rank(struct probe *probe, size_t top, json_t *id, double similarity)
+{
+    struct neighbour *neighbours = probe->neighbours;
+
+    if (probe->count == top) {
+        if (similarity <= neighbours[top - 1].similarity)
+            return;
+        json_decref(neighbours[--probe->count].id);
+    }
+
+    size_t at = probe->count++;
+    for (; at > 0 && neighbours[at - 1].similarity < similarity; at--)
+        neighbours[at] = neighbours[at - 1];
+    neighbours[at] = (struct neighbour){json_incref(id), similarity};
+}
+
+void nearest_offer(struct nearest *nearest, json_t *id, const float *vector)
+{
+    double length = sqrt(floats_dot(vector, vector, nearest->width));
+
+    for (size_t i = 0; i < nearest->count; i++) {
+        struct probe *probe = &nearest->probes[i];
+        double product = floats_dot(probe->vector, vector, nearest->width);
+
+        rank(probe, nearest->top, id, length > 0 ? product / length : 0);
+    }
+}
+
+static void write_probe(const struct probe *probe, struct buffer *out)
+{
+    for (size_t i = 0; i < probe->count; i++) {
+        const struct neighbour *neighbour = &probe->neighbours[i];
+
+        json_write(out, json_pack("{sO sI sO sf}", "query", probe->id, "rank", (json_int_t)i + 1,
+                                  "id", neighbour->id, "similarity", neighbour->similarity));
+        buffer_puts(out, "\n");
+    }
+}
+
+void nearest_write(const struct nearest *nearest, struct buffer *out)
+{
+    for (size_t i = 0; i < nearest->count; i++)
+        write_probe(&nearest->probes[i], out);
+}
+
+void nearest_release(struct nearest *nearest)
+{
+    for (size_t i = 0; i < nearest->count; i++) {
+        struct probe *probe = &nearest->probes[i];
+
+        while (probe->count > 0)
+            json_decref(probe->neighbours[--probe->count].id);
+        free(probe->neighbours);
+        free(probe->vector);
+        json_decref(probe->id);
+    }
+    free(nearest->probes);
+    *nearest = (struct nearest){0};
+}

@@ -1,0 +1,138 @@
+/* QUERY_ATTRIBUTE: how much each token and call adds to a label, or to a cosine similarity. */
+#include "internal.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { DEFAULT_STEPS = 50 };
+
+static bool refuse(struct error *err, const char *param, const char *message)
+{
+    error_set(err, ERROR_INVALID, "%s", message);
+    return error_blame(err, param);
+}
+
+static bool find_label(struct query *query, struct text name, struct error *err)
+{
+    const struct classifier *classifier = query->options.classifier;
+
+    for (query->label = 0; query->label < classifier->label_count; query->label++) {
+        const char *known = classifier->labels[query->label].name;
+
+        if (strlen(known) == name.size && memcmp(known, name.data, name.size) == 0)
+            return true;
+    }
+    error_set(err, ERROR_INVALID, "the classifier %s has no label \"%.100s\"", classifier->name,
+              name.data);
+    return error_blame(err, "label");
+}
+
+static bool read_reference(struct query *query, struct text text, struct error *err)
+{
+    const struct tokenizer *tokenizer = query->service->model->tokenizer;
+
+    if (input_prepare(&query->reference.input, tokenizer, text.data, text.size, &query->reading,
+                      err))
+        return true;
+    error_prefix(err, "reference");
+    return error_blame(err, "reference");
+}
+
+bool attribution_choose_target(struct query *query, struct error *err)
+{
+    struct query_options *options = &query->options;
+    size_t most_steps = query->service->limits.steps;
+
+    if (options->overflow == OVERFLOW_WINDOW)
+        return refuse(err, "overflow", "attribution reads one window: use truncate or error");
+    if (options->classifier && options->reference.data)
+        return refuse(err, "reference", "give a classifier or a reference, not both");
+    if (options->label.data && !options->classifier)
+        return refuse(err, "label", "a label needs a classifier");
+    if (options->steps > most_steps) {
+        error_set(err, ERROR_INVALID, "steps must be at most %zu (--max-steps)", most_steps);
+        return error_blame(err, "steps");
+    }
+    if (options->steps == 0)
+        options->steps = min_size(DEFAULT_STEPS, most_steps);
+
+    query->label = LABEL_PREDICTED;
+    if (options->label.data)
+        return find_label(query, options->label, err);
+    return !options->reference.data || read_reference(query, options->reference, err);
+}
+
+static const struct head *head_of(const struct query *query)
+{
+    return query->options.classifier ? &query->options.classifier->file->head : NULL;
+}
+
+static struct sequence sequence_of(const struct input *input)
+{
+    return (struct sequence){input->tokens.ids, input->tokens.count};
+}
+
+static bool plan_integrated_gradients(struct query *query, struct query_result *result,
+                                      struct error *err)
+{
+    const struct service_limits *limits = &query->service->limits;
+    const struct query_options *options = &query->options;
+    size_t affordable = limits->attribution_work / query->tokens;
+    struct integrated_gradients_args args = {
+        .encoder = query_encoder(query),
+        .input = sequence_of(&result->input),
+        .head = head_of(query),
+        .label = query->label,
+        .reference = sequence_of(&query->reference.input),
+        .steps = options->steps,
+        /* All the rounds of doubling come to less than three times the last. */
+        .most_steps = min_size(limits->steps, affordable / 3),
+        .tolerance = options->tolerance > 0 ? options->tolerance : INFINITY,
+    };
+
+    if (options->steps > affordable) {
+        return error_set(
+            err, ERROR_TOO_LARGE,
+            "%zu tokens times %zu steps pass the limit of %zu (--max-attribution-work)",
+            query->tokens, options->steps, limits->attribution_work);
+    }
+    return job_add_integrated_gradients(query->job, &args, &result->attribution, err);
+}
+
+bool attribution_plan(struct query *query, struct query_result *result, struct error *err)
+{
+    struct query_result *reference = &query->reference;
+
+    result->attribution.scores = memory_new(result->input.tokens.count, sizeof(float), err);
+    if (!result->attribution.scores)
+        return false;
+    if (query->options.method == METHOD_INTEGRATED_GRADIENTS)
+        return plan_integrated_gradients(query, result, err);
+
+    /* A projection needs every token's state, [tokens][hidden], and the reference's mean once. */
+    if (result == query->results && reference->input.tokens.count > 0 &&
+        !pooling_plan(query, reference, POOLING_MEAN, err))
+        return false;
+    return pooling_plan(query, result, POOLING_TOKENS, err);
+}
+
+bool attribution_finish(const struct query *query, struct query_result *result, struct error *err)
+{
+    const struct input *input = &result->input;
+    const struct vectors *states = &result->vectors;
+    struct target target = {head_of(query), query->label, query->reference.vectors.values,
+                            states->width};
+
+    if (query->options.method == METHOD_PROJECTION &&
+        !attribute_by_projection(&result->attribution, target, states->values, states->count, err))
+        return false;
+
+    result->call_scores = memory_new(input->call_count, sizeof *result->call_scores, err);
+    for (size_t i = 0; result->call_scores && i < input->call_count; i++) {
+        result->call_scores[i] = (struct call_score){
+            .whole = attribution_sum(&result->attribution, input->calls[i].tokens),
+            .name = attribution_sum(&result->attribution, input->calls[i].name_tokens),
+        };
+    }
+    return result->call_scores != NULL;
+}

@@ -1,0 +1,25 @@
+/* The steps that query.c hands to pooling.c and attribution.c. */
+#pragma once
+
+#include "syzencoder/service/query.h"
+
+size_t pooling_vector_count(const struct input *input, enum pooling_kind pooling);
+
+/* Asks the query's job for `result->vectors`. */
+bool pooling_plan(struct query *query, struct query_result *result, enum pooling_kind pooling,
+                  struct error *err);
+
+/* Completes the vectors once the job has run. Harmless if none were planned. */
+void pooling_finish(struct vectors *vectors);
+
+/* Checks the options, and sets the query's label or reference from them. */
+bool attribution_choose_target(struct query *query, struct error *err);
+bool attribution_plan(struct query *query, struct query_result *result, struct error *err);
+bool attribution_finish(const struct query *query, struct query_result *result, struct error *err);
+
+static inline const struct encoder *query_encoder(const struct query *query)
+{
+    const struct classifier *classifier = query->options.classifier;
+
+    return classifier ? classifier->encoder : engine_encoder(query->service->engine);
+}

@@ -1,0 +1,266 @@
+#include "internal.h"
+
+#include "syzencoder/base/floats.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Bytes of a reply, in its largest form, which is JSON. Each includes its punctuation. */
+enum {
+    RESULT_BYTES = 256, /* a result's small members */
+    FLOAT_BYTES = 16,
+    BASE64_FLOAT_BYTES = 6,
+    CALL_BYTES = 80,  /* without its name */
+    TOKEN_BYTES = 32, /* an id and two offsets */
+    SCORED_TOKEN_BYTES = 96,
+};
+
+const char *const query_kind_names[] = {"tokenize", "embed", "classify", "attribute", NULL};
+const char *const pooling_names[] = {"mean", "calls", "tokens", NULL};
+const char *const encoding_names[] = {"float", "base64", NULL};
+const char *const method_names[] = {"integrated_gradients", "projection", NULL};
+const char *const overflow_names[] = {"truncate", "error", "window", NULL};
+
+/* Tokenizing needs no encoder, so it may read past the model's length. */
+static bool choose_reading(struct query *query, struct error *err)
+{
+    const struct query_options *options = &query->options;
+    const struct model *model = query->service->model;
+    size_t fewest = tokenizer_overhead(model->tokenizer) + 1;
+    size_t most = query->kind == QUERY_TOKENIZE ? SIZE_MAX : model->config.max_tokens;
+    size_t usual = options->classifier ? options->classifier->file->max_tokens : most;
+
+    query->reading = (struct input_options){
+        .raw = options->raw,
+        .overflow = options->overflow,
+        .max_tokens = options->max_tokens ? options->max_tokens : usual,
+        .max_windows = query->service->limits.windows,
+    };
+    if (query->reading.max_tokens < fewest)
+        error_set(err, ERROR_INVALID, "max_tokens must be at least %zu for this model", fewest);
+    else if (query->reading.max_tokens > most)
+        error_set(err, ERROR_INVALID, "max_tokens must be at most %zu for this model", most);
+    else
+        return true;
+    return error_blame(err, "max_tokens");
+}
+
+static bool choose_target(struct query *query, struct error *err)
+{
+    if (query->kind == QUERY_CLASSIFY && !query->options.classifier) {
+        error_set(err, ERROR_INVALID, "the field classifier is missing");
+        return error_blame(err, "classifier");
+    }
+    return query->kind != QUERY_ATTRIBUTE || attribution_choose_target(query, err);
+}
+
+struct query *query_new(struct service *service, enum query_kind kind,
+                        const struct query_options *options, struct error *err)
+{
+    struct query *query = memory_new(1, sizeof *query, err);
+
+    if (!query)
+        return NULL;
+    *query = (struct query){.service = service, .kind = kind, .options = *options};
+    if (options->classifier)
+        classifier_hold(options->classifier);
+    if (!choose_reading(query, err) || !choose_target(query, err)) {
+        query_free(query);
+        return NULL;
+    }
+    return query;
+}
+
+static void result_release(struct query_result *result)
+{
+    input_release(&result->input);
+    free(result->vectors.values);
+    free(result->vectors.pieces);
+    free(result->vectors.owners);
+    free(result->probabilities);
+    free(result->attribution.scores);
+    free(result->call_scores);
+}
+
+void query_free(struct query *query)
+{
+    if (!query)
+        return;
+    job_free(query->job);
+    for (size_t i = 0; i < query->count; i++)
+        result_release(&query->results[i]);
+    result_release(&query->reference);
+    classifier_drop(query->options.classifier);
+    free(query->results);
+    free(query);
+}
+
+/* A call's name is whole, however little of it was read. */
+static size_t estimate_calls(const struct input *input)
+{
+    size_t size = 0;
+
+    for (size_t i = 0; i < input->call_count; i++)
+        size += CALL_BYTES + span_length(input->calls[i].name);
+    return size;
+}
+
+/* What one program adds to the reply. Any text may double when it is escaped. */
+static size_t estimate_result(const struct query *query, const struct input *input)
+{
+    const struct query_options *options = &query->options;
+    size_t width = query->service->model->config.hidden;
+    size_t size = RESULT_BYTES;
+
+    for (size_t i = 0; i < input->warning_count; i++)
+        size += 2 * strlen(input->warnings[i]) + 3;
+
+    switch (query->kind) {
+    case QUERY_TOKENIZE:
+        size += input->tokens.count * TOKEN_BYTES + 2 * input_bytes_read(input);
+        break;
+    case QUERY_EMBED:
+        size += pooling_vector_count(input, options->pooling) * width *
+                (options->encoding == ENCODING_FLOAT ? FLOAT_BYTES : BASE64_FLOAT_BYTES);
+        if (options->pooling == POOLING_CALLS)
+            size += estimate_calls(input);
+        break;
+    case QUERY_CLASSIFY:
+        for (size_t i = 0; i < options->classifier->label_count; i++)
+            size += 2 * (strlen(options->classifier->labels[i].name) + FLOAT_BYTES);
+        break;
+    case QUERY_ATTRIBUTE:
+        /* A call comes again in the ranking. A projection holds every token's state meanwhile. */
+        size += input->tokens.count * SCORED_TOKEN_BYTES + 2 * estimate_calls(input);
+        if (options->method == METHOD_PROJECTION)
+            size += input->tokens.count * width * sizeof(float);
+        break;
+    }
+    return size;
+}
+
+bool service_refuse_large_reply(const struct service *service, struct error *err)
+{
+    return error_set(err, ERROR_TOO_LARGE,
+                     "the reply would pass the limit of %zu bytes (--max-reply-bytes)",
+                     service->limits.reply_bytes);
+}
+
+static size_t room_in_reply(const struct query *query)
+{
+    return query->service->limits.reply_bytes - query->reply_bytes;
+}
+
+static bool accept_input(struct query *query, const struct input *input, struct error *err)
+{
+    size_t size = estimate_result(query, input);
+
+    if (size > room_in_reply(query))
+        return service_refuse_large_reply(query->service, err);
+
+    struct query_result *results =
+        memory_grow(query->results, &query->capacity, query->count + 1, sizeof *results, err);
+    if (!results)
+        return false;
+    query->results = results;
+    results[query->count++] = (struct query_result){.input = *input};
+    query->tokens += input->tokens.count;
+    query->reply_bytes += size;
+    return true;
+}
+
+bool query_add(struct query *query, struct text program, struct error *err)
+{
+    const struct tokenizer *tokenizer = query->service->model->tokenizer;
+    struct input_options reading = query->reading;
+    struct input input = {0};
+
+    /* Stop tokenizing where the reply is sure to be refused. */
+    if (query->kind == QUERY_TOKENIZE) {
+        size_t too_many = room_in_reply(query) / TOKEN_BYTES + tokenizer_overhead(tokenizer) + 1;
+
+        reading.max_tokens = min_size(reading.max_tokens, too_many);
+    }
+    if (input_prepare(&input, tokenizer, program.data, program.size, &reading, err) &&
+        accept_input(query, &input, err))
+        return true;
+    input_release(&input);
+    return false;
+}
+
+bool query_add_ids(struct query *query, const uint32_t *ids, size_t count, struct error *err)
+{
+    const struct tokenizer *tokenizer = query->service->model->tokenizer;
+    struct input input = {0};
+
+    if (input_from_ids(&input, tokenizer, ids, count, query->reading.max_tokens, err) &&
+        accept_input(query, &input, err))
+        return true;
+    input_release(&input);
+    return false;
+}
+
+bool query_plan(struct query *query, struct error *err)
+{
+    enum pooling_kind pooling = query->kind == QUERY_EMBED ? query->options.pooling : POOLING_MEAN;
+
+    if (query->kind == QUERY_TOKENIZE)
+        return true;
+    query->job = job_new(query_encoder(query), err);
+
+    bool ok = query->job != NULL;
+    for (size_t i = 0; ok && i < query->count; i++) {
+        ok = query->kind == QUERY_ATTRIBUTE ? attribution_plan(query, &query->results[i], err)
+                                            : pooling_plan(query, &query->results[i], pooling, err);
+    }
+    return ok;
+}
+
+bool service_submit(struct query *query, void (*done)(void *data), void *data, struct error *err)
+{
+    if (query->job)
+        return engine_submit(query->service->engine, query->job, done, data, err);
+    done(data);
+    return true;
+}
+
+void service_cancel(struct query *query)
+{
+    if (query->job)
+        engine_cancel(query->service->engine, query->job);
+}
+
+static bool classify(const struct classifier *classifier, struct query_result *result,
+                     struct error *err)
+{
+    result->probabilities = memory_new(classifier->label_count, sizeof(double), err);
+    if (!result->probabilities)
+        return false;
+    result->label =
+        head_predict(&classifier->file->head, result->probabilities, result->vectors.values);
+    return true;
+}
+
+static void normalize(struct vectors *vectors)
+{
+    for (size_t i = 0; i < vectors->count; i++)
+        floats_normalize(vectors->values + i * vectors->width, vectors->width);
+}
+
+bool query_finish(struct query *query, struct error *err)
+{
+    bool ok = !query->job || job_succeeded(query->job, err);
+
+    for (size_t i = 0; ok && i < query->count; i++) {
+        struct query_result *result = &query->results[i];
+
+        pooling_finish(&result->vectors);
+        if (query->kind == QUERY_EMBED && query->options.normalize)
+            normalize(&result->vectors);
+        else if (query->kind == QUERY_CLASSIFY)
+            ok = classify(query->options.classifier, result, err);
+        else if (query->kind == QUERY_ATTRIBUTE)
+            ok = attribution_finish(query, result, err);
+    }
+    return ok;
+}

@@ -1,0 +1,311 @@
+#include "syzencoder/wire/request.h"
+
+#include "syzencoder/base/utf8.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define AT(member) offsetof(struct wire_request, member)
+
+enum field_type { TYPE_VALUE, TYPE_TEXT, TYPE_SWITCH, TYPE_COUNT, TYPE_POSITIVE, TYPE_CHOICE };
+
+static const struct field_spec {
+    const char *name;
+    enum field_type type;
+    size_t offset;
+    const char *const *choices;
+} specs[] = {
+    [FIELD_PROGRAMS] = {"programs", TYPE_VALUE, AT(inputs), NULL},
+    [FIELD_RAW] = {"raw", TYPE_SWITCH, AT(options.raw), NULL},
+    [FIELD_OVERFLOW] = {"overflow", TYPE_CHOICE, AT(options.overflow), overflow_names},
+    [FIELD_MAX_TOKENS] = {"max_tokens", TYPE_COUNT, AT(options.max_tokens), NULL},
+    [FIELD_POOLING] = {"pooling", TYPE_CHOICE, AT(options.pooling), pooling_names},
+    [FIELD_NORMALIZE] = {"normalize", TYPE_SWITCH, AT(options.normalize), NULL},
+    [FIELD_ENCODING] = {"encoding", TYPE_CHOICE, AT(options.encoding), encoding_names},
+    [FIELD_CLASSIFIER] = {"classifier", TYPE_TEXT, AT(classifier), NULL},
+    [FIELD_LABEL] = {"label", TYPE_TEXT, AT(options.label), NULL},
+    [FIELD_REFERENCE] = {"reference", TYPE_TEXT, AT(options.reference), NULL},
+    [FIELD_METHOD] = {"method", TYPE_CHOICE, AT(options.method), method_names},
+    [FIELD_STEPS] = {"steps", TYPE_COUNT, AT(options.steps), NULL},
+    [FIELD_TOLERANCE] = {"tolerance", TYPE_POSITIVE, AT(options.tolerance), NULL},
+    [FIELD_ONLY_PREDICTED] = {"only_predicted", TYPE_SWITCH, AT(options.only_predicted), NULL},
+    [FIELD_IDS] = {"ids", TYPE_VALUE, AT(inputs), NULL},
+    [FIELD_SKIP_SPECIAL_TOKENS] = {"skip_special_tokens", TYPE_SWITCH, AT(skip_special_tokens),
+                                   NULL},
+    [FIELD_INPUT] = {"input", TYPE_VALUE, AT(inputs), NULL},
+    [FIELD_MODEL] = {"model", TYPE_TEXT, AT(ignored), NULL},
+    [FIELD_ENCODING_FORMAT] = {"encoding_format", TYPE_CHOICE, AT(options.encoding),
+                               encoding_names},
+    [FIELD_DIMENSIONS] = {"dimensions", TYPE_COUNT, AT(dimensions), NULL},
+    [FIELD_USER] = {"user", TYPE_TEXT, AT(ignored), NULL},
+};
+
+static struct text text_of(const json_t *string)
+{
+    return (struct text){json_string_value(string), json_string_length(string)};
+}
+
+static bool refuse_with_list(struct error *err, struct buffer *list)
+{
+    if (buffer_check(list, err))
+        error_set(err, ERROR_INVALID, "%s", list->data);
+    buffer_release(list);
+    return false;
+}
+
+static const struct field_spec *find_spec(const char *name, unsigned fields, struct error *err)
+{
+    struct buffer message = {0};
+    const char *separator = "; this route takes";
+
+    for (size_t i = 0; i < COUNT_OF(specs); i++) {
+        if (fields >> i & 1 && strcmp(specs[i].name, name) == 0)
+            return &specs[i];
+    }
+    buffer_printf(&message, "unknown field \"%.60s\"", name);
+    for (size_t i = 0; i < COUNT_OF(specs); i++) {
+        if (fields >> i & 1) {
+            buffer_printf(&message, "%s %s", separator, specs[i].name);
+            separator = ",";
+        }
+    }
+    refuse_with_list(err, &message);
+    return NULL;
+}
+
+static bool read_choice(int *out, const struct field_spec *spec, struct text text,
+                        struct error *err)
+{
+    struct buffer message = {0};
+
+    for (int i = 0; text.data && spec->choices[i]; i++) {
+        if (strlen(spec->choices[i]) == text.size && strcmp(spec->choices[i], text.data) == 0) {
+            *out = i;
+            return true;
+        }
+    }
+    buffer_printf(&message, "%s must be one of", spec->name);
+    for (int i = 0; spec->choices[i]; i++)
+        buffer_printf(&message, "%s \"%s\"", i > 0 ? "," : "", spec->choices[i]);
+    return refuse_with_list(err, &message);
+}
+
+static bool is_whole(const json_t *value, double low, double high)
+{
+    double number = json_number_value(value);
+
+    return json_is_number(value) && number >= low && number <= high && number == floor(number);
+}
+
+static bool read_field(struct wire_request *request, const struct field_spec *spec,
+                       const json_t *value, struct error *err)
+{
+    void *out = (char *)request + spec->offset;
+    const char *wanted = NULL;
+
+    switch (spec->type) {
+    case TYPE_VALUE:
+        *(const json_t **)out = value;
+        break;
+    case TYPE_TEXT:
+        *(struct text *)out = text_of(value);
+        wanted = json_is_string(value) ? NULL : "a string";
+        break;
+    case TYPE_SWITCH:
+        *(bool *)out = json_is_true(value);
+        wanted = json_is_boolean(value) ? NULL : "true or false";
+        break;
+    case TYPE_COUNT:
+        wanted = is_whole(value, 1, INT32_MAX) ? NULL : "a whole number from 1 to 2147483647";
+        *(size_t *)out = wanted ? 0 : (size_t)json_number_value(value);
+        break;
+    case TYPE_POSITIVE:
+        *(double *)out = json_number_value(value);
+        wanted = json_number_value(value) > 0 ? NULL : "a number above 0";
+        break;
+    case TYPE_CHOICE:
+        return read_choice(out, spec, text_of(value), err);
+    }
+    return !wanted || error_set(err, ERROR_INVALID, "%s must be %s", spec->name, wanted);
+}
+
+/* The JSON value that a parameter stands for. Text that fits no type is left for read_field(). */
+static json_t *parameter_value(const struct field_spec *spec, const char *text)
+{
+    char *end;
+    double number = strtod(text, &end);
+
+    if (spec->type == TYPE_SWITCH && (!strcasecmp(text, "true") || !strcmp(text, "1")))
+        return json_true();
+    if (spec->type == TYPE_SWITCH && (!strcasecmp(text, "false") || !strcmp(text, "0")))
+        return json_false();
+    if ((spec->type == TYPE_COUNT || spec->type == TYPE_POSITIVE) && !*end && isfinite(number))
+        return json_real(number);
+    return json_string_nocheck(text);
+}
+
+static bool add_parameter(json_t *root, const struct http_parameter *parameter, unsigned fields,
+                          struct error *err)
+{
+    const struct field_spec *spec = find_spec(parameter->name, fields, err);
+
+    if (!spec)
+        return false;
+    if (spec->type == TYPE_VALUE)
+        return error_set(err, ERROR_INVALID, "%s belongs in the body", spec->name);
+    if (json_object_get(root, spec->name))
+        return error_set(err, ERROR_INVALID, "%s is given twice", spec->name);
+    return json_object_set_new(root, spec->name, parameter_value(spec, parameter->value)) == 0 ||
+           error_no_memory(err);
+}
+
+static bool is_json(const struct wire_request *request)
+{
+    const char *start = request->body.data + utf8_mark_size(request->body.data, request->body.size);
+
+    return request->body_type == HTTP_TYPE_JSON || start[strspn(start, " \t\r\n")] == '{';
+}
+
+static bool read_body(struct wire_request *request, unsigned fields, struct error *err)
+{
+    const struct service_limits *limits = &request->service->limits;
+    struct json_limits bounds = {limits->json_depth, limits->json_values};
+
+    if (request->body_type == HTTP_TYPE_MULTIPART)
+        return error_set(err, ERROR_INVALID, "forms are not read: send the program as the body");
+    if (request->body.size == 0)
+        return error_set(err, ERROR_INVALID, "the body is empty");
+    if (fields & TAKES(PROGRAMS) && !is_json(request)) {
+        request->is_plain = true;
+        request->root = json_object();
+        return request->root || error_no_memory(err);
+    }
+    request->root =
+        json_parse(request->body.data, request->body.size, &bounds, JSON_ALLOW_NUL, err);
+    return request->root && (json_is_object(request->root) ||
+                             error_set(err, ERROR_INVALID, "the body must be a JSON object"));
+}
+
+bool wire_parse(struct wire_request *request, unsigned fields, struct error *err)
+{
+    const char *name;
+    const json_t *value;
+
+    if (!read_body(request, fields, err))
+        return false;
+    for (size_t i = 0; i < request->parameter_count; i++) {
+        if (!add_parameter(request->root, &request->parameters[i], fields, err))
+            return error_blame(err, request->parameters[i].name);
+    }
+    json_object_foreach (request->root, name, value) {
+        const struct field_spec *spec = find_spec(name, fields, err);
+
+        if (!spec || (!json_is_null(value) && !read_field(request, spec, value, err)))
+            return error_blame(err, name);
+    }
+    return true;
+}
+
+void wire_release(struct wire_request *request)
+{
+    json_decref(request->root);
+    *request = (struct wire_request){0};
+}
+
+static bool visit_list(const json_t *list, const char *name, size_t limit, wire_visitor *visit,
+                       void *data, struct error *err)
+{
+    size_t index;
+    const json_t *element;
+
+    if (json_array_size(list) == 0)
+        return error_set(err, ERROR_INVALID, "%s is an empty list", name);
+    if (json_array_size(list) > limit) {
+        return error_set(err, ERROR_TOO_LARGE,
+                         "%zu programs are more than the limit of %zu (--max-programs)",
+                         json_array_size(list), limit);
+    }
+    json_array_foreach (list, index, element) {
+        if (!visit(data, element, err))
+            return error_prefix(err, "%s[%zu]", name, index);
+    }
+    return true;
+}
+
+bool wire_for_each(const struct wire_request *request, const char *name, bool is_single,
+                   wire_visitor *visit, void *data, struct error *err)
+{
+    bool ok;
+
+    if (!request->inputs)
+        ok = error_set(err, ERROR_INVALID, "the field %s is missing", name);
+    else if (is_single || !json_is_array(request->inputs))
+        ok = visit(data, request->inputs, err);
+    else
+        ok = visit_list(request->inputs, name, request->service->limits.programs, visit, data, err);
+    return ok || error_blame(err, name);
+}
+
+bool wire_add_program(void *data, const json_t *element, struct error *err)
+{
+    if (!json_is_string(element))
+        return error_set(err, ERROR_INVALID, "a program must be a string");
+    return query_add(data, text_of(element), err);
+}
+
+static bool add_programs(struct query *query, const struct wire_request *request, struct error *err)
+{
+    if (request->is_plain)
+        return query_add(query, request->body, err) || error_blame(err, "programs");
+    return wire_for_each(request, "programs", false, wire_add_program, query, err);
+}
+
+struct query *wire_read_query(const struct wire_request *request, enum query_kind kind,
+                              struct error *err)
+{
+    struct query_options options = request->options;
+    struct text name = request->classifier;
+
+    if (name.data) {
+        /* A name with a NUL in it is as invalid as an empty one. */
+        const char *whole = strlen(name.data) == name.size ? name.data : "";
+
+        options.classifier = classifiers_find(request->service->classifiers, whole, err);
+        if (!options.classifier) {
+            error_blame(err, "classifier");
+            return NULL;
+        }
+    }
+
+    struct query *query = query_new(request->service, kind, &options, err);
+    classifier_drop(options.classifier);
+    if (query && !add_programs(query, request, err)) {
+        query_free(query);
+        return NULL;
+    }
+    return query;
+}
+
+uint32_t *wire_read_ids(const json_t *list, size_t bound, struct error *err)
+{
+    size_t index;
+    const json_t *value;
+
+    if (!json_is_array(list)) {
+        error_set(err, ERROR_INVALID, "expected a list of token ids");
+        return NULL;
+    }
+    json_array_foreach (list, index, value) {
+        if (!is_whole(value, 0, (double)bound - 1)) {
+            error_set(err, ERROR_INVALID, "the id at %zu is not a whole number from 0 to %zu",
+                      index, bound - 1);
+            return NULL;
+        }
+    }
+
+    uint32_t *ids = memory_new(json_array_size(list), sizeof *ids, err);
+    for (size_t i = 0; ids && i < json_array_size(list); i++)
+        ids[i] = (uint32_t)json_number_value(json_array_get(list, i));
+    return ids;
+}

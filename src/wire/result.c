@@ -1,0 +1,232 @@
+#include "syzencoder/wire/result.h"
+
+#include <math.h>
+#include <nettle/base64.h>
+#include <string.h>
+
+static const char *boolean(bool value)
+{
+    return value ? "true" : "false";
+}
+
+static void write_label(struct buffer *out, const struct query *query, size_t label)
+{
+    json_write(out, json_string(query->options.classifier->labels[label].name));
+}
+
+/* Places each call in the text as sent. `scores` is [call_count], or NULL. */
+static void write_calls(struct buffer *out, const struct input *input,
+                        const struct call_score *scores)
+{
+    buffer_puts(out, ",\"calls\":[");
+    for (size_t i = 0; i < input->call_count; i++) {
+        const struct input_call *call = &input->calls[i];
+
+        json_write_separator(out, i);
+        buffer_printf(out, "{\"index\":%zu,\"name\":", call->index);
+        json_write_string(out, input->program.text.data + call->name.start,
+                          span_length(call->name));
+        buffer_printf(out, ",\"start\":%zu,\"end\":%zu", call->source.start, call->source.end);
+        if (scores)
+            buffer_printf(out, ",\"score\":%.9g,\"name_score\":%.9g", scores[i].whole,
+                          scores[i].name);
+        buffer_puts(out, "}");
+    }
+    buffer_puts(out, "]");
+}
+
+static void write_tokens(struct buffer *out, const struct tokenizer *tokenizer,
+                         const struct input *input)
+{
+    const struct tokens *tokens = &input->tokens;
+
+    buffer_puts(out, "\"ids\":[");
+    for (size_t i = 0; i < tokens->count; i++)
+        buffer_printf(out, "%s%u", i > 0 ? "," : "", tokens->ids[i]);
+
+    buffer_puts(out, "],\"pieces\":[");
+    for (size_t i = 0; i < tokens->count; i++) {
+        const char *piece = tokenizer_piece(tokenizer, tokens->ids[i]);
+
+        json_write_separator(out, i);
+        json_write_string(out, piece, piece ? strlen(piece) : 0);
+    }
+
+    buffer_puts(out, "],\"offsets\":[");
+    for (size_t i = 0; i < tokens->count; i++) {
+        struct span source = program_source_span(&input->program, tokens->offsets[i]);
+
+        buffer_printf(out, "%s[%zu,%zu]", i > 0 ? "," : "", source.start, source.end);
+    }
+    buffer_puts(out, "]");
+}
+
+static void write_base64(struct buffer *out, const float *vector, size_t width)
+{
+    size_t size = width * sizeof *vector;
+
+    buffer_puts(out, "\"");
+
+    char *text = buffer_extend(out, BASE64_ENCODE_RAW_LENGTH(size));
+    if (text)
+        base64_encode_raw(text, size, (const uint8_t *)vector);
+    buffer_puts(out, "\"");
+}
+
+static void write_embeddings(struct buffer *out, const struct query_options *options,
+                             const struct query_result *result)
+{
+    const struct vectors *vectors = &result->vectors;
+    bool single = options->pooling == POOLING_MEAN;
+
+    buffer_puts(out, single ? "\"embedding\":" : "\"embeddings\":[");
+    for (size_t i = 0; i < vectors->count; i++) {
+        const float *vector = vectors->values + i * vectors->width;
+
+        json_write_separator(out, i);
+        if (options->encoding == ENCODING_FLOAT)
+            json_write_floats(out, vector, vectors->width);
+        else
+            write_base64(out, vector, vectors->width);
+    }
+    buffer_puts(out, single ? "" : "]");
+    if (options->pooling == POOLING_CALLS)
+        write_calls(out, &result->input, NULL);
+}
+
+void wire_write_probabilities(struct buffer *out, const struct query *query,
+                              const struct query_result *result)
+{
+    buffer_puts(out, "{");
+    for (size_t i = 0; i < query->options.classifier->label_count; i++) {
+        json_write_separator(out, i);
+        write_label(out, query, i);
+        buffer_printf(out, ":%.9g", result->probabilities[i]);
+    }
+    buffer_puts(out, "}");
+}
+
+static void write_scored_tokens(struct buffer *out, const struct tokenizer *tokenizer,
+                                const struct query_result *result)
+{
+    const struct tokens *tokens = &result->input.tokens;
+
+    buffer_puts(out, ",\"tokens\":[");
+    for (size_t i = 0; i < tokens->count; i++) {
+        struct span source = program_source_span(&result->input.program, tokens->offsets[i]);
+        struct buffer text = {0};
+        struct error err;
+
+        if (!tokenizer_decode(tokenizer, &text, &tokens->ids[i], 1, false, &err))
+            out->failed = true;
+        json_write_separator(out, i);
+        buffer_printf(out, "{\"id\":%u,\"text\":", tokens->ids[i]);
+        json_write_string(out, text.data, text.size);
+        buffer_printf(out, ",\"start\":%zu,\"end\":%zu,\"score\":%.9g}", source.start, source.end,
+                      result->attribution.scores[i]);
+        buffer_release(&text);
+    }
+    buffer_puts(out, "]");
+}
+
+static void write_attribution(struct buffer *out, const struct query *query,
+                              const struct query_result *result)
+{
+    const struct query_options *options = &query->options;
+    const struct attribution *attribution = &result->attribution;
+
+    buffer_printf(out, "\"score\":%.9g,\"baseline_score\":%.9g,\"delta\":%.9g", attribution->score,
+                  attribution->baseline_score, attribution->delta);
+    if (options->method == METHOD_INTEGRATED_GRADIENTS)
+        buffer_printf(out, ",\"steps\":%zu", attribution->steps);
+    if (options->tolerance > 0)
+        buffer_printf(out, ",\"converged\":%s",
+                      boolean(fabs(attribution->delta) <= options->tolerance));
+    if (query->reference.input.tokens.truncated)
+        buffer_puts(out, ",\"reference_truncated\":true");
+    if (options->classifier) {
+        buffer_puts(out, ",\"label\":");
+        write_label(out, query, attribution->label);
+        buffer_puts(out, ",\"predicted\":");
+        write_label(out, query, attribution->predicted);
+    }
+    write_scored_tokens(out, query->service->model->tokenizer, result);
+    write_calls(out, &result->input, result->call_scores);
+}
+
+void wire_write_reading(struct buffer *out, const struct query *query,
+                        const struct query_result *result)
+{
+    const struct input *input = &result->input;
+
+    buffer_printf(out, "\"token_count\":%zu,\"truncated\":%s", input->tokens.count,
+                  boolean(input->tokens.truncated));
+    if (query->options.overflow == OVERFLOW_WINDOW)
+        buffer_printf(out, ",\"windows\":%zu", input->window_count);
+    buffer_puts(out, ",\"warnings\":[");
+    for (size_t i = 0; i < input->warning_count; i++) {
+        json_write_separator(out, i);
+        json_write(out, json_string(input->warnings[i]));
+    }
+    buffer_puts(out, "]");
+}
+
+void wire_write_result(struct buffer *out, const struct query *query,
+                       const struct query_result *result)
+{
+    switch (query->kind) {
+    case QUERY_TOKENIZE:
+        write_tokens(out, query->service->model->tokenizer, &result->input);
+        break;
+    case QUERY_EMBED:
+        write_embeddings(out, &query->options, result);
+        break;
+    case QUERY_CLASSIFY:
+        buffer_puts(out, "\"probabilities\":");
+        wire_write_probabilities(out, query, result);
+        buffer_puts(out, ",\"label\":");
+        write_label(out, query, result->label);
+        break;
+    case QUERY_ATTRIBUTE:
+        write_attribution(out, query, result);
+        break;
+    }
+    buffer_puts(out, ",");
+    wire_write_reading(out, query, result);
+}
+
+void wire_open_results(struct buffer *out, const struct service *service)
+{
+    buffer_puts(out, "\"model\":");
+    json_write_string(out, service->model->name, strlen(service->model->name));
+    buffer_puts(out, ",\"results\":[");
+}
+
+void wire_close_results(struct buffer *out, size_t tokens)
+{
+    buffer_printf(out, "],\"usage\":{\"tokens\":%zu}", tokens);
+}
+
+void wire_write_results(struct buffer *out, const struct query *query)
+{
+    wire_open_results(out, query->service);
+    for (size_t i = 0; i < query->count; i++) {
+        json_write_separator(out, i);
+        buffer_puts(out, "{");
+        wire_write_result(out, query, &query->results[i]);
+        buffer_puts(out, "}");
+    }
+    wire_close_results(out, query->tokens);
+}
+
+void wire_write_ranking(struct buffer *out, const struct ranking *ranking)
+{
+    buffer_puts(out, "[");
+    for (size_t i = 0; i < ranking->count; i++) {
+        const struct ranking_row *row = ranking->rows[i];
+
+        json_write_separator(out, i);
+        json_write(out, json_pack("{s:s, s:f}", "name", row->name, "weight", row->weight));
+    }
+    buffer_puts(out, "]");
+}

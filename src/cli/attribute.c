@@ -56,7 +56,7 @@ static json_t *digest_of_text(struct text text)
     return text.data ? json_string(hex) : json_null();
 }
 
-static bool save(struct session *session, struct operands inputs, struct error *err)
+static bool save_attributions(struct session *session, struct operands inputs, struct error *err)
 {
     const struct query_options *options = &session->options;
     char tolerance[32];
@@ -93,7 +93,7 @@ static bool show_program(void *data, const struct pipeline_result *result, struc
     return results_print(&out, err);
 }
 
-static bool show(struct session *session, struct operands inputs, struct error *err)
+static bool show_heat_maps(struct session *session, struct operands inputs, struct error *err)
 {
     struct pipeline_consumer consumer = {.take = show_program};
 
@@ -105,7 +105,7 @@ static bool rank_program(void *data, const struct pipeline_result *result, struc
     return ranking_add(data, result->query, err);
 }
 
-static bool rank(struct session *session, struct operands inputs, struct error *err)
+static bool print_ranking(struct session *session, struct operands inputs, struct error *err)
 {
     struct ranking ranking = {0};
     struct pipeline_consumer consumer = {.take = rank_program, .data = &ranking};
@@ -127,8 +127,8 @@ static session_work *choose_work(void)
     bool on_terminal = !session_output_path() && isatty(STDOUT_FILENO);
 
     if (settings.format == FORMAT_TEXT || (settings.format == FORMAT_AUTO && on_terminal))
-        return show;
-    return settings.format == FORMAT_SYSCALLS ? rank : save;
+        return show_heat_maps;
+    return settings.format == FORMAT_SYSCALLS ? print_ranking : save_attributions;
 }
 
 static bool read_reference(struct buffer *text, struct error *err)

@@ -13,7 +13,7 @@ static const struct option_spec specs[] = {
     {0},
 };
 
-static bool save(struct session *session, struct operands inputs, struct error *err)
+static bool save_embeddings(struct session *session, struct operands inputs, struct error *err)
 {
     const struct query_options *options = &session->options;
     json_t *own = json_pack("{ss sb ss}", "pooling", pooling_names[options->pooling], "normalize",
@@ -29,7 +29,7 @@ static enum outcome embed(struct operands operands, struct error *err)
                   "a .npy file has one row for each program, so it needs --pooling mean");
         return OUTCOME_MISUSED;
     }
-    return session_run(QUERY_EMBED, save, operands, err);
+    return session_run(QUERY_EMBED, save_embeddings, operands, err);
 }
 
 const struct command embed_command = {

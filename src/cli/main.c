@@ -113,7 +113,7 @@ static enum outcome run_without_command(const char *word, struct error *err)
     return OUTCOME_DONE;
 }
 
-static void report(const struct command *command, enum outcome outcome, struct error *err)
+static void report_failure(const struct command *command, enum outcome outcome, struct error *err)
 {
     const char *space = command ? " " : "";
     const char *name = command ? command->name : "";
@@ -141,7 +141,7 @@ int main(int argc, char **argv)
         outcome = OUTCOME_FAILED;
     }
     if (outcome != OUTCOME_DONE)
-        report(command, outcome, &err);
+        report_failure(command, outcome, &err);
     interrupt_pass_on();
     return (int)outcome;
 }

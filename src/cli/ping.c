@@ -77,20 +77,20 @@ static char *url_of(const char *address, struct error *err)
     return memory_format(err, "http://%s" ROUTE, address);
 }
 
-static size_t discard(char *bytes, size_t one, size_t size, void *context)
+static size_t discard_body(char *bytes, size_t one, size_t size, void *context)
 {
     (void)bytes, (void)one, (void)context;
     return size;
 }
 
-static bool aim(CURL *curl, const char *address, struct error *err)
+static bool configure_curl(CURL *curl, const char *address, struct error *err)
 {
     const char *authorities = environment_certificates();
     char *url = url_of(address, err);
 
     if (!url)
         return false;
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, discard);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, discard_body);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)(settings.timeout * 1000));
 
     /* A proxy from the environment would answer for itself, or reach its own loopback. */
@@ -132,7 +132,7 @@ static enum outcome ping(struct operands operands, struct error *err)
                               ? operands.values[0]
                               : environment_get("SYZENCODER_LISTEN", DEFAULT_ADDRESS);
     CURL *curl = curl_easy_init();
-    bool ready = (curl || error_no_memory(err)) && aim(curl, address, err) &&
+    bool ready = (curl || error_no_memory(err)) && configure_curl(curl, address, err) &&
                  wait_until_ready(curl, address, err);
 
     curl_easy_cleanup(curl);

@@ -17,7 +17,7 @@ enum { TOKENS_PER_THREAD = 4096 };
 enum { BYTES_PER_TOKEN = 64, LEAST_WEIGHT = 16 };
 
 /* One program between reading and its result. */
-struct entry {
+struct pending {
     struct list link;
     json_t *id;
     char *place;
@@ -31,7 +31,7 @@ struct entry {
 struct pipeline {
     struct session *session;
     const struct pipeline_consumer *consumer;
-    struct list entries; /* the oldest first */
+    struct list in_flight; /* the oldest first */
     size_t weight, most_weight;
     struct meter meter;
 };
@@ -43,53 +43,53 @@ json_t *pipeline_id_of(const struct reader_item *item)
     return json_is_integer(own) ? json_incref(own) : json_lossy_string(item->id, strlen(item->id));
 }
 
-static struct entry *oldest(const struct pipeline *pipeline)
+static struct pending *oldest_pending(const struct pipeline *pipeline)
 {
-    return CONTAINER_OF(pipeline->entries.next, struct entry, link);
+    return CONTAINER_OF(pipeline->in_flight.next, struct pending, link);
 }
 
-static void entry_free(struct entry *entry)
+static void pending_free(struct pending *pending)
 {
-    if (!entry)
+    if (!pending)
         return;
-    list_remove(&entry->link);
-    query_free(entry->query);
-    sem_destroy(&entry->done);
-    json_decref(entry->id);
-    free(entry->place);
-    free(entry);
+    list_remove(&pending->link);
+    query_free(pending->query);
+    sem_destroy(&pending->done);
+    json_decref(pending->id);
+    free(pending->place);
+    free(pending);
 }
 
-static bool entry_prepare(struct entry *entry, struct session *session,
-                          const struct reader_item *item, struct error *err)
+static bool pending_prepare(struct pending *pending, struct session *session,
+                            const struct reader_item *item, struct error *err)
 {
-    entry->id = pipeline_id_of(item);
-    entry->place = memory_copy(item->place, strlen(item->place), err);
-    entry->query = query_new(session->service, session->kind, &session->options, err);
-    if (!entry->id)
+    pending->id = pipeline_id_of(item);
+    pending->place = memory_copy(item->place, strlen(item->place), err);
+    pending->query = query_new(session->service, session->kind, &session->options, err);
+    if (!pending->id)
         return error_no_memory(err);
-    if (!entry->place || !entry->query ||
-        !query_add(entry->query, (struct text){item->text, item->size}, err))
+    if (!pending->place || !pending->query ||
+        !query_add(pending->query, (struct text){item->text, item->size}, err))
         return false;
-    entry->weight = LEAST_WEIGHT + entry->query->tokens + item->size / BYTES_PER_TOKEN;
+    pending->weight = LEAST_WEIGHT + pending->query->tokens + item->size / BYTES_PER_TOKEN;
     return true;
 }
 
-static void on_done(void *data)
+static void on_query_done(void *data)
 {
-    struct entry *entry = data;
+    struct pending *pending = data;
 
-    sem_post(&entry->done);
+    sem_post(&pending->done);
 }
 
-static bool is_done(struct entry *entry)
+static bool pending_is_done(struct pending *pending)
 {
-    if (entry->submitted && sem_trywait(&entry->done) == 0)
-        entry->submitted = false;
-    return !entry->submitted;
+    if (pending->submitted && sem_trywait(&pending->done) == 0)
+        pending->submitted = false;
+    return !pending->submitted;
 }
 
-static void wait_a_moment(struct entry *entry)
+static void pending_wait_briefly(struct pending *pending)
 {
     enum { SECOND = 1000000000, MOMENT = SECOND / 10 };
     struct timespec until;
@@ -97,11 +97,12 @@ static void wait_a_moment(struct entry *entry)
     clock_gettime(CLOCK_REALTIME, &until);
     until.tv_sec += (until.tv_nsec + MOMENT) / SECOND;
     until.tv_nsec = (until.tv_nsec + MOMENT) % SECOND;
-    if (sem_timedwait(&entry->done, &until) == 0)
-        entry->submitted = false;
+    if (sem_timedwait(&pending->done, &until) == 0)
+        pending->submitted = false;
 }
 
-static void report(struct pipeline *pipeline, const char *place, const struct error *failure)
+static void report_failure(struct pipeline *pipeline, const char *place,
+                           const struct error *failure)
 {
     meter_erase(&pipeline->meter);
     log_error("%s%s%s", place ? place : "", place ? ": " : "", failure->message);
@@ -109,7 +110,7 @@ static void report(struct pipeline *pipeline, const char *place, const struct er
     pipeline->meter.skipped++;
 }
 
-static bool may_go_on(struct pipeline *pipeline, struct error *err)
+static bool check_interrupt(struct pipeline *pipeline, struct error *err)
 {
     const struct store *store = pipeline->consumer->store;
 
@@ -124,71 +125,73 @@ static bool may_go_on(struct pipeline *pipeline, struct error *err)
     return error_set(err, ERROR_CANCELLED, "stopped");
 }
 
-/* Waits for the oldest entry, and hands on its result. */
-static bool retire(struct pipeline *pipeline, struct error *err)
+/* Waits for the oldest program, and gives its result to the consumer. */
+static bool deliver_oldest(struct pipeline *pipeline, struct error *err)
 {
     const struct pipeline_consumer *consumer = pipeline->consumer;
-    struct entry *entry = oldest(pipeline);
+    struct pending *pending = oldest_pending(pipeline);
     bool ok = true;
 
-    while (!is_done(entry)) {
-        if (!may_go_on(pipeline, err))
+    while (!pending_is_done(pending)) {
+        if (!check_interrupt(pipeline, err))
             return false;
-        wait_a_moment(entry);
+        pending_wait_briefly(pending);
     }
-    if (query_finish(entry->query, err)) {
+    if (query_finish(pending->query, err)) {
         meter_share_terminal(&pipeline->meter);
         ok = consumer->take(consumer->data,
-                            &(struct pipeline_result){entry->id, entry->key, entry->query}, err);
+                            &(struct pipeline_result){pending->id, pending->key, pending->query},
+                            err);
         pipeline->meter.done++;
     } else {
-        report(pipeline, entry->place, err);
+        report_failure(pipeline, pending->place, err);
     }
-    pipeline->weight -= entry->weight;
-    entry_free(entry);
+    pipeline->weight -= pending->weight;
+    pending_free(pending);
     return ok;
 }
 
-static bool retire_enough(struct pipeline *pipeline, size_t most_weight, struct error *err)
+static bool deliver_down_to(struct pipeline *pipeline, size_t most_weight, struct error *err)
 {
-    while (!list_is_empty(&pipeline->entries) &&
-           (pipeline->weight > most_weight || is_done(oldest(pipeline)))) {
-        if (!retire(pipeline, err))
+    while (!list_is_empty(&pipeline->in_flight) &&
+           (pipeline->weight > most_weight || pending_is_done(oldest_pending(pipeline)))) {
+        if (!deliver_oldest(pipeline, err))
             return false;
     }
     return true;
 }
 
-static bool submit(struct pipeline *pipeline, struct entry *entry, struct error *err)
+static bool pending_submit(struct pipeline *pipeline, struct pending *pending, struct error *err)
 {
-    while (!service_submit(entry->query, on_done, entry, err)) {
-        if (err->kind != ERROR_BUSY || list_is_empty(&pipeline->entries) || !retire(pipeline, err))
+    while (!service_submit(pending->query, on_query_done, pending, err)) {
+        if (err->kind != ERROR_BUSY || list_is_empty(&pipeline->in_flight) ||
+            !deliver_oldest(pipeline, err))
             return false;
     }
-    entry->submitted = true;
-    list_append(&pipeline->entries, &entry->link);
-    pipeline->weight += entry->weight;
+    pending->submitted = true;
+    list_append(&pipeline->in_flight, &pending->link);
+    pipeline->weight += pending->weight;
     return true;
 }
 
-static bool start(struct pipeline *pipeline, const struct reader_item *item, struct journal_key key,
-                  struct error *err)
+static bool pending_start(struct pipeline *pipeline, const struct reader_item *item,
+                          struct journal_key key, struct error *err)
 {
-    struct entry *entry = memory_new(1, sizeof *entry, err);
+    struct pending *pending = memory_new(1, sizeof *pending, err);
 
-    if (!entry)
+    if (!pending)
         return false;
-    list_init(&entry->link);
-    sem_init(&entry->done, 0, 0);
-    entry->key = key;
+    list_init(&pending->link);
+    sem_init(&pending->done, 0, 0);
+    pending->key = key;
 
     bool planned =
-        entry_prepare(entry, pipeline->session, item, err) && query_plan(entry->query, err);
-    if (planned && submit(pipeline, entry, err))
+        pending_prepare(pending, pipeline->session, item, err) && query_plan(pending->query, err);
+    if (planned && pending_submit(pipeline, pending, err))
         return true;
-    entry_free(entry);
+    pending_free(pending);
     if (!planned)
-        report(pipeline, item->place, err);
+        report_failure(pipeline, item->place, err);
     return !planned;
 }
 
@@ -204,13 +207,13 @@ static bool take_program(struct pipeline *pipeline, const struct reader_item *it
         match = journal_set_claim(&store->saved, key);
     }
     if (match == JOURNAL_NEW)
-        return start(pipeline, item, key, err);
+        return pending_start(pipeline, item, key, err);
     if (match == JOURNAL_SAVED) {
         pipeline->meter.skipped++;
     } else {
         error_set(err, ERROR_INVALID,
                   "it has changed since its result was saved; --overwrite starts again");
-        report(pipeline, item->place, err);
+        report_failure(pipeline, item->place, err);
     }
     return true;
 }
@@ -223,43 +226,43 @@ static void take_fault(struct pipeline *pipeline, const struct reader_item *item
     if (item->record && consumer->take_record && consumer->take_record(consumer->data, item))
         pipeline->meter.skipped++;
     else
-        report(pipeline, NULL, fault);
+        report_failure(pipeline, NULL, fault);
 }
 
-static bool feed(struct pipeline *pipeline, struct reader *reader, struct error *err)
+static bool read_programs(struct pipeline *pipeline, struct reader *reader, struct error *err)
 {
     for (;;) {
         struct reader_item item;
         enum reader_status status = reader_next(reader, &item, err);
 
         /* Ctrl-C ends the writer of a pipe too, so what was just read may be cut short. */
-        if (!may_go_on(pipeline, err))
+        if (!check_interrupt(pipeline, err))
             return false;
         if (status == READER_END)
-            return retire_enough(pipeline, 0, err);
+            return deliver_down_to(pipeline, 0, err);
         if (status == READER_FAULT)
             take_fault(pipeline, &item, err);
         else if (!take_program(pipeline, &item, err))
             return false;
-        if (!retire_enough(pipeline, pipeline->most_weight, err))
+        if (!deliver_down_to(pipeline, pipeline->most_weight, err))
             return false;
     }
 }
 
-static void abandon(struct pipeline *pipeline)
+static void cancel_in_flight(struct pipeline *pipeline)
 {
-    list_for_each (node, &pipeline->entries) {
-        struct entry *entry = CONTAINER_OF(node, struct entry, link);
+    list_for_each (node, &pipeline->in_flight) {
+        struct pending *pending = CONTAINER_OF(node, struct pending, link);
 
-        if (entry->submitted)
-            service_cancel(entry->query);
+        if (pending->submitted)
+            service_cancel(pending->query);
     }
-    list_for_each (node, &pipeline->entries) {
-        struct entry *entry = CONTAINER_OF(node, struct entry, link);
+    list_for_each (node, &pipeline->in_flight) {
+        struct pending *pending = CONTAINER_OF(node, struct pending, link);
 
-        while (!is_done(entry))
-            wait_a_moment(entry);
-        entry_free(entry);
+        while (!pending_is_done(pending))
+            pending_wait_briefly(pending);
+        pending_free(pending);
     }
 }
 
@@ -320,16 +323,16 @@ bool pipeline_run(struct session *session, struct operands inputs,
     };
     struct reader *reader = open_reader(inputs, consumer->store, err);
 
-    list_init(&pipeline.entries);
+    list_init(&pipeline.in_flight);
     meter_start(&pipeline.meter, meter_is_wanted() ? count_programs(&pipeline, inputs) : 0);
 
-    bool ok = reader && feed(&pipeline, reader, err);
+    bool ok = reader && read_programs(&pipeline, reader, err);
     if (ok && pipeline.meter.done + pipeline.meter.skipped == 0 && inputs.count > 0) {
         meter_erase(&pipeline.meter);
         log_warning("the input holds no program");
     }
     meter_end(&pipeline.meter);
-    abandon(&pipeline);
+    cancel_in_flight(&pipeline);
     reader_free(reader);
     return ok;
 }

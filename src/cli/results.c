@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static bool save(void *data, const struct pipeline_result *result, struct error *err)
+static bool save_result(void *data, const struct pipeline_result *result, struct error *err)
 {
     struct store *store = data;
     const struct query *query = result->query;
@@ -19,7 +19,7 @@ static bool save(void *data, const struct pipeline_result *result, struct error 
     json_write(&line, json_incref(result->id));
     buffer_puts(&line, ",");
     if (store_has(store, STORE_ROWS))
-        wire_write_reading(&line, query, query->results);
+        wire_write_input_summary(&line, query, query->results);
     else
         wire_write_result(&line, query, query->results);
     buffer_puts(&line, "}\n");
@@ -29,16 +29,16 @@ static bool save(void *data, const struct pipeline_result *result, struct error 
     return ok;
 }
 
-static bool fill(struct session *session, struct operands inputs, struct store *store,
-                 struct error *err)
+static bool fill_store(struct session *session, struct operands inputs, struct store *store,
+                       struct error *err)
 {
-    struct pipeline_consumer consumer = {.take = save, .data = store, .store = store};
-    struct error second;
+    struct pipeline_consumer consumer = {.take = save_result, .data = store, .store = store};
+    struct error ignored;
 
     if (store->count > 0)
         log_info("%s already holds %zu results", session_settings.output, store->count);
     if (!pipeline_run(session, inputs, &consumer, err)) {
-        store_flush(store, &second);
+        store_flush(store, &ignored);
         return false;
     }
     if (store->saved.unclaimed > 0)
@@ -48,7 +48,7 @@ static bool fill(struct session *session, struct operands inputs, struct store *
 }
 
 /* Hashing the weights takes a second, so it is skipped where there is no journal. */
-static json_t *describe(const struct session *session, json_t *own, struct error *err)
+static json_t *describe_run(const struct session *session, json_t *own, struct error *err)
 {
     if (!own)
         error_no_memory(err);
@@ -64,7 +64,7 @@ bool results_save(struct session *session, struct operands inputs, json_t *own, 
 
     struct store_options options = {
         .path = session_output_path(),
-        .settings = describe(session, own, err),
+        .settings = describe_run(session, own, err),
         .width = session_width(session),
         .overwrite = session_settings.overwrite,
     };
@@ -73,7 +73,7 @@ bool results_save(struct session *session, struct operands inputs, json_t *own, 
 
     if (!ok && store.resumed)
         error_prefix(err, "cannot add to %s (--overwrite starts it again)", options.path);
-    ok = ok && fill(session, inputs, &store, err);
+    ok = ok && fill_store(session, inputs, &store, err);
     store_release(&store);
     json_decref(options.settings);
     return ok;
@@ -94,7 +94,7 @@ bool results_may_print(struct error *err)
     return error_set(err, ERROR_INVALID, "%s exists; --overwrite replaces it", path);
 }
 
-static bool print(const struct buffer *text, struct error *err)
+static bool write_output(const struct buffer *text, struct error *err)
 {
     const char *path = session_output_path();
 
@@ -112,7 +112,7 @@ static bool print(const struct buffer *text, struct error *err)
 
 bool results_print(struct buffer *text, struct error *err)
 {
-    bool ok = buffer_check(text, err) && print(text, err);
+    bool ok = buffer_check(text, err) && write_output(text, err);
 
     buffer_release(text);
     return ok;

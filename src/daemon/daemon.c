@@ -48,7 +48,7 @@ static bool start_listening(struct daemon *daemon)
     return true;
 }
 
-static void drained(void *data)
+static void on_drained(void *data)
 {
     struct daemon *daemon = data;
 
@@ -57,7 +57,7 @@ static void drained(void *data)
 }
 
 /* A second signal does not wait. */
-static void stop(struct daemon *daemon)
+static void daemon_stop(struct daemon *daemon)
 {
     double drain_seconds = daemon->stopping ? 0 : daemon->settings->drain_seconds;
 
@@ -66,12 +66,12 @@ static void stop(struct daemon *daemon)
     daemon->stopping = true;
     supervisor_notify("STOPPING=1\nSTATUS=Finishing accepted requests");
     if (daemon->listening)
-        router_stop(daemon->router, drain_seconds, drained, daemon);
+        router_stop(daemon->router, drain_seconds, on_drained, daemon);
     else
-        drained(daemon);
+        on_drained(daemon);
 }
 
-static void scan(uv_work_t *work)
+static void scan_on_pool(uv_work_t *work)
 {
     const struct daemon *daemon = work->data;
     struct error err;
@@ -89,7 +89,7 @@ static void scan_if_wanted(struct daemon *daemon)
     daemon->scan_wanted = false;
     daemon->working = true;
     supervisor_notify_reloading("Reading the classifier folder");
-    uv_queue_work(&daemon->loop, &daemon->work, scan, become_ready);
+    uv_queue_work(&daemon->loop, &daemon->work, scan_on_pool, become_ready);
 }
 
 static void become_ready(uv_work_t *work, int status)
@@ -103,7 +103,7 @@ static void become_ready(uv_work_t *work, int status)
     scan_if_wanted(daemon);
 }
 
-static void load(uv_work_t *work)
+static void load_on_pool(uv_work_t *work)
 {
     struct daemon *daemon = work->data;
     struct service_settings settings = daemon->settings->service;
@@ -114,7 +114,7 @@ static void load(uv_work_t *work)
     daemon->failed = !daemon->service || !service_start(daemon->service, &settings, daemon->err);
 }
 
-static void loaded(uv_work_t *work, int status)
+static void on_loaded(uv_work_t *work, int status)
 {
     struct daemon *daemon = work->data;
 
@@ -125,7 +125,7 @@ static void loaded(uv_work_t *work, int status)
     if (daemon->stopping) {
         daemon->failed = false;
     } else if (daemon->failed) {
-        stop(daemon);
+        daemon_stop(daemon);
         supervisor_notify("STATUS=Failed to start");
     } else {
         const struct device_settings *device = &daemon->service->device->settings;
@@ -147,7 +147,7 @@ static void on_signal(uv_signal_t *handle, int number)
         scan_if_wanted(daemon);
     } else {
         log_info("stopping");
-        stop(daemon);
+        daemon_stop(daemon);
     }
 }
 
@@ -218,12 +218,12 @@ bool daemon_run(const struct settings *settings, const struct keys *keys, struct
         daemon.work.data = &daemon;
         daemon.working = true;
         supervisor_notify("STATUS=Loading the model");
-        uv_queue_work(&daemon.loop, &daemon.work, load, loaded);
+        uv_queue_work(&daemon.loop, &daemon.work, load_on_pool, on_loaded);
     } else {
         /* A signal may still come, and must find nothing to stop or to scan. */
         daemon.failed = true;
         daemon.stopping = true;
-        drained(&daemon);
+        on_drained(&daemon);
     }
     uv_run(&daemon.loop, UV_RUN_DEFAULT);
     close_loop(&daemon);

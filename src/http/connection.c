@@ -87,7 +87,7 @@ static void on_poll_closed(uv_handle_t *handle)
     uv_close((uv_handle_t *)&connection->timer, on_timer_closed);
 }
 
-static void dispose(struct http_connection *connection)
+static void close_connection(struct http_connection *connection)
 {
     connection->server->connection_count--;
     connection->server->counted_connections -= connection->counted;
@@ -98,7 +98,7 @@ static void dispose(struct http_connection *connection)
 }
 
 /* libmicrohttpd has no function that closes a connection, but it closes one that it finds dead. */
-static void drop(struct http_connection *connection)
+static void shut_down_socket(struct http_connection *connection)
 {
     http_connection_enter(connection, HTTP_CLOSING);
     shutdown(connection->fd, SHUT_RDWR);
@@ -128,7 +128,7 @@ static void on_deadline(uv_timer_t *timer)
 
     explain_deadline(connection, &err);
     if (connection->phase == HTTP_LINGERING) {
-        dispose(connection);
+        close_connection(connection);
     } else if (connection->phase == HTTP_WORKING) {
         http_request_abandon(connection->request, &err);
     } else if (awaits_answer(connection)) {
@@ -136,7 +136,7 @@ static void on_deadline(uv_timer_t *timer)
     } else {
         if (connection->request)
             connection->request->error = err;
-        drop(connection);
+        shut_down_socket(connection);
     }
 }
 
@@ -252,7 +252,7 @@ static void on_unwanted_bytes(uv_poll_t *handle, int status, int events)
 
     (void)events;
     if (status < 0 || got == 0 || (got < 0 && errno != EAGAIN)) {
-        dispose(connection);
+        close_connection(connection);
         return;
     }
     connection->heard = uv_now(connection->server->loop);
@@ -285,5 +285,5 @@ void http_connection_closed(struct http_connection *connection)
     if (connection->phase != HTTP_CLOSING &&
         (connection->cut_short || has_unread_bytes(connection)))
         linger(connection->server, connection->fd);
-    dispose(connection);
+    close_connection(connection);
 }

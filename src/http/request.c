@@ -29,7 +29,8 @@ enum http_body_type http_request_body_type(const struct http_request *request)
     return request->body_type;
 }
 
-const struct http_parameter *http_request_query(const struct http_request *request, size_t *count)
+const struct http_parameter *http_request_parameters(const struct http_request *request,
+                                                     size_t *count)
 {
     *count = request->target.parameter_count;
     return request->target.parameters;

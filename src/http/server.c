@@ -77,7 +77,7 @@ static void stop_accepting(struct http_server *server)
     http_listener_close(&server->listener);
 }
 
-static void destroy(struct http_server *server)
+static void close_server(struct http_server *server)
 {
     stop_accepting(server);
     close_handle(&server->traffic);
@@ -143,7 +143,7 @@ static void watch_listener(struct http_server *server)
 }
 
 /* A run moves each connection one step, and the timeout is set only if some have more to take. */
-static void run(struct http_server *server)
+static void run_mhd(struct http_server *server)
 {
     MHD_UNSIGNED_LONG_LONG timeout;
 
@@ -154,18 +154,18 @@ static void run(struct http_server *server)
     if (!server->stopping)
         watch_listener(server);
     else if (list_is_empty(&server->connections) && server->request_count == 0)
-        destroy(server);
+        close_server(server);
 }
 
 static void on_traffic(uv_poll_t *handle, int status, int events)
 {
     (void)status, (void)events;
-    run(handle->data);
+    run_mhd(handle->data);
 }
 
 static void on_pump(uv_idle_t *handle)
 {
-    run(handle->data);
+    run_mhd(handle->data);
 }
 
 /* Not a timer: before libuv 1.45, one that keeps restarting at zero starves all I/O. */
@@ -237,7 +237,7 @@ struct http_server *http_server_start(uv_loop_t *loop, const struct http_setting
 
     if (open_listener(server, err) && start_serving(server, err))
         return server;
-    destroy(server);
+    close_server(server);
     return NULL;
 }
 

@@ -201,7 +201,8 @@ void exchange_start(struct router *router, const struct route *route, struct htt
         .body_type = http_request_body_type(http),
         .name = http_request_name(http),
     };
-    exchange->request.parameters = http_request_query(http, &exchange->request.parameter_count);
+    exchange->request.parameters =
+        http_request_parameters(http, &exchange->request.parameter_count);
     http_on_abandon(http, on_abandoned, exchange);
     uv_queue_work(router->wake.loop, &exchange->work, prepare_on_pool, on_prepared);
 }

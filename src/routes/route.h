@@ -45,8 +45,8 @@ struct exchange {
     uv_work_t work;
     struct list link; /* in the router's `computed` */
     size_t reserved_bytes;
-    bool waiting;         /* the loop is waiting to hear that the query is computed */
-    atomic_bool computed; /* these two change under the router's lock */
+    atomic_bool computed; /* the service has called `done`; set under the router's lock */
+    bool waiting;         /* the loop must be woken for that; set under the same lock */
     atomic_bool abandoned;
     bool ok;
     struct error err;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-/* Every route: the struct route that its file defines, then the start of a struct http_route. */
+/* A row has the struct route that a file defines, then its method, path and access. */
 /* clang-format off */
 #define ROUTES(ROW) \
     ROW(embed_route,             "POST", "/v1/embed",                HTTP_ACCESS_USER) \

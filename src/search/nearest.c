@@ -38,7 +38,7 @@ bool nearest_add_probe(struct nearest *nearest, json_t *id, const float *vector,
     return probe->vector && probe->neighbours;
 }
 
-static void rank(struct probe *probe, size_t top, json_t *id, double similarity)
+static void insert_neighbour(struct probe *probe, size_t top, json_t *id, double similarity)
 {
     struct neighbour *neighbours = probe->neighbours;
 
@@ -62,7 +62,7 @@ void nearest_offer(struct nearest *nearest, json_t *id, const float *vector)
         struct probe *probe = &nearest->probes[i];
         double product = floats_dot(probe->vector, vector, nearest->width);
 
-        rank(probe, nearest->top, id, length > 0 ? product / length : 0);
+        insert_neighbour(probe, nearest->top, id, length > 0 ? product / length : 0);
     }
 }
 

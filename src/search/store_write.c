@@ -19,7 +19,7 @@
 #endif
 
 /* Room for one result as it is read back. */
-struct result {
+struct saved_result {
     char *line;
     size_t capacity;
     float *row;
@@ -32,7 +32,7 @@ static bool name_part(struct store_file *part, const char *path, const char *suf
     return part->path != NULL;
 }
 
-static bool adopt(struct store_file *part, int fd, const char *mode, struct error *err)
+static bool adopt_descriptor(struct store_file *part, int fd, const char *mode, struct error *err)
 {
     part->file = fd >= 0 ? fdopen(fd, mode) : NULL;
     if (part->file)
@@ -45,7 +45,7 @@ static bool adopt(struct store_file *part, int fd, const char *mode, struct erro
 
 static bool open_part(struct store_file *part, int flags, struct error *err)
 {
-    return adopt(part, open(part->path, O_RDWR | O_CLOEXEC | flags, 0666), "r", err);
+    return adopt_descriptor(part, open(part->path, O_RDWR | O_CLOEXEC | flags, 0666), "r", err);
 }
 
 static bool write_part(const struct store_file *part, const void *bytes, size_t size,
@@ -96,7 +96,7 @@ static bool cut_results(struct store *store, off_t lines_size, struct error *err
 }
 
 /* The size of the next result's line, or 0 if the result is not as the journal has it. */
-static size_t read_back(struct store *store, struct result *result, uint32_t expected)
+static size_t read_back(struct store *store, struct saved_result *result, uint32_t expected)
 {
     ssize_t size = getline(&result->line, &result->capacity, store->parts[STORE_LINES].file);
     FILE *rows = store->parts[STORE_ROWS].file;
@@ -110,7 +110,8 @@ static size_t read_back(struct store *store, struct result *result, uint32_t exp
 
 /* A killed run leaves at most one line that the journal lacks. More mean that another program
  * wrote. */
-static bool check_nothing_follows(struct store *store, struct result *result, struct error *err)
+static bool check_nothing_follows(struct store *store, struct saved_result *result,
+                                  struct error *err)
 {
     const struct store_file *lines = &store->parts[STORE_LINES];
     size_t extra = 0;
@@ -122,7 +123,7 @@ static bool check_nothing_follows(struct store *store, struct result *result, st
                      lines->path, store->parts[STORE_JOURNAL].path);
 }
 
-static bool keep_whole_results(struct store *store, struct result *result, struct error *err)
+static bool keep_whole_results(struct store *store, struct saved_result *result, struct error *err)
 {
     const struct store_file *journal = &store->parts[STORE_JOURNAL];
     off_t lines_size = 0, journal_size = ftello(journal->file);
@@ -155,7 +156,7 @@ static bool keep_whole_results(struct store *store, struct result *result, struc
     return cut_part(journal, journal_size, err) && cut_results(store, lines_size, err);
 }
 
-static bool resume(struct store *store, json_t *settings, struct error *err)
+static bool store_resume(struct store *store, json_t *settings, struct error *err)
 {
     struct store_file *journal = &store->parts[STORE_JOURNAL];
 
@@ -164,7 +165,7 @@ static bool resume(struct store *store, json_t *settings, struct error *err)
     if (store_has(store, STORE_ROWS))
         fseeko(store->parts[STORE_ROWS].file, NPY_HEADER_SIZE, SEEK_SET);
 
-    struct result result = {.row = memory_new(store->width, sizeof(float), err)};
+    struct saved_result result = {.row = memory_new(store->width, sizeof(float), err)};
     bool ok = result.row && open_part(journal, 0, err) &&
               journal_check(journal->file, journal->path, settings, err) &&
               keep_whole_results(store, &result, err);
@@ -182,7 +183,7 @@ static bool start_afresh(struct store *store, json_t *settings, struct error *er
            open_part(journal, O_APPEND, err);
 }
 
-static bool lock(const struct store_file *part, struct error *err)
+static bool lock_part(const struct store_file *part, struct error *err)
 {
     /* A file system without locks is no reason to refuse. */
     return flock(fileno(part->file), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
@@ -203,7 +204,8 @@ static bool open_file(struct store *store, const struct store_options *options, 
     struct store_file *named = &store->parts[is_npy ? STORE_ROWS : STORE_LINES];
     struct store_file *lines = &store->parts[STORE_LINES];
 
-    if (!name_part(named, path, "", err) || !open_part(named, O_CREAT, err) || !lock(named, err) ||
+    if (!name_part(named, path, "", err) || !open_part(named, O_CREAT, err) ||
+        !lock_part(named, err) ||
         !name_part(&store->parts[STORE_JOURNAL], path, JOURNAL_SUFFIX, err))
         return false;
     if (is_npy &&
@@ -213,7 +215,7 @@ static bool open_file(struct store *store, const struct store_options *options, 
     if (options->overwrite || (is_at_most(lines, 0) && is_at_most(named, NPY_HEADER_SIZE)))
         return start_afresh(store, options->settings, err);
     store->resumed = true;
-    return resume(store, options->settings, err);
+    return store_resume(store, options->settings, err);
 }
 
 bool store_open(struct store *store, const struct store_options *options, struct error *err)
@@ -225,13 +227,13 @@ bool store_open(struct store *store, const struct store_options *options, struct
     store->width = options->width;
     if (!path)
         return name_part(lines, "the output", "", err) &&
-               adopt(lines, fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), "w", err);
+               adopt_descriptor(lines, fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), "w", err);
     if (stat(path, &status) != 0 || S_ISREG(status.st_mode))
         return open_file(store, options, err);
     if (store_is_npy(path))
         return error_set(err, ERROR_INVALID, "%s must be a regular file", path);
     return name_part(lines, path, "", err) &&
-           adopt(lines, open(path, O_WRONLY | O_CLOEXEC), "w", err);
+           adopt_descriptor(lines, open(path, O_WRONLY | O_CLOEXEC), "w", err);
 }
 
 bool store_append(struct store *store, struct journal_key key, const struct buffer *line,

@@ -31,8 +31,8 @@ static bool read_reference(struct query *query, struct text text, struct error *
 {
     const struct tokenizer *tokenizer = query->service->model->tokenizer;
 
-    if (input_prepare(&query->reference.input, tokenizer, text.data, text.size, &query->reading,
-                      err))
+    if (input_prepare(&query->reference.input, tokenizer, text.data, text.size,
+                      &query->input_options, err))
         return true;
     error_prefix(err, "reference");
     return error_blame(err, "reference");

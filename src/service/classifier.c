@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 struct classifier *classifier_load(struct engine *engine, struct model *model, const char *name,
-                                   const char *path, const char *label, struct error *err)
+                                   const char *path, const char *shown_path, struct error *err)
 {
     struct classifier *classifier = memory_new(1, sizeof *classifier, err);
 
@@ -13,7 +13,7 @@ struct classifier *classifier_load(struct engine *engine, struct model *model, c
         return NULL;
     snprintf(classifier->name, sizeof classifier->name, "%s", name);
     classifier->holders = 1;
-    classifier->file = classifier_file_open(path, label, model, err);
+    classifier->file = classifier_file_open(path, shown_path, model, err);
 
     const struct classifier_file *file = classifier->file;
     /* A head alone shares the base's batches and cached vectors too. */

@@ -58,7 +58,7 @@ static struct entry *find_entry(const struct classifiers *set, const char *name)
     return NULL;
 }
 
-static struct entry *new_entry(const struct classifiers *set, const char *name, struct error *err)
+static struct entry *entry_new(const struct classifiers *set, const char *name, struct error *err)
 {
     struct entry *entry = check_name(name, err) ? memory_new(1, sizeof *entry, err) : NULL;
 
@@ -74,7 +74,7 @@ static struct entry *new_entry(const struct classifiers *set, const char *name, 
     return entry;
 }
 
-static void discard(struct classifiers *set, struct entry *entry)
+static void entry_discard(struct classifiers *set, struct entry *entry)
 {
     if (!entry)
         return;
@@ -86,7 +86,7 @@ static void discard(struct classifiers *set, struct entry *entry)
     free(entry);
 }
 
-static void publish(struct classifiers *set, struct entry *entry)
+static void entry_publish(struct classifiers *set, struct entry *entry)
 {
     struct entry *old = find_entry(set, entry->name);
     struct list *place = set->entries.next;
@@ -99,12 +99,13 @@ static void publish(struct classifiers *set, struct entry *entry)
         list_remove(&old->link);
     list_append(place, &entry->link);
     pthread_mutex_unlock(&set->lock);
-    discard(set, old);
+    entry_discard(set, old);
     if (entry->serving)
         log_info("serving the classifier %s", entry->name);
 }
 
-static bool load(struct classifiers *set, struct entry *entry, const char *path, struct error *err)
+static bool entry_load(struct classifiers *set, struct entry *entry, const char *path,
+                       struct error *err)
 {
     const char *file_name = strrchr(entry->path, '/') + 1;
 
@@ -114,7 +115,7 @@ static bool load(struct classifiers *set, struct entry *entry, const char *path,
     return entry->serving != NULL;
 }
 
-static bool is_current(const struct entry *entry)
+static bool entry_is_current(const struct entry *entry)
 {
     struct stat now;
 
@@ -123,25 +124,25 @@ static bool is_current(const struct entry *entry)
            memcmp(&now.st_ctim, &entry->loaded.st_ctim, sizeof now.st_ctim) == 0;
 }
 
-static void refresh(struct classifiers *set, const char *name)
+static void refresh_entry(struct classifiers *set, const char *name)
 {
     struct entry *old = find_entry(set, name);
     struct error err;
 
-    if (old && is_current(old))
+    if (old && entry_is_current(old))
         return;
 
-    struct entry *entry = new_entry(set, name, &err);
-    if (entry && load(set, entry, entry->path, &err)) {
-        publish(set, entry);
+    struct entry *entry = entry_new(set, name, &err);
+    if (entry && entry_load(set, entry, entry->path, &err)) {
+        entry_publish(set, entry);
         return;
     }
     log_error("refused the classifier %s: %s", name, err.message);
     if (entry && !(old && old->serving)) {
         entry->refusal = err;
-        publish(set, entry);
+        entry_publish(set, entry);
     } else {
-        discard(set, entry);
+        entry_discard(set, entry);
     }
 }
 
@@ -155,7 +156,7 @@ static void scan_file(struct classifiers *set, DIR *folder, const char *file_nam
         file_sweep(dirfd(folder), file_name);
     } else if (file_name[0] != '.') {
         snprintf(name, sizeof name, "%.*s", (int)stem, file_name);
-        refresh(set, name);
+        refresh_entry(set, name);
     }
 }
 
@@ -166,7 +167,7 @@ static void forget_missing(struct classifiers *set)
 
         if (access(entry->path, F_OK) != 0 && errno == ENOENT) {
             log_info("the classifier %s is gone", entry->name);
-            discard(set, entry);
+            entry_discard(set, entry);
         }
     }
 }
@@ -191,17 +192,17 @@ bool classifiers_scan(struct classifiers *set, struct error *err)
 static struct entry *entry_to_change(struct classifiers *set, const char *name, struct error *err)
 {
     if (set->folder)
-        return new_entry(set, name, err);
+        return entry_new(set, name, err);
     error_set(err, ERROR_FORBIDDEN, "classifiers cannot be changed without --classifier-dir");
     return NULL;
 }
 
-static bool store(struct classifiers *set, struct entry *entry, const void *bytes, size_t size,
-                  struct error *err)
+static bool entry_save(struct classifiers *set, struct entry *entry, const void *bytes, size_t size,
+                       struct error *err)
 {
     struct staged_file staged;
     bool ok = file_stage(&staged, entry->path, bytes, size, err) &&
-              load(set, entry, staged.path, err) && file_publish(&staged, entry->path, err);
+              entry_load(set, entry, staged.path, err) && file_publish(&staged, entry->path, err);
 
     /* Renaming changed the file's time. */
     if (ok)
@@ -220,11 +221,11 @@ struct classifier *classifiers_put(struct classifiers *set, const char *name, co
     struct classifier *classifier = NULL;
 
     pthread_mutex_lock(&set->changing);
-    if (entry && store(set, entry, bytes, size, err)) {
+    if (entry && entry_save(set, entry, bytes, size, err)) {
         classifier = classifier_hold(entry->serving);
-        publish(set, entry);
+        entry_publish(set, entry);
     } else {
-        discard(set, entry);
+        entry_discard(set, entry);
     }
     pthread_mutex_unlock(&set->changing);
     return classifier;
@@ -245,10 +246,10 @@ bool classifiers_delete(struct classifiers *set, const char *name, struct error 
         ok = entry || error_set(err, ERROR_NOT_FOUND, "there is no classifier named %s", name);
     if (ok) {
         log_info("deleted the classifier %s", name);
-        discard(set, entry);
+        entry_discard(set, entry);
     }
     pthread_mutex_unlock(&set->changing);
-    discard(set, named);
+    entry_discard(set, named);
     return ok;
 }
 
@@ -305,7 +306,7 @@ void classifiers_free(struct classifiers *set)
     if (!set)
         return;
     list_for_each (node, &set->entries)
-        discard(set, CONTAINER_OF(node, struct entry, link));
+        entry_discard(set, CONTAINER_OF(node, struct entry, link));
     pthread_mutex_destroy(&set->lock);
     pthread_mutex_destroy(&set->changing);
     free(set);

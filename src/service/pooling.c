@@ -1,13 +1,13 @@
 /*
  * The engine pools within one window. So a vector whose tokens lie in several windows is asked for
- * in pieces, and the pieces are then averaged by their lengths.
+ * in fragments, and the fragments are then averaged by their lengths.
  */
 #include "internal.h"
 
-static void add_piece(struct vectors *vectors, size_t owner, struct span rows)
+static void add_fragment(struct vectors *vectors, size_t owner, struct span rows)
 {
-    vectors->pieces[vectors->piece_count] = rows;
-    vectors->owners[vectors->piece_count++] = owner;
+    vectors->fragments[vectors->fragment_count] = rows;
+    vectors->owners[vectors->fragment_count++] = owner;
 }
 
 size_t pooling_vector_count(const struct input *input, enum pooling_kind pooling)
@@ -29,16 +29,16 @@ static struct span tokens_of_window(const struct input *input, size_t index)
     return tokens;
 }
 
-static void add_pieces(struct vectors *vectors, const struct input *input, size_t index,
-                       enum pooling_kind pooling)
+static void add_fragments(struct vectors *vectors, const struct input *input, size_t index,
+                          enum pooling_kind pooling)
 {
     const struct input_window *window = &input->windows[index];
     struct span held = tokens_of_window(input, index);
     size_t offset = window->tokens.start - input->tokens.leading;
-    size_t first = vectors->piece_count > 0 ? vectors->owners[vectors->piece_count - 1] : 0;
+    size_t first = vectors->fragment_count > 0 ? vectors->owners[vectors->fragment_count - 1] : 0;
 
     if (pooling == POOLING_MEAN) {
-        add_piece(vectors, 0, (struct span){0, window->count});
+        add_fragment(vectors, 0, (struct span){0, window->count});
         return;
     }
     for (size_t owner = first; owner < vectors->count; owner++) {
@@ -50,7 +50,7 @@ static void add_pieces(struct vectors *vectors, const struct input *input, size_
         if (tokens.start >= held.end)
             break;
         if (start < end)
-            add_piece(vectors, owner, (struct span){start - offset, end - offset});
+            add_fragment(vectors, owner, (struct span){start - offset, end - offset});
     }
 }
 
@@ -61,28 +61,28 @@ bool pooling_plan(struct query *query, struct query_result *result, enum pooling
     struct vectors *vectors = &result->vectors;
     size_t width = query->service->model->config.hidden;
     size_t count = pooling_vector_count(input, pooling);
-    size_t most_pieces = count + input->window_count - 1;
+    size_t most_fragments = count + input->window_count - 1;
 
     *vectors = (struct vectors){
-        .values = memory_new(most_pieces, width * sizeof(float), err),
+        .values = memory_new(most_fragments, width * sizeof(float), err),
         .count = count,
         .width = width,
-        .pieces = memory_new(most_pieces, sizeof(struct span), err),
-        .owners = memory_new(most_pieces, sizeof(size_t), err),
+        .fragments = memory_new(most_fragments, sizeof(struct span), err),
+        .owners = memory_new(most_fragments, sizeof(size_t), err),
     };
-    if (!vectors->values || !vectors->pieces || !vectors->owners)
+    if (!vectors->values || !vectors->fragments || !vectors->owners)
         return false;
 
     for (size_t i = 0; i < input->window_count; i++) {
-        size_t first = vectors->piece_count;
+        size_t first = vectors->fragment_count;
 
-        add_pieces(vectors, input, i, pooling);
+        add_fragments(vectors, input, i, pooling);
 
         struct pooling window = {
             .out = vectors->values + first * width,
             .sequence = {input->windows[i].ids, input->windows[i].count},
-            .spans = vectors->pieces + first,
-            .span_count = vectors->piece_count - first,
+            .spans = vectors->fragments + first,
+            .span_count = vectors->fragment_count - first,
         };
         if (window.span_count > 0 && !job_add_pooling(query->job, &window, err))
             return false;
@@ -90,22 +90,22 @@ bool pooling_plan(struct query *query, struct query_result *result, enum pooling
     return true;
 }
 
-/* A running mean, in place: no vector lies after its first piece. */
+/* A running mean, in place: no vector lies after its first fragment. */
 void pooling_finish(struct vectors *vectors)
 {
     size_t rows = 0;
 
-    if (vectors->piece_count == vectors->count)
+    if (vectors->fragment_count == vectors->count)
         return;
-    for (size_t i = 0; i < vectors->piece_count; i++) {
+    for (size_t i = 0; i < vectors->fragment_count; i++) {
         bool continues = i > 0 && vectors->owners[i] == vectors->owners[i - 1];
         float *mean = vectors->values + vectors->owners[i] * vectors->width;
-        const float *piece = vectors->values + i * vectors->width;
+        const float *fragment = vectors->values + i * vectors->width;
 
-        rows = (continues ? rows : 0) + span_length(vectors->pieces[i]);
+        rows = (continues ? rows : 0) + span_length(vectors->fragments[i]);
 
-        double share = (double)span_length(vectors->pieces[i]) / (double)rows;
+        double share = (double)span_length(vectors->fragments[i]) / (double)rows;
         for (size_t k = 0; k < vectors->width; k++)
-            mean[k] = (float)((1 - share) * mean[k] + share * piece[k]);
+            mean[k] = (float)((1 - share) * mean[k] + share * fragment[k]);
     }
 }

@@ -22,7 +22,7 @@ const char *const method_names[] = {"integrated_gradients", "projection", NULL};
 const char *const overflow_names[] = {"truncate", "error", "window", NULL};
 
 /* Tokenizing needs no encoder, so it may read past the model's length. */
-static bool choose_reading(struct query *query, struct error *err)
+static bool choose_input_options(struct query *query, struct error *err)
 {
     const struct query_options *options = &query->options;
     const struct model *model = query->service->model;
@@ -30,15 +30,15 @@ static bool choose_reading(struct query *query, struct error *err)
     size_t most = query->kind == QUERY_TOKENIZE ? SIZE_MAX : model->config.max_tokens;
     size_t usual = options->classifier ? options->classifier->file->max_tokens : most;
 
-    query->reading = (struct input_options){
+    query->input_options = (struct input_options){
         .raw = options->raw,
         .overflow = options->overflow,
         .max_tokens = options->max_tokens ? options->max_tokens : usual,
         .max_windows = query->service->limits.windows,
     };
-    if (query->reading.max_tokens < fewest)
+    if (query->input_options.max_tokens < fewest)
         error_set(err, ERROR_INVALID, "max_tokens must be at least %zu for this model", fewest);
-    else if (query->reading.max_tokens > most)
+    else if (query->input_options.max_tokens > most)
         error_set(err, ERROR_INVALID, "max_tokens must be at most %zu for this model", most);
     else
         return true;
@@ -64,7 +64,7 @@ struct query *query_new(struct service *service, enum query_kind kind,
     *query = (struct query){.service = service, .kind = kind, .options = *options};
     if (options->classifier)
         classifier_hold(options->classifier);
-    if (!choose_reading(query, err) || !choose_target(query, err)) {
+    if (!choose_input_options(query, err) || !choose_target(query, err)) {
         query_free(query);
         return NULL;
     }
@@ -75,7 +75,7 @@ static void result_release(struct query_result *result)
 {
     input_release(&result->input);
     free(result->vectors.values);
-    free(result->vectors.pieces);
+    free(result->vectors.fragments);
     free(result->vectors.owners);
     free(result->probabilities);
     free(result->attribution.scores);
@@ -172,16 +172,16 @@ static bool accept_input(struct query *query, const struct input *input, struct 
 bool query_add(struct query *query, struct text program, struct error *err)
 {
     const struct tokenizer *tokenizer = query->service->model->tokenizer;
-    struct input_options reading = query->reading;
+    struct input_options options = query->input_options;
     struct input input = {0};
 
     /* Stop tokenizing where the reply is sure to be refused. */
     if (query->kind == QUERY_TOKENIZE) {
         size_t too_many = room_in_reply(query) / TOKEN_BYTES + tokenizer_overhead(tokenizer) + 1;
 
-        reading.max_tokens = min_size(reading.max_tokens, too_many);
+        options.max_tokens = min_size(options.max_tokens, too_many);
     }
-    if (input_prepare(&input, tokenizer, program.data, program.size, &reading, err) &&
+    if (input_prepare(&input, tokenizer, program.data, program.size, &options, err) &&
         accept_input(query, &input, err))
         return true;
     input_release(&input);
@@ -193,7 +193,7 @@ bool query_add_ids(struct query *query, const uint32_t *ids, size_t count, struc
     const struct tokenizer *tokenizer = query->service->model->tokenizer;
     struct input input = {0};
 
-    if (input_from_ids(&input, tokenizer, ids, count, query->reading.max_tokens, err) &&
+    if (input_from_ids(&input, tokenizer, ids, count, query->input_options.max_tokens, err) &&
         accept_input(query, &input, err))
         return true;
     input_release(&input);

@@ -154,8 +154,8 @@ static void write_attribution(struct buffer *out, const struct query *query,
     write_calls(out, &result->input, result->call_scores);
 }
 
-void wire_write_reading(struct buffer *out, const struct query *query,
-                        const struct query_result *result)
+void wire_write_input_summary(struct buffer *out, const struct query *query,
+                              const struct query_result *result)
 {
     const struct input *input = &result->input;
 
@@ -192,7 +192,7 @@ void wire_write_result(struct buffer *out, const struct query *query,
         break;
     }
     buffer_puts(out, ",");
-    wire_write_reading(out, query, result);
+    wire_write_input_summary(out, query, result);
 }
 
 void wire_open_results(struct buffer *out, const struct service *service)

@@ -87,7 +87,7 @@ static void serve_description(struct http_request *request, void *context)
 {
     struct buffer body = {0};
     size_t count;
-    const struct http_parameter *query = http_request_query(request, &count);
+    const struct http_parameter *query = http_request_parameters(request, &count);
 
     (void)context;
     buffer_printf(&body, "%s\n%d\n", http_request_name(request),
@@ -113,7 +113,7 @@ static void serve_error(struct http_request *request, void *context)
 {
     struct error err;
     size_t count;
-    const struct http_parameter *query = http_request_query(request, &count);
+    const struct http_parameter *query = http_request_parameters(request, &count);
 
     (void)context;
     error_set(&err, (enum error_kind)number_in_path(request), "%s",

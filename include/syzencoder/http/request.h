@@ -36,7 +36,8 @@ const struct buffer *http_request_body(const struct http_request *request);
 enum http_body_type http_request_body_type(const struct http_request *request);
 
 /* In the order sent, repeats included. */
-const struct http_parameter *http_request_query(const struct http_request *request, size_t *count);
+const struct http_parameter *http_request_parameters(const struct http_request *request,
+                                                     size_t *count);
 
 /*
  * Has `abandon` run once if the answer stops being wanted: the client left, or the work or

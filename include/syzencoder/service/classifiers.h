@@ -16,9 +16,9 @@ struct classifier {
     atomic_size_t holders;
 };
 
-/* Loads a file from anywhere. The caller holds the result. */
+/* Loads a file from anywhere; messages name it `shown_path`. The caller holds the result. */
 struct classifier *classifier_load(struct engine *engine, struct model *model, const char *name,
-                                   const char *path, const char *label, struct error *err);
+                                   const char *path, const char *shown_path, struct error *err);
 struct classifier *classifier_hold(struct classifier *classifier);
 void classifier_drop(struct classifier *classifier);
 

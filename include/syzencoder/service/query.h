@@ -54,10 +54,10 @@ struct vectors {
     size_t count;
     size_t width;
 
-    /* Until query_finish(), `values` has a row for each piece: see pooling.c. */
-    struct span *pieces; /* [piece_count] rows of a window */
-    size_t *owners;      /* [piece_count] the vector that each is part of, in rising order */
-    size_t piece_count;
+    /* Until query_finish(), `values` has a row for each fragment: see pooling.c. */
+    struct span *fragments; /* [fragment_count] rows of a window */
+    size_t *owners;         /* [fragment_count] the vector that each is part of, in rising order */
+    size_t fragment_count;
 };
 
 /* Sums of a call's token scores. */
@@ -84,7 +84,7 @@ struct query {
     struct service *service;
     enum query_kind kind;
     struct query_options options;
-    struct input_options reading;
+    struct input_options input_options;
     struct query_result *results; /* [count], in the order of query_add() */
     size_t count;
     size_t capacity;

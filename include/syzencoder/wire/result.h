@@ -9,8 +9,8 @@ void wire_write_result(struct buffer *out, const struct query *query,
                        const struct query_result *result);
 
 /* Only the members that say how the program was read, which every kind of result has. */
-void wire_write_reading(struct buffer *out, const struct query *query,
-                        const struct query_result *result);
+void wire_write_input_summary(struct buffer *out, const struct query *query,
+                              const struct query_result *result);
 
 /* The members "model", "results" and "usage". */
 void wire_write_results(struct buffer *out, const struct query *query);

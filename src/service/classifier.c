@@ -22,7 +22,7 @@ struct classifier *classifier_load(struct engine *engine, struct model *model, c
     else if (file)
         classifier->encoder = classifier->derived =
             encoder_derive(engine_encoder(engine), &file->weights, err);
-    if (!classifier->encoder) {
+    if (!file || !classifier->encoder) {
         classifier_drop(classifier);
         return NULL;
     }

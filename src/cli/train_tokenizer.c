@@ -19,7 +19,7 @@
 
 static struct settings {
     char *folder;
-    struct trainer_settings trainer;
+    struct bpe_trainer_settings trainer;
     double checkpoint_seconds;
     bool overwrite;
 } settings;
@@ -29,11 +29,11 @@ static const struct option_spec specs[] = {
      .help = "The folder to write tokenizer.json in. Required.", .letter = 'o', .flag_only = true},
     {"vocabulary", OPTION_COUNT, offsetof(struct settings, trainer.vocabulary), "N", "8192",
      "How many tokens, with the 20 special ones and the 256 bytes. Few programs may give fewer.",
-     TRAINER_SMALLEST_VOCABULARY, TRAINER_LARGEST_VOCABULARY, .flag_only = true},
+     BPE_SMALLEST_VOCABULARY, BPE_LARGEST_VOCABULARY, .flag_only = true},
     {"min-frequency", OPTION_COUNT, offsetof(struct settings, trainer.min_frequency), "N", "2",
      "How often a pair must occur to become a token.", .minimum = 1, .flag_only = true},
     {"split", OPTION_CHOICE, offsetof(struct settings, trainer.split), "RULE", "calls",
-     "Where tokens must end.", .choices = trainer_split_names, .flag_only = true},
+     "Where tokens must end.", .choices = bpe_split_names, .flag_only = true},
     {"checkpoint-seconds", OPTION_REAL, offsetof(struct settings, checkpoint_seconds), "SECONDS",
      "5", "The time between checkpoints.", .flag_only = true},
     {"overwrite", OPTION_SWITCH, offsetof(struct settings, overwrite),
@@ -42,8 +42,8 @@ static const struct option_spec specs[] = {
     {0},
 };
 
-struct run {
-    struct trainer *trainer;
+struct tokenizer_run {
+    struct bpe_trainer *trainer;
     const atomic_bool *interrupted;
     char *tokenizer_path, *checkpoint_path, *weights_path;
     size_t programs, bytes;
@@ -67,7 +67,7 @@ static bool is_due(double *last_time, double interval)
 }
 
 /* A model's weights mean nothing with other ids. */
-static bool must_keep_tokenizer(const struct run *run)
+static bool must_keep_tokenizer(const struct tokenizer_run *run)
 {
     return !settings.overwrite && exists(run->weights_path) && exists(run->tokenizer_path);
 }
@@ -86,7 +86,7 @@ static void sweep_folder(void)
     closedir(folder);
 }
 
-static bool prepare_folder(struct run *run, struct error *err)
+static bool prepare_folder(struct tokenizer_run *run, struct error *err)
 {
     run->tokenizer_path = memory_format(err, "%s/tokenizer.json", settings.folder);
     /* Hidden, so that it is not read as a program if the folder is an input. */
@@ -109,11 +109,11 @@ static bool prepare_folder(struct run *run, struct error *err)
 
 static bool add_program(void *context, const struct reader_item *item, struct error *err)
 {
-    struct run *run = context;
+    struct tokenizer_run *run = context;
     struct program program = {0};
     bool ok = program_parse(&program, item->text, item->size, false, err) &&
               program_check(&program, item->text, err) &&
-              trainer_add(run->trainer, program.text.data, program.text.size, err);
+              bpe_trainer_add(run->trainer, program.text.data, program.text.size, err);
 
     run->programs++;
     run->bytes += program.text.size;
@@ -123,7 +123,7 @@ static bool add_program(void *context, const struct reader_item *item, struct er
     return ok;
 }
 
-static bool resume(struct run *run, struct error *err)
+static bool resume(struct tokenizer_run *run, struct error *err)
 {
     struct buffer saved = {0};
 
@@ -131,10 +131,10 @@ static bool resume(struct run *run, struct error *err)
         return true;
 
     bool ok = file_read(run->checkpoint_path, MAX_CHECKPOINT_SIZE, &saved, err) &&
-              trainer_restore(run->trainer, saved.data, saved.size, err);
+              bpe_trainer_restore(run->trainer, saved.data, saved.size, err);
     buffer_release(&saved);
     if (ok)
-        log_info("resuming at %zu tokens", trainer_size(run->trainer));
+        log_info("resuming at %zu tokens", bpe_trainer_size(run->trainer));
     else if (settings.overwrite)
         log_info("starting afresh despite %s: %s", run->checkpoint_path, err->message);
     else
@@ -143,31 +143,31 @@ static bool resume(struct run *run, struct error *err)
     return true;
 }
 
-static bool save_checkpoint(const struct run *run, struct error *err)
+static bool save_checkpoint(const struct tokenizer_run *run, struct error *err)
 {
     struct buffer saved = {0};
-    bool ok = trainer_save(run->trainer, &saved, err) &&
+    bool ok = bpe_trainer_save(run->trainer, &saved, err) &&
               file_replace(run->checkpoint_path, saved.data, saved.size, err);
 
     buffer_release(&saved);
     return ok;
 }
 
-static bool learn(struct run *run, struct error *err)
+static bool learn(struct tokenizer_run *run, struct error *err)
 {
     double saved_at = clock_seconds();
 
-    while (!trainer_is_finished(run->trainer)) {
+    while (!bpe_trainer_is_finished(run->trainer)) {
         if (*run->interrupted)
             return save_checkpoint(run, err) &&
                    error_set(err, ERROR_CANCELLED,
                              "interrupted at %zu tokens; the same command goes on from there",
-                             trainer_size(run->trainer));
-        if (!trainer_merge(run->trainer, err) ||
+                             bpe_trainer_size(run->trainer));
+        if (!bpe_trainer_merge(run->trainer, err) ||
             (is_due(&saved_at, settings.checkpoint_seconds) && !save_checkpoint(run, err)))
             return false;
         if (is_due(&run->reported_at, REPORT_SECONDS))
-            log_info("learnt %zu of %zu tokens", trainer_size(run->trainer),
+            log_info("learnt %zu of %zu tokens", bpe_trainer_size(run->trainer),
                      settings.trainer.vocabulary);
     }
     return true;
@@ -189,15 +189,15 @@ static bool confirm_tokenizer(const char *path, const struct buffer *result, str
                              path);
 }
 
-static bool remove_checkpoint(const struct run *run, struct error *err)
+static bool remove_checkpoint(const struct tokenizer_run *run, struct error *err)
 {
     return !exists(run->checkpoint_path) || file_remove(run->checkpoint_path, err);
 }
 
-static bool publish(const struct run *run, struct error *err)
+static bool publish(const struct tokenizer_run *run, struct error *err)
 {
     struct buffer result = {0};
-    bool ok = trainer_write(run->trainer, &result, err);
+    bool ok = bpe_trainer_write(run->trainer, &result, err);
 
     if (must_keep_tokenizer(run))
         ok = ok && remove_checkpoint(run, err) &&
@@ -209,9 +209,9 @@ static bool publish(const struct run *run, struct error *err)
     return ok;
 }
 
-static void summarize(const struct run *run)
+static void summarize(const struct tokenizer_run *run)
 {
-    size_t size = trainer_size(run->trainer);
+    size_t size = bpe_trainer_size(run->trainer);
 
     if (size < settings.trainer.vocabulary)
         log_info("stopped short of %zu tokens: no pair is left with a frequency of %zu",
@@ -228,8 +228,8 @@ static enum outcome train_tokenizer(struct operands inputs, struct error *err)
         return OUTCOME_MISUSED;
     }
 
-    struct run run = {
-        .trainer = trainer_new(&settings.trainer, err),
+    struct tokenizer_run run = {
+        .trainer = bpe_trainer_new(&settings.trainer, err),
         .interrupted = interrupt_watch(),
         .started_at = clock_seconds(),
         .reported_at = clock_seconds(),
@@ -238,11 +238,11 @@ static enum outcome train_tokenizer(struct operands inputs, struct error *err)
 
     bool ok = run.trainer && prepare_folder(&run, err) &&
               reader_visit(inputs.values, inputs.count, add_program, &run, run.interrupted, err) &&
-              resume(&run, err) && trainer_start(run.trainer, err) && learn(&run, err) &&
+              resume(&run, err) && bpe_trainer_start(run.trainer, err) && learn(&run, err) &&
               publish(&run, err);
     if (ok)
         summarize(&run);
-    trainer_free(run.trainer);
+    bpe_trainer_free(run.trainer);
     free(run.tokenizer_path);
     free(run.checkpoint_path);
     free(run.weights_path);

@@ -97,18 +97,18 @@ static json_t *byte_level_json(bool use_regex)
                      "trim_offsets", true, "use_regex", use_regex);
 }
 
-static json_t *first_split_json(enum trainer_split split)
+static json_t *first_split_json(enum bpe_split split)
 {
-    if (split == TRAINER_SPLIT_DIGITS)
+    if (split == BPE_SPLIT_DIGITS)
         return json_pack("{s:s, s:b}", "type", "Digits", "individual_digits", true);
     return json_pack("{s:s, s:{s:s}, s:s, s:b}", "type", "Split", "pattern", "Regex", calls_pattern,
                      "behavior", "Isolated", "invert", false);
 }
 
-static json_t *pre_tokenizer_json(enum trainer_split split)
+static json_t *pre_tokenizer_json(enum bpe_split split)
 {
     return json_pack("{s:s, s:[o, o]}", "type", "Sequence", "pretokenizers",
-                     first_split_json(split), byte_level_json(split == TRAINER_SPLIT_DIGITS));
+                     first_split_json(split), byte_level_json(split == BPE_SPLIT_DIGITS));
 }
 
 static json_t *special_token_json(size_t id, const char *content)
@@ -173,7 +173,7 @@ static json_t *model_json(const struct lexicon *lexicon)
                      merges_json(lexicon));
 }
 
-bool lexicon_write(struct buffer *out, const struct lexicon *lexicon, enum trainer_split split,
+bool lexicon_write(struct buffer *out, const struct lexicon *lexicon, enum bpe_split split,
                    struct error *err)
 {
     json_write(out,

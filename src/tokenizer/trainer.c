@@ -14,13 +14,13 @@
 
 enum { FORMAT_VERSION = 1, LONGEST_REPEAT = 32, LONGEST_BARE_HEX = 8 };
 
-static_assert(TRAINER_SMALLEST_VOCABULARY == LEXICON_FIRST_MERGED + LEXICON_EXTRA_TOKENS,
+static_assert(BPE_SMALLEST_VOCABULARY == LEXICON_FIRST_MERGED + LEXICON_EXTRA_TOKENS,
               "the smallest vocabulary has no merge");
 
-const char *const trainer_split_names[] = {"calls", "digits", NULL};
+const char *const bpe_split_names[] = {"calls", "digits", NULL};
 
-struct trainer {
-    struct trainer_settings settings;
+struct bpe_trainer {
+    struct bpe_trainer_settings settings;
     struct lexicon lexicon;
     struct tokenizer *tokenizer; /* with the merges that were there at the start */
     struct buffer shortened;
@@ -29,34 +29,34 @@ struct trainer {
     struct merger *merger;
 };
 
-static bool load_tokenizer(struct trainer *trainer, struct error *err)
+static bool load_tokenizer(struct bpe_trainer *trainer, struct error *err)
 {
     struct buffer json = {0};
 
     tokenizer_free(trainer->tokenizer);
     trainer->tokenizer =
-        trainer_write(trainer, &json, err) ? tokenizer_parse(json.data, json.size, err) : NULL;
+        bpe_trainer_write(trainer, &json, err) ? tokenizer_parse(json.data, json.size, err) : NULL;
     buffer_release(&json);
     return trainer->tokenizer != NULL;
 }
 
-struct trainer *trainer_new(const struct trainer_settings *settings, struct error *err)
+struct bpe_trainer *bpe_trainer_new(const struct bpe_trainer_settings *settings, struct error *err)
 {
-    assert(settings->vocabulary >= TRAINER_SMALLEST_VOCABULARY &&
-           settings->vocabulary <= TRAINER_LARGEST_VOCABULARY && settings->min_frequency > 0);
+    assert(settings->vocabulary >= BPE_SMALLEST_VOCABULARY &&
+           settings->vocabulary <= BPE_LARGEST_VOCABULARY && settings->min_frequency > 0);
 
-    struct trainer *trainer = memory_new(1, sizeof *trainer, err);
+    struct bpe_trainer *trainer = memory_new(1, sizeof *trainer, err);
     if (!trainer)
         return NULL;
     trainer->settings = *settings;
     if (lexicon_init(&trainer->lexicon, settings->vocabulary - LEXICON_EXTRA_TOKENS, err) &&
         load_tokenizer(trainer, err))
         return trainer;
-    trainer_free(trainer);
+    bpe_trainer_free(trainer);
     return NULL;
 }
 
-void trainer_free(struct trainer *trainer)
+void bpe_trainer_free(struct bpe_trainer *trainer)
 {
     if (!trainer)
         return;
@@ -148,7 +148,7 @@ static bool skip_special_token(void *context, uint32_t id, struct span offsets)
     return true;
 }
 
-bool trainer_add(struct trainer *trainer, const char *text, size_t size, struct error *err)
+bool bpe_trainer_add(struct bpe_trainer *trainer, const char *text, size_t size, struct error *err)
 {
     struct buffer *shortened = &trainer->shortened;
     struct counter counter = {
@@ -166,14 +166,14 @@ bool trainer_add(struct trainer *trainer, const char *text, size_t size, struct 
     return ok;
 }
 
-static void digest_inputs(struct trainer *trainer)
+static void digest_inputs(struct bpe_trainer *trainer)
 {
     struct digest digest = words_digest(&trainer->words);
 
     digest_to_hex(trainer->inputs, &digest);
 }
 
-bool trainer_start(struct trainer *trainer, struct error *err)
+bool bpe_trainer_start(struct bpe_trainer *trainer, struct error *err)
 {
     digest_inputs(trainer);
     if (load_tokenizer(trainer, err))
@@ -183,34 +183,34 @@ bool trainer_start(struct trainer *trainer, struct error *err)
     return trainer->merger != NULL;
 }
 
-bool trainer_is_finished(const struct trainer *trainer)
+bool bpe_trainer_is_finished(const struct bpe_trainer *trainer)
 {
     return lexicon_is_full(&trainer->lexicon) || !merger_has_pair(trainer->merger);
 }
 
-bool trainer_merge(struct trainer *trainer, struct error *err)
+bool bpe_trainer_merge(struct bpe_trainer *trainer, struct error *err)
 {
     return merger_step(trainer->merger, err);
 }
 
-size_t trainer_size(const struct trainer *trainer)
+size_t bpe_trainer_size(const struct bpe_trainer *trainer)
 {
     return lexicon_count(&trainer->lexicon) + LEXICON_EXTRA_TOKENS;
 }
 
-bool trainer_write(const struct trainer *trainer, struct buffer *out, struct error *err)
+bool bpe_trainer_write(const struct bpe_trainer *trainer, struct buffer *out, struct error *err)
 {
     return lexicon_write(out, &trainer->lexicon, trainer->settings.split, err);
 }
 
-static json_t *describe_flags(const struct trainer_settings *settings)
+static json_t *describe_flags(const struct bpe_trainer_settings *settings)
 {
     return json_sprintf("--vocabulary %zu --min-frequency %zu --split %s", settings->vocabulary,
-                        settings->min_frequency, trainer_split_names[settings->split]);
+                        settings->min_frequency, bpe_split_names[settings->split]);
 }
 
 /* A checkpoint is JSON: the merges so far, and the flags and inputs that they were learnt from. */
-bool trainer_save(const struct trainer *trainer, struct buffer *out, struct error *err)
+bool bpe_trainer_save(const struct bpe_trainer *trainer, struct buffer *out, struct error *err)
 {
     const struct lexicon *lexicon = &trainer->lexicon;
     json_t *merges = json_array();
@@ -227,7 +227,7 @@ bool trainer_save(const struct trainer *trainer, struct buffer *out, struct erro
     return buffer_check(out, err);
 }
 
-static bool check_origin(const struct trainer *trainer, json_t *checkpoint, struct error *err)
+static bool check_origin(const struct bpe_trainer *trainer, json_t *checkpoint, struct error *err)
 {
     json_int_t version;
     const char *flags, *inputs;
@@ -267,8 +267,8 @@ static bool read_merges(struct lexicon *lexicon, json_t *merges, struct error *e
     return true;
 }
 
-bool trainer_restore(struct trainer *trainer, const char *checkpoint, size_t size,
-                     struct error *err)
+bool bpe_trainer_restore(struct bpe_trainer *trainer, const char *checkpoint, size_t size,
+                         struct error *err)
 {
     struct lexicon restored = {0};
     json_t *root = json_parse(checkpoint, size, &(struct json_limits){8, SIZE_MAX}, 0, err);

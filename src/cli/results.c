@@ -47,27 +47,22 @@ static bool fill_store(struct session *session, struct operands inputs, struct s
     return store_flush(store, err);
 }
 
-/* Hashing the weights takes a second, so it is skipped where there is no journal. */
-static json_t *describe_run(const struct session *session, json_t *own, struct error *err)
-{
-    if (!own)
-        error_no_memory(err);
-    return !own || !session_output_path() ? own : session_describe(session, own, err);
-}
-
 bool results_save(struct session *session, struct operands inputs, json_t *own, struct error *err)
 {
-    if (store_is_npy(session_settings.output) && session->kind != QUERY_EMBED) {
-        json_decref(own);
-        return error_set(err, ERROR_INVALID, "only embed writes .npy files");
-    }
-
     struct store_options options = {
         .path = session_output_path(),
-        .settings = describe_run(session, own, err),
         .width = session_width(session),
         .overwrite = session_settings.overwrite,
     };
+
+    if (store_is_npy(options.path) && session->kind != QUERY_EMBED)
+        error_set(err, ERROR_INVALID, "only embed writes .npy files");
+    else if (!own)
+        error_no_memory(err);
+    else /* Hashing the weights takes a second, so it is skipped where there is no journal. */
+        options.settings = options.path ? session_describe(session, own, err) : json_incref(own);
+    json_decref(own);
+
     struct store store = {0};
     bool ok = options.settings && store_open(&store, &options, err);
 

@@ -164,7 +164,7 @@ static size_t tokens_read(const struct session *session)
                                : session->service->model->config.max_tokens;
 }
 
-static json_t *describe_encoding(const struct session *session, struct error *err)
+json_t *session_describe(const struct session *session, json_t *own, struct error *err)
 {
     const struct query_options *options = &session->options;
     const struct service *service = session->service;
@@ -184,20 +184,9 @@ static json_t *describe_encoding(const struct session *session, struct error *er
                   precision_names[session_settings.service.device.precision], "raw", options->raw,
                   "max-tokens", (json_int_t)tokens_read(session), "overflow",
                   overflow_names[options->overflow], "max-windows", (json_int_t)windows);
-    if (!settings)
-        error_no_memory(err);
-    return settings;
-}
-
-json_t *session_describe(const struct session *session, json_t *own, struct error *err)
-{
-    json_t *settings = describe_encoding(session, err);
-
-    if (settings && json_object_update(settings, own) != 0) {
-        json_decref(settings);
-        settings = NULL;
-        error_no_memory(err);
-    }
-    json_decref(own);
-    return settings;
+    if (settings && json_object_update(settings, own) == 0)
+        return settings;
+    json_decref(settings);
+    error_no_memory(err);
+    return NULL;
 }

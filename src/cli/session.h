@@ -56,7 +56,7 @@ typedef bool session_work(struct session *session, struct operands operands, str
 enum outcome session_run(enum query_kind kind, session_work *work, struct operands operands,
                          struct error *err);
 
-/* A new object of all that decides the results, for a journal. Takes the command's `own` object. */
+/* For a journal: a new object of all that decides the results, the command's `own` included. */
 json_t *session_describe(const struct session *session, json_t *own, struct error *err);
 
 static inline size_t session_width(const struct session *session)

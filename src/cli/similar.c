@@ -43,9 +43,12 @@ static bool add_file(struct search *search, const char *path, struct error *err)
 
 static bool check_saved(struct search *search, const char *path, struct error *err)
 {
-    if (!search->wanted)
-        search->wanted = session_describe(
-            search->session, json_pack("{ss}", "pooling", pooling_names[POOLING_MEAN]), err);
+    if (!search->wanted) {
+        json_t *own = json_pack("{ss}", "pooling", pooling_names[POOLING_MEAN]);
+
+        search->wanted = session_describe(search->session, own, err);
+        json_decref(own);
+    }
     return search->wanted && store_check(path, search->wanted, err);
 }
 
@@ -138,14 +141,6 @@ static bool search_files(struct search *search, struct error *err)
     return ok;
 }
 
-static bool print_nearest(const struct nearest *nearest, struct error *err)
-{
-    struct buffer out = {0};
-
-    nearest_write(nearest, &out);
-    return results_print(&out, err);
-}
-
 static void search_release(struct search *search)
 {
     while (search->count > 0)
@@ -166,9 +161,14 @@ static bool find_nearest(struct session *session, struct operands operands, stru
         .vector = memory_new(session_width(session), sizeof(float), err),
     };
     bool ok = search.vector && results_may_print(err) && list_files(&search, inputs, err) &&
-              read_probes(&search, probes, err) && search_files(&search, err) &&
-              print_nearest(&search.nearest, err);
+              read_probes(&search, probes, err) && search_files(&search, err);
 
+    if (ok) {
+        struct buffer out = {0};
+
+        nearest_write(&search.nearest, &out);
+        ok = results_print(&out, err);
+    }
     search_release(&search);
     return ok;
 }

@@ -198,13 +198,6 @@ struct http_settings daemon_http_settings(const struct settings *settings, const
     };
 }
 
-static bool prepare_router(struct daemon *daemon, const struct keys *keys)
-{
-    daemon->http = daemon_http_settings(daemon->settings, keys);
-    daemon->router = router_new(&daemon->loop, daemon->err);
-    return daemon->router && supervisor_socket(&daemon->http.inherited_fd, daemon->err);
-}
-
 bool daemon_run(const struct settings *settings, const struct keys *keys, struct error *err)
 {
     struct daemon daemon = {.settings = settings, .started = clock_seconds(), .err = err};
@@ -213,7 +206,9 @@ bool daemon_run(const struct settings *settings, const struct keys *keys, struct
     if (status != 0)
         return error_set(err, ERROR_SYSTEM, "cannot start the event loop: %s", uv_strerror(status));
     watch_signals_and_time(&daemon);
-    if (prepare_router(&daemon, keys) &&
+    daemon.http = daemon_http_settings(settings, keys);
+    daemon.router = router_new(&daemon.loop, err);
+    if (daemon.router && supervisor_socket(&daemon.http.inherited_fd, err) &&
         (daemon.http.inherited_fd >= 0 || start_listening(&daemon))) {
         daemon.work.data = &daemon;
         daemon.working = true;

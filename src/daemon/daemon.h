@@ -1,6 +1,16 @@
 #pragma once
 
-#include "keys.h"
+#include "settings.h"
+
+/* Each is NULL if there is no such key. */
+struct keys {
+    char *api;
+    char *admin;
+};
+
+/* From the files that the settings name, or else from systemd's credentials. */
+bool keys_read(struct keys *keys, const struct settings *settings, struct error *err);
+void keys_release(struct keys *keys);
 
 struct http_settings daemon_http_settings(const struct settings *settings, const struct keys *keys);
 

@@ -1,4 +1,4 @@
-#include "keys.h"
+#include "daemon.h"
 
 #include "syzencoder/base/environment.h"
 #include "syzencoder/base/file.h"

@@ -3,7 +3,6 @@ syzencoderd_SOURCES = \
 	src/daemon/daemon.c \
 	src/daemon/daemon.h \
 	src/daemon/keys.c \
-	src/daemon/keys.h \
 	src/daemon/main.c \
 	src/daemon/settings.c \
 	src/daemon/settings.h \

@@ -66,21 +66,18 @@ void nearest_offer(struct nearest *nearest, json_t *id, const float *vector)
     }
 }
 
-static void write_probe(const struct probe *probe, struct buffer *out)
-{
-    for (size_t i = 0; i < probe->count; i++) {
-        const struct neighbour *neighbour = &probe->neighbours[i];
-
-        json_write(out, json_pack("{sO sI sO sf}", "query", probe->id, "rank", (json_int_t)i + 1,
-                                  "id", neighbour->id, "similarity", neighbour->similarity));
-        buffer_puts(out, "\n");
-    }
-}
-
 void nearest_write(const struct nearest *nearest, struct buffer *out)
 {
-    for (size_t i = 0; i < nearest->count; i++)
-        write_probe(&nearest->probes[i], out);
+    for (size_t i = 0; i < nearest->count; i++) {
+        const struct probe *probe = &nearest->probes[i];
+
+        for (size_t k = 0; k < probe->count; k++) {
+            json_write(out, json_pack("{sO sI sO sf}", "query", probe->id, "rank",
+                                      (json_int_t)k + 1, "id", probe->neighbours[k].id,
+                                      "similarity", probe->neighbours[k].similarity));
+            buffer_puts(out, "\n");
+        }
+    }
 }
 
 void nearest_release(struct nearest *nearest)

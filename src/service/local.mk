@@ -1,7 +1,6 @@
 noinst_LIBRARIES += libservice.a
 libservice_a_SOURCES = \
 	src/service/attribution.c \
-	src/service/classifier.c \
 	src/service/classifiers.c \
 	src/service/internal.h \
 	src/service/pooling.c \

@@ -10,6 +10,17 @@ WRAP_ALLOCATIONS = $(AM_LDFLAGS) \
 	-Wl,--wrap=vasprintf,--wrap=__vasprintf_chk,--wrap=pcre2_match_data_create_8 \
 	-Wl,--wrap=dnnl_primitive_create,--wrap=dnnl_primitive_execute,--wrap=dnnl_sgemm
 
+# The two programs, with work that a black-box test can hold: see tests/unit/gate.c.
+WRAP_WORK = $(AM_LDFLAGS) \
+	-Wl,--wrap=encoder_forward,--wrap=integrated_gradients_advance,--wrap=file_replace
+check_PROGRAMS += tests/unit/gated_daemon tests/unit/gated_cli
+tests_unit_gated_daemon_SOURCES = $(syzencoderd_SOURCES) tests/unit/gate.c
+tests_unit_gated_daemon_LDADD = $(syzencoderd_LDADD)
+tests_unit_gated_daemon_LDFLAGS = $(WRAP_WORK)
+tests_unit_gated_cli_SOURCES = $(syzencoder_SOURCES) tests/unit/gate.c
+tests_unit_gated_cli_LDADD = $(syzencoder_LDADD)
+tests_unit_gated_cli_LDFLAGS = $(WRAP_WORK)
+
 check_PROGRAMS += $(UNIT_TESTS)
 TESTS = tests/blackbox/run $(UNIT_TESTS)
 AM_TESTS_ENVIRONMENT = export BUILD_DIR='$(abs_builddir)' PYTHON='$(PYTHON)';

@@ -10,6 +10,7 @@ import struct
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +33,22 @@ def wait_until(condition):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.005)
     return result
+
+
+def freeze(process):
+    """Returns once the process has stopped. SIGCONT lets it go on."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+
+
+@contextmanager
+def frozen(process):
+    """What a client sends in here is all there when the server first sees the connection."""
+    freeze(process)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
 
 
 def clean_environment(extra=None):

@@ -1,13 +1,11 @@
-"""What the tests of limits, operations and faults share: work that lasts, and raw requests."""
+"""What the tests of limits, operations and faults share: long programs, and raw requests."""
 
-import json
 import os
 import select
-import shutil
 import socket
 from pathlib import Path
 
-from harness import BUILD, PATIENCE, TINY, distinct_programs, pack_tensors, read_tensors, wait_until
+from harness import BUILD, PATIENCE, distinct_programs, wait_until
 
 PROGRAM = "r0 = socket$inet_tcp(0x2, 0x1, 0x0)\nclose(r0)\n"
 ADMIN_KEY = "the-admin-key"
@@ -17,28 +15,6 @@ MIB = 1 << 20
 def long_programs(count, start=0):
     """Each fills the model's 1,024 positions."""
     return distinct_programs(count, calls=200, start=start)
-
-
-def write_slow_model(folder, layers=48):
-    """The tiny BERT with its layers repeated: a long program takes it a good part of a second."""
-    tensors, _ = read_tensors(TINY / "model.safetensors")
-    config = json.loads((TINY / "config.json").read_text())
-    for layer in range(config["num_hidden_layers"], layers):
-        source = f".{layer % config['num_hidden_layers']}."
-        for name in [name for name in tensors if source in name]:
-            tensors[name.replace(source, f".{layer}.")] = tensors[name]
-    (folder / "model.safetensors").write_bytes(pack_tensors(tensors))
-    (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": layers}))
-    shutil.copyfile(TINY / "tokenizer.json", folder / "tokenizer.json")
-    return folder
-
-
-def occupy(daemon, programs=None):
-    """Queues more than the slow model can do before the test closes the returned socket."""
-    before = daemon.metric("cache_misses_total")
-    client = daemon.send("/v1/embed", {"programs": programs or long_programs(400, start=1 << 20)})
-    wait_until(lambda: daemon.metric("cache_misses_total") > before)
-    return client
 
 
 def wait_until_idle(daemon):
@@ -57,8 +33,8 @@ def begin(daemon, line, *headers):
     return client
 
 
-def is_answered(client):
-    return bool(select.select([client], [], [], 0)[0])
+def is_answered(client, within=0):
+    return bool(select.select([client], [], [], within)[0])
 
 
 def admin_flags(tmp_path):

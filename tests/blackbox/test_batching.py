@@ -62,5 +62,5 @@ def test_an_idle_daemon_uses_no_cpu(expected):
     with Daemon("--threads", 4) as daemon:
         daemon.vectors(expected["programs"][5]["text"])
         before = ticks()
-        time.sleep(1)
+        time.sleep(1)  # the window that is watched: a longer one adds no ticks
         assert ticks() - before <= 3

@@ -4,6 +4,7 @@ import re
 import socket
 
 import pytest
+from harness import PATIENCE
 from mock_server import run_cli, serving
 
 
@@ -48,6 +49,10 @@ def test_misuse_exits_with_2(arguments, words, tmp_path):
     assert words in result.stderr
 
 
+def ping(*arguments, **options):
+    return run_cli("ping", *arguments, "--timeout", str(PATIENCE), **options)
+
+
 def ready(request):
     request.reply(200 if request.path == "/readyz" else 404, body=b"{}")
 
@@ -59,29 +64,29 @@ def ready(request):
 )
 def test_ping_takes_each_form_of_address(address):
     with serving(ready) as port:
-        result = run_cli("ping", address.format(port))
+        result = ping(address.format(port))
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
 
 
 def test_ping_finds_a_unix_socket_through_the_daemons_variable(tmp_path):
     with serving(ready, path=tmp_path / "socket"):
-        result = run_cli("ping", variables={"SYZENCODER_LISTEN": f"unix:{tmp_path}/socket"})
+        result = ping(variables={"SYZENCODER_LISTEN": f"unix:{tmp_path}/socket"})
     assert result.returncode == 0
 
 
 def test_ping_ignores_a_proxy():
     with serving(lambda request: request.reply(502)) as proxy, serving(ready) as port:
         variables = {"http_proxy": f"http://127.0.0.1:{proxy}"}
-        assert run_cli("ping", f"127.0.0.1:{port}", variables=variables).returncode == 0
+        assert ping(f"127.0.0.1:{port}", variables=variables).returncode == 0
 
 
 def test_ping_waits_only_when_asked():
     statuses = [503, 503, 503, 200]
     with serving(lambda request: request.reply(statuses.pop(0))) as port:
-        result = run_cli("ping", f"127.0.0.1:{port}")
+        result = ping(f"127.0.0.1:{port}")
         assert (result.returncode, len(statuses)) == (1, 3)
         assert "HTTP 503" in result.stderr
-        assert run_cli("ping", f"127.0.0.1:{port}", "--wait", "50").returncode == 0
+        assert ping(f"127.0.0.1:{port}", "--wait", str(PATIENCE)).returncode == 0
 
 
 @pytest.mark.parametrize("listening", [False, True])

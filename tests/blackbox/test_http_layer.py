@@ -15,21 +15,16 @@ import struct
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
+from harness import BUILD, PATIENCE, frozen, wait_until
 
-BUILD_DIR = Path(os.environ.get("BUILD_DIR", Path(__file__).parents[2] / "build"))
-FIXTURE = BUILD_DIR / "tests/unit/http_fixture"
-PATIENCE = 20
+FIXTURE = BUILD / "tests/unit/http_fixture"
 HUGE = 30_000_000  # more than a socket's buffers hold
+GRACE = 0.5  # seconds that a stopping server keeps an idle connection
 
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+# A deadline that a test does not set neither fails it nor ends a wait for it.
+NO_DEADLINES = dict.fromkeys(["header_seconds", "body_seconds", "drain_seconds"], 10 * PATIENCE)
 
 
 def environment(settings):
@@ -69,7 +64,8 @@ def drip_until_answered(sock, text):
     deadline = time.monotonic() + PATIENCE
     while not select.select([sock], [], [], 0.02)[0]:
         assert time.monotonic() < deadline
-        sock.sendall(text)
+        with contextlib.suppress(ConnectionError):  # it has just been answered and closed
+            sock.sendall(text)
     return read_reply(sock)
 
 
@@ -80,7 +76,7 @@ class Server:
         with log_path.open("w") as log:
             self.process = subprocess.Popen(
                 [FIXTURE],
-                env=environment(settings),
+                env=environment(NO_DEADLINES | settings),
                 stdout=subprocess.PIPE,
                 stderr=log,
                 pass_fds=[settings["inherited_fd"]] if "inherited_fd" in settings else [],
@@ -103,6 +99,11 @@ class Server:
         sock.settimeout(PATIENCE)
         sock.sendall(data)
         return sock
+
+    def send_at_once(self, data):
+        """No deadline can pass between the connection and its first bytes."""
+        with frozen(self.process):
+            return self.send(data)
 
     def request(self, method, path, body=None, headers=None):
         with contextlib.closing(http.client.HTTPConnection("localhost")) as client:
@@ -459,12 +460,12 @@ class TestLimits:
 
 class TestDeadlines:
     def test_idle_connection_is_closed(self, start):
-        sock = start(header_seconds=0.5).send(head("GET", "/"))
+        sock = start(header_seconds=0.5).send_at_once(head("GET", "/"))
         assert read_reply(sock).status == 200
         assert sock.recv(1) == b""
 
     def test_dripping_headers(self, start):
-        sock = start(header_seconds=0.5).send(b"GET / HTTP/1.1\r\nPadding: ")
+        sock = start(header_seconds=0.5).send_at_once(b"GET / HTTP/1.1\r\nPadding: ")
         assert "headers" in error_of(drip_until_answered(sock, b"x"), 408)["message"]
 
     def test_dripping_body(self, start, listen):
@@ -602,23 +603,31 @@ class TestStopping:
 
     def test_the_listen_queue_is_served(self, start, listen):
         server = start(listen=listen)
-        server.process.send_signal(signal.SIGSTOP)
-        queued = [server.send(post("/echo", b"%d" % n)) for n in range(120)]
-        server.process.terminate()
-        server.process.send_signal(signal.SIGCONT)
+        with frozen(server.process):
+            queued = [server.send(post("/echo", b"%d" % n)) for n in range(120)]
+            server.process.terminate()
         assert [int(read_reply(sock).body) for sock in queued] == list(range(120))
         server.wait_for_exit()
 
     def test_busy_connections_lose_nothing(self, start):
         server = start()
+        started = time.monotonic()
 
         def keep_asking(sock):
+            last_asked = started
             while True:
-                sock.sendall(post("/echo", b"text"))
-                reply = read_reply(sock)
+                asked = time.monotonic()
+                try:
+                    sock.sendall(post("/echo", b"text"))
+                    reply = read_reply(sock)
+                except ConnectionError:
+                    # Only a client that was held up for the whole grace counts as idle.
+                    assert time.monotonic() - last_asked > 0.9 * GRACE
+                    return
                 assert reply.body == b"text"
                 if reply.will_close:
                     return
+                last_asked = asked
 
         with ThreadPoolExecutor(4) as pool:
             clients = pool.map(keep_asking, [server.send() for _ in range(4)])

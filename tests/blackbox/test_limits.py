@@ -4,7 +4,8 @@ import contextlib
 import json
 
 import pytest
-from harness import CLASSIFIERS, Daemon, distinct_programs, receive, wait_until
+from gate import GatedDaemon
+from harness import CLASSIFIERS, PATIENCE, Daemon, distinct_programs, frozen, receive, wait_until
 from numpy.testing import assert_allclose
 from pressure import (
     ADMIN_KEY,
@@ -17,17 +18,10 @@ from pressure import (
     descriptors,
     is_answered,
     long_programs,
-    occupy,
     wait_until_idle,
-    write_slow_model,
 )
 
 LEFT = 'requests_total{method="POST",route="/v1/embed",status="499"}'
-
-
-@pytest.fixture(scope="module")
-def slow_model(tmp_path_factory):
-    return write_slow_model(tmp_path_factory.mktemp("slow"))
 
 
 @pytest.fixture
@@ -37,9 +31,9 @@ def fresh():
 
 
 @pytest.fixture
-def serial(slow_model):
-    """One batch at a time, with no cache."""
-    with Daemon("--threads", 1, "--cache-mb", 0, model=slow_model) as daemon:
+def serial():
+    """One batch at a time, when the test allows it, with no cache."""
+    with GatedDaemon("--threads", 1, "--cache-mb", 0) as daemon:
         yield daemon
 
 
@@ -183,8 +177,8 @@ def test_memory_grows_in_proportion(route):
     assert peaks[1] < 8 * len("".join(distinct_programs(1000, calls=400)))
 
 
-def test_a_waiting_program_holds_little_more_than_its_text(slow_model):
-    with Daemon("--threads", 1, model=slow_model) as daemon, occupy(daemon):
+def test_a_waiting_program_holds_little_more_than_its_text():
+    with GatedDaemon("--threads", 1) as daemon, daemon.enqueue(long_programs(400)):
         growth = Growth(daemon)
         programs = [start + "a()\n" * 200_000 for start in distinct_programs(10)]
         with daemon.send("/v1/embed", {"programs": programs}):
@@ -193,13 +187,14 @@ def test_a_waiting_program_holds_little_more_than_its_text(slow_model):
 
 
 @pytest.mark.threads
-def test_a_full_queue_refuses_and_recovers(slow_model):
-    with Daemon("--queue-tokens", 1024 * 500, model=slow_model) as daemon:
+def test_a_full_queue_refuses_and_recovers():
+    with GatedDaemon("--queue-tokens", 1024 * 500) as daemon:
         # One large request waits beside the queue, and the next fills it.
-        with occupy(daemon, long_programs(500)), occupy(daemon, long_programs(500, start=500)):
+        with daemon.enqueue(long_programs(500)), daemon.enqueue(long_programs(500, start=500)):
             assert_refused(embed(daemon, long_programs(400, start=1000)), 429, "the queue is full")
             assert daemon.get("/healthz").status == daemon.get("/readyz").status == 200
         wait_until_idle(daemon)
+        daemon.gate.open()
         assert embed(daemon).status == 200
 
 
@@ -211,25 +206,25 @@ def test_a_request_larger_than_the_queue_is_served(expected):
 
 
 def test_one_oversized_request_waits_at_a_time(serial):
-    with occupy(serial):
+    with serial.enqueue(long_programs(400, start=33)):
         assert_refused(embed(serial, long_programs(33)), 429, "the queue is full")
-        assert embed(serial).status == 200
+        assert serial.embed_within(3, PROGRAM).status == 200
 
 
-def test_a_request_that_fills_the_queue_leaves_room_for_others(slow_model):
+def test_a_request_that_fills_the_queue_leaves_room_for_others():
     with (
-        Daemon("--queue-tokens", 1024 * 200, model=slow_model) as daemon,
-        occupy(daemon, long_programs(200)),
+        GatedDaemon("--queue-tokens", 1024 * 200) as daemon,
+        daemon.enqueue(long_programs(200)),
         daemon.send("/v1/embed", {"programs": long_programs(90, start=200)}) as smaller,
     ):
         wait_until(lambda: is_answered(smaller) or daemon.metric("cache_misses_total") == 290)
         assert not is_answered(smaller)
 
 
-def test_light_traffic_does_not_shut_out_a_request_that_nearly_fills_the_queue(slow_model):
+def test_light_traffic_does_not_shut_out_a_request_that_nearly_fills_the_queue():
     with (
-        Daemon("--queue-tokens", 1024 * 400, model=slow_model) as daemon,
-        occupy(daemon, long_programs(200)),
+        GatedDaemon("--queue-tokens", 1024 * 400) as daemon,
+        daemon.enqueue(long_programs(200)),
         daemon.send("/v1/embed", {"programs": long_programs(399, start=200)}) as large,
     ):
         wait_until(lambda: is_answered(large) or daemon.metric("cache_misses_total") == 599)
@@ -237,14 +232,15 @@ def test_light_traffic_does_not_shut_out_a_request_that_nearly_fills_the_queue(s
 
 
 @pytest.mark.threads
-def test_attributions_have_a_queue_of_their_own(slow_model):
-    endless = {"programs": long_programs(4), "steps": 800}
-    with Daemon("--queue-attributions", 2, model=slow_model) as daemon:
-        with daemon.send("/v1/attribute", endless), daemon.send("/v1/attribute", endless):
+def test_attributions_have_a_queue_of_their_own():
+    held = {"programs": PROGRAM}
+    with GatedDaemon("--queue-attributions", 2, holds=["attributions"]) as daemon:
+        with daemon.send("/v1/attribute", held), daemon.send("/v1/attribute", held):
             wait_until(lambda: daemon.metric("queue_attributions") == 2)
             assert_refused(daemon.post("/v1/attribute", PROGRAM), 429, "2 attributions")
             assert embed(daemon).status == 200
         wait_until_idle(daemon)
+        daemon.gate.open()
         assert daemon.post("/v1/attribute?steps=1", PROGRAM).status == 200
 
 
@@ -259,12 +255,12 @@ def test_buffered_bodies():
         assert embed(daemon).status == 200
 
 
-def test_replies_count_against_the_buffers_before_they_are_computed(slow_model):
-    with Daemon("--max-buffered-bytes", 16 * MIB, model=slow_model) as daemon:
-        with daemon.send("/v1/embed", {"programs": long_programs(300), "pooling": "tokens"}):
-            wait_until(lambda: daemon.metric("queue_tokens") > 0)
+def test_replies_count_against_the_buffers_before_they_are_computed():
+    with GatedDaemon("--max-buffered-bytes", 16 * MIB, "--threads", 1) as daemon:
+        with daemon.enqueue(long_programs(300), pooling="tokens"):
             assert_refused(embed(daemon, [PROGRAM] * 20, pooling="tokens"), 429, "replies")
-            assert embed(daemon).status == 200
+            assert daemon.embed_within(3, PROGRAM).status == 200
+        daemon.gate.open()
         wait_until(lambda: embed(daemon, [PROGRAM] * 20, pooling="tokens").status == 200)
 
 
@@ -283,17 +279,18 @@ def test_the_connection_limit_is_reached_and_left():
 
 def test_slow_clients_meet_their_deadlines():
     with Daemon("--header-seconds", 0.5, "--body-seconds", 0.25) as daemon:
-        headless = connect(daemon)
-        headless.sendall(b"POST /v1/embed HTTP/1.1\r\n")
-        bodiless = begin(daemon, "POST /v1/embed", "Content-Length: 9")
+        with frozen(daemon.process):
+            headless = connect(daemon)
+            headless.sendall(b"POST /v1/embed HTTP/1.1\r\n")
+            bodiless = begin(daemon, "POST /v1/embed", "Content-Length: 9")
         assert_refused(receive(headless), 408, "0.5 s", "headers")
         assert_refused(receive(bodiless), 408, "0.25 s", "body")
 
 
 @pytest.mark.threads
 @pytest.mark.parametrize(("route", "count"), [("embed", 1000), ("attribute", 70)])
-def test_work_past_its_deadline_is_dropped(slow_model, route, count):
-    with Daemon("--work-seconds", 0.3, model=slow_model) as daemon:
+def test_work_past_its_deadline_is_dropped(route, count):
+    with GatedDaemon("--work-seconds", 0.3, holds=["batches", "attributions"]) as daemon:
         reply = daemon.post(f"/v1/{route}", {"programs": long_programs(count)})
         assert_refused(reply, 504, "0.3 s")
         wait_until_idle(daemon)
@@ -301,44 +298,43 @@ def test_work_past_its_deadline_is_dropped(slow_model, route, count):
 
 
 def test_a_large_request_delays_a_small_one_by_a_batch_or_two(serial):
-    def batches_until_answered():
-        before = serial.metric("batches_total")
-        assert embed(serial).status == 200
-        return serial.metric("batches_total") - before
-
-    # One more of the large request's may start first, then its own, then one that it does not wait
-    # for. A slow test can only count too many, so the least is what the daemon did.
-    with occupy(serial) as large:
-        assert any(batches_until_answered() <= 3 for _ in range(10))
+    # The large request's running batch, its next, and then the small one's.
+    with serial.enqueue(long_programs(400)) as large:
+        assert serial.embed_within(3, PROGRAM).status == 200
         assert not is_answered(large)
 
 
 def test_attribution_advances_under_a_flood_of_embeddings(serial):
-    with occupy(serial) as flood:
-        assert serial.post("/v1/attribute?steps=1&max_tokens=4", PROGRAM).status == 200
+    count = 2000
+    with serial.enqueue(long_programs(count)) as flood:
+        client = serial.send("/v1/attribute", {"programs": PROGRAM, "steps": 1, "max_tokens": 4})
+        # At this pace the flood outlasts our patience.
+        wait_until(lambda: serial.gate.allow(1) or is_answered(client, within=PATIENCE / count))
+        assert receive(client).status == 200
         assert not is_answered(flood)
 
 
 @pytest.mark.threads
 def test_work_is_dropped_when_its_client_leaves(serial):
-    occupy(serial).close()
+    serial.enqueue(long_programs(400)).close()
     wait_until_idle(serial)
-    assert serial.metric("batch_sequences_total") < 100
-    assert serial.metric(LEFT) == 1
+    assert serial.metric("batch_sequences_total") == 1
+    assert wait_until(lambda: serial.metric(LEFT)) == 1
 
 
 @pytest.mark.threads
-@pytest.mark.parametrize("overlap", [0, 12], ids=["batch mates", "twins"])
-def test_a_leaving_client_harms_no_other(serial, overlap):
+@pytest.mark.parametrize("batches", range(3))
+@pytest.mark.parametrize("overlap", [0, 12], ids=["batch mates", "coalesced"])
+def test_a_leaving_client_harms_no_other(serial, daemon, overlap, batches):
     staying = distinct_programs(12, calls=4, start=0x1000)
-    leaving = staying[:overlap] + distinct_programs(400, calls=4, start=0x2000)
-    alone = serial.vectors(staying)
-    for batches in range(3):
-        leaver = occupy(serial, leaving)
-        stayer = serial.send("/v1/embed", {"programs": staying})
-        moment = serial.metric("batches_total") + batches
-        wait_until(lambda: serial.metric("batches_total") >= moment)  # noqa: B023
-        leaver.close()
-        results = receive(stayer).json["results"]
-        assert_allclose([result["embedding"] for result in results], alone, atol=1e-5)
-        wait_until_idle(serial)
+    leaver = serial.enqueue(staying[:overlap] + distinct_programs(400, calls=4, start=0x2000))
+    stayer = serial.enqueue(staying)
+    queued = serial.metric("queue_tokens")
+    serial.gate.allow(batches)
+    wait_until(lambda: serial.metric("batches_total") == batches + 1)
+    leaver.close()
+    wait_until(lambda: serial.metric("queue_tokens") < queued / 4)
+    serial.gate.open()
+    results = receive(stayer).json["results"]
+    assert_allclose([result["embedding"] for result in results], daemon.vectors(staying), atol=1e-5)
+    wait_until_idle(serial)

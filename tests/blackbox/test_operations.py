@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from gate import GatedDaemon
 from harness import (
     CLASSIFIERS,
     HUGE,
@@ -32,8 +33,6 @@ from pressure import (
     begin,
     connect,
     long_programs,
-    occupy,
-    write_slow_model,
 )
 
 TWO_LABELS = (CLASSIFIERS / "stage1.safetensors").read_bytes()
@@ -47,11 +46,6 @@ def put(daemon, file):
 def served(daemon):
     """How many labels each classifier has."""
     return {c["name"]: len(c["labels"]) for c in daemon.get("/v1/classifiers").json["classifiers"]}
-
-
-@pytest.fixture(scope="module")
-def slow_model(tmp_path_factory):
-    return write_slow_model(tmp_path_factory.mktemp("slow"))
 
 
 @pytest.fixture
@@ -90,9 +84,9 @@ def test_a_stop_while_loading_is_clean(loading):
 
 @pytest.mark.threads
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
-def test_a_stop_under_load_loses_nothing(slow_model, stop):
-    with Daemon(model=slow_model) as daemon:
-        blocker = occupy(daemon)
+def test_a_stop_under_load_loses_nothing(stop):
+    with GatedDaemon() as daemon:
+        blocker = daemon.enqueue(long_programs(400))
         clients = [daemon.send("/v1/embed", {"programs": p}) for p in distinct_programs(30, 3)]
         clients.append(daemon.send("/v1/attribute", {"programs": "a()", "steps": 1}))
         unfinished = begin(daemon, "POST /v1/embed", f"Content-Length: {len(PROGRAM)}")
@@ -100,6 +94,7 @@ def test_a_stop_under_load_loses_nothing(slow_model, stop):
         daemon.wait_for_log("stopping")
         unfinished.sendall(PROGRAM.encode())
         blocker.close()
+        daemon.gate.open()
         assert [receive(client).status for client in [*clients, unfinished]] == [200] * 32
         with pytest.raises(ConnectionRefusedError):
             connect(daemon)
@@ -108,9 +103,10 @@ def test_a_stop_under_load_loses_nothing(slow_model, stop):
 
 @pytest.mark.threads
 @pytest.mark.parametrize(("patience", "signals"), [(0.2, 1), (1000, 2)])
-def test_what_is_left_at_the_deadline_or_a_second_signal_gets_503(slow_model, patience, signals):
-    with Daemon("--drain-seconds", patience, model=slow_model) as daemon:
-        clients = [occupy(daemon), daemon.send("/v1/attribute", {"programs": long_programs(50)})]
+def test_what_is_left_at_the_deadline_or_a_second_signal_gets_503(patience, signals):
+    with GatedDaemon("--drain-seconds", patience, holds=["batches", "attributions"]) as daemon:
+        clients = [daemon.enqueue(long_programs(400))]
+        clients.append(daemon.send("/v1/attribute", {"programs": long_programs(50)}))
         wait_until(lambda: daemon.metric("queue_attributions") == 1)
         for _ in range(signals):
             daemon.process.terminate()
@@ -204,13 +200,13 @@ def test_classifiers_change_under_load(tmp_path):
         assert all(len(answer.result()) == 2 for answer in answers)
 
 
-def test_a_nan_fails_every_request_that_shares_the_sequence(tmp_path):
-    rewrite_weights(write_slow_model(tmp_path), overflow_at(3))
-    with Daemon("--threads", 1, model=tmp_path) as daemon:
-        with occupy(daemon, long_programs(1)):
-            twins = [daemon.send("/v1/embed", {"programs": "sync(0x1)"}) for _ in range(2)]
-            wait_until(lambda: daemon.metric("cache_misses_total") == 3)
-        assert [receive(twin).status for twin in twins] == [500, 500]
+def test_a_nan_fails_every_request_that_shares_the_sequence(model_copy):
+    rewrite_weights(model_copy, overflow_at(3))
+    with GatedDaemon("--threads", 1, model=model_copy) as daemon:
+        with daemon.enqueue(long_programs(1)):
+            coalesced = [daemon.enqueue("sync(0x1)") for _ in range(2)]
+        daemon.gate.open()
+        assert [receive(client).status for client in coalesced] == [500, 500]
 
 
 def assert_never_200(daemon, program):
@@ -232,14 +228,16 @@ def test_a_nan_fails_its_own_request_alone(model_copy, precision, kernels):
     rewrite_weights(model_copy, overflow_at(1000))
     flags = "--precision", precision, "--kernels", kernels, "--threads", 1, "--cache-mb", 0
     (overflowing,), sound = long_programs(1), {"programs": long_programs(1), "max_tokens": 999}
-    with Daemon(*flags, "--batch-tokens", 4096, model=model_copy) as daemon:
+    with GatedDaemon(*flags, "--batch-tokens", 4096, model=model_copy) as daemon:
+        daemon.gate.allow(1)
         before = daemon.vectors(**sound)
-        assert_never_200(daemon, overflowing)
-        with occupy(daemon, distinct_programs(500, calls=30)):
-            clients = [daemon.send("/v1/embed", f) for f in ({"programs": overflowing}, sound)]
+        with daemon.enqueue(PROGRAM):
+            clients = [daemon.enqueue(overflowing), daemon.enqueue(**sound)]
+            daemon.gate.open()
             failed, mate = map(receive, clients)
-        assert (failed.status, mate.status) == (500, 200)
+        assert (failed.status, mate.status, daemon.metric("batches_total")) == (500, 200, 3)
         assert_allclose([mate.json["results"][0]["embedding"]], before, atol=1e-5)
+        assert_never_200(daemon, overflowing)
         assert daemon.post("/v1/attribute?steps=2", PROGRAM).status == 200
 
 

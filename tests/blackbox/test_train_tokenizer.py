@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gate import GATED_CLI, Gate
 from harness import DATA, PATIENCE, Daemon, pack_tensors, read_tensors, wait_until
 from mock_server import finish, run_cli, start_cli
 
@@ -181,12 +182,15 @@ def saved_merges():
 
 
 def stop_midway(number):
-    """A checkpoint after each merge slows the run enough to be caught."""
+    """Each merge makes a checkpoint, and the run is held after eleven."""
     before = saved_merges()
     flags = (*EVERY_PAIR, "--checkpoint-seconds", "0")
-    process = start_cli("train-tokenizer", PROGRAMS, "-o", "out", *flags)
-    wait_until(lambda: saved_merges() > before + 10)
-    process.send_signal(number)
+    with Gate("files") as gate:
+        gated = {"executable": GATED_CLI, "variables": gate.env, "pass_fds": gate.pass_fds}
+        process = start_cli("train-tokenizer", PROGRAMS, "-o", "out", *flags, **gated)
+        gate.allow(11)
+        wait_until(lambda: saved_merges() == before + 11)
+        process.send_signal(number)
     run = finish(process)
     assert (run.returncode, RESULT.exists()) == (-number, False)
     return run.stderr

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -55,16 +56,17 @@ def refusal(*arguments):
 
 def stop_at(step, signal, *arguments):
     """Signals a run after that step. A small pipe keeps it from getting 60 steps further."""
-    with subprocess.Popen(
-        command_line(*arguments, "--log-level=debug"),
-        env=clean_environment(),
-        stderr=subprocess.PIPE,
-        bufsize=0,
-    ) as process:
-        fcntl.fcntl(process.stderr, fcntl.F_SETPIPE_SZ, 4096)
-        assert any(f"step {step}: loss".encode() in line for line in process.stderr)
+    ours, theirs = os.pipe()
+    fcntl.fcntl(ours, fcntl.F_SETPIPE_SZ, 4096)
+    command = command_line(*arguments, "--log-level=debug")
+    with (
+        subprocess.Popen(command, env=clean_environment(), stderr=theirs) as process,
+        os.fdopen(ours, "rb", buffering=0) as log,
+    ):
+        os.close(theirs)
+        assert any(f"step {step}: loss".encode() in line for line in log)
         process.send_signal(signal)
-        rest = process.stderr.read().decode()
+        rest = log.read().decode()
     assert process.returncode == -signal, rest
     return rest
 

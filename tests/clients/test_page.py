@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from gate import GatedDaemon
 from harness import CLASSIFIERS, TINY_ROBERTA, Daemon, pack_tensors, read_tensors, wait_until
 from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
@@ -193,9 +194,9 @@ def test_tokens_are_reached_by_keyboard_and_pointer(page: Page, daemon: Daemon) 
 
 @pytest.mark.parametrize("by", ["button", "escape"])
 def test_cancelling_stops_the_work(page: Page, by: str) -> None:
-    with Daemon("--max-steps", 20000, "--max-attribution-work", 10**9, "--threads", 1) as daemon:
+    with GatedDaemon(holds=["attributions"]) as daemon:
         page.open(daemon)
-        page.fill(program=LONG_PROGRAM[:4000], steps="20000")
+        page.fill(program=LONG_PROGRAM[:4000])
         page["explain"].click()
         wait_until(lambda: daemon.metric("queue_attributions") == 1)
         assert page["status"].text == "Attributing…" and page["progress"].is_displayed()
@@ -203,7 +204,8 @@ def test_cancelling_stops_the_work(page: Page, by: str) -> None:
 
         page["cancel"].click() if by == "button" else page.press(Keys.ESCAPE)
         wait_until(lambda: daemon.metric("queue_attributions") == 0)
-        assert daemon.metric('requests_total{method="POST",route="/v1/attribute",status="499"}')
+        left = 'requests_total{method="POST",route="/v1/attribute",status="499"}'
+        wait_until(lambda: daemon.metric(left))
         assert page["status"].text == "Cancelled." and not page["progress"].is_displayed()
         page.explain(method="projection")
         assert page["status"].text.startswith("Done")

@@ -22,6 +22,7 @@ from harness import (
     Daemon,
     Reply,
     expected_answers,
+    freeze,
     wait_until,
 )
 from mock_server import Handler, serving
@@ -126,6 +127,14 @@ def check_classification(proxy: Proxy, answers: dict[str, Any]) -> None:
     assert_allclose([found[label] for label in wanted], list(wanted.values()), atol=1e-4)
 
 
+def has_unread_request(port: int) -> bool:
+    sockets = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:])
+    return any(
+        local.endswith(f":{port:04X}") and state == "01" and int(queues.split(":")[1], 16) > 0
+        for _, local, _, state, queues, *_ in sockets
+    )
+
+
 def test_no_request_fails_when_a_replica_is_killed(tmp_path: Path) -> None:
     (tmp_path / "key").write_text("admin")
     flags = "--classifier-dir", tmp_path, "--admin-key-file", tmp_path / "key"
@@ -159,9 +168,12 @@ def test_no_request_fails_when_a_replica_is_killed(tmp_path: Path) -> None:
         try:
             let_pass(100)
             # Frozen first, so that it is sure to die with requests in hand.
-            victim.process.send_signal(signal.SIGSTOP)
+            freeze(victim.process)
             let_pass(100)
+            wait_until(lambda: has_unread_request(victim.port))
             victim.kill()
+            while answered.acquire(blocking=False):
+                pass
             let_pass(100)
         finally:
             enough.set()

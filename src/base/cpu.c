@@ -13,11 +13,11 @@
 
 struct mount {
     const char *top;   /* the group that is mounted: in a container, often not "/" */
-    const char *point; /* where */
+    const char *point; /* the mount point */
     bool unified;      /* cgroup v2 */
 };
 
-/* Any failure means that no quota is known, so the cause is of no use. */
+/* Any failure means that no quota is known, so the error is dropped. */
 static bool read_text(const char *folder, const char *name, struct buffer *text)
 {
     char path[PATH_MAX];
@@ -85,7 +85,7 @@ static size_t quota_under_mount(const char *root, const struct mount *mount, con
     size_t least = SIZE_MAX;
     char folder[PATH_MAX];
 
-    /* A mount of somebody else's group says nothing of ours. */
+    /* A mount of another cgroup does not have our quota. */
     if (strncmp(group, mount->top, top_length) != 0 || !strchr("/\n", group[top_length]))
         return SIZE_MAX;
     group += top_length;

@@ -17,7 +17,7 @@
 #include <unistd.h>
 
 #define STAGED_MARK      ".partial-"
-#define STAGED_TAIL      "??????" /* stands for what makes the name unique */
+#define STAGED_TAIL      "??????" /* a placeholder for the random suffix */
 #define MOST_NAMES_TRIED 100
 
 /* A younger staged file may be one that another process is still working on. */
@@ -82,7 +82,7 @@ bool file_write(int fd, const char *path, const void *bytes, size_t size, struct
     return true;
 }
 
-/* A name lives in its folder: until that is flushed, a power cut can undo a rename. */
+/* Until the folder is flushed, a power cut can undo a rename in it. */
 static bool flush_folder_of(const char *path, struct error *err)
 {
     char *copy = memory_copy(path, strlen(path), err);
@@ -108,7 +108,7 @@ bool file_commit(int fd, const char *from, const char *to, struct error *err)
     return flush_folder_of(to, err);
 }
 
-/* Not mkostemp(), whose file is private: no later change of mode could follow the umask. */
+/* Not mkostemp(), which creates the file with mode 0600 and ignores the umask. */
 static int create_unique(char *path)
 {
     char *tail = strchr(path, '\0') - strlen(STAGED_TAIL);

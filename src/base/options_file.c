@@ -110,7 +110,7 @@ static bool read_line(struct file_parser *parser, char *line, size_t size)
     if (strlen(text) > LONGEST_LINE)
         return error_set(err, ERROR_INVALID, "the line is longer than %d bytes", LONGEST_LINE);
 
-    /* The error stands unless inih finds a key, and on_key() has a better one. */
+    /* Assume a syntax error. If inih finds a key, on_key() replaces it. */
     error_set(err, ERROR_INVALID, "expected KEY = VALUE, not '%s'", text);
     return ini_parse_string(text, on_key, parser) == 0;
 }

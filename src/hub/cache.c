@@ -324,7 +324,7 @@ static bool download_under_lock(struct pull *pull, struct error *err)
     if (lock < 0)
         return error_from_errno(err, "cannot create %s", path);
 
-    /* Whoever held the lock may have done the work. */
+    /* The process that held the lock may have downloaded everything. */
     bool ok = wait_for_lock(lock, path, pull->stop, err) &&
               (is_cached(pull) || download_files(pull, err));
     close(lock);

@@ -25,7 +25,7 @@ struct hub_client {
     CURLM *multi; /* curl_easy_perform() would see the stop flag only once a second */
     CURL *curl;
     const atomic_bool *stop;
-    struct sigaction on_broken_pipe; /* as it was before */
+    struct sigaction on_broken_pipe; /* the handler to restore */
     char curl_message[CURL_ERROR_SIZE];
 };
 
@@ -297,7 +297,7 @@ static bool attempt_run(struct hub_client *client, struct attempt *attempt)
     CURLcode code = CURLE_OK;
     char range[32];
 
-    /* Only a checksum can show that two pieces belong together. */
+    /* Only a checksum can show that a resumed download matches its earlier part. */
     if (partial && !*attempt->file->checksum && !hub_partial_empty(partial, attempt->err))
         return false;
 

@@ -17,7 +17,7 @@ struct hub_file {
     int64_t size;                         /* or -1 */
 };
 
-/* Commits and checksums become paths, so nothing else may pass for one. */
+/* Commits and checksums become paths, so only hexadecimal digits are accepted. */
 static inline bool hub_is_hash(const char *text, size_t digits)
 {
     return strspn(text, "0123456789abcdef") == digits && !text[digits];

@@ -44,7 +44,7 @@ static bool check_names(const char *model, const char *revision, struct error *e
     if (stat(model, &status) == 0)
         return error_set(err, ERROR_INVALID, "%s is a file; name the folder that holds the model",
                          model);
-    /* The cache spells the slash as "--", so a name with that would pass for another. */
+    /* The cache writes the slash as "--", so a name that contains that would be ambiguous. */
     if (is_words(model, 2) && !strstr(model, "--"))
         return is_words(revision, SIZE_MAX) ||
                error_set(err, ERROR_INVALID, "'%s' is not a branch, tag or commit", revision);

@@ -34,7 +34,7 @@ static size_t first_token_from(const struct tokens *tokens, struct span range, s
     return range.start;
 }
 
-/* Those in `range` that start in `bytes`. */
+/* The tokens in `range` that start within `bytes`. */
 static struct span tokens_starting_in(const struct tokens *tokens, struct span range,
                                       struct span bytes)
 {
@@ -96,7 +96,7 @@ static size_t windows_token_limit(const struct input_options *options, size_t ov
     return (options->max_windows ? options->max_windows : 1) * room + overhead + 1;
 }
 
-/* Where the window that begins `rest` ends. `*call` moves on to the first call after it. */
+/* The end of the first window in `rest`. Advances `*call` to the first call after it. */
 static size_t window_end(const struct input *input, struct span rest, size_t room, size_t *call)
 {
     if (span_length(rest) <= room)
@@ -232,7 +232,7 @@ static bool warn_of_lines(struct input *input, struct error *err)
            add_warning(input, memory_format(err, "%zu lines in all are not calls", total));
 }
 
-/* Text that was copied from a web page or a mail often has them, and looks right. */
+/* Text copied from a web page or an email often has no-break spaces, and still looks right. */
 static bool warn_of_no_break_space(struct input *input, struct error *err)
 {
     const struct buffer *text = &input->program.text;

@@ -53,7 +53,7 @@ size_t attention_scratch_size(const struct backend_bounds *bounds)
     size_t length = round_up(bounds->sequence_length, PANEL);
     size_t size = round_up(bounds->head_size, PANEL);
 
-    /* The backward pass takes the most. */
+    /* Sized for the backward pass, which needs the most. */
     return 5 * length * size + 2 * BAND * score_stride(length) + BAND * size;
 }
 
@@ -225,7 +225,7 @@ static const float *pack_values(struct attention_head *head, float factor)
 
     for (size_t row = 0; row < half; row++) {
         const float *first = head->values + row * head->stride;
-        /* In an odd length one row has no partner. Any will do, as its weight is zero. */
+        /* With an odd T the last row has no partner. Any row will do, as its weight is zero. */
         const float *second = row + half < head->length ? first + half * head->stride : first;
 
         for (size_t column = 0; column < head->size; column += PANEL) {
@@ -256,7 +256,7 @@ static float softmax_in_pairs(const struct attention_head *head, float *scores, 
  */
 static void forward_int16(struct attention_head *head, float *out, struct span queries)
 {
-    /* A whole head of products of two such values still fits in 32 bits. */
+    /* A sum of D products of two such values still fits in 32 bits. */
     float limit = fminf(sqrtf(0x1p31F / (float)head->size) - 1, INT16_MAX);
     float query_factor = factor_for(head, head->queries, limit);
     float key_factor = factor_for(head, head->keys, limit);

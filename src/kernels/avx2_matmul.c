@@ -19,7 +19,7 @@ enum {
 /* As __m256i, whose lanes are 64 bits wide, GCC would keep two copies of every sum. */
 typedef uint32_t integers __attribute__((vector_size(32)));
 
-/* Walks over the next block of weights at a pace that reaches its end as this matmul ends. */
+/* Prefetches the next block of weights, paced to finish when this matmul does. */
 struct prefetcher {
     const char *next;
     size_t step;
@@ -76,7 +76,7 @@ INLINE void multiply_tile(const struct tile_matmul *m, size_t row, size_t rows, 
     }
 }
 
-/* The strip's few rows stay in the first-level cache while the panels stream from the second. */
+/* The strip's rows stay in L1 while the panels stream from L2. */
 INLINE void multiply_strip(const struct tile_matmul *m, size_t row, size_t rows,
                            struct prefetcher *ahead)
 {
@@ -88,7 +88,7 @@ INLINE void multiply_strips(const struct tile_matmul *m, struct prefetcher *ahea
 {
     size_t row = 0;
 
-    /* Fewer than four rows cannot hide the latency of an FMA, so eight go as four and four. */
+    /* Fewer than four rows cannot hide the latency of an FMA, so eight rows split into 4 + 4. */
     for (; m->M - row >= STRIP && m->M - row != 8; row += STRIP)
         multiply_strip(m, row, STRIP, ahead);
     for (; m->M - row >= 4; row += 4)
@@ -99,7 +99,7 @@ INLINE void multiply_strips(const struct tile_matmul *m, struct prefetcher *ahea
 
 static void matmul_f32(const struct tile_matmul *shared)
 {
-    /* Vector stores may alias anything, but not a copy whose address never leaves. */
+    /* A local copy stays in registers: vector stores could alias the original. */
     const struct tile_matmul m = *shared;
     size_t weights = m.N * m.K;
 

@@ -148,7 +148,7 @@ INLINE void gelu_block(float *out, const float *in)
     }
 }
 
-static void gelu(float *out, const float *in, size_t n)
+static void gelu_row(float *out, const float *in, size_t n)
 {
     float rest[BLOCK];
 
@@ -181,7 +181,7 @@ INLINE void gelu_backward_block(float *out, const float *gradient, const float *
     }
 }
 
-static void gelu_backward(float *out, const float *gradient, const float *in, size_t n)
+static void gelu_backward_row(float *out, const float *gradient, const float *in, size_t n)
 {
     float rest[BLOCK];
     float rest_in[BLOCK];
@@ -384,8 +384,8 @@ static void dequantize(float *out, const float *in, struct byte_scale row,
 void kernels_use_avx2_rows(struct kernels *kernels)
 {
     kernels->add = add;
-    kernels->gelu = gelu;
-    kernels->gelu_backward = gelu_backward;
+    kernels->gelu = gelu_row;
+    kernels->gelu_backward = gelu_backward_row;
     kernels->normalize = normalize;
     kernels->exponentiate = exponentiate;
     kernels->pair_up = pair_up;

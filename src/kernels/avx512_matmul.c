@@ -20,10 +20,10 @@ enum {
 
 typedef uint32_t integers __attribute__((vector_size(64)));
 
-/* Walks over the next block of weights at a pace that reaches its end as this matmul ends. */
+/* Prefetches the next block of weights, paced to finish when this matmul does. */
 struct prefetcher {
     const char *next;
-    size_t lines; /* in a turn */
+    size_t lines; /* cache lines for each prefetch() */
 };
 
 static struct prefetcher prefetcher_for(const void *upcoming, size_t bytes, size_t turns)
@@ -127,7 +127,7 @@ INLINE void multiply_panels(const struct tile_matmul *m, enum lane lane, size_t 
 
 INLINE void multiply_lanes(const struct tile_matmul *shared, enum lane lane)
 {
-    /* Vector stores may alias anything, but not a copy whose address never leaves. */
+    /* A local copy stays in registers: vector stores could alias the original. */
     const struct tile_matmul m = *shared;
     size_t turns = divide_up(m.N, WIDEST * PANEL) * divide_up(m.M, STRIP) * divide_up(m.K, STRETCH);
     struct prefetcher ahead = prefetcher_for(m.upcoming, m.N * m.K * sizeof(float), turns);
@@ -229,7 +229,7 @@ static void matmul_int8(const struct tile_matmul_int8 *shared)
 void kernels_use_avx512_matmul(struct kernels *kernels)
 {
     kernels->matmul_f32 = matmul_f32;
-    /* Four panels of this K stay in the first-level cache. */
+    /* Four panels with this K fit in L1. */
     kernels->k_slice = 96;
     kernels->matmul_int8 = matmul_int8;
     /* With two ports for vectors, a product of pairs and its sum take as long as two FMAs. */

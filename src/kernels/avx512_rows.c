@@ -62,7 +62,7 @@ static void add(float *out, const float *a, const float *b, size_t n)
     }
 }
 
-static void gelu(float *out, const float *in, size_t n)
+static void gelu_row(float *out, const float *in, size_t n)
 {
     for (size_t i = 0; i < n; i += LANES) {
         __mmask16 lanes = lanes_for(n - i);
@@ -75,7 +75,7 @@ static void gelu(float *out, const float *in, size_t n)
     }
 }
 
-static void gelu_backward(float *out, const float *gradient, const float *in, size_t n)
+static void gelu_backward_row(float *out, const float *gradient, const float *in, size_t n)
 {
     for (size_t i = 0; i < n; i += LANES) {
         __mmask16 lanes = lanes_for(n - i);
@@ -114,7 +114,8 @@ static float exponentiate(float *row, float scale, size_t n)
     return _mm512_reduce_add_ps(sums);
 }
 
-/* In whole vectors, as gelu() reads them next: a load that spans two fresh stores would stall. */
+/* In whole vectors, as gelu_row() reads them next: a load that spans two fresh stores would stall.
+ */
 static void dequantize(float *out, const float *in, struct byte_scale row,
                        const struct column_scales *columns, size_t n)
 {
@@ -134,8 +135,8 @@ static void dequantize(float *out, const float *in, struct byte_scale row,
 void kernels_use_avx512_rows(struct kernels *kernels)
 {
     kernels->add = add;
-    kernels->gelu = gelu;
-    kernels->gelu_backward = gelu_backward;
+    kernels->gelu = gelu_row;
+    kernels->gelu_backward = gelu_backward_row;
     kernels->exponentiate = exponentiate;
     kernels->dequantize = dequantize;
 }

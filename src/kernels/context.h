@@ -13,7 +13,7 @@ struct compute_context {
     struct backend *backend;
     const struct kernels *kernels;
     size_t slot;
-    struct pages scratch; /* a task's own until it returns */
+    struct pages scratch; /* private to the running task */
 };
 
 struct backend {

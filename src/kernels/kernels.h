@@ -24,7 +24,7 @@ struct tile_matmul {
     const float *right;   /* [N / PANEL][K][PANEL] */
     size_t M, N, K;       /* N is a multiple of PANEL */
     bool accumulate;      /* adds to `out` */
-    const void *upcoming; /* if set, as many bytes as `right` has to fetch into cache meanwhile */
+    const void *upcoming; /* if set, the next `right`: it is prefetched during this matmul */
 };
 
 /*
@@ -63,7 +63,7 @@ struct kernels {
      */
     float (*pair_up)(float *pairs, const float *a, const float *b, float factor, size_t n);
     void (*matmul_int16)(const struct tile_matmul *m);
-    bool int16_is_faster; /* than floats */
+    bool int16_is_faster; /* than matmul_f32() */
 
     /* The largest magnitude in a matrix, or a NaN if it has one. */
     float (*largest)(const float *in, size_t stride, size_t rows, size_t n);

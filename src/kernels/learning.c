@@ -18,7 +18,7 @@ struct gelu_loop {
     size_t count;
 };
 
-static void gelu_task(void *context, size_t index, struct compute_context *ctx)
+static void gelu_forward_task(void *context, size_t index, struct compute_context *ctx)
 {
     const struct gelu_loop *loop = context;
     size_t at = index * TASK_VALUES;
@@ -26,9 +26,9 @@ static void gelu_task(void *context, size_t index, struct compute_context *ctx)
     ctx->kernels->gelu(loop->out + at, loop->in + at, values_in_task(index, loop->count));
 }
 
-void gelu_of(struct compute_context *ctx, float *out, const float *in, size_t count)
+void gelu_forward(struct compute_context *ctx, float *out, const float *in, size_t count)
 {
-    parallel_for(ctx, divide_up(count, TASK_VALUES), gelu_task,
+    parallel_for(ctx, divide_up(count, TASK_VALUES), gelu_forward_task,
                  &(struct gelu_loop){out, in, count});
 }
 
@@ -41,7 +41,7 @@ static void gelu_backward_task(void *context, size_t index, struct compute_conte
                                 values_in_task(index, loop->count));
 }
 
-void gelu_gradient(struct compute_context *ctx, float *gradient, const float *in, size_t count)
+void gelu_backward(struct compute_context *ctx, float *gradient, const float *in, size_t count)
 {
     parallel_for(ctx, divide_up(count, TASK_VALUES), gelu_backward_task,
                  &(struct gelu_loop){gradient, in, count});
@@ -54,7 +54,7 @@ struct dropout_loop {
     size_t rows, width;
 };
 
-static void drop_rows(void *context, size_t index, struct compute_context *ctx)
+static void dropout_task(void *context, size_t index, struct compute_context *ctx)
 {
     const struct dropout_loop *loop = context;
     size_t end = min_size((index + 1) * DROPOUT_ROWS, loop->rows);
@@ -69,7 +69,7 @@ void dropout_apply(struct compute_context *ctx, struct dropout dropout, float *o
                    size_t rows, size_t width)
 {
     if (dropout.rate > 0 || out != in) {
-        parallel_for(ctx, divide_up(rows, DROPOUT_ROWS), drop_rows,
+        parallel_for(ctx, divide_up(rows, DROPOUT_ROWS), dropout_task,
                      &(struct dropout_loop){dropout, out, in, rows, width});
     }
 }

@@ -8,11 +8,10 @@
 enum {
     QUANTIZE_ROWS = 8, /* in one task */
     ROWS_TO_PREFETCH = 8,
-    SECOND_LEVEL = 2, /* of cache, as __builtin_prefetch() names it */
+    SECOND_LEVEL = 2, /* the cache level, as __builtin_prefetch() numbers it */
 };
 
-/* One task makes one tile of out[rows][outputs]. Consecutive tasks take consecutive blocks of
- * weights. */
+/* A task makes one tile of out[rows][outputs]. Consecutive tasks take consecutive blocks. */
 struct linear_loop {
     const struct linear *linear;
     const struct linear_args *args;
@@ -27,7 +26,7 @@ size_t quantized_width(size_t inputs)
 
 size_t linear_scratch_size(const struct backend_bounds *bounds)
 {
-    /* A tile while multiplying; a plain block and a row while packing. */
+    /* The scratch holds a tile while multiplying, and an unpacked block and a row while packing. */
     return (BLOCK_COLUMNS + 1) * max_size(BLOCK_ROWS, quantized_width(bounds->width));
 }
 

@@ -21,7 +21,7 @@ static const struct {
     [PRECISION_INT8] = {dnnl_u8, dnnl_s8},
 };
 
-/* Any M is a short sum of these, so only these are compiled. */
+/* The only values of M that are compiled. Any other is split into a few of these. */
 static const size_t shape_rows[] = {BLOCK_ROWS, 96, 48, 24, 12, 8, ROW_MULTIPLE};
 
 enum { SHAPES = COUNT_OF(shape_rows), REORDER = SHAPES, STEPS };
@@ -61,7 +61,7 @@ bool onednn_check(dnnl_status_t status, const char *action, struct error *err)
                      "oneDNN cannot %s: %s", action, dnnl_status2str(status));
 }
 
-/* Looking the function up finds whichever OpenMP runtime oneDNN was built with. */
+/* dlsym() finds whichever OpenMP runtime oneDNN was built with. */
 void onednn_stay_on_this_thread(void)
 {
     static _Thread_local bool done;
@@ -138,7 +138,7 @@ static bool is_reference_code(const struct onednn_matmul *matmul, size_t shape)
     return strncmp(name, "ref", 3) == 0;
 }
 
-/* The first shape settles the packing if `tag` leaves it open, and the others must share it. */
+/* If `tag` is "any", the first shape chooses the weights' layout, and the others must share it. */
 static bool describe_shapes(struct onednn_matmul *matmul, dnnl_format_tag_t tag, struct error *err)
 {
     layout weights = NULL;

@@ -91,7 +91,7 @@ static bool f32_wins(enum kernel_set kernels)
     return kernels <= KERNELS_AVX512;
 }
 
-/* Ours win unless oneDNN has instructions that they lack. */
+/* Our kernels are faster unless oneDNN has instructions that they lack. */
 static bool int8_wins(enum kernel_set kernels)
 {
     if (kernels == KERNELS_VNNI)

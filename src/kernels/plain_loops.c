@@ -86,7 +86,7 @@ static void normalize_backward(float *gradient, float *gain_terms, const float *
         gradient[i] = rstd * (gradient[i] * gain[i] - offset - slope * (in[i] - mean));
 }
 
-/* The averages of a weight that is seldom used would decay into subnormals, which are slow. */
+/* The moments of a weight that is seldom used would decay into subnormals, which are slow. */
 static inline float unless_negligible(float average)
 {
     return fabsf(average) < 1e-30F ? 0 : average;

@@ -8,7 +8,7 @@ static const float exp2_fit[] = {
     0.00132764872F, 0.00967554669F, 0.0555071328F, 0.240221196F, 0.693146967F, 1.00000007F,
 };
 
-/* Smaller powers are raised to this one: it adds nothing to a sum, and its products stay normal. */
+/* Exponents are clamped to this: 2^x then adds nothing to a sum, and is never subnormal. */
 #define EXP2_FLOOR (-60.0F)
 
 /* Adding this rounds a small float to an integer, and leaves that integer in the low bits. */

@@ -147,7 +147,7 @@ static void matmul_int16(const struct tile_matmul *m)
     }
 }
 
-/* Magnitudes are in the order of their bits, with NaN above all. */
+/* Magnitudes compare as their bits do, and a NaN is the largest. */
 static float largest(const float *in, size_t stride, size_t rows, size_t n)
 {
     uint32_t most = 0;
@@ -178,7 +178,7 @@ static void add(float *out, const float *a, const float *b, size_t n)
         out[i] = a[i] + b[i];
 }
 
-static void gelu(float *out, const float *in, size_t n)
+static void gelu_row(float *out, const float *in, size_t n)
 {
 #pragma omp simd
     for (size_t i = 0; i < n; i++) {
@@ -188,7 +188,7 @@ static void gelu(float *out, const float *in, size_t n)
     }
 }
 
-static void gelu_backward(float *out, const float *gradient, const float *in, size_t n)
+static void gelu_backward_row(float *out, const float *gradient, const float *in, size_t n)
 {
 #pragma omp simd
     for (size_t i = 0; i < n; i++) {
@@ -304,8 +304,8 @@ void kernels_use_portable(struct kernels *kernels)
         .largest = largest,
         .transpose = transpose,
         .add = add,
-        .gelu = gelu,
-        .gelu_backward = gelu_backward,
+        .gelu = gelu_row,
+        .gelu_backward = gelu_backward_row,
         .normalize = normalize,
         .exponentiate = exponentiate,
         .rotate = rotate,

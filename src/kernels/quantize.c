@@ -9,7 +9,7 @@
 /* Rounding four weights can add 2, and a set must stay within 128. */
 #define SET_LIMIT 126.0F
 
-/* A channel that is quiet in the samples may not be so later: add this share of the mean power. */
+/* A channel that is small in the samples may be large later: add this share of the mean power. */
 #define POWER_FLOOR 0.25F
 
 static void column_means(float *means, const float *matrix, size_t rows, size_t width)

@@ -38,7 +38,7 @@ struct thread_pool {
     size_t free_count;
     atomic_size_t leaders; /* with a slot or waiting for one */
     atomic_size_t waiting_leaders;
-    size_t next_ticket; /* leaders take turns, or a busy one would keep its slot for ever */
+    size_t next_ticket; /* slots go to leaders in FIFO order, or a busy one would starve others */
     size_t now_serving;
     atomic_size_t loops_opened;
     bool stopping;

@@ -181,17 +181,17 @@ static bool check_groups(struct classifier_file *classifier, struct error *err)
                      safetensors_label(classifier->file), strays);
 }
 
-struct classifier_file *classifier_file_open(const char *path, const char *label,
+struct classifier_file *classifier_file_open(const char *path, const char *display_name,
                                              struct model *base, struct error *err)
 {
     struct classifier_file *classifier = memory_new(1, sizeof *classifier, err);
 
     if (!classifier)
         return NULL;
-    classifier->file = safetensors_open(path, label, err);
+    classifier->file = safetensors_open(path, display_name, err);
     if (classifier->file) {
         classifier->weights = weights_in(classifier->file, &base->config);
-        if ((read_metadata(classifier, base, err) || error_prefix(err, "%s", label)) &&
+        if ((read_metadata(classifier, base, err) || error_prefix(err, "%s", display_name)) &&
             read_head(&classifier->head, classifier->file, err) && check_groups(classifier, err))
             return classifier;
     }

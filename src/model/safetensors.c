@@ -43,7 +43,7 @@ struct tensor {
 
 struct safetensors {
     int fd;
-    char *label;
+    char *display_name;
     struct stat opened;
     json_t *header;
     uint64_t data_start;
@@ -195,7 +195,7 @@ static bool read_header(struct safetensors *file, struct error *err)
     return file->header && index_tensors(file, err);
 }
 
-struct safetensors *safetensors_open(const char *path, const char *label, struct error *err)
+struct safetensors *safetensors_open(const char *path, const char *display_name, struct error *err)
 {
     struct safetensors *file = memory_new(1, sizeof *file, err);
 
@@ -205,10 +205,10 @@ struct safetensors *safetensors_open(const char *path, const char *label, struct
     file->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 
     bool ok = (file->fd >= 0 && fstat(file->fd, &file->opened) == 0) ||
-              error_from_errno(err, "cannot open %s", label);
+              error_from_errno(err, "cannot open %s", display_name);
     if (ok)
-        file->label = memory_copy(label, strlen(label), err);
-    if (file->label && (read_header(file, err) || error_prefix(err, "%s", label)))
+        file->display_name = memory_copy(display_name, strlen(display_name), err);
+    if (file->display_name && (read_header(file, err) || error_prefix(err, "%s", display_name)))
         return file;
     safetensors_close(file);
     return NULL;
@@ -222,13 +222,13 @@ void safetensors_close(struct safetensors *file)
         close(file->fd);
     json_decref(file->header);
     free(file->tensors);
-    free(file->label);
+    free(file->display_name);
     free(file);
 }
 
 const char *safetensors_label(const struct safetensors *file)
 {
-    return file->label;
+    return file->display_name;
 }
 
 const char *safetensors_metadata(const struct safetensors *file, const char *key)
@@ -290,15 +290,16 @@ bool safetensors_check(const struct safetensors *file, const char *name, struct 
     char expected[64];
 
     if (!tensor)
-        return error_set(err, ERROR_INVALID, "%s: the tensor %s is missing", file->label, name);
+        return error_set(err, ERROR_INVALID, "%s: the tensor %s is missing", file->display_name,
+                         name);
     if (memcmp(&tensor->shape, &shape, sizeof shape) != 0) {
         return error_set(err, ERROR_INVALID, "%s: %s has shape %s, but the config calls for %s",
-                         file->label, name, describe(found, tensor->shape),
+                         file->display_name, name, describe(found, tensor->shape),
                          describe(expected, shape));
     }
     if (tensor->dtype >= FLOAT_DTYPES) {
         return error_set(err, ERROR_INVALID, "%s: %s is %s; only F32, F16 and BF16 are supported",
-                         file->label, name, dtypes[tensor->dtype].name);
+                         file->display_name, name, dtypes[tensor->dtype].name);
     }
     return true;
 }
@@ -327,10 +328,10 @@ static bool check_unchanged(const struct safetensors *file, struct error *err)
     struct stat now;
 
     if (fstat(file->fd, &now) != 0)
-        return error_from_errno(err, "cannot read %s", file->label);
+        return error_from_errno(err, "cannot read %s", file->display_name);
     if (now.st_size != file->opened.st_size ||
         memcmp(&now.st_mtim, &file->opened.st_mtim, sizeof now.st_mtim) != 0)
-        return error_set(err, ERROR_SYSTEM, "%s was overwritten while in use", file->label);
+        return error_set(err, ERROR_SYSTEM, "%s was overwritten while in use", file->display_name);
     return true;
 }
 
@@ -342,17 +343,18 @@ bool safetensors_read(const struct safetensors *file, float *out, const char *na
 
     const struct tensor *tensor = find(file, name);
     size_t count = shape_size(shape);
-    if (!file_read_at(file->fd, file->label, out, tensor->end - tensor->start,
+    if (!file_read_at(file->fd, file->display_name, out, tensor->end - tensor->start,
                       file->data_start + tensor->start, err) ||
         !check_unchanged(file, err))
         return false;
     if (tensor->dtype != F32)
         widen_in_place(out, count, (enum dtype)tensor->dtype);
     return floats_are_finite(out, count) ||
-           error_set(err, ERROR_INVALID, "%s: %s holds a NaN or an infinity", file->label, name);
+           error_set(err, ERROR_INVALID, "%s: %s holds a NaN or an infinity", file->display_name,
+                     name);
 }
 
 bool safetensors_digest(const struct safetensors *file, struct digest *out, struct error *err)
 {
-    return digest_of_file(out, file->fd, file->label, err) && check_unchanged(file, err);
+    return digest_of_file(out, file->fd, file->display_name, err) && check_unchanged(file, err);
 }

@@ -4,6 +4,6 @@
 
 uint32_t crc_extend(uint32_t crc, const void *bytes, size_t size)
 {
-    /* To zlib, NULL asks for the starting value. */
+    /* zlib returns the initial value for NULL, whatever `crc` is. */
     return size > 0 ? (uint32_t)crc32_z(crc, bytes, size) : crc;
 }

@@ -10,8 +10,8 @@ enum line_kind {
 };
 
 /*
- * Reads the range `line` of `source`, which holds no LF. `body` gets that less its blanks and, for
- * a call, its comment. `name` is empty unless it is a call.
+ * Parses the range `line` of `source`, which holds no LF. `body` is that range without surrounding
+ * whitespace and, for a call, without its comment. `name` is empty unless it is a call.
  */
 enum line_kind line_read(const char *source, struct span line, struct span *body,
                          struct span *name);

@@ -56,7 +56,7 @@ static bool starts_with(const char *text, size_t size, const char *start)
     return size >= strlen(start) && memcmp(text, start, strlen(start)) == 0;
 }
 
-/* The format that a line gives away, if any. The line is neither a call nor a comment. */
+/* The format that a line indicates, if any. The line is neither a call nor a comment. */
 static source_format *format_of_line(const char *line, size_t size, bool is_first)
 {
     static const char key[] = "\"program\"";
@@ -260,7 +260,7 @@ static bool visit_all(struct reader *reader, reader_visitor *visit, void *contex
         struct reader_item item;
         enum reader_status status = reader_next(reader, &item, err);
 
-        /* First, since the signal that sets it may be why a read failed or a pipe ended. */
+        /* Checked first: the signal that sets it may be why a read failed or a pipe ended. */
         if (stop && *stop)
             return error_set(err, ERROR_CANCELLED, "interrupted");
         if (status == READER_FAULT)

@@ -11,7 +11,7 @@ struct stream {
     struct buffer held;
     size_t taken;         /* of the bytes that are held */
     bool ended;           /* no more bytes will come */
-    struct error failure; /* why, if too early; it counts once the bytes before it are taken */
+    struct error failure; /* why it ended early; reported once the bytes before it are read */
 };
 
 enum stream_line { STREAM_LINE, STREAM_LINE_TOO_LONG, STREAM_END, STREAM_FAILED };

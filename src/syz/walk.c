@@ -16,7 +16,7 @@ struct identity {
 struct walk_folder {
     struct walk_folder *parent;
     struct identity identity;
-    size_t path_size; /* its path, with a final slash, is that much of the walk's */
+    size_t path_size; /* the length of its path in the walk's, with a final slash */
     struct dirent **entries;
     int count, next;
 };

@@ -134,7 +134,10 @@ static enum pattern_result find_adjoining_word(struct added_search *search, stru
     return result;
 }
 
-/* Tokens that start before here lie in view, with their neighbours and the blanks they strip. */
+/*
+ * A token that starts before this offset is wholly visible, with its neighbours and the whitespace
+ * that it strips.
+ */
 static size_t find_horizon(const struct token_set *set, struct segment text)
 {
     size_t margin = set->longest + MAX_CHARACTER_SIZE;

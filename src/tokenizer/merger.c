@@ -17,7 +17,7 @@ struct cell {
     uint32_t weight;   /* how often the word occurs */
 };
 
-/* Where a pair has occurred, in the order of adding. It may have gone from some since. */
+/* Where a pair has occurred, in the order of adding. Later merges make some stale. */
 struct places {
     uint32_t *list;
     size_t count;
@@ -31,11 +31,14 @@ struct pair_count {
 };
 
 struct heap_entry {
-    uint64_t frequency; /* at least the pair's present one */
+    uint64_t frequency; /* an upper bound on the pair's current frequency */
     struct pair pair;
 };
 
-/* Pairs of neighbours by frequency. One gains occurrences until it is ranked, then only loses. */
+/*
+ * Adjacent pairs by frequency. A pair's count only rises before it enters the heap, and only falls
+ * afterwards.
+ */
 struct pairs {
     uint64_t min_frequency;
     struct pair_count *counts;

@@ -179,7 +179,7 @@ static bool pattern_compile(struct pattern *pattern, const char *source, uint32_
                                   &status, &offset, NULL);
     if (!pattern->code)
         return fail_with_status(err, status);
-    /* Where machine code cannot be made, pcre2_match() interprets the pattern. */
+    /* If the JIT is unavailable, pcre2_match() interprets the pattern. */
     pcre2_jit_compile(pattern->code, PCRE2_JIT_COMPLETE | PCRE2_JIT_PARTIAL_HARD);
     return true;
 }
@@ -223,7 +223,7 @@ static int pattern_search(const pcre2_code *code, pcre2_match_data *data, struct
     uint32_t options = PCRE2_NO_UTF_CHECK | (subject.open ? PCRE2_PARTIAL_HARD : 0);
     int status = pcre2_match(code, bytes, subject.size, from, options, data, NULL);
 
-    /* The machine code backtracks on a small stack, the interpreter on the heap. */
+    /* JIT code backtracks on a small stack, and the interpreter on the heap. */
     if (status == PCRE2_ERROR_JIT_STACKLIMIT)
         status = pcre2_match(code, bytes, subject.size, from, options | PCRE2_NO_JIT, data, NULL);
     return status;

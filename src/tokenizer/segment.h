@@ -11,8 +11,8 @@ struct segment {
     bool prefixed; /* bytes[0] is a space that the text does not have */
 
     /*
-     * The run may go on past `size`, where nobody has looked yet. A stage passes on from an open
-     * segment only what no later byte could change, and then at most one open segment.
+     * The text may continue past `size`. From such an open segment, a stage passes on only what no
+     * later byte could change, followed by at most one open segment.
      */
     bool open;
 };

@@ -17,7 +17,7 @@
 
 enum { GUARD = 16 };
 
-/* In the order that processors cease to run them. */
+/* From the oldest instruction set to the newest, so a processor runs a prefix of these. */
 static const struct backend_settings variants[] = {
     {1, KERNELS_PORTABLE, MATMUL_OWN}, {3, KERNELS_PORTABLE, MATMUL_ONEDNN},
     {3, KERNELS_AVX2, MATMUL_OWN},     {16, KERNELS_AVX2, MATMUL_ONEDNN},
@@ -243,7 +243,7 @@ START_TEST(a_repacked_linear_has_only_its_new_weights)
 }
 END_TEST
 
-static double entry_of(struct operand matrix, size_t row, size_t rows, size_t column,
+static double entry_of(struct gemm_operand matrix, size_t row, size_t rows, size_t column,
                        size_t columns)
 {
     return matrix.values[matrix.transposed ? column * rows + row : row * columns + column];
@@ -251,19 +251,19 @@ static double entry_of(struct operand matrix, size_t row, size_t rows, size_t co
 
 static void check_gemm(struct gemm p)
 {
-    size_t count = p.rows * p.columns;
+    size_t count = p.M * p.N;
 
     p.out = p.accumulate ? output_from(noise(count, 1), count) : output(count);
 
     double *expected = doubles(p.accumulate ? p.out : NULL, count);
     for (size_t i = 0; i < count; i++) {
-        for (size_t k = 0; k < p.depth; k++) {
-            expected[i] += entry_of(p.left, i / p.columns, p.rows, k, p.depth) *
-                           entry_of(p.right, k, p.depth, i % p.columns, p.columns);
+        for (size_t k = 0; k < p.K; k++) {
+            expected[i] +=
+                entry_of(p.left, i / p.N, p.M, k, p.K) * entry_of(p.right, k, p.K, i % p.N, p.N);
         }
     }
     assert_ok(gemm(ctx, &p, &err));
-    assert_close(p.out, expected, count, 3e-7 * (double)(p.depth + 1));
+    assert_close(p.out, expected, count, 3e-7 * (double)(p.K + 1));
 }
 
 START_TEST(gemm_transposes_and_accumulates_across_tiles)
@@ -273,12 +273,11 @@ START_TEST(gemm_transposes_and_accumulates_across_tiles)
 
     start(_i);
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
-        size_t rows = shapes[i][0], columns = shapes[i][1], depth = shapes[i][2];
-        const float *left = noise(rows * depth, 1), *right = noise(depth * columns, 1);
+        size_t M = shapes[i][0], N = shapes[i][1], K = shapes[i][2];
+        const float *left = noise(M * K, 1), *right = noise(K * N, 1);
 
         for (int way = 0; way < 8; way++)
-            check_gemm((struct gemm){
-                NULL, {left, way & 1}, {right, way & 2}, rows, columns, depth, way & 4});
+            check_gemm((struct gemm){NULL, {left, way & 1}, {right, way & 2}, M, N, K, way & 4});
     }
 }
 END_TEST
@@ -313,9 +312,9 @@ START_TEST(gelu_matches_forward_and_backward)
         values[i] = reference_gelu(in[i]);
         slopes[i] *= (reference_gelu(in[i] + 1e-5) - reference_gelu(in[i] - 1e-5)) / 2e-5;
     }
-    gelu_of(ctx, out, in, COUNT);
+    gelu_forward(ctx, out, in, COUNT);
     assert_close(out, values, COUNT, 6e-7);
-    gelu_gradient(ctx, gradient, in, COUNT);
+    gelu_backward(ctx, gradient, in, COUNT);
     assert_close(gradient, slopes, COUNT, 2e-6);
 }
 END_TEST

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-/* Container and CI files pass on a variable that nobody set as an empty one, so that is unset. */
+/* An empty variable counts as unset: container and CI files pass unset ones on as empty. */
 static inline const char *environment_get(const char *name, const char *fallback)
 {
     const char *value = getenv(name);

@@ -20,7 +20,7 @@ bool file_commit(int fd, const char *from, const char *to, struct error *err);
 /* After a crash at any moment, `path` holds either its old contents or all of the new. */
 bool file_replace(const char *path, const void *bytes, size_t size, struct error *err);
 
-/* file_replace() in steps, for contents that must pass a check before they count. */
+/* file_replace() in steps, for contents that must be checked before they are published. */
 struct staged_file {
     int fd;
     char *path; /* a temporary one beside the real one, until it is published */
@@ -35,7 +35,7 @@ void file_unstage(struct staged_file *staged);
 /* Removes `name` if it is a staged file that a crash left behind. */
 void file_sweep(int folder_fd, const char *name);
 
-/* The same for every staged file that was to become `path`, however young. */
+/* The same for every staged file of `path`, whatever its age. */
 void file_sweep_beside(const char *path);
 
 /* Removes `path` and flushes its folder. */

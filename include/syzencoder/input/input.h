@@ -27,9 +27,9 @@ struct input_call {
  * too long alone is cut. Token `t` is at row `input->tokens.leading + t - window->tokens.start`.
  */
 struct input_window {
-    const uint32_t *ids; /* the post-processor's included */
+    const uint32_t *ids; /* with the special tokens, such as [CLS] */
     size_t count;
-    struct span tokens; /* the range of input->tokens that it holds, without the post-processor's */
+    struct span tokens; /* its range of input->tokens, without the special tokens */
 };
 
 /* A zeroed struct is empty. */
@@ -38,10 +38,10 @@ struct input {
     struct tokens tokens;   /* offsets are into program.text: see program_source_span() */
     struct input_call *calls;
     size_t call_count;
-    struct input_window *windows; /* at least one; a lone one is exactly tokens.ids */
+    struct input_window *windows; /* at least one; a single window is exactly tokens.ids */
     size_t window_count;
-    uint32_t *window_ids; /* what several windows point into */
-    char **warnings; /* a bounded few, in UTF-8: lines that are no calls, bytes that were dropped */
+    uint32_t *window_ids; /* the storage of their ids, if there are several windows */
+    char **warnings;      /* a few, in UTF-8: lines that are not calls, bytes that were dropped */
     size_t warning_count;
 };
 

@@ -1,5 +1,4 @@
-/* Dropout whose mask is a function of a seed and an index, so the backward pass need not keep it.
- */
+/* Dropout with a mask that is a hash of a seed and an index, so that it need not be stored. */
 #pragma once
 
 #include "syzencoder/base/random.h"

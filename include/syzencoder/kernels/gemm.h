@@ -4,7 +4,7 @@
 #include "syzencoder/kernels/backend.h"
 
 /* Dense and row-major. */
-struct operand {
+struct gemm_operand {
     const float *values;
     bool transposed;
 };
@@ -12,9 +12,9 @@ struct operand {
 /* out[M][N] = left[M][K] × right[K][N], after any transposing. */
 struct gemm {
     float *out;
-    struct operand left, right;
-    size_t rows, columns, depth; /* M, N, K */
-    bool accumulate;             /* adds to `out` */
+    struct gemm_operand left, right;
+    size_t M, N, K;
+    bool accumulate; /* adds to `out` */
 };
 
 bool gemm(struct compute_context *ctx, const struct gemm *args, struct error *err);

@@ -1,18 +1,18 @@
-/* Operations along rows that only training needs. */
+/* Operations that only training needs. */
 #pragma once
 
 #include "syzencoder/kernels/backend.h"
 
 #include <stdint.h>
 
-void gelu_of(struct compute_context *ctx, float *out, const float *in, size_t count);
+void gelu_forward(struct compute_context *ctx, float *out, const float *in, size_t count);
 
 /* Turns `gradient` from that of the output to that of `in`, in place. */
-void gelu_gradient(struct compute_context *ctx, float *gradient, const float *in, size_t count);
+void gelu_backward(struct compute_context *ctx, float *gradient, const float *in, size_t count);
 
 struct cross_entropy {
     float *losses;           /* [rows] */
-    float *logits;           /* [rows][classes]: become the gradient of `weight` times their loss */
+    float *logits;           /* [rows][classes]: replaced by the gradient of weight × loss */
     const float *bias;       /* [classes]: added to the logits first */
     const uint32_t *targets; /* [rows] */
     size_t rows, classes;

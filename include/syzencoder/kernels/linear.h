@@ -44,7 +44,7 @@ struct byte_scale {
 struct quantized_rows {
     uint8_t *bytes;                 /* [rows][quantized_width(inputs)] */
     struct byte_scale *scales;      /* [rows] */
-    const struct linear *ready_for; /* set by a norm that has filled it ahead of time */
+    const struct linear *ready_for; /* set if a norm has already filled it for this linear */
 };
 
 size_t quantized_width(size_t inputs);

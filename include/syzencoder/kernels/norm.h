@@ -23,7 +23,7 @@ void norm_forward(struct compute_context *ctx, const struct norm *norm,
                   const struct norm_args *args);
 
 struct norm_backward_args {
-    float *gradient; /* [rows][width]: that of the output, which becomes that of `in` */
+    float *gradient; /* [rows][width]: the output's gradient, replaced by the input's */
     const float *in;
     size_t rows;
 

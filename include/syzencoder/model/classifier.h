@@ -36,12 +36,12 @@ struct classifier_file {
     bool own_embeddings;
 };
 
-/* `label` is what messages call the file. One made for another base is ERROR_INVALID. */
-struct classifier_file *classifier_file_open(const char *path, const char *label,
+/* `display_name` is for messages. A file made for another base model is ERROR_INVALID. */
+struct classifier_file *classifier_file_open(const char *path, const char *display_name,
                                              struct model *base, struct error *err);
 void classifier_file_close(struct classifier_file *classifier);
 
-/* Whatever base model it is for. */
+/* Whether it is a classifier file for any base model. */
 bool is_classifier_file(const char *path);
 
 /* For writing one: the head's tensors, weights first, and the file's metadata. */

@@ -17,7 +17,7 @@ struct model {
     char fingerprint[DIGEST_HEX_SIZE]; /* empty until model_fingerprint() */
 };
 
-/* `name` is what replies will call it. */
+/* `name` is the model's name in replies. */
 struct model *model_open(const char *folder, const char *name, struct error *err);
 void model_free(struct model *model);
 

@@ -35,8 +35,8 @@ static inline size_t shape_size(struct shape shape)
     return shape.rows * shape.columns;
 }
 
-/* `label` is what messages call the file. */
-struct safetensors *safetensors_open(const char *path, const char *label, struct error *err);
+/* `display_name` is for messages. */
+struct safetensors *safetensors_open(const char *path, const char *display_name, struct error *err);
 void safetensors_close(struct safetensors *file);
 
 const char *safetensors_label(const struct safetensors *file);

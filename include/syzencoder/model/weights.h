@@ -1,10 +1,10 @@
-/* An encoder's tensors by their role, whatever a checkpoint calls them. */
+/* An encoder's tensors by their role, whatever their names in a file. */
 #pragma once
 
 #include "syzencoder/model/config.h"
 #include "syzencoder/model/tensor_group.h"
 
-/* A layer's linears and norms, each in the order that data meets them. */
+/* A layer's linears and norms, each in the order of the forward pass. */
 enum layer_linear {
     LINEAR_QKV,              /* [3 × hidden][hidden] */
     LINEAR_ATTENTION_OUTPUT, /* [hidden][hidden] */

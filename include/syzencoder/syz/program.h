@@ -53,7 +53,7 @@ bool program_check(const struct program *program, const char *source, struct err
 void program_release(struct program *program);
 
 /*
- * Where a range of the program's text lies in the source. A final LF that cleaning added lies
- * nowhere, and the empty range at 0 stays there.
+ * Maps a range of the program's text to the source. A final LF that cleaning added takes no bytes
+ * there, and the empty range at 0 maps to itself.
  */
 struct span program_source_span(const struct program *program, struct span span);

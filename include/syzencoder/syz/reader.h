@@ -31,7 +31,7 @@ struct reader_item {
 struct reader *reader_new(char *const *paths, size_t count, struct error *err);
 void reader_free(struct reader *reader);
 
-/* Passes over the file that is open as `fd` if a folder holds it: for the caller's own output. */
+/* Skips the file that is open as `fd` if it is in an input folder: for the caller's own output. */
 bool reader_ignore(struct reader *reader, int fd, struct error *err);
 
 enum reader_status reader_next(struct reader *reader, struct reader_item *item, struct error *err);

@@ -20,7 +20,7 @@ enum walk_status {
 struct walk *walk_new(char *const *paths, size_t count, struct error *err);
 void walk_free(struct walk *walk);
 
-/* Passes over the file that is open as `fd` if a folder holds it. */
+/* Skips the file that is open as `fd` if it is in an input folder. */
 bool walk_ignore(struct walk *walk, int fd, struct error *err);
 
 /* `*path` lasts until the next step. A fault has one too, unless it is ERROR_MEMORY. */

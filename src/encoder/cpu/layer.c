@@ -19,9 +19,9 @@ bool add_linear_gradient(struct compute_context *ctx, const struct plain_linear 
         .out = gradients->weights,
         .left = {out_gradient, true},
         .right = {in, false},
-        .rows = gradients->outputs,
-        .columns = gradients->inputs,
-        .depth = rows,
+        .M = gradients->outputs,
+        .N = gradients->inputs,
+        .K = rows,
         .accumulate = true,
     };
 

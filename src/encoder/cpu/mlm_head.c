@@ -68,9 +68,9 @@ static bool matmul(const struct band *band, float *out, const float *in, const f
         .out = out,
         .left = {in, false},
         .right = {weights, !backward},
-        .rows = band->rows,
-        .columns = backward ? inputs : outputs,
-        .depth = backward ? outputs : inputs,
+        .M = band->rows,
+        .N = backward ? inputs : outputs,
+        .K = backward ? outputs : inputs,
     };
 
     return gemm(band->ctx, &args, band->err);
@@ -89,7 +89,7 @@ static bool band_forward(const struct band *band, double *loss, float weight)
         return false;
     for (size_t row = 0; row < band->rows; row++)
         floats_add(p->transformed + row * hidden, weights->transform.bias, hidden);
-    gelu_of(band->ctx, p->activated, p->transformed, band->rows * hidden);
+    gelu_forward(band->ctx, p->activated, p->transformed, band->rows * hidden);
     norm_forward(band->ctx, &norm,
                  &(struct norm_args){p->normed, p->activated, .rows = band->rows});
     if (!matmul(band, p->logits, p->normed, p->parameters.words, vocabulary, false))
@@ -119,7 +119,7 @@ static bool band_backward(const struct band *band)
                   &(struct norm_backward_args){gradient, p->activated, band->rows,
                                                gradients->norm.gain, gradients->norm.bias,
                                                .scratch = p->scratch});
-    gelu_gradient(band->ctx, gradient, p->transformed, band->rows * hidden);
+    gelu_backward(band->ctx, gradient, p->transformed, band->rows * hidden);
     return add_linear_gradient(band->ctx, &gradients->transform, gradient, band->states, band->rows,
                                band->err) &&
            matmul(band, band->states, gradient, weights->transform.weights, hidden, true);

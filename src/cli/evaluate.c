@@ -1,5 +1,9 @@
 #include "training.h"
 
+#include "syzencoder/base/json.h"
+
+#include <math.h>
+
 static const struct option_spec specs[] = {
     {"classifier", OPTION_TEXT, TRAINING_FIELD(classifier), "FILE",
      .help = "The classifier to judge. Each program then needs a \"label\".", .flag_only = true},
@@ -8,16 +12,76 @@ static const struct option_spec specs[] = {
     {0},
 };
 
-static json_t *work(const struct service *service, struct error *err)
+static json_t *classifier_report(const struct training *t, const struct metrics *m)
 {
-    const struct training_settings *s = &training_settings;
+    json_t *precisions = json_array(), *recalls = json_array(), *matrix = json_array();
 
-    return evaluate(&s->run, service->model, s->classifier, s->service.device.precision, err);
+    for (size_t label = 0; label < m->label_count; label++) {
+        const size_t *counts = m->confusion + label * m->label_count;
+        json_t *row = json_array();
+
+        for (size_t predicted = 0; predicted < m->label_count; predicted++)
+            json_append(&row, json_integer((json_int_t)counts[predicted]));
+        json_append(&matrix, row);
+        json_append(&precisions, json_real(metrics_of_label(m, label).precision));
+        json_append(&recalls, json_real(metrics_of_label(m, label).recall));
+    }
+    return json_pack("{sI sf sf sf so so so so}", "programs", (json_int_t)t->dataset.count,
+                     "accuracy", metrics_accuracy(m), "macro_f1", metrics_macro_f1(m), "loss",
+                     metrics_loss(m), "labels", training_label_names(t), "precision", precisions,
+                     "recall", recalls, "confusion_matrix", matrix);
+}
+
+static json_t *masked_lm_report(const struct training *t, const struct metrics *m)
+{
+    return json_pack("{sI sI sf sf}", "programs", (json_int_t)t->dataset.count, "masked_tokens",
+                     (json_int_t)m->targets, "loss", metrics_loss(m), "perplexity",
+                     exp(metrics_loss(m)));
+}
+
+static bool measure(struct training *t, struct metrics *metrics, struct error *err)
+{
+    const struct classifier_file *classifier = t->classifier;
+    const struct model *model = t->model;
+    size_t most_tokens = classifier ? classifier->max_tokens : model->config.max_tokens;
+
+    if (!classifier && !model_has_mlm_head(model))
+        return error_set(err, ERROR_INVALID,
+                         "%s has no head for masked tokens that shares its embeddings: name a "
+                         "--classifier, or train such a head with pretrain",
+                         model->name);
+    t->labels.closed = true;
+    t->activity = "";
+    if (!training_read(t, model->tokenizer, most_tokens, classifier != NULL, err) ||
+        !training_open_device(t, &model->config, err))
+        return false;
+
+    const struct encoder *encoder = training_load(t, err);
+    struct example_iterator all = dataset_examples(&t->dataset);
+    struct pass_callback progress = training_progress(t);
+    if (!encoder)
+        return false;
+    return classifier ? evaluate_classifier(metrics, encoder, &classifier->head, all, progress, err)
+                      : evaluate_masked_lm(metrics, encoder, t->dataset.seed, all, progress, err);
+}
+
+static json_t *evaluate(struct training *t, struct error *err)
+{
+    struct metrics metrics = {0};
+    json_t *report = NULL;
+
+    if (measure(t, &metrics, err)) {
+        report = t->classifier ? classifier_report(t, &metrics) : masked_lm_report(t, &metrics);
+        if (!report)
+            error_no_memory(err);
+    }
+    metrics_release(&metrics);
+    return report;
 }
 
 static enum outcome run(struct operands inputs, struct error *err)
 {
-    return training_run(work, true, inputs, err);
+    return training_main(evaluate, true, inputs, err);
 }
 
 const struct command evaluate_command = {

@@ -1,26 +1,32 @@
 #include "training.h"
 
+#include "syzencoder/base/file.h"
+#include "syzencoder/base/log.h"
+
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#define ALL_LAYERS (SIZE_MAX - 1)
 
 static struct depth {
-    char *text;
-    size_t layers;
+    char *text;    /* NULL without the flag */
+    size_t layers; /* or ALL_LAYERS */
 } depth;
 
 static const struct option_spec specs[] = {
-    {"output", OPTION_TEXT, TRAINING_FIELD(to.path), "FILE",
+    {"output", OPTION_TEXT, TRAINING_FIELD(output), "FILE",
      .help = "The classifier to write. One that is there is replaced at the end, atomically.",
      .letter = 'o', .flag_only = true},
-    {"overwrite", OPTION_SWITCH, TRAINING_FIELD(to.overwrite),
+    {"overwrite", OPTION_SWITCH, TRAINING_FIELD(overwrite),
      .help = "Start again, whatever a stopped run left.", .flag_only = true},
     {"classifier", OPTION_TEXT, TRAINING_FIELD(classifier), "FILE",
      .help = "An earlier classifier to go on from. It may be the output.", .flag_only = true},
-    {"epochs", OPTION_REAL, TRAINING_FIELD(recipe.epochs), "N",
+    {"epochs", OPTION_REAL, HYPERPARAMETER(epochs), "N",
      .help = "Passes over the programs. Without it, as many as suit the model and the data.",
      .maximum = 1e6, .flag_only = true},
-    {"patience", OPTION_COUNT, TRAINING_FIELD(recipe.patience), "N", "8",
+    {"patience", OPTION_COUNT, HYPERPARAMETER(patience), "N", "8",
      "Stop after this many validations without progress; 0 never does.", .maximum = 1e9,
      .flag_only = true},
     {0},
@@ -39,29 +45,150 @@ static bool read_depth(struct error *err)
     char *end;
 
     if (!depth.text || strcmp(depth.text, "all") == 0) {
-        depth.layers = depth.text ? LAYERS_AND_EMBEDDINGS : LAYERS_BY_SIZE;
+        depth.layers = ALL_LAYERS;
         return true;
     }
     depth.layers = strtoul(depth.text, &end, 10);
-    return (isdigit((unsigned char)*depth.text) && !*end && depth.layers < LAYERS_AND_EMBEDDINGS) ||
+    return (isdigit((unsigned char)*depth.text) && !*end && depth.layers < ALL_LAYERS) ||
            error_set(err, ERROR_INVALID, "--layers: expected a whole number or all, not '%s'",
                      depth.text);
 }
 
-static json_t *work(const struct service *service, struct error *err)
+static bool choose_first_trainable(size_t *index, const struct model_config *config,
+                                   struct error *err)
 {
-    const struct training_settings *s = &training_settings;
+    if (!depth.text)
+        *index = classification_first_trainable(config);
+    else if (depth.layers == ALL_LAYERS)
+        *index = 0;
+    else if (depth.layers <= config->layers)
+        *index = config->layers + 1 - depth.layers;
+    else
+        return error_set(err, ERROR_INVALID, "--layers is %zu, but the model has %zu", depth.layers,
+                         config->layers);
+    return true;
+}
 
-    return finetune(&s->run, s->recipe, &s->to, service->model, s->classifier, depth.layers, err);
+/* The output is replaced without asking, so a slip must not aim it at another kind of file. */
+static bool check_output(const char *path, struct error *err)
+{
+    return training_settings.overwrite || access(path, F_OK) != 0 || is_classifier_file(path) ||
+           error_set(err, ERROR_INVALID,
+                     "%s is there and is not a classifier; --overwrite replaces it", path);
+}
+
+static bool read_examples(struct training *t, struct error *err)
+{
+    if (!training_read(t, t->model->tokenizer, t->model->config.max_tokens, true, err))
+        return false;
+    if (t->labels.count < 2)
+        return error_set(err, ERROR_INVALID,
+                         "every program has the label \"%s\", and a classifier needs two",
+                         t->labels.list[0].name);
+    for (size_t i = t->labels.inherited; t->classifier && i < t->labels.count; i++)
+        log_info("adding the label \"%s\"", t->labels.list[i].name);
+    return split_init(&t->split, &t->dataset, training_settings.hyperparameters.validation, err);
+}
+
+static bool make_trainer(struct training *t, size_t first_trainable, struct error *err)
+{
+    struct hyperparameters *h = &training_settings.hyperparameters;
+    const struct model_config *config = &t->model->config;
+
+    classification_defaults(h, config, first_trainable, t->split.training.count);
+    if (!training_open_device(t, config, err))
+        return false;
+    if (first_trainable > 0) {
+        t->frozen = frozen_cache_new(config, first_trainable - 1, err);
+        if (!t->frozen)
+            return false;
+    }
+
+    struct trainer_args args = {t->device, t->model, *h, training_progress(t)};
+    struct classification_args own = {&t->labels, t->classifier, first_trainable,
+                                      .frozen = t->frozen};
+    t->trainer = trainer_new_classification(&args, &own, err);
+    return t->trainer != NULL;
+}
+
+static bool identify(struct training *t, size_t first_trainable, struct error *err)
+{
+    const char *fingerprint = model_fingerprint(t->model, err);
+    struct digest digest = {0};
+    char earlier[DIGEST_HEX_SIZE];
+
+    if (!fingerprint || (t->classifier && !safetensors_digest(t->classifier->file, &digest, err)))
+        return false;
+    digest_to_hex(earlier, &digest);
+    return training_identify(t,
+                             json_pack("{ss ss sI so}", "--model", fingerprint, "--classifier",
+                                       earlier, "--layers", (json_int_t)first_trainable, "labels",
+                                       training_label_names(t)),
+                             err);
+}
+
+/* All at once, so that the encoder is out of memory during training, and never in it on resuming.
+ */
+static bool compute_frozen(struct training *t, const char *path, struct error *err)
+{
+    struct example_iterator rest = dataset_examples(&t->dataset);
+
+    if (!frozen_cache_open(t->frozen, path, &t->identity_digest, &rest, err))
+        return false;
+    if (examples_left(rest) == 0)
+        return true;
+
+    const struct encoder *encoder = training_load(t, err);
+    log_info("computing the frozen layers for %zu programs into %s, which will take %.0f MB",
+             examples_left(rest), path, (double)frozen_cache_size_with(t->frozen, rest) / 1e6);
+    t->activity = "frozen layers: ";
+
+    bool ok = encoder && frozen_cache_add(t->frozen, encoder, rest, training_progress(t), err);
+    training_unload(t);
+    return ok;
+}
+
+static bool publish_classifier(struct training *t, struct error *err)
+{
+    struct head head = {.labels = t->labels.list, .label_count = t->labels.count};
+    json_t *metadata = classifier_metadata(&head, t->model, t->max_tokens, err);
+
+    file_sweep_beside(training_settings.output);
+    return metadata && trainer_save_weights(t->trainer, training_settings.output, metadata, err);
+}
+
+static json_t *finetune(struct training *t, struct error *err)
+{
+    const char *output = training_settings.output;
+    char *frozen_path = memory_format(err, "%s.frozen", output);
+    size_t first_trainable = 0;
+
+    t->checkpoint = memory_format(err, "%s.checkpoint", output);
+
+    bool ready = frozen_path && t->checkpoint && check_output(output, err) &&
+                 choose_first_trainable(&first_trainable, &t->model->config, err) &&
+                 read_examples(t, err) && make_trainer(t, first_trainable, err) &&
+                 identify(t, first_trainable, err) && file_make_folders_for(output, err) &&
+                 training_resume(t, err) && (!t->frozen || compute_frozen(t, frozen_path, err));
+
+    /* Publish only at the end: the output may be the earlier classifier, or be in service. */
+    struct training_loop loop = {subset_examples(t->split.validation),
+                                 .validates_start = t->classifier != NULL,
+                                 .publish = publish_classifier};
+    json_t *report = ready ? training_run(t, &loop, err) : NULL;
+    if (report)
+        unlink(frozen_path);
+    free(frozen_path);
+    return report;
 }
 
 static enum outcome run(struct operands inputs, struct error *err)
 {
-    if (!training_settings.to.path) {
+    if (!training_settings.output) {
         error_set(err, ERROR_INVALID, "expected -o NAME.safetensors");
         return OUTCOME_MISUSED;
     }
-    return read_depth(err) ? training_run(work, true, inputs, err) : OUTCOME_MISUSED;
+    return read_depth(err) ? training_main(finetune, true, inputs, err) : OUTCOME_MISUSED;
 }
 
 const struct command finetune_command = {

@@ -13,6 +13,8 @@ syzencoder_SOURCES = \
 	src/cli/main.c \
 	src/cli/meter.c \
 	src/cli/meter.h \
+	src/cli/model_folder.c \
+	src/cli/model_folder.h \
 	src/cli/ping.c \
 	src/cli/pipeline.c \
 	src/cli/pipeline.h \
@@ -26,7 +28,8 @@ syzencoder_SOURCES = \
 	src/cli/tokenize.c \
 	src/cli/train_tokenizer.c \
 	src/cli/training.c \
-	src/cli/training.h
+	src/cli/training.h \
+	src/cli/training_loop.c
 syzencoder_LDADD = libwire.a libsearch.a libtrain.a $(SERVICE)
 
 # The same program, with allocations that tests/blackbox/test_allocation.py can make fail.

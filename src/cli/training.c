@@ -2,51 +2,188 @@
 
 #include "interrupt.h"
 #include "syzencoder/base/json.h"
+#include "syzencoder/base/log.h"
+#include "syzencoder/input/input.h"
+#include "syzencoder/syz/reader.h"
 
+#include <math.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LONGEST_LABEL = 200 };
 
 struct training_settings training_settings;
 
 const struct option_spec training_run_options[] = {
-    {"max-tokens", OPTION_COUNT, TRAINING_FIELD(run.max_tokens), "N",
+    {"max-tokens", OPTION_COUNT, TRAINING_FIELD(max_tokens), "N",
      .help =
          "Tokens to read of each program. Without it, as many as the model or classifier takes.",
      .maximum = 1 << 17, .flag_only = true},
-    {"seed", OPTION_COUNT, TRAINING_FIELD(run.seed), "N", "0", "Decides all that is random.",
+    {"seed", OPTION_COUNT, HYPERPARAMETER(seed), "N", "0", "Decides all that is random.",
      .flag_only = true},
-    SERVICE_THREADS_OPTION(TRAINING_FIELD(run.backend.threads)),
-    SERVICE_KERNELS_OPTION(TRAINING_FIELD(run.backend.kernels)),
-    SERVICE_PRODUCTS_OPTION(TRAINING_FIELD(run.backend.products)),
+    SERVICE_THREADS_OPTION(TRAINING_FIELD(service.device.cpu.threads)),
+    SERVICE_KERNELS_OPTION(TRAINING_FIELD(service.device.cpu.kernels)),
+    SERVICE_PRODUCTS_OPTION(TRAINING_FIELD(service.device.cpu.products)),
     {0},
 };
 
 const struct option_spec training_recipe_options[] = {
-    {"steps", OPTION_COUNT, TRAINING_FIELD(recipe.steps), "N",
+    {"steps", OPTION_COUNT, HYPERPARAMETER(steps), "N",
      .help = "Steps to take, in place of --epochs.", .maximum = 1e12, .flag_only = true},
-    {"batch", OPTION_COUNT, TRAINING_FIELD(recipe.batch), "N",
+    {"batch", OPTION_COUNT, HYPERPARAMETER(batch), "N",
      .help = "Programs in a step. Memory does not grow with it.", .maximum = 1e9,
      .flag_only = true},
-    {"learning-rate", OPTION_REAL, TRAINING_FIELD(recipe.learning_rate), "RATE",
+    {"learning-rate", OPTION_REAL, HYPERPARAMETER(learning_rate), "RATE",
      .help = "The peak rate. Without it, one that suits the model.", .maximum = 10,
      .flag_only = true},
-    {"warmup", OPTION_REAL, TRAINING_FIELD(recipe.warmup), "SHARE", "0.05",
+    {"warmup", OPTION_REAL, HYPERPARAMETER(warmup), "SHARE", "0.05",
      "The share of the steps in which the rate rises; then it falls along a cosine.", .maximum = 1,
      .flag_only = true},
-    {"weight-decay", OPTION_REAL, TRAINING_FIELD(recipe.weight_decay), "RATE", "0.01",
+    {"weight-decay", OPTION_REAL, HYPERPARAMETER(weight_decay), "RATE", "0.01",
      "AdamW's decay, of all but biases and norms.", .maximum = 10, .flag_only = true},
-    {"clip", OPTION_REAL, TRAINING_FIELD(recipe.clip), "LENGTH", "1",
+    {"clip", OPTION_REAL, HYPERPARAMETER(clip), "LENGTH", "1",
      "Gradients are scaled down to this length; 0 leaves them.", .flag_only = true},
-    {"no-dropout", OPTION_SWITCH, TRAINING_FIELD(recipe.no_dropout),
+    {"no-dropout", OPTION_SWITCH, HYPERPARAMETER(no_dropout),
      .help = "Ignore the dropout in the model's config.", .flag_only = true},
-    {"validation", OPTION_REAL, TRAINING_FIELD(recipe.validation), "SHARE", "0.1",
+    {"validation", OPTION_REAL, HYPERPARAMETER(validation), "SHARE", "0.1",
      "The share of programs to hold out. With 0, the last weights are kept, not the best.",
      .maximum = 0.5, .flag_only = true},
-    {"validate-every", OPTION_COUNT, TRAINING_FIELD(recipe.validate_every), "N",
+    {"validate-every", OPTION_COUNT, HYPERPARAMETER(validate_every), "N",
      .help = "Steps between validations.", .maximum = 1e12, .flag_only = true},
     {0},
 };
 
-/* A report of null says that there was nothing to do. */
+bool training_open_device(struct training *t, const struct model_config *config, struct error *err)
+{
+    t->device = device_open(&training_settings.service.device, config, err);
+    return t->device != NULL;
+}
+
+const struct encoder *training_load(struct training *t, struct error *err)
+{
+    t->base = encoder_new(t->device, t->model, err);
+    if (!t->base || !t->classifier)
+        return t->base;
+    t->derived = encoder_derive(t->base, &t->classifier->weights, err);
+    return t->derived;
+}
+
+void training_unload(struct training *t)
+{
+    encoder_free(t->derived);
+    encoder_free(t->base);
+    t->derived = t->base = NULL;
+}
+
+/* Spreadsheets and data frames write 1 as 1.0. */
+static bool is_whole(const json_t *value)
+{
+    double number = json_number_value(value);
+
+    return json_is_number(value) && number == trunc(number) && fabs(number) < 0x1p53;
+}
+
+static bool read_label(struct labels *labels, size_t *index, const json_t *value, struct error *err)
+{
+    size_t length = json_string_length(value);
+    const char *name = json_string_value(value);
+    char number[32];
+
+    if (!value)
+        return error_set(err, ERROR_INVALID, "expected a JSON line with a \"label\"");
+    if (is_whole(value)) {
+        snprintf(number, sizeof number, "%lld", (long long)json_number_value(value));
+        name = number;
+    } else if (json_is_boolean(value)) {
+        name = json_is_true(value) ? "true" : "false";
+    } else if (length == 0 || length > LONGEST_LABEL || strlen(name) != length) {
+        return error_set(err, ERROR_INVALID,
+                         "\"label\" must be a whole number, or a name of 1 to %d bytes",
+                         LONGEST_LABEL);
+    }
+    return labels_find(labels, index, name, err);
+}
+
+struct dataset_reader {
+    struct dataset *dataset;
+    struct labels *labels; /* or NULL */
+    const struct tokenizer *tokenizer;
+    struct input_options options;
+    size_t truncated, warned;
+};
+
+static bool read_example(void *context, const struct reader_item *item, struct error *err)
+{
+    struct dataset_reader *r = context;
+    struct input input = {0};
+    size_t label = 0;
+    bool ok = input_prepare(&input, r->tokenizer, item->text, item->size, &r->options, err) &&
+              (!r->labels ||
+               read_label(r->labels, &label, json_object_get(item->record, "label"), err)) &&
+              dataset_add(r->dataset, (struct sequence){input.tokens.ids, input.tokens.count},
+                          label, err);
+
+    if (ok && input.warning_count > 0 && r->warned++ == 0)
+        log_warning("%s: %s", item->place, input.warnings[0]);
+    r->truncated += input.tokens.truncated;
+    input_release(&input);
+    return ok;
+}
+
+bool training_read(struct training *t, const struct tokenizer *tokenizer, size_t most_tokens,
+                   bool labelled, struct error *err)
+{
+    t->max_tokens = training_settings.max_tokens;
+    if (t->max_tokens == 0)
+        t->max_tokens = t->classifier ? t->classifier->max_tokens : most_tokens;
+    if (t->max_tokens > most_tokens)
+        return error_set(err, ERROR_INVALID, "--max-tokens is %zu, but the model reads at most %zu",
+                         t->max_tokens, most_tokens);
+
+    struct dataset_reader r = {&t->dataset, labelled ? &t->labels : NULL, tokenizer,
+                               .options = {.max_tokens = t->max_tokens}};
+    t->dataset.seed = training_settings.hyperparameters.seed;
+    if (!reader_visit(t->inputs.values, t->inputs.count, read_example, &r, t->stop, err))
+        return false;
+    if (labelled)
+        labels_sort(&t->labels, &t->dataset);
+    if (r.warned > 1)
+        log_warning("%zu programs have warnings: syzencoder tokenize lists them", r.warned);
+    log_info("read %zu programs of %zu tokens; %zu were cut to %zu", t->dataset.count,
+             t->dataset.tokens, r.truncated, t->max_tokens);
+    return true;
+}
+
+json_t *training_label_names(const struct training *t)
+{
+    json_t *names = json_array();
+
+    for (size_t i = 0; i < t->labels.count; i++)
+        json_append(&names, json_string(t->labels.list[i].name));
+    return names;
+}
+
+static bool open_classifier(struct training *t, const char *path, struct error *err)
+{
+    t->classifier = classifier_file_open(path, path, t->model, err);
+    return t->classifier && labels_inherit(&t->labels, &t->classifier->head, err);
+}
+
+static void training_release(struct training *t)
+{
+    json_decref(t->identity);
+    free(t->checkpoint);
+    trainer_free(t->trainer);
+    frozen_cache_free(t->frozen);
+    split_release(&t->split);
+    dataset_release(&t->dataset);
+    labels_release(&t->labels);
+    training_unload(t);
+    device_close(t->device);
+    classifier_file_close(t->classifier);
+}
+
 static bool print_report(json_t *report, struct error *err)
 {
     struct buffer text = {0};
@@ -61,25 +198,26 @@ static bool print_report(json_t *report, struct error *err)
     return ok;
 }
 
-enum outcome training_run(training_work *work, bool with_model, struct operands inputs,
-                          struct error *err)
+enum outcome training_main(training_work *work, bool with_model, struct operands inputs,
+                           struct error *err)
 {
-    struct run *run = &training_settings.run;
+    struct training t = {inputs, .stop = interrupt_watch()};
+    const char *classifier = training_settings.classifier;
     struct service *service = NULL;
 
-    run->inputs = inputs.values;
-    run->input_count = inputs.count;
-    run->stop = interrupt_watch();
     /* A log that nobody reads any more must not end hours of work. */
     signal(SIGPIPE, SIG_IGN);
     if (with_model) {
-        service = service_open(&training_settings.service, run->stop, err);
+        service = service_open(&training_settings.service, t.stop, err);
         if (!service)
             return OUTCOME_FAILED;
+        t.model = service->model;
+        t.model_folder = service->folder;
     }
     interrupt_break_reads();
 
-    json_t *report = work(service, err);
+    json_t *report = !classifier || open_classifier(&t, classifier, err) ? work(&t, err) : NULL;
+    training_release(&t);
     service_free(service);
     return report && print_report(report, err) ? OUTCOME_DONE : OUTCOME_FAILED;
 }

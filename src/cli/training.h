@@ -1,16 +1,18 @@
-/* What pretrain, finetune and evaluate share: their flags, the model, and printing the report. */
+/* What pretrain, finetune and evaluate share: flags, the device, the data, and the training loop.
+ */
 #pragma once
 
 #include "command.h"
 #include "syzencoder/service/service.h"
-#include "syzencoder/train/train.h"
+#include "syzencoder/train/trainer.h"
 
 struct training_settings {
-    struct service_settings service; /* only for its model */
-    struct run run;
-    struct recipe recipe;
-    struct destination to;
+    struct service_settings service; /* only for its model and its device */
+    struct hyperparameters hyperparameters;
+    size_t max_tokens; /* 0: as many as the model or the classifier reads */
     char *classifier;
+    char *output;
+    bool overwrite;
 };
 
 extern struct training_settings training_settings;
@@ -20,6 +22,7 @@ extern const struct option_spec training_recipe_options[];
 
 /* clang-format off */
 #define TRAINING_FIELD(member) offsetof(struct training_settings, member)
+#define HYPERPARAMETER(member) TRAINING_FIELD(hyperparameters.member)
 
 #define TRAINING_RUN_GROUP    {"Running", training_run_options, &training_settings}
 #define TRAINING_RECIPE_GROUP {"Recipe", training_recipe_options, &training_settings}
@@ -31,8 +34,76 @@ extern const struct option_spec training_recipe_options[];
     "\"program\", any of those files gzipped, or - for standard input. A bad program\n"            \
     "ends the run before it starts.\n"
 
-/* `service` has only its model open, and is NULL if none was wanted. */
-typedef json_t *training_work(const struct service *service, struct error *err);
+/* What this process has trained, as opposed to the whole run, which may have been resumed. */
+struct run_statistics {
+    size_t steps, tokens;
+    double started_at, training_seconds;
+    double recent_loss;
+    struct step_metrics step; /* of the one under way */
+};
 
-enum outcome training_run(training_work *work, bool with_model, struct operands inputs,
-                          struct error *err);
+/* One run of a command. training_main() frees whatever the command puts here. */
+struct training {
+    struct operands inputs;
+    const atomic_bool *stop;
+    struct model *model; /* NULL for a new one */
+    const char *model_folder;
+    struct classifier_file *classifier; /* or NULL */
+    struct device *device;
+    struct encoder *base, *derived;
+
+    size_t max_tokens;
+    struct labels labels; /* none for a language model */
+    struct dataset dataset;
+    struct split split;
+
+    struct frozen_cache *frozen;
+    struct trainer *trainer;
+    char *checkpoint;
+    json_t *identity; /* all that decides the result, by the name of its flag */
+    struct digest identity_digest;
+
+    const char *activity; /* starts a line of progress; NULL during a step */
+    double reported_at, next_checkpoint_at;
+    struct run_statistics statistics;
+};
+
+/* A command's own part. Returns the report to print, or JSON's null if there was nothing to do. */
+typedef json_t *training_work(struct training *t, struct error *err);
+
+/* Opens the model, if wanted, and any --classifier, and does the work. */
+enum outcome training_main(training_work *work, bool with_model, struct operands inputs,
+                           struct error *err);
+
+bool training_open_device(struct training *t, const struct model_config *config, struct error *err);
+
+/* Loads the model, with the classifier's layers if there is one, until training_unload(). */
+const struct encoder *training_load(struct training *t, struct error *err);
+void training_unload(struct training *t);
+
+/* Fills the dataset, up to --max-tokens of each program, which may not be more than `most_tokens`.
+ */
+bool training_read(struct training *t, const struct tokenizer *tokenizer, size_t most_tokens,
+                   bool labelled, struct error *err);
+
+/* A new array, or NULL. */
+json_t *training_label_names(const struct training *t);
+
+/* The rest is in training_loop.c. This logs progress now and then, and fails once told to stop. */
+struct pass_callback training_progress(struct training *t);
+
+/* Sets the identity: the data and the hyperparameters, and the command's `own`, which it takes. */
+bool training_identify(struct training *t, json_t *own, struct error *err);
+
+/* Gives the trainer its checkpoint, if there is one and no --overwrite. */
+bool training_resume(struct training *t, struct error *err);
+
+struct training_loop {
+    struct example_iterator validation;
+    bool validates_start;                                   /* which may then remain the best */
+    bool (*publish)(struct training *t, struct error *err); /* writes the best weights */
+    bool publishes_early;                                   /* and not only at the end */
+};
+
+/* Trains to the end, with validations and checkpoints, and publishes. Returns a report. */
+json_t *training_run(struct training *t, const struct training_loop *loop, struct error *err);

@@ -1,4 +1,5 @@
-#include "checkpoint.h"
+/* All that a stopped trainer needs to go on exactly. */
+#include "trainer_private.h"
 
 #include "syzencoder/base/json.h"
 
@@ -7,22 +8,23 @@
 
 #define FORMAT         "syzencoder-checkpoint"
 #define FORMAT_VERSION "1"
-#define STANDING       "{sI sI sI sI sf sI sf sf}"
+#define STATE_KEY      "standing"
+#define STATE_FORMAT   "{sI sI sI sI sf sI sf sf}"
 
-enum { SAVED_PLANES = PLANE_GRADIENTS };
+enum { ARRAYS_PER_GROUP = 4 };
 
-static struct tensor_group plane_tensors(const struct group *group, enum plane plane)
+/* Returns one of a group's arrays, and sets `stored` to its tensors as the file names them. */
+static float *stored_array(struct tensor_group *stored, const struct parameter_group *group,
+                           size_t which)
 {
-    static const char *const names[SAVED_PLANES] = {[PLANE_VALUES] = "values",
-                                                    [PLANE_MEANS] = "means",
-                                                    [PLANE_SQUARES] = "squares",
-                                                    [PLANE_BEST] = "best"};
-    struct tensor_group part = {0};
+    static const char *const prefixes[ARRAYS_PER_GROUP] = {"values", "means", "squares", "best"};
+    float *arrays[] = {group->values, group->first_moments, group->second_moments, group->best};
 
-    for (size_t i = 0; group->learns && i < group->part.count; i++)
-        tensor_group_add(&part, group->part.tensors[i].shape, "%s/%s", names[plane],
-                         group->part.tensors[i].name);
-    return part;
+    *stored = (struct tensor_group){0};
+    for (size_t i = 0; i < group->layout.count; i++)
+        tensor_group_add(stored, group->layout.tensors[i].shape, "%s/%s", prefixes[which],
+                         group->layout.tensors[i].name);
+    return arrays[which];
 }
 
 /* Metadata holds only strings. These keep every digit, so a resumed run makes the same choices. */
@@ -46,30 +48,33 @@ static json_t *from_text(const struct safetensors *file, const char *key, struct
     return value;
 }
 
-bool checkpoint_save(const char *path, const json_t *identity, const struct standing *s,
-                     const struct parameters *parameters, struct error *err)
+bool trainer_save_checkpoint(const struct trainer *trainer, const char *path,
+                             const json_t *identity, struct error *err)
 {
-    json_t *standing = json_pack(
-        STANDING, "step", (json_int_t)s->step, "validations", (json_int_t)s->validations,
-        "validated_at", (json_int_t)s->validated_at, "fruitless", (json_int_t)s->fruitless,
+    const struct trainer_state *s = &trainer->state;
+    const struct parameters *parameters = &trainer->parameters;
+    json_t *state = json_pack(
+        STATE_FORMAT, "step", (json_int_t)s->step, "validations", (json_int_t)s->validations,
+        "validated_at", (json_int_t)s->validated_at, "fruitless", (json_int_t)s->without_progress,
         "lowest_loss", s->lowest_loss, "best_step", (json_int_t)s->best_step, "best_loss",
-        s->best.loss, "best_macro_f1", s->best.macro_f1);
+        s->best_loss, "best_macro_f1", s->best_macro_f1);
     json_t *metadata =
         json_pack("{ss ss so so}", "format", FORMAT, "format_version", FORMAT_VERSION, "run",
-                  as_text(identity), "standing", as_text(standing));
+                  as_text(identity), STATE_KEY, as_text(state));
     struct tensor_list list = {0};
+    struct tensor_group stored;
 
-    for (const struct group *group = parameters->first; group; group = group->next) {
-        for (enum plane plane = 0; plane < (enum plane)SAVED_PLANES; plane++) {
-            struct tensor_group part = plane_tensors(group, plane);
+    for (size_t i = parameters->first_trainable; i < parameters->count; i++) {
+        for (size_t which = 0; which < ARRAYS_PER_GROUP; which++) {
+            const float *array = stored_array(&stored, &parameters->groups[i], which);
 
-            tensor_group_list(&part, &list, group_plane(group, plane));
+            tensor_group_list(&stored, &list, array);
         }
     }
 
     bool ok = safetensors_write(path, &list, metadata, err);
     tensor_list_release(&list);
-    json_decref(standing);
+    json_decref(state);
     return ok;
 }
 
@@ -89,59 +94,57 @@ static bool check_identity(const struct safetensors *file, const json_t *identit
     return same;
 }
 
-static bool read_standing(const struct safetensors *file, struct standing *s, struct error *err)
+static bool read_state(const struct safetensors *file, struct trainer_state *s, struct error *err)
 {
-    json_t *saved = from_text(file, "standing", err);
-    json_int_t step, validations, validated_at, fruitless, best_step;
+    json_t *saved = from_text(file, STATE_KEY, err);
+    json_int_t step, validations, validated_at, without_progress, best_step;
 
     if (!saved)
         return false;
 
-    bool ok = json_unpack(saved, STANDING, "step", &step, "validations", &validations,
-                          "validated_at", &validated_at, "fruitless", &fruitless, "lowest_loss",
-                          &s->lowest_loss, "best_step", &best_step, "best_loss", &s->best.loss,
-                          "best_macro_f1", &s->best.macro_f1) == 0 &&
-              (step | validations | validated_at | fruitless | best_step) >= 0;
+    bool ok = json_unpack(saved, STATE_FORMAT, "step", &step, "validations", &validations,
+                          "validated_at", &validated_at, "fruitless", &without_progress,
+                          "lowest_loss", &s->lowest_loss, "best_step", &best_step, "best_loss",
+                          &s->best_loss, "best_macro_f1", &s->best_macro_f1) == 0 &&
+              (step | validations | validated_at | without_progress | best_step) >= 0;
     json_decref(saved);
     if (!ok)
-        return error_set(err, ERROR_INVALID, "its standing is malformed");
+        return error_set(err, ERROR_INVALID, "its " STATE_KEY " is malformed");
     s->step = (size_t)step;
     s->validations = (size_t)validations;
     s->validated_at = (size_t)validated_at;
-    s->fruitless = (size_t)fruitless;
+    s->without_progress = (size_t)without_progress;
     s->best_step = (size_t)best_step;
     return true;
 }
 
-static bool read_planes(const struct safetensors *file, struct parameters *parameters,
+static bool read_arrays(const struct safetensors *file, struct parameters *parameters,
                         struct error *err)
 {
-    for (const struct group *group = parameters->first; group; group = group->next) {
-        for (enum plane plane = 0; plane < (enum plane)SAVED_PLANES; plane++) {
-            struct tensor_group part = plane_tensors(group, plane);
+    struct tensor_group stored;
 
-            if (!tensor_group_read(&part, file, group_plane(group, plane), err))
+    for (size_t i = parameters->first_trainable; i < parameters->count; i++) {
+        for (size_t which = 0; which < ARRAYS_PER_GROUP; which++) {
+            float *array = stored_array(&stored, &parameters->groups[i], which);
+
+            if (!tensor_group_read(&stored, file, array, err))
                 return false;
         }
     }
     return true;
 }
 
-static bool read_metadata(const struct safetensors *file, const json_t *identity,
-                          struct standing *standing, struct error *err)
-{
-    return (safetensors_check_format(file, FORMAT, FORMAT_VERSION, err) &&
-            check_identity(file, identity, err) && read_standing(file, standing, err)) ||
-           error_prefix(err, "%s", safetensors_label(file));
-}
-
-bool checkpoint_load(const char *path, const json_t *identity, struct standing *standing,
-                     struct parameters *parameters, struct error *err)
+bool trainer_load_checkpoint(struct trainer *trainer, const char *path, const json_t *identity,
+                             struct error *err)
 {
     struct safetensors *file = safetensors_open(path, path, err);
-    bool ok =
-        file && read_metadata(file, identity, standing, err) && read_planes(file, parameters, err);
 
+    if (!file)
+        return false;
+
+    bool ok = safetensors_check_format(file, FORMAT, FORMAT_VERSION, err) &&
+              check_identity(file, identity, err) && read_state(file, &trainer->state, err);
+    ok = ok ? read_arrays(file, &trainer->parameters, err) : error_prefix(err, "%s", path);
     safetensors_close(file);
     return ok;
 }

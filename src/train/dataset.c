@@ -1,112 +1,213 @@
-#include "dataset.h"
+#include "syzencoder/train/dataset.h"
 
-#include "syzencoder/base/log.h"
 #include "syzencoder/base/random.h"
-#include "syzencoder/input/input.h"
-#include "syzencoder/syz/reader.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-struct reading {
-    struct dataset *dataset;
-    const struct tokenizer *tokenizer;
-    struct input_options options;
-    struct labels *labels;
-    uint64_t seed;
-    size_t truncated, warned;
+enum {
+    FEWEST_TO_HOLD_OUT_ONE = 5,
+    MOST_REPEATS = 8, /* SyzPilot's */
 };
 
-static bool append(struct reading *reading, const struct tokens *tokens, size_t label,
-                   struct error *err)
+struct example_iterator examples_fill_batch(struct example_iterator *rest, struct batch *batch,
+                                            size_t most_rows)
 {
-    struct dataset *set = reading->dataset;
-    struct example *examples =
-        memory_grow(set->examples, &set->capacity, set->count + 1, sizeof *examples, err);
+    struct example_iterator taken = *rest;
+
+    batch_clear(batch);
+    for (; examples_left(*rest) > 0; rest->next++) {
+        const struct example *example = rest->at(rest->collection, rest->next);
+        size_t rows = min_size(example->count, most_rows);
+
+        if (rows > batch->capacity - batch->tokens)
+            break;
+        batch_add(batch, example->ids, rows);
+    }
+    taken.end = rest->next;
+    return taken;
+}
+
+bool dataset_add(struct dataset *dataset, struct sequence tokens, size_t label, struct error *err)
+{
+    struct example *examples = memory_grow(dataset->examples, &dataset->capacity,
+                                           dataset->count + 1, sizeof *examples, err);
+    struct example example = {NULL, tokens.count, label, dataset->seed, dataset->count};
 
     if (!examples)
         return false;
-    set->examples = examples;
-
-    uint32_t *ids =
-        memory_grow(set->ids, &set->token_capacity, set->tokens + tokens->count, sizeof *ids, err);
-    if (!ids)
+    dataset->examples = examples;
+    example.ids = memory_copy(tokens.ids, tokens.count * sizeof *tokens.ids, err);
+    if (!example.ids)
         return false;
-    set->ids = ids;
-    memcpy(ids + set->tokens, tokens->ids, tokens->count * sizeof *ids);
-    set->tokens += tokens->count;
-
-    uint64_t hash = reading->seed;
-    for (size_t i = 0; i < tokens->count; i++)
-        hash = random_branch(hash, tokens->ids[i]);
-    examples[set->count++] = (struct example){NULL, tokens->count, label, hash};
-    return true;
-}
-
-static bool take_program(void *context, const struct reader_item *item, struct error *err)
-{
-    struct reading *reading = context;
-    struct input input = {0};
-    size_t label = 0;
-    bool ok =
-        input_prepare(&input, reading->tokenizer, item->text, item->size, &reading->options, err) &&
-        (!reading->labels ||
-         labels_find(reading->labels, &label, json_object_get(item->record, "label"), err)) &&
-        append(reading, &input.tokens, label, err);
-
-    if (ok && input.warning_count > 0 && reading->warned++ == 0)
-        log_warning("%s: %s", item->place, input.warnings[0]);
-    reading->truncated += input.tokens.truncated;
-    input_release(&input);
-    return ok;
-}
-
-/* Until the last program is in, both the ids and the labels may still move. */
-static void settle(struct dataset *dataset, struct labels *labels)
-{
-    size_t moved_to[HEAD_MOST_CLASSES] = {0};
-    const uint32_t *next = dataset->ids;
-
-    if (labels)
-        labels_sort(labels, moved_to);
-    for (size_t i = 0; i < dataset->count; i++) {
-        struct example *example = &dataset->examples[i];
-
-        example->ids = next;
-        example->label = moved_to[example->label];
-        next += example->count;
-        dataset->hash = random_branch(dataset->hash ^ example->hash, example->label);
-    }
-}
-
-bool dataset_read(struct dataset *dataset, const struct run *run, const struct tokenizer *tokenizer,
-                  size_t max_tokens, struct labels *labels, struct error *err)
-{
-    struct reading reading = {
-        dataset, tokenizer, {.max_tokens = max_tokens}, labels, .seed = run->seed};
-
-    if (!reader_visit(run->inputs, run->input_count, take_program, &reading, run->stop, err))
-        return false;
-    settle(dataset, labels);
-    if (reading.warned > 1)
-        log_warning("%zu programs have warnings: syzencoder tokenize lists them", reading.warned);
-    log_info("read %zu programs of %zu tokens; %zu were cut to %zu", dataset->count,
-             dataset->tokens, reading.truncated, max_tokens);
+    for (size_t i = 0; i < tokens.count; i++)
+        example.hash = random_branch(example.hash, tokens.ids[i]);
+    examples[dataset->count++] = example;
+    dataset->tokens += tokens.count;
     return true;
 }
 
 void dataset_release(struct dataset *dataset)
 {
+    for (size_t i = 0; i < dataset->count; i++)
+        free((void *)dataset->examples[i].ids);
     free(dataset->examples);
-    free(dataset->ids);
     *dataset = (struct dataset){0};
 }
 
-bool choose_max_tokens(size_t *out, const struct run *run, size_t usual, size_t most,
-                       struct error *err)
+static const struct example *dataset_at(const void *dataset, size_t index)
 {
-    *out = run->max_tokens > 0 ? run->max_tokens : usual;
-    return *out <= most ||
-           error_set(err, ERROR_INVALID, "--max-tokens is %zu, but the model reads at most %zu",
-                     *out, most);
+    return &((const struct dataset *)dataset)->examples[index];
+}
+
+struct example_iterator dataset_examples(const struct dataset *dataset)
+{
+    return (struct example_iterator){dataset_at, dataset, 0, dataset->count};
+}
+
+static const struct example *subset_at(const void *examples, size_t index)
+{
+    return ((const struct example *const *)examples)[index];
+}
+
+struct example_iterator subset_examples(struct subset subset)
+{
+    return (struct example_iterator){subset_at, subset.examples, 0, subset.count};
+}
+
+static bool subset_reserve(struct subset *subset, size_t count, struct error *err)
+{
+    *subset = (struct subset){memory_new(count, sizeof(struct example *), err), 0};
+    return subset->examples != NULL;
+}
+
+static struct subset subset_slice(struct subset whole, size_t first, size_t most)
+{
+    return (struct subset){whole.examples + first, min_size(most, whole.count - first)};
+}
+
+static int by_hash(const void *left, const void *right)
+{
+    const struct example *a = *(const struct example *const *)left;
+    const struct example *b = *(const struct example *const *)right;
+
+    if (a->hash != b->hash)
+        return a->hash < b->hash ? -1 : 1;
+    return (a > b) - (a < b);
+}
+
+/* One label's examples: all, how many to hold out, and how many are on each side so far. */
+struct tally {
+    size_t total, wanted, held, trained;
+};
+
+static size_t share_of(size_t total, double share)
+{
+    size_t rounded = (size_t)lround((double)total * share);
+
+    return total < FEWEST_TO_HOLD_OUT_ONE || share == 0 ? 0 : max_size(rounded, 1);
+}
+
+/*
+ * Puts the first example of `sorted` and its copies on one side, and returns how many they are.
+ * They are not held out if that would take more than about half of their label.
+ */
+static size_t place_copies(struct split *split, struct subset sorted, struct tally *tallies)
+{
+    struct tally *first = &tallies[sorted.examples[0]->label];
+    size_t count = 1;
+
+    while (count < sorted.count && sorted.examples[count]->hash == sorted.examples[0]->hash)
+        count++;
+
+    bool hold = first->held < first->wanted && first->held + count <= first->total / 2 + 1;
+    for (size_t i = 0; i < count; i++) {
+        struct tally *tally = &tallies[sorted.examples[i]->label];
+        struct subset *side = hold ? &split->validation : &split->training;
+
+        side->examples[side->count++] = sorted.examples[i];
+        ++*(hold ? &tally->held : &tally->trained);
+    }
+    return count;
+}
+
+/* Oversamples each label by sqrt(the largest label's examples / its own). */
+static void repeat_rare(struct subset *training, const struct tally *tallies)
+{
+    double owed[HEAD_MOST_CLASSES] = {0};
+    size_t largest = 0;
+
+    for (size_t i = 0; i < HEAD_MOST_CLASSES; i++)
+        largest = max_size(largest, tallies[i].trained);
+    for (size_t i = 0, count = training->count; i < count; i++) {
+        const struct example *example = training->examples[i];
+        double rarity = (double)largest / (double)tallies[example->label].trained;
+
+        owed[example->label] += fmin(sqrt(rarity), MOST_REPEATS) - 1;
+        while (owed[example->label] >= 1) {
+            training->examples[training->count++] = example;
+            owed[example->label]--;
+        }
+    }
+}
+
+static void divide(struct split *split, struct subset all, double share)
+{
+    struct tally tallies[HEAD_MOST_CLASSES] = {0};
+
+    for (size_t i = 0; i < all.count; i++)
+        tallies[all.examples[i]->label].total++;
+    for (size_t i = 0; i < HEAD_MOST_CLASSES; i++)
+        tallies[i].wanted = share_of(tallies[i].total, share);
+    qsort(all.examples, all.count, sizeof(struct example *), by_hash);
+    for (size_t done = 0; done < all.count;)
+        done += place_copies(split, subset_slice(all, done, SIZE_MAX), tallies);
+    repeat_rare(&split->training, tallies);
+}
+
+bool split_init(struct split *split, const struct dataset *dataset, double share, struct error *err)
+{
+    struct subset all;
+    bool ok = subset_reserve(&all, dataset->count, err) &&
+              subset_reserve(&split->validation, dataset->count, err) &&
+              subset_reserve(&split->training, MOST_REPEATS * dataset->count, err);
+
+    for (; ok && all.count < dataset->count; all.count++)
+        all.examples[all.count] = &dataset->examples[all.count];
+    if (ok)
+        divide(split, all, share);
+    free(all.examples);
+    split->seed = random_branch(dataset->seed, SEED_FOR_SHUFFLING);
+    return ok && subset_reserve(&split->shuffled, split->training.count, err);
+}
+
+void split_release(struct split *split)
+{
+    free(split->training.examples);
+    free(split->validation.examples);
+    free(split->shuffled.examples);
+    *split = (struct split){0};
+}
+
+static void shuffle(struct subset *out, struct subset in, struct random random)
+{
+    for (out->count = 0; out->count < in.count; out->count++) {
+        size_t place = random_below(&random, out->count + 1);
+
+        out->examples[out->count] = out->examples[place];
+        out->examples[place] = in.examples[out->count];
+    }
+}
+
+struct example_iterator split_batch(struct split *split, size_t step, size_t batch)
+{
+    size_t steps_per_epoch = divide_up(split->training.count, batch);
+    size_t epoch = step / steps_per_epoch;
+
+    if (split->shuffled.count == 0 || split->epoch != epoch)
+        shuffle(&split->shuffled, split->training,
+                (struct random){random_branch(split->seed, epoch)});
+    split->epoch = epoch;
+    return subset_examples(subset_slice(split->shuffled, step % steps_per_epoch * batch, batch));
 }

@@ -1,174 +1,214 @@
-#include "frozen.h"
+#include "syzencoder/train/frozen.h"
 
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/floats.h"
-#include "syzencoder/base/log.h"
-#include "syzencoder/encoder/encoder.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* The file is this, and then the examples' rows in the order of the dataset. */
-struct header {
+/* The file is this, and then each example's rows in the order that they were added. */
+struct frozen_header {
     char format[32];
     struct digest identity;
 };
 
-struct frozen {
-    struct frozen_plan plan;
+struct frozen_cache {
+    const struct model_config *config;
+    size_t layers;
+    char *name; /* for messages */
     int fd;
-    size_t row_size; /* in bytes */
+    uint64_t size;     /* of the file */
+    uint64_t *offsets; /* [count], by an example's number; 0 for one that is not there */
+    size_t count, capacity;
 };
 
-static bool keeps_means(const struct frozen *frozen)
+static bool keeps_means(const struct frozen_cache *cache)
 {
-    return frozen->plan.layers == frozen->plan.model->config.layers;
+    return cache->layers == cache->config->layers;
 }
 
-static size_t rows_of(const struct frozen *frozen, const struct example *example)
+static size_t bytes_of(const struct frozen_cache *cache, const struct example *example)
 {
-    return keeps_means(frozen) ? 1 : example->count;
+    return (keeps_means(cache) ? 1 : example->count) * cache->config->hidden * sizeof(float);
 }
 
-static uint64_t start_of(const struct frozen *frozen, const struct example *example)
+static bool holds(const struct frozen_cache *cache, const struct example *example)
 {
-    const struct dataset *dataset = frozen->plan.dataset;
-    ptrdiff_t row = keeps_means(frozen) ? example - dataset->examples : example->ids - dataset->ids;
-
-    return sizeof(struct header) + (uint64_t)row * frozen->row_size;
+    return example->number < cache->count && cache->offsets[example->number] > 0;
 }
 
-static uint64_t end_of(const struct frozen *frozen, const struct example *example)
+/* Gives the example the next bytes of the file. */
+static bool place(struct frozen_cache *cache, const struct example *example, struct error *err)
 {
-    return start_of(frozen, example) + rows_of(frozen, example) * frozen->row_size;
+    uint64_t *offsets =
+        memory_grow(cache->offsets, &cache->capacity, example->number + 1, sizeof *offsets, err);
+
+    if (!offsets)
+        return false;
+    cache->offsets = offsets;
+    while (cache->count <= example->number)
+        offsets[cache->count++] = 0;
+    offsets[example->number] = cache->size;
+    cache->size += bytes_of(cache, example);
+    return true;
 }
 
 /* Leaves the file ending after the last whole example, and takes those that it has off `rest`. */
-static bool recover(struct frozen *frozen, struct selection *rest, struct error *err)
+static bool recover(struct frozen_cache *cache, const struct digest *identity,
+                    struct example_iterator *rest, struct error *err)
 {
-    const char *path = frozen->plan.path;
-    struct header wanted = {"syzencoder-frozen 1\n", frozen->plan.identity}, found;
+    struct frozen_header wanted = {"syzencoder-frozen 1\n", *identity}, found;
     struct stat status;
-    uint64_t end = 0;
+    bool same = fstat(cache->fd, &status) == 0 &&
+                pread(cache->fd, &found, sizeof found, 0) == sizeof found &&
+                memcmp(&found, &wanted, sizeof wanted) == 0;
 
-    if (fstat(frozen->fd, &status) == 0 &&
-        pread(frozen->fd, &found, sizeof found, 0) == sizeof found &&
-        memcmp(&found, &wanted, sizeof wanted) == 0) {
-        while (rest->count > 0 && end_of(frozen, rest->examples[0]) <= (uint64_t)status.st_size) {
-            end = end_of(frozen, rest->examples[0]);
-            *rest = selection_slice(*rest, 1, SIZE_MAX);
-        }
+    for (; same && examples_left(*rest) > 0; rest->next++) {
+        const struct example *example = rest->at(rest->collection, rest->next);
+
+        if (cache->size + bytes_of(cache, example) > (uint64_t)status.st_size)
+            break;
+        if (!place(cache, example, err))
+            return false;
     }
-    if (ftruncate(frozen->fd, (off_t)end) != 0)
-        return error_from_errno(err, "cannot write %s", path);
-    return end > 0 || file_write(frozen->fd, path, &wanted, sizeof wanted, err);
+    if (ftruncate(cache->fd, same ? (off_t)cache->size : 0) != 0)
+        return error_from_errno(err, "cannot write %s", cache->name);
+    return same || file_write(cache->fd, cache->name, &wanted, sizeof wanted, err);
 }
 
-static bool append(const struct frozen *frozen, const struct batch *batch, const float *states,
-                   float *mean, struct error *err)
+struct frozen_cache *frozen_cache_new(const struct model_config *config, size_t layers,
+                                      struct error *err)
 {
-    size_t hidden = frozen->plan.model->config.hidden;
+    struct frozen_cache *cache = memory_new(1, sizeof *cache, err);
 
-    if (!floats_are_finite(states, batch->tokens * hidden))
+    if (cache)
+        *cache =
+            (struct frozen_cache){config, layers, .fd = -1, .size = sizeof(struct frozen_header)};
+    return cache;
+}
+
+/* Without a path, the file is an anonymous one in memory. */
+bool frozen_cache_open(struct frozen_cache *cache, const char *path, const struct digest *identity,
+                       struct example_iterator *rest, struct error *err)
+{
+    cache->name = memory_format(err, "%s", path ? path : "the frozen layers' cache");
+    if (!cache->name)
+        return false;
+    cache->fd = path ? open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666)
+                     : memfd_create("frozen", MFD_CLOEXEC);
+    if (cache->fd < 0)
+        return error_from_errno(err, "cannot create %s", cache->name);
+    if (flock(cache->fd, LOCK_EX | LOCK_NB) != 0)
+        return error_from_errno(err, "another run is using %s", cache->name);
+    return recover(cache, identity, rest, err);
+}
+
+void frozen_cache_free(struct frozen_cache *cache)
+{
+    if (!cache)
+        return;
+    if (cache->fd >= 0)
+        close(cache->fd);
+    free(cache->offsets);
+    free(cache->name);
+    free(cache);
+}
+
+uint64_t frozen_cache_size_with(const struct frozen_cache *cache, struct example_iterator examples)
+{
+    uint64_t size = cache->size;
+
+    for (const struct example *example; (example = examples_next(&examples));)
+        size += holds(cache, example) ? 0 : bytes_of(cache, example);
+    return size;
+}
+
+/* Refills `batch` with the next examples that the cache lacks, and places them. */
+static bool fill_batch(struct frozen_cache *cache, struct batch *batch,
+                       struct example_iterator *rest, struct error *err)
+{
+    batch_clear(batch);
+    for (; examples_left(*rest) > 0; rest->next++) {
+        const struct example *example = rest->at(rest->collection, rest->next);
+
+        if (holds(cache, example))
+            continue;
+        if (example->count > batch->capacity - batch->tokens)
+            break;
+        if (!place(cache, example, err))
+            return false;
+        batch_add(batch, example->ids, example->count);
+    }
+    return true;
+}
+
+/* `states` is [tokens][hidden], with room for one more row. */
+static bool append(const struct frozen_cache *cache, const struct batch *batch, float *states,
+                   struct error *err)
+{
+    size_t hidden = cache->config->hidden, floats = batch->tokens * hidden;
+    float *mean = states + floats;
+
+    if (!floats_are_finite(states, floats))
         return error_set(err, ERROR_SYSTEM, NOT_FINITE_MESSAGE);
-    if (!keeps_means(frozen))
-        return file_write(frozen->fd, frozen->plan.path, states, batch->tokens * frozen->row_size,
-                          err);
+    if (!keeps_means(cache))
+        return file_write(cache->fd, cache->name, states, floats * sizeof *states, err);
     for (size_t i = 0; i < batch->count; i++) {
-        floats_mean(mean, states + batch->sequences[i].start * hidden,
-                    span_length(batch->sequences[i]), hidden);
-        if (!file_write(frozen->fd, frozen->plan.path, mean, frozen->row_size, err))
+        struct span rows = batch->sequences[i];
+
+        floats_mean(mean, states + rows.start * hidden, span_length(rows), hidden);
+        if (!file_write(cache->fd, cache->name, mean, hidden * sizeof *mean, err))
             return false;
     }
     return true;
 }
 
-static bool compute(const struct frozen *frozen, struct workbench *bench, struct selection rest,
-                    struct error *err)
+bool frozen_cache_add(struct frozen_cache *cache, const struct encoder *encoder,
+                      struct example_iterator examples, struct pass_callback after_pass,
+                      struct error *err)
 {
-    const struct frozen_plan *plan = &frozen->plan;
-    size_t total = plan->dataset->count;
-    struct fixed_encoder fixed = {0};
-    float *mean = memory_new(1, frozen->row_size, err);
-    bool ok = mean && fixed_encoder_init(&fixed, bench, plan->model, plan->changes, err);
-
-    log_info("computing the frozen layers for %zu programs into %s, which will take %.0f MB",
-             rest.count, plan->path,
-             (double)end_of(frozen, &plan->dataset->examples[total - 1]) / 1e6);
-    while (ok && rest.count > 0) {
-        struct batch *batch = &fixed.workspace->batch;
-
-        selection_fill(&rest, batch);
-
-        struct forward_args args = {plan->model->config.layers - plan->layers,
-                                    .states = fixed.states};
-
-        ok = encoder_forward(fixed.encoder, fixed.workspace, args, err) &&
-             append(frozen, batch, fixed.states, mean, err) &&
-             workbench_pulse(bench, err, "frozen layers: %zu of %zu programs", total - rest.count,
-                             total);
-    }
-    fixed_encoder_release(&fixed);
-    free(mean);
-    return ok;
-}
-
-static bool complete(struct frozen *frozen, struct workbench *bench, struct error *err)
-{
-    const char *path = frozen->plan.path;
-    struct selection all;
-
-    frozen->fd = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    if (frozen->fd < 0)
-        return error_from_errno(err, "cannot create %s", path);
-    if (flock(frozen->fd, LOCK_EX | LOCK_NB) != 0)
-        return error_from_errno(err, "another run is using %s", path);
-    if (!selection_of_all(&all, frozen->plan.dataset, err))
+    if (frozen_cache_size_with(cache, examples) == cache->size)
+        return true;
+    if (cache->fd < 0 &&
+        !frozen_cache_open(cache, NULL, &(struct digest){0}, &(struct example_iterator){0}, err))
         return false;
 
-    struct selection rest = all;
-    bool ok = recover(frozen, &rest, err) && (rest.count == 0 || compute(frozen, bench, rest, err));
-    free(all.examples);
+    size_t rows = encoder->device->training_tokens;
+    struct workspace *workspace = workspace_new(encoder->device, rows, err);
+    struct forward_args args = {
+        .skipped_layers = cache->config->layers - cache->layers,
+        .states = memory_new(rows + 1, cache->config->hidden * sizeof(float), err),
+    };
+    bool ok = workspace && args.states;
+
+    while (ok && examples_left(examples) > 0) {
+        ok = fill_batch(cache, &workspace->batch, &examples, err) &&
+             encoder_forward(encoder, workspace, args, err) &&
+             append(cache, &workspace->batch, args.states, err) &&
+             pass_callback_call(after_pass, examples, err);
+    }
+    free(args.states);
+    workspace_free(workspace);
     return ok;
 }
 
-struct frozen *frozen_new(const struct frozen_plan *plan, struct workbench *bench,
-                          struct error *err)
+bool frozen_cache_read(const struct frozen_cache *cache, float *states,
+                       struct example_iterator examples, struct error *err)
 {
-    struct frozen *frozen = memory_new(1, sizeof *frozen, err);
+    for (const struct example *example; (example = examples_next(&examples));) {
+        size_t bytes = bytes_of(cache, example);
 
-    if (!frozen)
-        return NULL;
-    *frozen = (struct frozen){*plan, -1, plan->model->config.hidden * sizeof(float)};
-    if (!complete(frozen, bench, err)) {
-        frozen_free(frozen);
-        return NULL;
-    }
-    return frozen;
-}
-
-void frozen_free(struct frozen *frozen)
-{
-    if (frozen && frozen->fd >= 0)
-        close(frozen->fd);
-    free(frozen);
-}
-
-bool frozen_fill(const struct frozen *frozen, struct selection *rest, struct selection *taken,
-                 struct batch *batch, float *states, struct error *err)
-{
-    *taken = keeps_means(frozen) ? selection_fill_pooled(rest, batch) : selection_fill(rest, batch);
-    for (size_t i = 0; i < taken->count; i++) {
-        struct span rows = batch->sequences[i];
-
-        if (!file_read_at(
-                frozen->fd, frozen->plan.path, (char *)states + rows.start * frozen->row_size,
-                span_length(rows) * frozen->row_size, start_of(frozen, taken->examples[i]), err))
+        assert(holds(cache, example));
+        if (!file_read_at(cache->fd, cache->name, states, bytes, cache->offsets[example->number],
+                          err))
             return false;
+        states += bytes / sizeof *states;
     }
     return true;
 }

@@ -1,12 +1,7 @@
-#include "labels.h"
+#include "syzencoder/train/dataset.h"
 
-#include "syzencoder/base/json.h"
-
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum { LONGEST_NAME = 200 };
 
 static bool append(struct labels *labels, const struct label *like, struct error *err)
 {
@@ -50,36 +45,10 @@ static bool read_number(const char *name, long long *number)
     return end != name && *end == '\0';
 }
 
-/* Spreadsheets and data frames write 1 as 1.0. */
-static bool is_whole(const json_t *value)
-{
-    double number = json_number_value(value);
-
-    return json_is_number(value) && number == trunc(number) && fabs(number) < 0x1p53;
-}
-
-static bool spell(char name[LONGEST_NAME + 1], const json_t *value, struct error *err)
-{
-    size_t length = json_string_length(value);
-
-    if (!value)
-        return error_set(err, ERROR_INVALID, "expected a JSON line with a \"label\"");
-    if (is_whole(value))
-        snprintf(name, LONGEST_NAME + 1, "%lld", (long long)json_number_value(value));
-    else if (json_is_boolean(value))
-        snprintf(name, LONGEST_NAME + 1, "%s", json_is_true(value) ? "true" : "false");
-    else if (length > 0 && length <= LONGEST_NAME && strlen(json_string_value(value)) == length)
-        memcpy(name, json_string_value(value), length + 1);
-    else
-        return error_set(err, ERROR_INVALID,
-                         "\"label\" must be a whole number, or a name of 1 to %d bytes",
-                         LONGEST_NAME);
-    return true;
-}
-
 /*
- * SyzPilot's data has class numbers, where its classifiers have names for groups of classes. Once
- * any label is itself a number, numbers are labels, and a new one is not some name's class.
+ * SyzPilot's data has class numbers, where its classifiers have names for groups of classes. So a
+ * number stands for the inherited label that has that class, unless any of those is itself a
+ * number.
  */
 static bool look_up_class(const struct labels *labels, size_t *index, const char *name)
 {
@@ -112,12 +81,8 @@ static bool look_up(const struct labels *labels, size_t *index, const char *name
     return look_up_class(labels, index, name);
 }
 
-bool labels_find(struct labels *labels, size_t *index, const json_t *value, struct error *err)
+bool labels_find(struct labels *labels, size_t *index, const char *name, struct error *err)
 {
-    char name[LONGEST_NAME + 1];
-
-    if (!spell(name, value, err))
-        return false;
     if (look_up(labels, index, name))
         return true;
     if (labels->closed)
@@ -127,7 +92,7 @@ bool labels_find(struct labels *labels, size_t *index, const json_t *value, stru
 
     size_t own_class = labels->class_count++;
     *index = labels->count;
-    return append(labels, &(struct label){name, REDUCE_MEAN, &own_class, 1}, err);
+    return append(labels, &(struct label){(char *)name, REDUCE_MEAN, &own_class, 1}, err);
 }
 
 static int by_name(const void *left, const void *right)
@@ -143,10 +108,11 @@ static int by_name(const void *left, const void *right)
     return strcmp(a->name, b->name);
 }
 
-void labels_sort(struct labels *labels, size_t moved_to[HEAD_MOST_CLASSES])
+void labels_sort(struct labels *labels, struct dataset *dataset)
 {
     size_t first = labels->inherited, added = labels->count - first;
     size_t first_class = labels->class_count - added;
+    size_t moved_to[HEAD_MOST_CLASSES];
 
     for (size_t i = 0; i < first; i++)
         moved_to[i] = i;
@@ -157,13 +123,6 @@ void labels_sort(struct labels *labels, size_t moved_to[HEAD_MOST_CLASSES])
         moved_to[first + *own_class - first_class] = first + i;
         *own_class = first_class + i;
     }
-}
-
-json_t *labels_names(const struct labels *labels)
-{
-    json_t *names = json_array();
-
-    for (size_t i = 0; i < labels->count; i++)
-        json_append(&names, json_string(labels->list[i].name));
-    return names;
+    for (size_t i = 0; i < dataset->count; i++)
+        dataset->examples[i].label = moved_to[dataset->examples[i].label];
 }

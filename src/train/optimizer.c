@@ -1,4 +1,5 @@
-#include "optimizer.h"
+/* AdamW with clipping, on a cosine schedule after a linear warm-up: all as in PyTorch. */
+#include "trainer_private.h"
 
 #include "syzencoder/base/floats.h"
 
@@ -6,67 +7,67 @@
 
 static const double beta1 = 0.9, beta2 = 0.98, epsilon = 1e-8;
 
-double optimizer_rate(const struct recipe *recipe, size_t step)
+double optimizer_learning_rate(const struct hyperparameters *h, size_t step)
 {
-    double warmup = ceil(recipe->warmup * (double)recipe->steps);
+    double warmup = ceil(h->warmup * (double)h->steps);
 
     if ((double)step < warmup)
-        return recipe->learning_rate * (double)step / warmup;
+        return h->learning_rate * (double)step / warmup;
 
-    double progress = ((double)step - warmup) / fmax((double)recipe->steps - warmup, 1);
-    return recipe->learning_rate * (1 + cos(M_PI * progress)) / 2;
+    double progress = ((double)step - warmup) / fmax((double)h->steps - warmup, 1);
+    return h->learning_rate * (1 + cos(M_PI * progress)) / 2;
 }
 
-static double gradient_length(const struct parameters *parameters)
+static double gradient_norm(const struct parameters *parameters)
 {
-    double squares = 0;
+    double sum = 0;
 
-    for (const struct group *group = parameters->first; group; group = group->next) {
-        const float *gradients = group_plane(group, PLANE_GRADIENTS);
+    for (size_t i = parameters->first_trainable; i < parameters->count; i++) {
+        const struct parameter_group *group = &parameters->groups[i];
 
-        squares += group->learns ? floats_dot(gradients, gradients, group->part.floats) : 0;
+        sum += floats_dot(group->gradients, group->gradients, group->layout.floats);
     }
-    return sqrt(squares);
+    return sqrt(sum);
 }
 
 /* Only matrices decay: the vectors are the biases and the norms. */
-static void update_group(const struct group *group, struct learner *learner, struct adamw step)
+static void update_group(const struct parameter_group *group, struct learner *learner,
+                         struct adamw update)
 {
-    float shrink = step.shrink;
+    float shrink = update.shrink;
 
-    for (size_t i = 0; i < group->part.count; i++) {
-        const struct group_tensor *tensor = &group->part.tensors[i];
+    for (size_t i = 0; i < group->layout.count; i++) {
+        const struct group_tensor *tensor = &group->layout.tensors[i];
 
-        step.values = group_plane(group, PLANE_VALUES) + tensor->offset;
-        step.gradients = group_plane(group, PLANE_GRADIENTS) + tensor->offset;
-        step.means = group_plane(group, PLANE_MEANS) + tensor->offset;
-        step.squares = group_plane(group, PLANE_SQUARES) + tensor->offset;
-        step.count = shape_size(tensor->shape);
-        step.shrink = tensor->shape.rank == 2 ? shrink : 1;
-        learner_adamw(learner, &step);
+        update.values = group->values + tensor->offset;
+        update.gradients = group->gradients + tensor->offset;
+        update.means = group->first_moments + tensor->offset;
+        update.squares = group->second_moments + tensor->offset;
+        update.count = shape_size(tensor->shape);
+        update.shrink = tensor->shape.rank == 2 ? shrink : 1;
+        learner_adamw(learner, &update);
     }
 }
 
-bool optimizer_step(struct parameters *parameters, struct learner *learner,
-                    const struct recipe *recipe, size_t step, struct error *err)
+bool optimizer_step(struct trainer *trainer)
 {
-    double length = gradient_length(parameters);
-    double rate = optimizer_rate(recipe, step);
+    const struct hyperparameters *h = &trainer->args.hyperparameters;
+    const struct parameters *parameters = &trainer->parameters;
+    size_t step = trainer->state.step;
+    double norm = gradient_norm(parameters), rate = optimizer_learning_rate(h, step);
     struct adamw update = {
-        .gradient_scale = recipe->clip > 0 ? (float)fmin(recipe->clip / (length + 1e-6), 1) : 1,
+        .gradient_scale = h->clip > 0 ? (float)fmin(h->clip / (norm + 1e-6), 1) : 1,
         .beta1 = (float)beta1,
         .beta2 = (float)beta2,
         .epsilon = (float)epsilon,
-        .shrink = (float)(1 - rate * recipe->weight_decay),
+        .shrink = (float)(1 - rate * h->weight_decay),
         .mean_scale = (float)(rate / (1 - pow(beta1, (double)step + 1))),
         .square_scale = (float)(1 / (1 - pow(beta2, (double)step + 1))),
     };
 
-    if (!isfinite(length))
-        return error_set(err, ERROR_SYSTEM, DIVERGED_MESSAGE, step + 1);
-    for (const struct group *group = parameters->first; group; group = group->next) {
-        if (group->learns)
-            update_group(group, learner, update);
-    }
+    if (!isfinite(norm))
+        return false;
+    for (size_t i = parameters->first_trainable; i < parameters->count; i++)
+        update_group(&parameters->groups[i], trainer->learner, update);
     return true;
 }

@@ -1,55 +1,87 @@
 #include "parameters.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-struct group *parameters_add(struct parameters *parameters, struct tensor_group part, bool learns,
-                             struct error *err)
+struct tensor_group parameters_layout(const struct weights *weights, size_t index)
 {
-    struct group *group = memory_new(1, sizeof *group, err);
-    struct group **end = &parameters->first;
+    return index == 0 ? embeddings_tensors(weights) : layer_tensors(weights, index - 1);
+}
 
-    if (!group ||
-        !pages_map(&group->memory, part.floats, (learns ? PLANES : 1) * sizeof(float), err)) {
-        free(group);
-        return NULL;
+static bool group_init(struct parameter_group *group, struct tensor_group layout, bool trainable,
+                       struct error *err)
+{
+    if (!pages_map(&group->memory, layout.floats, (trainable ? 5 : 1) * sizeof(float), err))
+        return false;
+    group->layout = layout;
+    group->trainable = trainable;
+    group->values = group->best = group->memory.start;
+    if (trainable) {
+        group->first_moments = group->values + layout.floats;
+        group->second_moments = group->first_moments + layout.floats;
+        group->best = group->second_moments + layout.floats;
+        group->gradients = group->best + layout.floats;
     }
-    group->part = part;
-    group->learns = learns;
-    while (*end)
-        end = &(*end)->next;
-    return *end = group;
+    return true;
+}
+
+bool parameters_init(struct parameters *parameters, const struct weights *names, size_t first_saved,
+                     size_t first_trainable, const struct tensor_group *head, struct error *err)
+{
+    size_t layers = names->config->layers;
+
+    parameters->config = names->config;
+    parameters->first_trainable = first_trainable;
+    parameters->groups = memory_new(layers + 2, sizeof *parameters->groups, err);
+    parameters->layers = memory_new(layers, sizeof *parameters->layers, err);
+    if (!parameters->groups || !parameters->layers)
+        return false;
+    parameters->count = layers + 2;
+    for (size_t i = first_saved; i <= layers; i++) {
+        if (!group_init(&parameters->groups[i], parameters_layout(names, i), i >= first_trainable,
+                        err))
+            return false;
+    }
+    return group_init(&parameters->groups[layers + 1], *head, true, err);
 }
 
 void parameters_release(struct parameters *parameters)
 {
-    while (parameters->first) {
-        struct group *group = parameters->first;
-
-        parameters->first = group->next;
-        pages_unmap(&group->memory);
-        free(group);
-    }
+    for (size_t i = 0; i < parameters->count; i++)
+        pages_unmap(&parameters->groups[i].memory);
+    free(parameters->groups);
+    free(parameters->layers);
+    *parameters = (struct parameters){0};
 }
 
-void parameters_keep_as_best(struct parameters *parameters)
+bool parameters_read(struct parameters *parameters, const struct weights *source, struct error *err)
 {
-    for (const struct group *group = parameters->first; group; group = group->next) {
-        if (group->learns)
-            memcpy(group_plane(group, PLANE_BEST), group_plane(group, PLANE_VALUES),
-                   group->part.floats * sizeof(float));
+    for (size_t i = 0; i <= parameters->config->layers; i++) {
+        struct tensor_group stored = parameters_layout(source, i);
+        float *values = parameters->groups[i].values;
+
+        if (values && tensor_group_count_in(&stored, source->file) > 0 &&
+            !tensor_group_read(&stored, source->file, values, err))
+            return false;
     }
+    return true;
 }
 
-bool parameters_save_best(const struct parameters *parameters, const char *path, json_t *metadata,
-                          struct error *err)
+struct learner *parameters_new_learner(struct parameters *parameters, struct device *device,
+                                       struct error *err)
 {
-    struct tensor_list list = {0};
+    struct learner_weights weights = {.layers = parameters->layers};
 
-    for (const struct group *group = parameters->first; group; group = group->next)
-        tensor_group_list(&group->part, &list, group_plane(group, PLANE_BEST));
+    for (size_t i = parameters->first_trainable; i <= parameters->config->layers; i++) {
+        const struct parameter_group *group = &parameters->groups[i];
 
-    bool ok = safetensors_write(path, &list, metadata, err);
-    tensor_list_release(&list);
-    return ok;
+        if (i == 0) {
+            weights.embeddings = embeddings_at(&group->layout, group->values);
+            weights.embedding_gradients = embeddings_at(&group->layout, group->gradients);
+        } else {
+            parameters->layers[weights.layer_count++] =
+                (struct trainable_layer){layer_at(&group->layout, group->values),
+                                         layer_at(&group->layout, group->gradients)};
+        }
+    }
+    return learner_new(device, &weights, err);
 }

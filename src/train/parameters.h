@@ -1,35 +1,50 @@
-/* The weights that a run trains or saves, and what the optimiser keeps for each. */
+/* The weights that a trainer trains or saves, with their gradients and the optimiser's state. */
 #pragma once
 
-#include "syzencoder/model/tensor_group.h"
+#include "syzencoder/encoder/learner.h"
 
-/* A part is laid out once in each of these. */
-enum plane { PLANE_VALUES, PLANE_MEANS, PLANE_SQUARES, PLANE_BEST, PLANE_GRADIENTS, PLANES };
-
-struct group {
-    struct tensor_group part;
-    bool learns; /* otherwise it is only saved, and has only its values */
+/* The embeddings, a layer or a head. Each array is [layout.floats]. */
+struct parameter_group {
+    struct tensor_group layout;
+    bool trainable; /* otherwise it has only `values`, and `best` is the same array */
+    float *values, *gradients;
+    float *first_moments, *second_moments;
+    float *best; /* the values at the best validation */
     struct pages memory;
-    struct group *next;
 };
 
 /* A zeroed struct is empty. */
 struct parameters {
-    struct group *first;
+    const struct model_config *config;
+    struct parameter_group *groups; /* [count]: by layer index, then the head; empty if not saved */
+    size_t count;
+    size_t first_trainable;
+    struct trainable_layer *layers; /* the learner's view of them */
 };
 
-/* Every plane starts as zeros. */
-struct group *parameters_add(struct parameters *parameters, struct tensor_group part, bool learns,
-                             struct error *err);
+/* The tensors at a layer index. */
+struct tensor_group parameters_layout(const struct weights *weights, size_t index);
+
+/* Zeros for `head` and the layer indices from `first_saved` up, called as in `names`. */
+bool parameters_init(struct parameters *parameters, const struct weights *names, size_t first_saved,
+                     size_t first_trainable, const struct tensor_group *head, struct error *err);
 void parameters_release(struct parameters *parameters);
 
-static inline float *group_plane(const struct group *group, enum plane plane)
+static inline const struct parameter_group *parameters_head(const struct parameters *parameters)
 {
-    return (float *)group->memory.start + (group->learns ? plane * group->part.floats : 0);
+    return &parameters->groups[parameters->count - 1];
 }
 
-void parameters_keep_as_best(struct parameters *parameters);
+/* Reads whichever of its embeddings and layers `source` has. */
+bool parameters_read(struct parameters *parameters, const struct weights *source,
+                     struct error *err);
 
-/* Writes the best values under their own names. Takes `metadata`. */
-bool parameters_save_best(const struct parameters *parameters, const char *path, json_t *metadata,
-                          struct error *err);
+/* A learner of the trainable embeddings and layers. */
+struct learner *parameters_new_learner(struct parameters *parameters, struct device *device,
+                                       struct error *err);
+
+/* BERT's initial weights: small random matrices, norms that change nothing, and no biases. */
+void initialize_group(const struct parameter_group *group, uint64_t seed);
+
+/* Those for the whole encoder, and then, if it has room, a circuit that follows descriptors. */
+void initialize_encoder(const struct parameters *parameters, uint64_t seed);

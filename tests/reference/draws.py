@@ -1,6 +1,6 @@
 """The batches and masks that syzencoder draws from a seed, so that PyTorch can be given the same.
 
-This follows base/random.h, train/selection.c and train/masking.c, for data whose labels are equally
+This follows base/random.h, train/dataset.c and train/masked_lm.c, for data whose labels are equally
 common and of which nothing is held out. It decides only the inputs of a comparison.
 """
 

@@ -1,12 +1,12 @@
 /*
- * Every weight's gradient against PyTorch's, from tests/reference/make_training.py; and how
- * examples are masked and divided.
+ * Every weight's gradient against PyTorch's, from tests/reference/make_training.py; how examples
+ * are masked and split; and a trainer on a borrowed device.
  */
 #include "testing.h"
 
+#include "../../src/encoder/device_ops.h"
 #include "../../src/kernels/kernels.h"
-#include "../../src/train/masking.h"
-#include "../../src/train/network.h"
+#include "../../src/train/trainer_private.h"
 
 #include "syzencoder/base/floats.h"
 #include "syzencoder/encoder/encoder.h"
@@ -14,6 +14,7 @@
 #include "syzencoder/encoder/target.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #define TRAINING TEST_DATA "/training"
@@ -23,7 +24,8 @@ enum { ROWS = 1024, HIDDEN_AT_MOST = 40 };
 static struct error err;
 static struct model *model;
 static struct device *device;
-static struct network network;
+static struct parameters parameters;
+static struct learner *learner;
 static struct safetensors *expected;
 static json_t *the_case; /* the inputs, and the loss */
 
@@ -41,7 +43,8 @@ static void stop(void)
 {
     json_decref(the_case);
     safetensors_close(expected);
-    network_release(&network);
+    learner_free(learner);
+    parameters_release(&parameters);
     device_close(device);
     model_free(model);
 }
@@ -68,7 +71,7 @@ static struct span sequences_of_pass(int pass)
 
 static struct batch *fill_batch(struct span sequences)
 {
-    struct batch *batch = &network.learner->batch;
+    struct batch *batch = &learner->batch;
     uint32_t ids[ROWS];
 
     batch_clear(batch);
@@ -105,21 +108,29 @@ static void assert_as_in_pytorch(double loss)
     size_t compared = 0;
 
     ck_assert_double_eq_tol(loss, json_real_value(json_object_get(the_case, "loss")), 2e-6);
-    for (const struct group *group = network.parameters.first; group; group = group->next) {
-        for (size_t i = 0; i < group->part.count; i++, compared++) {
-            assert_tensor(&group->part.tensors[i],
-                          group_plane(group, PLANE_GRADIENTS) + group->part.tensors[i].offset);
+    for (size_t index = 0; index < parameters.count; index++) {
+        const struct parameter_group *group = &parameters.groups[index];
+
+        for (size_t i = 0; i < group->layout.count; i++, compared++) {
+            assert_tensor(&group->layout.tensors[i],
+                          group->gradients + group->layout.tensors[i].offset);
         }
     }
     ck_assert_uint_eq(compared, safetensors_tensor_count(expected));
 }
 
-static const struct group *add_head(struct tensor_group part, const struct safetensors *file)
+/* Every weight learns. They are the model's, then those of `changes` if any, and `head_file`'s. */
+static const struct parameter_group *start_learner(const struct weights *names,
+                                                   const struct weights *changes,
+                                                   struct tensor_group head,
+                                                   const struct safetensors *head_file)
 {
-    const struct group *head = parameters_add(&network.parameters, part, true, &err);
-
-    assert_ok(head && tensor_group_read(&part, file, group_plane(head, PLANE_VALUES), &err));
-    return head;
+    assert_ok(parameters_init(&parameters, names, 0, 0, &head, &err) &&
+              parameters_read(&parameters, &model->weights, &err) &&
+              (!changes || parameters_read(&parameters, changes, &err)) &&
+              tensor_group_read(&head, head_file, parameters_head(&parameters)->values, &err));
+    assert_ok(learner = parameters_new_learner(&parameters, device, &err));
+    return parameters_head(&parameters);
 }
 
 static struct mlm_head *start_language_model(const char *head_path)
@@ -127,58 +138,57 @@ static struct mlm_head *start_language_model(const char *head_path)
     struct weights names = weights_with_mlm_head(&model->config);
     struct safetensors *file = safetensors_open(head_path, head_path, &err);
 
-    assert_ok(file && network_init(&network, &names, 0, 0, &err) &&
-              network_read(&network, &model->weights, &err));
+    assert_ok(file);
 
-    const struct group *head = add_head(mlm_head_tensors(&names), file);
-    struct mlm_head_parameters parts = {
-        mlm_head_at(&head->part, group_plane(head, PLANE_VALUES)),
-        mlm_head_at(&head->part, group_plane(head, PLANE_GRADIENTS)),
-        network_embeddings(&network, PLANE_VALUES).words,
-        network_embeddings(&network, PLANE_GRADIENTS).words,
+    const struct parameter_group *own = start_learner(&names, NULL, mlm_head_tensors(&names), file);
+    const struct parameter_group *embeddings = &parameters.groups[0];
+    struct mlm_head_parameters views = {
+        mlm_head_at(&own->layout, own->values),
+        mlm_head_at(&own->layout, own->gradients),
+        embeddings_at(&embeddings->layout, embeddings->values).words,
+        embeddings_at(&embeddings->layout, embeddings->gradients).words,
     };
-    struct mlm_head *predictor = mlm_head_new(device, &parts, &err);
+    struct mlm_head *head = mlm_head_new(device, &views, &err);
 
-    assert_ok(predictor && network_start(&network, device, &err));
+    assert_ok(head);
     safetensors_close(file);
-    return predictor;
+    return head;
 }
 
-static struct masked_positions fill_blanks(struct span sequences)
+static struct masked_positions fill_masked(struct span sequences)
 {
     static size_t rows[ROWS];
     static uint32_t ids[ROWS];
     const struct batch *batch = fill_batch(sequences);
-    struct masked_positions blanks = {rows, ids, 0};
+    struct masked_positions masked = {rows, ids, 0};
 
     for (size_t i = 0; i < batch->count; i++) {
         for (size_t token = 0; token < span_length(batch->sequences[i]); token++) {
             json_int_t target = number_at("targets", sequences.start + i, token);
 
             if (target >= 0) {
-                rows[blanks.count] = batch->sequences[i].start + token;
-                ids[blanks.count++] = (uint32_t)target;
+                rows[masked.count] = batch->sequences[i].start + token;
+                ids[masked.count++] = (uint32_t)target;
             }
         }
     }
-    return blanks;
+    return masked;
 }
 
 /* Adds to the gradients those of the mean loss, and returns that. */
-static double learn_language(struct mlm_head *predictor, struct dropouts dropouts)
+static double learn_language(struct mlm_head *head, struct dropouts dropouts)
 {
-    size_t total = fill_blanks((struct span){0, sequence_count()}).count;
+    size_t total = fill_masked((struct span){0, sequence_count()}).count;
     double loss = 0;
 
     for (int pass = 0; pass < 2; pass++) {
-        struct masked_positions blanks = fill_blanks(sequences_of_pass(pass));
-        float *states =
-            learner_forward(network.learner, dropouts, &err) ? network.learner->states : NULL;
+        struct masked_positions masked = fill_masked(sequences_of_pass(pass));
+        float *states = learner_forward(learner, dropouts, &err) ? learner->states : NULL;
 
         assert_ok(states &&
-                  mlm_head_learn(predictor, &loss, states, network.learner->batch.tokens, &blanks,
+                  mlm_head_learn(head, &loss, states, learner->batch.tokens, &masked,
                                  1 / (float)total, &err) &&
-                  learner_backward(network.learner, &err));
+                  learner_backward(learner, &err));
     }
     return loss / (double)total;
 }
@@ -187,9 +197,9 @@ START_TEST(bert_has_the_gradients_of_pytorch)
 {
     start(TEST_DATA "/tiny", TRAINING "/gradients-tiny.safetensors", _i);
 
-    struct mlm_head *predictor = start_language_model(TRAINING "/predictor.safetensors");
-    assert_as_in_pytorch(learn_language(predictor, (struct dropouts){0}));
-    mlm_head_free(predictor);
+    struct mlm_head *head = start_language_model(TRAINING "/predictor.safetensors");
+    assert_as_in_pytorch(learn_language(head, (struct dropouts){0}));
+    mlm_head_free(head);
 }
 END_TEST
 
@@ -197,22 +207,20 @@ START_TEST(roberta_has_the_gradients_of_pytorch)
 {
     start(TEST_DATA "/tiny-roberta", TRAINING "/gradients-tiny-roberta.safetensors", _i);
 
-    struct mlm_head *predictor = start_language_model(TEST_DATA "/tiny-roberta/model.safetensors");
-    assert_as_in_pytorch(learn_language(predictor, (struct dropouts){0}));
-    mlm_head_free(predictor);
+    struct mlm_head *head = start_language_model(TEST_DATA "/tiny-roberta/model.safetensors");
+    assert_as_in_pytorch(learn_language(head, (struct dropouts){0}));
+    mlm_head_free(head);
 }
 END_TEST
 
-static double learn_labels(const struct head *head, const struct group *group,
+static double learn_labels(const struct head *head, const struct parameter_group *group,
                            struct span sequences)
 {
     const struct batch *batch = fill_batch(sequences);
     float pooled[HIDDEN_AT_MOST], pull[HIDDEN_AT_MOST];
-    float *sums = group_plane(group, PLANE_GRADIENTS);
-    struct head_gradients gradients = {sums, sums + group->part.tensors[1].offset, pull};
-    float *states = learner_forward(network.learner, (struct dropouts){0}, &err)
-                        ? network.learner->states
-                        : NULL;
+    float *sums = group->gradients;
+    struct head_gradients gradients = {sums, sums + group->layout.tensors[1].offset, pull};
+    float *states = learner_forward(learner, (struct dropouts){0}, &err) ? learner->states : NULL;
     double share = 1 / (double)sequence_count(), loss = 0;
 
     assert_ok(states);
@@ -227,7 +235,7 @@ static double learn_labels(const struct head *head, const struct group *group,
         for (size_t k = 0; k < tokens * head->width; k++)
             own[k] = pull[k % head->width] / (float)tokens;
     }
-    assert_ok(learner_backward(network.learner, &err));
+    assert_ok(learner_backward(learner, &err));
     return share * loss;
 }
 
@@ -237,14 +245,12 @@ START_TEST(classifier_has_the_gradients_of_pytorch)
 
     struct classifier_file *stage3 =
         classifier_file_open(TEST_DATA "/classifiers/stage3.safetensors", "stage3", model, &err);
-    assert_ok(stage3 && network_init(&network, &model->weights, 0, 0, &err) &&
-              network_read(&network, &model->weights, &err) &&
-              network_read(&network, &stage3->weights, &err) &&
-              network_start(&network, device, &err));
+    assert_ok(stage3);
 
     const struct head *head = &stage3->head;
-    const struct group *group =
-        add_head(head_tensors(head->class_count, head->width), stage3->file);
+    const struct parameter_group *group =
+        start_learner(&model->weights, &stage3->weights,
+                      head_tensors(head->class_count, head->width), stage3->file);
     double loss = learn_labels(head, group, sequences_of_pass(0));
 
     assert_as_in_pytorch(loss + learn_labels(head, group, sequences_of_pass(1)));
@@ -253,19 +259,19 @@ START_TEST(classifier_has_the_gradients_of_pytorch)
 END_TEST
 
 /* The slope of the loss as a whole group moves along `direction`. */
-static double slope_along(struct mlm_head *predictor, struct dropouts dropouts,
-                          const struct group *group, const float *direction)
+static double slope_along(struct mlm_head *head, struct dropouts dropouts,
+                          const struct parameter_group *group, const float *direction)
 {
     static const float moves[] = {0.001F, -0.002F, 0.001F}; /* above, below and back */
-    float *values = group_plane(group, PLANE_VALUES);
+    float *values = group->values;
     double losses[2];
 
     for (size_t move = 0; move < COUNT_OF(moves); move++) {
-        for (size_t i = 0; i < group->part.floats; i++)
+        for (size_t i = 0; i < group->layout.floats; i++)
             values[i] += moves[move] * direction[i];
-        assert_ok(learner_reload(network.learner, &err));
+        assert_ok(learner_reload(learner, &err));
         if (move < COUNT_OF(losses))
-            losses[move] = learn_language(predictor, dropouts);
+            losses[move] = learn_language(head, dropouts);
     }
     return (losses[0] - losses[1]) / 0.002;
 }
@@ -280,27 +286,30 @@ START_TEST(gradients_under_dropout_are_the_slopes_of_the_loss)
 
     start(TEST_DATA "/tiny", TRAINING "/gradients-tiny.safetensors", KERNELS_AUTO);
 
-    struct mlm_head *predictor = start_language_model(TRAINING "/predictor.safetensors");
-    double loss = learn_language(predictor, dropouts);
+    struct mlm_head *head = start_language_model(TRAINING "/predictor.safetensors");
+    double loss = learn_language(head, dropouts);
 
     ck_assert_double_ne_tol(loss, json_real_value(json_object_get(the_case, "loss")), 1e-3);
-    for (const struct group *group = network.parameters.first; group; group = group->next) {
-        memcpy(group_plane(group, PLANE_MEANS), group_plane(group, PLANE_GRADIENTS),
-               group->part.floats * sizeof(float));
+    for (size_t index = 0; index < parameters.count; index++) {
+        const struct parameter_group *group = &parameters.groups[index];
+
+        memcpy(group->first_moments, group->gradients, group->layout.floats * sizeof(float));
     }
     /* The padding token's row is denied a part of its gradient on purpose, so it stays put. */
-    memset(network_embeddings(&network, PLANE_MEANS).words, 0,
+    memset(embeddings_at(&parameters.groups[0].layout, parameters.groups[0].first_moments).words, 0,
            model->config.hidden * sizeof(float));
-    for (const struct group *group = network.parameters.first; group; group = group->next) {
-        float *direction = group_plane(group, PLANE_MEANS);
-        double length = sqrt(floats_dot(direction, direction, group->part.floats));
+    for (size_t index = 0; index < parameters.count; index++) {
+        const struct parameter_group *group = &parameters.groups[index];
 
-        for (size_t i = 0; i < group->part.floats; i++)
+        float *direction = group->first_moments;
+        double length = sqrt(floats_dot(direction, direction, group->layout.floats));
+
+        for (size_t i = 0; i < group->layout.floats; i++)
             direction[i] /= (float)length;
-        ck_assert_double_eq_tol(slope_along(predictor, dropouts, group, direction), length,
+        ck_assert_double_eq_tol(slope_along(head, dropouts, group, direction), length,
                                 2e-4 * length);
     }
-    mlm_head_free(predictor);
+    mlm_head_free(head);
 }
 END_TEST
 
@@ -313,45 +322,52 @@ static void assert_share(size_t part, size_t whole, double share)
 START_TEST(masking_chooses_15_percent_and_hides_changes_and_leaves_80_10_10)
 {
     enum { LENGTH = 102, START = 0, END = 2, WORD = 50, MASK = 599, TRIALS = 50000 };
-    struct tokenizer *tokenizer = tokenizer_load(TEST_DATA "/tiny-roberta/tokenizer.json", &err);
     uint32_t ids[LENGTH] = {START, [LENGTH - 1] = END};
-    const struct example *example = &(struct example){ids, LENGTH, .hash = 1};
-    size_t chosen[LENGTH] = {0}, blanks = 0, hidden = 0, changed = 0;
-    struct masker masker = {0};
+    struct dataset one = {.examples = &(struct example){ids, LENGTH, .hash = 1}, .count = 1};
+    size_t chosen[LENGTH] = {0}, masked = 0, hidden = 0, changed = 0;
     struct batch batch = {0};
 
-    assert_ok(tokenizer && masker_init(&masker, tokenizer, ROWS, &err) &&
-              batch_init(&batch, ROWS, 1, &err));
+    assert_ok(model = model_open(TEST_DATA "/tiny-roberta", "tiny-roberta", &err));
+    assert_ok(device = device_open(&(struct device_settings){0}, &model->config, &err));
+
+    struct trainer_args args = {device, .model = model};
+    struct trainer *trainer =
+        trainer_new_masked_lm(&args, model->tokenizer, dataset_examples(&one), &err);
+    assert_ok(trainer && batch_init(&batch, ROWS, 1, &err));
     for (size_t i = 1; i < LENGTH - 1; i++)
         ids[i] = WORD;
     for (uint64_t seed = 0; seed < TRIALS; seed++) {
-        masker_fill(&masker, &(struct selection){&example, 1}, &batch, seed);
-        blanks += masker.blanks.count;
-        for (size_t i = 0; i < masker.blanks.count; i++)
-            chosen[masker.blanks.rows[i]]++;
+        struct example_iterator rest = dataset_examples(&one);
+        struct pass pass = {examples_fill_batch(&rest, &batch, SIZE_MAX), .batch = &batch};
+
+        trainer->objective->mask(trainer->objective, &pass, seed);
+        masked += pass.masked.count;
+        for (size_t i = 0; i < pass.masked.count; i++)
+            chosen[pass.masked.rows[i]]++;
         for (size_t i = 0; i < LENGTH; i++) {
             hidden += batch.ids[i] == MASK;
             changed += batch.ids[i] != MASK && batch.ids[i] != ids[i];
         }
     }
-    ck_assert_uint_eq(blanks, 15 * TRIALS);
+    ck_assert_uint_eq(masked, 15 * TRIALS);
     ck_assert_uint_eq(chosen[0] + chosen[LENGTH - 1], 0);
     for (size_t i = 1; i < LENGTH - 1; i++)
         assert_share(chosen[i], TRIALS, 0.15);
-    assert_share(hidden, blanks, 0.8);
-    assert_share(changed, blanks, 0.1);
+    assert_share(hidden, masked, 0.8);
+    assert_share(changed, masked, 0.1);
     batch_release(&batch);
-    masker_release(&masker);
-    tokenizer_free(tokenizer);
+    trainer_free(trainer);
+    device_close(device);
+    model_free(model);
 }
 END_TEST
 
-static size_t count_label(struct selection selection, size_t label)
+static size_t count_label(struct subset subset, size_t label)
 {
     size_t count = 0;
 
-    for (size_t i = 0; i < selection.count; i++)
-        count += selection.examples[i]->label == label;
+    for (size_t i = 0; i < subset.count; i++)
+        count += subset.examples[i]->label == label;
     return count;
 }
 
@@ -385,13 +401,244 @@ START_TEST(copies_of_a_program_stay_on_one_side)
 
     for (size_t i = 0; i < COUNT_OF(examples); i++)
         examples[i] = (struct example){.hash = random_branch(0, i % 15)};
-    assert_ok(split_init(&split, &(struct dataset){examples, .count = 60}, 0.1, &err));
+    assert_ok(split_init(&split, &(struct dataset){.examples = examples, .count = 60}, 0.1, &err));
     ck_assert_uint_eq(split.validation.count, 8);
     for (size_t i = 0; i < split.validation.count; i++) {
         for (size_t k = 0; k < split.training.count; k++)
             ck_assert(split.validation.examples[i]->hash != split.training.examples[k]->hash);
     }
     split_release(&split);
+}
+END_TEST
+
+/* The device's own table, but for a forward pass that counts. */
+static struct device_ops counting_ops;
+static atomic_size_t forward_passes, forward_sequences;
+
+static bool counting_forward(const struct encoder *encoder, struct workspace *workspace,
+                             const struct forward_args *args, struct error *error)
+{
+    forward_passes++;
+    forward_sequences += workspace->batch.count;
+    return cpu_device_ops.forward(encoder, workspace, args, error);
+}
+
+enum { EXAMPLES = 48, EXAMPLE_TOKENS = 30, HEAD_ONLY = 4 /* the model has 3 layers */ };
+
+static struct encoder *base;
+static struct labels two_labels;
+static struct dataset examples_in_memory;
+static struct frozen_cache *frozen;
+
+/* Labels alternate, and each draws its tokens from a range of its own. */
+static void add_example(void)
+{
+    static const char *const names[] = {"low", "high"};
+    size_t number = examples_in_memory.count, label;
+    struct random random = {number};
+    uint32_t ids[EXAMPLE_TOKENS];
+
+    for (size_t i = 0; i < EXAMPLE_TOKENS; i++)
+        ids[i] = (uint32_t)(30 + 20 * (number % 2) + random_below(&random, 10));
+    assert_ok(labels_find(&two_labels, &label, names[number % 2], &err) &&
+              dataset_add(&examples_in_memory, (struct sequence){ids, EXAMPLE_TOKENS - number % 5},
+                          label, &err));
+}
+
+static void start_serving(void)
+{
+    struct device_settings settings = {PRECISION_F32, .cpu = {.threads = 2}};
+
+    assert_ok(model = model_open(TEST_DATA "/tiny", "tiny", &err));
+    assert_ok(device = device_open(&settings, &model->config, &err));
+    counting_ops = *device->ops;
+    counting_ops.forward = counting_forward;
+    device->ops = &counting_ops;
+    assert_ok(base = encoder_new(device, model, &err));
+    while (examples_in_memory.count < EXAMPLES)
+        add_example();
+}
+
+static void stop_serving(void)
+{
+    frozen_cache_free(frozen);
+    frozen = NULL;
+    dataset_release(&examples_in_memory);
+    labels_release(&two_labels);
+    encoder_free(base);
+    device_close(device);
+    model_free(model);
+}
+
+static void renew_cache(size_t first_trainable)
+{
+    frozen_cache_free(frozen);
+    frozen = NULL;
+    if (first_trainable > 0)
+        assert_ok(frozen = frozen_cache_new(&model->config, first_trainable - 1, &err));
+    forward_passes = forward_sequences = 0;
+}
+
+static struct trainer *train_on(struct example_iterator examples, size_t first_trainable,
+                                size_t steps, struct pass_callback after_pass)
+{
+    struct trainer_args args = {device, model, {.steps = steps, .learning_rate = 0.01}, after_pass};
+    struct classification_args own = {&two_labels, NULL, first_trainable, frozen, base};
+    struct trainer *trainer = trainer_new_classification(&args, &own, &err);
+    struct step_metrics step;
+
+    assert_ok(trainer);
+    while (!trainer_is_finished(trainer))
+        assert_ok(trainer_step(trainer, &step, examples, &err));
+    return trainer;
+}
+
+/* Trains on every example, and returns the loss on them. */
+static double loss_after(size_t first_trainable, size_t steps, struct pass_callback after_pass)
+{
+    struct example_iterator all = dataset_examples(&examples_in_memory);
+    struct trainer *trainer = train_on(all, first_trainable, steps, after_pass);
+    struct metrics metrics = {0};
+
+    assert_ok(trainer_evaluate(trainer, &metrics, all, &err));
+
+    double loss = metrics_loss(&metrics);
+    metrics_release(&metrics);
+    trainer_free(trainer);
+    return loss;
+}
+
+/* A head of zeros gives each label a half, so its loss is ln 2. */
+START_TEST(a_classifier_learns_from_examples_in_memory)
+{
+    struct example_iterator training = dataset_examples(&examples_in_memory), unseen = training;
+    struct metrics metrics = {0};
+
+    training.end = unseen.next = EXAMPLES - 16;
+    renew_cache(_i);
+    ck_assert_double_eq_tol(loss_after(_i, 0, (struct pass_callback){0}), M_LN2, 1e-12);
+
+    struct trainer *trainer = train_on(training, _i, 100, (struct pass_callback){0});
+    assert_ok(trainer_evaluate(trainer, &metrics, unseen, &err));
+    ck_assert_uint_eq(trainer_state(trainer)->step, 100);
+    ck_assert_mem_eq(metrics.confusion, ((size_t[]){8, 0, 0, 8}), 4 * sizeof(size_t));
+    ck_assert_double_lt(metrics_loss(&metrics), M_LN2 / 2);
+    metrics_release(&metrics);
+    trainer_free(trainer);
+}
+END_TEST
+
+START_TEST(one_new_example_costs_one_forward_pass)
+{
+    struct pass_callback none = {0};
+
+    renew_cache(_i);
+    loss_after(_i, 2, none);
+    ck_assert_uint_eq(forward_sequences, EXAMPLES);
+
+    forward_passes = forward_sequences = 0;
+    add_example();
+
+    double loss = loss_after(_i, 2, none);
+    ck_assert_uint_eq(forward_passes, 1);
+    ck_assert_uint_eq(forward_sequences, 1);
+    renew_cache(_i);
+    ck_assert_double_eq(loss, loss_after(_i, 2, none));
+}
+END_TEST
+
+/* A rare label's examples are repeated so. This also fills the cache out of order. */
+START_TEST(an_example_that_comes_twice_in_a_step_is_computed_once)
+{
+    const struct example *all = examples_in_memory.examples;
+    const struct example *repeated[] = {&all[9], &all[2], &all[9]};
+    struct pass_callback none = {0};
+
+    renew_cache(_i);
+    trainer_free(train_on(subset_examples((struct subset){repeated, 3}), _i, 1, none));
+    ck_assert_uint_eq(forward_sequences, 2);
+
+    double loss = loss_after(_i, 2, none);
+    renew_cache(_i);
+    ck_assert_double_eq(loss, loss_after(_i, 2, none));
+}
+END_TEST
+
+/* Embeds one sequence again and again, as a worker of the engine would. */
+static struct {
+    struct workspace *workspace;
+    float expected[HIDDEN_AT_MOST];
+    pthread_mutex_t lock;
+    pthread_cond_t passed;
+    size_t passes, wrong;
+    bool stop;
+} server = {.lock = PTHREAD_MUTEX_INITIALIZER, .passed = PTHREAD_COND_INITIALIZER};
+
+static bool embed_first_example(float *out)
+{
+    const struct example *first = examples_in_memory.examples;
+    struct span whole = {0, first->count};
+    struct error ignored;
+
+    batch_clear(&server.workspace->batch);
+    batch_add_pooling(&server.workspace->batch,
+                      &(struct pooling){out, {first->ids, first->count}, &whole, 1});
+    return encoder_forward(base, server.workspace, (struct forward_args){0}, &ignored);
+}
+
+static void *serve(void *unused)
+{
+    for (bool stopped = false; !stopped;) {
+        float vector[HIDDEN_AT_MOST] = {0};
+        bool right = embed_first_example(vector);
+
+        for (size_t k = 0; k < HIDDEN_AT_MOST; k++)
+            right = right && bits_of(vector[k]) == bits_of(server.expected[k]);
+        pthread_mutex_lock(&server.lock);
+        server.passes++;
+        server.wrong += !right;
+        stopped = server.stop;
+        pthread_cond_signal(&server.passed);
+        pthread_mutex_unlock(&server.lock);
+    }
+    return unused;
+}
+
+/* So the two interleave however they are scheduled. The second pass began after this call did. */
+static bool await_a_served_pass(void *context, size_t done, size_t total, struct error *error)
+{
+    (void)context, (void)done, (void)total, (void)error;
+    pthread_mutex_lock(&server.lock);
+    for (size_t wanted = server.passes + 2; server.passes < wanted;)
+        pthread_cond_wait(&server.passed, &server.lock);
+    pthread_mutex_unlock(&server.lock);
+    return true;
+}
+
+START_TEST(training_and_serving_share_a_device_and_neither_result_changes)
+{
+    enum { STEPS = 5 };
+    pthread_t thread;
+
+    assert_ok(server.workspace = workspace_new(device, EXAMPLE_TOKENS, &err));
+    ck_assert(embed_first_example(server.expected));
+    renew_cache(_i);
+
+    double alone = loss_after(_i, STEPS, (struct pass_callback){0});
+    renew_cache(_i);
+    server.passes = server.wrong = server.stop = 0;
+    ck_assert_int_eq(pthread_create(&thread, NULL, serve, NULL), 0);
+
+    double shared = loss_after(_i, STEPS, (struct pass_callback){.call = await_a_served_pass});
+    pthread_mutex_lock(&server.lock);
+    server.stop = true;
+    pthread_mutex_unlock(&server.lock);
+    pthread_join(thread, NULL);
+    workspace_free(server.workspace);
+
+    ck_assert_double_eq(shared, alone);
+    ck_assert_uint_gt(server.passes, 2 * STEPS);
+    ck_assert_uint_eq(server.wrong, 0);
 }
 END_TEST
 
@@ -414,5 +661,15 @@ Suite *test_suite(void)
     tcase_add_test(tcase, masking_chooses_15_percent_and_hides_changes_and_leaves_80_10_10);
     tcase_add_test(tcase, each_label_gives_its_share_and_rare_ones_are_repeated);
     tcase_add_test(tcase, copies_of_a_program_stay_on_one_side);
+
+    /* The loops are over the first trainable layer index. */
+    tcase = test_case(suite, "trainer");
+    tcase_add_checked_fixture(tcase, start_serving, stop_serving);
+    tcase_add_loop_test(tcase, a_classifier_learns_from_examples_in_memory, 0, HEAD_ONLY + 1);
+    tcase_add_loop_test(tcase, one_new_example_costs_one_forward_pass, 1, HEAD_ONLY + 1);
+    tcase_add_loop_test(tcase, an_example_that_comes_twice_in_a_step_is_computed_once, 1,
+                        HEAD_ONLY + 1);
+    tcase_add_loop_test(tcase, training_and_serving_share_a_device_and_neither_result_changes, 0,
+                        HEAD_ONLY + 1);
     return suite;
 }

@@ -1,6 +1,4 @@
-#include "folder.h"
-
-#include "masking.h"
+#include "model_folder.h"
 
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/json.h"
@@ -52,7 +50,7 @@ static bool write_into(const char *folder, const char *name, const struct buffer
     return ok;
 }
 
-static bool read_bundled_tokenizer(struct folder *folder, struct error *err)
+static bool read_bundled_tokenizer(struct model_folder *folder, struct error *err)
 {
     char *bundled = model_locate(BUNDLED_MODEL, NULL, NULL, err);
     bool ok = bundled && read_from(bundled, "tokenizer.json", &folder->texts[TEXT_TOKENIZER], err);
@@ -65,7 +63,7 @@ static bool read_bundled_tokenizer(struct folder *folder, struct error *err)
 }
 
 /* `chosen` is a file, the folder that holds it, or NULL. */
-static bool read_tokenizer(struct folder *folder, const char *chosen, struct error *err)
+static bool read_tokenizer(struct model_folder *folder, const char *chosen, struct error *err)
 {
     struct buffer *text = &folder->texts[TEXT_TOKENIZER];
     const char *place = chosen ? chosen : folder->path;
@@ -95,13 +93,13 @@ static bool print_json(struct buffer *out, json_t *value, struct error *err)
 }
 
 /* Left to itself, `transformers` would read the tokenizer as the WordPiece of the first BERT. */
-static bool describe_tokenizer(struct folder *folder, struct error *err)
+static bool describe_tokenizer(struct model_folder *folder, struct error *err)
 {
     const struct tokenizer *tokenizer = folder->tokenizer;
     uint32_t mask, pad = (uint32_t)folder->config.pad_token;
     bool pads = pad < tokenizer_size(tokenizer) && tokenizer_is_special(tokenizer, pad);
 
-    return find_mask_token(&mask, tokenizer, err) &&
+    return masked_lm_find_mask(&mask, tokenizer, err) &&
            print_json(&folder->texts[TEXT_TOKENIZER_CONFIG],
                       json_pack("{ss ss ss* sI}", "tokenizer_class", "PreTrainedTokenizerFast",
                                 "mask_token", tokenizer_piece(tokenizer, mask), "pad_token",
@@ -110,8 +108,8 @@ static bool describe_tokenizer(struct folder *folder, struct error *err)
                       err);
 }
 
-/* Takes `config`, and makes it that of a model with a predictor in f32. */
-static bool settle_config(struct folder *folder, json_t *config, struct error *err)
+/* Takes `config`, and makes it that of a model with an MLM head, in f32. */
+static bool settle_config(struct model_folder *folder, json_t *config, struct error *err)
 {
     struct buffer *text = &folder->texts[TEXT_CONFIG];
     const char *type = json_string_value(json_object_get(config, "model_type"));
@@ -130,7 +128,7 @@ static bool settle_config(struct folder *folder, json_t *config, struct error *e
            describe_tokenizer(folder, err);
 }
 
-/* They must divide the width. */
+/* The number of heads must divide the width. */
 static size_t usual_heads(size_t hidden)
 {
     size_t heads = max_size(hidden / USUAL_HEAD_SIZE, 1);
@@ -145,9 +143,9 @@ static json_int_t either(size_t chosen, size_t usual)
     return (json_int_t)(chosen > 0 ? chosen : usual);
 }
 
-/* It has no dropout, which would blur the positions that its first heads steer by. */
-bool folder_plan_new(struct folder *folder, const char *path, const struct new_model *shape,
-                     size_t max_tokens, struct error *err)
+/* No dropout: it would blur the position embeddings, which train/initial.c wires heads to read. */
+bool model_folder_plan_new(struct model_folder *folder, const char *path,
+                           const struct new_model *shape, size_t max_tokens, struct error *err)
 {
     size_t hidden = (size_t)either(shape->hidden, USUAL_HIDDEN);
 
@@ -175,8 +173,8 @@ static bool is_same_folder(const char *one, const char *other)
            a.st_ino == b.st_ino;
 }
 
-bool folder_plan_like(struct folder *folder, const char *path, const char *source,
-                      struct error *err)
+bool model_folder_plan_like(struct model_folder *folder, const char *path, const char *source,
+                            struct error *err)
 {
     struct buffer text = {0};
     json_t *config = NULL;
@@ -191,13 +189,13 @@ bool folder_plan_like(struct folder *folder, const char *path, const char *sourc
     return config && settle_config(folder, config, err);
 }
 
-void folder_release(struct folder *folder)
+void model_folder_release(struct model_folder *folder)
 {
     free(folder->weights_path);
     for (size_t i = 0; i < FOLDER_TEXTS; i++)
         buffer_release(&folder->texts[i]);
     tokenizer_free(folder->tokenizer);
-    *folder = (struct folder){0};
+    *folder = (struct model_folder){0};
 }
 
 static bool was_made_by(const char *path, const char *run)
@@ -211,8 +209,8 @@ static bool was_made_by(const char *path, const char *run)
     return same;
 }
 
-/* One that cannot be read counts as another. */
-static bool has_other(const struct folder *folder, enum folder_text which)
+/* Whether the file is there with other contents than ours. One that cannot be read is. */
+static bool has_other(const struct model_folder *folder, enum folder_text which)
 {
     const struct buffer *ours = &folder->texts[which];
     struct buffer text = {0};
@@ -225,13 +223,13 @@ static bool has_other(const struct folder *folder, enum folder_text which)
     return other;
 }
 
-static bool has_weights(const struct folder *folder)
+static bool has_weights(const struct model_folder *folder)
 {
     return access(folder->weights_path, F_OK) == 0;
 }
 
-bool folder_check_vacant(const struct folder *folder, const char *run, bool *done,
-                         struct error *err)
+bool model_folder_check_vacant(const struct model_folder *folder, const char *run, bool *done,
+                               struct error *err)
 {
     const char *other = has_weights(folder) ? "model" : NULL;
 
@@ -244,21 +242,22 @@ bool folder_check_vacant(const struct folder *folder, const char *run, bool *don
 }
 
 /* Weights that were made for another tokenizer or config must never be found beside ours. */
-static bool publish_text(const struct folder *folder, enum folder_text which, struct error *err)
+static bool publish_text(const struct model_folder *folder, enum folder_text which,
+                         struct error *err)
 {
     return (!has_weights(folder) || !has_other(folder, which) ||
             file_remove(folder->weights_path, err)) &&
            write_into(folder->path, text_names[which], &folder->texts[which], err);
 }
 
-bool folder_publish(const struct folder *folder, const struct parameters *parameters,
-                    const char *run, struct error *err)
+bool model_folder_publish(const struct model_folder *folder, const struct trainer *trainer,
+                          const char *run, struct error *err)
 {
     file_sweep_beside(folder->weights_path);
     for (enum folder_text which = 0; which < FOLDER_TEXTS; which++) {
         if (!publish_text(folder, which, err))
             return false;
     }
-    return parameters_save_best(parameters, folder->weights_path,
+    return trainer_save_weights(trainer, folder->weights_path,
                                 json_pack("{ss ss*}", "format", "pt", RUN_KEY, run), err);
 }

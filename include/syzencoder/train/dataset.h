@@ -1,0 +1,109 @@
+/* Examples as token ids, their labels, and their split into training and validation subsets. */
+#pragma once
+
+#include "syzencoder/encoder/encoder.h"
+#include "syzencoder/model/classifier.h"
+
+/* Branches of a run's seed. */
+enum { SEED_FOR_SHUFFLING = 1, SEED_FOR_STEPS };
+
+struct example {
+    const uint32_t *ids; /* [count] */
+    size_t count;
+    size_t label;
+    uint64_t hash; /* of the ids and a seed: decides its masks and its side of a split */
+    size_t number; /* its key in a frozen cache, so never reused; counts from 0 */
+};
+
+/* The examples from `next` to `end` of any collection. A copy of it iterates on its own. */
+struct example_iterator {
+    const struct example *(*at)(const void *collection, size_t index);
+    const void *collection;
+    size_t next, end;
+};
+
+static inline size_t examples_left(struct example_iterator examples)
+{
+    return examples.end - examples.next;
+}
+
+/* NULL after the last. */
+static inline const struct example *examples_next(struct example_iterator *examples)
+{
+    return examples->next < examples->end ? examples->at(examples->collection, examples->next++)
+                                          : NULL;
+}
+
+/* Refills `batch` with as many of `*rest` as fit, each cut to `most_rows`, and returns those. */
+struct example_iterator examples_fill_batch(struct example_iterator *rest, struct batch *batch,
+                                            size_t most_rows);
+
+/* Called after each pass with the iterator's `next` and `end`. If it fails, so does the work. */
+struct pass_callback {
+    bool (*call)(void *context, size_t done, size_t total, struct error *err); /* or NULL */
+    void *context;
+};
+
+static inline bool pass_callback_call(struct pass_callback callback, struct example_iterator rest,
+                                      struct error *err)
+{
+    return !callback.call || callback.call(callback.context, rest.next, rest.end, err);
+}
+
+/* The labels of a classifier in training. A zeroed struct is empty. */
+struct labels {
+    struct label *list;
+    size_t count, capacity;
+    size_t class_count;
+    size_t inherited; /* how many are an earlier classifier's */
+    bool closed;      /* a new one is an error */
+};
+
+bool labels_inherit(struct labels *labels, const struct head *head, struct error *err);
+void labels_release(struct labels *labels);
+
+/* Finds or adds the label that `name` stands for. */
+bool labels_find(struct labels *labels, size_t *index, const char *name, struct error *err);
+
+/* A zeroed struct is empty. */
+struct dataset {
+    uint64_t seed; /* of the examples' hashes */
+    struct example *examples;
+    size_t count, capacity;
+    size_t tokens;
+};
+
+/* Copies the ids. Earlier examples may move, but keep their numbers. */
+bool dataset_add(struct dataset *dataset, struct sequence tokens, size_t label, struct error *err);
+void dataset_release(struct dataset *dataset);
+
+struct example_iterator dataset_examples(const struct dataset *dataset);
+
+/* Sorts the labels that are not inherited, numbers by value, and relabels the examples to match. */
+void labels_sort(struct labels *labels, struct dataset *dataset);
+
+struct subset {
+    const struct example **examples;
+    size_t count;
+};
+
+struct example_iterator subset_examples(struct subset subset);
+
+/* A zeroed struct is empty. */
+struct split {
+    struct subset training, validation;
+    struct subset shuffled; /* the training examples in the order of `epoch` */
+    size_t epoch;
+    uint64_t seed;
+};
+
+/*
+ * Holds out that share of each label, by hash: so copies of a program stay on one side, and nearly
+ * all programs stay on theirs as the data grows. Examples of rare labels are repeated in training.
+ */
+bool split_init(struct split *split, const struct dataset *dataset, double share,
+                struct error *err);
+void split_release(struct split *split);
+
+/* The examples of a step, which last until the next call. Each epoch is shuffled anew. */
+struct example_iterator split_batch(struct split *split, size_t step, size_t batch);

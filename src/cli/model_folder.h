@@ -1,0 +1,38 @@
+/* The model folder that pretraining writes, with the config and tokenizer that go in it. */
+#pragma once
+
+#include "syzencoder/train/trainer.h"
+
+/* A new model's shape. Zeros are those of the bundled model. */
+struct new_model {
+    char *tokenizer; /* a tokenizer.json; NULL for the folder's own, or else the bundled one */
+    size_t layers, hidden, heads, intermediate;
+};
+
+/* The files beside the weights. */
+enum folder_text { TEXT_TOKENIZER, TEXT_CONFIG, TEXT_TOKENIZER_CONFIG, FOLDER_TEXTS };
+
+/* A zeroed struct is empty. */
+struct model_folder {
+    const char *path;
+    char *weights_path;
+    struct buffer texts[FOLDER_TEXTS];
+    struct tokenizer *tokenizer;
+    struct model_config config;
+};
+
+/* These two settle what the folder will hold, and write nothing. */
+bool model_folder_plan_new(struct model_folder *folder, const char *path,
+                           const struct new_model *shape, size_t max_tokens, struct error *err);
+bool model_folder_plan_like(struct model_folder *folder, const char *path, const char *source,
+                            struct error *err);
+
+void model_folder_release(struct model_folder *folder);
+
+/* Fails if publishing would replace any file with another. Sets `*done` if `run` finished here. */
+bool model_folder_check_vacant(const struct model_folder *folder, const char *run, bool *done,
+                               struct error *err);
+
+/* Writes the best weights. `run` marks them as that run's result, and is NULL until it ends. */
+bool model_folder_publish(const struct model_folder *folder, const struct trainer *trainer,
+                          const char *run, struct error *err);

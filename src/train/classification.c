@@ -1,0 +1,200 @@
+/* The objective of a classifier: cross-entropy of a linear head on the mean of the final states. */
+#include "trainer_private.h"
+
+#include "syzencoder/base/floats.h"
+#include "syzencoder/encoder/target.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct classification {
+    struct objective base;
+    struct head head;
+    struct head_gradients gradients;
+    float pooled[]; /* [hidden], and then its gradient */
+};
+
+static struct classification *classification_of(struct objective *objective)
+{
+    return CONTAINER_OF(objective, struct classification, base);
+}
+
+static size_t classification_count(const struct objective *objective,
+                                   struct example_iterator examples)
+{
+    (void)objective;
+    return examples_left(examples);
+}
+
+static bool classification_measure(struct objective *objective, struct metrics *metrics,
+                                   const struct pass *pass, struct error *err)
+{
+    struct classification *c = classification_of(objective);
+    struct example_iterator examples = pass->examples;
+    size_t hidden = c->head.width;
+    double probabilities[HEAD_MOST_CLASSES];
+
+    (void)err;
+    for (size_t i = 0; i < pass->batch->count; i++) {
+        struct span rows = pass->batch->sequences[i];
+        size_t label = examples_next(&examples)->label;
+
+        floats_mean(c->pooled, pass->states + rows.start * hidden, span_length(rows), hidden);
+
+        size_t predicted = head_predict(&c->head, probabilities, c->pooled);
+        metrics->confusion[label * metrics->label_count + predicted]++;
+        metrics->total_loss += cross_entropy_of(probabilities[label]);
+    }
+    return true;
+}
+
+static bool classification_learn(struct objective *objective, double *loss, const struct pass *pass,
+                                 double weight, struct error *err)
+{
+    struct classification *c = classification_of(objective);
+    struct example_iterator examples = pass->examples;
+    size_t hidden = c->head.width;
+
+    (void)err;
+    for (size_t i = 0; i < pass->batch->count; i++) {
+        size_t tokens = span_length(pass->batch->sequences[i]);
+        size_t label = examples_next(&examples)->label;
+        float *states = pass->states + pass->batch->sequences[i].start * hidden;
+
+        /* [tokens][hidden] to [hidden] */
+        floats_mean(c->pooled, states, tokens, hidden);
+        *loss += weight * head_learn(&c->head, &c->gradients, label, weight, c->pooled);
+
+        /* And back: every token gets an equal share of the mean's gradient. */
+        for (size_t k = 0; k < hidden; k++)
+            states[k] = c->gradients.pooled[k] / (float)tokens;
+        for (size_t token = 1; token < tokens; token++)
+            memcpy(states + token * hidden, states, hidden * sizeof *states);
+    }
+    return true;
+}
+
+static void classification_free(struct objective *objective)
+{
+    free(classification_of(objective));
+}
+
+/* `gradients` lie as head_tensors() has them, or are NULL for a head that does not learn. */
+static struct objective *classification_new(const struct head *head, float *gradients,
+                                            struct error *err)
+{
+    struct classification *c = memory_new(1, sizeof *c + 2 * head->width * sizeof(float), err);
+
+    if (!c)
+        return NULL;
+    c->base = (struct objective){
+        .count_targets = classification_count,
+        .measure = classification_measure,
+        .learn = classification_learn,
+        .free = classification_free,
+        .label_count = head->label_count,
+    };
+    c->head = *head;
+    if (gradients)
+        c->gradients = (struct head_gradients){
+            gradients, gradients + head->class_count * head->width, c->pooled + head->width};
+    return &c->base;
+}
+
+bool evaluate_classifier(struct metrics *metrics, const struct encoder *encoder,
+                         const struct head *head, struct example_iterator examples,
+                         struct pass_callback after_pass, struct error *err)
+{
+    return evaluate_objective(metrics, encoder, classification_new(head, NULL, err), 0, examples,
+                              after_pass, err);
+}
+
+/* What the earlier classifier changed is saved again, even where it is now frozen. */
+static size_t first_saved(const struct classification_args *c)
+{
+    for (size_t i = 0; c->earlier && i < c->first_trainable; i++) {
+        struct tensor_group layout = parameters_layout(&c->earlier->weights, i);
+
+        if (tensor_group_count_in(&layout, c->earlier->file) > 0)
+            return i;
+    }
+    return c->first_trainable;
+}
+
+static bool classification_set_up(struct trainer *trainer, const struct classification_args *c,
+                                  struct error *err)
+{
+    const struct model *model = trainer->args.model;
+    struct parameters *parameters = &trainer->parameters;
+    size_t classes = c->labels->class_count, hidden = model->config.hidden;
+    struct weights names = {.config = &model->config, .prefix = ""};
+    struct tensor_group layout = head_tensors(classes, hidden);
+
+    if (!parameters_init(parameters, &names, first_saved(c), c->first_trainable, &layout, err) ||
+        !parameters_read(parameters, &model->weights, err) ||
+        (c->earlier && !parameters_read(parameters, &c->earlier->weights, err)))
+        return false;
+
+    /* A new label's row stays zeros, which favours no program. */
+    float *values = parameters_head(parameters)->values;
+    struct head head = {values, values + classes * hidden, classes,
+                        hidden, c->labels->list,           c->labels->count};
+    if (c->earlier) {
+        const struct head *old = &c->earlier->head;
+
+        memcpy(head.weights, old->weights, old->class_count * hidden * sizeof *values);
+        memcpy(head.bias, old->bias, old->class_count * sizeof *values);
+    }
+    if (c->first_trainable > 0) {
+        trainer->frozen = c->frozen;
+        trainer->base = c->base;
+    }
+    trainer->objective = classification_new(&head, parameters_head(parameters)->gradients, err);
+    return trainer->objective != NULL;
+}
+
+struct trainer *trainer_new_classification(const struct trainer_args *args,
+                                           const struct classification_args *classification,
+                                           struct error *err)
+{
+    struct trainer *trainer = trainer_new(args, err);
+
+    if (trainer && classification_set_up(trainer, classification, err))
+        return trainer;
+    trainer_free(trainer);
+    return NULL;
+}
+
+/* Small enough to train whole in minutes. */
+static bool is_small(const struct model_config *config)
+{
+    return config->layers * config->hidden * (4 * config->hidden + 2 * config->intermediate) <=
+           5000000;
+}
+
+size_t classification_first_trainable(const struct model_config *config)
+{
+    enum { SYZPILOT_LAYERS = 2 };
+
+    return is_small(config) ? 0 : config->layers + 1 - min_size(SYZPILOT_LAYERS, config->layers);
+}
+
+void classification_defaults(struct hyperparameters *h, const struct model_config *config,
+                             size_t first_trainable, size_t examples)
+{
+    bool head_only = first_trainable > config->layers, small = is_small(config);
+
+    if (h->batch == 0)
+        h->batch = small ? 16 : 32;
+    if (h->learning_rate == 0)
+        h->learning_rate = head_only ? 1e-2 : small ? 5e-4 : 1e-4;
+
+    size_t epoch = divide_up(examples, h->batch);
+    if (h->steps == 0 && h->epochs > 0)
+        h->steps = (size_t)ceil(h->epochs * (double)epoch);
+    if (h->steps == 0)
+        h->steps = small || head_only ? min_size(max_size(12 * epoch, 600), 4000)
+                                      : min_size(10 * epoch, 1000);
+    if (h->validate_every == 0)
+        h->validate_every = divide_up(h->steps, 20);
+}

@@ -1,0 +1,99 @@
+#include "trainer_private.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+bool metrics_init(struct metrics *metrics, const struct objective *objective,
+                  struct example_iterator examples, struct error *err)
+{
+    size_t labels = objective->label_count;
+
+    *metrics = (struct metrics){
+        .targets = objective->count_targets(objective, examples),
+        .label_count = labels,
+        .confusion = memory_new(labels * labels, sizeof(size_t), err),
+    };
+    return metrics->confusion != NULL;
+}
+
+void metrics_release(struct metrics *metrics)
+{
+    free(metrics->confusion);
+    *metrics = (struct metrics){0};
+}
+
+double metrics_loss(const struct metrics *metrics)
+{
+    return metrics->total_loss / (double)metrics->targets;
+}
+
+static double ratio(size_t part, size_t whole)
+{
+    return whole > 0 ? (double)part / (double)whole : 0;
+}
+
+struct label_metrics metrics_of_label(const struct metrics *metrics, size_t label)
+{
+    size_t labels = metrics->label_count, correct = metrics->confusion[label * labels + label];
+    size_t actual = 0, predicted = 0;
+
+    for (size_t other = 0; other < labels; other++) {
+        actual += metrics->confusion[label * labels + other];
+        predicted += metrics->confusion[other * labels + label];
+    }
+    return (struct label_metrics){ratio(correct, predicted), ratio(correct, actual),
+                                  ratio(2 * correct, actual + predicted), actual + predicted > 0};
+}
+
+double metrics_accuracy(const struct metrics *metrics)
+{
+    size_t correct = 0;
+
+    for (size_t label = 0; label < metrics->label_count; label++)
+        correct += metrics->confusion[label * metrics->label_count + label];
+    return ratio(correct, metrics->targets);
+}
+
+double metrics_macro_f1(const struct metrics *metrics)
+{
+    double sum = 0;
+    size_t seen = 0;
+
+    for (size_t label = 0; label < metrics->label_count; label++) {
+        struct label_metrics own = metrics_of_label(metrics, label);
+
+        sum += own.f1;
+        seen += own.seen;
+    }
+    return seen > 0 ? sum / (double)seen : 0;
+}
+
+bool evaluate_objective(struct metrics *metrics, const struct encoder *encoder,
+                        struct objective *objective, uint64_t seed, struct example_iterator rest,
+                        struct pass_callback after_pass, struct error *err)
+{
+    if (!objective)
+        return false;
+
+    struct device *device = encoder->device;
+    struct workspace *workspace = workspace_new(device, device->training_tokens, err);
+    float *states =
+        memory_new(device->training_tokens, device->config->hidden * sizeof(float), err);
+    bool ok = workspace && states && metrics_init(metrics, objective, rest, err);
+
+    while (ok && examples_left(rest) > 0) {
+        struct batch *batch = &workspace->batch;
+        struct pass pass = {examples_fill_batch(&rest, batch, SIZE_MAX), batch, .states = states};
+
+        if (objective->mask)
+            objective->mask(objective, &pass, seed);
+        ok = encoder_forward(encoder, workspace, (struct forward_args){.states = states}, err) &&
+             objective->measure(objective, metrics, &pass, err) &&
+             pass_callback_call(after_pass, rest, err);
+    }
+    objective->free(objective);
+    free(states);
+    workspace_free(workspace);
+    return ok &&
+           (isfinite(metrics_loss(metrics)) || error_set(err, ERROR_SYSTEM, NOT_FINITE_MESSAGE));
+}

@@ -99,13 +99,13 @@ static void adamw(const struct adamw *step, size_t first, size_t n)
 #pragma omp simd
     for (size_t i = first; i < first + n; i++) {
         float gradient = s.gradients[i] * s.gradient_scale;
-        float mean = s.beta1 * s.means[i] + (1 - s.beta1) * gradient;
-        float square = s.beta2 * s.squares[i] + (1 - s.beta2) * gradient * gradient;
+        float m = s.beta1 * s.first_moments[i] + (1 - s.beta1) * gradient;
+        float v = s.beta2 * s.second_moments[i] + (1 - s.beta2) * gradient * gradient;
 
-        s.values[i] = s.values[i] * s.shrink -
-                      mean * s.mean_scale / (sqrtf(square * s.square_scale) + s.epsilon);
-        s.means[i] = unless_negligible(mean);
-        s.squares[i] = unless_negligible(square);
+        s.values[i] =
+            s.values[i] * s.shrink - m * s.first_scale / (sqrtf(v * s.second_scale) + s.epsilon);
+        s.first_moments[i] = unless_negligible(m);
+        s.second_moments[i] = unless_negligible(v);
         s.gradients[i] = 0;
     }
 }

@@ -41,8 +41,8 @@ static void update_group(const struct parameter_group *group, struct learner *le
 
         update.values = group->values + tensor->offset;
         update.gradients = group->gradients + tensor->offset;
-        update.means = group->first_moments + tensor->offset;
-        update.squares = group->second_moments + tensor->offset;
+        update.first_moments = group->first_moments + tensor->offset;
+        update.second_moments = group->second_moments + tensor->offset;
         update.count = shape_size(tensor->shape);
         update.shrink = tensor->shape.rank == 2 ? shrink : 1;
         learner_adamw(learner, &update);
@@ -61,8 +61,8 @@ bool optimizer_step(struct trainer *trainer)
         .beta2 = (float)beta2,
         .epsilon = (float)epsilon,
         .shrink = (float)(1 - rate * h->weight_decay),
-        .mean_scale = (float)(rate / (1 - pow(beta1, (double)step + 1))),
-        .square_scale = (float)(1 / (1 - pow(beta2, (double)step + 1))),
+        .first_scale = (float)(rate / (1 - pow(beta1, (double)step + 1))),
+        .second_scale = (float)(1 / (1 - pow(beta2, (double)step + 1))),
     };
 
     if (!isfinite(norm))

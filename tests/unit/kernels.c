@@ -369,31 +369,31 @@ START_TEST(adamw_moves_the_weights_and_clears_the_gradients)
     start(_i);
     struct adamw s = {.values = output_from(noise(COUNT, 1), COUNT),
                       .gradients = output_from(noise(COUNT, 2), COUNT),
-                      .means = output_from(noise(COUNT, 1), COUNT),
-                      .squares = output_from(noise(COUNT, 1), COUNT),
+                      .first_moments = output_from(noise(COUNT, 1), COUNT),
+                      .second_moments = output_from(noise(COUNT, 1), COUNT),
                       COUNT,
                       .gradient_scale = 0.5F,
                       .beta1 = 0.875F,
                       .beta2 = 0.75F,
                       .epsilon = 0.125F,
                       .shrink = 0.9375F,
-                      .mean_scale = 0.25F,
-                      .square_scale = 3};
-    double *values = doubles(s.values, COUNT), *means = doubles(s.means, COUNT);
+                      .first_scale = 0.25F,
+                      .second_scale = 3};
+    double *values = doubles(s.values, COUNT), *means = doubles(s.first_moments, COUNT);
     double *squares = doubles(NULL, COUNT);
 
     for (size_t i = 0; i < COUNT; i++) {
         double gradient = s.gradients[i] / 2;
 
-        s.squares[i] = fabsf(s.squares[i]);
+        s.second_moments[i] = fabsf(s.second_moments[i]);
         means[i] += (gradient - means[i]) / 8;
-        squares[i] = s.squares[i] + (gradient * gradient - s.squares[i]) / 4;
+        squares[i] = s.second_moments[i] + (gradient * gradient - s.second_moments[i]) / 4;
         values[i] -= values[i] / 16 + means[i] / 4 / (sqrt(3 * squares[i]) + 0.125);
     }
     adamw_update(ctx, &s);
     assert_close(s.values, values, COUNT, 5e-7);
-    assert_close(s.means, means, COUNT, 2e-7);
-    assert_close(s.squares, squares, COUNT, 2e-7);
+    assert_close(s.first_moments, means, COUNT, 2e-7);
+    assert_close(s.second_moments, squares, COUNT, 2e-7);
     assert_close(s.gradients, doubles(NULL, COUNT), COUNT, 0);
 }
 END_TEST

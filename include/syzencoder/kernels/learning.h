@@ -25,14 +25,13 @@ void cross_entropy(struct compute_context *ctx, const struct cross_entropy *args
 struct adamw {
     float *values;
     float *gradients; /* are left zeroed */
-    float *means;     /* first moments */
-    float *squares;   /* second moments */
+    float *first_moments, *second_moments;
     size_t count;
     float gradient_scale;
     float beta1, beta2, epsilon;
     float shrink;       /* 1 - rate × decay */
-    float mean_scale;   /* rate / (1 - beta1^step) */
-    float square_scale; /* 1 / (1 - beta2^step) */
+    float first_scale;  /* rate / (1 - beta1^step) */
+    float second_scale; /* 1 / (1 - beta2^step) */
 };
 
 void adamw_update(struct compute_context *ctx, const struct adamw *step);

@@ -178,7 +178,7 @@ static bool check_groups(struct classifier_file *classifier, struct error *err)
     return strays == 0 ||
            error_set(err, ERROR_INVALID,
                      "%s: %zu of its tensors are neither the head's nor the encoder's",
-                     safetensors_label(classifier->file), strays);
+                     safetensors_display_name(classifier->file), strays);
 }
 
 struct classifier_file *classifier_file_open(const char *path, const char *display_name,

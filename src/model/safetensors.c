@@ -226,7 +226,7 @@ void safetensors_close(struct safetensors *file)
     free(file);
 }
 
-const char *safetensors_label(const struct safetensors *file)
+const char *safetensors_display_name(const struct safetensors *file)
 {
     return file->display_name;
 }

@@ -39,7 +39,7 @@ static inline size_t shape_size(struct shape shape)
 struct safetensors *safetensors_open(const char *path, const char *display_name, struct error *err);
 void safetensors_close(struct safetensors *file);
 
-const char *safetensors_label(const struct safetensors *file);
+const char *safetensors_display_name(const struct safetensors *file);
 
 /* NULL if there is no such key. */
 const char *safetensors_metadata(const struct safetensors *file, const char *key);

@@ -101,10 +101,11 @@ static bool describe_tokenizer(struct model_folder *folder, struct error *err)
 
     return masked_lm_find_mask(&mask, tokenizer, err) &&
            print_json(&folder->texts[TEXT_TOKENIZER_CONFIG],
-                      json_pack("{ss ss ss* sI}", "tokenizer_class", "PreTrainedTokenizerFast",
-                                "mask_token", tokenizer_piece(tokenizer, mask), "pad_token",
-                                pads ? tokenizer_piece(tokenizer, pad) : NULL, "model_max_length",
-                                (json_int_t)folder->config.max_tokens),
+                      json_pack(pads ? "{ss ss sI ss}" : "{ss ss sI}", "tokenizer_class",
+                                "PreTrainedTokenizerFast", "mask_token",
+                                tokenizer_piece(tokenizer, mask), "model_max_length",
+                                (json_int_t)folder->config.max_tokens, "pad_token",
+                                pads ? tokenizer_piece(tokenizer, pad) : NULL),
                       err);
 }
 
@@ -259,5 +260,6 @@ bool model_folder_publish(const struct model_folder *folder, const struct traine
             return false;
     }
     return trainer_save_weights(trainer, folder->weights_path,
-                                json_pack("{ss ss*}", "format", "pt", RUN_KEY, run), err);
+                                json_pack(run ? "{ss ss}" : "{ss}", "format", "pt", RUN_KEY, run),
+                                err);
 }

@@ -205,7 +205,7 @@ const struct command finetune_command = {
     .options = {{"Flags", specs, &training_settings},
                 {"Depth", depth_specs, &depth},
                 TRAINING_MODEL_GROUP,
-                TRAINING_RECIPE_GROUP,
+                TRAINING_HYPERPARAMETER_GROUP,
                 TRAINING_RUN_GROUP},
     .run = run,
 };

@@ -151,7 +151,7 @@ const struct command pretrain_command = {
                "\n" TRAINING_INPUT_HELP,
     .options = {{"Flags", specs, &training_settings},
                 {"A new model", shape_specs, &shape},
-                TRAINING_RECIPE_GROUP,
+                TRAINING_HYPERPARAMETER_GROUP,
                 TRAINING_RUN_GROUP},
     .run = run,
 };

@@ -28,7 +28,7 @@ const struct option_spec training_run_options[] = {
     {0},
 };
 
-const struct option_spec training_recipe_options[] = {
+const struct option_spec training_hyperparameter_options[] = {
     {"steps", OPTION_COUNT, HYPERPARAMETER(steps), "N",
      .help = "Steps to take, in place of --epochs.", .maximum = 1e12, .flag_only = true},
     {"batch", OPTION_COUNT, HYPERPARAMETER(batch), "N",

@@ -18,15 +18,16 @@ struct training_settings {
 extern struct training_settings training_settings;
 
 extern const struct option_spec training_run_options[];
-extern const struct option_spec training_recipe_options[];
+extern const struct option_spec training_hyperparameter_options[];
 
 /* clang-format off */
 #define TRAINING_FIELD(member) offsetof(struct training_settings, member)
 #define HYPERPARAMETER(member) TRAINING_FIELD(hyperparameters.member)
 
-#define TRAINING_RUN_GROUP    {"Running", training_run_options, &training_settings}
-#define TRAINING_RECIPE_GROUP {"Recipe", training_recipe_options, &training_settings}
-#define TRAINING_MODEL_GROUP  {"Model", service_model_options, &training_settings.service}
+#define TRAINING_RUN_GROUP {"Running", training_run_options, &training_settings}
+#define TRAINING_HYPERPARAMETER_GROUP \
+    {"Recipe", training_hyperparameter_options, &training_settings}
+#define TRAINING_MODEL_GROUP {"Model", service_model_options, &training_settings.service}
 /* clang-format on */
 
 #define TRAINING_INPUT_HELP                                                                        \

@@ -5,8 +5,7 @@
 
 #include <stdlib.h>
 
-/* Fills in what the target left to the input: its predicted label, or itself as the reference. */
-static void resolve_target(struct target *target, struct attribution *out, const float *pooled)
+void attribution_resolve_target(struct attribution *out, struct target *target, const float *pooled)
 {
     double probabilities[HEAD_MOST_CLASSES];
 
@@ -19,7 +18,7 @@ static void resolve_target(struct target *target, struct attribution *out, const
     }
 }
 
-static bool measure_delta(struct attribution *out, size_t count, struct error *err)
+bool attribution_measure_delta(struct attribution *out, size_t count, struct error *err)
 {
     out->delta = attribution_sum(out, (struct span){0, count}) - (out->score - out->baseline_score);
     return isfinite(out->delta) || error_set(err, ERROR_SYSTEM, NOT_FINITE_MESSAGE);
@@ -44,12 +43,12 @@ bool attribute_by_projection(struct attribution *out, struct target target, cons
 
     if (ok) {
         floats_mean(pooled, states, count, width);
-        resolve_target(&target, out, pooled);
+        attribution_resolve_target(out, &target, pooled);
         out->baseline_score = target_linear_form(&target, direction, pooled);
         out->score = project(direction, pooled, width) + out->baseline_score;
         for (size_t i = 0; i < count; i++)
             out->scores[i] = (float)(project(direction, states + i * width, width) / (double)count);
-        ok = measure_delta(out, count, err);
+        ok = attribution_measure_delta(out, count, err);
     }
     free(pooled);
     free(direction);
@@ -188,7 +187,7 @@ static void score_endpoint(struct integrated_gradients *ig)
     if (ig->phase == PHASE_REFERENCE) {
         ig->target.reference = pooled;
     } else if (ig->phase == PHASE_INPUT) {
-        resolve_target(&ig->target, ig->out, pooled);
+        attribution_resolve_target(ig->out, &ig->target, pooled);
         ig->out->score = target_value(&ig->target, ig->gradient, pooled);
     } else {
         ig->out->baseline_score = target_value(&ig->target, ig->gradient, pooled);
@@ -234,7 +233,7 @@ static enum progress accumulate(struct integrated_gradients *ig, struct error *e
         out->scores[token] = (float)ig->sums[token];
         ig->sums[token] = 0;
     }
-    if (!measure_delta(out, tokens, err))
+    if (!attribution_measure_delta(out, tokens, err))
         return PROGRESS_FAILED;
     if (fabs(out->delta) <= ig->args.tolerance || out->steps >= ig->args.most_steps) {
         release_buffers(ig);

@@ -67,11 +67,6 @@ static const struct head *head_of(const struct query *query)
     return query->options.classifier ? &query->options.classifier->file->head : NULL;
 }
 
-static struct sequence sequence_of(const struct input *input)
-{
-    return (struct sequence){input->tokens.ids, input->tokens.count};
-}
-
 static bool plan_integrated_gradients(struct query *query, struct query_result *result,
                                       struct error *err)
 {
@@ -99,21 +94,38 @@ static bool plan_integrated_gradients(struct query *query, struct query_result *
     return job_add_integrated_gradients(query->job, &args, &result->attribution, err);
 }
 
+static bool check_occlusion_work(const struct query *query, struct error *err)
+{
+    size_t work = 0, most = query->service->limits.attribution_work;
+
+    for (size_t i = 0; i < query->count; i++)
+        work += query->results[i].input.tokens.count * query->results[i].input.call_count;
+    return work <= most ||
+           error_set(
+               err, ERROR_TOO_LARGE,
+               "tokens times calls come to %zu, past the limit of %zu (--max-attribution-work)",
+               work, most);
+}
+
 bool attribution_plan(struct query *query, struct query_result *result, struct error *err)
 {
     struct query_result *reference = &query->reference;
+    bool first = result == query->results;
 
     result->attribution.scores = memory_new(result->input.tokens.count, sizeof(float), err);
-    if (!result->attribution.scores)
+    result->call_scores = memory_new(result->input.call_count, sizeof *result->call_scores, err);
+    if (!result->attribution.scores || !result->call_scores)
         return false;
     if (query->options.method == METHOD_INTEGRATED_GRADIENTS)
         return plan_integrated_gradients(query, result, err);
 
-    /* A projection needs every token's state, [tokens][hidden], and the reference's mean once. */
-    if (result == query->results && reference->input.tokens.count > 0 &&
+    /* The other methods take forward passes alone, and need the reference's mean once. */
+    if (first && reference->input.tokens.count > 0 &&
         !pooling_plan(query, reference, POOLING_MEAN, err))
         return false;
-    return pooling_plan(query, result, POOLING_TOKENS, err);
+    if (query->options.method == METHOD_PROJECTION)
+        return pooling_plan(query, result, POOLING_TOKENS, err);
+    return (!first || check_occlusion_work(query, err)) && occlusion_plan(query, result, err);
 }
 
 bool attribution_finish(const struct query *query, struct query_result *result, struct error *err)
@@ -123,16 +135,16 @@ bool attribution_finish(const struct query *query, struct query_result *result, 
     struct target target = {head_of(query), query->label, query->reference.vectors.values,
                             states->width};
 
+    if (query->options.method == METHOD_OCCLUSION)
+        return occlusion_finish(result, target, err);
     if (query->options.method == METHOD_PROJECTION &&
         !attribute_by_projection(&result->attribution, target, states->values, states->count, err))
         return false;
-
-    result->call_scores = memory_new(input->call_count, sizeof *result->call_scores, err);
-    for (size_t i = 0; result->call_scores && i < input->call_count; i++) {
+    for (size_t i = 0; i < input->call_count; i++) {
         result->call_scores[i] = (struct call_score){
             .whole = attribution_sum(&result->attribution, input->calls[i].tokens),
             .name = attribution_sum(&result->attribution, input->calls[i].name_tokens),
         };
     }
-    return result->call_scores != NULL;
+    return true;
 }

@@ -1,4 +1,4 @@
-/* The steps that query.c hands to pooling.c and attribution.c. */
+/* The steps that query.c hands to pooling.c and attribution.c, and that to occlusion.c. */
 #pragma once
 
 #include "syzencoder/service/query.h"
@@ -16,6 +16,15 @@ void pooling_finish(struct vectors *vectors);
 bool attribution_choose_target(struct query *query, struct error *err);
 bool attribution_plan(struct query *query, struct query_result *result, struct error *err);
 bool attribution_finish(const struct query *query, struct query_result *result, struct error *err);
+
+size_t occlusion_passes(const struct input *input);
+bool occlusion_plan(struct query *query, struct query_result *result, struct error *err);
+bool occlusion_finish(struct query_result *result, struct target target, struct error *err);
+
+static inline struct sequence sequence_of(const struct input *input)
+{
+    return (struct sequence){input->tokens.ids, input->tokens.count};
+}
 
 static inline const struct encoder *query_encoder(const struct query *query)
 {

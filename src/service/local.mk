@@ -3,6 +3,7 @@ libservice_a_SOURCES = \
 	src/service/attribution.c \
 	src/service/classifiers.c \
 	src/service/internal.h \
+	src/service/occlusion.c \
 	src/service/pooling.c \
 	src/service/query.c \
 	src/service/ranking.c \

@@ -18,7 +18,7 @@ enum {
 const char *const query_kind_names[] = {"tokenize", "embed", "classify", "attribute", NULL};
 const char *const pooling_names[] = {"mean", "calls", "tokens", NULL};
 const char *const encoding_names[] = {"float", "base64", NULL};
-const char *const method_names[] = {"integrated_gradients", "projection", NULL};
+const char *const method_names[] = {"integrated_gradients", "projection", "occlusion", NULL};
 const char *const overflow_names[] = {"truncate", "error", "window", NULL};
 
 /* Tokenizing needs no encoder, so it may read past the model's length. */
@@ -80,6 +80,7 @@ static void result_release(struct query_result *result)
     free(result->probabilities);
     free(result->attribution.scores);
     free(result->call_scores);
+    free(result->occluded_ids);
 }
 
 void query_free(struct query *query)
@@ -130,10 +131,12 @@ static size_t estimate_result(const struct query *query, const struct input *inp
             size += 2 * (strlen(options->classifier->labels[i].name) + FLOAT_BYTES);
         break;
     case QUERY_ATTRIBUTE:
-        /* A call comes again in the ranking. A projection holds every token's state meanwhile. */
+        /* A call comes again in the ranking. The vectors that are held meanwhile count too. */
         size += input->tokens.count * SCORED_TOKEN_BYTES + 2 * estimate_calls(input);
         if (options->method == METHOD_PROJECTION)
             size += input->tokens.count * width * sizeof(float);
+        else if (options->method == METHOD_OCCLUSION)
+            size += occlusion_passes(input) * width * sizeof(float);
         break;
     }
     return size;

@@ -55,6 +55,6 @@ const struct option_spec service_limit_options[] = {
      "Steps of integrated gradients for one program, however tight its tolerance.", .minimum = 1,
      .maximum = 65536},
     {"max-attribution-work", OPTION_COUNT, FIELD(limits.attribution_work), "N", "4000000",
-     "Tokens times steps in a request for integrated gradients.", .minimum = 1},
+     "Tokens times steps, or times calls for occlusion, in a request.", .minimum = 1},
     {0},
 };

@@ -82,6 +82,62 @@ def test_projection_splits_the_similarity(daemon, expected, index):
         assert_matches(result, {"scores": shares, "score": shares.sum(), "baseline_score": 0})
 
 
+def without_each_line(text):
+    lines = text.splitlines(keepends=True)
+    return ["".join(lines[:i] + lines[i + 1 :]) for i in range(len(lines))]
+
+
+@pytest.mark.parametrize("stage", ["stage1", "stage3"])
+def test_occlusion_is_what_a_label_loses_with_each_line(daemon, expected, stage):
+    text = text_of(expected, 2)
+    sent = "# header\r\n" + text.replace("\n", " # note\r\n")
+    reply = daemon.post(
+        "/v1/attribute", {"programs": [sent], "classifier": stage, "method": "occlusion"}
+    ).json
+    (result,) = reply["results"]
+    whole = expected["classifiers"][stage]["third_by_label"][result["label"]]["score"]
+    rest = daemon.results("classify", without_each_line(text), classifier=stage)
+    losses = np.array([whole - one["probabilities"][result["label"]] for one in rest])
+
+    assert result["score"] == pytest.approx(whole, abs=1e-5)
+    assert np.abs(losses).min() > 1e-4
+    for field in "score", "name_score":
+        assert_allclose([call[field] for call in result["calls"]], losses, atol=1e-5)
+    assert scores_of(result).sum() == pytest.approx(losses.sum(), abs=1e-5)
+    assert result["delta"] == pytest.approx(
+        losses.sum() - whole + result["baseline_score"], abs=1e-4
+    )
+    assert "steps" not in result
+
+
+def test_occlusion_of_a_similarity_reads_no_call_past_the_limit(daemon, expected):
+    read, other = text_of(expected, 2), expected["programs"][3]
+    options = {"reference": other["text"], "max_tokens": len(expected["programs"][2]["ids"])}
+    (result,) = daemon.results("attribute", read + "sync()\n", method="occlusion", **options)
+    texts = [read, *without_each_line(read)]
+    vectors = np.array([one["embedding"] for one in daemon.results("embed", texts, normalize=True)])
+    (reference,) = daemon.results(
+        "embed", other["text"], normalize=True, max_tokens=options["max_tokens"]
+    )
+    cosines = vectors @ reference["embedding"]
+    assert result["truncated"]
+    assert_allclose(
+        [call["score"] for call in result["calls"]], cosines[0] - cosines[1:], atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("model", [TINY, TINY_ROBERTA], ids=["bert", "roberta"])
+def test_occluding_the_only_call_leaves_the_baseline(model):
+    with Daemon("--max-attribution-work", 100, model=model) as daemon:
+        (result,) = daemon.results("attribute", "sync()", method="occlusion")
+        refused = daemon.post(
+            "/v1/attribute", {"programs": ["sync()\n" * 9], "method": "occlusion"}
+        )
+    assert result["calls"][0]["score"] == pytest.approx(1 - result["baseline_score"], abs=1e-6)
+    assert result["baseline_score"] < 0.999
+    assert refused.status == 413 and "--max-attribution-work" in refused.json["error"]["message"]
+
+
 def test_a_reference_that_was_cut_is_reported(daemon):
     options = {"method": "projection", "max_tokens": 8}
     (whole,) = daemon.results("attribute", "a()", reference="a()", **options)

@@ -25,6 +25,13 @@ static inline double attribution_sum(const struct attribution *attribution, stru
     return sum;
 }
 
+/* Fills in what the target left to the input: its predicted label, or itself as the reference. */
+void attribution_resolve_target(struct attribution *out, struct target *target,
+                                const float *pooled);
+
+/* Sets `delta` from the `count` scores. It fails if they are not all finite. */
+bool attribution_measure_delta(struct attribution *out, size_t count, struct error *err);
+
 /*
  * Splits the target's linear form over `states`, [count][width]. The target's label may be
  * LABEL_PREDICTED, and its reference NULL for the sequence's own vector.

@@ -15,7 +15,7 @@
 enum query_kind { QUERY_TOKENIZE, QUERY_EMBED, QUERY_CLASSIFY, QUERY_ATTRIBUTE };
 enum pooling_kind { POOLING_MEAN, POOLING_CALLS, POOLING_TOKENS };
 enum vector_encoding { ENCODING_FLOAT, ENCODING_BASE64 };
-enum attribution_method { METHOD_INTEGRATED_GRADIENTS, METHOD_PROJECTION };
+enum attribution_method { METHOD_INTEGRATED_GRADIENTS, METHOD_PROJECTION, METHOD_OCCLUSION };
 
 /* Indexed by their enums, and ending with NULL. */
 extern const char *const query_kind_names[];
@@ -77,6 +77,7 @@ struct query_result {
 
     struct attribution attribution; /* QUERY_ATTRIBUTE */
     struct call_score *call_scores; /* [input.call_count] */
+    uint32_t *occluded_ids;         /* what the passes of occlusion read */
 };
 
 /* Read-only outside service/. */

@@ -1,0 +1,107 @@
+/*
+ * Occlusion scores a call by what the target loses when its line is left out. It needs only forward
+ * passes, which are batched and cached like any others. Their means lie in `result->vectors`.
+ */
+#include "internal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The rows of the vectors: the whole program, the empty one, and then one without each call. */
+enum { ROW_WHOLE, ROW_EMPTY, ROW_FIRST_CALL };
+
+size_t occlusion_passes(const struct input *input)
+{
+    return ROW_FIRST_CALL + input->call_count;
+}
+
+static bool plan_row(struct query *query, struct query_result *result, size_t row,
+                     struct sequence sequence, struct error *err)
+{
+    struct vectors *vectors = &result->vectors;
+
+    vectors->fragments[row] = (struct span){0, sequence.count};
+    return job_add_pooling(query->job,
+                           &(struct pooling){vectors->values + row * vectors->width, sequence,
+                                             &vectors->fragments[row], 1},
+                           err);
+}
+
+/* Only the text that the model read takes part, so no unread call moves in to fill the gap. */
+static bool plan_without(struct query *query, struct query_result *result, size_t row,
+                         struct span gap, struct error *err)
+{
+    const struct input *input = &result->input;
+    const char *text = input->program.text.data;
+    size_t end = input_bytes_read(input), most = input->tokens.count;
+    uint32_t *ids = result->occluded_ids + (row - ROW_EMPTY) * most;
+    struct buffer rest = {0};
+    struct tokens tokens = {0};
+
+    buffer_append(&rest, text, gap.start);
+    buffer_append(&rest, text + min_size(gap.end, end), end - min_size(gap.end, end));
+
+    bool ok =
+        buffer_check(&rest, err) && tokenizer_encode(query->service->model->tokenizer, &tokens,
+                                                     rest.data, rest.size, most, err);
+    if (ok && tokens.count > 0)
+        memcpy(ids, tokens.ids, tokens.count * sizeof *ids);
+    /* A text without tokens is read as one token 0, the baseline of integrated gradients. */
+    ok = ok && plan_row(query, result, row, (struct sequence){ids, max_size(tokens.count, 1)}, err);
+    tokens_release(&tokens);
+    buffer_release(&rest);
+    return ok;
+}
+
+bool occlusion_plan(struct query *query, struct query_result *result, struct error *err)
+{
+    const struct input *input = &result->input;
+    const struct program_line *line = input->program.lines;
+    size_t width = query->service->model->config.hidden, rows = occlusion_passes(input);
+
+    result->vectors = (struct vectors){
+        .values = memory_new(rows, width * sizeof(float), err),
+        .count = rows,
+        .width = width,
+        .fragments = memory_new(rows, sizeof(struct span), err),
+        .fragment_count = rows,
+    };
+    result->occluded_ids =
+        memory_new(rows - ROW_EMPTY, input->tokens.count * sizeof(uint32_t), err);
+
+    bool ok = result->vectors.values && result->vectors.fragments && result->occluded_ids &&
+              plan_row(query, result, ROW_WHOLE, sequence_of(input), err) &&
+              plan_without(query, result, ROW_EMPTY, (struct span){0, SIZE_MAX}, err);
+    for (size_t i = 0; ok && i < input->call_count; i++) {
+        while (line->text.end <= input->calls[i].name.start)
+            line++;
+        ok = plan_without(query, result, ROW_FIRST_CALL + i, line->text, err);
+    }
+    return ok;
+}
+
+bool occlusion_finish(struct query_result *result, struct target target, struct error *err)
+{
+    const struct input *input = &result->input;
+    const float *means = result->vectors.values;
+    struct attribution *out = &result->attribution;
+    double *unused_gradient = memory_new(target.width, sizeof(double), err);
+
+    if (!unused_gradient)
+        return false;
+    attribution_resolve_target(out, &target, means + ROW_WHOLE * target.width);
+    out->score = target_value(&target, unused_gradient, means + ROW_WHOLE * target.width);
+    out->baseline_score = target_value(&target, unused_gradient, means + ROW_EMPTY * target.width);
+    for (size_t i = 0; i < input->call_count; i++) {
+        struct span tokens = input->calls[i].tokens;
+        const float *without = means + (ROW_FIRST_CALL + i) * target.width;
+        double loss = out->score - target_value(&target, unused_gradient, without);
+
+        /* A call leaves whole, so its name has all of its score, and its tokens equal shares. */
+        result->call_scores[i] = (struct call_score){loss, loss};
+        for (size_t token = tokens.start; token < tokens.end; token++)
+            out->scores[token] = (float)(loss / (double)span_length(tokens));
+    }
+    free(unused_gradient);
+    return attribution_measure_delta(out, input->tokens.count, err);
+}

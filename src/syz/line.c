@@ -1,38 +1,11 @@
 #include "line.h"
 
+#include "scanner.h"
+
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/utf8.h"
 
 #include <string.h>
-
-/* The unread part of one line of the source. */
-struct scanner {
-    const char *source;
-    size_t at;
-    size_t end;
-};
-
-static bool is_blank(char c)
-{
-    return c == ' ' || (c >= '\t' && c <= '\r');
-}
-
-static bool is_name_character(char c)
-{
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
-           c == '$';
-}
-
-static bool next_is(const struct scanner *line, char c)
-{
-    return line->at < line->end && line->source[line->at] == c;
-}
-
-static void skip_blanks(struct scanner *line)
-{
-    while (line->at < line->end && is_blank(line->source[line->at]))
-        line->at++;
-}
 
 /* Files that were joined together can have a byte-order mark on any line. */
 static void skip_indentation(struct scanner *line)
@@ -49,17 +22,6 @@ static void skip_indentation(struct scanner *line)
 static bool only_comment_remains(const struct scanner *line)
 {
     return line->at == line->end || next_is(line, '#');
-}
-
-static struct span read_name(struct scanner *line)
-{
-    struct span name = {line->at, line->at};
-
-    while (name.end < line->end && is_name_character(line->source[name.end]))
-        name.end++;
-    line->at = name.end;
-    skip_blanks(line);
-    return name;
 }
 
 /* Goes from after an opening quote to after the closing one, or to the end of the line. */

@@ -1,5 +1,6 @@
 noinst_LIBRARIES += libsyz.a
 libsyz_a_SOURCES = \
+	src/syz/arguments.c \
 	src/syz/corpus.c \
 	src/syz/crc.c \
 	src/syz/diagnose.c \
@@ -10,6 +11,7 @@ libsyz_a_SOURCES = \
 	src/syz/line.c \
 	src/syz/line.h \
 	src/syz/program.c \
+	src/syz/scanner.h \
 	src/syz/source.c \
 	src/syz/source.h \
 	src/syz/stream.c \
@@ -21,3 +23,7 @@ tests_unit_syz_SOURCES = tests/unit/syz.c
 tests_unit_syz_LDADD = libsyz.a $(TESTING)
 tests_unit_reader_SOURCES = tests/unit/reader.c
 tests_unit_reader_LDADD = libsyz.a $(TESTING)
+
+UNIT_TESTS += tests/unit/arguments
+tests_unit_arguments_SOURCES = tests/unit/arguments.c
+tests_unit_arguments_LDADD = libsyz.a $(TESTING)

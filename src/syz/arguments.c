@@ -1,0 +1,434 @@
+#include "syzencoder/syz/arguments.h"
+
+#include "scanner.h"
+
+#include "syzencoder/base/macros.h"
+#include "syzencoder/base/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A node is many times the size of the shortest argument. */
+#define MAX_NODES 1000000
+
+#define LEFT_OUT_IMAGE "\"<<IMAGE>>\""
+
+/* A function of the grammar returns false for text that does not parse, and when `failed`. */
+struct parser {
+    struct arguments *arguments;
+    struct scanner line;
+    size_t end;       /* of the last thing read, before the blanks after it */
+    uint32_t outputs; /* in this call so far */
+    bool failed;      /* `err` says why */
+    struct error *err;
+};
+
+/* Words and numbers */
+
+static void advance_to(struct parser *parser, size_t end)
+{
+    parser->line.at = parser->end = end;
+    skip_blanks(&parser->line);
+}
+
+static bool take(struct parser *parser, char c)
+{
+    if (!next_is(&parser->line, c))
+        return false;
+    advance_to(parser, parser->line.at + 1);
+    return true;
+}
+
+static bool take_name(struct parser *parser, struct span *name)
+{
+    *name = read_name(&parser->line);
+    parser->end = name->end;
+    return span_length(*name) > 0;
+}
+
+static bool span_is(const char *text, struct span span, const char *word)
+{
+    return span_length(span) == strlen(word) && memcmp(text + span.start, word, strlen(word)) == 0;
+}
+
+static bool take_keyword(struct parser *parser, const char *keyword)
+{
+    struct scanner ahead = parser->line;
+
+    if (!next_is(&ahead, keyword[0]))
+        return false;
+
+    struct span name = read_name(&ahead);
+    if (!span_is(ahead.source, name, keyword))
+        return false;
+    advance_to(parser, name.end);
+    return true;
+}
+
+/* 16 if `c` is no digit. */
+static unsigned digit_value(char c)
+{
+    unsigned digit = (unsigned)(c - '0'), letter = (unsigned)((c | ' ') - 'a');
+
+    return digit < 10 ? digit : letter < 6 ? letter + 10 : 16;
+}
+
+/* strtoull() would take signs and, in some versions of the C library only, binary. */
+static bool take_number(struct parser *parser, uint64_t *number)
+{
+    const char *text = parser->line.source;
+    struct span digits;
+    unsigned base = 10;
+
+    if (!take_name(parser, &digits))
+        return false;
+    if (text[digits.start] == '0')
+        base = span_length(digits) > 2 && (text[digits.start + 1] | ' ') == 'x' ? 16 : 8;
+
+    *number = 0;
+    for (size_t at = digits.start + (base == 16 ? 2 : 0); at < digits.end; at++) {
+        unsigned digit = digit_value(text[at]);
+
+        if (digit >= base || __builtin_mul_overflow(*number, base, number) ||
+            __builtin_add_overflow(*number, digit, number))
+            return false;
+    }
+    return true;
+}
+
+/* Reads a number if `sign` announces one. */
+static bool take_operand(struct parser *parser, char sign, uint64_t *number)
+{
+    return !take(parser, sign) || take_number(parser, number);
+}
+
+/* Data */
+
+static uint8_t hex_byte(const char *digits)
+{
+    return (uint8_t)(digit_value(digits[0]) << 4 | digit_value(digits[1]));
+}
+
+/* Reads one byte of a string in single quotes, of which at least one character is left. */
+static uint8_t read_string_byte(struct scanner *string)
+{
+    static const char controls[] = "abtnvfr"; /* in the order of their codes, from '\a' */
+    char c = string->source[string->at++];
+
+    if (c != '\\' || string->at == string->end)
+        return (uint8_t)c;
+    c = string->source[string->at++];
+
+    const char *rest = string->source + string->at;
+    if (c == 'x' && string->end - string->at >= 2 && digit_value(rest[0]) < 16 &&
+        digit_value(rest[1]) < 16) {
+        string->at += 2;
+        return hex_byte(rest);
+    }
+
+    const char *control = memchr(controls, c, strlen(controls));
+    return (uint8_t)(control ? '\a' + (control - controls) : c);
+}
+
+static bool parse_string(struct parser *parser, struct argument *data)
+{
+    struct scanner *line = &parser->line;
+
+    for (line->at++; line->at < line->end && !next_is(line, '\''); data->size++)
+        read_string_byte(line);
+    return take(parser, '\'');
+}
+
+static bool parse_blob(struct parser *parser, struct argument *data)
+{
+    struct scanner *line = &parser->line;
+    const char *first = line->source + line->at + 1;
+    const char *quote = memchr(first, '"', line->end - line->at - 1);
+
+    if (!quote)
+        return false;
+
+    size_t length = (size_t)(quote - first);
+    struct span whole = {line->at, line->at + length + 2};
+    advance_to(parser, whole.end);
+    if (*first == '$' || span_is(line->source, whole, LEFT_OUT_IMAGE)) {
+        data->kind = ARGUMENT_IMAGE;
+        return true;
+    }
+    data->size = length / 2;
+    return length % 2 == 0 && strspn(first, "0123456789abcdefABCDEF") == length;
+}
+
+static bool parse_data(struct parser *parser, struct argument *data)
+{
+    data->kind = ARGUMENT_DATA;
+    if (!(next_is(&parser->line, '"') ? parse_blob(parser, data) : parse_string(parser, data)))
+        return false;
+    data->name = (struct span){data->text.start, parser->end};
+    return take_operand(parser, '/', &data->size);
+}
+
+size_t arguments_decode(const struct arguments *arguments, const struct argument *data,
+                        uint8_t *out, size_t capacity)
+{
+    struct scanner rest = {arguments->text, data->name.start + 1, data->name.end - 1};
+    bool hex = arguments->text[data->name.start] == '"';
+    size_t size = data->size < capacity ? (size_t)data->size : capacity, done = 0;
+
+    for (; done < size && rest.at < rest.end; rest.at += hex ? 2 : 0)
+        out[done++] = hex ? hex_byte(rest.source + rest.at) : read_string_byte(&rest);
+    memset(out + done, 0, size - done);
+    return size;
+}
+
+/* Trees */
+
+/* Takes the place of a node before its children take theirs. */
+static bool reserve_node(struct parser *parser)
+{
+    struct arguments *arguments = parser->arguments;
+    struct argument *nodes = NULL;
+
+    if (arguments->node_count == MAX_NODES)
+        error_set(parser->err, ERROR_TOO_LARGE, "the program has more than %d arguments",
+                  MAX_NODES);
+    else
+        nodes = memory_grow(arguments->nodes, &arguments->node_capacity, arguments->node_count + 1,
+                            sizeof *nodes, parser->err);
+    parser->failed = !nodes;
+    if (nodes) {
+        arguments->nodes = nodes;
+        arguments->node_count++;
+    }
+    return nodes != NULL;
+}
+
+/* Stores `node` in its place, once it and its children are read. */
+static void finish_node(struct parser *parser, size_t index, struct argument *node)
+{
+    node->text.end = parser->end;
+    node->extent = (uint32_t)(parser->arguments->node_count - index);
+    parser->arguments->nodes[index] = *node;
+}
+
+static bool parse_argument(struct parser *parser, size_t depth);
+
+static bool parse_list(struct parser *parser, char closing, size_t depth)
+{
+    while (!take(parser, closing)) {
+        if (!parse_argument(parser, depth))
+            return false;
+        if (!take(parser, ','))
+            return take(parser, closing);
+    }
+    return true;
+}
+
+static bool parse_pointer(struct parser *parser, struct argument *node, size_t depth)
+{
+    if (!take_keyword(parser, "AUTO")) {
+        if (!take(parser, '(') || !take_number(parser, &node->pointer.address))
+            return false;
+        if (next_is(&parser->line, '/'))
+            node->kind = ARGUMENT_REGION;
+        if (!take_operand(parser, '/', &node->pointer.size) || !take(parser, ')'))
+            return false;
+    }
+    if (!take(parser, '='))
+        return true;
+    node->pointer.squashed = take_keyword(parser, "ANY");
+    return (!node->pointer.squashed || take(parser, '=')) && parse_argument(parser, depth);
+}
+
+/* Reads a node and its children, which are at `depth`. */
+static bool parse_node(struct parser *parser, struct argument *node, size_t depth)
+{
+    if (next_is(&parser->line, '\'') || next_is(&parser->line, '"'))
+        return parse_data(parser, node);
+    if (next_is(&parser->line, 'r')) {
+        node->kind = ARGUMENT_RESOURCE;
+        return take_name(parser, &node->name) &&
+               take_operand(parser, '/', &node->resource.divisor) &&
+               take_operand(parser, '+', &node->resource.addend);
+    }
+    if (take(parser, '&')) {
+        node->kind = ARGUMENT_POINTER;
+        return parse_pointer(parser, node, depth);
+    }
+    if (take(parser, '{')) {
+        node->kind = ARGUMENT_STRUCT;
+        return parse_list(parser, '}', depth);
+    }
+    if (take(parser, '[')) {
+        node->kind = ARGUMENT_ARRAY;
+        return parse_list(parser, ']', depth);
+    }
+    if (take(parser, '@')) {
+        node->kind = ARGUMENT_UNION;
+        return take_name(parser, &node->name) &&
+               (!take(parser, '=') || parse_argument(parser, depth));
+    }
+    if (take(parser, '<')) {
+        node->kind = ARGUMENT_OUTPUT;
+        node->ordinal = ++parser->outputs;
+        return take_name(parser, &node->name) && take(parser, '=') && take(parser, '>') &&
+               parse_argument(parser, depth);
+    }
+    node->kind = take_keyword(parser, "AUTO")  ? ARGUMENT_AUTO
+                 : take_keyword(parser, "nil") ? ARGUMENT_NIL
+                                               : ARGUMENT_NUMBER;
+    return node->kind != ARGUMENT_NUMBER || take_number(parser, &node->number);
+}
+
+static bool parse_argument(struct parser *parser, size_t depth)
+{
+    size_t index = parser->arguments->node_count;
+    /* The union's largest member is named, so that all of it is zero. */
+    struct argument node = {.text.start = parser->line.at, .resource = {0}};
+
+    if (depth > ARGUMENT_MAX_DEPTH || !reserve_node(parser) ||
+        !parse_node(parser, &node, depth + 1))
+        return false;
+    finish_node(parser, index, &node);
+    return true;
+}
+
+/* The line is known to have a call's shape: it ends with a parenthesis, and one follows the name.
+ */
+static bool parse_call(struct parser *parser, const struct program_line *line, struct call *call)
+{
+    struct arguments *arguments = parser->arguments;
+    size_t index = arguments->node_count, end = line->body.end;
+
+    *call = (struct call){.text = line->body, .name = line->name};
+    parser->line = (struct scanner){arguments->text, line->body.start, end};
+    parser->outputs = 0;
+    if (line->body.start < line->name.start)
+        call->result = read_name(&parser->line);
+    advance_to(parser, line->name.end);
+
+    struct argument list = {.kind = ARGUMENT_STRUCT, .text.start = parser->line.at};
+    if (!reserve_node(parser))
+        return false;
+    if (take(parser, '(') && parse_list(parser, ')', 1)) {
+        call->properties = (struct span){parser->line.at, end};
+    } else {
+        arguments->node_count = index + 1;
+        if (parser->failed || !reserve_node(parser))
+            return false;
+        arguments->nodes[index + 1] = (struct argument){
+            .kind = ARGUMENT_OPAQUE, .extent = 1, .text = {list.text.start + 1, end - 1}};
+        parser->end = end;
+    }
+    finish_node(parser, index, &list);
+    return true;
+}
+
+/* Resources */
+
+/* A place that names a resource. */
+struct mention {
+    struct span name;
+    const struct call *call;
+    struct argument *node; /* NULL for a call's result */
+    size_t order;
+};
+
+static int compare_names(const struct mention *a, const struct mention *b, const char *text)
+{
+    size_t length = span_length(a->name);
+
+    if (length != span_length(b->name))
+        return length < span_length(b->name) ? -1 : 1;
+    return memcmp(text + a->name.start, text + b->name.start, length);
+}
+
+static int compare_mentions(const void *left, const void *right, void *arguments)
+{
+    const struct mention *a = left, *b = right;
+    int order = compare_names(a, b, ((const struct arguments *)arguments)->text);
+
+    return order ? order : (a->order > b->order) - (a->order < b->order);
+}
+
+/* Lists them in the order of events: a call uses its resources before it makes any. */
+static size_t list_mentions(struct arguments *arguments, struct mention *mentions)
+{
+    static const enum argument_kind events[] = {ARGUMENT_RESOURCE, ARGUMENT_OUTPUT};
+    size_t count = 0;
+
+    for (size_t i = 0; i < arguments->call_count; i++) {
+        const struct call *call = &arguments->calls[i];
+        struct argument *list = arguments->nodes + (call->arguments - arguments->nodes);
+
+        for (size_t event = 0; event < COUNT_OF(events); event++) {
+            for (struct argument *node = list; node < list + list->extent; node++) {
+                if (node->kind != events[event])
+                    continue;
+                mentions[count] = (struct mention){node->name, call, node, count};
+                count++;
+            }
+        }
+        if (span_length(call->result) > 0) {
+            mentions[count] = (struct mention){call->result, call, NULL, count};
+            count++;
+        }
+    }
+    return count;
+}
+
+/* Sorted by name, each use follows its maker. Unlike a hash table, that has no bad input. */
+static bool tie_resources(struct arguments *arguments, struct error *err)
+{
+    size_t most = arguments->call_count;
+
+    for (size_t i = 0; i < arguments->node_count; i++)
+        most += arguments->nodes[i].kind == ARGUMENT_RESOURCE ||
+                arguments->nodes[i].kind == ARGUMENT_OUTPUT;
+
+    struct mention *mentions = memory_new(most, sizeof *mentions, err);
+    if (!mentions)
+        return false;
+
+    size_t count = list_mentions(arguments, mentions);
+    qsort_r(mentions, count, sizeof *mentions, compare_mentions, arguments);
+    for (const struct mention *at = mentions, *made = NULL; at < mentions + count; at++) {
+        if (!at->node || at->node->kind == ARGUMENT_OUTPUT) {
+            made = at;
+        } else if (made && compare_names(made, at, arguments->text) == 0) {
+            at->node->resource.maker = made->call;
+            at->node->resource.output = made->node;
+        }
+    }
+    free(mentions);
+    return true;
+}
+
+bool arguments_parse(struct arguments *arguments, const struct program *program, struct error *err)
+{
+    struct parser parser = {.arguments = arguments, .err = err};
+
+    arguments->text = program->text.data;
+    arguments->calls = memory_new(program->call_count, sizeof *arguments->calls, err);
+    if (!arguments->calls)
+        return false;
+    for (size_t i = 0; i < program->line_count; i++) {
+        if (program_line_is_call(&program->lines[i]) &&
+            !parse_call(&parser, &program->lines[i], &arguments->calls[arguments->call_count++]))
+            return false;
+    }
+
+    /* Only now have the nodes stopped moving. */
+    for (size_t i = 0, node = 0; i < arguments->call_count; i++) {
+        arguments->calls[i].arguments = &arguments->nodes[node];
+        node += arguments->nodes[node].extent;
+    }
+    return tie_resources(arguments, err);
+}
+
+void arguments_release(struct arguments *arguments)
+{
+    free(arguments->nodes);
+    free(arguments->calls);
+    *arguments = (struct arguments){0};
+}

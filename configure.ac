@@ -15,12 +15,13 @@ AC_PROG_RANLIB
 AC_SUBST([ARFLAGS], [cr])
 
 PKG_CHECK_MODULES([DEPS], [libmicrohttpd >= 0.9.75 jansson >= 2.14 libuv >= 1.43 libpcre2-8 >= 10.39
-                           libcurl >= 7.81 zlib inih nettle])
+                           libcurl >= 7.81 zlib liblzma inih nettle])
 dnl Not searched for: under -Werror, clang fails any such probe for a function that it has built in.
 LIBS="-lm $LIBS"
 AC_SEARCH_LIBS([dlsym], [dl])
 
-dnl oneDNN installs no pkg-config file.
+dnl libcsv and oneDNN install no pkg-config file.
+AC_SEARCH_LIBS([csv_init], [csv], [], [AC_MSG_ERROR([libcsv is needed (libcsv-dev)])])
 AC_CHECK_HEADER([dnnl.h], [], [AC_MSG_ERROR([oneDNN 2.6 or later is needed (libdnnl-dev)])])
 AC_CHECK_LIB([dnnl], [dnnl_engine_create], [AC_SUBST([DNNL_LIBS], [-ldnnl])],
              [AC_MSG_ERROR([oneDNN 2.6 or later is needed (libdnnl-dev)])])

@@ -40,10 +40,12 @@ want_build_packages() {
     want automake command -v automake
     want pkg-config command -v pkg-config
     want ca-certificates has_certificates
+    want libcsv-dev compiles csv.h
     want libcurl4-openssl-dev pkg-config libcurl
     want libdnnl-dev compiles dnnl.h
     want libinih-dev pkg-config inih
     want libjansson-dev pkg-config jansson
+    want liblzma-dev pkg-config liblzma
     want libmicrohttpd-dev pkg-config libmicrohttpd
     want libpcre2-dev pkg-config libpcre2-8
     want libuv1-dev pkg-config libuv

@@ -10,6 +10,8 @@ BEGIN {
     headers["intrinsics"] = "(intrin|^arm_neon|^arm_sve)[.]h$"
     headers["PCRE2"] = "^pcre2"
     headers["zlib"] = "^(zlib|zconf)[.]h$"
+    headers["liblzma"] = "^lzma[.]h$"
+    headers["libcsv"] = "^csv[.]h$"
     headers["inih"] = "^ini[.]h$"
 }
 

@@ -24,6 +24,7 @@ extern const struct command attribute_command;
 extern const struct command classify_command;
 extern const struct command embed_command;
 extern const struct command similar_command;
+extern const struct command targets_command;
 extern const struct command tokenize_command;
 extern const struct command train_tokenizer_command;
 extern const struct command pretrain_command;

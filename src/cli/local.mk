@@ -25,6 +25,7 @@ syzencoder_SOURCES = \
 	src/cli/session.c \
 	src/cli/session.h \
 	src/cli/similar.c \
+	src/cli/targets.c \
 	src/cli/tokenize.c \
 	src/cli/train_tokenizer.c \
 	src/cli/training.c \

@@ -103,9 +103,7 @@ static bool make_copy(struct corpus *corpus, struct error *err)
 
 static bool choose_file(struct source *source, struct error *err)
 {
-    off_t position = lseek(source->fd, 0, SEEK_CUR);
-
-    if (position < 0 || !gzdirect(source->stream.file) || position != gztell(source->stream.file))
+    if (!stream_is_plain_file(&source->stream, source->fd))
         return make_copy(source->corpus, err);
     source->corpus->fd = source->fd;
     return true;

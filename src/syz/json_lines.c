@@ -31,7 +31,8 @@ static bool read_program(struct source *source, struct error *err)
 
 static bool read_record(struct source *source, struct error *err)
 {
-    static const struct json_limits limits = {.depth = 64, .values = 1000000};
+    /* A manager's coverage has a value in every 14 bytes. */
+    static const struct json_limits limits = {.depth = 64, .values = SOURCE_MAX_SIZE / 12};
 
     source->record = json_parse(source->line.data, source->line.size, &limits, JSON_ALLOW_NUL, err);
     return source->record && read_id(source, err) && read_program(source, err);

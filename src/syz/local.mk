@@ -2,6 +2,7 @@ noinst_LIBRARIES += libsyz.a
 libsyz_a_SOURCES = \
 	src/syz/arguments.c \
 	src/syz/corpus.c \
+	src/syz/coverage.c \
 	src/syz/crc.c \
 	src/syz/diagnose.c \
 	src/syz/encoding.c \

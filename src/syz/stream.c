@@ -6,39 +6,83 @@
 #include <unistd.h>
 
 #define CHUNK_SIZE (16 * KIB)
+#define XZ_MAGIC   "\3757zXZ" /* with its NUL */
 
-bool stream_open(struct stream *stream, int fd, struct error *err)
+/* xz -9 needs 65 MiB. */
+#define XZ_MAX_MEMORY (256 * MIB)
+
+/* Appends a chunk of the file. Returns false once there is no more, for whatever reason. */
+static bool read_file(struct stream *stream, struct buffer *out)
 {
-    stream->file = gzdopen(fd, "rb");
-    if (!stream->file) {
-        close(fd);
-        return error_no_memory(err);
-    }
-    buffer_puts(&stream->held, "");
-    return buffer_check(&stream->held, err);
-}
+    size_t kept = out->size;
+    char *room = buffer_extend(out, CHUNK_SIZE);
+    int got = room ? gzread(stream->file, room, CHUNK_SIZE) : 0, code;
 
-void stream_close(struct stream *stream)
-{
-    if (stream->file)
-        gzclose(stream->file);
-    buffer_release(&stream->held);
-    *stream = (struct stream){0};
-}
-
-static void note_end(struct stream *stream)
-{
-    int code;
-
+    buffer_truncate(out, kept + (got > 0 ? (size_t)got : 0));
+    if (got == (int)CHUNK_SIZE)
+        return true;
     gzerror(stream->file, &code);
-    stream->ended = true;
     if (code == Z_ERRNO)
-        error_from_errno(&stream->failure, "cannot read");
-    else if (code == Z_MEM_ERROR || stream->held.failed)
-        error_no_memory(&stream->failure);
-    else if (code != Z_OK)
+        return error_from_errno(&stream->failure, "cannot read");
+    if (code == Z_MEM_ERROR || out->failed)
+        return error_no_memory(&stream->failure);
+    if (code != Z_OK)
         error_set(&stream->failure, ERROR_INVALID, "the gzip data is %s",
                   code == Z_BUF_ERROR ? "cut short" : "damaged");
+    return false;
+}
+
+static void offer_packed(struct stream *stream)
+{
+    stream->xz.next_in = (const uint8_t *)stream->packed.data;
+    stream->xz.avail_in = stream->packed.size;
+}
+
+static bool check_xz(struct stream *stream, lzma_ret status)
+{
+    /* A failure to read is the cause of whatever followed it. */
+    if (status == LZMA_OK || status == LZMA_STREAM_END || stream->failure.kind != ERROR_NONE)
+        return status == LZMA_OK;
+    if (status == LZMA_MEM_ERROR)
+        return error_no_memory(&stream->failure);
+    if (status == LZMA_MEMLIMIT_ERROR)
+        return error_set(&stream->failure, ERROR_TOO_LARGE,
+                         "the xz data needs over %zu MiB to unpack; pipe it through xzcat",
+                         XZ_MAX_MEMORY / MIB);
+    return error_set(&stream->failure, ERROR_INVALID, "the xz data is %s",
+                     status == LZMA_BUF_ERROR ? "cut short" : "damaged");
+}
+
+/* As read_file(), through the xz decoder. */
+static bool read_xz(struct stream *stream, struct buffer *out)
+{
+    lzma_stream *xz = &stream->xz;
+
+    if (xz->avail_in == 0 && !stream->file_ended) {
+        buffer_truncate(&stream->packed, 0);
+        stream->file_ended = !read_file(stream, &stream->packed);
+        offer_packed(stream);
+    }
+    xz->next_out = (uint8_t *)buffer_extend(out, CHUNK_SIZE);
+    xz->avail_out = CHUNK_SIZE;
+    if (!xz->next_out)
+        return error_no_memory(&stream->failure);
+
+    lzma_ret status = lzma_code(xz, stream->file_ended ? LZMA_FINISH : LZMA_RUN);
+    buffer_truncate(out, out->size - xz->avail_out);
+    return check_xz(stream, status);
+}
+
+/* The chunk that is held turned out to be xz data. */
+static void start_xz(struct stream *stream)
+{
+    stream->packed = stream->held;
+    stream->file_ended = stream->ended;
+    stream->held = (struct buffer){0};
+    buffer_puts(&stream->held, "");
+    stream->ended =
+        !check_xz(stream, lzma_stream_decoder(&stream->xz, XZ_MAX_MEMORY, LZMA_CONCATENATED));
+    offer_packed(stream);
 }
 
 static void read_chunk(struct stream *stream)
@@ -51,12 +95,38 @@ static void read_chunk(struct stream *stream)
         buffer_truncate(held, kept);
         stream->taken = 0;
     }
+    stream->ended = !(stream->packed.data ? read_xz(stream, held) : read_file(stream, held));
+}
 
-    char *room = buffer_extend(held, CHUNK_SIZE);
-    int got = room ? gzread(stream->file, room, CHUNK_SIZE) : 0;
-    buffer_truncate(held, kept + (got > 0 ? (size_t)got : 0));
-    if (got < (int)CHUNK_SIZE)
-        note_end(stream);
+bool stream_open(struct stream *stream, int fd, struct error *err)
+{
+    struct buffer *held = &stream->held;
+
+    stream->file = gzdopen(fd, "rb");
+    if (!stream->file) {
+        close(fd);
+        return error_no_memory(err);
+    }
+    read_chunk(stream);
+    if (held->size >= sizeof XZ_MAGIC && memcmp(held->data, XZ_MAGIC, sizeof XZ_MAGIC) == 0)
+        start_xz(stream);
+    return buffer_check(held, err);
+}
+
+void stream_close(struct stream *stream)
+{
+    if (stream->file)
+        gzclose(stream->file);
+    lzma_end(&stream->xz);
+    buffer_release(&stream->packed);
+    buffer_release(&stream->held);
+    *stream = (struct stream){0};
+}
+
+bool stream_is_plain_file(const struct stream *stream, int fd)
+{
+    return !stream->packed.data && gzdirect(stream->file) &&
+           lseek(fd, 0, SEEK_CUR) == gztell(stream->file);
 }
 
 const char *stream_peek(struct stream *stream, size_t wanted, size_t *size)

@@ -1,13 +1,17 @@
-/* The bytes of a file or pipe, unpacked if they are gzip, with room to look ahead. */
+/* The bytes of a file or pipe, unpacked if they are gzip or xz, with room to look ahead. */
 #pragma once
 
 #include "encoding.h"
 
+#include <lzma.h>
 #include <zlib.h>
 
 /* A zeroed struct is closed. */
 struct stream {
-    gzFile file;
+    gzFile file; /* passes on whatever is not gzip */
+    lzma_stream xz;
+    struct buffer packed; /* xz data from the file; never allocated for other data */
+    bool file_ended;      /* and it has no more of that */
     struct buffer held;
     size_t taken;         /* of the bytes that are held */
     bool ended;           /* no more bytes will come */
@@ -19,6 +23,9 @@ enum stream_line { STREAM_LINE, STREAM_LINE_TOO_LONG, STREAM_END, STREAM_FAILED 
 /* Takes `fd`, after a failure too. */
 bool stream_open(struct stream *stream, int fd, struct error *err);
 void stream_close(struct stream *stream);
+
+/* Whether the bytes lie at the same offsets in `fd`, the stream's file, which can seek. */
+bool stream_is_plain_file(const struct stream *stream, int fd);
 
 /* The bytes that come next: at least `wanted` of them, unless the stream has ended. */
 const char *stream_peek(struct stream *stream, size_t wanted, size_t *size);

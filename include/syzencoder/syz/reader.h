@@ -1,7 +1,7 @@
 /*
  * Streams the programs in files and folders. A file is known by its content: one program, a
- * corpus.db, an execution log or JSON Lines, gzipped or not. Only one program's text is held at a
- * time, and nothing is ever written to an input.
+ * corpus.db, an execution log or JSON Lines, plain, gzip or xz. Only one program's text is held at
+ * a time, and nothing is ever written to an input.
  */
 #pragma once
 

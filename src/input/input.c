@@ -4,25 +4,54 @@
 #include "syzencoder/base/memory.h"
 #include "syzencoder/base/utf8.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define MAX_NAMED_LINES 5
-#define MAX_WARNINGS    (MAX_NAMED_LINES + 3) /* and a count, no-break spaces, dropped bytes */
+#define MAX_WARNINGS    (MAX_NAMED_LINES + 4) /* and their count, and one of each other kind */
 #define NO_BREAK_SPACE  "\xc2\xa0"
 #define EXCERPT_SIZE    40
 
-static bool tokenize(struct input *input, const struct tokenizer *tokenizer, size_t limit,
-                     struct error *err)
-{
-    const struct buffer *text = &input->program.text;
-    struct tokens *tokens = &input->tokens;
+/* One run of input_prepare(). */
+struct reading {
+    struct input *input;
+    const struct tokenizer *tokenizer;
+    const struct input_options *options;
+    struct form_text form; /* empty in FORM_TEXT */
+};
 
-    if (!tokenizer_encode(tokenizer, tokens, text->data, text->size, limit, err))
+/* What the tokenizer reads. The offset of a dropped byte stays in this. */
+static const struct buffer *text_to_read(const struct reading *reading)
+{
+    return reading->input->form == FORM_TEXT ? &reading->input->program.text : &reading->form.text;
+}
+
+static struct span span_in_program(const struct reading *reading, struct span span)
+{
+    return reading->input->form == FORM_TEXT ? span : form_origin(&reading->form, span);
+}
+
+static struct span own_tokens(const struct tokens *tokens)
+{
+    return (struct span){tokens->leading, tokens->count - tokens->trailing};
+}
+
+/* Replaces `tokens` with those of a part of the text. */
+static bool tokenize(const struct reading *reading, struct tokens *tokens, struct span part,
+                     size_t limit, struct error *err)
+{
+    if (!tokenizer_encode(reading->tokenizer, tokens, text_to_read(reading)->data + part.start,
+                          span_length(part), limit, err))
         return false;
-    if (tokens->count == tokens->leading + tokens->trailing)
+
+    struct span own = own_tokens(tokens);
+    if (span_length(own) == 0)
         return error_set(err, ERROR_INVALID, "the text gives no token%s",
                          tokens->dropped > 0 ? ": the vocabulary lacks its bytes" : "");
+    for (struct span *at = tokens->offsets + own.start; at < tokens->offsets + own.end; at++)
+        *at = span_in_program(reading, (struct span){part.start + at->start, part.start + at->end});
+    tokens->first_dropped += part.start;
     return true;
 }
 
@@ -57,7 +86,7 @@ static bool find_calls(struct input *input, struct error *err)
 {
     const struct program *program = &input->program;
     const struct tokens *tokens = &input->tokens;
-    struct span rest = {tokens->leading, tokens->count - tokens->trailing};
+    struct span rest = own_tokens(tokens);
 
     free(input->calls);
     input->call_count = 0;
@@ -113,7 +142,7 @@ static bool windows_place(struct input *input, const struct input_options *optio
                           struct error *err)
 {
     const struct tokens *tokens = &input->tokens;
-    struct span rest = {tokens->leading, tokens->count - tokens->trailing};
+    struct span rest = own_tokens(tokens);
     size_t overhead = tokens->leading + tokens->trailing, capacity = 0, call = 0;
 
     do {
@@ -161,12 +190,14 @@ static bool windows_fill(struct input *input, struct error *err)
     return true;
 }
 
-static bool read_tokens(struct input *input, const struct tokenizer *tokenizer,
-                        const struct input_options *options, struct error *err)
+static bool read_whole(const struct reading *reading, struct error *err)
 {
-    size_t limit = windows_token_limit(options, tokenizer_overhead(tokenizer));
+    struct input *input = reading->input;
+    const struct input_options *options = reading->options;
+    struct span all = {0, text_to_read(reading)->size};
+    size_t limit = windows_token_limit(options, tokenizer_overhead(reading->tokenizer));
 
-    if (!tokenize(input, tokenizer, limit, err))
+    if (!tokenize(reading, &input->tokens, all, limit, err))
         return false;
     if (input->tokens.truncated && options->overflow == OVERFLOW_ERROR)
         return error_set(err, ERROR_INVALID, "the program has more than %zu tokens", limit);
@@ -176,7 +207,64 @@ static bool read_tokens(struct input *input, const struct tokenizer *tokenizer,
     /* Read again if the windows ran out, so that calls and warnings cover only what they hold. */
     size_t held = input->windows[input->window_count - 1].tokens.end + input->tokens.trailing;
     return held == input->tokens.count ||
-           (tokenize(input, tokenizer, held, err) && find_calls(input, err));
+           (tokenize(reading, &input->tokens, all, held, err) && find_calls(input, err));
+}
+
+/* Adds a call's tokens as the next window. The post-processor's stay at the program's two ends. */
+static bool add_call(struct input *input, const struct tokens *call, struct error *err)
+{
+    struct tokens *tokens = &input->tokens;
+    size_t first = input->window_count == 0 ? 0 : call->leading;
+
+    tokens->count -= tokens->trailing;
+    tokens->leading = call->leading;
+    tokens->trailing = call->trailing;
+    if (tokens->dropped == 0)
+        tokens->first_dropped = call->first_dropped;
+    tokens->dropped += call->dropped;
+    for (size_t i = first; i < call->count; i++) {
+        if (!tokens_append(tokens, call->ids[i], call->offsets[i], err))
+            return false;
+    }
+
+    size_t end = own_tokens(tokens).end;
+    input->windows[input->window_count++] = (struct input_window){
+        .count = call->count, .tokens = {end - span_length(own_tokens(call)), end}};
+    return true;
+}
+
+static bool read_each_call(const struct reading *reading, struct error *err)
+{
+    struct input *input = reading->input;
+    const struct buffer *text = &reading->form.text;
+    struct tokens call = {0};
+
+    input->windows = memory_new(input->program.call_count, sizeof *input->windows, err);
+
+    bool ok = input->windows != NULL;
+    for (struct span line = {0, 0}; ok && line.start < text->size; line.start = line.end + 1) {
+        const char *feed = memchr(text->data + line.start, '\n', text->size - line.start);
+
+        line.end = (size_t)(feed - text->data);
+        ok = tokenize(reading, &call, line, reading->options->max_tokens, err) &&
+             add_call(input, &call, err);
+    }
+    tokens_release(&call);
+    return ok && find_calls(input, err);
+}
+
+static bool read_tokens(struct reading *reading, struct error *err)
+{
+    struct input *input = reading->input;
+
+    if (input->form == FORM_TEXT)
+        return read_whole(reading, err);
+    if (input->form == FORM_CALLS && input->program.call_count > INPUT_MAX_CALLS)
+        return error_set(err, ERROR_TOO_LARGE, "the program has more than %d calls",
+                         INPUT_MAX_CALLS);
+    return arguments_parse(&input->arguments, &input->program, err) &&
+           form_write(&reading->form, input->form, &input->arguments, err) &&
+           (input->form == FORM_CALLS ? read_each_call(reading, err) : read_whole(reading, err));
 }
 
 /* Takes `warning`, which is NULL if it could not be made. */
@@ -247,15 +335,36 @@ static bool warn_of_no_break_space(struct input *input, struct error *err)
         input, memory_format(err, "a no-break space at offset %zu is not read as a blank", offset));
 }
 
-static bool warn_of_dropped_bytes(struct input *input, struct error *err)
+static bool warn_of_opaque_calls(struct input *input, struct error *err)
 {
+    const struct arguments *arguments = &input->arguments;
+    size_t count = 0, offset = 0;
+
+    for (size_t i = 0; i < arguments->call_count; i++) {
+        const struct call *call = &arguments->calls[i];
+        const struct argument *first = argument_child(call->arguments);
+
+        if (first && first->kind == ARGUMENT_OPAQUE && count++ == 0)
+            offset = program_source_span(&input->program, call->text).start;
+    }
+    return count == 0 ||
+           add_warning(input, memory_format(err,
+                                            "the arguments of %zu call%s do not parse, "
+                                            "starting at offset %zu",
+                                            count, count == 1 ? "" : "s", offset));
+}
+
+static bool warn_of_dropped_bytes(const struct reading *reading, struct error *err)
+{
+    struct input *input = reading->input;
     size_t count = input->tokens.dropped, first = input->tokens.first_dropped;
 
     if (count == 0)
         return true;
 
-    unsigned char byte = input->program.text.data[first];
-    size_t offset = program_source_span(&input->program, (struct span){first, first + 1}).start;
+    unsigned char byte = text_to_read(reading)->data[first];
+    struct span place = span_in_program(reading, (struct span){first, first + 1});
+    size_t offset = program_source_span(&input->program, place).start;
     return add_warning(input, memory_format(err,
                                             "dropped %zu byte%s that the vocabulary lacks, "
                                             "starting with 0x%02x at offset %zu",
@@ -263,11 +372,13 @@ static bool warn_of_dropped_bytes(struct input *input, struct error *err)
 }
 
 /* What a client should know about text that was accepted. */
-static bool warnings_collect(struct input *input, struct error *err)
+static bool warnings_collect(const struct reading *reading, struct error *err)
 {
+    struct input *input = reading->input;
+
     input->warnings = memory_new(MAX_WARNINGS, sizeof *input->warnings, err);
     return input->warnings && warn_of_lines(input, err) && warn_of_no_break_space(input, err) &&
-           warn_of_dropped_bytes(input, err);
+           warn_of_opaque_calls(input, err) && warn_of_dropped_bytes(reading, err);
 }
 
 size_t input_bytes_read(const struct input *input)
@@ -301,10 +412,17 @@ static bool forget_unread_lines(struct input *input, struct error *err)
 bool input_prepare(struct input *input, const struct tokenizer *tokenizer, const char *source,
                    size_t size, const struct input_options *options, struct error *err)
 {
-    return program_parse(&input->program, source, size, options->raw, err) &&
-           program_check(&input->program, source, err) &&
-           read_tokens(input, tokenizer, options, err) && windows_fill(input, err) &&
-           warnings_collect(input, err) && forget_unread_lines(input, err);
+    struct reading reading = {input, tokenizer, .options = options};
+
+    assert(!options->raw || options->form == FORM_TEXT);
+    input->form = options->form;
+
+    bool ok = program_parse(&input->program, source, size, options->raw, err) &&
+              program_check(&input->program, source, err) && read_tokens(&reading, err) &&
+              windows_fill(input, err) && warnings_collect(&reading, err) &&
+              forget_unread_lines(input, err);
+    form_text_release(&reading.form);
+    return ok;
 }
 
 /* As for text, truncation keeps the post-processor's closing tokens if the client sent them. */
@@ -342,6 +460,7 @@ void input_release(struct input *input)
     free(input->windows);
     free(input->calls);
     tokens_release(&input->tokens);
+    arguments_release(&input->arguments);
     program_release(&input->program);
     *input = (struct input){0};
 }

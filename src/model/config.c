@@ -113,6 +113,15 @@ static bool read_epsilon(struct model_config *config, const json_t *root, struct
     return true;
 }
 
+static bool read_form(struct model_config *config, const json_t *root, struct error *err)
+{
+    const json_t *value = setting(root, "syzencoder_form");
+
+    if (value && !json_is_string(value))
+        return error_set(err, ERROR_INVALID, "syzencoder_form must be a string");
+    return !value || form_find(&config->form, json_string_value(value), err);
+}
+
 /* Only training needs these, so it is training that refuses a bad one. */
 static double dropout_rate(const json_t *root, const char *key)
 {
@@ -145,7 +154,8 @@ bool model_config_parse(struct model_config *config, const char *json, size_t si
     *config = (struct model_config){0};
 
     bool ok = read_architecture(config, root, err) && refuse_variants(root, err) &&
-              read_sizes(config, root, err) && read_epsilon(config, root, err);
+              read_sizes(config, root, err) && read_epsilon(config, root, err) &&
+              read_form(config, root, err);
     read_training(config, root);
     json_decref(root);
     return ok;

@@ -334,19 +334,10 @@ struct mention {
     size_t order;
 };
 
-static int compare_names(const struct mention *a, const struct mention *b, const char *text)
-{
-    size_t length = span_length(a->name);
-
-    if (length != span_length(b->name))
-        return length < span_length(b->name) ? -1 : 1;
-    return memcmp(text + a->name.start, text + b->name.start, length);
-}
-
 static int compare_mentions(const void *left, const void *right, void *arguments)
 {
     const struct mention *a = left, *b = right;
-    int order = compare_names(a, b, ((const struct arguments *)arguments)->text);
+    int order = compare_names(((const struct arguments *)arguments)->text, a->name, b->name);
 
     return order ? order : (a->order > b->order) - (a->order < b->order);
 }
@@ -395,7 +386,7 @@ static bool tie_resources(struct arguments *arguments, struct error *err)
     for (const struct mention *at = mentions, *made = NULL; at < mentions + count; at++) {
         if (!at->node || at->node->kind == ARGUMENT_OUTPUT) {
             made = at;
-        } else if (made && compare_names(made, at, arguments->text) == 0) {
+        } else if (made && compare_names(arguments->text, made->name, at->name) == 0) {
             at->node->resource.maker = made->call;
             at->node->resource.output = made->node;
         }

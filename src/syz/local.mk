@@ -8,6 +8,8 @@ libsyz_a_SOURCES = \
 	src/syz/encoding.c \
 	src/syz/encoding.h \
 	src/syz/execution_log.c \
+	src/syz/form.c \
+	src/syz/form_write.c \
 	src/syz/json_lines.c \
 	src/syz/line.c \
 	src/syz/line.h \

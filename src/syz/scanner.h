@@ -4,6 +4,7 @@
 #include "syzencoder/base/span.h"
 
 #include <stdbool.h>
+#include <string.h>
 
 /* The unread part of one line of the source. */
 struct scanner {
@@ -43,4 +44,12 @@ static inline struct span read_name(struct scanner *line)
     line->at = name.end;
     skip_blanks(line);
     return name;
+}
+
+/* Any order will do for finding equal names, and this one is quick. */
+static inline int compare_names(const char *text, struct span a, struct span b)
+{
+    if (span_length(a) != span_length(b))
+        return span_length(a) < span_length(b) ? -1 : 1;
+    return memcmp(text + a.start, text + b.start, span_length(a));
 }

@@ -39,8 +39,7 @@ static bool tokens_grow(struct tokens *tokens, struct error *err)
     return true;
 }
 
-static bool tokens_append(struct tokens *tokens, uint32_t id, struct span offsets,
-                          struct error *err)
+bool tokens_append(struct tokens *tokens, uint32_t id, struct span offsets, struct error *err)
 {
     if (tokens->count == tokens->capacity && !tokens_grow(tokens, err))
         return false;

@@ -1,7 +1,7 @@
 #include "testing.h"
 
 #include "syzencoder/base/macros.h"
-#include "syzencoder/syz/arguments.h"
+#include "syzencoder/syz/form.h"
 
 #include <inttypes.h>
 
@@ -170,6 +170,80 @@ START_TEST(depth_and_size_are_bounded)
 }
 END_TEST
 
+/* Forms are stored formats. These texts follow docs/forms.md, and must never change. */
+#define X40  "xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx"
+#define X128 X40 X40 X40 "xxxxxxxx"
+
+static const struct {
+    const char *source, *canonical, *calls;
+} forms[] = {
+    {"r7 = socket$inet(2, 0x1, 0)\nr2 = accept(r7, &(0x7f0000000040), &AUTO=0x10)\n"
+     "not a call\nbind(r2, &(0x7f0000000080)=@in={0x2, 0x4E20, @remote}, 020)(fail_nth:5,async)",
+     "socket$inet(0x2, 0x1, 0x0)\naccept(socket$inet#1, &, &0x10)\n"
+     "bind(accept#1, &@in={0x2, 0x4e20, @remote}, 0x10) (fail_nth: 5, async)\n",
+     "socket$inet(0x2, 0x1, 0x0)\naccept(socket$inet(0x2, 0x1, 0x0), &, &0x10)\n"
+     "bind(accept(socket$inet), &@in {0x2, 0x4e20, @remote}, 0x10)\n"},
+    /* Resources */
+    {"pipe(&AUTO)\npipe(&AUTO={<r0=>1, <r1=>nil})\na(r1/2+16, r9, {r0, r9})",
+     "pipe(&)\npipe(&{<>0x1, <>})\na(pipe#2.2/0x2+0x10, nil, {pipe#2.1})\n",
+     "pipe(&)\npipe(&{out, out})\na(pipe(), nil, {pipe(), nil})\n"},
+    {"r0 = open(r5, &AUTO='./a\\x00', &AUTO=\"01\", AUTO, 'b', 1, 2)\nclose(r0)",
+     "open(nil, &'./a\\x00', &\"01\", AUTO, 'b', 0x1, 0x2)\nclose(open#1)\n",
+     "open(nil, &'./a', &\"01\", AUTO, 'b', 0x1, 0x2)\nclose(open(nil, &'./a', 'b', 0x1))\n"},
+    {"r0 = a(AUTO, AUTO, AUTO, AUTO, AUTO, AUTO, AUTO, AUTO, 9, 10)\nb(r0)",
+     "a(AUTO, AUTO, AUTO, AUTO, AUTO, AUTO, AUTO, AUTO, 0x9, 0xa)\nb(a#1)\n",
+     "a(AUTO, AUTO, AUTO, AUTO, AUTO, AUTO, AUTO, AUTO, 0x9, 0xa)\nb(a(0x9))\n"},
+    /* Data */
+    {"a(\"612700\", 'a\\\\'/16, '\\x01b\\x00', \"\"/8, '\\x00', '', \"$eJw=\", \"<<IMAGE>>\")",
+     "a('a\\'\\x00', 'a\\\\\\x00'/16, \"0162\"/3, \"\"/8, \"\"/1, \"\", image, image)\n",
+     "a('a\\'', 'a\\\\', \"0162\", \"\", \"\", \"\", image, image)\n"},
+    {"a(\"000102030405060708090a0b0c0d0e0f10\", '" X128 "y')",
+     "a(\"000102030405060708090a0b0c0d0e0f\"/17, '" X128 "'/129)\n",
+     "a(\"00010203\", '" X40 "')\n"},
+    /* Pointers and defaults */
+    {"a(&(0x7f0000ffc000/0x3000)=nil, &AUTO=ANY=[@ANYBLOB='b'], &AUTO={{}, []}, {nil, 0, {}}, "
+     "@c={})",
+     "a(&(0x7f0000ffc000/0x3000), &ANY=[@ANYBLOB='b'], &, {nil, 0x0}, @c)\n",
+     "a(vma, &[@ANYBLOB 'b'], &{{}, []}, {nil, 0x0, {}}, @c {})\n"},
+    /* Length and depth */
+    {"a([1, 2, 3, 4, 5, 6, 7, 8, 9, 10], {1, {2, 3}, @b, &AUTO, 6, 7}, {&AUTO=[{[1], {2}, 3}]})",
+     "a([0x1, 0x2, 0x3, 0x4, 0x5, 0x6, 0x7, 0x8, +2], {0x1, {0x2, 0x3}, @b, &, 0x6, 0x7}, "
+     "{&[{[0x1], {0x2}, 0x3}]})\n",
+     "a([0x1, 0x2], {0x1, {0x2, 0x3}, @b, &, 0x6}, {&[{[], {}, 0x3}]})\n"},
+    {"r0 = a(" X40 "?)\nb(r0)", "a(" X40 "?)\nb(a#1)\n", "a(" X40 ")\nb(a())\n"},
+};
+
+static struct buffer form_of(enum form form, const char *source)
+{
+    struct buffer text = {0};
+
+    assert_ok(form_append(&text, form, source, strlen(source), &err));
+    return text;
+}
+
+START_TEST(the_text_of_each_form_is_pinned)
+{
+    struct buffer canonical = form_of(FORM_CANONICAL, forms[_i].source);
+    struct buffer calls = form_of(FORM_CALLS, forms[_i].source);
+
+    ck_assert_str_eq(canonical.data, forms[_i].canonical);
+    ck_assert_str_eq(calls.data, forms[_i].calls);
+    buffer_release(&canonical);
+    buffer_release(&calls);
+}
+END_TEST
+
+START_TEST(a_form_is_bounded)
+{
+    struct buffer source = {0}, text = {0};
+
+    buffer_printf(&source, "r0 = a%0*d()\n", 1 << 20, 0);
+    buffer_puts(&source, "b(r0, r0, r0, r0)\n");
+    assert_fails(form_append(&text, _i, source.data, source.size, &err), ERROR_TOO_LARGE, "4 MiB");
+    buffer_release(&source);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("arguments");
@@ -181,5 +255,7 @@ Suite *test_suite(void)
     tcase_add_test(tcase, a_resource_comes_from_its_latest_maker);
     tcase_add_test(tcase, data_is_decoded);
     tcase_add_test(tcase, depth_and_size_are_bounded);
+    tcase_add_loop_test(tcase, the_text_of_each_form_is_pinned, 0, COUNT_OF(forms));
+    tcase_add_loop_test(tcase, a_form_is_bounded, FORM_CANONICAL, FORM_CALLS + 1);
     return suite;
 }

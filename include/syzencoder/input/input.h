@@ -1,13 +1,21 @@
 /* From a program as a user sent it to the tokens that the encoder reads. */
 #pragma once
 
-#include "syzencoder/syz/program.h"
+#include "syzencoder/syz/form.h"
 #include "syzencoder/tokenizer/tokenizer.h"
 
 enum overflow { OVERFLOW_TRUNCATE, OVERFLOW_ERROR, OVERFLOW_WINDOW };
 
+/* FORM_CALLS refuses more. A fuzzer makes programs of some tens. */
+#define INPUT_MAX_CALLS 4096
+
+/*
+ * FORM_CALLS reads every call as a window of its own, whatever `overflow` and `max_windows` say. It
+ * cuts each at `max_tokens`, which is a part of the form and does not count as truncation.
+ */
 struct input_options {
-    bool raw;
+    enum form form;
+    bool raw; /* only with FORM_TEXT */
     enum overflow overflow;
     size_t max_tokens;  /* SIZE_MAX for no limit */
     size_t max_windows; /* for OVERFLOW_WINDOW: what lies past them is truncated */
@@ -34,8 +42,14 @@ struct input_window {
 
 /* A zeroed struct is empty. */
 struct input {
-    struct program program; /* all of the text, but lines only as far as it was read */
-    struct tokens tokens;   /* offsets are into program.text: see program_source_span() */
+    enum form form; /* in FORM_CALLS, calls[i], windows[i] and arguments.calls[i] are one call */
+    struct program program;     /* all of the text, but lines only as far as it was read */
+    struct arguments arguments; /* of every call; empty in FORM_TEXT */
+    /*
+     * Offsets are into program.text: see program_source_span(). In another form than FORM_TEXT they
+     * are those of form_origin(), so neighbours may overlap or leave a gap.
+     */
+    struct tokens tokens;
     struct input_call *calls;
     size_t call_count;
     struct input_window *windows; /* at least one; a single window is exactly tokens.ids */

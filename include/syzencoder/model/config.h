@@ -1,7 +1,7 @@
 /* A Hugging Face config.json for BERT or RoBERTa. */
 #pragma once
 
-#include "syzencoder/base/error.h"
+#include "syzencoder/syz/form.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -23,6 +23,7 @@ struct model_config {
     size_t first_position; /* RoBERTa keeps the row before it for its padding token */
     size_t max_tokens;
     float epsilon;
+    enum form form; /* that it was trained on: `syzencoder_form` */
 
     /* Only training reads these, and checks them. */
     size_t pad_token; /* whose embedding is not trained; SIZE_MAX if there is none */

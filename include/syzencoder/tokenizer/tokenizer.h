@@ -45,6 +45,7 @@ size_t tokenizer_overhead(const struct tokenizer *tokenizer);
 bool tokenizer_encode(const struct tokenizer *tokenizer, struct tokens *out, const char *text,
                       size_t size, size_t limit, struct error *err);
 
+bool tokens_append(struct tokens *tokens, uint32_t id, struct span offsets, struct error *err);
 void tokens_release(struct tokens *tokens);
 
 /* The token as the vocabulary spells it, in UTF-8, or NULL if there is no such id. */

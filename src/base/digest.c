@@ -20,6 +20,12 @@ struct digest digest_of(const void *bytes, size_t size)
 
 bool digest_of_file(struct digest *out, int fd, const char *path, struct error *err)
 {
+    return digest_of_file_from(out, fd, path, 0, err);
+}
+
+bool digest_of_file_from(struct digest *out, int fd, const char *path, size_t start,
+                         struct error *err)
+{
     uint8_t chunk[64 * KIB];
     struct sha256_ctx hash;
     struct stat status;
@@ -27,7 +33,7 @@ bool digest_of_file(struct digest *out, int fd, const char *path, struct error *
     if (fstat(fd, &status) != 0)
         return error_from_errno(err, "cannot read %s", path);
     sha256_init(&hash);
-    for (size_t done = 0; done < (size_t)status.st_size; done += sizeof chunk) {
+    for (size_t done = start; done < (size_t)status.st_size; done += sizeof chunk) {
         size_t size = min_size(sizeof chunk, (size_t)status.st_size - done);
 
         if (!file_read_at(fd, path, chunk, size, done, err))

@@ -144,6 +144,17 @@ void json_write(struct buffer *out, json_t *value)
     json_decref(value);
 }
 
+json_t *json_stringify(json_t *value)
+{
+    struct buffer text = {0};
+
+    json_write(&text, value);
+
+    json_t *string = text.failed ? NULL : json_stringn(text.data, text.size);
+    buffer_release(&text);
+    return string;
+}
+
 void json_append(json_t **array, json_t *element)
 {
     if (json_array_append_new(*array, element) != 0) {

@@ -114,12 +114,12 @@ static bool make_trainer(struct training *t, size_t first_trainable, struct erro
 static bool identify(struct training *t, size_t first_trainable, struct error *err)
 {
     const char *fingerprint = model_fingerprint(t->model, err);
-    struct digest digest = {0};
-    char earlier[DIGEST_HEX_SIZE];
+    char none[DIGEST_HEX_SIZE];
+    const char *earlier = t->classifier ? t->classifier->sha256 : none;
 
-    if (!fingerprint || (t->classifier && !safetensors_digest(t->classifier->file, &digest, err)))
+    if (!fingerprint)
         return false;
-    digest_to_hex(earlier, &digest);
+    digest_to_hex(none, &(struct digest){0});
     return training_identify(t,
                              json_pack("{ss ss sI so}", "--model", fingerprint, "--classifier",
                                        earlier, "--layers", (json_int_t)first_trainable, "labels",
@@ -151,7 +151,7 @@ static bool compute_frozen(struct training *t, const char *path, struct error *e
 static bool publish_classifier(struct training *t, struct error *err)
 {
     struct head head = {.labels = t->labels.list, .label_count = t->labels.count};
-    json_t *metadata = classifier_metadata(&head, t->model, t->max_tokens, err);
+    json_t *metadata = classifier_metadata(&head, t->model, FORM_TEXT, t->max_tokens, err);
 
     file_sweep_beside(training_settings.output);
     return metadata && trainer_save_weights(t->trainer, training_settings.output, metadata, err);

@@ -142,17 +142,6 @@ static bool digest_model_file(char hex[DIGEST_HEX_SIZE], const struct service *s
     return ok;
 }
 
-static bool digest_classifier(char hex[DIGEST_HEX_SIZE], const struct classifier *classifier,
-                              struct error *err)
-{
-    struct digest digest;
-
-    if (!safetensors_digest(classifier->file->file, &digest, err))
-        return false;
-    digest_to_hex(hex, &digest);
-    return true;
-}
-
 /* The limit in force, so that giving the default value describes the same run. 0 is no limit. */
 static size_t tokens_read(const struct session *session)
 {
@@ -168,21 +157,20 @@ json_t *session_describe(const struct session *session, json_t *own, struct erro
 {
     const struct query_options *options = &session->options;
     const struct service *service = session->service;
-    char tokenizer[DIGEST_HEX_SIZE], config[DIGEST_HEX_SIZE], classifier[DIGEST_HEX_SIZE];
+    char tokenizer[DIGEST_HEX_SIZE], config[DIGEST_HEX_SIZE];
     const char *weights = service->engine ? model_fingerprint(service->model, err) : "";
 
     if (!weights || !digest_model_file(tokenizer, service, "tokenizer.json", err) ||
-        !digest_model_file(config, service, "config.json", err) ||
-        (options->classifier && !digest_classifier(classifier, options->classifier, err)))
+        !digest_model_file(config, service, "config.json", err))
         return NULL;
 
     size_t windows = options->overflow == OVERFLOW_WINDOW ? service->limits.windows : 1;
     json_t *settings =
         json_pack("{ss ss ss ss ss? ss sb sI ss sI}", "command", query_kind_names[session->kind],
                   "model.safetensors", weights, "tokenizer.json", tokenizer, "config.json", config,
-                  "classifier", options->classifier ? classifier : NULL, "precision",
-                  precision_names[session_settings.service.device.precision], "raw", options->raw,
-                  "max-tokens", (json_int_t)tokens_read(session), "overflow",
+                  "classifier", options->classifier ? options->classifier->file->sha256 : NULL,
+                  "precision", precision_names[session_settings.service.device.precision], "raw",
+                  options->raw, "max-tokens", (json_int_t)tokens_read(session), "overflow",
                   overflow_names[options->overflow], "max-windows", (json_int_t)windows);
     if (settings && json_object_update(settings, own) == 0)
         return settings;

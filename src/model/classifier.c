@@ -7,10 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define FORMAT         "syzencoder-classifier"
-#define FORMAT_VERSION "1"
-#define HEAD_WEIGHT    "classifier.weight"
-#define HEAD_BIAS      "classifier.bias"
+#define FORMAT      "syzencoder-classifier"
+#define HEAD_WEIGHT "classifier.weight"
+#define HEAD_BIAS   "classifier.bias"
+
+const char *const classifier_kind_names[] = {"pooled", "reach", NULL};
 
 static const char *metadata(const struct safetensors *file, const char *key, const char *fallback)
 {
@@ -19,14 +20,55 @@ static const char *metadata(const struct safetensors *file, const char *key, con
     return value ? value : fallback;
 }
 
+/* Returns the version, or 0 if this is no classifier that we can read. */
+static int read_version(const struct safetensors *file, struct error *err)
+{
+    if (safetensors_check_format(file, FORMAT, "1", err))
+        return 1;
+    if (safetensors_check_format(file, FORMAT, "2", err))
+        return 2;
+    if (strcmp(metadata(file, "format", ""), FORMAT) == 0)
+        error_set(err, ERROR_INVALID, "its format_version is %.20s, and this release reads 1 and 2",
+                  metadata(file, "format_version", "(none)"));
+    return 0;
+}
+
+static bool read_choice(int *index, const struct safetensors *file, const char *key,
+                        const char *const *names, struct error *err)
+{
+    const char *value = metadata(file, key, "(none)");
+
+    for (*index = 0; names[*index]; ++*index) {
+        if (strcmp(value, names[*index]) == 0)
+            return true;
+    }
+    return error_set(err, ERROR_INVALID, "its %s is %.40s, which this release does not know", key,
+                     value);
+}
+
+static bool read_kind_and_form(struct classifier_file *classifier, struct error *err)
+{
+    const struct safetensors *file = classifier->file;
+    int version = read_version(file, err), kind, form;
+
+    if (version < 2)
+        return version == 1;
+    if (!safetensors_verify(file, err) ||
+        !read_choice(&kind, file, "kind", classifier_kind_names, err) ||
+        !read_choice(&form, file, "form", form_names, err))
+        return false;
+    classifier->kind = (enum classifier_kind)kind;
+    classifier->form = (enum form)form;
+    return kind != CLASSIFIER_REACH || form == FORM_CALLS ||
+           error_set(err, ERROR_INVALID, "the form of a reach classifier must be %s",
+                     form_names[FORM_CALLS]);
+}
+
 static bool check_origin(const struct safetensors *file, struct model *base, struct error *err)
 {
     const char *made_for = metadata(file, "base_sha256", "(none)");
-
-    if (!safetensors_check_format(file, FORMAT, FORMAT_VERSION, err))
-        return false;
-
     const char *fingerprint = model_fingerprint(base, err);
+
     if (!fingerprint)
         return false;
     return strcmp(made_for, fingerprint) == 0 ||
@@ -56,9 +98,23 @@ static bool read_classes(struct label *label, const json_t *classes, size_t clas
     return true;
 }
 
-static bool read_label(struct head *head, json_t *entry, struct error *err)
+static bool add_label_named(struct head *head, const char *name, struct error *err)
 {
     struct label *label = &head->labels[head->label_count++];
+
+    if (!name)
+        return error_set(err, ERROR_INVALID, "it must be a name");
+    for (const struct label *other = head->labels; other < label; other++) {
+        if (strcmp(other->name, name) == 0)
+            return error_set(err, ERROR_INVALID, "the name \"%s\" is taken", name);
+    }
+    label->name = memory_copy(name, strlen(name), err);
+    return label->name != NULL;
+}
+
+static bool read_label(struct head *head, json_t *entry, struct error *err)
+{
+    struct label *label = &head->labels[head->label_count];
     const char *name;
     const char *reduce = "mean";
     json_t *classes;
@@ -73,20 +129,16 @@ static bool read_label(struct head *head, json_t *entry, struct error *err)
     /* JSON_STRICT would take a failed allocation for a stray key. */
     if (json_object_size(entry) > (json_object_get(entry, "reduce") ? 3 : 2))
         return error_set(err, ERROR_INVALID, "its only keys are name, classes and reduce");
-    for (const struct label *other = head->labels; other < label; other++) {
-        if (strcmp(other->name, name) == 0)
-            return error_set(err, ERROR_INVALID, "the name \"%s\" is taken", name);
-    }
     label->reduction = strcmp(reduce, "max") == 0 ? REDUCE_MAX : REDUCE_MEAN;
     if (label->reduction == REDUCE_MEAN && strcmp(reduce, "mean") != 0)
         return error_set(err, ERROR_INVALID, "reduce must be \"mean\" or \"max\"");
-    label->name = memory_copy(name, strlen(name), err);
-    return label->name && read_classes(label, classes, head->class_count, err);
+    return add_label_named(head, name, err) && read_classes(label, classes, head->class_count, err);
 }
 
-static bool read_labels(struct head *head, const struct safetensors *file, struct error *err)
+static bool read_labels(struct classifier_file *classifier, struct error *err)
 {
-    const char *text = metadata(file, "labels", "[]");
+    struct head *head = &classifier->head;
+    const char *text = metadata(classifier->file, "labels", "[]");
     json_t *list = json_parse(text, strlen(text), &(struct json_limits){4, 100000}, 0, err);
     size_t count = json_array_size(list);
 
@@ -98,8 +150,14 @@ static bool read_labels(struct head *head, const struct safetensors *file, struc
         head->labels = memory_new(count, sizeof *head->labels, err);
 
     bool ok = head->labels != NULL;
-    for (size_t i = 0; ok && i < count; i++)
-        ok = read_label(head, json_array_get(list, i), err) || error_prefix(err, "label %zu", i);
+    for (size_t i = 0; ok && i < count; i++) {
+        json_t *entry = json_array_get(list, i);
+
+        ok = (classifier->kind == CLASSIFIER_REACH
+                  ? add_label_named(head, json_string_value(entry), err)
+                  : read_label(head, entry, err)) ||
+             error_prefix(err, "label %zu", i);
+    }
     json_decref(list);
     return ok;
 }
@@ -124,8 +182,14 @@ static bool read_metadata(struct classifier_file *classifier, struct model *base
 {
     struct shape shape;
 
-    if (!check_origin(classifier->file, base, err))
+    if (!read_kind_and_form(classifier, err) || !check_origin(classifier->file, base, err) ||
+        !read_max_tokens(classifier, base, err))
         return false;
+    if (classifier->kind == CLASSIFIER_REACH) {
+        return read_labels(classifier, err) &&
+               reach_model_read(&classifier->reach, classifier->file,
+                                classifier->head.label_count - 1, base->config.hidden, err);
+    }
     if (!safetensors_find(classifier->file, HEAD_BIAS, &shape) || shape.columns == 0 ||
         shape.columns > HEAD_MOST_CLASSES) {
         return error_set(err, ERROR_INVALID, HEAD_BIAS " must be there, with from 1 to %d classes",
@@ -133,8 +197,7 @@ static bool read_metadata(struct classifier_file *classifier, struct model *base
     }
     classifier->head.class_count = shape.columns;
     classifier->head.width = base->config.hidden;
-    return read_labels(&classifier->head, classifier->file, err) &&
-           read_max_tokens(classifier, base, err);
+    return read_labels(classifier, err);
 }
 
 static bool read_head(struct head *head, const struct safetensors *file, struct error *err)
@@ -181,6 +244,21 @@ static bool check_groups(struct classifier_file *classifier, struct error *err)
                      safetensors_display_name(classifier->file), strays);
 }
 
+static bool read_file(struct classifier_file *classifier, struct model *base, struct error *err)
+{
+    const struct safetensors *file = classifier->file;
+    struct digest digest;
+
+    classifier->weights = weights_in(file, &base->config);
+    if (!read_metadata(classifier, base, err))
+        return error_prefix(err, "%s", safetensors_display_name(file));
+    if (!safetensors_digest(file, &digest, err))
+        return false;
+    digest_to_hex(classifier->sha256, &digest);
+    return classifier->kind == CLASSIFIER_REACH ||
+           (read_head(&classifier->head, file, err) && check_groups(classifier, err));
+}
+
 struct classifier_file *classifier_file_open(const char *path, const char *display_name,
                                              struct model *base, struct error *err)
 {
@@ -189,12 +267,8 @@ struct classifier_file *classifier_file_open(const char *path, const char *displ
     if (!classifier)
         return NULL;
     classifier->file = safetensors_open(path, display_name, err);
-    if (classifier->file) {
-        classifier->weights = weights_in(classifier->file, &base->config);
-        if ((read_metadata(classifier, base, err) || error_prefix(err, "%s", display_name)) &&
-            read_head(&classifier->head, classifier->file, err) && check_groups(classifier, err))
-            return classifier;
-    }
+    if (classifier->file && read_file(classifier, base, err))
+        return classifier;
     classifier_file_close(classifier);
     return NULL;
 }
@@ -215,6 +289,7 @@ void classifier_file_close(struct classifier_file *classifier)
     labels_free(classifier->head.labels, classifier->head.label_count);
     free(classifier->head.weights);
     free(classifier->head.bias);
+    reach_model_release(&classifier->reach);
     safetensors_close(classifier->file);
     free(classifier);
 }
@@ -223,7 +298,7 @@ bool is_classifier_file(const char *path)
 {
     struct error ignored;
     struct safetensors *file = safetensors_open(path, path, &ignored);
-    bool is = file && safetensors_check_format(file, FORMAT, FORMAT_VERSION, &ignored);
+    bool is = file && read_version(file, &ignored) > 0;
 
     safetensors_close(file);
     return is;
@@ -250,12 +325,33 @@ static void write_label(struct buffer *out, const struct label *label)
     buffer_puts(out, label->reduction == REDUCE_MAX ? "],\"reduce\":\"max\"}" : "]}");
 }
 
-json_t *classifier_metadata(const struct head *head, struct model *base, size_t max_tokens,
-                            struct error *err)
+/* What every file has, and then the members of `own`. Takes `own`. */
+static json_t *common_metadata(enum classifier_kind kind, enum form form, struct model *base,
+                               json_t *own, struct error *err)
 {
     const char *fingerprint = model_fingerprint(base, err);
+    bool first = kind == CLASSIFIER_POOLED && form == FORM_TEXT;
+    json_t *metadata = first ? json_object() : safetensors_checked_metadata();
+    json_t *common = json_pack(
+        "{ss ss ss* ss* ss so}", "format", FORMAT, "format_version", first ? "1" : "2", "kind",
+        first ? NULL : classifier_kind_names[kind], "form", first ? NULL : form_names[form],
+        "base_sha256", fingerprint, "base_name", json_lossy_string(base->name, strlen(base->name)));
+
+    if (json_object_update(metadata, common) != 0 || json_object_update(metadata, own) != 0) {
+        if (fingerprint)
+            error_no_memory(err);
+        json_decref(metadata);
+        metadata = NULL;
+    }
+    json_decref(common);
+    json_decref(own);
+    return metadata;
+}
+
+json_t *classifier_metadata(const struct head *head, struct model *base, enum form form,
+                            size_t max_tokens, struct error *err)
+{
     struct buffer labels = {0};
-    json_t *metadata = NULL;
 
     buffer_puts(&labels, "[");
     for (size_t i = 0; i < head->label_count; i++) {
@@ -263,14 +359,26 @@ json_t *classifier_metadata(const struct head *head, struct model *base, size_t 
         write_label(&labels, &head->labels[i]);
     }
     buffer_puts(&labels, "]");
-    if (fingerprint && buffer_check(&labels, err)) {
-        metadata = json_pack("{ss ss ss so ss so}", "format", FORMAT, "format_version",
-                             FORMAT_VERSION, "base_sha256", fingerprint, "base_name",
-                             json_lossy_string(base->name, strlen(base->name)), "labels",
-                             labels.data, "max_tokens", json_sprintf("%zu", max_tokens));
-        if (!metadata)
-            error_no_memory(err);
-    }
+
+    json_t *own = json_pack("{ss so}", "labels", labels.failed ? NULL : labels.data, "max_tokens",
+                            json_sprintf("%zu", max_tokens));
     buffer_release(&labels);
-    return metadata;
+    return common_metadata(CLASSIFIER_POOLED, form, base, own, err);
+}
+
+bool classifier_serialize_reach(struct buffer *out, const struct reach_model *reach,
+                                const char *const *labels, struct model *base, struct error *err)
+{
+    json_t *own = reach_model_metadata(reach), *names = json_array();
+    struct tensor_list tensors = {0};
+
+    for (size_t i = 0; i <= reach->steps; i++)
+        json_append(&names, json_string(labels[i]));
+    tensors.failed = json_object_set_new(own, "labels", json_stringify(names)) != 0;
+    reach_model_list_tensors(&tensors, reach);
+
+    json_t *metadata = common_metadata(CLASSIFIER_REACH, FORM_CALLS, base, own, err);
+    bool ok = metadata && safetensors_serialize(out, &tensors, metadata, err);
+    tensor_list_release(&tensors);
+    return ok;
 }

@@ -354,6 +354,36 @@ bool safetensors_read(const struct safetensors *file, float *out, const char *na
                      name);
 }
 
+bool safetensors_read_u64(const struct safetensors *file, uint64_t *out, const char *name,
+                          size_t count, struct error *err)
+{
+    const struct tensor *tensor = find(file, name);
+
+    if (!tensor || strcmp(dtypes[tensor->dtype].name, "U64") != 0 ||
+        tensor->end - tensor->start != count * sizeof *out) {
+        return error_set(err, ERROR_INVALID, "%s: %s must hold %zu values of type U64",
+                         file->display_name, name, count);
+    }
+    return file_read_at(file->fd, file->display_name, out, count * sizeof *out,
+                        file->data_start + tensor->start, err) &&
+           check_unchanged(file, err);
+}
+
+bool safetensors_verify(const struct safetensors *file, struct error *err)
+{
+    const char *recorded = safetensors_metadata(file, "checksum");
+    struct digest digest;
+    char actual[DIGEST_HEX_SIZE];
+
+    if (!recorded)
+        return error_set(err, ERROR_INVALID, "it has no checksum");
+    if (!digest_of_file_from(&digest, file->fd, "the file", SAFETENSORS_CHECKSUM_END, err))
+        return false;
+    digest_to_hex(actual, &digest);
+    return strcmp(recorded, actual) == 0 ||
+           error_set(err, ERROR_INVALID, "it is damaged: its content does not match its checksum");
+}
+
 bool safetensors_digest(const struct safetensors *file, struct digest *out, struct error *err)
 {
     return digest_of_file(out, file->fd, file->display_name, err) && check_unchanged(file, err);

@@ -5,11 +5,11 @@
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 
+#include <nettle/sha2.h>
 #include <stdlib.h>
 #include <string.h>
 
-void tensor_list_add(struct tensor_list *list, const char *name, struct shape shape,
-                     const float *values)
+static void append(struct tensor_list *list, const char *name, struct listed_tensor tensor)
 {
     struct error ignored;
     struct listed_tensor *tensors =
@@ -20,8 +20,21 @@ void tensor_list_add(struct tensor_list *list, const char *name, struct shape sh
         return;
     }
     list->tensors = tensors;
-    tensors[list->count] = (struct listed_tensor){.shape = shape, .values = values};
+    tensors[list->count] = tensor;
     snprintf(tensors[list->count++].name, TENSOR_NAME_SIZE, "%s", name);
+}
+
+void tensor_list_add(struct tensor_list *list, const char *name, struct shape shape,
+                     const float *values)
+{
+    append(list, name, (struct listed_tensor){.shape = shape, .values = values});
+}
+
+void tensor_list_add_u64(struct tensor_list *list, const char *name, size_t count,
+                         const uint64_t *values)
+{
+    append(list, name,
+           (struct listed_tensor){.shape = vector_shape(count), .values = values, .is_u64 = true});
 }
 
 void tensor_list_release(struct tensor_list *list)
@@ -32,23 +45,46 @@ void tensor_list_release(struct tensor_list *list)
 
 static size_t size_in_bytes(const struct listed_tensor *tensor)
 {
-    return shape_size(tensor->shape) * sizeof(float);
+    return shape_size(tensor->shape) * (tensor->is_u64 ? sizeof(uint64_t) : sizeof(float));
 }
 
 static void write_entry(struct buffer *out, const struct listed_tensor *tensor, size_t offset)
 {
     json_write_string(out, tensor->name, strlen(tensor->name));
-    buffer_puts(out, ":{\"dtype\":\"F32\",\"shape\":[");
+    buffer_printf(out, ":{\"dtype\":\"%s\",\"shape\":[", tensor->is_u64 ? "U64" : "F32");
     if (tensor->shape.rank == 2)
         buffer_printf(out, "%zu,", tensor->shape.rows);
     buffer_printf(out, "%zu],\"data_offsets\":[%zu,%zu]}", tensor->shape.columns, offset,
                   offset + size_in_bytes(tensor));
 }
 
+json_t *safetensors_checked_metadata(void)
+{
+    return json_pack("{so}", "checksum", json_sprintf("%0*d", 2 * DIGEST_SIZE, 0));
+}
+
+static void fill_checksum(struct buffer *header, const struct tensor_list *list)
+{
+    struct sha256_ctx hash;
+    struct digest digest;
+    char hex[DIGEST_HEX_SIZE];
+
+    sha256_init(&hash);
+    sha256_update(&hash, header->size - SAFETENSORS_CHECKSUM_END,
+                  (const uint8_t *)header->data + SAFETENSORS_CHECKSUM_END);
+    for (size_t i = 0; i < list->count; i++)
+        sha256_update(&hash, size_in_bytes(&list->tensors[i]), list->tensors[i].values);
+    sha256_digest(&hash, DIGEST_SIZE, digest.bytes);
+    digest_to_hex(hex, &digest);
+    memcpy(header->data + SAFETENSORS_CHECKSUM_START, hex, sizeof hex - 1);
+}
+
 static void write_header(struct buffer *out, const struct tensor_list *list, json_t *metadata)
 {
+    bool checked = json_object_get(metadata, "checksum") != NULL;
     uint64_t size = 0;
 
+    out->failed = list->failed;
     buffer_append(out, &size, sizeof size);
     buffer_puts(out, "{\"__metadata__\":");
     json_write(out, metadata);
@@ -60,8 +96,11 @@ static void write_header(struct buffer *out, const struct tensor_list *list, jso
     /* Readers that map the file want the tensors aligned. */
     buffer_append(out, "        ", round_up(out->size, 8) - out->size);
     size = out->size - sizeof size;
-    if (!out->failed)
-        memcpy(out->data, &size, sizeof size);
+    if (out->failed)
+        return;
+    memcpy(out->data, &size, sizeof size);
+    if (checked)
+        fill_checksum(out, list);
 }
 
 static bool write_file(const char *path, const struct buffer *header,
@@ -81,11 +120,20 @@ static bool write_file(const char *path, const struct buffer *header,
 bool safetensors_write(const char *path, const struct tensor_list *list, json_t *metadata,
                        struct error *err)
 {
-    struct buffer header = {.failed = list->failed};
+    struct buffer header = {0};
 
     write_header(&header, list, metadata);
 
     bool ok = buffer_check(&header, err) && write_file(path, &header, list, err);
     buffer_release(&header);
     return ok;
+}
+
+bool safetensors_serialize(struct buffer *out, const struct tensor_list *list, json_t *metadata,
+                           struct error *err)
+{
+    write_header(out, list, metadata);
+    for (size_t i = 0; i < list->count; i++)
+        buffer_append(out, list->tensors[i].values, size_in_bytes(&list->tensors[i]));
+    return buffer_check(out, err);
 }

@@ -10,6 +10,7 @@ libsyz_a_SOURCES = \
 	src/syz/execution_log.c \
 	src/syz/form.c \
 	src/syz/form_write.c \
+	src/syz/features.c \
 	src/syz/json_lines.c \
 	src/syz/line.c \
 	src/syz/line.h \

@@ -136,7 +136,7 @@ def labels(*entries):
 LAYER_BIAS = "encoder.layer.2.output.dense.bias"
 BAD_FILES = [
     ({}, {"format": "pt"}, "not a classifier"),
-    ({}, {"format_version": "2"}, "format_version is 2"),
+    ({}, {"format_version": "3"}, "format_version is 3"),
     ({}, {"base_sha256": "0" * 64, "base_name": "other"}, "another base model, other"),
     ({}, {"max_tokens": "1025"}, "max_tokens must be from 1 to 1024"),
     ({}, {"labels": "["}, "labels: invalid JSON"),

@@ -17,4 +17,8 @@ struct digest digest_of(const void *bytes, size_t size);
 /* Hashes the whole of an open file without moving its offset. `path` is for messages. */
 bool digest_of_file(struct digest *out, int fd, const char *path, struct error *err);
 
+/* The same for the bytes from `start` on. */
+bool digest_of_file_from(struct digest *out, int fd, const char *path, size_t start,
+                         struct error *err);
+
 void digest_to_hex(char out[DIGEST_HEX_SIZE], const struct digest *digest);

@@ -1,6 +1,7 @@
 /* A float's bits, and small sums over vectors in double precision. */
 #pragma once
 
+#include <math.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -18,6 +19,11 @@ static inline uint32_t bits_of(float real)
 static inline float float_of(uint32_t bits)
 {
     return (union float_bits){.bits = bits}.real;
+}
+
+static inline double sigmoid(double logit)
+{
+    return 1 / (1 + exp(-logit));
 }
 
 bool floats_are_finite(const float *values, size_t count);

@@ -1,9 +1,19 @@
-/* A classifier file: a head, and the layers and embeddings that differ from the base model's. */
+/*
+ * A classifier file. One of kind pooled has a head on a program's mean vector, and the layers and
+ * embeddings that differ from the base model's. One of kind reach scores each call: see reach.h.
+ */
 #pragma once
 
 #include "syzencoder/model/model.h"
+#include "syzencoder/model/reach.h"
+#include "syzencoder/syz/form.h"
 
 enum { HEAD_MOST_CLASSES = 1024 };
+
+enum classifier_kind { CLASSIFIER_POOLED, CLASSIFIER_REACH };
+
+/* Indexed by kind, and ends with NULL. */
+extern const char *const classifier_kind_names[];
 
 enum reduction { REDUCE_MEAN, REDUCE_MAX };
 
@@ -29,9 +39,13 @@ struct head {
 
 struct classifier_file {
     struct safetensors *file;
+    char sha256[DIGEST_HEX_SIZE]; /* of the whole file */
+    enum classifier_kind kind;
+    enum form form;    /* that it was trained on */
+    size_t max_tokens; /* how much of a program, or of each call, it was trained to read */
+    struct head head;  /* of kind reach, only the labels' names */
+    struct reach_model reach;
     struct weights weights;
-    struct head head;
-    size_t max_tokens; /* how much of a program it was trained to read */
     size_t own_layers;
     bool own_embeddings;
 };
@@ -44,7 +58,14 @@ void classifier_file_close(struct classifier_file *classifier);
 /* Whether it is a classifier file for any base model. */
 bool is_classifier_file(const char *path);
 
-/* For writing one: the head's tensors, weights first, and the file's metadata. */
+/*
+ * For writing one of kind pooled: the head's tensors, weights first, and the file's metadata. That
+ * is version 1 for FORM_TEXT, so that older releases read it.
+ */
 struct tensor_group head_tensors(size_t class_count, size_t width);
-json_t *classifier_metadata(const struct head *head, struct model *base, size_t max_tokens,
-                            struct error *err);
+json_t *classifier_metadata(const struct head *head, struct model *base, enum form form,
+                            size_t max_tokens, struct error *err);
+
+/* Writes a whole file of kind reach into an empty buffer. `labels` is [steps + 1]. */
+bool classifier_serialize_reach(struct buffer *out, const struct reach_model *reach,
+                                const char *const *labels, struct model *base, struct error *err);

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "syzencoder/base/buffer.h"
 #include "syzencoder/base/digest.h"
 
 #include <jansson.h>
@@ -61,12 +62,32 @@ bool safetensors_check(const struct safetensors *file, const char *name, struct 
 bool safetensors_read(const struct safetensors *file, float *out, const char *name,
                       struct shape shape, struct error *err);
 
+bool safetensors_read_u64(const struct safetensors *file, uint64_t *out, const char *name,
+                          size_t count, struct error *err);
+
 bool safetensors_digest(const struct safetensors *file, struct digest *out, struct error *err);
+
+/*
+ * A file whose header starts like this has a checksum there: the SHA-256 of every byte that follows
+ * its 64 digits. Writing fills it in, if the metadata began as safetensors_checked_metadata().
+ */
+#define SAFETENSORS_CHECKSUM_PREFIX "{\"__metadata__\":{\"checksum\":\""
+
+enum {
+    SAFETENSORS_CHECKSUM_START = sizeof(uint64_t) + sizeof SAFETENSORS_CHECKSUM_PREFIX - 1,
+    SAFETENSORS_CHECKSUM_END = SAFETENSORS_CHECKSUM_START + 2 * DIGEST_SIZE,
+};
+
+json_t *safetensors_checked_metadata(void);
+
+/* Fails if the checksum is missing or wrong. */
+bool safetensors_verify(const struct safetensors *file, struct error *err);
 
 struct listed_tensor {
     char name[TENSOR_NAME_SIZE];
     struct shape shape;
-    const float *values;
+    const void *values;
+    bool is_u64; /* or else floats */
 };
 
 /* A zeroed struct is empty. Running out of memory is remembered, and fails the writing. */
@@ -78,8 +99,14 @@ struct tensor_list {
 
 void tensor_list_add(struct tensor_list *list, const char *name, struct shape shape,
                      const float *values);
+void tensor_list_add_u64(struct tensor_list *list, const char *name, size_t count,
+                         const uint64_t *values);
 void tensor_list_release(struct tensor_list *list);
 
 /* Replaces `path` atomically. Takes `metadata`: an object of strings, or NULL if memory ran out. */
 bool safetensors_write(const char *path, const struct tensor_list *list, json_t *metadata,
                        struct error *err);
+
+/* The same into an empty buffer. */
+bool safetensors_serialize(struct buffer *out, const struct tensor_list *list, json_t *metadata,
+                           struct error *err);

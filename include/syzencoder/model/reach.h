@@ -1,0 +1,85 @@
+/*
+ * The model in a classifier of kind reach. It has one step for each waypoint, and each step gives
+ * the chance that a program which came that far goes one further:
+ *
+ *   a call's logit     = bias + the weights of its features + weights · the encoder's vector of it
+ *   a program's logit  = slope × logsumexp(its calls' logits) + intercept
+ *
+ * So a program reaches what any one of its calls reaches. Label 0 is "reached nothing", and label
+ * `s` is "passed `s` steps and no more".
+ */
+#pragma once
+
+#include "syzencoder/model/safetensors.h"
+
+enum { REACH_MOST_STEPS = 16 };
+
+/* Of telling the programs that pass the first step from the rest. */
+struct reach_metrics {
+    size_t programs, positives; /* both 0 if nothing was measured */
+    double average_precision;
+    double loss;        /* the mean cross-entropy of the labels */
+    double skip_share;  /* of all the programs */
+    double skip_recall; /* the share of the positives that are not skipped */
+};
+
+/* A new object, which is JSON's null if nothing was measured. NULL if memory is out. */
+json_t *reach_metrics_json(const struct reach_metrics *metrics);
+
+struct calibration {
+    float slope, intercept;
+};
+
+static inline double calibration_apply(struct calibration calibration, double logit)
+{
+    return calibration.slope * logit + calibration.intercept;
+}
+
+/* A zeroed struct is empty. */
+struct reach_model {
+    size_t steps;
+    size_t width;           /* 0 if it has no encoder term */
+    size_t feature_count;   /* of those that have a weight */
+    uint64_t *features;     /* [feature_count] hashes, rising */
+    float *feature_weights; /* [feature_count][steps] */
+    float *weights;         /* [steps][width] */
+    float bias[REACH_MOST_STEPS];
+    struct calibration calibration[REACH_MOST_STEPS];
+
+    double threshold;                /* skip a program whose chance at the first step is lower */
+    double recall;                   /* what the threshold was chosen for */
+    char *targets[REACH_MOST_STEPS]; /* the function of each step; NULL if labels were given */
+    struct reach_metrics metrics;    /* on programs later than those that it had learnt from */
+};
+
+void reach_model_release(struct reach_model *model);
+
+/* A feature's weights, [steps], or NULL if they are all zero. */
+const float *reach_feature_weights(const struct reach_model *model, uint64_t feature);
+
+/* Fills `logits`, [steps]. `vector` is [width], and is not read if that is 0. */
+void reach_call_logits(const struct reach_model *model, double *logits, const uint64_t *features,
+                       size_t feature_count, const float *vector);
+
+/* Fills a program's `logits`, [steps], from `call_logits`, [calls][steps]. Not yet calibrated. */
+void reach_pool(const struct reach_model *model, double *logits, const double *call_logits,
+                size_t calls);
+
+struct reach_prediction {
+    size_t label;  /* the likeliest */
+    double chance; /* of any label but the first */
+    bool skip;
+};
+
+/* Fills `probabilities`, [steps + 1], from the logits of reach_pool(). */
+struct reach_prediction reach_predict(const struct reach_model *model, double *probabilities,
+                                      const double *logits);
+
+/* For classifier.c: a file's tensors and metadata that are particular to this kind. */
+bool reach_model_read(struct reach_model *model, const struct safetensors *file, size_t steps,
+                      size_t hidden, struct error *err);
+void reach_model_list_tensors(struct tensor_list *list, const struct reach_model *model);
+json_t *reach_model_metadata(const struct reach_model *model);
+
+/* A new array of the targets' names, which is empty if there are none. */
+json_t *reach_targets_json(const struct reach_model *model);

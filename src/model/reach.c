@@ -1,0 +1,260 @@
+/* docs/classifiers.md gives the format. */
+#include "syzencoder/model/reach.h"
+
+#include "syzencoder/base/floats.h"
+#include "syzencoder/base/json.h"
+#include "syzencoder/base/memory.h"
+#include "syzencoder/syz/features.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define FEATURES        "reach.features"
+#define FEATURE_WEIGHTS "reach.feature_weight"
+#define WEIGHTS         "reach.weight"
+#define BIAS            "reach.bias"
+#define CALIBRATION     "reach.calibration"
+
+enum { MOST_FEATURES = 1 << 22 };
+
+void reach_model_release(struct reach_model *model)
+{
+    free(model->features);
+    free(model->feature_weights);
+    free(model->weights);
+    for (size_t step = 0; step < REACH_MOST_STEPS; step++)
+        free(model->targets[step]);
+    *model = (struct reach_model){0};
+}
+
+/* A binary search without branches, which hashes would only mislead. */
+const float *reach_feature_weights(const struct reach_model *model, uint64_t feature)
+{
+    size_t at = 0;
+
+    if (model->feature_count == 0)
+        return NULL;
+    for (size_t left = model->feature_count; left > 1; left -= left / 2)
+        at += model->features[at + left / 2] <= feature ? left / 2 : 0;
+    return model->features[at] == feature ? model->feature_weights + at * model->steps : NULL;
+}
+
+void reach_call_logits(const struct reach_model *model, double *logits, const uint64_t *features,
+                       size_t feature_count, const float *vector)
+{
+    for (size_t step = 0; step < model->steps; step++) {
+        logits[step] = model->bias[step];
+        if (model->width > 0)
+            logits[step] += floats_dot(model->weights + step * model->width, vector, model->width);
+    }
+    for (size_t i = 0; i < feature_count; i++) {
+        const float *weights = reach_feature_weights(model, features[i]);
+
+        for (size_t step = 0; weights && step < model->steps; step++)
+            logits[step] += weights[step];
+    }
+}
+
+/* A program without calls counts as one call of which nothing is known. */
+void reach_pool(const struct reach_model *model, double *logits, const double *call_logits,
+                size_t calls)
+{
+    for (size_t step = 0; step < model->steps; step++) {
+        double peak = -INFINITY, sum = 0;
+
+        for (size_t i = 0; i < calls; i++)
+            peak = fmax(peak, call_logits[i * model->steps + step]);
+        for (size_t i = 0; i < calls; i++)
+            sum += exp(call_logits[i * model->steps + step] - peak);
+        logits[step] = calls > 0 ? peak + log(sum) : model->bias[step];
+    }
+}
+
+struct reach_prediction reach_predict(const struct reach_model *model, double *probabilities,
+                                      const double *logits)
+{
+    struct reach_prediction prediction = {0};
+    double so_far = 1;
+
+    for (size_t step = 0; step < model->steps; step++) {
+        double logit = calibration_apply(model->calibration[step], logits[step]);
+
+        probabilities[step] = so_far * sigmoid(-logit);
+        so_far *= sigmoid(logit);
+        if (step == 0)
+            prediction.chance = so_far;
+    }
+    probabilities[model->steps] = so_far;
+    for (size_t label = 1; label <= model->steps; label++) {
+        if (probabilities[label] > probabilities[prediction.label])
+            prediction.label = label;
+    }
+    prediction.skip = prediction.chance < model->threshold;
+    return prediction;
+}
+
+static bool read_features(struct reach_model *model, const struct safetensors *file,
+                          struct error *err)
+{
+    const char *version = safetensors_metadata(file, "features_version");
+    struct shape shape;
+
+    if (!version || strcmp(version, FEATURES_VERSION) != 0)
+        return error_set(err, ERROR_INVALID,
+                         "its features_version is %.20s, and this release knows only %s",
+                         version ? version : "(none)", FEATURES_VERSION);
+    if (!safetensors_find(file, FEATURES, &shape) || shape.columns > MOST_FEATURES)
+        return error_set(err, ERROR_INVALID, FEATURES " must be there, with at most %d hashes",
+                         MOST_FEATURES);
+
+    size_t count = model->feature_count = shape.columns;
+    model->features = memory_new(count, sizeof *model->features, err);
+    model->feature_weights = memory_new(count * model->steps, sizeof(float), err);
+    if (!model->features || !model->feature_weights ||
+        !safetensors_read_u64(file, model->features, FEATURES, count, err))
+        return false;
+    for (size_t i = 1; i < count; i++) {
+        if (model->features[i] <= model->features[i - 1])
+            return error_set(err, ERROR_INVALID, FEATURES " must rise");
+    }
+    return safetensors_read(file, model->feature_weights, FEATURE_WEIGHTS,
+                            matrix_shape(count, model->steps), err);
+}
+
+static bool read_tensors(struct reach_model *model, const struct safetensors *file, size_t hidden,
+                         struct error *err)
+{
+    size_t steps = model->steps;
+
+    model->width = safetensors_find(file, WEIGHTS, NULL) ? hidden : 0;
+    model->weights = memory_new(steps * model->width, sizeof(float), err);
+    if (!model->weights || !read_features(model, file, err) ||
+        (model->width > 0 &&
+         !safetensors_read(file, model->weights, WEIGHTS, matrix_shape(steps, hidden), err)) ||
+        !safetensors_read(file, model->bias, BIAS, vector_shape(steps), err) ||
+        !safetensors_read(file, (float *)model->calibration, CALIBRATION, matrix_shape(steps, 2),
+                          err))
+        return false;
+    return safetensors_tensor_count(file) == (model->width > 0 ? 5 : 4) ||
+           error_set(err, ERROR_INVALID, "it has tensors that a reach classifier does not use");
+}
+
+static json_t *parse_metadata(const struct safetensors *file, const char *key, struct error *err)
+{
+    const char *text = safetensors_metadata(file, key);
+    json_t *value =
+        text ? json_parse(text, strlen(text), &(struct json_limits){4, 1000}, JSON_DECODE_ANY, err)
+             : json_null();
+
+    if (!value)
+        error_prefix(err, "%s", key);
+    return value;
+}
+
+static bool read_share(double *share, const struct safetensors *file, const char *key,
+                       struct error *err)
+{
+    json_t *value = parse_metadata(file, key, err);
+
+    *share = json_is_number(value) ? json_number_value(value) : -1;
+    json_decref(value);
+    return value && ((*share >= 0 && *share <= 1) ||
+                     error_set(err, ERROR_INVALID, "%s must be a number from 0 to 1", key));
+}
+
+static bool read_targets(struct reach_model *model, const struct safetensors *file,
+                         struct error *err)
+{
+    json_t *list = parse_metadata(file, "targets", err);
+    size_t count = json_array_size(list);
+    bool ok = list != NULL;
+
+    for (size_t step = 0; ok && step < count; step++) {
+        const char *name = json_string_value(json_array_get(list, step));
+
+        if (count != model->steps || !name)
+            ok = error_set(err, ERROR_INVALID, "targets must name a function for each step");
+        else
+            ok = (model->targets[step] = memory_copy(name, strlen(name), err)) != NULL;
+    }
+    json_decref(list);
+    return ok;
+}
+
+static bool read_metrics(struct reach_metrics *metrics, const struct safetensors *file,
+                         struct error *err)
+{
+    json_t *object = parse_metadata(file, "metrics", err);
+    json_int_t programs = 0, positives = 0;
+    json_error_t failure;
+    bool ok = object != NULL;
+
+    if (ok && !json_is_null(object) &&
+        json_unpack_ex(object, &failure, 0, "{sI sI sF sF s{sF sF}}", "programs", &programs,
+                       "positives", &positives, "average_precision", &metrics->average_precision,
+                       "loss", &metrics->loss, "skip", "share", &metrics->skip_share, "recall",
+                       &metrics->skip_recall) != 0) {
+        ok = json_error_code(&failure) == json_error_out_of_memory
+                 ? error_no_memory(err)
+                 : error_set(err, ERROR_INVALID, "metrics: %s", failure.text);
+    }
+    metrics->programs = (size_t)programs;
+    metrics->positives = (size_t)positives;
+    json_decref(object);
+    return ok && ((positives >= 0 && positives <= programs) ||
+                  error_set(err, ERROR_INVALID, "metrics: the counts are impossible"));
+}
+
+bool reach_model_read(struct reach_model *model, const struct safetensors *file, size_t steps,
+                      size_t hidden, struct error *err)
+{
+    if (steps > REACH_MOST_STEPS)
+        return error_set(err, ERROR_INVALID, "a reach classifier has at most %d labels",
+                         REACH_MOST_STEPS + 1);
+    model->steps = steps;
+    return read_tensors(model, file, hidden, err) &&
+           read_share(&model->threshold, file, "threshold", err) &&
+           read_share(&model->recall, file, "recall", err) && read_targets(model, file, err) &&
+           read_metrics(&model->metrics, file, err);
+}
+
+void reach_model_list_tensors(struct tensor_list *list, const struct reach_model *model)
+{
+    size_t steps = model->steps;
+
+    tensor_list_add_u64(list, FEATURES, model->feature_count, model->features);
+    tensor_list_add(list, FEATURE_WEIGHTS, matrix_shape(model->feature_count, steps),
+                    model->feature_weights);
+    if (model->width > 0)
+        tensor_list_add(list, WEIGHTS, matrix_shape(steps, model->width), model->weights);
+    tensor_list_add(list, BIAS, vector_shape(steps), model->bias);
+    tensor_list_add(list, CALIBRATION, matrix_shape(steps, 2), (const float *)model->calibration);
+}
+
+json_t *reach_metrics_json(const struct reach_metrics *metrics)
+{
+    if (metrics->programs == 0)
+        return json_null();
+    return json_pack("{sI sI sf sf s{sf sf}}", "programs", (json_int_t)metrics->programs,
+                     "positives", (json_int_t)metrics->positives, "average_precision",
+                     metrics->average_precision, "loss", metrics->loss, "skip", "share",
+                     metrics->skip_share, "recall", metrics->skip_recall);
+}
+
+json_t *reach_targets_json(const struct reach_model *model)
+{
+    json_t *list = json_array();
+
+    for (size_t step = 0; step < model->steps && model->targets[step]; step++)
+        json_append(&list, json_lossy_string(model->targets[step], strlen(model->targets[step])));
+    return list;
+}
+
+json_t *reach_model_metadata(const struct reach_model *model)
+{
+    return json_pack("{ss so so so so}", "features_version", FEATURES_VERSION, "targets",
+                     json_stringify(reach_targets_json(model)), "threshold",
+                     json_sprintf("%.17g", model->threshold), "recall",
+                     json_sprintf("%.15g", model->recall), "metrics",
+                     json_stringify(reach_metrics_json(&model->metrics)));
+}

@@ -21,3 +21,9 @@ bool option_set(struct option_field field, const char *text, struct error *err);
 void option_list_choices(char *out, size_t size, const struct option_spec *spec);
 
 bool options_read_file(const struct option_group *groups, const char *path, struct error *err);
+
+/* Whether its flag needs no value. */
+static inline bool option_is_switch(const struct option_spec *spec)
+{
+    return spec->type == OPTION_SWITCH || spec->type == OPTION_TRISTATE;
+}

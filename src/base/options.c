@@ -30,6 +30,14 @@ static bool set_switch(bool *value, const char *text, struct error *err)
     return error_set(err, ERROR_INVALID, "expected true or false, not '%s'", text);
 }
 
+static bool set_tristate(enum tristate *value, const char *text, struct error *err)
+{
+    bool on = false, ok = set_switch(&on, text, err);
+
+    *value = on ? TRISTATE_TRUE : TRISTATE_FALSE;
+    return ok;
+}
+
 static bool set_text(char **value, const char *text, struct error *err)
 {
     free(*value);
@@ -94,6 +102,8 @@ bool option_set(struct option_field field, const char *text, struct error *err)
     switch (field.spec->type) {
     case OPTION_SWITCH:
         return set_switch(field.value, text, err);
+    case OPTION_TRISTATE:
+        return set_tristate(field.value, text, err);
     case OPTION_TEXT:
         return set_text(field.value, text, err);
     case OPTION_COUNT:
@@ -112,7 +122,7 @@ static void option_clear(struct option_field field)
     static const size_t sizes[] = {
         [OPTION_SWITCH] = sizeof(bool),  [OPTION_TEXT] = sizeof(char *),
         [OPTION_COUNT] = sizeof(size_t), [OPTION_REAL] = sizeof(double),
-        [OPTION_CHOICE] = sizeof(int),
+        [OPTION_CHOICE] = sizeof(int),   [OPTION_TRISTATE] = sizeof(enum tristate),
     };
 
     if (field.spec->type == OPTION_TEXT)
@@ -203,7 +213,7 @@ static void describe_flags(const struct option_group *groups, struct option *fla
 {
     buffer_puts(letters, ":");
     for (struct option_field field = option_first(groups); field.spec; option_next(&field)) {
-        bool is_switch = field.spec->type == OPTION_SWITCH;
+        bool is_switch = option_is_switch(field.spec);
 
         flags[field.index] = (struct option){
             .name = field.spec->name,

@@ -48,7 +48,7 @@ static void print_flag(FILE *out, const struct option_spec *spec)
     int used = spec->letter ? fprintf(out, "  -%c, --%s", spec->letter, spec->name)
                             : fprintf(out, "      --%s", spec->name);
 
-    if (spec->type != OPTION_SWITCH)
+    if (!option_is_switch(spec))
         used += fprintf(out, " %s", spec->argument ? spec->argument : "VALUE");
     if (used >= HELP_COLUMN) {
         fputc('\n', out);

@@ -34,7 +34,8 @@ static const struct option_spec specs[] = {
 static const struct option_spec method_specs[] = {
     {"classifier", OPTION_TEXT, SESSION_FIELD(classifier), "FILE",
      .help = "Explain the answer of the classifier in this .safetensors file."},
-    {"method", OPTION_CHOICE, SESSION_FIELD(query.method), "METHOD", "integrated_gradients",
+    {"method", OPTION_CHOICE, SESSION_FIELD(query.method), "METHOD", "auto",
+     "auto is integrated_gradients, or projection for a model that reads each call apart. "
      "occlusion takes a pass for each call; projection takes one, and is rougher.",
      .choices = method_names, .flag_only = true},
     {"steps", OPTION_COUNT, SESSION_FIELD(query.steps), "N", "50", "Steps of integrated gradients.",

@@ -39,6 +39,24 @@ static size_t end_of_character(const struct buffer *text, size_t at)
     return at;
 }
 
+/* Tokens of a form may stand for the same text, and are then shown as one. */
+struct run {
+    struct span text;
+    float score;
+};
+
+static struct run next_run(const struct tokens *tokens, const float *scores, size_t *token)
+{
+    struct run run = {tokens->offsets[*token], scores[*token]};
+
+    while (++*token < tokens->count - tokens->trailing &&
+           tokens->offsets[*token].start < run.text.end) {
+        run.text.end = max_size(run.text.end, tokens->offsets[*token].end);
+        run.score += scores[*token];
+    }
+    return run;
+}
+
 static void write_program(struct buffer *out, const struct input *input, const float *scores,
                           bool coloured)
 {
@@ -47,14 +65,21 @@ static void write_program(struct buffer *out, const struct input *input, const f
     size_t end = tokens->count - tokens->trailing, at = 0;
     float largest = 0;
 
-    for (size_t i = tokens->leading; i < end; i++)
-        largest = fmaxf(largest, fabsf(scores[i]));
-    for (size_t i = tokens->leading; i < end; i++) {
-        long level = coloured && largest > 0 ? lroundf(scores[i] / largest * NEUTRAL) : 0;
-        struct span span = {at, max_size(at, end_of_character(text, tokens->offsets[i].end))};
+    for (size_t i = tokens->leading; i < end;)
+        largest = fmaxf(largest, fabsf(next_run(tokens, scores, &i).score));
+    for (size_t i = tokens->leading; i < end;) {
+        struct run run = next_run(tokens, scores, &i);
+        long level = coloured && largest > 0 ? lroundf(run.score / largest * NEUTRAL) : 0;
+        size_t start = input->form == FORM_TEXT ? at : max_size(at, run.text.start);
+        struct span span = {start, max_size(start, end_of_character(text, run.text.end))};
 
+        write_shaded(out, text->data, (struct span){at, start}, 0);
         write_shaded(out, text->data, span, shades[NEUTRAL + level]);
         at = span.end;
+    }
+    if (input->form == FORM_CALLS) {
+        write_shaded(out, text->data, (struct span){at, text->size}, 0);
+        return;
     }
     if (at > 0 && text->data[at - 1] != '\n')
         buffer_puts(out, "\n");

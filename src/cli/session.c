@@ -14,6 +14,7 @@ struct session_settings session_settings;
 const struct option_spec session_reading_options[] = {
     {"raw", OPTION_SWITCH, SESSION_FIELD(query.raw),
      .help = "Read the text as it is, with its comments, blanks and line ends.", .flag_only = true},
+    SERVICE_CANONICAL_OPTION(SESSION_FIELD(query.canonical)),
     {"max-tokens", OPTION_COUNT, SESSION_FIELD(query.max_tokens), "N",
      .help = "Tokens to read at once. Without it, as many as the model or classifier takes; "
              "tokenize reads whole programs.",
@@ -60,12 +61,17 @@ static bool start_engine(struct session *session, struct error *err)
     return !path || session->options.classifier;
 }
 
+/* Also learns what the options come to, for this model and classifier. */
 static bool check_options(struct session *session, struct error *err)
 {
     struct query *query = query_new(session->service, session->kind, &session->options, err);
 
+    if (!query)
+        return false;
+    session->form = query->input_options.form;
+    session->options.method = query->options.method;
     query_free(query);
-    return query != NULL;
+    return true;
 }
 
 /* --overwrite empties the output before any input is read, so check the inputs first. */
@@ -172,7 +178,8 @@ json_t *session_describe(const struct session *session, json_t *own, struct erro
                   "precision", precision_names[session_settings.service.device.precision], "raw",
                   options->raw, "max-tokens", (json_int_t)tokens_read(session), "overflow",
                   overflow_names[options->overflow], "max-windows", (json_int_t)windows);
-    if (settings && json_object_update(settings, own) == 0)
+    if (settings && json_object_update(settings, own) == 0 &&
+        json_object_set_new(settings, "form", json_string(form_names[session->form])) == 0)
         return settings;
     json_decref(settings);
     error_no_memory(err);

@@ -47,6 +47,7 @@ struct session {
     const atomic_bool *interrupted;
     struct service *service;
     struct query_options options;
+    enum form form;  /* that they select */
     size_t failures; /* programs and files that were reported */
 };
 

@@ -32,7 +32,7 @@ static bool count_program(void *data, const struct pipeline_result *result, stru
     struct stats *stats = data;
     const struct input *input = &result->query->results->input;
     const struct program *program = &input->program;
-    size_t length = input->tokens.count;
+    size_t length = input->tokens.count, cut = 0;
     size_t *lengths =
         memory_grow(stats->lengths, &stats->capacity, stats->count + 1, sizeof *lengths, err);
 
@@ -41,8 +41,10 @@ static bool count_program(void *data, const struct pipeline_result *result, stru
     stats->lengths = lengths;
     stats->lengths[stats->count++] = length;
     stats->tokens += length;
-    stats->tokens_cut += length - min_size(length, stats->max_tokens);
-    stats->truncated += length > stats->max_tokens;
+    for (size_t i = 0; i < input->window_count; i++)
+        cut += input->windows[i].count - min_size(input->windows[i].count, stats->max_tokens);
+    stats->tokens_cut += cut;
+    stats->truncated += cut > 0;
     stats->with_other_lines += program->line_count > program->call_count;
     stats->with_dropped += input->tokens.dropped > 0;
     stats->dropped += input->tokens.dropped;

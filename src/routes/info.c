@@ -24,10 +24,11 @@ static json_t *describe_service(struct service *service)
     const struct device_settings *device = &service->device->settings;
 
     /* clang-format off */
-    return json_pack("{s:s, s:o, s:s, s:I, s:I, s:I, s:I, s:I, s:s, s:s, s:s, s:I, s:I, s:I, s:o}",
+    return json_pack("{ss so ss ss sI sI sI sI sI ss ss ss sI sI sI so}",
                      "version", PACKAGE_VERSION,
                      "model", json_lossy_string(model->name, strlen(model->name)),
                      "architecture", architecture_names[config->architecture],
+                     "form", form_names[config->form],
                      COUNT("dimensions", config->hidden),
                      COUNT("layers", config->layers),
                      COUNT("heads", config->heads),

@@ -56,7 +56,7 @@ static bool embeddings_respond(const struct query *query, struct buffer *reply, 
 
 const struct route openai_embeddings_route = {
     .fields = TAKES(INPUT) | TAKES(MODEL) | TAKES(ENCODING_FORMAT) | TAKES(DIMENSIONS) |
-              TAKES(USER) | TAKES(RAW) | TAKES(OVERFLOW) | TAKES(MAX_TOKENS),
+              TAKES(USER) | TAKES(RAW) | TAKES(CANONICAL) | TAKES(OVERFLOW) | TAKES(MAX_TOKENS),
     .prepare = embeddings_prepare,
     .respond = embeddings_respond,
 };

@@ -6,14 +6,18 @@
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 #include "syzencoder/syz/crc.h"
+#include "syzencoder/syz/form.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define FORMAT         "syzencoder-state"
-#define FORMAT_VERSION 1
-#define ENTRY_SIZE     (16 + 1 + 16 + 1 + 8 + 1)
+#define FORMAT     "syzencoder-state"
+#define FORM_KEY   "form"
+#define ENTRY_SIZE (16 + 1 + 16 + 1 + 8 + 1)
+
+/* The first release would pass over a form in the settings, so one needs a version of its own. */
+enum { VERSION_OF_TEXT = 1, VERSION_WITH_FORM = 2 };
 
 struct journal_member {
     struct journal_key key;
@@ -42,10 +46,15 @@ uint32_t journal_checksum(const char *line, size_t size, const float *row, size_
 
 bool journal_create(const char *path, json_t *settings, struct error *err)
 {
+    const char *form = json_string_value(json_object_get(settings, FORM_KEY));
+    bool is_text = !form || strcmp(form, form_names[FORM_TEXT]) == 0;
+    json_t *saved = json_copy(settings);
     struct buffer line = {0};
 
-    json_write(&line, json_pack("{ss si sO}", "format", FORMAT, "version", FORMAT_VERSION,
-                                "settings", settings));
+    if (is_text)
+        json_object_del(saved, FORM_KEY);
+    json_write(&line, json_pack("{ss si so}", "format", FORMAT, "version",
+                                is_text ? VERSION_OF_TEXT : VERSION_WITH_FORM, "settings", saved));
     buffer_puts(&line, "\n");
 
     bool ok = buffer_check(&line, err) && file_replace(path, line.data, line.size, err);
@@ -75,10 +84,15 @@ static bool check_header(json_t *header, const char *path, json_t *settings, str
     if (json_unpack(header, "{ss si}", "format", &format, "version", &version) != 0 ||
         strcmp(format, FORMAT) != 0)
         return error_set(err, ERROR_INVALID, "%s is damaged", path);
-    if (version != FORMAT_VERSION)
-        return error_set(err, ERROR_INVALID, "%s has version %d, and this program reads version %d",
-                         path, version, FORMAT_VERSION);
+    if (version != VERSION_OF_TEXT && version != VERSION_WITH_FORM)
+        return error_set(err, ERROR_INVALID, "%s has version %d, and this program reads up to %d",
+                         path, version, VERSION_WITH_FORM);
     saved = json_object_get(header, "settings");
+    if (version == VERSION_WITH_FORM && !json_object_get(saved, FORM_KEY))
+        return error_set(err, ERROR_INVALID, "%s has version %d, but names no form", path, version);
+    if (version == VERSION_OF_TEXT && json_is_object(saved) &&
+        json_object_set_new(saved, FORM_KEY, json_string(form_names[FORM_TEXT])) != 0)
+        return error_no_memory(err);
     json_object_foreach (settings, name, value) {
         if (!json_equal(json_object_get(saved, name), value))
             return report_difference(name, json_object_get(saved, name), value, err);

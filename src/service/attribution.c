@@ -38,11 +38,27 @@ static bool read_reference(struct query *query, struct text text, struct error *
     return error_blame(err, "reference");
 }
 
+/* The path of integrated gradients runs through one sequence. */
+static bool choose_method(struct query *query, struct error *err)
+{
+    enum attribution_method *method = &query->options.method;
+    bool by_call = query->input_options.form == FORM_CALLS;
+
+    if (*method == METHOD_AUTO)
+        *method = by_call ? METHOD_PROJECTION : METHOD_INTEGRATED_GRADIENTS;
+    return !by_call || *method != METHOD_INTEGRATED_GRADIENTS ||
+           refuse(err, "method",
+                  "integrated_gradients cannot explain the form calls-1, which reads each call "
+                  "apart: use projection or occlusion");
+}
+
 bool attribution_choose_target(struct query *query, struct error *err)
 {
     struct query_options *options = &query->options;
     size_t most_steps = query->service->limits.steps;
 
+    if (!choose_method(query, err))
+        return false;
     if (options->overflow == OVERFLOW_WINDOW)
         return refuse(err, "overflow", "attribution reads one window: use truncate or error");
     if (options->classifier && options->reference.data)
@@ -98,6 +114,9 @@ static bool check_occlusion_work(const struct query *query, struct error *err)
 {
     size_t work = 0, most = query->service->limits.attribution_work;
 
+    /* Calls that are read apart need no pass again. */
+    if (query->input_options.form == FORM_CALLS)
+        return true;
     for (size_t i = 0; i < query->count; i++)
         work += query->results[i].input.tokens.count * query->results[i].input.call_count;
     return work <= most ||
@@ -124,7 +143,8 @@ bool attribution_plan(struct query *query, struct query_result *result, struct e
         !pooling_plan(query, reference, POOLING_MEAN, err))
         return false;
     if (query->options.method == METHOD_PROJECTION)
-        return pooling_plan(query, result, POOLING_TOKENS, err);
+        return result->input.form == FORM_CALLS ? pooling_plan_terms(query, result, err)
+                                                : pooling_plan(query, result, POOLING_TOKENS, err);
     return (!first || check_occlusion_work(query, err)) && occlusion_plan(query, result, err);
 }
 
@@ -137,6 +157,8 @@ bool attribution_finish(const struct query *query, struct query_result *result, 
 
     if (query->options.method == METHOD_OCCLUSION)
         return occlusion_finish(result, target, err);
+    if (input->form == FORM_CALLS)
+        pooling_finish_terms(result);
     if (query->options.method == METHOD_PROJECTION &&
         !attribute_by_projection(&result->attribution, target, states->values, states->count, err))
         return false;

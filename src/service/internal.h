@@ -12,6 +12,10 @@ bool pooling_plan(struct query *query, struct query_result *result, enum pooling
 /* Completes the vectors once the job has run. Harmless if none were planned. */
 void pooling_finish(struct vectors *vectors);
 
+/* In FORM_CALLS: a vector for each token, scaled so that their plain mean is the program's. */
+bool pooling_plan_terms(struct query *query, struct query_result *result, struct error *err);
+void pooling_finish_terms(struct query_result *result);
+
 /* Checks the options, and sets the query's label or reference from them. */
 bool attribution_choose_target(struct query *query, struct error *err);
 bool attribution_plan(struct query *query, struct query_result *result, struct error *err);

@@ -1,8 +1,11 @@
 /*
  * Occlusion scores a call by what the target loses when its line is left out. It needs only forward
- * passes, which are batched and cached like any others. Their means lie in `result->vectors`.
+ * passes, which are batched and cached like any others. Their means lie in `result->vectors`. In a
+ * form, the calls that remain are read as they were, and so still name a maker that was left out.
  */
 #include "internal.h"
+
+#include "syzencoder/base/floats.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -53,10 +56,69 @@ static bool plan_without(struct query *query, struct query_result *result, size_
     return ok;
 }
 
-bool occlusion_plan(struct query *query, struct query_result *result, struct error *err)
+static bool plan_without_tokens(struct query *query, struct query_result *result, size_t row,
+                                struct span gap, struct error *err)
+{
+    const struct tokens *tokens = &result->input.tokens;
+    uint32_t *ids = result->occluded_ids + (row - ROW_EMPTY) * tokens->count;
+
+    memcpy(ids, tokens->ids, gap.start * sizeof *ids);
+    memcpy(ids + gap.start, tokens->ids + gap.end, (tokens->count - gap.end) * sizeof *ids);
+    return plan_row(query, result, row,
+                    (struct sequence){ids, max_size(tokens->count - span_length(gap), 1)}, err);
+}
+
+static bool plan_without_each(struct query *query, struct query_result *result, struct error *err)
 {
     const struct input *input = &result->input;
     const struct program_line *line = input->program.lines;
+    bool ok = plan_row(query, result, ROW_WHOLE, sequence_of(input), err);
+
+    for (size_t i = 0; ok && i < input->call_count; i++) {
+        const struct input_call *call = &input->calls[i];
+
+        while (line->text.end <= call->name.start)
+            line++;
+        ok = input->form == FORM_TEXT
+                 ? plan_without(query, result, ROW_FIRST_CALL + i, line->text, err)
+                 : plan_without_tokens(query, result, ROW_FIRST_CALL + i, call->tokens, err);
+    }
+    return ok;
+}
+
+/* In FORM_CALLS a call's row first holds its own vector: see leave_each_out(). */
+static bool plan_each_alone(struct query *query, struct query_result *result, struct error *err)
+{
+    const struct input *input = &result->input;
+    bool ok = true;
+
+    for (size_t i = 0; ok && i < input->call_count; i++)
+        ok = plan_row(query, result, ROW_FIRST_CALL + i,
+                      (struct sequence){input->windows[i].ids, input->windows[i].count}, err);
+    return ok;
+}
+
+static void leave_each_out(struct vectors *vectors)
+{
+    size_t width = vectors->width, calls = vectors->count - ROW_FIRST_CALL;
+    float *whole = vectors->values + ROW_WHOLE * width;
+    float *rows = vectors->values + ROW_FIRST_CALL * width;
+
+    floats_mean(whole, rows, calls, width);
+    if (calls == 1) {
+        memcpy(rows, vectors->values + ROW_EMPTY * width, width * sizeof *rows);
+        return;
+    }
+    for (float *row = rows; row < rows + calls * width; row += width) {
+        for (size_t k = 0; k < width; k++)
+            row[k] = whole[k] + (whole[k] - row[k]) / (float)(calls - 1);
+    }
+}
+
+bool occlusion_plan(struct query *query, struct query_result *result, struct error *err)
+{
+    const struct input *input = &result->input;
+    bool by_call = input->form == FORM_CALLS;
     size_t width = query->service->model->config.hidden, rows = occlusion_passes(input);
 
     result->vectors = (struct vectors){
@@ -67,17 +129,11 @@ bool occlusion_plan(struct query *query, struct query_result *result, struct err
         .fragment_count = rows,
     };
     result->occluded_ids =
-        memory_new(rows - ROW_EMPTY, input->tokens.count * sizeof(uint32_t), err);
+        memory_new(by_call ? 1 : rows - ROW_EMPTY, input->tokens.count * sizeof(uint32_t), err);
 
-    bool ok = result->vectors.values && result->vectors.fragments && result->occluded_ids &&
-              plan_row(query, result, ROW_WHOLE, sequence_of(input), err) &&
-              plan_without(query, result, ROW_EMPTY, (struct span){0, SIZE_MAX}, err);
-    for (size_t i = 0; ok && i < input->call_count; i++) {
-        while (line->text.end <= input->calls[i].name.start)
-            line++;
-        ok = plan_without(query, result, ROW_FIRST_CALL + i, line->text, err);
-    }
-    return ok;
+    return result->vectors.values && result->vectors.fragments && result->occluded_ids &&
+           plan_without(query, result, ROW_EMPTY, (struct span){0, SIZE_MAX}, err) &&
+           (by_call ? plan_each_alone : plan_without_each)(query, result, err);
 }
 
 bool occlusion_finish(struct query_result *result, struct target target, struct error *err)
@@ -89,6 +145,8 @@ bool occlusion_finish(struct query_result *result, struct target target, struct 
 
     if (!unused_gradient)
         return false;
+    if (input->form == FORM_CALLS)
+        leave_each_out(&result->vectors);
     attribution_resolve_target(out, &target, means + ROW_WHOLE * target.width);
     out->score = target_value(&target, unused_gradient, means + ROW_WHOLE * target.width);
     out->baseline_score = target_value(&target, unused_gradient, means + ROW_EMPTY * target.width);

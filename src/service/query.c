@@ -18,8 +18,24 @@ enum {
 const char *const query_kind_names[] = {"tokenize", "embed", "classify", "attribute", NULL};
 const char *const pooling_names[] = {"mean", "calls", "tokens", NULL};
 const char *const encoding_names[] = {"float", "base64", NULL};
-const char *const method_names[] = {"integrated_gradients", "projection", "occlusion", NULL};
+const char *const method_names[] = {"auto", "integrated_gradients", "projection", "occlusion",
+                                    NULL};
 const char *const overflow_names[] = {"truncate", "error", "window", NULL};
+
+static bool choose_form(struct query *query, struct error *err)
+{
+    const struct query_options *options = &query->options;
+    enum form *form = &query->input_options.form;
+
+    if (!form_choose(form, options->canonical, query->service->model->config.form,
+                     options->classifier ? &(enum form){FORM_TEXT} : NULL, err))
+        return false;
+    if (!options->raw || *form == FORM_TEXT)
+        return true;
+    error_set(err, ERROR_INVALID, "raw cannot go with the form %s%s", form_names[*form],
+              options->classifier ? "" : ": set canonical to false");
+    return error_blame(err, "raw");
+}
 
 /* Tokenizing needs no encoder, so it may read past the model's length. */
 static bool choose_input_options(struct query *query, struct error *err)
@@ -64,7 +80,8 @@ struct query *query_new(struct service *service, enum query_kind kind,
     *query = (struct query){.service = service, .kind = kind, .options = *options};
     if (options->classifier)
         classifier_hold(options->classifier);
-    if (!choose_input_options(query, err) || !choose_target(query, err)) {
+    if (!choose_input_options(query, err) || !choose_form(query, err) ||
+        !choose_target(query, err)) {
         query_free(query);
         return NULL;
     }
@@ -106,12 +123,22 @@ static size_t estimate_calls(const struct input *input)
     return size;
 }
 
+/* A form keeps its arguments, and a vector for each call, while it waits. They count too. */
+static size_t estimate_form(const struct query *query, const struct input *input)
+{
+    size_t size = input->arguments.node_capacity * sizeof(struct argument);
+
+    if (input->form == FORM_CALLS && query->kind != QUERY_TOKENIZE)
+        size += input->window_count * query->service->model->config.hidden * sizeof(float);
+    return size;
+}
+
 /* What one program adds to the reply. Any text may double when it is escaped. */
 static size_t estimate_result(const struct query *query, const struct input *input)
 {
     const struct query_options *options = &query->options;
     size_t width = query->service->model->config.hidden;
-    size_t size = RESULT_BYTES;
+    size_t size = RESULT_BYTES + estimate_form(query, input);
 
     for (size_t i = 0; i < input->warning_count; i++)
         size += 2 * strlen(input->warnings[i]) + 3;
@@ -254,6 +281,8 @@ bool query_finish(struct query *query, struct error *err)
 {
     bool ok = !query->job || job_succeeded(query->job, err);
 
+    if (ok)
+        pooling_finish(&query->reference.vectors);
     for (size_t i = 0; ok && i < query->count; i++) {
         struct query_result *result = &query->results[i];
 

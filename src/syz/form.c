@@ -17,6 +17,23 @@ bool form_find(enum form *form, const char *name, struct error *err)
                      "the form \"%.100s\" is unknown: it may need a newer syzencoder", name);
 }
 
+bool form_choose(enum form *form, enum tristate canonical, enum form model,
+                 const enum form *classifier, struct error *err)
+{
+    enum form recorded = classifier ? *classifier : model;
+
+    if (canonical == TRISTATE_FALSE)
+        *form = FORM_TEXT;
+    else
+        *form = canonical == TRISTATE_TRUE && recorded == FORM_TEXT ? FORM_CANONICAL : recorded;
+    if (!classifier || *form == recorded)
+        return true;
+    error_set(err, ERROR_INVALID,
+              "the classifier was trained on the form %s, so canonical cannot be %s",
+              form_names[recorded], canonical == TRISTATE_TRUE ? "true" : "false");
+    return error_blame(err, "canonical");
+}
+
 void form_text_release(struct form_text *form)
 {
     buffer_release(&form->text);

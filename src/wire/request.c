@@ -8,7 +8,15 @@
 
 #define AT(member) offsetof(struct wire_request, member)
 
-enum field_type { TYPE_VALUE, TYPE_TEXT, TYPE_SWITCH, TYPE_COUNT, TYPE_POSITIVE, TYPE_CHOICE };
+enum field_type {
+    TYPE_VALUE,
+    TYPE_TEXT,
+    TYPE_SWITCH,
+    TYPE_TRISTATE,
+    TYPE_COUNT,
+    TYPE_POSITIVE,
+    TYPE_CHOICE
+};
 
 static const struct field_spec {
     const char *name;
@@ -18,6 +26,7 @@ static const struct field_spec {
 } specs[] = {
     [FIELD_PROGRAMS] = {"programs", TYPE_VALUE, AT(inputs), NULL},
     [FIELD_RAW] = {"raw", TYPE_SWITCH, AT(options.raw), NULL},
+    [FIELD_CANONICAL] = {"canonical", TYPE_TRISTATE, AT(options.canonical), NULL},
     [FIELD_OVERFLOW] = {"overflow", TYPE_CHOICE, AT(options.overflow), overflow_names},
     [FIELD_MAX_TOKENS] = {"max_tokens", TYPE_COUNT, AT(options.max_tokens), NULL},
     [FIELD_POOLING] = {"pooling", TYPE_CHOICE, AT(options.pooling), pooling_names},
@@ -116,6 +125,10 @@ static bool read_field(struct wire_request *request, const struct field_spec *sp
         *(bool *)out = json_is_true(value);
         wanted = json_is_boolean(value) ? NULL : "true or false";
         break;
+    case TYPE_TRISTATE:
+        *(enum tristate *)out = json_is_true(value) ? TRISTATE_TRUE : TRISTATE_FALSE;
+        wanted = json_is_boolean(value) ? NULL : "true or false";
+        break;
     case TYPE_COUNT:
         wanted = is_whole(value, 1, INT32_MAX) ? NULL : "a whole number from 1 to 2147483647";
         *(size_t *)out = wanted ? 0 : (size_t)json_number_value(value);
@@ -135,10 +148,11 @@ static json_t *parameter_value(const struct field_spec *spec, const char *text)
 {
     char *end;
     double number = strtod(text, &end);
+    bool is_switch = spec->type == TYPE_SWITCH || spec->type == TYPE_TRISTATE;
 
-    if (spec->type == TYPE_SWITCH && (!strcasecmp(text, "true") || !strcmp(text, "1")))
+    if (is_switch && (!strcasecmp(text, "true") || !strcmp(text, "1")))
         return json_true();
-    if (spec->type == TYPE_SWITCH && (!strcasecmp(text, "false") || !strcmp(text, "0")))
+    if (is_switch && (!strcasecmp(text, "false") || !strcmp(text, "0")))
         return json_false();
     if ((spec->type == TYPE_COUNT || spec->type == TYPE_POSITIVE) && !*end && isfinite(number))
         return json_real(number);

@@ -9,12 +9,16 @@
 #include <stddef.h>
 #include <stdio.h>
 
+/* A switch that may also be left to whoever reads it. */
+enum tristate { TRISTATE_UNSET, TRISTATE_FALSE, TRISTATE_TRUE };
+
 enum option_type {
-    OPTION_SWITCH, /* bool */
-    OPTION_TEXT,   /* char *, owned by the settings; NULL when unset or empty */
-    OPTION_COUNT,  /* size_t */
-    OPTION_REAL,   /* double */
-    OPTION_CHOICE, /* an enum or int: the index into `choices` */
+    OPTION_SWITCH,   /* bool */
+    OPTION_TRISTATE, /* enum tristate, written as a switch */
+    OPTION_TEXT,     /* char *, owned by the settings; NULL when unset or empty */
+    OPTION_COUNT,    /* size_t */
+    OPTION_REAL,     /* double */
+    OPTION_CHOICE,   /* an enum or int: the index into `choices` */
 };
 
 /* A table of these ends with a zeroed entry. */

@@ -1,7 +1,8 @@
 /*
  * OUT.state says what made an output and which programs it holds. Its first line is
  * {"format": "syzencoder-state", "version": 1, "settings": {...}}, and each further one is an entry
- * for the result at the same position.
+ * for the result at the same position. Version 2 has a "form" in its settings; version 1 means
+ * text.
  */
 #pragma once
 

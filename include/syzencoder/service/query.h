@@ -15,7 +15,12 @@
 enum query_kind { QUERY_TOKENIZE, QUERY_EMBED, QUERY_CLASSIFY, QUERY_ATTRIBUTE };
 enum pooling_kind { POOLING_MEAN, POOLING_CALLS, POOLING_TOKENS };
 enum vector_encoding { ENCODING_FLOAT, ENCODING_BASE64 };
-enum attribution_method { METHOD_INTEGRATED_GRADIENTS, METHOD_PROJECTION, METHOD_OCCLUSION };
+enum attribution_method {
+    METHOD_AUTO,
+    METHOD_INTEGRATED_GRADIENTS,
+    METHOD_PROJECTION,
+    METHOD_OCCLUSION
+};
 
 /* Indexed by their enums, and ending with NULL. */
 extern const char *const query_kind_names[];
@@ -32,6 +37,7 @@ struct text {
 /* Zero is every default. A query ignores the options of other kinds. */
 struct query_options {
     bool raw;
+    enum tristate canonical;
     enum overflow overflow;
     size_t max_tokens;
 
@@ -42,7 +48,7 @@ struct query_options {
     struct classifier *classifier; /* the query holds a reference */
     struct text label;             /* these two are read by query_new() alone */
     struct text reference;
-    enum attribution_method method;
+    enum attribution_method method; /* query_new() resolves METHOD_AUTO */
     size_t steps;
     double tolerance;
     bool only_predicted;
@@ -58,6 +64,7 @@ struct vectors {
     struct span *fragments; /* [fragment_count] rows of a window */
     size_t *owners;         /* [fragment_count] the vector that each is part of, in rising order */
     size_t fragment_count;
+    bool unweighted; /* fragments count alike, whatever their lengths */
 };
 
 /* Sums of a call's token scores. */

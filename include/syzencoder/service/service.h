@@ -41,6 +41,10 @@ extern const struct option_spec service_limit_options[];
 #define SERVICE_PRODUCTS_OPTION(offset) \
     {"products", OPTION_CHOICE, offset, "SOURCE", "auto", \
      "Forces whose matrix products are used.", .choices = matmul_source_names}
+#define SERVICE_CANONICAL_OPTION(offset) \
+    {"canonical", OPTION_TRISTATE, offset, \
+     .help = "Read programs in a canonical form or, with =false, as text. Without it, as the " \
+             "model or classifier was trained.", .flag_only = true}
 /* clang-format on */
 
 struct service {

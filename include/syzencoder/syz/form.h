@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "syzencoder/base/options.h"
 #include "syzencoder/syz/arguments.h"
 
 enum form {
@@ -17,6 +18,13 @@ extern const char *const form_names[];
 
 /* An unknown name is ERROR_INVALID. */
 bool form_find(enum form *form, const char *name, struct error *err);
+
+/*
+ * The form that the option `canonical` selects, given the one that the model records and that of
+ * any `classifier`, which it may not contradict.
+ */
+bool form_choose(enum form *form, enum tristate canonical, enum form model,
+                 const enum form *classifier, struct error *err);
 
 /* A run of a form's text, which starts where the one before it ends. */
 struct form_piece {

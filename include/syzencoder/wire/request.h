@@ -8,6 +8,7 @@
 enum wire_field {
     FIELD_PROGRAMS,
     FIELD_RAW,
+    FIELD_CANONICAL,
     FIELD_OVERFLOW,
     FIELD_MAX_TOKENS,
     FIELD_POOLING,
@@ -31,7 +32,7 @@ enum wire_field {
 
 /* A set of fields is a sum of these. */
 #define TAKES(name)    (1U << FIELD_##name)
-#define TAKES_PROGRAMS (TAKES(PROGRAMS) | TAKES(RAW) | TAKES(MAX_TOKENS))
+#define TAKES_PROGRAMS (TAKES(PROGRAMS) | TAKES(RAW) | TAKES(CANONICAL) | TAKES(MAX_TOKENS))
 
 struct wire_request {
     /* Set by the caller, who zeroes the rest. */

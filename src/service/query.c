@@ -28,7 +28,7 @@ static bool choose_form(struct query *query, struct error *err)
     enum form *form = &query->input_options.form;
 
     if (!form_choose(form, options->canonical, query->service->model->config.form,
-                     options->classifier ? &(enum form){FORM_TEXT} : NULL, err))
+                     options->classifier ? &options->classifier->file->form : NULL, err))
         return false;
     if (!options->raw || *form == FORM_TEXT)
         return true;

@@ -203,11 +203,14 @@ START_TEST(warnings_are_few_and_printable)
 }
 END_TEST
 
-static bool load_and_prepare(void)
+static bool load_and_prepare(enum form form)
 {
+    struct input_options options = WINDOWS(6, 2);
+
+    options.form = form;
     tokenizer_free(tokenizer);
     tokenizer = tokenizer_load(TEST_DATA "/tokenizers/syz.json", &err);
-    return tokenizer && prepare("r0 = socket(0x12345678, 'é')\n<mask>\nclose(r0)", WINDOWS(6, 2));
+    return tokenizer && prepare("r0 = socket(0x12345678, 'é')\n<mask>\nclose(r0)", options);
 }
 
 START_TEST(any_allocation_may_fail)
@@ -215,7 +218,7 @@ START_TEST(any_allocation_may_fail)
     for (size_t nth = 1;; nth++) {
         allocations_until_failure = nth;
 
-        bool ok = load_and_prepare(), injected = allocations_until_failure == 0;
+        bool ok = load_and_prepare(_i), injected = allocations_until_failure == 0;
         allocations_until_failure = 0;
         if (!injected) {
             ck_assert(ok && nth > 20);
@@ -242,6 +245,6 @@ Suite *test_suite(void)
     tcase_add_test(tcase, calls_past_the_last_window_are_left_out);
     tcase_add_test(tcase, nothing_to_embed_is_an_error);
     tcase_add_test(tcase, warnings_are_few_and_printable);
-    tcase_add_test(tcase, any_allocation_may_fail);
+    tcase_add_loop_test(tcase, any_allocation_may_fail, FORM_TEXT, FORM_CALLS + 1);
     return suite;
 }

@@ -18,14 +18,9 @@ struct reading {
     struct input *input;
     const struct tokenizer *tokenizer;
     const struct input_options *options;
-    struct form_text form; /* empty in FORM_TEXT */
+    struct form_text form;     /* empty in FORM_TEXT */
+    const struct buffer *text; /* the form's or the program's; tokens.first_dropped is in this */
 };
-
-/* What the tokenizer reads. The offset of a dropped byte stays in this. */
-static const struct buffer *text_to_read(const struct reading *reading)
-{
-    return reading->input->form == FORM_TEXT ? &reading->input->program.text : &reading->form.text;
-}
 
 static struct span span_in_program(const struct reading *reading, struct span span)
 {
@@ -41,7 +36,7 @@ static struct span own_tokens(const struct tokens *tokens)
 static bool tokenize(const struct reading *reading, struct tokens *tokens, struct span part,
                      size_t limit, struct error *err)
 {
-    if (!tokenizer_encode(reading->tokenizer, tokens, text_to_read(reading)->data + part.start,
+    if (!tokenizer_encode(reading->tokenizer, tokens, reading->text->data + part.start,
                           span_length(part), limit, err))
         return false;
 
@@ -194,7 +189,7 @@ static bool read_whole(const struct reading *reading, struct error *err)
 {
     struct input *input = reading->input;
     const struct input_options *options = reading->options;
-    struct span all = {0, text_to_read(reading)->size};
+    struct span all = {0, reading->text->size};
     size_t limit = windows_token_limit(options, tokenizer_overhead(reading->tokenizer));
 
     if (!tokenize(reading, &input->tokens, all, limit, err))
@@ -236,7 +231,7 @@ static bool add_call(struct input *input, const struct tokens *call, struct erro
 static bool read_each_call(const struct reading *reading, struct error *err)
 {
     struct input *input = reading->input;
-    const struct buffer *text = &reading->form.text;
+    const struct buffer *text = reading->text;
     struct tokens call = {0};
 
     input->windows = memory_new(input->program.call_count, sizeof *input->windows, err);
@@ -262,6 +257,7 @@ static bool read_tokens(struct reading *reading, struct error *err)
     if (input->form == FORM_CALLS && input->program.call_count > INPUT_MAX_CALLS)
         return error_set(err, ERROR_TOO_LARGE, "the program has more than %d calls",
                          INPUT_MAX_CALLS);
+    reading->text = &reading->form.text;
     return arguments_parse(&input->arguments, &input->program, err) &&
            form_write(&reading->form, input->form, &input->arguments, err) &&
            (input->form == FORM_CALLS ? read_each_call(reading, err) : read_whole(reading, err));
@@ -362,7 +358,7 @@ static bool warn_of_dropped_bytes(const struct reading *reading, struct error *e
     if (count == 0)
         return true;
 
-    unsigned char byte = text_to_read(reading)->data[first];
+    unsigned char byte = reading->text->data[first];
     struct span place = span_in_program(reading, (struct span){first, first + 1});
     size_t offset = program_source_span(&input->program, place).start;
     return add_warning(input, memory_format(err,
@@ -412,7 +408,7 @@ static bool forget_unread_lines(struct input *input, struct error *err)
 bool input_prepare(struct input *input, const struct tokenizer *tokenizer, const char *source,
                    size_t size, const struct input_options *options, struct error *err)
 {
-    struct reading reading = {input, tokenizer, .options = options};
+    struct reading reading = {input, tokenizer, .options = options, .text = &input->program.text};
 
     assert(!options->raw || options->form == FORM_TEXT);
     input->form = options->form;

@@ -126,7 +126,7 @@ static uint8_t read_string_byte(struct scanner *string)
         return hex_byte(rest);
     }
 
-    const char *control = memchr(controls, c, strlen(controls));
+    const char *control = memchr(controls, c, sizeof controls - 1);
     return (uint8_t)(control ? '\a' + (control - controls) : c);
 }
 
@@ -211,6 +211,7 @@ static void finish_node(struct parser *parser, size_t index, struct argument *no
     parser->arguments->nodes[index] = *node;
 }
 
+/* NOLINTBEGIN(misc-no-recursion): ARGUMENT_MAX_DEPTH bounds it */
 static bool parse_argument(struct parser *parser, size_t depth);
 
 static bool parse_list(struct parser *parser, char closing, size_t depth)
@@ -292,6 +293,7 @@ static bool parse_argument(struct parser *parser, size_t depth)
     finish_node(parser, index, &node);
     return true;
 }
+/* NOLINTEND(misc-no-recursion) */
 
 /* The line is known to have a call's shape: it ends with a parenthesis, and one follows the name.
  */

@@ -192,6 +192,7 @@ static bool is_default(const struct argument *node)
     return true;
 }
 
+/* NOLINTBEGIN(misc-no-recursion): ARGUMENT_MAX_DEPTH bounds it */
 static void write_canonical(struct writer *writer, const struct argument *node);
 
 /* Writes the first `count` children. */
@@ -503,6 +504,7 @@ static void write_brief(struct writer *writer, const struct argument *node, size
     else
         writer->leaves--;
 }
+/* NOLINTEND(misc-no-recursion) */
 
 bool form_write(struct form_text *out, enum form form, const struct arguments *arguments,
                 struct error *err)

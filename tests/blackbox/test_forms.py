@@ -15,9 +15,7 @@ from numpy.testing import assert_allclose
 from training import refusal, run
 
 PROGRAM = (
-    "r5 = socket(2, 0x1, 0)\n"
-    "bind(r5, &(0x7f0000000040)={0x2, 0x4E20, 'lo\\x00'}, 020)\n"
-    "close(r5)\n"
+    "r5 = socket(2, 0x1, 0)\nbind(r5, &(0x7f0000000040)={0x2, 0x4E20, 'lo\\x00'}, 020)\nclose(r5)\n"
 )
 CANONICAL = [
     "socket(0x2, 0x1, 0x0)\n",

@@ -11,6 +11,7 @@ static bool is_within(struct span inner, struct span outer)
     return outer.start <= inner.start && inner.start <= inner.end && inner.end <= outer.end;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): ARGUMENT_MAX_DEPTH bounds it */
 static void check_tree(const struct arguments *arguments, const struct call *call,
                        const struct argument *node)
 {
@@ -21,7 +22,7 @@ static void check_tree(const struct arguments *arguments, const struct call *cal
         assert(arguments_decode(arguments, node, bytes, sizeof bytes) <= node->size);
     if (node->kind == ARGUMENT_RESOURCE && node->resource.maker)
         assert(node->resource.maker < call);
-    argument_for_each(child, node) {
+    argument_for_each (child, node) {
         assert(is_within(child->text, rest) && child + child->extent <= node + node->extent);
         check_tree(arguments, call, child);
         rest.start = child->text.end;

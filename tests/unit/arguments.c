@@ -31,6 +31,7 @@ static void assert_span(struct span span, const char *expected)
 }
 
 /* Writes a tree as KIND:VALUES(CHILDREN). */
+/* NOLINTNEXTLINE(misc-no-recursion): ARGUMENT_MAX_DEPTH bounds it */
 static void describe(struct buffer *out, const struct argument *node)
 {
     static const char *const kinds[] = {"number",  "auto",   "nil",   "resource", "output",

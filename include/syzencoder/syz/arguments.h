@@ -64,7 +64,7 @@ struct arguments {
 };
 
 #define argument_for_each(child, parent)                                                           \
-    for (const struct argument *child = (parent) + 1; (child) < (parent) + (parent)->extent;       \
+    for (const struct argument *(child) = (parent) + 1; (child) < (parent) + (parent)->extent;     \
          (child) += (child)->extent)
 
 /* The first child, or NULL. */

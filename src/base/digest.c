@@ -5,6 +5,7 @@
 
 #include <nettle/base16.h>
 #include <nettle/sha2.h>
+#include <string.h>
 #include <sys/stat.h>
 
 struct digest digest_of(const void *bytes, size_t size)
@@ -16,6 +17,15 @@ struct digest digest_of(const void *bytes, size_t size)
     sha256_update(&hash, size, bytes);
     sha256_digest(&hash, DIGEST_SIZE, digest.bytes);
     return digest;
+}
+
+bool digest_copy_hex(char out[DIGEST_HEX_SIZE], const char *text)
+{
+    if (!text || strspn(text, "0123456789abcdef") != DIGEST_HEX_SIZE - 1 ||
+        text[DIGEST_HEX_SIZE - 1])
+        return false;
+    memcpy(out, text, DIGEST_HEX_SIZE);
+    return true;
 }
 
 bool digest_of_file(struct digest *out, int fd, const char *path, struct error *err)

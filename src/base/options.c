@@ -45,6 +45,25 @@ static bool set_text(char **value, const char *text, struct error *err)
     return *value || !*text;
 }
 
+static bool add_to_list(struct option_list *list, const char *text, struct error *err)
+{
+    char **values =
+        memory_grow(list->values, &list->capacity, list->count + 1, sizeof *values, err);
+
+    if (!values)
+        return false;
+    list->values = values;
+    values[list->count] = memory_copy(text, strlen(text), err);
+    return values[list->count++] != NULL;
+}
+
+static void release_list(struct option_list *list)
+{
+    while (list->count > 0)
+        free(list->values[--list->count]);
+    free(list->values);
+}
+
 static bool check_range(const struct option_spec *spec, double number, const char *text,
                         struct error *err)
 {
@@ -112,6 +131,8 @@ bool option_set(struct option_field field, const char *text, struct error *err)
         return set_real(field.spec, field.value, text, err);
     case OPTION_CHOICE:
         return set_choice(field.spec, field.value, text, err);
+    case OPTION_LIST:
+        return add_to_list(field.value, text, err);
     }
     __builtin_unreachable();
 }
@@ -120,13 +141,19 @@ bool option_set(struct option_field field, const char *text, struct error *err)
 static void option_clear(struct option_field field)
 {
     static const size_t sizes[] = {
-        [OPTION_SWITCH] = sizeof(bool),  [OPTION_TEXT] = sizeof(char *),
-        [OPTION_COUNT] = sizeof(size_t), [OPTION_REAL] = sizeof(double),
-        [OPTION_CHOICE] = sizeof(int),   [OPTION_TRISTATE] = sizeof(enum tristate),
+        [OPTION_SWITCH] = sizeof(bool),
+        [OPTION_TEXT] = sizeof(char *),
+        [OPTION_COUNT] = sizeof(size_t),
+        [OPTION_REAL] = sizeof(double),
+        [OPTION_CHOICE] = sizeof(int),
+        [OPTION_LIST] = sizeof(struct option_list),
+        [OPTION_TRISTATE] = sizeof(enum tristate),
     };
 
     if (field.spec->type == OPTION_TEXT)
         free(*(char **)field.value);
+    if (field.spec->type == OPTION_LIST)
+        release_list(field.value);
     memset(field.value, 0, sizes[field.spec->type]);
 }
 
@@ -300,7 +327,7 @@ bool options_parse_with_file(const struct option_group *groups, const char *path
 void options_release(const struct option_group *groups)
 {
     for (struct option_field field = option_first(groups); field.spec; option_next(&field)) {
-        if (field.spec->type == OPTION_TEXT)
+        if (field.spec->type == OPTION_TEXT || field.spec->type == OPTION_LIST)
             option_clear(field);
     }
 }

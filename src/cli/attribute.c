@@ -74,12 +74,19 @@ static bool save_attributions(struct session *session, struct operands inputs, s
     return results_save(session, inputs, own, err);
 }
 
-static void write_id(struct buffer *out, const json_t *id)
+static void write_heading(struct buffer *out, const json_t *origin)
 {
+    const json_t *id = json_object_get(origin, "id"), *title = json_object_get(origin, "title");
+
     if (json_is_string(id))
         terminal_append_safe(out, json_string_value(id), json_string_length(id));
     else
         buffer_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(id));
+    buffer_puts(out, ": ");
+    if (title) {
+        terminal_append_safe(out, json_string_value(title), json_string_length(title));
+        buffer_puts(out, ": ");
+    }
 }
 
 static bool show_program(void *data, const struct pipeline_result *result, struct error *err)
@@ -88,8 +95,7 @@ static bool show_program(void *data, const struct pipeline_result *result, struc
     struct buffer out = {0};
 
     (void)data;
-    write_id(&out, result->id);
-    buffer_puts(&out, ": ");
+    write_heading(&out, result->origin);
     heat_map_write(&out, result->query->results, result->query->options.classifier, coloured);
     buffer_puts(&out, "\n");
     return results_print(&out, err);
@@ -135,7 +141,7 @@ static session_work *choose_work(void)
 
 static bool read_reference(struct buffer *text, struct error *err)
 {
-    struct reader *reader = reader_new(&settings.reference, 1, err);
+    struct reader *reader = reader_new(&settings.reference, 1, NULL, err);
     struct reader_item item;
     enum reader_status status = reader ? reader_next(reader, &item, err) : READER_FAULT;
 
@@ -180,6 +186,7 @@ const struct command attribute_command = {
                "\n" SESSION_INPUT_HELP,
     .options = {{"Flags", specs, &settings},
                 {"Attribution", method_specs, &session_settings},
+                INPUTS_GROUP,
                 SESSION_READING_GROUP,
                 SESSION_OUTPUT_GROUP,
                 SESSION_MODEL_GROUP,

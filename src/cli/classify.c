@@ -1,4 +1,22 @@
 #include "results.h"
+#include "seeds.h"
+
+#include <string.h>
+
+static struct settings {
+    size_t top;
+    char *label;
+} settings;
+
+static const struct option_spec top_specs[] = {
+    {"top", OPTION_COUNT, offsetof(struct settings, top), "N",
+     .help = "Keep only the N likeliest programs, the best first and each once. If OUT ends in "
+             ".db, it is a corpus.db of them.",
+     .minimum = 1, .maximum = 1e9, .letter = 'k', .flag_only = true},
+    {"label", OPTION_TEXT, offsetof(struct settings, label), "LABEL",
+     .help = "The label to rank by. Without it, the classifier's last.", .flag_only = true},
+    {0},
+};
 
 static const struct option_spec specs[] = {
     {"classifier", OPTION_TEXT, SESSION_FIELD(classifier), "FILE",
@@ -7,13 +25,28 @@ static const struct option_spec specs[] = {
     {0},
 };
 
+static bool save_top(struct session *session, struct operands inputs, struct error *err)
+{
+    const struct classifier *classifier = session->options.classifier;
+    size_t label = classifier->label_count - 1;
+
+    return (!settings.label || classifier_find_label(classifier, settings.label,
+                                                     strlen(settings.label), &label, err)) &&
+           seeds_write(session, inputs, label, settings.top, err);
+}
+
 static enum outcome classify(struct operands operands, struct error *err)
 {
     if (!session_settings.classifier) {
         error_set(err, ERROR_INVALID, "expected --classifier FILE");
         return OUTCOME_MISUSED;
     }
-    return session_run(QUERY_CLASSIFY, results_save_plain, operands, err);
+    if (settings.label && settings.top == 0) {
+        error_set(err, ERROR_INVALID, "--label goes with --top N");
+        return OUTCOME_MISUSED;
+    }
+    return session_run(QUERY_CLASSIFY, settings.top > 0 ? save_top : results_save_plain, operands,
+                       err);
 }
 
 const struct command classify_command = {
@@ -25,6 +58,8 @@ const struct command classify_command = {
     .details = "Prints a JSON line for each program: its id, and what /v1/classify answers.\n"
                "\n" SESSION_INPUT_HELP,
     .options = {{"Flags", specs, &session_settings},
+                {"Ranking", top_specs, &settings},
+                INPUTS_GROUP,
                 SESSION_READING_GROUP,
                 SESSION_OUTPUT_GROUP,
                 SESSION_MODEL_GROUP,

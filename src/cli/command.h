@@ -6,7 +6,7 @@
 /* These are the exit statuses. */
 enum outcome { OUTCOME_DONE, OUTCOME_FAILED, OUTCOME_MISUSED };
 
-enum { COMMAND_MOST_GROUPS = 7 };
+enum { COMMAND_MOST_GROUPS = 10 };
 
 struct command {
     const char *name;

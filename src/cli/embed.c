@@ -42,6 +42,7 @@ const struct command embed_command = {
                "ends in .npy, the vectors are its rows, and their ids are in OUT.ids.jsonl.\n"
                "\n" SESSION_INPUT_HELP,
     .options = {{"Flags", specs, &session_settings},
+                INPUTS_GROUP,
                 SESSION_READING_GROUP,
                 SESSION_OUTPUT_GROUP,
                 SESSION_MODEL_GROUP,

@@ -94,6 +94,9 @@ const struct command evaluate_command = {
                "classifier's accuracy, macro_f1 and confusion_matrix, which has a row for each\n"
                "true label and a column for each predicted one.\n"
                "\n" TRAINING_INPUT_HELP,
-    .options = {{"Flags", specs, &training_settings}, TRAINING_MODEL_GROUP, TRAINING_RUN_GROUP},
+    .options = {{"Flags", specs, &training_settings},
+                TRAINING_MODEL_GROUP,
+                INPUTS_GROUP,
+                TRAINING_RUN_GROUP},
     .run = run,
 };

@@ -206,6 +206,7 @@ const struct command finetune_command = {
                 {"Depth", depth_specs, &depth},
                 TRAINING_MODEL_GROUP,
                 TRAINING_HYPERPARAMETER_GROUP,
+                INPUTS_GROUP,
                 TRAINING_RUN_GROUP},
     .run = run,
 };

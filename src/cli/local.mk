@@ -8,11 +8,15 @@ syzencoder_SOURCES = \
 	src/cli/finetune.c \
 	src/cli/heat_map.c \
 	src/cli/heat_map.h \
+	src/cli/inputs.c \
+	src/cli/inputs.h \
 	src/cli/interrupt.c \
 	src/cli/interrupt.h \
 	src/cli/main.c \
 	src/cli/meter.c \
 	src/cli/meter.h \
+	src/cli/model_choice.c \
+	src/cli/model_choice.h \
 	src/cli/model_folder.c \
 	src/cli/model_folder.h \
 	src/cli/ping.c \
@@ -22,6 +26,8 @@ syzencoder_SOURCES = \
 	src/cli/pull.c \
 	src/cli/results.c \
 	src/cli/results.h \
+	src/cli/seeds.c \
+	src/cli/seeds.h \
 	src/cli/session.c \
 	src/cli/session.h \
 	src/cli/similar.c \

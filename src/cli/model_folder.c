@@ -52,10 +52,10 @@ static bool write_into(const char *folder, const char *name, const struct buffer
 
 static bool read_bundled_tokenizer(struct model_folder *folder, struct error *err)
 {
-    char *bundled = model_locate(BUNDLED_MODEL, NULL, NULL, err);
+    char *bundled = model_locate(bundled_models[0], NULL, NULL, err);
     bool ok = bundled && read_from(bundled, "tokenizer.json", &folder->texts[TEXT_TOKENIZER], err);
 
-    log_info("%s has no tokenizer.json, so the model gets that of " BUNDLED_MODEL
+    log_info("%s has no tokenizer.json, so the model gets that of mini"
              "; train-tokenizer makes one for your programs",
              folder->path);
     free(bundled);

@@ -19,7 +19,8 @@ enum { BYTES_PER_TOKEN = 64, LEAST_WEIGHT = 16 };
 /* One program between reading and its result. */
 struct pending {
     struct list link;
-    json_t *id;
+    json_t *origin;
+    struct buffer text;
     char *place;
     struct journal_key key;
     struct query *query;
@@ -36,11 +37,23 @@ struct pipeline {
     struct meter meter;
 };
 
-json_t *pipeline_id_of(const struct reader_item *item)
+static json_t *lossy(const char *text)
+{
+    return json_lossy_string(text, strlen(text));
+}
+
+json_t *pipeline_origin_of(const struct reader_item *item)
 {
     json_t *own = json_object_get(item->record, "id");
+    json_t *origin =
+        json_pack("{so so}", "id", json_is_integer(own) ? json_incref(own) : lossy(item->id),
+                  "source", lossy(item->source));
 
-    return json_is_integer(own) ? json_incref(own) : json_lossy_string(item->id, strlen(item->id));
+    if (item->title && json_object_set_new(origin, "title", lossy(item->title)) != 0) {
+        json_decref(origin);
+        return NULL;
+    }
+    return origin;
 }
 
 static struct pending *oldest_pending(const struct pipeline *pipeline)
@@ -55,7 +68,8 @@ static void pending_free(struct pending *pending)
     list_remove(&pending->link);
     query_free(pending->query);
     sem_destroy(&pending->done);
-    json_decref(pending->id);
+    json_decref(pending->origin);
+    buffer_release(&pending->text);
     free(pending->place);
     free(pending);
 }
@@ -63,10 +77,10 @@ static void pending_free(struct pending *pending)
 static bool pending_prepare(struct pending *pending, struct session *session,
                             const struct reader_item *item, struct error *err)
 {
-    pending->id = pipeline_id_of(item);
+    pending->origin = pipeline_origin_of(item);
     pending->place = memory_copy(item->place, strlen(item->place), err);
     pending->query = query_new(session->service, session->kind, &session->options, err);
-    if (!pending->id)
+    if (!pending->origin || pending->text.failed)
         return error_no_memory(err);
     if (!pending->place || !pending->query ||
         !query_add(pending->query, (struct text){item->text, item->size}, err))
@@ -140,7 +154,10 @@ static bool deliver_oldest(struct pipeline *pipeline, struct error *err)
     if (query_finish(pending->query, err)) {
         meter_share_terminal(&pipeline->meter);
         ok = consumer->take(consumer->data,
-                            &(struct pipeline_result){pending->id, pending->key, pending->query},
+                            &(struct pipeline_result){pending->origin,
+                                                      {pending->text.data, pending->text.size},
+                                                      pending->key,
+                                                      pending->query},
                             err);
         pipeline->meter.done++;
     } else {
@@ -184,6 +201,8 @@ static bool pending_start(struct pipeline *pipeline, const struct reader_item *i
     list_init(&pending->link);
     sem_init(&pending->done, 0, 0);
     pending->key = key;
+    if (pipeline->consumer->wants_text)
+        buffer_append(&pending->text, item->text, item->size);
 
     bool planned =
         pending_prepare(pending, pipeline->session, item, err) && query_plan(pending->query, err);
@@ -269,7 +288,7 @@ static void cancel_in_flight(struct pipeline *pipeline)
 static struct reader *open_reader(struct operands inputs, const struct store *store,
                                   struct error *err)
 {
-    struct reader *reader = reader_new(inputs.values, inputs.count, err);
+    struct reader *reader = reader_new(inputs.values, inputs.count, &inputs_filter, err);
 
     for (size_t i = 0; reader && store && i < STORE_PARTS; i++) {
         if (store->parts[i].file && !reader_ignore(reader, fileno(store->parts[i].file), err)) {

@@ -9,7 +9,8 @@
 #include "syzencoder/syz/reader.h"
 
 struct pipeline_result {
-    json_t *id; /* a string, or the integer that a record had */
+    json_t *origin;   /* see pipeline_origin_of() */
+    struct text text; /* as it was read, if the consumer wants it */
     struct journal_key key;
     const struct query *query; /* finished, with this one program */
 };
@@ -23,11 +24,15 @@ struct pipeline_consumer {
 
     void *data;
     struct store *store; /* may be NULL; the programs that it already holds are skipped */
+    bool wants_text;
 };
 
 /* Ctrl-C is ERROR_CANCELLED. */
 bool pipeline_run(struct session *session, struct operands inputs,
                   const struct pipeline_consumer *consumer, struct error *err);
 
-/* A new reference, or NULL if memory is out. */
-json_t *pipeline_id_of(const struct reader_item *item);
+/*
+ * A new object of what a result's line starts with: "id", a string or the integer that a record
+ * had; "source"; and a crash's "title". NULL if memory is out.
+ */
+json_t *pipeline_origin_of(const struct reader_item *item);

@@ -152,6 +152,7 @@ const struct command pretrain_command = {
     .options = {{"Flags", specs, &training_settings},
                 {"A new model", shape_specs, &shape},
                 TRAINING_HYPERPARAMETER_GROUP,
+                INPUTS_GROUP,
                 TRAINING_RUN_GROUP},
     .run = run,
 };

@@ -1,6 +1,5 @@
 #include "results.h"
 
-#include "pipeline.h"
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/wire/result.h"
@@ -9,20 +8,27 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+void results_write_line(struct buffer *line, const struct pipeline_result *result, bool summary)
+{
+    const struct query *query = result->query;
+
+    json_write(line, json_incref(result->origin));
+    if (!line->failed)
+        line->data[line->size - 1] = ','; /* in place of the brace, as the object goes on */
+    if (summary)
+        wire_write_input_summary(line, query, query->results);
+    else
+        wire_write_result(line, query, query->results);
+    buffer_puts(line, "}\n");
+}
+
 static bool save_result(void *data, const struct pipeline_result *result, struct error *err)
 {
     struct store *store = data;
     const struct query *query = result->query;
     struct buffer line = {0};
 
-    buffer_puts(&line, "{\"id\":");
-    json_write(&line, json_incref(result->id));
-    buffer_puts(&line, ",");
-    if (store_has(store, STORE_ROWS))
-        wire_write_input_summary(&line, query, query->results);
-    else
-        wire_write_result(&line, query, query->results);
-    buffer_puts(&line, "}\n");
+    results_write_line(&line, result, store_has(store, STORE_ROWS));
 
     bool ok = store_append(store, result->key, &line, query->results->vectors.values, err);
     buffer_release(&line);

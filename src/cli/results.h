@@ -1,7 +1,10 @@
-/* Writes one JSON line for each program: its id, and the members of the route's result. */
+/* Writes one JSON line for each program: its origin, and the members of the route's result. */
 #pragma once
 
-#include "session.h"
+#include "pipeline.h"
+
+/* Appends the line. A `summary` leaves the vectors out. */
+void results_write_line(struct buffer *line, const struct pipeline_result *result, bool summary);
 
 /* Takes `own`, an object of the command's own settings that decide the results. */
 bool results_save(struct session *session, struct operands inputs, json_t *own, struct error *err);

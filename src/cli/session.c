@@ -96,7 +96,10 @@ static bool check_overwrite(struct operands operands, struct error *err)
 static enum outcome load_and_work(struct session *session, session_work *work,
                                   struct operands operands, struct error *err)
 {
-    if (check_overwrite(operands, err))
+    const char *resumed = session_settings.overwrite ? NULL : session_output_path();
+
+    if (check_overwrite(operands, err) &&
+        model_choose(&session_settings.service, session_settings.classifier, resumed, err))
         session->service = service_open(&session_settings.service, session->interrupted, err);
     if (!session->service || (session->kind != QUERY_TOKENIZE && !start_engine(session, err)))
         return OUTCOME_FAILED;

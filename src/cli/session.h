@@ -2,6 +2,8 @@
 #pragma once
 
 #include "command.h"
+#include "inputs.h"
+#include "model_choice.h"
 #include "syzencoder/service/query.h"
 
 struct session_settings {
@@ -31,16 +33,14 @@ extern const struct option_spec session_output_options[];
 
 #define SESSION_READING_GROUP {"Reading", session_reading_options, &session_settings}
 #define SESSION_OUTPUT_GROUP  {"Output", session_output_options, &session_settings}
-#define SESSION_MODEL_GROUP   {"Model", service_model_options, &session_settings.service}
+#define SESSION_MODEL_GROUP   {"Model", model_choice_options, &session_settings.service}
 #define SESSION_COMPUTE_GROUP {"Computing", service_compute_options, &session_settings.service}
 #define SESSION_LIMIT_GROUP \
     {"Limits", service_limit_options, &session_settings.service}
 /* clang-format on */
 
 #define SESSION_INPUT_HELP                                                                         \
-    "An INPUT is a program, a folder, a corpus.db, an execution log, JSON Lines with\n"            \
-    "\"program\" and perhaps \"id\", any of those files gzipped, or - for standard\n"              \
-    "input. A bad program is reported, the rest go on, and the exit status is 1.\n"
+    INPUTS_HELP "A bad program is reported, the rest go on, and the exit status is 1.\n"
 
 struct session {
     enum query_kind kind;

@@ -55,7 +55,7 @@ static bool check_saved(struct search *search, const char *path, struct error *e
 /* Saved vectors that do not fit are found here, before hours go into the other inputs. */
 static bool list_files(struct search *search, struct operands inputs, struct error *err)
 {
-    struct walk *walk = walk_new(inputs.values, inputs.count, err);
+    struct walk *walk = walk_new(inputs.values, inputs.count, &inputs_filter, err);
     bool ok = walk != NULL;
     const char *path;
 
@@ -75,7 +75,7 @@ static bool list_files(struct search *search, struct operands inputs, struct err
 
 static bool add_probe(void *data, const struct pipeline_result *result, struct error *err)
 {
-    return nearest_add_probe(data, result->id, result->query->results->vectors.values, err);
+    return nearest_add_probe(data, result->origin, result->query->results->vectors.values, err);
 }
 
 static bool read_probes(struct search *search, struct operands probes, struct error *err)
@@ -87,9 +87,9 @@ static bool read_probes(struct search *search, struct operands probes, struct er
             error_set(err, ERROR_INVALID, "the query holds no program"));
 }
 
-static void offer_row(void *data, json_t *id, const float *vector)
+static void offer_row(void *data, json_t *origin, const float *vector)
 {
-    nearest_offer(data, id, vector);
+    nearest_offer(data, origin, vector);
 }
 
 static bool offer_program(void *data, const struct pipeline_result *result, struct error *err)
@@ -97,7 +97,7 @@ static bool offer_program(void *data, const struct pipeline_result *result, stru
     struct search *search = data;
 
     (void)err;
-    nearest_offer(&search->nearest, result->id, result->query->results->vectors.values);
+    nearest_offer(&search->nearest, result->origin, result->query->results->vectors.values);
     return true;
 }
 
@@ -113,16 +113,18 @@ static bool offer_record(void *data, const struct reader_item *item)
             item->place);
     search->unverified = false;
 
-    json_t *id = pipeline_id_of(item);
-    nearest_offer(&search->nearest, id, search->vector);
-    json_decref(id);
-    return true;
+    json_t *place = pipeline_origin_of(item), *origin = store_origin_of(item->record, place);
+    if (origin)
+        nearest_offer(&search->nearest, origin, search->vector);
+    json_decref(origin);
+    json_decref(place);
+    return origin != NULL;
 }
 
 /* Neighbouring files that hold programs share a pipeline, which keeps the cores busy. */
 static bool search_files(struct search *search, struct error *err)
 {
-    struct pipeline_consumer consumer = {offer_program, offer_record, search, NULL};
+    struct pipeline_consumer consumer = {offer_program, offer_record, .data = search};
     struct nearest *nearest = &search->nearest;
     bool ok = true;
 
@@ -173,8 +175,29 @@ static bool find_nearest(struct session *session, struct operands operands, stru
     return ok;
 }
 
+/* Lets the first saved vectors among the operands choose the model. */
+static bool follow_saved(struct operands operands, struct error *err)
+{
+    struct walk *walk = walk_new(operands.values, operands.count, &inputs_filter, err);
+    enum walk_status found = WALK_END;
+    const char *path = NULL;
+
+    if (!walk)
+        return false;
+    do
+        found = walk_next(walk, &path, err);
+    while (found == WALK_FAULT ? path != NULL : found == WALK_FILE && !store_is_at(path));
+
+    bool ok = found != WALK_FAULT &&
+              model_choose(&session_settings.service, NULL, found == WALK_FILE ? path : NULL, err);
+    walk_free(walk);
+    return ok;
+}
+
 static enum outcome similar(struct operands operands, struct error *err)
 {
+    if (!session_settings.service.model && !follow_saved(operands, err))
+        return OUTCOME_FAILED;
     return session_run(QUERY_EMBED, find_nearest, operands, err);
 }
 
@@ -190,6 +213,7 @@ const struct command similar_command = {
                "\n" SESSION_INPUT_HELP,
     .options = {{"Flags", specs, &settings},
                 {"Embedding", embedding_specs, &session_settings},
+                INPUTS_GROUP,
                 SESSION_READING_GROUP,
                 SESSION_OUTPUT_GROUP,
                 SESSION_MODEL_GROUP,

@@ -57,7 +57,8 @@ static enum outcome targets(struct operands inputs, struct error *err)
 {
     struct census census = {0};
     bool ok = results_may_print(err) &&
-              reader_visit(inputs.values, inputs.count, count_program, &census, NULL, err) &&
+              reader_visit(inputs.values, inputs.count, &inputs_filter, count_program, &census,
+                           NULL, err) &&
               print_functions(&census.table, err);
 
     coverage_release(&census.coverage);
@@ -77,6 +78,6 @@ const struct command targets_command = {
                "An INPUT is what a manager's /coverprogs?jsonl=1 gives, or JSON Lines with\n"
                "\"program\" and either \"functions\" or \"call_functions\". It may be packed with\n"
                "gzip or xz, and - is standard input. A bad line ends the run.\n",
-    .options = {SESSION_OUTPUT_GROUP},
+    .options = {INPUTS_GROUP, SESSION_OUTPUT_GROUP},
     .run = targets,
 };

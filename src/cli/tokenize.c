@@ -154,6 +154,7 @@ const struct command tokenize_command = {
     .details = "Prints a JSON line for each program: its id, and what /v1/tokenize answers.\n"
                "\n" SESSION_INPUT_HELP,
     .options = {{"Flags", specs, &settings},
+                INPUTS_GROUP,
                 SESSION_READING_GROUP,
                 SESSION_OUTPUT_GROUP,
                 SESSION_MODEL_GROUP,

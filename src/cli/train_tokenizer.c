@@ -1,4 +1,5 @@
 #include "command.h"
+#include "inputs.h"
 #include "interrupt.h"
 #include "syzencoder/base/clock.h"
 #include "syzencoder/base/file.h"
@@ -237,7 +238,8 @@ static enum outcome train_tokenizer(struct operands inputs, struct error *err)
     interrupt_break_reads();
 
     bool ok = run.trainer && prepare_folder(&run, err) &&
-              reader_visit(inputs.values, inputs.count, add_program, &run, run.interrupted, err) &&
+              reader_visit(inputs.values, inputs.count, &inputs_filter, add_program, &run,
+                           run.interrupted, err) &&
               resume(&run, err) && bpe_trainer_start(run.trainer, err) && learn(&run, err) &&
               publish(&run, err);
     if (ok)
@@ -265,6 +267,6 @@ const struct command train_tokenizer_command = {
                "\n"
                "After Ctrl-C or a kill, the same command reads the programs again and goes on\n"
                "from the last checkpoint.\n",
-    .options = {{"Flags", specs, &settings}},
+    .options = {{"Flags", specs, &settings}, INPUTS_GROUP},
     .run = train_tokenizer,
 };

@@ -144,7 +144,8 @@ bool training_read(struct training *t, const struct tokenizer *tokenizer, size_t
     struct dataset_reader r = {&t->dataset, labelled ? &t->labels : NULL, tokenizer,
                                .options = {.max_tokens = t->max_tokens}};
     t->dataset.seed = training_settings.hyperparameters.seed;
-    if (!reader_visit(t->inputs.values, t->inputs.count, read_example, &r, t->stop, err))
+    if (!reader_visit(t->inputs.values, t->inputs.count, &inputs_filter, read_example, &r, t->stop,
+                      err))
         return false;
     if (labelled)
         labels_sort(&t->labels, &t->dataset);
@@ -208,7 +209,8 @@ enum outcome training_main(training_work *work, bool with_model, struct operands
     /* A log that nobody reads any more must not end hours of work. */
     signal(SIGPIPE, SIG_IGN);
     if (with_model) {
-        service = service_open(&training_settings.service, t.stop, err);
+        if (model_choose(&training_settings.service, classifier, NULL, err))
+            service = service_open(&training_settings.service, t.stop, err);
         if (!service)
             return OUTCOME_FAILED;
         t.model = service->model;

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "command.h"
+#include "inputs.h"
+#include "model_choice.h"
 #include "syzencoder/service/service.h"
 #include "syzencoder/train/trainer.h"
 
@@ -27,13 +29,10 @@ extern const struct option_spec training_hyperparameter_options[];
 #define TRAINING_RUN_GROUP {"Running", training_run_options, &training_settings}
 #define TRAINING_HYPERPARAMETER_GROUP \
     {"Recipe", training_hyperparameter_options, &training_settings}
-#define TRAINING_MODEL_GROUP {"Model", service_model_options, &training_settings.service}
+#define TRAINING_MODEL_GROUP {"Model", model_choice_options, &training_settings.service}
 /* clang-format on */
 
-#define TRAINING_INPUT_HELP                                                                        \
-    "An INPUT is a program, a folder, a corpus.db, an execution log, JSON Lines with\n"            \
-    "\"program\", any of those files gzipped, or - for standard input. A bad program\n"            \
-    "ends the run before it starts.\n"
+#define TRAINING_INPUT_HELP INPUTS_HELP "A bad program ends the run before it starts.\n"
 
 /* What this process has trained, as opposed to the whole run, which may have been resumed. */
 struct run_statistics {

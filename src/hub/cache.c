@@ -19,6 +19,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <nettle/base16.h>
@@ -27,6 +28,7 @@
 #include <nettle/sha2.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -351,6 +353,70 @@ static bool download(struct pull *pull, struct error *err)
                          "forbids a download",
                          pull->model, pull->revision, pull->root);
     return download_under_lock(pull, err) || error_prefix(err, "cannot download %s", pull->model);
+}
+
+bool hub_file_has_digest(const char *path, const char *fingerprint)
+{
+    char blob[PATH_MAX], found[DIGEST_HEX_SIZE];
+    struct digest digest;
+    struct error ignored;
+
+    /* A large file's blob is named by its digest, which saves reading gigabytes of other models. */
+    if (realpath(path, blob) && hub_is_hash(basename(blob), HUB_SHA256_DIGITS))
+        return strcmp(basename(blob), fingerprint) == 0;
+
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    bool readable = fd >= 0 && digest_of_file(&digest, fd, path, &ignored);
+    if (fd >= 0)
+        close(fd);
+    if (readable)
+        digest_to_hex(found, &digest);
+    return readable && strcmp(found, fingerprint) == 0;
+}
+
+/* `snapshot` is ROOT/FOLDER/snapshots/COMMIT. Sets the folder and the commit. */
+static bool snapshot_has_weights(struct pull *pull, const char *snapshot, const char *fingerprint)
+{
+    size_t length = (size_t)(basename(snapshot) - snapshot) - strlen("/snapshots/");
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof path, "%.*s", (int)length, snapshot);
+    snprintf(pull->folder, sizeof pull->folder, "%s", basename(path));
+    pull->revision = basename(snapshot);
+    return is_cached(pull) &&
+           hub_file_has_digest(link_path(path, pull, "model.safetensors"), fingerprint);
+}
+
+static char *model_of_folder(const char *folder, struct error *err)
+{
+    const char *owner = folder + strlen("models--"), *joint = strstr(owner, "--");
+
+    return joint ? memory_format(err, "%.*s/%s", (int)(joint - owner), owner, joint + 2)
+                 : memory_format(err, "%s", owner);
+}
+
+bool hub_cache_find(const char *fingerprint, char **model, char **revision, struct error *err)
+{
+    /* Of snapshots with the same weights, the default model's comes first. */
+    static const char *const commits[] = {HUB_DEFAULT_REVISION, "*"};
+    struct pull pull = {0};
+    char pattern[PATH_MAX];
+    bool found = false;
+
+    for (size_t i = 0; !found && i < COUNT_OF(commits) && find_root(&pull, err); i++) {
+        glob_t snapshots = {0};
+
+        snprintf(pattern, sizeof pattern, "%s/models--*/snapshots/%s", pull.root, commits[i]);
+        glob(pattern, 0, NULL, &snapshots);
+        for (size_t k = 0; !found && k < snapshots.gl_pathc; k++)
+            found = snapshot_has_weights(&pull, snapshots.gl_pathv[k], fingerprint);
+        globfree(&snapshots);
+    }
+    if (!found)
+        return true;
+    *model = model_of_folder(pull.folder, err);
+    *revision = memory_format(err, "%s", pull.commit);
+    return *model && *revision;
 }
 
 char *hub_cache_pull(const char *model, const char *revision, const atomic_bool *stop,

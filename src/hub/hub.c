@@ -1,4 +1,4 @@
-/* What --model names: a folder, the bundled model, or a model on the hub. */
+/* What --model names: a folder, a bundled model, or a model on the hub. */
 #include "syzencoder/hub/locate.h"
 
 #include "cache.h"
@@ -15,9 +15,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+const char *const bundled_models[] = {"mini", "scout", NULL};
+
 /* From the program's own folder: in a build, and in an installation that may have been moved. */
-static const char *const nearby[] = {"bundled/" BUNDLED_MODEL,
-                                     "../share/syzencoder/" BUNDLED_MODEL};
+static const char *const nearby[] = {"bundled", "../share/syzencoder"};
 
 /* Whether `text` is up to `most` words with slashes between, safe in a path and in a URL. */
 static bool is_words(const char *text, size_t most)
@@ -73,28 +74,53 @@ static bool holds_model(const char *folder)
            access(path, F_OK) == 0;
 }
 
-static char *locate_bundled(struct error *err)
+static char *locate_bundled(const char *name, struct error *err)
 {
-    static const char installed[] = PKGDATADIR "/" BUNDLED_MODEL;
     char program[PATH_MAX], candidate[PATH_MAX], folder[PATH_MAX];
     const char *home = realpath("/proc/self/exe", program) ? dirname(program) : NULL;
 
     for (size_t i = 0; home && i < COUNT_OF(nearby); i++) {
-        if (snprintf(candidate, sizeof candidate, "%s/%s", home, nearby[i]) < PATH_MAX &&
+        if (snprintf(candidate, sizeof candidate, "%s/%s/%s", home, nearby[i], name) < PATH_MAX &&
             realpath(candidate, folder) && holds_model(folder))
             return memory_format(err, "%s", folder);
     }
-    if (holds_model(installed))
-        return memory_format(err, "%s", installed);
+    if (snprintf(folder, sizeof folder, "%s/%s", PKGDATADIR, name) < PATH_MAX &&
+        holds_model(folder))
+        return memory_format(err, "%s", folder);
     error_set(err, ERROR_NOT_FOUND, "the bundled model is neither beside the program nor in %s",
-              installed);
+              folder);
     return NULL;
 }
 
 char *model_locate(const char *model, const char *revision, const atomic_bool *stop,
                    struct error *err)
 {
-    bool bundled = strcmp(model, BUNDLED_MODEL) == 0 && !holds_model(model);
+    for (const char *const *name = bundled_models; *name; name++) {
+        if (strcmp(model, *name) == 0 && !holds_model(model))
+            return locate_bundled(model, err);
+    }
+    return hub_locate(model, revision, stop, err);
+}
 
-    return bundled ? locate_bundled(err) : hub_locate(model, revision, stop, err);
+static bool bundled_has_weights(const char *name, const char *fingerprint)
+{
+    struct error ignored;
+    char *folder = model_locate(name, NULL, NULL, &ignored);
+    char *path = folder ? memory_format(&ignored, "%s/model.safetensors", folder) : NULL;
+    bool has = path && hub_file_has_digest(path, fingerprint);
+
+    free(path);
+    free(folder);
+    return has;
+}
+
+bool model_find(const char *fingerprint, char **model, char **revision, struct error *err)
+{
+    for (const char *const *name = bundled_models; *name; name++) {
+        if (bundled_has_weights(*name, fingerprint)) {
+            *model = memory_copy(*name, strlen(*name), err);
+            return *model != NULL;
+        }
+    }
+    return hub_cache_find(fingerprint, model, revision, err);
 }

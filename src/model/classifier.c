@@ -294,6 +294,16 @@ void classifier_file_close(struct classifier_file *classifier)
     free(classifier);
 }
 
+bool classifier_file_names_base(const char *path, char fingerprint[DIGEST_HEX_SIZE])
+{
+    struct error ignored;
+    struct safetensors *file = safetensors_open(path, path, &ignored);
+    bool named = file && digest_copy_hex(fingerprint, safetensors_metadata(file, "base_sha256"));
+
+    safetensors_close(file);
+    return named;
+}
+
 bool is_classifier_file(const char *path)
 {
     struct error ignored;

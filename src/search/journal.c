@@ -75,10 +75,10 @@ static bool report_difference(const char *name, json_t *then, json_t *now, struc
     return false;
 }
 
-static bool check_header(json_t *header, const char *path, json_t *settings, struct error *err)
+static bool check_header(json_t *header, const char *path, struct error *err)
 {
-    const char *format, *name;
-    json_t *saved, *value;
+    const char *format;
+    json_t *saved;
     int version;
 
     if (json_unpack(header, "{ss si}", "format", &format, "version", &version) != 0 ||
@@ -93,22 +93,33 @@ static bool check_header(json_t *header, const char *path, json_t *settings, str
     if (version == VERSION_OF_TEXT && json_is_object(saved) &&
         json_object_set_new(saved, FORM_KEY, json_string(form_names[FORM_TEXT])) != 0)
         return error_no_memory(err);
-    json_object_foreach (settings, name, value) {
-        if (!json_equal(json_object_get(saved, name), value))
-            return report_difference(name, json_object_get(saved, name), value, err);
-    }
-    return true;
+    return saved || error_set(err, ERROR_INVALID, "%s is damaged", path);
 }
 
-bool journal_check(FILE *file, const char *path, json_t *settings, struct error *err)
+json_t *journal_read_settings(FILE *file, const char *path, struct error *err)
 {
     static const struct json_limits limits = {.depth = 8, .values = 1000};
     char line[16 * KIB];
     json_t *header =
         fgets(line, sizeof line, file) ? json_parse(line, strlen(line), &limits, 0, err) : NULL;
-    bool ok = check_header(header, path, settings, err);
+    json_t *saved =
+        check_header(header, path, err) ? json_incref(json_object_get(header, "settings")) : NULL;
 
     json_decref(header);
+    return saved;
+}
+
+bool journal_check(FILE *file, const char *path, json_t *settings, struct error *err)
+{
+    json_t *saved = journal_read_settings(file, path, err), *value;
+    bool ok = saved != NULL;
+    const char *name;
+
+    json_object_foreach (settings, name, value) {
+        if (ok && !json_equal(json_object_get(saved, name), value))
+            ok = report_difference(name, json_object_get(saved, name), value, err);
+    }
+    json_decref(saved);
     return ok;
 }
 

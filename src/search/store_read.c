@@ -1,6 +1,7 @@
 #include "syzencoder/search/store.h"
 
 #include "syzencoder/base/floats.h"
+#include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 
 #include <limits.h>
@@ -70,6 +71,38 @@ bool store_check(const char *path, json_t *settings, struct error *err)
     return ok || error_prefix(err, "cannot use %s", path);
 }
 
+bool store_names_model(const char *path, char fingerprint[DIGEST_HEX_SIZE])
+{
+    struct error ignored;
+    FILE *file = open_beside(path, JOURNAL_SUFFIX, &ignored);
+    json_t *settings = file ? journal_read_settings(file, path, &ignored) : NULL;
+    bool named = digest_copy_hex(fingerprint,
+                                 json_string_value(json_object_get(settings, "model.safetensors")));
+
+    json_decref(settings);
+    if (file)
+        fclose(file);
+    return named;
+}
+
+json_t *store_origin_of(const json_t *record, json_t *fallback)
+{
+    static const char *const members[] = {"id", "source", "title"};
+    json_t *origin = fallback ? json_object() : NULL;
+
+    for (size_t i = 0; origin && i < COUNT_OF(members); i++) {
+        json_t *value = json_object_get(record, members[i]);
+
+        if (!json_is_string(value) && !json_is_integer(value))
+            value = json_object_get(fallback, members[i]);
+        if (value && json_object_set(origin, members[i], value) != 0) {
+            json_decref(origin);
+            return NULL;
+        }
+    }
+    return origin;
+}
+
 static bool open_rows(struct rows *rows, const char *path, struct error *err)
 {
     static const char *const suffixes[] = {
@@ -104,18 +137,24 @@ bool store_visit_rows(const char *path, size_t width, store_visitor *visit, void
 {
     struct rows rows = {.width = width, .vector = memory_new(width, sizeof(float), err)};
     struct journal_entry entry;
+    /* Lines that were saved without a source get the store as theirs. */
+    json_t *fallback = json_pack("{sn so}", "id", "source", json_lossy_string(path, strlen(path)));
     bool ok = rows.vector && open_rows(&rows, path, err);
 
     for (size_t index = 0; ok && journal_read(rows.files[STORE_JOURNAL], &entry); index++) {
         json_t *record = read_row(&rows, entry.checksum, err);
+        json_t *origin = record ? store_origin_of(record, fallback) : NULL;
 
-        ok = record || error_prefix(err, "row %zu of %s", index, path);
+        ok = record ? origin || error_no_memory(err)
+                    : error_prefix(err, "row %zu of %s", index, path);
         if (ok)
-            visit(data, json_object_get(record, "id"), rows.vector);
+            visit(data, origin, rows.vector);
+        json_decref(origin);
         json_decref(record);
     }
     for (size_t i = 0; i < STORE_PARTS && rows.files[i]; i++)
         fclose(rows.files[i]);
+    json_decref(fallback);
     free(rows.line);
     free(rows.vector);
     return ok;

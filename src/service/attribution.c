@@ -14,17 +14,9 @@ static bool refuse(struct error *err, const char *param, const char *message)
 
 static bool find_label(struct query *query, struct text name, struct error *err)
 {
-    const struct classifier *classifier = query->options.classifier;
-
-    for (query->label = 0; query->label < classifier->label_count; query->label++) {
-        const char *known = classifier->labels[query->label].name;
-
-        if (strlen(known) == name.size && memcmp(known, name.data, name.size) == 0)
-            return true;
-    }
-    error_set(err, ERROR_INVALID, "the classifier %s has no label \"%.100s\"", classifier->name,
-              name.data);
-    return error_blame(err, "label");
+    return classifier_find_label(query->options.classifier, name.data, name.size, &query->label,
+                                 err) ||
+           error_blame(err, "label");
 }
 
 static bool read_reference(struct query *query, struct text text, struct error *err)

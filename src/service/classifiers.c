@@ -67,6 +67,19 @@ struct classifier *classifier_hold(struct classifier *classifier)
     return classifier;
 }
 
+bool classifier_find_label(const struct classifier *classifier, const char *name, size_t size,
+                           size_t *index, struct error *err)
+{
+    for (*index = 0; *index < classifier->label_count; ++*index) {
+        const char *known = classifier->labels[*index].name;
+
+        if (strlen(known) == size && memcmp(known, name, size) == 0)
+            return true;
+    }
+    return error_set(err, ERROR_INVALID, "the classifier %s has no label \"%.100s\"",
+                     classifier->name, name);
+}
+
 void classifier_drop(struct classifier *classifier)
 {
     if (!classifier || --classifier->holders > 0)

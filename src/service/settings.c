@@ -5,11 +5,8 @@
 #define FIELD(member) offsetof(struct service_settings, member)
 
 const struct option_spec service_model_options[] = {
-    {"model", OPTION_TEXT, FIELD(model), "MODEL", HUB_DEFAULT_MODEL,
-     .help = "A model folder, a name on the Hugging Face hub, or mini, the small bundled model."},
-    {"revision", OPTION_TEXT, FIELD(revision), "REVISION",
-     .help = "A branch, tag or commit on the hub. Without it, the default model is at its pinned "
-             "commit and any other at main."},
+    {"model", OPTION_TEXT, FIELD(model), "MODEL", HUB_DEFAULT_MODEL, .help = SERVICE_MODEL_HELP},
+    SERVICE_REVISION_OPTION,
     {0},
 };
 

@@ -3,6 +3,7 @@
  * records, and a second reads them in the order of the file. What a running manager appends in
  * between is left for another time, and when it compacts the file it replaces it with a new one.
  */
+#include "corpus_format.h"
 #include "source.h"
 
 #include "syzencoder/base/digest.h"
@@ -18,10 +19,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define FILE_MAGIC   "\xdb\xad\x0b\0"
-#define RECORD_MAGIC 0x0fee1bad
 #define MAX_KEY_SIZE (64 * KIB)
-#define DELETED      UINT64_MAX
 
 /* DEFLATE adds a little to data that it cannot shrink. */
 #define MAX_PACKED_SIZE (SOURCE_MAX_SIZE + 64 * KIB)
@@ -44,11 +42,6 @@ struct corpus {
 
 enum scan { SCAN_MORE, SCAN_END, SCAN_FAILED };
 
-bool corpus_is_start(const char *bytes, size_t size)
-{
-    return size >= 4 && memcmp(bytes, FILE_MAGIC, 4) == 0;
-}
-
 static uint32_t load32(const char *bytes)
 {
     uint32_t value;
@@ -60,6 +53,11 @@ static uint32_t load32(const char *bytes)
 static uint64_t load64(const char *bytes)
 {
     return load32(bytes) | (uint64_t)load32(bytes + 4) << 32;
+}
+
+bool corpus_is_start(const char *bytes, size_t size)
+{
+    return size >= 4 && load32(bytes) == CORPUS_FILE_MAGIC;
 }
 
 /* NULL if the file has fewer bytes. */
@@ -154,7 +152,6 @@ static bool add_record(struct corpus *corpus, struct corpus_record record, const
     return true;
 }
 
-/* u32 magic, u32 key size, key, u64 sequence number and, unless it deletes, u32 size and value. */
 static enum scan scan_record(struct source *source, struct error *err)
 {
     struct corpus *corpus = source->corpus;
@@ -164,12 +161,12 @@ static enum scan scan_record(struct source *source, struct error *err)
     if (!bytes)
         return end_scan(source, err);
     record.key_size = load32(bytes + 4);
-    if (load32(bytes) != RECORD_MAGIC || record.key_size > MAX_KEY_SIZE)
+    if (load32(bytes) != CORPUS_RECORD_MAGIC || record.key_size > MAX_KEY_SIZE)
         return damaged(corpus, err);
 
     size_t size = 8 + record.key_size + 8;
     bytes = peek(source, size);
-    record.deleted = bytes && load64(bytes + size - 8) == DELETED;
+    record.deleted = bytes && load64(bytes + size - 8) == CORPUS_DELETED;
     if (!record.deleted) {
         bytes = peek(source, size + 4);
         record.packed_size = bytes ? load32(bytes + size) : 0;

@@ -66,7 +66,7 @@ static bool take_line(struct source *source, struct log_entry *entry)
 
 static enum reader_status end_log(const struct source *source, struct error *err)
 {
-    if (source->programs_read > 0)
+    if (source->programs_read > 0 || source->title.data)
         return READER_END;
     error_set(err, ERROR_INVALID, "this is an execution log or a kernel report without a program");
     return READER_FAULT;

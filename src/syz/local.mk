@@ -2,7 +2,11 @@ noinst_LIBRARIES += libsyz.a
 libsyz_a_SOURCES = \
 	src/syz/arguments.c \
 	src/syz/corpus.c \
+	src/syz/corpus_format.h \
+	src/syz/corpus_write.c \
 	src/syz/coverage.c \
+	src/syz/crash.c \
+	src/syz/crash.h \
 	src/syz/crc.c \
 	src/syz/diagnose.c \
 	src/syz/encoding.c \
@@ -22,9 +26,11 @@ libsyz_a_SOURCES = \
 	src/syz/stream.h \
 	src/syz/walk.c
 
-UNIT_TESTS += tests/unit/syz tests/unit/reader
+UNIT_TESTS += tests/unit/syz tests/unit/coverage tests/unit/reader
 tests_unit_syz_SOURCES = tests/unit/syz.c
 tests_unit_syz_LDADD = libsyz.a $(TESTING)
+tests_unit_coverage_SOURCES = tests/unit/coverage.c
+tests_unit_coverage_LDADD = libsyz.a $(TESTING)
 tests_unit_reader_SOURCES = tests/unit/reader.c
 tests_unit_reader_LDADD = libsyz.a $(TESTING)
 

@@ -1,10 +1,11 @@
 /* Opens each file of a walk as a source, recognises its format, and reads its programs. */
 #include "source.h"
 
+#include "crash.h"
 #include "line.h"
 
 #include "syzencoder/base/memory.h"
-#include "syzencoder/syz/walk.h"
+#include "syzencoder/syz/corpus.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -110,20 +111,13 @@ static bool recognise_text(struct source *source, struct error *err)
     return true;
 }
 
-/* Only its name tells an empty database from an empty program. */
-static bool is_empty_corpus(const char *path, size_t size)
-{
-    const char *suffix = strrchr(path, '.');
-
-    return size == 0 && suffix && strcmp(suffix, ".db") == 0;
-}
-
 static bool recognise(struct source *source, struct error *err)
 {
     size_t size;
     const char *bytes = stream_peek(&source->stream, FIRST_LOOK, &size);
 
-    if (is_empty_corpus(source->path, size))
+    /* Only its name tells an empty database from an empty program. */
+    if (size == 0 && corpus_is_path(source->path))
         return stream_check(&source->stream, err);
     if (corpus_is_start(bytes, size)) {
         source->read = corpus_read;
@@ -131,6 +125,17 @@ static bool recognise(struct source *source, struct error *err)
     }
     source->encoding = encoding_detect(bytes, size);
     return diagnose_format(bytes, size, err) && recognise_text(source, err);
+}
+
+/* A crash's log is one whatever it holds: a machine can die before it runs any program. */
+static bool recognise_crash(struct source *source, struct error *err)
+{
+    enum crash_file kind = crash_file_at(source->path);
+
+    if (kind == CRASH_LOG)
+        source->read = execution_log_read;
+    return (kind != CRASH_LOG && kind != CRASH_REPRODUCER) ||
+           crash_read_title(source->path, &source->title, err);
 }
 
 /* Close the source after a failure too. */
@@ -143,7 +148,8 @@ static bool source_open(struct source *source, const char *path, struct error *e
         is_standard ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
     if (source->fd < 0)
         return error_from_errno(err, "%s", source->path);
-    return (stream_open(&source->stream, source->fd, err) && recognise(source, err)) ||
+    return (stream_open(&source->stream, source->fd, err) && recognise_crash(source, err) &&
+            (source->read || recognise(source, err))) ||
            error_prefix(err, "%s", source->path);
 }
 
@@ -160,6 +166,7 @@ static void source_close(struct source *source)
 {
     forget_item(source);
     corpus_free(source->corpus);
+    buffer_release(&source->title);
     buffer_release(&source->line);
     stream_close(&source->stream);
     *source = (struct source){0};
@@ -179,6 +186,8 @@ static enum reader_status source_next(struct source *source, struct reader_item 
     *item = (struct reader_item){
         .id = source->id.data ? source->id.data : place,
         .place = place,
+        .source = source->path,
+        .title = source->title.data,
         .text = source->text.data ? source->text.data : "",
         .size = source->text.size,
         .record = source->record,
@@ -207,13 +216,14 @@ void source_set_line(struct source *source, size_t number)
     buffer_printf(&source->place, "%s:%zu", source->path, number);
 }
 
-struct reader *reader_new(char *const *paths, size_t count, struct error *err)
+struct reader *reader_new(char *const *paths, size_t count, const struct walk_filter *filter,
+                          struct error *err)
 {
     struct reader *reader = memory_new(1, sizeof *reader, err);
 
     if (!reader)
         return NULL;
-    reader->walk = walk_new(paths, count, err);
+    reader->walk = walk_new(paths, count, filter, err);
     if (reader->walk)
         return reader;
     reader_free(reader);
@@ -247,8 +257,10 @@ enum reader_status reader_next(struct reader *reader, struct reader_item *item, 
         enum walk_status found = walk_next(reader->walk, &path, err);
         if (found == WALK_END)
             return READER_END;
-        if (found == WALK_FAULT || !source_open(&reader->source, path, err))
+        if (found == WALK_FAULT || !source_open(&reader->source, path, err)) {
+            source_close(&reader->source);
             return READER_FAULT;
+        }
     }
     return status;
 }
@@ -272,10 +284,10 @@ static bool visit_all(struct reader *reader, reader_visitor *visit, void *contex
     }
 }
 
-bool reader_visit(char *const *paths, size_t count, reader_visitor *visit, void *context,
-                  const atomic_bool *stop, struct error *err)
+bool reader_visit(char *const *paths, size_t count, const struct walk_filter *filter,
+                  reader_visitor *visit, void *context, const atomic_bool *stop, struct error *err)
 {
-    struct reader *reader = reader_new(paths, count, err);
+    struct reader *reader = reader_new(paths, count, filter, err);
     bool ok = reader && visit_all(reader, visit, context, stop, err);
 
     reader_free(reader);

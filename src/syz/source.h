@@ -25,6 +25,7 @@ struct source {
 
     struct buffer text, place, id;
     json_t *record;
+    struct buffer title; /* allocated only for a crash's file */
 
     struct buffer line;
     size_t line_number;

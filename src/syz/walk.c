@@ -1,9 +1,13 @@
 #include "syzencoder/syz/walk.h"
 
+#include "crash.h"
+
 #include "syzencoder/base/buffer.h"
 #include "syzencoder/base/memory.h"
 
 #include <dirent.h>
+#include <errno.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -24,6 +28,7 @@ struct walk_folder {
 struct walk {
     char *const *paths;
     size_t paths_left;
+    struct walk_filter filter;
     struct walk_folder *folder; /* the innermost that is being walked */
     struct buffer path;
     struct identity *ignored;
@@ -95,6 +100,43 @@ static bool is_passed_over(const struct walk *walk, const struct stat *status)
     return !S_ISREG(status->st_mode) && !S_ISDIR(status->st_mode);
 }
 
+static bool glob_matches(const char *glob, const char *path)
+{
+    const char *tail = strchr(glob, '/') ? path : basename(path);
+
+    while (fnmatch(glob, tail, 0) != 0) {
+        tail = strchr(tail, '/');
+        if (!tail)
+            return false;
+        tail++;
+    }
+    return true;
+}
+
+static bool any_matches(const struct option_list *globs, const char *path)
+{
+    for (size_t i = 0; i < globs->count; i++) {
+        if (glob_matches(globs->values[i], path))
+            return true;
+    }
+    return false;
+}
+
+static bool is_chosen(const struct walk_filter *filter, const char *path, bool is_folder)
+{
+    if (any_matches(&filter->exclude, path))
+        return false;
+    if (is_folder)
+        return true;
+
+    enum crash_file kind = crash_file_at(path);
+    if (kind == CRASH_NO_PROGRAM)
+        return false;
+    if (filter->include.count > 0)
+        return any_matches(&filter->include, path);
+    return kind != CRASH_LOG || filter->crash_logs;
+}
+
 /* Returns false if there is no further path. */
 static bool advance_path(struct walk *walk)
 {
@@ -115,13 +157,15 @@ static bool advance_path(struct walk *walk)
     return true;
 }
 
-struct walk *walk_new(char *const *paths, size_t count, struct error *err)
+struct walk *walk_new(char *const *paths, size_t count, const struct walk_filter *filter,
+                      struct error *err)
 {
     struct walk *walk = memory_new(1, sizeof *walk, err);
 
     if (walk) {
         walk->paths = paths;
         walk->paths_left = count;
+        walk->filter = filter ? *filter : (struct walk_filter){0};
     }
     return walk;
 }
@@ -164,7 +208,13 @@ enum walk_status walk_next(struct walk *walk, const char **path, struct error *e
         *path = walk->path.data;
         if (strcmp(*path, "-") == 0)
             return WALK_FILE;
-        if (stat(*path, &status) != 0) {
+
+        bool exists = stat(*path, &status) == 0;
+        int cause = errno;
+        if (walk->folder && !is_chosen(&walk->filter, *path, exists && S_ISDIR(status.st_mode)))
+            continue;
+        if (!exists) {
+            errno = cause;
             error_from_errno(err, "%s", *path);
             return WALK_FAULT;
         }

@@ -73,7 +73,7 @@ def test_a_command_equals_its_route(daemon, command, fields):
     flags = [flag.removesuffix("=True") for flag in flags]
     expected = daemon.results(command, PROGRAMS, **fields)
     assert lines_of(cli(command, "in.jsonl", *flags)) == [
-        {"id": i} | result for i, result in enumerate(expected)
+        {"id": i, "source": "in.jsonl"} | result for i, result in enumerate(expected)
     ]
 
 
@@ -102,7 +102,7 @@ def test_utf16_has_the_same_offsets_over_http(daemon, tmp_path):
     body = PROGRAMS[0].encode("utf-16")
     (tmp_path / "wide").write_bytes(body)
     (result,) = daemon.post("/v1/tokenize", body).json["results"]
-    assert lines_of(cli("tokenize", "wide")) == [{"id": "wide"} | result]
+    assert lines_of(cli("tokenize", "wide")) == [{"id": "wide", "source": "wide"} | result]
     assert b"".join(body[start:end] for start, end in result["offsets"]) == body[2:]
 
 

@@ -14,7 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 static void read_all(char *path)
 {
     struct error err;
-    struct reader *reader = reader_new(&path, 1, &err);
+    struct reader *reader = reader_new(&path, 1, NULL, &err);
     struct reader_item item;
 
     assert(reader);

@@ -33,7 +33,7 @@ static struct reader *open_reader(const char *path)
 
     paths[0] = (char *)path;
 
-    struct reader *reader = reader_new(paths, 1, &err);
+    struct reader *reader = reader_new(paths, 1, NULL, &err);
     assert_ok(reader);
     return reader;
 }

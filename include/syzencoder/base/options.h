@@ -19,6 +19,13 @@ enum option_type {
     OPTION_COUNT,    /* size_t */
     OPTION_REAL,     /* double */
     OPTION_CHOICE,   /* an enum or int: the index into `choices` */
+    OPTION_LIST,     /* struct option_list: a flag that may be repeated */
+};
+
+/* Owned by the settings. */
+struct option_list {
+    char **values;
+    size_t count, capacity;
 };
 
 /* A table of these ends with a zeroed entry. */

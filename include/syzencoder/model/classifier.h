@@ -55,6 +55,9 @@ struct classifier_file *classifier_file_open(const char *path, const char *displ
                                              struct model *base, struct error *err);
 void classifier_file_close(struct classifier_file *classifier);
 
+/* Returns whether the file has the SHA-256 of its base model's weights. */
+bool classifier_file_names_base(const char *path, char fingerprint[DIGEST_HEX_SIZE]);
+
 /* Whether it is a classifier file for any base model. */
 bool is_classifier_file(const char *path);
 

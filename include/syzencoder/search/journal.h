@@ -32,6 +32,9 @@ uint32_t journal_checksum(const char *line, size_t size, const float *row, size_
 /* Replaces the file with one that has no entries. */
 bool journal_create(const char *path, json_t *settings, struct error *err);
 
+/* Reads the first line, and returns a new reference to its settings. */
+json_t *journal_read_settings(FILE *file, const char *path, struct error *err);
+
 /* Reads the first line. It is ERROR_INVALID if any of `settings` was different then. */
 bool journal_check(FILE *file, const char *path, json_t *settings, struct error *err);
 

@@ -11,10 +11,12 @@ struct nearest {
     size_t count, capacity;
 };
 
-bool nearest_add_probe(struct nearest *nearest, json_t *id, const float *vector, struct error *err);
+/* An origin is an object with "id", "source" and perhaps "title". It is held, not copied. */
+bool nearest_add_probe(struct nearest *nearest, json_t *origin, const float *vector,
+                       struct error *err);
 
 /* Of equals, the one that came first ranks first. */
-void nearest_offer(struct nearest *nearest, json_t *id, const float *vector);
+void nearest_offer(struct nearest *nearest, json_t *origin, const float *vector);
 
 /* One JSON line for each probe and rank. */
 void nearest_write(const struct nearest *nearest, struct buffer *out);

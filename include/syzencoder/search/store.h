@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "syzencoder/base/digest.h"
 #include "syzencoder/base/json.h"
 #include "syzencoder/search/journal.h"
 
@@ -66,7 +67,16 @@ bool store_is_companion(const char *path);
 /* Fails unless the journal beside `path` agrees with `settings`. */
 bool store_check(const char *path, json_t *settings, struct error *err);
 
-typedef void store_visitor(void *data, json_t *id, const float *vector);
+/* Returns whether the journal beside `path` has the SHA-256 of a model's weights. */
+bool store_names_model(const char *path, char fingerprint[DIGEST_HEX_SIZE]);
+
+/*
+ * A new object with the "id", "source" and "title" of a saved line, each taken from `fallback` if
+ * the line has none. NULL if `fallback` is, or if memory is out.
+ */
+json_t *store_origin_of(const json_t *record, json_t *fallback);
+
+typedef void store_visitor(void *data, json_t *origin, const float *vector);
 
 /* Visits each row of a .npy file that its journal lists. */
 bool store_visit_rows(const char *path, size_t width, store_visitor *visit, void *data,

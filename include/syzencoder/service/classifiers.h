@@ -22,6 +22,9 @@ struct classifier *classifier_load(struct engine *engine, struct model *model, c
 struct classifier *classifier_hold(struct classifier *classifier);
 void classifier_drop(struct classifier *classifier);
 
+bool classifier_find_label(const struct classifier *classifier, const char *name, size_t size,
+                           size_t *index, struct error *err);
+
 struct classifiers;
 
 /* Starts empty. With a NULL `folder` it stays so. */

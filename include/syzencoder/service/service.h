@@ -30,6 +30,16 @@ extern const struct option_spec service_compute_options[];
 extern const struct option_spec service_admission_options[]; /* these concern only a server */
 extern const struct option_spec service_limit_options[];
 
+/* What the command line's own table for the model shares with the first of those. */
+/* clang-format off */
+#define SERVICE_MODEL_HELP \
+    "A model folder, a name on the Hugging Face hub, or mini, the small bundled model."
+#define SERVICE_REVISION_OPTION \
+    {"revision", OPTION_TEXT, offsetof(struct service_settings, revision), "REVISION", \
+     .help = "A branch, tag or commit on the hub. Without it, the default model is at its " \
+             "pinned commit and any other at main."}
+/* clang-format on */
+
 /* The rows that training has too, each for the field at `offset`. */
 /* clang-format off */
 #define SERVICE_THREADS_OPTION(offset) \

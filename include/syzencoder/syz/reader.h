@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "syzencoder/base/error.h"
+#include "syzencoder/syz/walk.h"
 
 #include <jansson.h>
 #include <stdatomic.h>
@@ -20,15 +20,18 @@ enum reader_status {
 
 /* All of it lasts until the next read. */
 struct reader_item {
-    const char *id;    /* a key, a record's own id, or else the place; any bytes but NUL */
-    const char *place; /* PATH, PATH:LINE or PATH:KEY, for messages */
-    const char *text;  /* as it was saved: pass it to program_parse() or input_prepare() */
+    const char *id;     /* a key, a record's own id, or else the place; any bytes but NUL */
+    const char *place;  /* PATH, PATH:LINE or PATH:KEY, for messages */
+    const char *source; /* the file's path, or "stdin" */
+    const char *title;  /* of the crash that a manager keeps the file for, else NULL */
+    const char *text;   /* as it was saved: pass it to program_parse() or input_prepare() */
     size_t size;
     json_t *record; /* the line's object in JSON Lines, else NULL; a fault may have one too */
 };
 
-/* `paths` must outlive the reader. "-" is standard input. */
-struct reader *reader_new(char *const *paths, size_t count, struct error *err);
+/* `paths` and `filter`, which may be NULL, must outlive the reader. "-" is standard input. */
+struct reader *reader_new(char *const *paths, size_t count, const struct walk_filter *filter,
+                          struct error *err);
 void reader_free(struct reader *reader);
 
 /* Skips the file that is open as `fd` if it is in an input folder: for the caller's own output. */
@@ -42,5 +45,5 @@ typedef bool reader_visitor(void *context, const struct reader_item *item, struc
  * Visits every program, and stops at the first bad one with an error that gives its place. No
  * program at all is an error too. `stop` may be NULL.
  */
-bool reader_visit(char *const *paths, size_t count, reader_visitor *visit, void *context,
-                  const atomic_bool *stop, struct error *err);
+bool reader_visit(char *const *paths, size_t count, const struct walk_filter *filter,
+                  reader_visitor *visit, void *context, const atomic_bool *stop, struct error *err);

@@ -1,0 +1,17 @@
+/* A manager keeps each crash in a folder of its own, with its title in a file. */
+#pragma once
+
+#include "syzencoder/base/buffer.h"
+
+enum crash_file {
+    CRASH_FOREIGN, /* not a name that a manager gives */
+    CRASH_REPRODUCER,
+    CRASH_LOG,
+    CRASH_NO_PROGRAM,
+};
+
+/* What the file at `path` is to its crash. Outside a crash's folder, every file is foreign. */
+enum crash_file crash_file_at(const char *path);
+
+/* Appends the title of the crash that has this file. */
+bool crash_read_title(const char *path, struct buffer *title, struct error *err);

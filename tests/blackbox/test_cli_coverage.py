@@ -1,0 +1,180 @@
+"""From coverage to targets, and from a classifier to seeds."""
+
+import gzip
+import hashlib
+import json
+import lzma
+import shutil
+import struct
+import zlib
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from harness import CLASSIFIERS, ROOT, TINY, TINY_ROBERTA, distinct_programs
+from mock_server import run_cli
+
+SAMPLE = ROOT / "data/examples/campaign"
+REAL_CORPUS = ROOT.parent / "shared/data/campaign/corpus.db"
+STAGE = CLASSIFIERS / "stage2.safetensors"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def lines_of(*arguments, **options):
+    result = run_cli(*arguments, **options)
+    assert result.returncode == 0, result.stderr
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def as_lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+def functions_of(record):
+    if "coverage" in record:
+        return {f["func_name"] for file in record["coverage"] for f in file["functions"]}
+    return set().union(*record["call_functions"])
+
+
+@pytest.mark.parametrize("name", ["coverprogs", "later"])
+def test_targets_counts_programs(name):
+    path = SAMPLE / f"{name}.jsonl.xz"
+    records = [json.loads(line) for line in lzma.decompress(path.read_bytes()).splitlines()]
+    counts = Counter(function for record in records for function in functions_of(record))
+    assert lines_of("targets", path) == [
+        {"function": function, "programs": count, "share": pytest.approx(count / len(records))}
+        for function, count in sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    ]
+
+
+@pytest.mark.parametrize(
+    "pack", [bytes, gzip.compress, lambda data: lzma.compress(data[:9]) + lzma.compress(data[9:])]
+)
+def test_targets_takes_long_lines_on_standard_input(pack):
+    block = {"hit_count": 1, "from_line": 1, "from_column": 0, "to_line": 1, "to_column": -1}
+    files = [{"file_path": "a.c", "functions": [{"func_name": "f", "blocks": [block] * 9000}]}]
+    records = [{"program": "a()", "coverage": files}, {"program": "b()", "functions": []}]
+    Path("in").write_bytes(pack(as_lines(records)))
+    with open("in") as stdin:
+        assert lines_of("targets", "-", stdin=stdin) == [
+            {"function": "f", "programs": 1, "share": 0.5}
+        ]
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b"coverage is not ready, please try again later\n", "/coverprogs?jsonl=1"),
+        (b'{"program": "a()", "functions": []}', "none of the 1 programs reached any"),
+        (b'{"program": "a()", "call_functions": [[], []]}', "in:1: \"call_functions\" has 2"),
+        (lzma.compress(b'{"program": "a()", "functions": ["f"]}\n')[:-9], "xz data is cut short"),
+        (lzma.compress(b"a()").replace(b"a()", b"b()"), "xz data is damaged"),
+    ],
+)
+def test_targets_prints_nothing_from_bad_input(data, words):
+    Path("in").write_bytes(data)
+    result = run_cli("targets", "in")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert words in result.stderr
+
+
+def read_corpus(path):
+    """The programs of a corpus.db as a manager writes one, by syzkaller's description of it."""
+    with open(path, "rb") as file:
+        assert struct.unpack("<IIQ", file.read(16)) == (0xBADDB, 2, 5)
+        programs = []
+        while head := file.read(8):
+            assert struct.unpack("<II", head) == (0xFEE1BAD, 40)
+            key, sequence, size = struct.unpack("<40sQI", file.read(52))
+            text = zlib.decompress(file.read(size), wbits=-15)
+            assert (key.decode(), sequence) == (hashlib.sha1(text).hexdigest(), 0)
+            programs.append(text.decode())
+    return programs
+
+
+def classifying(top):
+    return "--model", TINY, "--classifier", STAGE, "--top", str(top)
+
+
+@pytest.mark.skipif(not REAL_CORPUS.exists(), reason="there is no manager's own corpus.db")
+def test_a_managers_corpus_is_written_again_whole():
+    lines_of("classify", REAL_CORPUS, *classifying(9999), "--max-tokens", "8", "-o", "s.db")
+    assert sorted(read_corpus("s.db")) == sorted(set(read_corpus(REAL_CORPUS)))
+
+
+@pytest.mark.parametrize(("top", "label"), [(1, -1), (4, 0), (99, -1)])
+def test_the_likeliest_programs_become_seeds(daemon, top, label):
+    programs = distinct_programs(20, calls=2)
+    twins = ["# again\r\n" + text.replace("\n", "\r\n") for text in programs]
+    Path("in").write_bytes(as_lines({"program": text} for text in programs + twins * 2))
+    answers = [r["probabilities"] for r in daemon.results("classify", programs, classifier="stage2")]
+    name = list(answers[0])[label]
+    best = sorted(range(20), key=lambda i: -answers[i][name])[:top]
+    arguments = ("classify", "in", *classifying(top), *(["--label", name] if label == 0 else []))
+
+    assert lines_of(*arguments, "-o", "s.db") == []
+    assert read_corpus("s.db") == [programs[i].rstrip("\n") + "\n" for i in best]
+    assert [line["id"] for line in lines_of(*arguments)] == [f"in:{i + 1}" for i in best]
+
+
+def test_a_seed_is_whole_and_holds_only_calls():
+    text = distinct_programs(1, calls=50)[0].rstrip("\n") + "\n"
+    Path("in").write_text(f"stray words\n{text}  sync() # last")
+    lines_of("classify", "in", *classifying(1), "--raw", "--max-tokens", "8", "-o", "s.db")
+    assert read_corpus("s.db") == [text + "sync()\n"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["good"], "s.db exists"),
+        (["bad", "--overwrite"], "no program to choose from"),
+        (["s.db", "--overwrite"], "both an input and the output"),
+        (["good", "--overwrite", "--label", "none"], 'no label "none"'),
+    ],
+)
+def test_a_failed_run_keeps_the_old_seeds(arguments, words):
+    for name, text in {"good": "sync()", "bad": "words", "s.db": "precious"}.items():
+        Path(name).write_text(text)
+    result = run_cli("classify", *arguments, *classifying(1), "-o", "s.db")
+    assert (result.returncode, Path("s.db").read_text()) == (1, "precious")
+    assert words in result.stderr
+
+
+def cache(model, name, linked):
+    """Puts a model folder in ./cache, as Hugging Face's tools do with links and without."""
+    snapshot = Path("cache", name, "snapshots", "1" * 40)
+    shutil.copytree(model, snapshot)
+    if linked:
+        weights = snapshot / "model.safetensors"
+        blob = Path("cache", name, hashlib.sha256(weights.read_bytes()).hexdigest())
+        weights.rename(blob)
+        weights.symlink_to(blob.resolve())
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_a_classifier_finds_its_model_in_the_cache(linked):
+    Path("in").write_text("sync()")
+    arguments = ("classify", "in", "--classifier", STAGE)
+    options = {"variables": {"HF_HUB_CACHE": "cache", "HF_HUB_OFFLINE": 1}}
+    cache(TINY_ROBERTA, "models--a--other", linked)
+    assert "neither bundled nor cached" in run_cli(*arguments, **options).stderr
+    cache(TINY, "models--b--tiny", linked)
+    assert lines_of(*arguments, **options) == lines_of(*arguments, "--model", TINY)
+    assert "another base model" in run_cli(*arguments, "--model", "mini", **options).stderr
+
+
+def test_saved_vectors_find_their_bundled_model():
+    Path("saved").mkdir()
+    Path("a").write_text("sync()")
+    Path("b").write_text("getpid()")
+    offline = {"variables": {"HF_HUB_OFFLINE": 1}}
+    lines_of("embed", "a", "--model", "mini", "-o", "saved/v.npy")
+    lines_of("embed", "a", "b", "-o", "saved/v.npy", **offline)
+    found = lines_of("similar", "b", "saved", **offline)
+    assert found == lines_of("similar", "b", "a", "b", "--model", "mini")
+    assert [line["id"] for line in found] == ["b", "a"]

@@ -1,0 +1,79 @@
+"""Which files a command reads, and what its results say of where they came from."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import DATA, TINY
+from mock_server import run_cli
+
+TITLE = "KASAN: use-after-free Read in f"
+CLUTTER = "repro.cprog repro.report repro.stats repro0 strace.log report0 tag0 machineInfo12"
+FILES = {
+    "crashes/1/description": TITLE + "\n",
+    "crashes/1/repro.prog": '# {"repeat":true}\nsync()\n',
+    "crashes/1/log0": "noise\nexecuting program 0:\ngetpid()\n",
+    **{f"crashes/1/{name}": "no program" for name in CLUTTER.split()},
+    "crashes/2/description": "lost connection to test machine\n",
+    "crashes/2/log0": "the machine never booted\n",
+    "crashes/2/mine.syz": "pause()\n",
+    "crashes/log1": "getuid()\n",
+}
+REPRO, LOG, MINE, LOOSE = (f"crashes/{n}" for n in ("1/repro.prog", "1/log0", "2/mine.syz", "log1"))
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in FILES.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def lines_of(*arguments):
+    result = run_cli(*arguments, "--model", TINY)
+    assert result.returncode == 0, result.stderr
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("flags", "sources"),
+    [
+        ([], [REPRO, MINE, LOOSE]),
+        (["--crash-logs"], [LOG, REPRO, MINE, LOOSE]),
+        (["--include", "log*"], [LOG, LOOSE]),
+        (["--include", "*.syz", "--include", "repro*"], [REPRO, MINE]),
+        (["--include", "2/*"], [MINE]),
+        (["--exclude", "1", "--exclude", "*.syz"], [LOOSE]),
+        (["--include", "*.syz", "--exclude", "mine*", LOG], [LOG]),
+    ],
+)
+def test_a_crashes_folder_gives_the_chosen_programs(flags, sources):
+    lines = lines_of("tokenize", "crashes", *flags)
+    assert [(line["source"], line.get("title")) for line in lines] == [
+        (source, TITLE if source in (REPRO, LOG) else None) for source in sources
+    ]
+
+
+@pytest.mark.parametrize("saved", [None, "v.npy", "v.jsonl"])
+def test_similar_names_the_crash(saved):
+    Path("new").write_text("sync()")
+    if saved:
+        lines_of("embed", "crashes", "-o", saved)
+    (line,) = lines_of("similar", "new", saved or "crashes", "--top", "1")
+    assert line == {
+        **{"query": "new", "query_source": "new", "rank": 1, "similarity": pytest.approx(1)},
+        **{"id": REPRO, "source": REPRO, "title": TITLE},
+    }
+
+
+@pytest.mark.parametrize("out", ["vectors.npy", "vectors.jsonl"])
+def test_results_saved_without_a_source_resume_and_open(out):
+    shutil.copytree(DATA / "saved/version1", ".", dirs_exist_ok=True)
+    before = Path(out).read_bytes()[128:]
+    lines_of("embed", "programs.jsonl", MINE, "-o", out)
+    assert Path(out).read_bytes()[128:].startswith(before)
+    found = [(line["id"], line["source"]) for line in lines_of("similar", REPRO, out)]
+    assert found[0] == ("a", out)
+    assert sorted(found[1:], key=str) == [(MINE, MINE), (7, out)]

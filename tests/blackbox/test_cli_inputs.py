@@ -68,9 +68,10 @@ def test_similar_names_the_crash(saved):
     }
 
 
-@pytest.mark.parametrize("out", ["vectors.npy", "vectors.jsonl"])
+@pytest.mark.parametrize("out", ["version1.npy", "version1.jsonl"])
 def test_results_saved_without_a_source_resume_and_open(out):
-    shutil.copytree(DATA / "saved/version1", ".", dirs_exist_ok=True)
+    shutil.copytree(DATA / "vectors", ".", dirs_exist_ok=True)
+    Path("programs.jsonl").write_text(json.dumps({"id": "a", "program": "sync()\n"}))
     before = Path(out).read_bytes()[128:]
     lines_of("embed", "programs.jsonl", MINE, "-o", out)
     assert Path(out).read_bytes()[128:].startswith(before)

@@ -86,14 +86,19 @@ def read_corpus(path):
     """The programs of a corpus.db as a manager writes one, by syzkaller's description of it."""
     with open(path, "rb") as file:
         assert struct.unpack("<IIQ", file.read(16)) == (0xBADDB, 2, 5)
-        programs = []
+        programs = {}
         while head := file.read(8):
             assert struct.unpack("<II", head) == (0xFEE1BAD, 40)
-            key, sequence, size = struct.unpack("<40sQI", file.read(52))
+            key, sequence = struct.unpack("<40sQ", file.read(48))
+            if sequence == 2**64 - 1:
+                del programs[key]
+                continue
+            (size,) = struct.unpack("<I", file.read(4))
             text = zlib.decompress(file.read(size), wbits=-15)
             assert (key.decode(), sequence) == (hashlib.sha1(text).hexdigest(), 0)
-            programs.append(text.decode())
-    return programs
+            assert key not in programs
+            programs[key] = text.decode()
+    return list(programs.values())
 
 
 def classifying(top):
@@ -103,7 +108,7 @@ def classifying(top):
 @pytest.mark.skipif(not REAL_CORPUS.exists(), reason="there is no manager's own corpus.db")
 def test_a_managers_corpus_is_written_again_whole():
     lines_of("classify", REAL_CORPUS, *classifying(9999), "--max-tokens", "8", "-o", "s.db")
-    assert sorted(read_corpus("s.db")) == sorted(set(read_corpus(REAL_CORPUS)))
+    assert sorted(read_corpus("s.db")) == sorted(read_corpus(REAL_CORPUS))
 
 
 @pytest.mark.parametrize(("top", "label"), [(1, -1), (4, 0), (99, -1)])

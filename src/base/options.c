@@ -155,6 +155,10 @@ static void option_clear(struct option_field field)
     if (field.spec->type == OPTION_LIST)
         release_list(field.value);
     memset(field.value, 0, sizes[field.spec->type]);
+    if (field.spec->optional && field.spec->type == OPTION_REAL)
+        *(double *)field.value = NAN;
+    if (field.spec->optional && field.spec->type == OPTION_CHOICE)
+        *(int *)field.value = -1;
 }
 
 void option_list_choices(char *out, size_t size, const struct option_spec *spec)

@@ -19,6 +19,8 @@ syzencoder_SOURCES = \
 	src/cli/model_choice.h \
 	src/cli/model_folder.c \
 	src/cli/model_folder.h \
+	src/cli/output_lock.c \
+	src/cli/output_lock.h \
 	src/cli/ping.c \
 	src/cli/pipeline.c \
 	src/cli/pipeline.h \

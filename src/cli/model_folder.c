@@ -5,20 +5,24 @@
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/hub/locate.h"
+#include "syzencoder/tokenizer/trainer.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define RUN_KEY "syzencoder_run"
+#define RUN_KEY  "syzencoder_run"
+#define FORM_KEY "syzencoder_form"
 
-enum {
-    USUAL_LAYERS = 4,
-    USUAL_HIDDEN = 128,
-    USUAL_HEAD_SIZE = 32,
-    USUAL_EXPANSION = 3,
-    USUAL_POSITIONS = 512
+enum { USUAL_HIDDEN = 128, USUAL_HEAD_SIZE = 32 };
+
+static const struct bundled_shape {
+    const char *name;
+    size_t layers, expansion, positions;
+} bundled_shapes[] = {
+    [OBJECTIVE_MLM] = {"mini", 4, 3, 512},
+    [OBJECTIVE_COVERAGE] = {"scout", 2, 2, 32},
 };
 
 static const char *const text_names[FOLDER_TEXTS] = {
@@ -52,12 +56,13 @@ static bool write_into(const char *folder, const char *name, const struct buffer
 
 static bool read_bundled_tokenizer(struct model_folder *folder, struct error *err)
 {
-    char *bundled = model_locate(bundled_models[0], NULL, NULL, err);
+    const char *name = bundled_shapes[folder->objective].name;
+    char *bundled = model_locate(name, NULL, NULL, err);
     bool ok = bundled && read_from(bundled, "tokenizer.json", &folder->texts[TEXT_TOKENIZER], err);
 
-    log_info("%s has no tokenizer.json, so the model gets that of mini"
-             "; train-tokenizer makes one for your programs",
-             folder->path);
+    log_info("%s has no tokenizer.json, so the model gets that of %s; train-tokenizer makes one "
+             "for your programs",
+             folder->path, name);
     free(bundled);
     return ok;
 }
@@ -96,28 +101,43 @@ static bool print_json(struct buffer *out, json_t *value, struct error *err)
 static bool describe_tokenizer(struct model_folder *folder, struct error *err)
 {
     const struct tokenizer *tokenizer = folder->tokenizer;
-    uint32_t mask, pad = (uint32_t)folder->config.pad_token;
+    uint32_t mask = 0, pad = (uint32_t)folder->config.pad_token;
+    bool masks = folder->objective == OBJECTIVE_MLM;
     bool pads = pad < tokenizer_size(tokenizer) && tokenizer_is_special(tokenizer, pad);
 
-    return masked_lm_find_mask(&mask, tokenizer, err) &&
+    return (!masks || masked_lm_find_mask(&mask, tokenizer, err)) &&
            print_json(&folder->texts[TEXT_TOKENIZER_CONFIG],
-                      json_pack(pads ? "{ss ss sI ss}" : "{ss ss sI}", "tokenizer_class",
-                                "PreTrainedTokenizerFast", "mask_token",
-                                tokenizer_piece(tokenizer, mask), "model_max_length",
-                                (json_int_t)folder->config.max_tokens, "pad_token",
-                                pads ? tokenizer_piece(tokenizer, pad) : NULL),
+                      json_pack("{ss ss* sI ss*}", "tokenizer_class", "PreTrainedTokenizerFast",
+                                "mask_token", masks ? tokenizer_piece(tokenizer, mask) : NULL,
+                                "model_max_length", (json_int_t)folder->config.max_tokens,
+                                "pad_token", pads ? tokenizer_piece(tokenizer, pad) : NULL),
                       err);
 }
 
-/* Takes `config`, and makes it that of a model with an MLM head, in f32. */
+/* The name of the form to record, if any, given that of the model or tokenizer to start from. */
+static const char *choose_form(const struct model_folder *folder, const char *inherited)
+{
+    if (folder->objective == OBJECTIVE_COVERAGE)
+        return form_names[FORM_CALLS];
+    if (folder->canonical && (!inherited || strcmp(inherited, form_names[FORM_TEXT]) == 0))
+        return form_names[FORM_CANONICAL];
+    return inherited;
+}
+
+/* Takes `config`, and makes it that of a model in f32 for the objective. */
 static bool settle_config(struct model_folder *folder, json_t *config, struct error *err)
 {
+    static const char *const classes[][2] = {
+        [OBJECTIVE_MLM] = {"BertForMaskedLM", "RobertaForMaskedLM"},
+        [OBJECTIVE_COVERAGE] = {"BertModel", "RobertaModel"},
+    };
+    const char *form = choose_form(folder, json_string_value(json_object_get(config, FORM_KEY)));
     struct buffer *text = &folder->texts[TEXT_CONFIG];
     const char *type = json_string_value(json_object_get(config, "model_type"));
     bool roberta = type && strcmp(type, architecture_names[ARCHITECTURE_ROBERTA]) == 0;
-    json_t *changes = json_pack(
-        "{s[s] sb ss ss}", "architectures", roberta ? "RobertaForMaskedLM" : "BertForMaskedLM",
-        "tie_word_embeddings", true, "dtype", "float32", "torch_dtype", "float32");
+    json_t *changes = json_pack("{s[s] sb ss ss ss*}", "architectures",
+                                classes[folder->objective][roberta], "tie_word_embeddings", true,
+                                "dtype", "float32", "torch_dtype", "float32", FORM_KEY, form);
 
     text->failed = json_object_update(config, changes) != 0;
     json_decref(changes);
@@ -144,25 +164,33 @@ static json_int_t either(size_t chosen, size_t usual)
     return (json_int_t)(chosen > 0 ? chosen : usual);
 }
 
-/* No dropout: it would blur the position embeddings, which train/initial.c wires heads to read. */
-bool model_folder_plan_new(struct model_folder *folder, const char *path,
-                           const struct new_model *shape, size_t max_tokens, struct error *err)
+/* No dropout: a small model that trains for minutes is short of steps, not of data. */
+bool model_folder_plan_new(struct model_folder *folder, const struct new_model *shape,
+                           size_t max_tokens, struct error *err)
 {
+    const struct bundled_shape *usual = &bundled_shapes[folder->objective];
+    const struct buffer *text = &folder->texts[TEXT_TOKENIZER];
     size_t hidden = (size_t)either(shape->hidden, USUAL_HIDDEN);
 
-    folder->path = path;
     if (!read_tokenizer(folder, shape->tokenizer, err))
         return false;
 
+    json_t *tokenizer = json_parse(text->data, text->size, &(struct json_limits){32, SIZE_MAX},
+                                   JSON_ALLOW_NUL, err);
+    if (!tokenizer)
+        return false;
+
     json_t *config =
-        json_pack("{ss sI sI sI sI sI sI si si ss sf sf sf}", "model_type", "bert", "vocab_size",
-                  (json_int_t)tokenizer_size(folder->tokenizer), "hidden_size", (json_int_t)hidden,
-                  "num_hidden_layers", either(shape->layers, USUAL_LAYERS), "num_attention_heads",
-                  either(shape->heads, usual_heads(hidden)), "intermediate_size",
-                  either(shape->intermediate, USUAL_EXPANSION * hidden), "max_position_embeddings",
-                  (json_int_t)max_size(max_tokens, USUAL_POSITIONS), "type_vocab_size", 2,
-                  "pad_token_id", 0, "hidden_act", "gelu", "layer_norm_eps", 1e-12,
-                  "hidden_dropout_prob", 0.0, "attention_probs_dropout_prob", 0.0);
+        json_pack("{ss sI sI sI sI sI sI si si ss sf sf sf sO*}", "model_type", "bert",
+                  "vocab_size", (json_int_t)tokenizer_size(folder->tokenizer), "hidden_size",
+                  (json_int_t)hidden, "num_hidden_layers", either(shape->layers, usual->layers),
+                  "num_attention_heads", either(shape->heads, usual_heads(hidden)),
+                  "intermediate_size", either(shape->intermediate, usual->expansion * hidden),
+                  "max_position_embeddings", (json_int_t)max_size(max_tokens, usual->positions),
+                  "type_vocab_size", 2, "pad_token_id", 0, "hidden_act", "gelu", "layer_norm_eps",
+                  1e-12, "hidden_dropout_prob", 0.0, "attention_probs_dropout_prob", 0.0, FORM_KEY,
+                  json_object_get(json_object_get(tokenizer, "model"), BPE_FORM_KEY));
+    json_decref(tokenizer);
     return settle_config(folder, config, err);
 }
 
@@ -174,16 +202,14 @@ static bool is_same_folder(const char *one, const char *other)
            a.st_ino == b.st_ino;
 }
 
-bool model_folder_plan_like(struct model_folder *folder, const char *path, const char *source,
-                            struct error *err)
+bool model_folder_plan_like(struct model_folder *folder, const char *source, struct error *err)
 {
     struct buffer text = {0};
     json_t *config = NULL;
 
-    folder->path = path;
-    if (is_same_folder(path, source))
+    if (is_same_folder(folder->path, source))
         return error_set(err, ERROR_INVALID,
-                         "%s holds the model to start from: choose another folder", path);
+                         "%s holds the model to start from: choose another folder", folder->path);
     if (read_tokenizer(folder, source, err) && read_from(source, "config.json", &text, err))
         config = json_parse(text.data, text.size, &(struct json_limits){32, 500000}, 0, err);
     buffer_release(&text);
@@ -252,14 +278,15 @@ static bool publish_text(const struct model_folder *folder, enum folder_text whi
 }
 
 bool model_folder_publish(const struct model_folder *folder, const struct trainer *trainer,
-                          const char *run, struct error *err)
+                          const char *run, json_t *head, struct error *err)
 {
+    json_t *metadata = json_pack("{ss ss*}", "format", "pt", RUN_KEY, run);
+    bool ok = json_object_update_new(metadata, head) == 0 || error_no_memory(err);
+
     file_sweep_beside(folder->weights_path);
-    for (enum folder_text which = 0; which < FOLDER_TEXTS; which++) {
-        if (!publish_text(folder, which, err))
-            return false;
-    }
-    return trainer_save_weights(trainer, folder->weights_path,
-                                json_pack(run ? "{ss ss}" : "{ss}", "format", "pt", RUN_KEY, run),
-                                err);
+    for (enum folder_text which = 0; ok && which < FOLDER_TEXTS; which++)
+        ok = publish_text(folder, which, err);
+    ok = ok && trainer_save_weights(trainer, folder->weights_path, json_incref(metadata), err);
+    json_decref(metadata);
+    return ok;
 }

@@ -3,7 +3,10 @@
 
 #include "syzencoder/train/trainer.h"
 
-/* A new model's shape. Zeros are those of the bundled model. */
+/* What a model is trained to predict. */
+enum model_objective { OBJECTIVE_MLM, OBJECTIVE_COVERAGE };
+
+/* A new model's shape. Zeros are those of the bundled model for the objective. */
 struct new_model {
     char *tokenizer; /* a tokenizer.json; NULL for the folder's own, or else the bundled one */
     size_t layers, hidden, heads, intermediate;
@@ -14,7 +17,10 @@ enum folder_text { TEXT_TOKENIZER, TEXT_CONFIG, TEXT_TOKENIZER_CONFIG, FOLDER_TE
 
 /* A zeroed struct is empty. */
 struct model_folder {
-    const char *path;
+    const char *path; /* the caller sets these three first */
+    enum model_objective objective;
+    bool canonical;
+
     char *weights_path;
     struct buffer texts[FOLDER_TEXTS];
     struct tokenizer *tokenizer;
@@ -22,10 +28,9 @@ struct model_folder {
 };
 
 /* These two settle what the folder will hold, and write nothing. */
-bool model_folder_plan_new(struct model_folder *folder, const char *path,
-                           const struct new_model *shape, size_t max_tokens, struct error *err);
-bool model_folder_plan_like(struct model_folder *folder, const char *path, const char *source,
-                            struct error *err);
+bool model_folder_plan_new(struct model_folder *folder, const struct new_model *shape,
+                           size_t max_tokens, struct error *err);
+bool model_folder_plan_like(struct model_folder *folder, const char *source, struct error *err);
 
 void model_folder_release(struct model_folder *folder);
 
@@ -33,6 +38,7 @@ void model_folder_release(struct model_folder *folder);
 bool model_folder_check_vacant(const struct model_folder *folder, const char *run, bool *done,
                                struct error *err);
 
-/* Writes the best weights. `run` marks them as that run's result, and is NULL until it ends. */
+/* Writes the best weights. `run` marks them as that run's result, and is NULL until it ends. Takes
+ * `head`, an object with the head's metadata. */
 bool model_folder_publish(const struct model_folder *folder, const struct trainer *trainer,
-                          const char *run, struct error *err);
+                          const char *run, json_t *head, struct error *err);

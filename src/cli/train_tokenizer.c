@@ -1,12 +1,13 @@
 #include "command.h"
 #include "inputs.h"
 #include "interrupt.h"
+#include "output_lock.h"
 #include "syzencoder/base/clock.h"
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
-#include "syzencoder/syz/program.h"
+#include "syzencoder/syz/form.h"
 #include "syzencoder/syz/reader.h"
 #include "syzencoder/tokenizer/trainer.h"
 
@@ -21,8 +22,10 @@
 static struct settings {
     char *folder;
     struct bpe_trainer_settings trainer;
+    int split; /* -1 without the flag */
+    enum form form;
     double checkpoint_seconds;
-    bool overwrite;
+    bool canonical, overwrite;
 } settings;
 
 static const struct option_spec specs[] = {
@@ -33,8 +36,14 @@ static const struct option_spec specs[] = {
      BPE_SMALLEST_VOCABULARY, BPE_LARGEST_VOCABULARY, .flag_only = true},
     {"min-frequency", OPTION_COUNT, offsetof(struct settings, trainer.min_frequency), "N", "2",
      "How often a pair must occur to become a token.", .minimum = 1, .flag_only = true},
-    {"split", OPTION_CHOICE, offsetof(struct settings, trainer.split), "RULE", "calls",
-     "Where tokens must end.", .choices = bpe_split_names, .flag_only = true},
+    {"split", OPTION_CHOICE, offsetof(struct settings, split), "RULE",
+     .help = "Where tokens must end. Without it, arguments for the form calls-1, and else calls.",
+     .choices = bpe_split_names, .flag_only = true, .optional = true},
+    {"form", OPTION_CHOICE, offsetof(struct settings, form), "FORM", "text",
+     "The form of the programs to learn from. A model of coverage reads calls-1.",
+     .choices = form_names, .flag_only = true},
+    {"canonical", OPTION_SWITCH, offsetof(struct settings, canonical),
+     .help = "The same as --form canonical-1.", .flag_only = true},
     {"checkpoint-seconds", OPTION_REAL, offsetof(struct settings, checkpoint_seconds), "SECONDS",
      "5", "The time between checkpoints.", .flag_only = true},
     {"overwrite", OPTION_SWITCH, offsetof(struct settings, overwrite),
@@ -46,6 +55,8 @@ static const struct option_spec specs[] = {
 struct tokenizer_run {
     struct bpe_trainer *trainer;
     const atomic_bool *interrupted;
+    struct output_lock lock;
+    json_t *calls_seen; /* a set */
     char *tokenizer_path, *checkpoint_path, *weights_path;
     size_t programs, bytes;
     double started_at, reported_at;
@@ -94,7 +105,8 @@ static bool prepare_folder(struct tokenizer_run *run, struct error *err)
     run->checkpoint_path = memory_format(err, "%s/.tokenizer.checkpoint", settings.folder);
     run->weights_path = memory_format(err, "%s/model.safetensors", settings.folder);
     if (!run->tokenizer_path || !run->checkpoint_path || !run->weights_path ||
-        !file_make_folders(settings.folder, err))
+        !file_make_folders(settings.folder, err) ||
+        !output_lock_folder(&run->lock, settings.folder, err))
         return false;
     sweep_folder();
 
@@ -108,17 +120,34 @@ static bool prepare_folder(struct tokenizer_run *run, struct error *err)
     return writable;
 }
 
+/* Mutants repeat their parent's calls, whose random numbers would then earn tokens of their own. */
+static bool add_new_calls(struct tokenizer_run *run, char *lines, size_t size, struct error *err)
+{
+    for (char *line = lines, *end; line < lines + size; line = end + 1) {
+        end = memchr(line, '\n', (size_t)(lines + size - line));
+        *end = '\0';
+        if (json_object_get(run->calls_seen, line))
+            continue;
+        if (json_object_set_new_nocheck(run->calls_seen, line, json_null()) != 0)
+            return error_no_memory(err);
+        if (!bpe_trainer_add(run->trainer, line, (size_t)(end - line), err))
+            return false;
+    }
+    return true;
+}
+
 static bool add_program(void *context, const struct reader_item *item, struct error *err)
 {
     struct tokenizer_run *run = context;
-    struct program program = {0};
-    bool ok = program_parse(&program, item->text, item->size, false, err) &&
-              program_check(&program, item->text, err) &&
-              bpe_trainer_add(run->trainer, program.text.data, program.text.size, err);
+    struct buffer text = {0};
+    bool ok =
+        form_append(&text, settings.form, item->text, item->size, err) &&
+        (settings.form == FORM_CALLS ? add_new_calls(run, text.data, text.size, err)
+                                     : bpe_trainer_add(run->trainer, text.data, text.size, err));
 
     run->programs++;
-    run->bytes += program.text.size;
-    program_release(&program);
+    run->bytes += text.size;
+    buffer_release(&text);
     if (is_due(&run->reported_at, REPORT_SECONDS))
         log_info("read %zu programs, %.1f MB", run->programs, (double)run->bytes / 1e6);
     return ok;
@@ -136,7 +165,7 @@ static bool resume(struct tokenizer_run *run, struct error *err)
     buffer_release(&saved);
     if (ok)
         log_info("resuming at %zu tokens", bpe_trainer_size(run->trainer));
-    else if (settings.overwrite)
+    else if (settings.overwrite || strcmp(err->param, "inputs") == 0)
         log_info("starting afresh despite %s: %s", run->checkpoint_path, err->message);
     else
         return error_prefix(err, "cannot resume from %s (--overwrite starts afresh)",
@@ -222,16 +251,28 @@ static void summarize(const struct tokenizer_run *run)
              (double)run->bytes / 1e6, clock_seconds() - run->started_at);
 }
 
+static bool settle_flags(struct error *err)
+{
+    if (!settings.folder)
+        return error_set(err, ERROR_INVALID, "--output DIR is required");
+    if (settings.canonical && settings.form == FORM_TEXT)
+        settings.form = FORM_CANONICAL;
+    if (settings.split < 0)
+        settings.split = settings.form == FORM_CALLS ? BPE_SPLIT_ARGUMENTS : BPE_SPLIT_CALLS;
+    settings.trainer.split = (enum bpe_split)settings.split;
+    settings.trainer.form = settings.form == FORM_TEXT ? NULL : form_names[settings.form];
+    return true;
+}
+
 static enum outcome train_tokenizer(struct operands inputs, struct error *err)
 {
-    if (!settings.folder) {
-        error_set(err, ERROR_INVALID, "--output DIR is required");
+    if (!settle_flags(err))
         return OUTCOME_MISUSED;
-    }
 
     struct tokenizer_run run = {
         .trainer = bpe_trainer_new(&settings.trainer, err),
         .interrupted = interrupt_watch(),
+        .calls_seen = json_object(),
         .started_at = clock_seconds(),
         .reported_at = clock_seconds(),
     };
@@ -245,6 +286,8 @@ static enum outcome train_tokenizer(struct operands inputs, struct error *err)
     if (ok)
         summarize(&run);
     bpe_trainer_free(run.trainer);
+    output_unlock(&run.lock);
+    json_decref(run.calls_seen);
     free(run.tokenizer_path);
     free(run.checkpoint_path);
     free(run.weights_path);
@@ -263,7 +306,8 @@ const struct command train_tokenizer_command = {
                "\n"
                "The split 'calls' sets apart results, call names, addresses and pieces of blobs,\n"
                "and lets other arguments merge freely. 'digits' sets apart every digit, as\n"
-               "SyzTokenizer does, and so needs more tokens for a program.\n"
+               "SyzTokenizer does, and so needs more tokens for a program. 'arguments' sets\n"
+               "apart each value with the punctuation around it.\n"
                "\n"
                "After Ctrl-C or a kill, the same command reads the programs again and goes on\n"
                "from the last checkpoint.\n",

@@ -106,26 +106,41 @@ static bool read_label(struct labels *labels, size_t *index, const json_t *value
 }
 
 struct dataset_reader {
-    struct dataset *dataset;
-    struct labels *labels; /* or NULL */
+    struct training *t;
+    bool labelled;
     const struct tokenizer *tokenizer;
     struct input_options options;
-    size_t truncated, warned;
+    size_t programs, tokens, truncated, warned;
 };
+
+static bool add_examples(const struct dataset_reader *r, const struct input *input,
+                         const json_t *record, struct error *err)
+{
+    struct training *t = r->t;
+    size_t label = 0;
+
+    if (t->coverage)
+        return coverage_set_add(t->coverage, input, record, t->device->training_tokens, err);
+    if (r->labelled && !read_label(&t->labels, &label, json_object_get(record, "label"), err))
+        return false;
+    for (size_t i = 0; i < input->window_count; i++) {
+        if (!dataset_add_windows(&t->dataset, &input->windows[i], 1, label, err))
+            return false;
+    }
+    return true;
+}
 
 static bool read_example(void *context, const struct reader_item *item, struct error *err)
 {
     struct dataset_reader *r = context;
     struct input input = {0};
-    size_t label = 0;
     bool ok = input_prepare(&input, r->tokenizer, item->text, item->size, &r->options, err) &&
-              (!r->labels ||
-               read_label(r->labels, &label, json_object_get(item->record, "label"), err)) &&
-              dataset_add(r->dataset, (struct sequence){input.tokens.ids, input.tokens.count},
-                          label, err);
+              add_examples(r, &input, item->record, err);
 
     if (ok && input.warning_count > 0 && r->warned++ == 0)
         log_warning("%s: %s", item->place, input.warnings[0]);
+    r->programs++;
+    r->tokens += input.tokens.count;
     r->truncated += input.tokens.truncated;
     input_release(&input);
     return ok;
@@ -141,8 +156,8 @@ bool training_read(struct training *t, const struct tokenizer *tokenizer, size_t
         return error_set(err, ERROR_INVALID, "--max-tokens is %zu, but the model reads at most %zu",
                          t->max_tokens, most_tokens);
 
-    struct dataset_reader r = {&t->dataset, labelled ? &t->labels : NULL, tokenizer,
-                               .options = {.max_tokens = t->max_tokens}};
+    struct dataset_reader r = {t, labelled, tokenizer,
+                               .options = {t->form, .max_tokens = t->max_tokens}};
     t->dataset.seed = training_settings.hyperparameters.seed;
     if (!reader_visit(t->inputs.values, t->inputs.count, &inputs_filter, read_example, &r, t->stop,
                       err))
@@ -151,8 +166,12 @@ bool training_read(struct training *t, const struct tokenizer *tokenizer, size_t
         labels_sort(&t->labels, &t->dataset);
     if (r.warned > 1)
         log_warning("%zu programs have warnings: syzencoder tokenize lists them", r.warned);
-    log_info("read %zu programs of %zu tokens; %zu were cut to %zu", t->dataset.count,
-             t->dataset.tokens, r.truncated, t->max_tokens);
+    if (t->form == FORM_CALLS)
+        log_info("read %zu programs of %zu tokens, call by call", r.programs, r.tokens);
+    else
+        log_info("read %zu programs of %zu tokens; %zu were cut to %zu", r.programs, r.tokens,
+                 r.truncated, t->max_tokens);
+    t->programs = r.programs;
     return true;
 }
 
@@ -183,6 +202,7 @@ static void training_release(struct training *t)
     training_unload(t);
     device_close(t->device);
     classifier_file_close(t->classifier);
+    output_unlock(&t->lock);
 }
 
 static bool print_report(json_t *report, struct error *err)
@@ -204,21 +224,28 @@ enum outcome training_main(training_work *work, bool with_model, struct operands
 {
     struct training t = {inputs, .stop = interrupt_watch()};
     const char *classifier = training_settings.classifier;
+    const char *output = training_settings.output;
     struct service *service = NULL;
 
     /* A log that nobody reads any more must not end hours of work. */
     signal(SIGPIPE, SIG_IGN);
-    if (with_model) {
+
+    bool ok =
+        !output || (training_settings.output_is_folder ? output_lock_folder(&t.lock, output, err)
+                                                       : output_lock_file(&t.lock, output, err));
+    if (ok && with_model) {
         if (model_choose(&training_settings.service, classifier, NULL, err))
             service = service_open(&training_settings.service, t.stop, err);
-        if (!service)
-            return OUTCOME_FAILED;
+        ok = service != NULL;
+    }
+    if (service) {
         t.model = service->model;
         t.model_folder = service->folder;
     }
     interrupt_break_reads();
+    ok = ok && (!classifier || open_classifier(&t, classifier, err));
 
-    json_t *report = !classifier || open_classifier(&t, classifier, err) ? work(&t, err) : NULL;
+    json_t *report = ok ? work(&t, err) : NULL;
     training_release(&t);
     service_free(service);
     return report && print_report(report, err) ? OUTCOME_DONE : OUTCOME_FAILED;

@@ -5,6 +5,7 @@
 #include "command.h"
 #include "inputs.h"
 #include "model_choice.h"
+#include "output_lock.h"
 #include "syzencoder/service/service.h"
 #include "syzencoder/train/trainer.h"
 
@@ -14,6 +15,7 @@ struct training_settings {
     size_t max_tokens; /* 0: as many as the model or the classifier reads */
     char *classifier;
     char *output;
+    bool output_is_folder;
     bool overwrite;
 };
 
@@ -52,13 +54,17 @@ struct training {
     struct device *device;
     struct encoder *base, *derived;
 
+    enum form form;
     size_t max_tokens;
-    struct labels labels; /* none for a language model */
+    size_t programs;               /* in FORM_CALLS, an example is a call */
+    struct labels labels;          /* only for a classifier */
+    struct coverage_set *coverage; /* the command's, if it wants coverage read */
     struct dataset dataset;
     struct split split;
 
     struct frozen_cache *frozen;
     struct trainer *trainer;
+    struct output_lock lock;
     char *checkpoint;
     json_t *identity; /* all that decides the result, by the name of its flag */
     struct digest identity_digest;
@@ -71,7 +77,7 @@ struct training {
 /* A command's own part. Returns the report to print, or JSON's null if there was nothing to do. */
 typedef json_t *training_work(struct training *t, struct error *err);
 
-/* Opens the model, if wanted, and any --classifier, and does the work. */
+/* Locks any output, opens the model, if wanted, and any --classifier, and does the work. */
 enum outcome training_main(training_work *work, bool with_model, struct operands inputs,
                            struct error *err);
 
@@ -81,7 +87,8 @@ bool training_open_device(struct training *t, const struct model_config *config,
 const struct encoder *training_load(struct training *t, struct error *err);
 void training_unload(struct training *t);
 
-/* Fills the dataset, up to --max-tokens of each program, which may not be more than `most_tokens`.
+/* Fills the dataset, or else `coverage`, up to --max-tokens of each program, which may not be more
+ * than `most_tokens`.
  */
 bool training_read(struct training *t, const struct tokenizer *tokenizer, size_t most_tokens,
                    bool labelled, struct error *err);

@@ -19,6 +19,11 @@ static const double seconds_between_checkpoints = 10, work_per_checkpoint = 20;
 
 static const struct hyperparameters *const h = &training_settings.hyperparameters;
 
+static const char *examples_noun(const struct training *t)
+{
+    return t->form == FORM_CALLS ? "examples" : "programs";
+}
+
 /* `within` is the share of the step that is done. */
 static void log_step_progress(const struct training *t, double within)
 {
@@ -43,7 +48,7 @@ static bool after_pass(void *context, size_t done, size_t total, struct error *e
     if (clock_seconds() - t->reported_at < seconds_between_reports)
         return true;
     if (t->activity)
-        log_info("%s%zu of %zu programs", t->activity, done, total);
+        log_info("%s%zu of %zu %s", t->activity, done, total, examples_noun(t));
     else
         log_step_progress(t, (double)done / (double)total);
     t->reported_at = clock_seconds();
@@ -58,7 +63,7 @@ struct pass_callback training_progress(struct training *t)
 
 bool training_identify(struct training *t, json_t *own, struct error *err)
 {
-    uint64_t data = 0;
+    uint64_t data = t->coverage ? t->coverage->hash : 0;
 
     for (size_t i = 0; i < t->dataset.count; i++)
         data = random_branch(data ^ t->dataset.examples[i].hash, t->dataset.examples[i].label);
@@ -136,17 +141,18 @@ static bool validate(struct training *t, const struct training_loop *loop, struc
 {
     struct metrics m = {0};
     bool classifies = t->labels.count > 0;
+    char figure[64] = "";
 
     t->activity = "validating: ";
 
     bool ok = trainer_evaluate(t->trainer, &m, loop->validation, err);
     bool best = ok && trainer_keep_if_best(t->trainer, &m);
+    if (ok && !t->coverage)
+        snprintf(figure, sizeof figure, ", %s %.4f", classifies ? "macro-F1" : "perplexity",
+                 classifies ? metrics_macro_f1(&m) : exp(metrics_loss(&m)));
     if (ok)
-        log_info("step %zu of %zu: validation loss %.4f, %s %.4f%s",
-                 trainer_state(t->trainer)->step, h->steps, metrics_loss(&m),
-                 classifies ? "macro-F1" : "perplexity",
-                 classifies ? metrics_macro_f1(&m) : exp(metrics_loss(&m)),
-                 best ? ", the best so far" : "");
+        log_info("step %zu of %zu: validation loss %.4f%s%s", trainer_state(t->trainer)->step,
+                 h->steps, metrics_loss(&m), figure, best ? ", the best so far" : "");
     metrics_release(&m);
     return ok && save_checkpoint(t, err) &&
            (!best || !loop->publishes_early || loop->publish(t, err));
@@ -177,10 +183,10 @@ static json_t *make_report(const struct training *t, struct error *err)
     const struct run_statistics *run = &t->statistics;
     double speed = run->tokens > 0 ? (double)run->tokens / run->training_seconds : 0;
     bool validated = s->validations > 0;
-    json_t *report =
-        json_pack("{sI sI sI sI}", "programs", (json_int_t)t->dataset.count, "held_out",
-                  (json_int_t)t->split.validation.count, "steps", (json_int_t)s->step, "best_step",
-                  (json_int_t)(validated ? s->best_step : s->step));
+    json_t *report = json_pack(
+        "{sI sI sI sI}", "programs", (json_int_t)t->programs, "held_out",
+        (json_int_t)(t->coverage ? t->coverage->held_out : t->split.validation.count), "steps",
+        (json_int_t)s->step, "best_step", (json_int_t)(validated ? s->best_step : s->step));
     bool ok = !validated || add_figure(report, "validation_loss", s->best_loss);
 
     if (ok && validated && t->labels.count > 0)
@@ -198,9 +204,9 @@ json_t *training_run(struct training *t, const struct training_loop *loop, struc
 
     t->statistics.started_at = clock_seconds();
     t->next_checkpoint_at = t->statistics.started_at + seconds_between_checkpoints;
-    log_info(
-        "training for up to %zu steps of %zu programs at a rate of %.3g; %zu programs are held out",
-        h->steps, h->batch, h->learning_rate, t->split.validation.count);
+    log_info("training for up to %zu steps of %zu %s at a rate of %.3g; %zu %s are held out",
+             h->steps, h->batch, examples_noun(t), h->learning_rate, t->split.validation.count,
+             examples_noun(t));
     if (train(t, loop, err))
         return loop->publish(t, err) && file_remove(t->checkpoint, err) ? make_report(t, err)
                                                                         : NULL;

@@ -12,6 +12,7 @@ libencoder_a_SOURCES = \
 	src/encoder/cpu/mlm_head.c \
 	src/encoder/cpu/stack.c \
 	src/encoder/cpu/tape.c \
+	src/encoder/cpu/wide_head.c \
 	src/encoder/device.c \
 	src/encoder/device_ops.h \
 	src/encoder/learner.c \

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define VERSION_KEY "syzencoder_coverage_version"
-#define VERSION     "1"
-#define NAMES_KEY   "syzencoder_coverage_functions"
+#define VERSION_KEY  "syzencoder_coverage_version"
+#define HEAD_VERSION "1"
+#define NAMES_KEY    "syzencoder_coverage_functions"
 
 struct tensor_group coverage_head_tensors(size_t count, size_t width)
 {
@@ -19,19 +19,14 @@ struct tensor_group coverage_head_tensors(size_t count, size_t width)
 }
 
 /* Metadata holds only strings, so the list is there as JSON text. */
-json_t *coverage_head_metadata(const char *const *names, size_t count)
+json_t *coverage_head_metadata(json_t *names)
 {
     struct buffer list = {0};
 
-    buffer_puts(&list, "[");
-    for (size_t i = 0; i < count; i++) {
-        json_write_separator(&list, i);
-        json_write_string(&list, names[i], strlen(names[i]));
-    }
-    buffer_puts(&list, "]");
+    json_write(&list, names);
 
     json_t *metadata =
-        list.failed ? NULL : json_pack("{ss ss}", VERSION_KEY, VERSION, NAMES_KEY, list.data);
+        list.failed ? NULL : json_pack("{ss ss}", VERSION_KEY, HEAD_VERSION, NAMES_KEY, list.data);
     buffer_release(&list);
     return metadata;
 }
@@ -66,11 +61,11 @@ bool coverage_head_load(struct coverage_head *head, const struct model *model, s
     *head = (struct coverage_head){.width = model->config.hidden};
     if (!version)
         return true;
-    if (strcmp(version, VERSION) != 0)
+    if (strcmp(version, HEAD_VERSION) != 0)
         return error_set(
             err, ERROR_INVALID,
             "%s: its coverage head is of version %.20s, and this release reads only %s", file_name,
-            version, VERSION);
+            version, HEAD_VERSION);
     if (!read_names(head, names ? names : "[]", err))
         return error_prefix(err, "%s: " NAMES_KEY, file_name);
 

@@ -91,6 +91,11 @@ static const char calls_pattern[] = "(?<![0-9A-Za-z_])r[0-9]+(?![0-9A-Za-z_])" /
                                     "|(?:, )?&\\(0x[0-9a-f]+\\)"              /* an address */
                                     "|[0-9A-Za-z+/]{64}"; /* a piece of a blob */
 
+/* The bounds keep the search linear in any text. */
+static const char arguments_pattern[] =
+    "\\$[0-9A-Za-z_]+"
+    "|[(, &{\\[]{0,16}(?:'[^']{0,128}'|\"[^\"]{0,128}\"|@?[0-9A-Za-z_]+)[)}\\]]*";
+
 static json_t *byte_level_json(bool use_regex)
 {
     return json_pack("{s:s, s:b, s:b, s:b}", "type", "ByteLevel", "add_prefix_space", false,
@@ -101,8 +106,9 @@ static json_t *first_split_json(enum bpe_split split)
 {
     if (split == BPE_SPLIT_DIGITS)
         return json_pack("{s:s, s:b}", "type", "Digits", "individual_digits", true);
-    return json_pack("{s:s, s:{s:s}, s:s, s:b}", "type", "Split", "pattern", "Regex", calls_pattern,
-                     "behavior", "Isolated", "invert", false);
+    return json_pack("{s:s, s:{s:s}, s:s, s:b}", "type", "Split", "pattern", "Regex",
+                     split == BPE_SPLIT_CALLS ? calls_pattern : arguments_pattern, "behavior",
+                     "Isolated", "invert", false);
 }
 
 static json_t *pre_tokenizer_json(enum bpe_split split)
@@ -167,20 +173,20 @@ static json_t *merges_json(const struct lexicon *lexicon)
     return all;
 }
 
-static json_t *model_json(const struct lexicon *lexicon)
+static json_t *model_json(const struct lexicon *lexicon, const char *form)
 {
-    return json_pack("{s:s, s:o, s:o}", "type", "BPE", "vocab", ids_by_spelling(lexicon), "merges",
-                     merges_json(lexicon));
+    return json_pack("{s:s, s:s*, s:o, s:o}", "type", "BPE", BPE_FORM_KEY, form, "vocab",
+                     ids_by_spelling(lexicon), "merges", merges_json(lexicon));
 }
 
-bool lexicon_write(struct buffer *out, const struct lexicon *lexicon, enum bpe_split split,
-                   struct error *err)
+bool lexicon_write(struct buffer *out, const struct lexicon *lexicon,
+                   const struct bpe_trainer_settings *settings, struct error *err)
 {
-    json_write(out,
-               json_pack("{s:s, s:n, s:n, s:o, s:n, s:o, s:n, s:o, s:o}", "version", "1.0",
-                         "truncation", "padding", "added_tokens", added_tokens_json(lexicon),
-                         "normalizer", "pre_tokenizer", pre_tokenizer_json(split), "post_processor",
-                         "decoder", byte_level_json(true), "model", model_json(lexicon)));
+    json_write(out, json_pack("{s:s, s:n, s:n, s:o, s:n, s:o, s:n, s:o, s:o}", "version", "1.0",
+                              "truncation", "padding", "added_tokens", added_tokens_json(lexicon),
+                              "normalizer", "pre_tokenizer", pre_tokenizer_json(settings->split),
+                              "post_processor", "decoder", byte_level_json(true), "model",
+                              model_json(lexicon, settings->form)));
     buffer_puts(out, "\n");
     return buffer_check(out, err);
 }

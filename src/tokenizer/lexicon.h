@@ -33,8 +33,8 @@ void lexicon_release(struct lexicon *lexicon);
 bool lexicon_merge(struct lexicon *lexicon, struct pair pair, struct error *err);
 
 /* Appends the tokenizer.json. */
-bool lexicon_write(struct buffer *out, const struct lexicon *lexicon, enum bpe_split split,
-                   struct error *err);
+bool lexicon_write(struct buffer *out, const struct lexicon *lexicon,
+                   const struct bpe_trainer_settings *settings, struct error *err);
 
 static inline size_t lexicon_count(const struct lexicon *lexicon)
 {

@@ -12,12 +12,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FORMAT_VERSION = 1, LONGEST_REPEAT = 32, LONGEST_BARE_HEX = 8 };
+enum { FORMAT_VERSION = 2, LONGEST_REPEAT = 32, LONGEST_BARE_HEX = 8 };
 
 static_assert(BPE_SMALLEST_VOCABULARY == LEXICON_FIRST_MERGED + LEXICON_EXTRA_TOKENS,
               "the smallest vocabulary has no merge");
 
-const char *const bpe_split_names[] = {"calls", "digits", NULL};
+const char *const bpe_split_names[] = {"calls", "digits", "arguments", NULL};
 
 struct bpe_trainer {
     struct bpe_trainer_settings settings;
@@ -200,13 +200,23 @@ size_t bpe_trainer_size(const struct bpe_trainer *trainer)
 
 bool bpe_trainer_write(const struct bpe_trainer *trainer, struct buffer *out, struct error *err)
 {
-    return lexicon_write(out, &trainer->lexicon, trainer->settings.split, err);
+    return lexicon_write(out, &trainer->lexicon, &trainer->settings, err);
 }
 
 static json_t *describe_flags(const struct bpe_trainer_settings *settings)
 {
-    return json_sprintf("--vocabulary %zu --min-frequency %zu --split %s", settings->vocabulary,
-                        settings->min_frequency, bpe_split_names[settings->split]);
+    return json_sprintf("--vocabulary %zu --min-frequency %zu --split %s%s%s", settings->vocabulary,
+                        settings->min_frequency, bpe_split_names[settings->split],
+                        settings->form ? " --form " : "", settings->form ? settings->form : "");
+}
+
+static void digest_merges(char hex[DIGEST_HEX_SIZE], const struct lexicon *lexicon)
+{
+    size_t count = lexicon_count(lexicon) - LEXICON_FIRST_MERGED;
+    struct digest digest =
+        digest_of(lexicon->parts + LEXICON_FIRST_MERGED, count * sizeof *lexicon->parts);
+
+    digest_to_hex(hex, &digest);
 }
 
 /* A checkpoint is JSON: the merges so far, and the flags and inputs that they were learnt from. */
@@ -214,15 +224,17 @@ bool bpe_trainer_save(const struct bpe_trainer *trainer, struct buffer *out, str
 {
     const struct lexicon *lexicon = &trainer->lexicon;
     json_t *merges = json_array();
+    char checksum[DIGEST_HEX_SIZE];
 
+    digest_merges(checksum, lexicon);
     for (size_t id = LEXICON_FIRST_MERGED; id < lexicon_count(lexicon); id++) {
         struct pair pair = lexicon->parts[id];
 
         json_append(&merges, json_pack("[i, i]", (int)pair.left, (int)pair.right));
     }
-    json_write(out, json_pack("{s:i, s:o, s:s, s:o}", "version", FORMAT_VERSION, "flags",
+    json_write(out, json_pack("{s:i, s:o, s:s, s:s, s:o}", "version", FORMAT_VERSION, "flags",
                               describe_flags(&trainer->settings), "inputs", trainer->inputs,
-                              "merges", merges));
+                              "checksum", checksum, "merges", merges));
     buffer_puts(out, "\n");
     return buffer_check(out, err);
 }
@@ -234,9 +246,9 @@ static bool check_origin(const struct bpe_trainer *trainer, json_t *checkpoint, 
 
     if (!fields_unpack(checkpoint, err, "{s:I}", "version", &version))
         return false;
-    if (version != FORMAT_VERSION)
+    if (version < 1 || version > FORMAT_VERSION)
         return error_set(err, ERROR_INVALID,
-                         "its format is version %lld, and this release reads %d",
+                         "its format is version %lld, and this release reads up to %d",
                          (long long)version, FORMAT_VERSION);
     if (!fields_unpack(checkpoint, err, "{s:s, s:s}", "flags", &flags, "inputs", &inputs))
         return false;
@@ -249,8 +261,10 @@ static bool check_origin(const struct bpe_trainer *trainer, json_t *checkpoint, 
     json_decref(ours);
     if (!same)
         return error_set(err, ERROR_INVALID, "it is from a run with other flags (%.100s)", flags);
-    return strcmp(inputs, trainer->inputs) == 0 ||
-           error_set(err, ERROR_INVALID, "it is from a run with other inputs");
+    if (strcmp(inputs, trainer->inputs) == 0)
+        return true;
+    error_set(err, ERROR_INVALID, "it is from a run with other inputs");
+    return error_blame(err, "inputs");
 }
 
 static bool read_merges(struct lexicon *lexicon, json_t *merges, struct error *err)
@@ -267,6 +281,19 @@ static bool read_merges(struct lexicon *lexicon, json_t *merges, struct error *e
     return true;
 }
 
+/* Version 1 has no checksum. */
+static bool verify_merges(const struct lexicon *lexicon, const json_t *checkpoint,
+                          struct error *err)
+{
+    const char *recorded = json_string_value(json_object_get(checkpoint, "checksum"));
+    bool is_first_version = json_integer_value(json_object_get(checkpoint, "version")) == 1;
+    char actual[DIGEST_HEX_SIZE];
+
+    digest_merges(actual, lexicon);
+    return (recorded ? strcmp(recorded, actual) == 0 : is_first_version) ||
+           error_set(err, ERROR_INVALID, "it is damaged: its merges do not match its checksum");
+}
+
 bool bpe_trainer_restore(struct bpe_trainer *trainer, const char *checkpoint, size_t size,
                          struct error *err)
 {
@@ -277,7 +304,8 @@ bool bpe_trainer_restore(struct bpe_trainer *trainer, const char *checkpoint, si
 
     bool ok = root && check_origin(trainer, root, err) &&
               lexicon_init(&restored, trainer->lexicon.capacity, err) &&
-              read_merges(&restored, json_object_get(root, "merges"), err);
+              read_merges(&restored, json_object_get(root, "merges"), err) &&
+              verify_merges(&restored, root, err);
     json_decref(root);
     lexicon_release(ok ? &trainer->lexicon : &restored);
     if (ok)

@@ -19,13 +19,6 @@ static struct classification *classification_of(struct objective *objective)
     return CONTAINER_OF(objective, struct classification, base);
 }
 
-static size_t classification_count(const struct objective *objective,
-                                   struct example_iterator examples)
-{
-    (void)objective;
-    return examples_left(examples);
-}
-
 static bool classification_measure(struct objective *objective, struct metrics *metrics,
                                    const struct pass *pass, struct error *err)
 {
@@ -59,17 +52,12 @@ static bool classification_learn(struct objective *objective, double *loss, cons
     for (size_t i = 0; i < pass->batch->count; i++) {
         size_t tokens = span_length(pass->batch->sequences[i]);
         size_t label = examples_next(&examples)->label;
-        float *states = pass->states + pass->batch->sequences[i].start * hidden;
+        const float *states = pass->states + pass->batch->sequences[i].start * hidden;
 
         /* [tokens][hidden] to [hidden] */
         floats_mean(c->pooled, states, tokens, hidden);
         *loss += weight * head_learn(&c->head, &c->gradients, label, weight, c->pooled);
-
-        /* And back: every token gets an equal share of the mean's gradient. */
-        for (size_t k = 0; k < hidden; k++)
-            states[k] = c->gradients.pooled[k] / (float)tokens;
-        for (size_t token = 1; token < tokens; token++)
-            memcpy(states + token * hidden, states, hidden * sizeof *states);
+        pass_mean_backward(pass, i, c->gradients.pooled, hidden);
     }
     return true;
 }
@@ -88,7 +76,7 @@ static struct objective *classification_new(const struct head *head, float *grad
     if (!c)
         return NULL;
     c->base = (struct objective){
-        .count_targets = classification_count,
+        .count_targets = objective_count_examples,
         .measure = classification_measure,
         .learn = classification_learn,
         .free = classification_free,

@@ -23,29 +23,63 @@ struct example_iterator examples_fill_batch(struct example_iterator *rest, struc
 
         if (rows > batch->capacity - batch->tokens)
             break;
-        batch_add(batch, example->ids, rows);
+        for (size_t i = 0, start = 0, end; start < rows; i++, start = end) {
+            end = i < example->break_count ? min_size(example->breaks[i], rows) : rows;
+            batch_add(batch, example->ids + start, end - start);
+        }
     }
     taken.end = rest->next;
     return taken;
 }
 
-bool dataset_add(struct dataset *dataset, struct sequence tokens, size_t label, struct error *err)
+bool dataset_take(struct dataset *dataset, struct example *example, struct error *err)
 {
     struct example *examples = memory_grow(dataset->examples, &dataset->capacity,
                                            dataset->count + 1, sizeof *examples, err);
-    struct example example = {NULL, tokens.count, label, dataset->seed, dataset->count};
 
     if (!examples)
         return false;
     dataset->examples = examples;
-    example.ids = memory_copy(tokens.ids, tokens.count * sizeof *tokens.ids, err);
-    if (!example.ids)
-        return false;
-    for (size_t i = 0; i < tokens.count; i++)
-        example.hash = random_branch(example.hash, tokens.ids[i]);
-    examples[dataset->count++] = example;
-    dataset->tokens += tokens.count;
+    examples[dataset->count] = *example;
+    examples[dataset->count].number = dataset->count;
+    dataset->count++;
+    dataset->tokens += example->count;
+    example->ids = NULL;
     return true;
+}
+
+/* The breaks lie behind the ids, and so count in the hash. */
+bool dataset_add_windows(struct dataset *dataset, const struct input_window *windows, size_t count,
+                         size_t label, struct error *err)
+{
+    struct example example = {.label = label, .hash = dataset->seed, .break_count = count - 1};
+
+    for (size_t i = 0; i < count; i++)
+        example.count += windows[i].count;
+
+    uint32_t *ids = memory_new(example.count + example.break_count, sizeof *ids, err);
+    if (!ids)
+        return false;
+    for (size_t i = 0, at = 0; i < count; at += windows[i++].count) {
+        memcpy(ids + at, windows[i].ids, windows[i].count * sizeof *ids);
+        if (i > 0)
+            ids[example.count + i - 1] = (uint32_t)at;
+    }
+    for (size_t i = 0; i < example.count + example.break_count; i++)
+        example.hash = random_branch(example.hash, ids[i]);
+    example.ids = ids;
+    example.breaks = ids + example.count;
+
+    bool ok = dataset_take(dataset, &example, err);
+    free((void *)example.ids);
+    return ok;
+}
+
+bool dataset_add(struct dataset *dataset, struct sequence tokens, size_t label, struct error *err)
+{
+    struct input_window window = {.ids = tokens.ids, .count = tokens.count};
+
+    return dataset_add_windows(dataset, &window, 1, label, err);
 }
 
 void dataset_release(struct dataset *dataset)
@@ -166,6 +200,12 @@ static void divide(struct split *split, struct subset all, double share)
     repeat_rare(&split->training, tallies);
 }
 
+static bool prepare_shuffling(struct split *split, const struct dataset *dataset, struct error *err)
+{
+    split->seed = random_branch(dataset->seed, SEED_FOR_SHUFFLING);
+    return subset_reserve(&split->shuffled, split->training.count, err);
+}
+
 bool split_init(struct split *split, const struct dataset *dataset, double share, struct error *err)
 {
     struct subset all;
@@ -178,8 +218,21 @@ bool split_init(struct split *split, const struct dataset *dataset, double share
     if (ok)
         divide(split, all, share);
     free(all.examples);
-    split->seed = random_branch(dataset->seed, SEED_FOR_SHUFFLING);
-    return ok && subset_reserve(&split->shuffled, split->training.count, err);
+    return ok && prepare_shuffling(split, dataset, err);
+}
+
+bool split_init_at(struct split *split, const struct dataset *dataset, size_t first,
+                   struct error *err)
+{
+    if (!subset_reserve(&split->training, first, err) ||
+        !subset_reserve(&split->validation, dataset->count - first, err))
+        return false;
+    for (size_t i = 0; i < dataset->count; i++) {
+        struct subset *side = i < first ? &split->training : &split->validation;
+
+        side->examples[side->count++] = &dataset->examples[i];
+    }
+    return prepare_shuffling(split, dataset, err);
 }
 
 void split_release(struct split *split)

@@ -2,9 +2,10 @@ noinst_LIBRARIES += libtrain.a
 libtrain_a_SOURCES = \
 	src/train/checkpoint.c \
 	src/train/classification.c \
+	src/train/coverage.c \
+	src/train/coverage_set.c \
 	src/train/dataset.c \
 	src/train/frozen.c \
-	src/train/initial.c \
 	src/train/labels.c \
 	src/train/masked_lm.c \
 	src/train/metrics.c \

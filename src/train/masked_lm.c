@@ -195,18 +195,13 @@ static bool masked_lm_load(struct trainer *trainer, struct example_iterator corp
 {
     const struct model *model = trainer->args.model;
     const struct parameter_group *head = parameters_head(&trainer->parameters);
-    uint64_t seed = trainer->args.hyperparameters.seed;
 
-    if (!model)
-        initialize_encoder(&trainer->parameters, seed);
-    else if (!parameters_read(&trainer->parameters, &model->weights, err))
-        return false;
     if (model && model_has_mlm_head(model)) {
         struct tensor_group stored = mlm_head_tensors(&model->weights);
 
         return tensor_group_read(&stored, model->file, head->values, err);
     }
-    initialize_group(head, ~seed);
+    parameters_draw_group(head, ~trainer->args.hyperparameters.seed);
     start_at_frequencies(mlm_head_at(&head->layout, head->values).bias,
                          trainer->parameters.config->vocabulary, corpus);
     return true;
@@ -218,10 +213,9 @@ struct trainer *trainer_new_masked_lm(const struct trainer_args *args,
 {
     struct weights names = weights_with_mlm_head(args->device->config);
     struct tensor_group layout = mlm_head_tensors(&names);
-    struct trainer *trainer = trainer_new(args, err);
+    struct trainer *trainer = trainer_new_whole(args, &names, &layout, err);
 
-    if (trainer && parameters_init(&trainer->parameters, &names, 0, 0, &layout, err) &&
-        masked_lm_load(trainer, corpus, err)) {
+    if (trainer && masked_lm_load(trainer, corpus, err)) {
         const struct parameter_group *embeddings = &trainer->parameters.groups[0];
         const struct parameter_group *head = parameters_head(&trainer->parameters);
         struct mlm_head_parameters parameters = {

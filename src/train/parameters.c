@@ -1,6 +1,11 @@
 #include "parameters.h"
 
+#include "syzencoder/base/random.h"
+
 #include <stdlib.h>
+#include <string.h>
+
+static const double initial_deviation = 0.02;
 
 struct tensor_group parameters_layout(const struct weights *weights, size_t index)
 {
@@ -64,6 +69,28 @@ bool parameters_read(struct parameters *parameters, const struct weights *source
             return false;
     }
     return true;
+}
+
+void parameters_draw_group(const struct parameter_group *group, uint64_t seed)
+{
+    struct random random = {seed};
+
+    for (size_t i = 0; i < group->layout.count; i++) {
+        const struct group_tensor *tensor = &group->layout.tensors[i];
+        float *values = group->values + tensor->offset;
+        bool is_matrix = tensor->shape.rank == 2, is_gain = strstr(tensor->name, ".weight");
+
+        for (size_t k = 0; k < shape_size(tensor->shape); k++)
+            values[k] = (float)(is_matrix ? initial_deviation * random_normal(&random) : is_gain);
+    }
+}
+
+void parameters_draw(const struct parameters *parameters, uint64_t seed)
+{
+    struct random random = {seed};
+
+    for (size_t i = 0; i <= parameters->config->layers; i++)
+        parameters_draw_group(&parameters->groups[i], random_next(&random));
 }
 
 struct learner *parameters_new_learner(struct parameters *parameters, struct device *device,

@@ -44,7 +44,7 @@ struct learner *parameters_new_learner(struct parameters *parameters, struct dev
                                        struct error *err);
 
 /* BERT's initial weights: small random matrices, norms that change nothing, and no biases. */
-void initialize_group(const struct parameter_group *group, uint64_t seed);
+void parameters_draw_group(const struct parameter_group *group, uint64_t seed);
 
-/* Those for the whole encoder, and then, if it has room, a circuit that follows descriptors. */
-void initialize_encoder(const struct parameters *parameters, uint64_t seed);
+/* The same for the embeddings and every layer. */
+void parameters_draw(const struct parameters *parameters, uint64_t seed);

@@ -24,6 +24,22 @@ struct trainer *trainer_new(const struct trainer_args *args, struct error *err)
     return trainer;
 }
 
+struct trainer *trainer_new_whole(const struct trainer_args *args, const struct weights *names,
+                                  const struct tensor_group *head, struct error *err)
+{
+    struct trainer *trainer = trainer_new(args, err);
+    bool ok = trainer && parameters_init(&trainer->parameters, names, 0, 0, head, err);
+
+    if (ok && args->model)
+        ok = parameters_read(&trainer->parameters, &args->model->weights, err);
+    else if (ok)
+        parameters_draw(&trainer->parameters, args->hyperparameters.seed);
+    if (ok)
+        return trainer;
+    trainer_free(trainer);
+    return NULL;
+}
+
 void trainer_free(struct trainer *trainer)
 {
     if (!trainer)
@@ -33,6 +49,24 @@ void trainer_free(struct trainer *trainer)
     learner_free(trainer->learner);
     parameters_release(&trainer->parameters);
     free(trainer);
+}
+
+size_t objective_count_examples(const struct objective *objective, struct example_iterator examples)
+{
+    (void)objective;
+    return examples_left(examples);
+}
+
+void pass_mean_backward(const struct pass *pass, size_t sequence, const float *gradient,
+                        size_t hidden)
+{
+    size_t tokens = span_length(pass->batch->sequences[sequence]);
+    float *states = pass->states + pass->batch->sequences[sequence].start * hidden;
+
+    for (size_t k = 0; k < hidden; k++)
+        states[k] = gradient[k] / (float)tokens;
+    for (size_t token = 1; token < tokens; token++)
+        memcpy(states + token * hidden, states, hidden * sizeof *states);
 }
 
 /* Takes as many examples off `rest` as fit in a pass, and computes their final states. */

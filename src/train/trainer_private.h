@@ -14,6 +14,10 @@ struct pass {
     struct masked_positions masked;
 };
 
+/* Replaces a sequence's states with their gradient, given gradient[hidden], that of their mean. */
+void pass_mean_backward(const struct pass *pass, size_t sequence, const float *gradient,
+                        size_t hidden);
+
 /* A loss over the final states. Each kind adds its own members. */
 struct objective {
     /* How many terms the loss of these examples has. */
@@ -34,6 +38,10 @@ struct objective {
     size_t label_count;
 };
 
+/* The count_targets() of a loss that has one term for each example. */
+size_t objective_count_examples(const struct objective *objective,
+                                struct example_iterator examples);
+
 struct trainer {
     struct trainer_args args;
     struct trainer_state state;
@@ -46,6 +54,10 @@ struct trainer {
 
 /* Its caller adds the parameters and the objective. */
 struct trainer *trainer_new(const struct trainer_args *args, struct error *err);
+
+/* One in which all learns: the model's weights or else random ones, and a head of zeros. */
+struct trainer *trainer_new_whole(const struct trainer_args *args, const struct weights *names,
+                                  const struct tensor_group *head, struct error *err);
 
 /* Empties `metrics` and sizes it for these examples. */
 bool metrics_init(struct metrics *metrics, const struct objective *objective,

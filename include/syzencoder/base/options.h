@@ -41,6 +41,7 @@ struct option_spec {
     const char *const *choices; /* ends with NULL */
     char letter;                /* a short flag, or 0 */
     bool flag_only;             /* neither a variable nor a key */
+    bool optional;              /* where zero is a value: unset, a real is NAN and a choice -1 */
 };
 
 /* A table, the heading it has in the help, and the struct it fills. Lists end with a zeroed one. */

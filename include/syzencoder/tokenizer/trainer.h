@@ -9,6 +9,9 @@
 
 #include "syzencoder/base/buffer.h"
 
+/* In a tokenizer.json, under "model": there, unlike at the top, `tokenizers` allows other keys. */
+#define BPE_FORM_KEY "syzencoder_form"
+
 enum {
     BPE_SMALLEST_VOCABULARY = 276, /* the special tokens and the bytes */
     BPE_LARGEST_VOCABULARY = 1 << 18,
@@ -16,8 +19,9 @@ enum {
 
 /* How text is cut into words, which no token crosses. */
 enum bpe_split {
-    BPE_SPLIT_CALLS,  /* around results, call names, addresses and pieces of blobs */
-    BPE_SPLIT_DIGITS, /* around each digit, then by GPT-2's pattern */
+    BPE_SPLIT_CALLS,     /* around results, call names, addresses and pieces of blobs */
+    BPE_SPLIT_DIGITS,    /* around each digit, then by GPT-2's pattern */
+    BPE_SPLIT_ARGUMENTS, /* around each value with its punctuation, and a name's $ part */
 };
 
 /* Indexed by split, and ends with NULL. */
@@ -27,6 +31,7 @@ struct bpe_trainer_settings {
     size_t vocabulary;    /* all tokens, the special ones included */
     size_t min_frequency; /* a rarer pair is not merged; at least 1 */
     enum bpe_split split;
+    const char *form; /* of the texts, for the record; NULL for programs as they are printed */
 };
 
 struct bpe_trainer;
@@ -37,7 +42,8 @@ void bpe_trainer_free(struct bpe_trainer *trainer);
 /* Shortens the runs in `text` and counts its words. */
 bool bpe_trainer_add(struct bpe_trainer *trainer, const char *text, size_t size, struct error *err);
 
-/* Takes the merges of a checkpoint. One from other texts or settings is ERROR_INVALID. */
+/* Takes the merges of a checkpoint. One from other settings is ERROR_INVALID. So is one from other
+ * texts, which is blamed on "inputs". */
 bool bpe_trainer_restore(struct bpe_trainer *trainer, const char *checkpoint, size_t size,
                          struct error *err);
 

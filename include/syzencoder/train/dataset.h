@@ -2,6 +2,7 @@
 #pragma once
 
 #include "syzencoder/encoder/encoder.h"
+#include "syzencoder/input/input.h"
 #include "syzencoder/model/classifier.h"
 
 /* Branches of a run's seed. */
@@ -13,7 +14,16 @@ struct example {
     size_t label;
     uint64_t hash; /* of the ids and a seed: decides its masks and its side of a split */
     size_t number; /* its key in a frozen cache, so never reused; counts from 0 */
+
+    /* Where further sequences start in `ids`, if the encoder is to read it in parts. */
+    const uint32_t *breaks;
+    size_t break_count;
 };
+
+static inline size_t example_sequences(const struct example *example)
+{
+    return example->break_count + 1;
+}
 
 /* The examples from `next` to `end` of any collection. A copy of it iterates on its own. */
 struct example_iterator {
@@ -75,6 +85,14 @@ struct dataset {
 
 /* Copies the ids. Earlier examples may move, but keep their numbers. */
 bool dataset_add(struct dataset *dataset, struct sequence tokens, size_t label, struct error *err);
+
+/* The same for one example of several sequences, which must fit in a pass together. */
+bool dataset_add_windows(struct dataset *dataset, const struct input_window *windows, size_t count,
+                         size_t label, struct error *err);
+
+/* Moves an example's ids from another dataset. It gets a new number. */
+bool dataset_take(struct dataset *dataset, struct example *example, struct error *err);
+
 void dataset_release(struct dataset *dataset);
 
 struct example_iterator dataset_examples(const struct dataset *dataset);
@@ -103,6 +121,11 @@ struct split {
  */
 bool split_init(struct split *split, const struct dataset *dataset, double share,
                 struct error *err);
+
+/* Holds out the examples from `first` on. */
+bool split_init_at(struct split *split, const struct dataset *dataset, size_t first,
+                   struct error *err);
+
 void split_release(struct split *split);
 
 /* The examples of a step, which last until the next call. Each epoch is shuffled anew. */

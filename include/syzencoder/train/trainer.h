@@ -1,16 +1,18 @@
 /*
- * Trains a classifier or a masked language model one step at a time, on a device that others may be
- * using. It has no thread and no clock. All its randomness derives from the seed and the step's
- * number, so a run that is resumed from a checkpoint ends with the very same weights.
+ * Trains a classifier, a masked language model or a model of coverage one step at a time, on a
+ * device that others may be using. It has no thread and no clock. All its randomness derives from
+ * the seed and the step's number, so a run that is resumed from a checkpoint ends with the very
+ * same weights.
  *
  * Layer index 0 is the embeddings and N is the Nth layer, as in `hidden_states` of transformers.
  */
 #pragma once
 
+#include "syzencoder/train/coverage_set.h"
 #include "syzencoder/train/frozen.h"
 #include "syzencoder/train/metrics.h"
 
-/* The two functions below fill in the zeros marked *. docs/training.md has their choices. */
+/* The functions below fill in the zeros marked *. docs/training.md has their choices. */
 struct hyperparameters {
     size_t seed;
     size_t steps; /* * from the epochs, if there are any */
@@ -31,6 +33,8 @@ void classification_defaults(struct hyperparameters *h, const struct model_confi
                              size_t first_trainable, size_t examples);
 void masked_lm_defaults(struct hyperparameters *h, const struct model_config *config,
                         bool from_scratch, size_t examples);
+void coverage_defaults(struct hyperparameters *h, const struct model_config *config,
+                       bool from_scratch, size_t examples);
 
 /* The layer index from which a classifier for this model learns, unless told otherwise. */
 size_t classification_first_trainable(const struct model_config *config);
@@ -40,7 +44,7 @@ bool masked_lm_find_mask(uint32_t *id, const struct tokenizer *tokenizer, struct
 /* What these and the next struct point to must outlive the trainer. */
 struct trainer_args {
     struct device *device;
-    const struct model *model; /* to start from; NULL for a new language model */
+    const struct model *model; /* to start from; NULL for a new one, which no classifier can be */
     struct hyperparameters hyperparameters;
     struct pass_callback after_pass;
 };
@@ -55,6 +59,12 @@ struct classification_args {
     const struct encoder *base; /* with `earlier`'s layers; NULL if the cache has every example */
 };
 
+struct coverage_args {
+    const struct coverage_set *set;   /* finished */
+    struct example_iterator training; /* its examples that are not held out */
+    double vector_weight;             /* of the vectors' part of the loss */
+};
+
 struct trainer;
 
 /* A linear head on the mean of the final states. */
@@ -66,6 +76,10 @@ struct trainer *trainer_new_classification(const struct trainer_args *args,
 struct trainer *trainer_new_masked_lm(const struct trainer_args *args,
                                       const struct tokenizer *tokenizer,
                                       struct example_iterator corpus, struct error *err);
+
+/* Every layer learns. The head keeps the model's rows for those functions that the set has. */
+struct trainer *trainer_new_coverage(const struct trainer_args *args,
+                                     const struct coverage_args *coverage, struct error *err);
 
 void trainer_free(struct trainer *trainer);
 

@@ -1,0 +1,54 @@
+/*
+ * Examples with the kernel functions that they reached. An example is one call or, where coverage
+ * is known only for the whole program, all its calls. Copies become one example with soft targets.
+ */
+#pragma once
+
+#include "syzencoder/input/input.h"
+#include "syzencoder/syz/coverage.h"
+#include "syzencoder/train/dataset.h"
+
+struct reached_function {
+    uint32_t row; /* of the head */
+    float share;  /* of the example's copies that reached it */
+};
+
+struct coverage_target {
+    struct reached_function *reached;
+    size_t count;
+};
+
+/* A zeroed struct is empty. */
+struct coverage_set {
+    struct function_table table;
+    struct coverage latest;     /* of the program that was added last */
+    size_t cut;                 /* programs that lost their first calls */
+    struct dataset copies;      /* every example as it came; its label is its program's number */
+    struct function_ids ids;    /* what they reached, end to end, */
+    size_t *ends, end_capacity; /* and where each one's end */
+
+    /* From coverage_set_finish() on. */
+    struct function *functions; /* [function_count]: the head's rows, in the order of their names */
+    size_t function_count;
+    struct coverage_target *targets; /* [target_count], by an example's number */
+    size_t target_count;
+    size_t held_out; /* programs */
+    uint64_t hash;   /* of the names and the targets */
+};
+
+/* `input` is in FORM_CALLS. An example keeps as many of its last calls as fit in `most_tokens`. */
+bool coverage_set_add(struct coverage_set *set, const struct input *input, const json_t *record,
+                      size_t most_tokens, struct error *err);
+
+/*
+ * Keeps the functions that at least `fewest_programs` reached, and fills an empty dataset and
+ * split. The last `share` of the programs is held out, since a random one has its mutants on both
+ * sides.
+ */
+bool coverage_set_finish(struct coverage_set *set, struct dataset *dataset, struct split *split,
+                         size_t fewest_programs, double share, struct error *err);
+
+/* What a file's metadata must gain for a head with these functions, or NULL. */
+json_t *coverage_set_metadata(const struct coverage_set *set);
+
+void coverage_set_release(struct coverage_set *set);

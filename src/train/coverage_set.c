@@ -1,0 +1,245 @@
+#include "syzencoder/train/coverage_set.h"
+
+#include "syzencoder/base/json.h"
+#include "syzencoder/base/random.h"
+#include "syzencoder/model/coverage_head.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define NO_ROW UINT32_MAX
+
+/* The names go in the header of a safetensors file, which must stay within what we read. */
+#define MOST_FUNCTIONS  100000
+#define MOST_NAME_BYTES (3 * MIB)
+
+static bool add_copy(struct coverage_set *set, const struct input_window *calls, size_t call_count,
+                     struct function_set reached, struct error *err)
+{
+    struct function_ids *all = &set->ids;
+    size_t number = set->copies.count;
+    size_t *ends = memory_grow(set->ends, &set->end_capacity, number + 1, sizeof *ends, err);
+
+    if (!ends)
+        return false;
+    set->ends = ends;
+
+    uint32_t *ids =
+        memory_grow(all->ids, &all->capacity, all->count + reached.count + 1, sizeof *ids, err);
+    if (!ids)
+        return false;
+    all->ids = ids;
+    for (size_t i = 0; i < reached.count; i++)
+        ids[all->count++] = reached.ids[i];
+    ends[number] = all->count;
+    return dataset_add_windows(&set->copies, calls, call_count, set->table.programs - 1, err);
+}
+
+bool coverage_set_add(struct coverage_set *set, const struct input *input, const json_t *record,
+                      size_t most_tokens, struct error *err)
+{
+    const struct input_window *calls = input->windows;
+    size_t count = input->window_count, first = count;
+
+    if (!coverage_read(&set->latest, &set->table, record, count, err))
+        return false;
+    for (size_t i = 0; i < set->latest.call_count; i++) {
+        if (!add_copy(set, &calls[i], 1, coverage_of_call(&set->latest, i), err))
+            return false;
+    }
+    if (set->latest.call_count > 0)
+        return true;
+
+    /* A manager keeps a program for one call, and minimises away those after it. */
+    for (size_t tokens = 0; first > 0 && tokens + calls[first - 1].count <= most_tokens;)
+        tokens += calls[--first].count;
+    set->cut += first > 0;
+    return add_copy(set, calls + first, count - first, coverage_of_program(&set->latest), err);
+}
+
+static int by_name(const void *left, const void *right)
+{
+    return strcmp(((const struct function *)left)->name, ((const struct function *)right)->name);
+}
+
+static bool choose_functions(struct coverage_set *set, size_t fewest_programs, struct error *err)
+{
+    size_t bytes = 0;
+
+    set->functions = memory_new(set->table.count, sizeof *set->functions, err);
+    if (!set->functions)
+        return false;
+    for (size_t id = 0; id < set->table.count; id++) {
+        if (set->table.list[id].programs >= fewest_programs) {
+            set->functions[set->function_count++] = set->table.list[id];
+            bytes += strlen(set->table.list[id].name);
+        }
+    }
+    if (set->function_count == 0)
+        return error_set(err, ERROR_INVALID,
+                         "no function was reached by %zu of the %zu programs: give more programs, "
+                         "or lower --min-programs",
+                         fewest_programs, set->table.programs);
+    if (set->function_count > MOST_FUNCTIONS || bytes > MOST_NAME_BYTES)
+        return error_set(err, ERROR_TOO_LARGE,
+                         "%zu functions with %zu bytes of names are too many for a head: raise "
+                         "--min-programs",
+                         set->function_count, bytes);
+    qsort(set->functions, set->function_count, sizeof *set->functions, by_name);
+    return true;
+}
+
+struct merger {
+    struct coverage_set *set;
+    struct dataset *dataset;
+    uint32_t *rows;                   /* by a function's id */
+    size_t *counts;                   /* by row: all zero between examples */
+    struct reached_function *reached; /* room for every row */
+};
+
+static void assign_rows(struct merger *m)
+{
+    struct coverage_set *set = m->set;
+
+    for (size_t id = 0; id < set->table.count; id++) {
+        const struct function *found = bsearch(&set->table.list[id], set->functions,
+                                               set->function_count, sizeof *found, by_name);
+
+        m->rows[id] = found ? (uint32_t)(found - set->functions) : NO_ROW;
+    }
+    for (size_t row = 0; row < set->function_count; row++) {
+        for (const char *c = set->functions[row].name; *c; c++)
+            set->hash = random_branch(set->hash, (unsigned char)*c);
+        set->hash = random_branch(set->hash, set->functions[row].programs);
+    }
+}
+
+static int by_row(const void *left, const void *right)
+{
+    const struct reached_function *a = left, *b = right;
+
+    return (a->row > b->row) - (a->row < b->row);
+}
+
+/* Adds one example for `count` copies. */
+static bool merge_copies(struct merger *m, struct example *copies, size_t count, struct error *err)
+{
+    struct coverage_set *set = m->set;
+    size_t found = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        size_t number = copies[i].number;
+
+        for (size_t at = number > 0 ? set->ends[number - 1] : 0; at < set->ends[number]; at++) {
+            uint32_t row = m->rows[set->ids.ids[at]];
+
+            if (row != NO_ROW && m->counts[row]++ == 0)
+                m->reached[found++].row = row;
+        }
+    }
+    /* So that the order of a record's names cannot change how sums round. */
+    qsort(m->reached, found, sizeof *m->reached, by_row);
+    for (struct reached_function *r = m->reached; r < m->reached + found; r++) {
+        r->share = (float)m->counts[r->row] / (float)count;
+        set->hash = random_branch(set->hash ^ r->row, m->counts[r->row]);
+        m->counts[r->row] = 0;
+    }
+    set->hash = random_branch(set->hash, count);
+
+    struct coverage_target *target = &set->targets[set->target_count++];
+    *target =
+        (struct coverage_target){memory_copy(m->reached, found * sizeof *m->reached, err), found};
+    return target->reached && dataset_take(m->dataset, copies, err);
+}
+
+static int by_hash(const void *left, const void *right)
+{
+    const struct example *a = left, *b = right;
+
+    return (a->hash > b->hash) - (a->hash < b->hash);
+}
+
+static bool merge_side(struct merger *m, struct example *copies, size_t count, struct error *err)
+{
+    qsort(copies, count, sizeof *copies, by_hash);
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && copies[end].hash == copies[first].hash)
+            end++;
+        if (!merge_copies(m, copies + first, end - first, err))
+            return false;
+    }
+    return true;
+}
+
+static bool merge(struct merger *m, struct split *split, struct error *err)
+{
+    const struct coverage_set *set = m->set;
+    struct example *copies = set->copies.examples;
+    size_t early = 0;
+
+    assign_rows(m);
+    while (early < set->copies.count && copies[early].label < set->table.programs - set->held_out)
+        early++;
+    if (!merge_side(m, copies, early, err))
+        return false;
+
+    size_t trained = m->dataset->count;
+    return merge_side(m, copies + early, set->copies.count - early, err) &&
+           split_init_at(split, m->dataset, trained, err);
+}
+
+static void release_copies(struct coverage_set *set)
+{
+    coverage_release(&set->latest);
+    dataset_release(&set->copies);
+    free(set->ids.ids);
+    free(set->ends);
+    set->ids = (struct function_ids){0};
+    set->ends = NULL;
+}
+
+bool coverage_set_finish(struct coverage_set *set, struct dataset *dataset, struct split *split,
+                         size_t fewest_programs, double share, struct error *err)
+{
+    if (!choose_functions(set, fewest_programs, err))
+        return false;
+    set->held_out =
+        min_size((size_t)lround((double)set->table.programs * share), set->table.programs - 1);
+    set->targets = memory_new(set->copies.count, sizeof *set->targets, err);
+
+    struct merger m = {
+        set,
+        dataset,
+        memory_new(set->table.count, sizeof *m.rows, err),
+        memory_new(set->function_count, sizeof *m.counts, err),
+        memory_new(set->function_count, sizeof *m.reached, err),
+    };
+    bool ok = set->targets && m.rows && m.counts && m.reached && merge(&m, split, err);
+
+    free(m.rows);
+    free(m.counts);
+    free(m.reached);
+    release_copies(set);
+    return ok;
+}
+
+json_t *coverage_set_metadata(const struct coverage_set *set)
+{
+    json_t *names = json_array();
+
+    for (size_t row = 0; row < set->function_count; row++)
+        json_append(&names, json_string(set->functions[row].name));
+    return coverage_head_metadata(names);
+}
+
+void coverage_set_release(struct coverage_set *set)
+{
+    release_copies(set);
+    for (size_t i = 0; i < set->target_count; i++)
+        free(set->targets[i].reached);
+    free(set->targets);
+    free(set->functions);
+    function_table_release(&set->table);
+    *set = (struct coverage_set){0};
+}

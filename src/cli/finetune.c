@@ -133,6 +133,8 @@ static bool compute_frozen(struct training *t, const char *path, struct error *e
 {
     struct example_iterator rest = dataset_examples(&t->dataset);
 
+    if (training_settings.overwrite)
+        unlink(path);
     if (!frozen_cache_open(t->frozen, path, &t->identity_digest, &rest, err))
         return false;
     if (examples_left(rest) == 0)
@@ -168,8 +170,8 @@ static json_t *finetune(struct training *t, struct error *err)
     bool ready = frozen_path && t->checkpoint && check_output(output, err) &&
                  choose_first_trainable(&first_trainable, &t->model->config, err) &&
                  read_examples(t, err) && make_trainer(t, first_trainable, err) &&
-                 identify(t, first_trainable, err) && file_make_folders_for(output, err) &&
-                 training_resume(t, err) && (!t->frozen || compute_frozen(t, frozen_path, err));
+                 identify(t, first_trainable, err) && training_resume(t, err) &&
+                 (!t->frozen || compute_frozen(t, frozen_path, err));
 
     /* Publish only at the end: the output may be the earlier classifier, or be in service. */
     struct training_loop loop = {subset_examples(t->split.validation),

@@ -105,6 +105,7 @@ static bool plan_coverage(struct training *t, struct error *err)
     struct hyperparameters *h = &training_settings.hyperparameters;
 
     t->coverage = &coverage;
+    coverage.copies.seed = h->seed;
     if (!training_read(t, folder.tokenizer, folder.config.max_tokens, false, err) ||
         !coverage_set_finish(&coverage, &t->dataset, &t->split, goal.fewest_programs, h->validation,
                              err))

@@ -102,7 +102,7 @@ struct pass_callback training_progress(struct training *t);
 /* Sets the identity: the data and the hyperparameters, and the command's `own`, which it takes. */
 bool training_identify(struct training *t, json_t *own, struct error *err);
 
-/* Gives the trainer its checkpoint, if there is one and no --overwrite. */
+/* Gives the trainer its checkpoint, unless there is none, --overwrite, or other data. */
 bool training_resume(struct training *t, struct error *err);
 
 struct training_loop {

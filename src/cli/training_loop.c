@@ -12,6 +12,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#define DATA_KEY "programs, labels or --max-tokens"
+
 static const double seconds_between_reports = 10;
 
 /* Checkpoints come this often, but take no more than a twentieth of the time. */
@@ -61,19 +63,35 @@ struct pass_callback training_progress(struct training *t)
     return (struct pass_callback){after_pass, t};
 }
 
+/* The data and what may follow from it go last, so that any other difference is found first. */
+static bool order_identity(json_t *identity)
+{
+    static const char *const last[] = {DATA_KEY, "labels", "--steps or --epochs",
+                                       "--validate-every"};
+
+    for (size_t i = 0; i < COUNT_OF(last); i++) {
+        json_t *value = json_incref(json_object_get(identity, last[i]));
+
+        json_object_del(identity, last[i]);
+        if (value && json_object_set_new(identity, last[i], value) != 0)
+            return false;
+    }
+    return true;
+}
+
 bool training_identify(struct training *t, json_t *own, struct error *err)
 {
     uint64_t data = t->coverage ? t->coverage->hash : 0;
 
     for (size_t i = 0; i < t->dataset.count; i++)
         data = random_branch(data ^ t->dataset.examples[i].hash, t->dataset.examples[i].label);
-    t->identity = json_pack(
-        "{so so sI sI sf sf sf sf sf sI sI sb}", "--seed", json_sprintf("%zu", h->seed),
-        "programs, labels or --max-tokens", json_sprintf("%016" PRIx64, data), "--batch",
-        (json_int_t)h->batch, "--steps or --epochs", (json_int_t)h->steps, "--learning-rate",
-        h->learning_rate, "--warmup", h->warmup, "--weight-decay", h->weight_decay, "--clip",
-        h->clip, "--validation", h->validation, "--validate-every", (json_int_t)h->validate_every,
-        "--patience", (json_int_t)h->patience, "--no-dropout", h->no_dropout);
+    t->identity =
+        json_pack("{so so sI sI sf sf sf sf sf sI sI sb}", "--seed", json_sprintf("%zu", h->seed),
+                  DATA_KEY, json_sprintf("%016" PRIx64, data), "--batch", (json_int_t)h->batch,
+                  "--steps or --epochs", (json_int_t)h->steps, "--learning-rate", h->learning_rate,
+                  "--warmup", h->warmup, "--weight-decay", h->weight_decay, "--clip", h->clip,
+                  "--validation", h->validation, "--validate-every", (json_int_t)h->validate_every,
+                  "--patience", (json_int_t)h->patience, "--no-dropout", h->no_dropout);
 
     bool whole = json_object_update(t->identity, own) == 0;
     char *text = whole ? json_dumps(t->identity, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
@@ -83,7 +101,12 @@ bool training_identify(struct training *t, json_t *own, struct error *err)
         return error_no_memory(err);
     t->identity_digest = digest_of(text, strlen(text));
     free(text);
-    return true;
+
+    /* The data's hash covers this for the digest, which stored files hold and so cannot change. */
+    return (json_object_set_new(t->identity, "--max-tokens",
+                                json_integer((json_int_t)t->max_tokens)) == 0 &&
+            order_identity(t->identity)) ||
+           error_no_memory(err);
 }
 
 static bool save_checkpoint(struct training *t, struct error *err)
@@ -103,10 +126,16 @@ bool training_resume(struct training *t, struct error *err)
     /* Saving at once shows that saving works, before hours depend on it. */
     if (training_settings.overwrite || access(t->checkpoint, F_OK) != 0)
         return save_checkpoint(t, err);
-    if (!trainer_load_checkpoint(t->trainer, t->checkpoint, t->identity, err))
+    if (trainer_load_checkpoint(t->trainer, t->checkpoint, t->identity, err)) {
+        log_info("resuming from step %zu of %zu", trainer_state(t->trainer)->step, h->steps);
+        return true;
+    }
+    /* A timer runs one command on a file that grows, and must not stay stuck. */
+    if (strcmp(err->param, DATA_KEY) != 0)
         return error_prefix(err, "cannot resume (--overwrite starts again)");
-    log_info("resuming from step %zu of %zu", trainer_state(t->trainer)->step, h->steps);
-    return true;
+    log_warning("the input has changed since %s was saved, so training starts again",
+                t->checkpoint);
+    return save_checkpoint(t, err);
 }
 
 static bool take_step(struct training *t, struct error *err)

@@ -247,7 +247,7 @@ bool safetensors_check_format(const struct safetensors *file, const char *format
                          strchr(format, '-') + 1, format);
     return (its_version && strcmp(its_version, version) == 0) ||
            error_set(err, ERROR_INVALID,
-                     "its format_version is %.20s, and this release reads only %s",
+                     "its format_version is %.20s, and the newest that this release reads is %s",
                      its_version ? its_version : "(none)", version);
 }
 

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #define FORMAT         "syzencoder-checkpoint"
-#define FORMAT_VERSION "1"
+#define FORMAT_VERSION "2"
 #define STATE_KEY      "standing"
 #define STATE_FORMAT   "{sI sI sI sI sf sI sf sf}"
 
@@ -58,10 +58,10 @@ bool trainer_save_checkpoint(const struct trainer *trainer, const char *path,
         "validated_at", (json_int_t)s->validated_at, "fruitless", (json_int_t)s->without_progress,
         "lowest_loss", s->lowest_loss, "best_step", (json_int_t)s->best_step, "best_loss",
         s->best_loss, "best_macro_f1", s->best_macro_f1);
-    json_t *metadata =
-        json_pack("{ss ss so so}", "format", FORMAT, "format_version", FORMAT_VERSION, "run",
-                  as_text(identity), STATE_KEY, as_text(state));
-    struct tensor_list list = {0};
+    json_t *metadata = safetensors_checked_metadata();
+    json_t *own = json_pack("{ss ss so so}", "format", FORMAT, "format_version", FORMAT_VERSION,
+                            "run", as_text(identity), STATE_KEY, as_text(state));
+    struct tensor_list list = {.failed = json_object_update_new(metadata, own) != 0};
     struct tensor_group stored;
 
     for (size_t i = parameters->first_trainable; i < parameters->count; i++) {
@@ -78,6 +78,23 @@ bool trainer_save_checkpoint(const struct trainer *trainer, const char *path,
     return ok;
 }
 
+static bool is_first_version(const struct safetensors *file)
+{
+    const char *version = safetensors_metadata(file, "format_version");
+
+    return version && strcmp(version, "1") == 0 && !safetensors_metadata(file, "checksum");
+}
+
+/* Version 1 has no checksum. */
+static bool check_format(const struct safetensors *file, struct error *err)
+{
+    if (is_first_version(file))
+        return safetensors_check_format(file, FORMAT, "1", err);
+    return safetensors_check_format(file, FORMAT, FORMAT_VERSION, err) &&
+           safetensors_verify(file, err);
+}
+
+/* Version 1 records fewer keys. */
 static bool check_identity(const struct safetensors *file, const json_t *identity,
                            struct error *err)
 {
@@ -87,8 +104,12 @@ static bool check_identity(const struct safetensors *file, const json_t *identit
     bool same = saved != NULL;
 
     json_object_foreach ((json_t *)identity, key, value) {
-        if (same && !json_equal(value, json_object_get(saved, key)))
-            same = error_set(err, ERROR_INVALID, "it is from a run that differs in its %s", key);
+        const json_t *its = json_object_get(saved, key);
+
+        if (same && (its ? !json_equal(value, its) : !is_first_version(file))) {
+            error_set(err, ERROR_INVALID, "it is from a run that differs in its %s", key);
+            same = error_blame(err, key);
+        }
     }
     json_decref(saved);
     return same;
@@ -142,8 +163,8 @@ bool trainer_load_checkpoint(struct trainer *trainer, const char *path, const js
     if (!file)
         return false;
 
-    bool ok = safetensors_check_format(file, FORMAT, FORMAT_VERSION, err) &&
-              check_identity(file, identity, err) && read_state(file, &trainer->state, err);
+    bool ok = check_format(file, err) && check_identity(file, identity, err) &&
+              read_state(file, &trainer->state, err);
     ok = ok ? read_arrays(file, &trainer->parameters, err) : error_prefix(err, "%s", path);
     safetensors_close(file);
     return ok;

@@ -2,17 +2,18 @@
 
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/floats.h"
+#include "syzencoder/syz/crc.h"
 
 #include <assert.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-/* The file is this, and then each example's rows in the order that they were added. */
+/* The file is this, and then each example's rows and their CRC-32, in the order of adding. */
 struct frozen_header {
     char format[32];
     struct digest identity;
@@ -23,6 +24,7 @@ struct frozen_cache {
     size_t layers;
     char *name; /* for messages */
     int fd;
+    size_t check_size; /* of a CRC, or 0 in a file of version 1 */
     uint64_t size;     /* of the file */
     uint64_t *offsets; /* [count], by an example's number; 0 for one that is not there */
     size_t count, capacity;
@@ -36,6 +38,39 @@ static bool keeps_means(const struct frozen_cache *cache)
 static size_t bytes_of(const struct frozen_cache *cache, const struct example *example)
 {
     return (keeps_means(cache) ? 1 : example->count) * cache->config->hidden * sizeof(float);
+}
+
+static size_t stored_size(const struct frozen_cache *cache, const struct example *example)
+{
+    return bytes_of(cache, example) + cache->check_size;
+}
+
+/* It starts from the offset, so that rows in the wrong place fail it too. */
+static uint32_t checksum(const float *rows, size_t bytes, uint64_t offset)
+{
+    return crc_extend((uint32_t)offset, rows, bytes);
+}
+
+static bool read_rows(const struct frozen_cache *cache, float *rows, size_t bytes, uint64_t offset,
+                      struct error *err)
+{
+    uint32_t stored = 0;
+
+    return file_read_at(cache->fd, cache->name, rows, bytes, offset, err) &&
+           file_read_at(cache->fd, cache->name, &stored, cache->check_size, offset + bytes, err) &&
+           (cache->check_size == 0 || stored == checksum(rows, bytes, offset) ||
+            error_set(err, ERROR_SYSTEM, "%s is damaged at byte %ju", cache->name,
+                      (uintmax_t)offset));
+}
+
+static bool write_rows(const struct frozen_cache *cache, const float *rows, size_t bytes,
+                       uint64_t *offset, struct error *err)
+{
+    uint32_t crc = checksum(rows, bytes, *offset);
+
+    *offset += bytes + cache->check_size;
+    return file_write(cache->fd, cache->name, rows, bytes, err) &&
+           file_write(cache->fd, cache->name, &crc, cache->check_size, err);
 }
 
 static bool holds(const struct frozen_cache *cache, const struct example *example)
@@ -55,28 +90,42 @@ static bool place(struct frozen_cache *cache, const struct example *example, str
     while (cache->count <= example->number)
         offsets[cache->count++] = 0;
     offsets[example->number] = cache->size;
-    cache->size += bytes_of(cache, example);
+    cache->size += stored_size(cache, example);
     return true;
 }
 
-/* Leaves the file ending after the last whole example, and takes those that it has off `rest`. */
+/* Places the examples at the start of `rest` that the file has whole and sound, and takes them. */
+static bool adopt(struct frozen_cache *cache, struct example_iterator *rest, struct error *err)
+{
+    float *rows = memory_new(cache->config->max_tokens, cache->config->hidden * sizeof *rows, err);
+    bool ok = rows != NULL;
+    struct error ignored;
+
+    for (; ok && examples_left(*rest) > 0; rest->next++) {
+        const struct example *example = rest->at(rest->collection, rest->next);
+
+        if (!read_rows(cache, rows, bytes_of(cache, example), cache->size, &ignored))
+            break;
+        ok = place(cache, example, err);
+    }
+    free(rows);
+    return ok;
+}
+
+/* Leaves the file ending after the last example that it adopts. One of version 1 stays so. */
 static bool recover(struct frozen_cache *cache, const struct digest *identity,
                     struct example_iterator *rest, struct error *err)
 {
-    struct frozen_header wanted = {"syzencoder-frozen 1\n", *identity}, found;
-    struct stat status;
-    bool same = fstat(cache->fd, &status) == 0 &&
-                pread(cache->fd, &found, sizeof found, 0) == sizeof found &&
-                memcmp(&found, &wanted, sizeof wanted) == 0;
+    struct frozen_header wanted = {"syzencoder-frozen 2\n", *identity};
+    struct frozen_header older = {"syzencoder-frozen 1\n", *identity}, found = {0};
+    bool has_header = pread(cache->fd, &found, sizeof found, 0) == sizeof found;
+    bool is_older = has_header && memcmp(&found, &older, sizeof older) == 0;
+    bool same = is_older || (has_header && memcmp(&found, &wanted, sizeof wanted) == 0);
 
-    for (; same && examples_left(*rest) > 0; rest->next++) {
-        const struct example *example = rest->at(rest->collection, rest->next);
-
-        if (cache->size + bytes_of(cache, example) > (uint64_t)status.st_size)
-            break;
-        if (!place(cache, example, err))
-            return false;
-    }
+    if (is_older)
+        cache->check_size = 0;
+    if (same && !adopt(cache, rest, err))
+        return false;
     if (ftruncate(cache->fd, same ? (off_t)cache->size : 0) != 0)
         return error_from_errno(err, "cannot write %s", cache->name);
     return same || file_write(cache->fd, cache->name, &wanted, sizeof wanted, err);
@@ -88,8 +137,8 @@ struct frozen_cache *frozen_cache_new(const struct model_config *config, size_t 
     struct frozen_cache *cache = memory_new(1, sizeof *cache, err);
 
     if (cache)
-        *cache =
-            (struct frozen_cache){config, layers, .fd = -1, .size = sizeof(struct frozen_header)};
+        *cache = (struct frozen_cache){config, layers, .fd = -1, .check_size = sizeof(uint32_t),
+                                       .size = sizeof(struct frozen_header)};
     return cache;
 }
 
@@ -104,7 +153,7 @@ bool frozen_cache_open(struct frozen_cache *cache, const char *path, const struc
                      : memfd_create("frozen", MFD_CLOEXEC);
     if (cache->fd < 0)
         return error_from_errno(err, "cannot create %s", cache->name);
-    if (flock(cache->fd, LOCK_EX | LOCK_NB) != 0)
+    if (flock(cache->fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         return error_from_errno(err, "another run is using %s", cache->name);
     return recover(cache, identity, rest, err);
 }
@@ -125,7 +174,7 @@ uint64_t frozen_cache_size_with(const struct frozen_cache *cache, struct example
     uint64_t size = cache->size;
 
     for (const struct example *example; (example = examples_next(&examples));)
-        size += holds(cache, example) ? 0 : bytes_of(cache, example);
+        size += holds(cache, example) ? 0 : stored_size(cache, example);
     return size;
 }
 
@@ -150,20 +199,23 @@ static bool fill_batch(struct frozen_cache *cache, struct batch *batch,
 
 /* `states` is [tokens][hidden], with room for one more row. */
 static bool append(const struct frozen_cache *cache, const struct batch *batch, float *states,
-                   struct error *err)
+                   uint64_t offset, struct error *err)
 {
     size_t hidden = cache->config->hidden, floats = batch->tokens * hidden;
     float *mean = states + floats;
 
     if (!floats_are_finite(states, floats))
         return error_set(err, ERROR_SYSTEM, NOT_FINITE_MESSAGE);
-    if (!keeps_means(cache))
-        return file_write(cache->fd, cache->name, states, floats * sizeof *states, err);
     for (size_t i = 0; i < batch->count; i++) {
-        struct span rows = batch->sequences[i];
+        const float *rows = states + batch->sequences[i].start * hidden;
+        size_t count = span_length(batch->sequences[i]);
 
-        floats_mean(mean, states + rows.start * hidden, span_length(rows), hidden);
-        if (!file_write(cache->fd, cache->name, mean, hidden * sizeof *mean, err))
+        if (keeps_means(cache)) {
+            floats_mean(mean, rows, count, hidden);
+            rows = mean;
+            count = 1;
+        }
+        if (!write_rows(cache, rows, count * hidden * sizeof *rows, &offset, err))
             return false;
     }
     return true;
@@ -188,9 +240,11 @@ bool frozen_cache_add(struct frozen_cache *cache, const struct encoder *encoder,
     bool ok = workspace && args.states;
 
     while (ok && examples_left(examples) > 0) {
+        uint64_t end = cache->size;
+
         ok = fill_batch(cache, &workspace->batch, &examples, err) &&
              encoder_forward(encoder, workspace, args, err) &&
-             append(cache, &workspace->batch, args.states, err) &&
+             append(cache, &workspace->batch, args.states, end, err) &&
              pass_callback_call(after_pass, examples, err);
     }
     free(args.states);
@@ -205,8 +259,7 @@ bool frozen_cache_read(const struct frozen_cache *cache, float *states,
         size_t bytes = bytes_of(cache, example);
 
         assert(holds(cache, example));
-        if (!file_read_at(cache->fd, cache->name, states, bytes, cache->offsets[example->number],
-                          err))
+        if (!read_rows(cache, states, bytes, cache->offsets[example->number], err))
             return false;
         states += bytes / sizeof *states;
     }

@@ -128,7 +128,9 @@ bool trainer_step(struct trainer *trainer, struct step_metrics *metrics,
             !objective->learn(objective, &metrics->loss, &pass, weight, err) ||
             !learner_backward(trainer->learner, err))
             return false;
-        metrics->tokens += pass.batch->tokens;
+        /* Not the batch's rows, of which a head that learns alone has one for each example. */
+        for (const struct example *example; (example = examples_next(&pass.examples));)
+            metrics->tokens += example->count;
         if (!pass_callback_call(trainer->args.after_pass, examples, err))
             return false;
     }

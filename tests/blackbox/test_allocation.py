@@ -246,6 +246,7 @@ def test_a_failure_of_onednn_stops_a_start(plan):
 BRIEFLY = "--steps=2", "--batch=2", "--learning-rate=1e-3", "--validate-every=2", "-o", "made"
 TRAINING_COMMANDS = {
     "pretrain": ("pretrain", "--model", TINY_ROBERTA, *BRIEFLY),
+    "coverage": ("pretrain", "--model", TINY, "--objective=coverage", *BRIEFLY),
     "finetune": ("finetune", "--model", TINY, "--classifier", STAGE3, "--layers=1", *BRIEFLY),
     "evaluate": ("evaluate", "--model", TINY, "--classifier", STAGE3),
     "perplexity": ("evaluate", "--model", TINY_ROBERTA),
@@ -258,6 +259,7 @@ def test_training_fails_cleanly_or_gives_the_usual_result(plan, tmp_path, name, 
     """A few from the end, where the command's own work is. EVERY_ALLOCATION=1 tries them all."""
     lines = "".join(LABELLED.read_text().splitlines(keepends=True)[:20:4] * 2)
     lines += '{"program": "a()", "label": "Reach_Other"}\n'
+    lines = lines.replace('{"program"', '{"functions": ["fput"], "program"')
     _, *arguments = command_line(*TRAINING_COMMANDS[name], "-", "--max-tokens=32")
     folder = tmp_path / "work"
     if culprit == "onednn":

@@ -14,6 +14,7 @@ from training import (
     RECORDS,
     STAGE3,
     STORED,
+    STORED_VERSIONS,
     TRAINING,
     assert_close_tensors,
     assert_steps_as_in_pytorch,
@@ -23,6 +24,7 @@ from training import (
     run,
     stop_at,
     validations,
+    waiting_for_input,
     write_records,
 )
 
@@ -231,6 +233,38 @@ def test_frozen_layers_are_completed_if_cut_short_and_redone_if_foreign(tmp_path
     assert_close_tensors(tmp_path / "cut", tmp_path / "unbroken")
 
 
+@pytest.mark.parametrize("layers", ["0", "1"])
+def test_frozen_layers_are_redone_from_any_damage_on_and_after_overwrite(tmp_path, layers):
+    arguments = *FINETUNE, PROGRAMS, *LONG_RUN, "--layers", layers, "-o"
+    stop_at(1, signal.SIGKILL, *arguments, tmp_path / "damaged")
+    frozen = (tmp_path / "damaged.frozen").read_bytes()
+    (tmp_path / "damaged.frozen").write_bytes(frozen[: len(frozen) // 2].ljust(len(frozen), b"\0"))
+    assert re.search("frozen layers for 2[45] programs", run(*arguments, tmp_path / "damaged").stderr)
+
+    (tmp_path / "again.frozen").write_bytes(frozen)
+    assert "frozen layers for 48" in run(*arguments, tmp_path / "again", "--overwrite").stderr
+    assert_close_tensors(tmp_path / "damaged", tmp_path / "again")
+
+
+def test_a_stopped_run_whose_input_has_grown_starts_again(tmp_path):
+    """The steps follow from the data, and a new line may bring a new label."""
+    data = write_records(tmp_path / "data.jsonl", RECORDS)
+    arguments = *FINETUNE, data, "--layers=0", "--epochs=5", "--batch=2", "--max-tokens=8", "-o"
+    stop_at(1, signal.SIGINT, *arguments, tmp_path / "grown")
+    write_records(data, [*RECORDS, {"program": "a()", "label": "Another"}])
+    assert "input has changed" in run(*arguments, tmp_path / "grown").stderr
+    run(*arguments, tmp_path / "clean")
+    assert (tmp_path / "grown").read_bytes() == (tmp_path / "clean").read_bytes()
+
+
+def test_an_output_is_locked_before_the_input_is_read_and_its_neighbour_is_not(output):
+    with waiting_for_input(*FINETUNE, "-o", output):
+        assert f"another run is using {output}" in refusal(*FINETUNE, PROGRAMS, "-o", output)
+        run(*FINETUNE, PROGRAMS, *BRIEFLY, "-o", output.with_name("other"))
+    run(*FINETUNE, PROGRAMS, *BRIEFLY, "-o", output)
+    assert sorted(os.listdir(output.parent)) == ["other", output.name]
+
+
 def test_frozen_layers_that_cannot_be_stored_stop_the_run(tmp_path):
     arguments = *FINETUNE, PROGRAMS, *BRIEFLY, "-o"
     (tmp_path / "blocked.frozen").mkdir()
@@ -248,12 +282,16 @@ def test_frozen_layers_that_overflow_stop_the_run(model_copy, output, layers):
     assert not output.exists()
 
 
-def test_a_stored_checkpoint_of_version_1_resumes_for_its_own_run_only(tmp_path):
+@pytest.mark.parametrize("stored", STORED_VERSIONS)
+def test_a_stored_checkpoint_resumes_for_its_own_run_only(tmp_path, stored):
     arguments = *FINETUNE, PROGRAMS, *LONG_RUN, "--model", STORED / "model", "--layers=1"
     arguments += "--weight-decay=0.01", "--clip=1", "-o"
-    shutil.copy(STORED / "finetune.checkpoint", tmp_path / "resumed.checkpoint")
+    shutil.copy(stored / "finetune.checkpoint", tmp_path / "resumed.checkpoint")
+    # Without its end, so that the run must also add to it.
+    (tmp_path / "resumed.frozen").write_bytes((stored / "finetune.frozen").read_bytes()[:-5])
     assert "differs in its --layers" in refusal(*arguments, tmp_path / "resumed", "--layers=0")
-    assert "resuming from step" in run(*arguments, tmp_path / "resumed").stderr
+    log = run(*arguments, tmp_path / "resumed").stderr
+    assert "resuming from step" in log and "frozen layers for 1 programs" in log
     run(*arguments, tmp_path / "unbroken")
     assert_close_tensors(tmp_path / "resumed", tmp_path / "unbroken")
 

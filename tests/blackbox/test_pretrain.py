@@ -6,11 +6,13 @@ import signal
 import numpy as np
 import pytest
 from harness import TINY, TINY_ROBERTA, Daemon, pack_tensors, read_tensors
+from mock_server import run_cli
 from training import (
     LONG_RUN,
     PROGRAMS,
     RECORDS,
     STORED,
+    STORED_VERSIONS,
     assert_close_tensors,
     assert_steps_as_in_pytorch,
     files_in,
@@ -20,6 +22,7 @@ from training import (
     stop_at,
     tiny_with_predictor,
     validations,
+    waiting_for_input,
     write_records,
 )
 
@@ -174,7 +177,9 @@ def test_an_unfinished_model_is_not_taken_for_the_result(killed):
         (["--seed=1"], "--seed"),
         (["--learning-rate=0.002"], "--learning-rate"),
         (["--no-dropout"], "--no-dropout"),
-        ([PROGRAMS], "programs"),
+        (["--max-tokens=9"], "--max-tokens"),
+        (["--steps=121"], "--steps"),
+        ([PROGRAMS, "--batch=3"], "--batch"),
     ],
 )
 def test_the_checkpoint_of_another_run_is_refused_and_kept(killed, change, words):
@@ -184,17 +189,55 @@ def test_the_checkpoint_of_another_run_is_refused_and_kept(killed, change, words
     assert files_in(killed) == before
 
 
+def test_a_stopped_run_whose_input_has_grown_starts_again(killed, tmp_path):
+    grown = *CONTINUED, PROGRAMS, "--steps=3"
+    assert "input has changed" in run(*grown, "-o", killed).stderr
+    run(*grown, "-o", tmp_path / "clean")
+    assert files_in(killed) == files_in(tmp_path / "clean")
+
+
+def test_a_folder_is_locked_before_the_input_is_read(tmp_path):
+    with waiting_for_input("pretrain", *NEW[2:], "-o", tmp_path / "out"):
+        (tmp_path / "link").symlink_to("out")
+        assert "another run is using" in refusal(*NEW, "-o", tmp_path / "link")
+        other = run_cli("train-tokenizer", PROGRAMS, "-o", tmp_path / "out")
+        assert other.returncode == 1 and "another run is using" in other.stderr
+    run(*NEW, "-o", tmp_path / "out")
+
+
+@pytest.mark.parametrize("asked_of", ["train-tokenizer", "pretrain"])
+def test_the_canonical_form_is_trained_on_and_recorded(tmp_path, asked_of):
+    """The two files differ only in an address and a result's name."""
+    for name, number in ("one", 0), ("other", 64):
+        text = f"r{number} = open(&(0x7f00000000{number:02x})='a')\nclose(r{number})\n"
+        data = write_records(tmp_path / "data.jsonl", [{"program": text}] * 2)
+        if asked_of == "pretrain":
+            flags = "--tokenizer", TINY, "--canonical"
+        else:
+            flags = ()
+            run_cli("train-tokenizer", data, "--canonical", "-o", tmp_path / name)
+        run("pretrain", data, *flags, *SHAPE, *BRIEFLY, "-o", tmp_path / name)
+    assert files_in(tmp_path / "one") == files_in(tmp_path / "other")
+    run("pretrain", data, "--model", tmp_path / "one", *BRIEFLY, "-o", tmp_path / "next")
+    config = json.loads((tmp_path / "next/config.json").read_text())
+    assert config["syzencoder_form"] == "canonical-1"
+
+
 def cut_short(tensors, metadata):
     return pack_tensors(tensors, metadata)[:-4]
 
 
 def with_metadata(**changes):
-    return lambda tensors, metadata: pack_tensors(tensors, metadata | changes)
+    """As version 1 has it, where no checksum finds the damage first."""
+    first = {"format_version": "1", "checksum": None}
+    return lambda tensors, metadata: pack_tensors(
+        tensors, {key: text for key, text in (metadata | first | changes).items() if text}
+    )
 
 
 def with_a_nan(tensors, metadata):
     tensors["squares/lm_head.bias"][0] = np.nan
-    return pack_tensors(tensors, metadata)
+    return with_metadata()(tensors, metadata)
 
 
 @pytest.mark.parametrize(
@@ -202,7 +245,8 @@ def with_a_nan(tensors, metadata):
     [
         (cut_short, "pretrain.checkpoint"),
         (with_a_nan, "squares/lm_head.bias"),
-        (with_metadata(format_version="2"), "format_version is 2, and this release reads only 1"),
+        (with_metadata(format_version="2"), "has no checksum"),
+        (with_metadata(format_version="3"), "is 3, and the newest that this release reads is 2"),
         (with_metadata(format="pt"), "not a checkpoint"),
         (with_metadata(run="{"), "run: invalid JSON"),
         (with_metadata(standing='{"step": -1}'), "standing is malformed"),
@@ -215,15 +259,25 @@ def test_a_damaged_checkpoint_is_refused(killed, damage, words):
     assert "cannot resume" in message and words in message
 
 
+@pytest.mark.parametrize("part", ["weights", "step"])
+def test_one_flipped_bit_in_a_checkpoint_is_found(killed, part):
+    checkpoint = killed / "pretrain.checkpoint"
+    raw = bytearray(checkpoint.read_bytes())
+    raw[-4 if part == "weights" else re.search(rb'"step\\":(\d)', raw).start(1)] ^= 1
+    checkpoint.write_bytes(raw)
+    assert "does not match its checksum" in refusal(*CONTINUED, "-o", killed)
+
+
 def test_overwrite_starts_again(killed, tmp_path):
     run(*NEW, "--overwrite", "-o", killed)
     run(*NEW, "-o", tmp_path / "clean")
     assert files_in(killed) == files_in(tmp_path / "clean")
 
 
-def test_a_stored_checkpoint_of_version_1_resumes(tmp_path):
+@pytest.mark.parametrize("stored", STORED_VERSIONS)
+def test_a_stored_checkpoint_resumes(tmp_path, stored):
     arguments = "pretrain", PROGRAMS, "--model", STORED / "model", *LONG_RUN
-    shutil.copy(STORED / "pretrain.checkpoint", tmp_path)
+    shutil.copy(stored / "pretrain.checkpoint", tmp_path)
     assert "resuming from step" in run(*arguments, "-o", tmp_path).stderr
     run(*arguments, "-o", tmp_path / "unbroken")
     assert_close_tensors(tmp_path / "model.safetensors", tmp_path / "unbroken/model.safetensors")

@@ -13,11 +13,12 @@ import pytest
 from gate import GATED_CLI, Gate
 from harness import DATA, PATIENCE, Daemon, pack_tensors, read_tensors, wait_until
 from mock_server import finish, run_cli, start_cli
+from training import STORED_VERSIONS
 
 PROGRAMS = DATA / "trained/programs.jsonl"
 LINES = PROGRAMS.read_text().splitlines(keepends=True)
 EXPECTED = json.loads((DATA / "trained/expected.json").read_text())
-SPLITS = ["calls", "digits"]
+SPLITS = ["calls", "digits", "arguments"]
 RESULT = Path("out/tokenizer.json")
 CHECKPOINT = Path("out/.tokenizer.checkpoint")
 EVERY_PAIR = ("--min-frequency", "1")
@@ -208,6 +209,24 @@ def test_stopped_runs_go_on_to_the_same_file():
     assert not CHECKPOINT.exists()
 
 
+@pytest.mark.parametrize("stored", STORED_VERSIONS)
+def test_a_stored_checkpoint_resumes_unless_the_input_has_grown(stored):
+    Path("more").write_text("".join([*LINES, LINES[0]]))
+    for source, words in (PROGRAMS, "resuming at"), ("more", "starting afresh"):
+        Path("out").mkdir(exist_ok=True)
+        CHECKPOINT.write_bytes((stored / "tokenizer.checkpoint").read_bytes())
+        assert words in train(*EVERY_PAIR, source=source).stderr
+        assert RESULT.read_bytes() == trained(*EVERY_PAIR, source=source, out="whole")
+
+
+def test_the_form_calls_counts_each_distinct_call_once_and_is_recorded():
+    Path("in").write_text("r0 = open(0x77)\nread(r0)\n" + "close(0x99)\n" * 3)
+    file = json.loads(trained("--form", "calls-1", source="in"))
+    assert file["pre_tokenizer"] == EXPECTED["arguments"]["pre_tokenizer"]
+    assert file["model"]["syzencoder_form"] == "calls-1"
+    assert "open" in file["model"]["vocab"] and "close" not in file["model"]["vocab"]
+
+
 def test_what_an_old_kill_left_is_swept():
     Path("out").mkdir()
     for name in (f"{CHECKPOINT}.partial-abcdef", "out/notes.partial-abcdef"):
@@ -229,9 +248,9 @@ def test_ctrl_c_ends_a_wait_for_input():
 
 
 def test_a_foreign_or_damaged_checkpoint_is_refused():
-    def refusal(*flags, text, source=PROGRAMS):
+    def refusal(*flags, text):
         CHECKPOINT.write_text(text)
-        run = train(*EVERY_PAIR, *flags, source=source)
+        run = train(*EVERY_PAIR, *flags)
         assert (run.returncode, CHECKPOINT.read_text(), RESULT.exists()) == (1, text, False)
         assert str(CHECKPOINT) in run.stderr and "--overwrite" in run.stderr
         return run.stderr
@@ -241,11 +260,11 @@ def test_a_foreign_or_damaged_checkpoint_is_refused():
 
     stop_midway(signal.SIGINT)
     good = CHECKPOINT.read_text()
-    Path("more").write_text("".join([*LINES, LINES[0]]))
-    assert "other inputs" in refusal(text=good, source="more")
     for flags in (["--split", "digits"], ["--vocabulary", 999], ["--min-frequency", 2]):
         assert "other flags" in refusal(*flags, text=good)
-    assert "version 2" in refusal(text=changed(version=2))
+    assert "version 3" in refusal(text=changed(version=3))
+    for damage in ({"merges": json.loads(good)["merges"][:-1] + [[40, 41]]}, {"checksum": None}):
+        assert "do not match its checksum" in refusal(text=changed(**damage))
     doubling = [[40, 40], *([token, token] for token in range(275, 281))]
     for merges in ([[40, 275]], [[0, 40]], [[-1, 40]], [[40]], [[40, 41], [40, 41]], doubling):
         assert f"merge {len(merges) - 1}" in refusal(text=changed(merges=merges))

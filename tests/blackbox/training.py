@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import contextmanager
 
 import numpy as np
 from harness import (
@@ -24,6 +25,7 @@ PROGRAMS = TRAINING / "programs.jsonl"
 STAGE3 = CLASSIFIERS / "stage3.safetensors"
 RECORDS = [json.loads(line) for line in PROGRAMS.read_text().splitlines()]
 STORED = TRAINING / "version1"
+STORED_VERSIONS = STORED, TRAINING / "version2"
 
 # Steps that cost next to nothing, and enough of them for stop_at().
 LONG_RUN = "--steps=120", "--batch=2", "--max-tokens=8", "--validate-every=30"
@@ -69,6 +71,19 @@ def stop_at(step, signal, *arguments):
         rest = log.read().decode()
     assert process.returncode == -signal, rest
     return rest
+
+
+@contextmanager
+def waiting_for_input(*arguments):
+    """A run that has begun to read standard input, as it took more than a pipe holds. Then a kill."""
+    command = command_line(*arguments, "-")
+    with subprocess.Popen(command, env=clean_environment(), stdin=subprocess.PIPE) as process:
+        try:
+            process.stdin.write(json.dumps(RECORDS[0] | {"filler": "x" * 2**20}).encode())
+            process.stdin.flush()
+            yield
+        finally:
+            process.kill()
 
 
 def validations(log):

@@ -24,6 +24,12 @@ CALLS = (
     r"|(?:, )?&\(0x[0-9a-f]+\)|[0-9A-Za-z+/]{64}"
 )
 
+ARGUMENTS = (
+    r"\$[0-9A-Za-z_]+"
+    r"""|[(, &{\[]{0,16}(?:'[^']{0,128}'|"[^"]{0,128}"|@?[0-9A-Za-z_]+)[)}\]]*"""
+)
+PATTERNS = {"calls": CALLS, "arguments": ARGUMENTS}
+
 # Vocabulary and least frequency. The first fills up; the others run out of pairs.
 RUNS = [(600, 2), (8192, 3), (8192, 1)]
 
@@ -74,7 +80,7 @@ def untrained(split: str) -> Tokenizer:
         [
             pre_tokenizers.Digits(individual_digits=True)
             if split == "digits"
-            else pre_tokenizers.Split(Regex(CALLS), "isolated"),
+            else pre_tokenizers.Split(Regex(PATTERNS[split]), "isolated"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=split == "digits"),
         ]
     )
@@ -127,7 +133,7 @@ def describe(programs: list[str], split: str) -> dict[str, Any]:
 
 def main() -> None:
     programs = make_programs()
-    expected = {"probes": PROBES} | {s: describe(programs, s) for s in ("calls", "digits")}
+    expected = {"probes": PROBES} | {s: describe(programs, s) for s in ("calls", "digits", "arguments")}
     folder = DATA / "trained"
     folder.mkdir(exist_ok=True)
     lines = [json.dumps({"program": program}) + "\n" for program in programs]

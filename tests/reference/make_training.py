@@ -206,12 +206,11 @@ def train(
         optimizer.step()
         schedule.step()
         losses.append(loss.item())
-    assert min(lengths) < clip < max(lengths), "some steps must be clipped, and some not"
+    assert min(lengths) < clip < max(lengths), f"clip only some of these: {lengths}"
     return losses
 
 
-def write_steps(name: str, learner: LanguageModel | Classifier, model: str, clip: float) -> None:
-    examples = read_examples(model)
+def write_steps(name: str, learner: Any, examples: list[Example], clip: float) -> None:
     first = batch_at(examples, 0, RECIPE["batch"], RECIPE["seed"])
     assert sum(len(example.ids) for example in first) > 1024, "a step must take several passes"
     losses = train(learner.weights, learner.loss, examples, clip)
@@ -252,12 +251,13 @@ def main() -> None:
     write_predictor()
     for model, clip in ("tiny", 2), ("tiny-roberta", 0.62):
         write_language_gradients(model)
-        write_steps(model, LanguageModel(model), model, clip)
+        write_steps(model, LanguageModel(model), read_examples(model), clip)
     write_classifier_gradients()
+    examples = read_examples("tiny")
     for layers in ("0", "2", "all"):
-        write_steps(f"new-{layers}", Classifier(layers, continued=False), "tiny", clip=1)
-    write_steps("stage3-1", Classifier("1", continued=True), "tiny", clip=4)
-    write_steps("stage3-all", Classifier("all", continued=True), "tiny", clip=6)
+        write_steps(f"new-{layers}", Classifier(layers, continued=False), examples, clip=1)
+    write_steps("stage3-1", Classifier("1", continued=True), examples, clip=4)
+    write_steps("stage3-all", Classifier("all", continued=True), examples, clip=6)
     write_evaluations()
 
 

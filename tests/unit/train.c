@@ -528,6 +528,20 @@ START_TEST(a_classifier_learns_from_examples_in_memory)
 }
 END_TEST
 
+START_TEST(a_step_counts_the_tokens_of_its_examples)
+{
+    struct example_iterator all = dataset_examples(&examples_in_memory);
+    struct step_metrics step;
+
+    renew_cache(_i);
+
+    struct trainer *trainer = train_on(all, _i, 0, (struct pass_callback){0});
+    assert_ok(trainer_step(trainer, &step, all, &err));
+    ck_assert_uint_eq(step.tokens, examples_in_memory.tokens);
+    trainer_free(trainer);
+}
+END_TEST
+
 START_TEST(one_new_example_costs_one_forward_pass)
 {
     struct pass_callback none = {0};
@@ -666,6 +680,7 @@ Suite *test_suite(void)
     tcase = test_case(suite, "trainer");
     tcase_add_checked_fixture(tcase, start_serving, stop_serving);
     tcase_add_loop_test(tcase, a_classifier_learns_from_examples_in_memory, 0, HEAD_ONLY + 1);
+    tcase_add_loop_test(tcase, a_step_counts_the_tokens_of_its_examples, 0, HEAD_ONLY + 1);
     tcase_add_loop_test(tcase, one_new_example_costs_one_forward_pass, 1, HEAD_ONLY + 1);
     tcase_add_loop_test(tcase, an_example_that_comes_twice_in_a_step_is_computed_once, 1,
                         HEAD_ONLY + 1);

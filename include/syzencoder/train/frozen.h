@@ -14,7 +14,8 @@ struct frozen_cache *frozen_cache_new(const struct model_config *config, size_t 
 
 /*
  * Moves an empty cache to a file, so that memory holds only a batch. A file of this `identity` was
- * filled in the order of `*rest`, which is advanced past the examples in it. Any other is emptied.
+ * filled in the order of `*rest`, which is advanced past the sound examples in it. Any other is
+ * emptied.
  */
 bool frozen_cache_open(struct frozen_cache *cache, const char *path, const struct digest *identity,
                        struct example_iterator *rest, struct error *err);

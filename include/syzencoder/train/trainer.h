@@ -127,7 +127,7 @@ bool trainer_save_weights(const struct trainer *trainer, const char *path, json_
 bool trainer_save_checkpoint(const struct trainer *trainer, const char *path,
                              const json_t *identity, struct error *err);
 
-/* Before any step or evaluation. Another run's is refused, with a key of `identity` that differs.
- */
+/* Before any step or evaluation. Another run's changes nothing and is refused, with the first key
+ * of `identity` that differs as the error's `param`. */
 bool trainer_load_checkpoint(struct trainer *trainer, const char *path, const json_t *identity,
                              struct error *err);

@@ -221,15 +221,14 @@ const struct command pretrain_command = {
     .operands = "INPUT... -o DIR",
     .fewest_operands = 1,
     .most_operands = SIZE_MAX,
-    .summary = "Train a model to fill in masked tokens, or to predict coverage",
-    .details =
-        "Trains a new model, or goes on from --model, and keeps the weights with the best\n"
-        "validation loss in DIR. After a stop or a kill, the same command resumes.\n"
-        "A new model has 512 positions, or 32 for coverage, or --max-tokens if more.\n"
-        "\n"
-        "For coverage, each JSON line also needs \"call_functions\", \"functions\" or a\n"
-        "manager's \"coverage\". Give them in the order that they ran: the last are held out.\n"
-        "\n" TRAINING_INPUT_HELP,
+    .summary = "Train a model to predict masked tokens or coverage",
+    .details = "Trains a new model, or goes on from --model, and keeps the weights with the best\n"
+               "validation loss in DIR. After a stop or a kill, the same command resumes.\n"
+               "A new model has 512 positions, or 32 for coverage, or --max-tokens if more.\n"
+               "\n"
+               "For coverage, each JSON line also needs \"call_functions\", \"functions\" or a\n"
+               "manager's \"coverage\". Give them in the order they ran: the last are held out.\n"
+               "\n" TRAINING_INPUT_HELP,
     .options = {{"Flags", specs, &training_settings},
                 {"Objective", goal_specs, &goal},
                 {"A new model", shape_specs, &shape},

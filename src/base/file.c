@@ -1,6 +1,7 @@
 #include "syzencoder/base/file.h"
 
 #include "syzencoder/base/clock.h"
+#include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 #include "syzencoder/base/random.h"
@@ -9,6 +10,7 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,21 +84,22 @@ bool file_write(int fd, const char *path, const void *bytes, size_t size, struct
     return true;
 }
 
-/* Until the folder is flushed, a power cut can undo a rename in it. */
-static bool flush_folder_of(const char *path, struct error *err)
+/*
+ * Until the folder is flushed, a power cut can undo a change to it. But the change has been made
+ * and everyone sees it, so to report a failure would be untrue.
+ */
+static void flush_folder_of(const char *path)
 {
-    char *copy = memory_copy(path, strlen(path), err);
+    char copy[PATH_MAX];
 
-    if (!copy)
-        return false;
+    snprintf(copy, sizeof copy, "%s", path);
 
     int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool ok =
-        (fd >= 0 && fsync(fd) == 0) || error_from_errno(err, "cannot flush the folder of %s", path);
+    if (fd < 0 || fsync(fd) != 0)
+        log_warning("cannot flush the folder of %s, so a power cut may undo the change: %s", path,
+                    strerror(errno));
     if (fd >= 0)
         close(fd);
-    free(copy);
-    return ok;
 }
 
 bool file_commit(int fd, const char *from, const char *to, struct error *err)
@@ -105,7 +108,8 @@ bool file_commit(int fd, const char *from, const char *to, struct error *err)
         return error_from_errno(err, "cannot write %s", to);
     if (rename(from, to) != 0)
         return error_from_errno(err, "cannot rename %s to %s", from, to);
-    return flush_folder_of(to, err);
+    flush_folder_of(to);
+    return true;
 }
 
 /* Not mkostemp(), which creates the file with mode 0600 and ignores the umask. */
@@ -192,7 +196,8 @@ bool file_remove(const char *path, struct error *err)
 {
     if (unlink(path) != 0)
         return error_from_errno(err, "cannot remove %s", path);
-    return flush_folder_of(path, err);
+    flush_folder_of(path);
+    return true;
 }
 
 bool file_make_folders(const char *path, struct error *err)

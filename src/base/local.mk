@@ -15,6 +15,7 @@ libbase_a_SOURCES = \
 	src/base/options.c \
 	src/base/options_file.c \
 	src/base/options_help.c \
+	src/base/outbox.c \
 	src/base/random.c \
 	src/base/terminal.c \
 	src/base/utf8.c

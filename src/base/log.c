@@ -1,5 +1,7 @@
 #include "syzencoder/base/log.h"
 
+#include "syzencoder/base/file.h"
+#include "syzencoder/base/outbox.h"
 #include "syzencoder/base/utf8.h"
 
 #include <stdarg.h>
@@ -16,10 +18,53 @@ enum { MESSAGE_SIZE = 1000, PREFIX_SIZE = 64, ESCAPE_SIZE = 4 };
 const char *const log_level_names[] = {"error", "warning", "info", "debug", NULL};
 
 static atomic_int threshold = LOG_LEVEL_INFO;
+static atomic_size_t dropped_lines;
+static struct outbox outbox;
+static bool detached;
 
 enum log_level log_set_level(enum log_level level)
 {
     return (enum log_level)atomic_exchange(&threshold, (int)level);
+}
+
+/* Not through stdio, whose lock a stuck write would keep from exit(). */
+static void write_text(const char *text)
+{
+    struct error ignored;
+
+    if (!file_write(STDERR_FILENO, "the log", text, strlen(text), &ignored))
+        dropped_lines++;
+}
+
+bool log_detach(struct error *err)
+{
+    struct stat status;
+
+    /* A file has no reader to wait for, and should get even the last line before a crash. */
+    if (fstat(STDERR_FILENO, &status) == 0 && S_ISREG(status.st_mode))
+        return true;
+    detached = outbox_start(&outbox, write_text, err);
+    return detached;
+}
+
+void log_finish(void)
+{
+    if (detached)
+        outbox_stop(&outbox);
+    detached = false;
+}
+
+size_t log_dropped_lines(void)
+{
+    return dropped_lines;
+}
+
+void log_put(const char *text)
+{
+    if (!detached)
+        write_text(text);
+    else if (!outbox_post(&outbox, text))
+        dropped_lines++;
 }
 
 /* Children inherit JOURNAL_STREAM, so it counts only if it names our own standard error. */
@@ -89,6 +134,6 @@ void log_write(enum log_level level, const char *format, ...)
 
     size_t used = write_prefix(line, level);
     used += write_escaped(line + used, message);
-    line[used++] = '\n';
-    fwrite(line, 1, used, stderr);
+    memcpy(line + used, "\n", sizeof "\n");
+    log_put(line);
 }

@@ -1,6 +1,8 @@
 #include "syzencoder/base/terminal.h"
 
 #include "syzencoder/base/environment.h"
+#include "syzencoder/base/log.h"
+#include "syzencoder/base/macros.h"
 #include "syzencoder/base/utf8.h"
 
 #include <stdio.h>
@@ -16,10 +18,13 @@ bool terminal_is_capable(int fd)
 void terminal_redraw(const char *line)
 {
     struct winsize size = {0};
+    char text[1024];
 
     ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
     /* A line that wraps cannot be drawn over. */
-    fprintf(stderr, "\r%.*s\033[K", (size.ws_col > 0 ? size.ws_col : 80) - 1, line);
+    size_t width = min_size(size.ws_col > 0 ? size.ws_col : 80, sizeof text - sizeof "\r\033[K");
+    snprintf(text, sizeof text, "\r%.*s\033[K", (int)width - 1, line);
+    log_put(text);
 }
 
 size_t terminal_make_safe(char *text, size_t size)

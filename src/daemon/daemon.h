@@ -12,6 +12,10 @@ struct keys {
 bool keys_read(struct keys *keys, const struct settings *settings, struct error *err);
 void keys_release(struct keys *keys);
 
+/* Call process_finish() last of all, after a failure too. */
+bool process_prepare(struct error *err);
+void process_finish(void);
+
 struct http_settings daemon_http_settings(const struct settings *settings, const struct keys *keys);
 
 /* Listens, loads the model and serves, until a signal stops it or it fails to start. */

@@ -4,6 +4,7 @@ syzencoderd_SOURCES = \
 	src/daemon/daemon.h \
 	src/daemon/keys.c \
 	src/daemon/main.c \
+	src/daemon/process.c \
 	src/daemon/settings.c \
 	src/daemon/settings.h \
 	src/daemon/supervisor.c \

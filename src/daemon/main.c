@@ -1,35 +1,10 @@
 #include "daemon.h"
+#include "supervisor.h"
 
 #include <dirent.h>
-#include <malloc.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 
 enum { EXIT_MISUSED = 2 };
-
-static void prepare_process(void)
-{
-    struct rlimit files;
-
-    /* A closed socket and a full quota are errors to report, not reasons to die. */
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
-
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
-
-    /* Twice libuv's default, so that a few large requests leave threads for the small ones. */
-    setenv("UV_THREADPOOL_SIZE", "8", false);
-
-#ifdef M_MMAP_THRESHOLD
-    /* glibc would raise this after each large body, and then keep such memory in every arena. */
-    mallopt(M_MMAP_THRESHOLD, 256 * KIB);
-    mallopt(M_ARENA_MAX, 4);
-#endif
-}
 
 static bool check_classifier_dir(const char *path, struct error *err)
 {
@@ -49,12 +24,11 @@ static bool run(const struct settings *settings, struct error *err)
     if (ok && settings->check_config) {
         struct http_settings http = daemon_http_settings(settings, &keys);
 
-        ok = http_settings_check(&http, err);
-        if (ok)
+        ok = http_settings_check(&http, err) && service_check(&settings->service, err);
+        if (ok && !settings->print_config)
             puts("The configuration is valid.");
     } else if (ok) {
-        prepare_process();
-        ok = daemon_run(settings, &keys, err);
+        ok = process_prepare(err) && daemon_run(settings, &keys, err);
     }
     keys_release(&keys);
     return ok;
@@ -73,14 +47,15 @@ int main(int argc, char **argv)
         settings_print_help(&settings);
     } else if (settings.version) {
         puts("syzencoderd " PACKAGE_VERSION);
-    } else if (settings.print_config) {
-        settings_print_config(&settings);
     } else {
         log_set_level(settings.log_level);
-        if (!run(&settings, &err)) {
+        if ((settings.check_config || !settings.print_config) && !run(&settings, &err)) {
             log_error("%s", err.message);
-            status = EXIT_FAILURE;
+            status = supervisor_exit_status(&err);
+        } else if (settings.print_config) {
+            settings_print_config(&settings);
         }
+        process_finish();
     }
     settings_release(&settings);
     return status;

@@ -57,7 +57,7 @@ static const struct option_spec general_options[] = {
              " if that exists.",
      .flag_only = true},
     {"check-config", OPTION_SWITCH, FIELD(check_config),
-     .help = "Check the settings and the key files, and exit.", .flag_only = true},
+     .help = "Check the settings, the keys and the model, and exit.", .flag_only = true},
     {"print-config", OPTION_SWITCH, FIELD(print_config),
      .help = "Print a configuration file of the defaults.", .flag_only = true},
     {"version", OPTION_SWITCH, FIELD(version), .help = "Print the version.", .flag_only = true},
@@ -100,7 +100,8 @@ bool settings_read(struct settings *settings, int argc, char **argv, struct erro
         return false;
 
     const char *path = config_path(settings);
-    if (!path || settings->help || settings->version || settings->print_config)
+    if (!path || settings->help || settings->version ||
+        (settings->print_config && !settings->check_config))
         return true;
 
     char *copy = memory_copy(path, strlen(path), err);

@@ -2,7 +2,10 @@
 
 #include "syzencoder/base/clock.h"
 #include "syzencoder/base/environment.h"
+#include "syzencoder/base/outbox.h"
 
+#include <stdio.h>
+#include <sysexits.h>
 #include <unistd.h>
 
 char *supervisor_state_folder(void)
@@ -11,6 +14,14 @@ char *supervisor_state_folder(void)
     long started = strtol(environment_get("SYSTEMD_EXEC_PID", "0"), NULL, 10);
 
     return started == getpid() ? getenv("STATE_DIRECTORY") : NULL;
+}
+
+/* Our unit never restarts us after 1, so it asks for another status where a retry could succeed. */
+int supervisor_exit_status(const struct error *err)
+{
+    bool may_pass = err->kind == ERROR_UNAVAILABLE || err->kind == ERROR_MEMORY;
+
+    return may_pass && environment_get("USE_EX_TEMPFAIL", NULL) ? EX_TEMPFAIL : EXIT_FAILURE;
 }
 
 #ifdef HAVE_SYSTEMD
@@ -29,15 +40,42 @@ bool supervisor_socket(int *fd, struct error *err)
     return error_set(err, ERROR_INVALID, "socket activation must pass one listening stream socket");
 }
 
-void supervisor_notify(const char *state)
+static struct outbox notifications;
+static bool connected;
+
+static void deliver(const char *state)
 {
     sd_notify(false, state);
+}
+
+bool supervisor_connect(struct error *err)
+{
+    if (!environment_get("NOTIFY_SOCKET", NULL))
+        return true;
+    connected = outbox_start(&notifications, deliver, err);
+    return connected;
+}
+
+void supervisor_disconnect(void)
+{
+    if (connected)
+        outbox_stop(&notifications);
+}
+
+void supervisor_notify(const char *state)
+{
+    if (connected)
+        outbox_post(&notifications, state);
 }
 
 /* From version 253, systemd matches a reload to its request by the time. */
 void supervisor_notify_reloading(const char *status)
 {
-    sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%.0f\nSTATUS=%s", 1e6 * clock_seconds(), status);
+    char state[256];
+
+    snprintf(state, sizeof state, "RELOADING=1\nMONOTONIC_USEC=%.0f\nSTATUS=%s",
+             1e6 * clock_seconds(), status);
+    supervisor_notify(state);
 }
 
 double supervisor_watchdog_interval(void)
@@ -55,6 +93,16 @@ bool supervisor_socket(int *fd, struct error *err)
     (void)err;
     *fd = -1;
     return true;
+}
+
+bool supervisor_connect(struct error *err)
+{
+    (void)err;
+    return true;
+}
+
+void supervisor_disconnect(void)
+{
 }
 
 void supervisor_notify(const char *state)

@@ -18,7 +18,7 @@ bool background_admit(struct background *background, struct job *job, struct err
 {
     if (background->count == background->limit) {
         return error_set(err, ERROR_BUSY, "the queue is full: %zu attributions are waiting",
-                         background->count);
+                         background->limit);
     }
     list_append(&background->jobs, &job->in_background);
     background->count++;

@@ -9,7 +9,7 @@
 
 struct background {
     struct list jobs; /* the first has the tape */
-    size_t count;
+    atomic_size_t count;
     size_t limit;
     bool running;  /* a worker is in a slice of the first job */
     double credit; /* seconds that slices may take ahead of batches */

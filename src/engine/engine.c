@@ -25,8 +25,6 @@ struct engine {
     struct queue queue;
     struct background background;
     struct tape *tape; /* while attributions are queued; a slice uses it without the lock */
-    size_t busy_workers;
-    uint64_t slices;
     bool stopping;
 };
 
@@ -38,7 +36,7 @@ static bool batches_waiting(const struct engine *engine)
 /* Each worker that takes work wakes the next, so no more wake than there is work for. */
 static void worker_unlock(struct engine *engine)
 {
-    engine->busy_workers++;
+    engine->queue.stats.busy_workers++;
     if (batches_waiting(engine) || background_is_due(&engine->background, false))
         pthread_cond_signal(&engine->work_arrived);
     pthread_mutex_unlock(&engine->lock);
@@ -47,7 +45,7 @@ static void worker_unlock(struct engine *engine)
 static void worker_relock(struct engine *engine)
 {
     pthread_mutex_lock(&engine->lock);
-    engine->busy_workers--;
+    engine->queue.stats.busy_workers--;
 }
 
 static void worker_run_batch(struct engine *engine, struct workspace *workspace)
@@ -85,7 +83,7 @@ static void worker_run_slice(struct engine *engine)
 
     worker_relock(engine);
     engine->tape = tape;
-    engine->slices++;
+    engine->queue.stats.attribution_slices++;
     background_finish_slice(&engine->background, progress, &err,
                             ahead_of_batches ? clock_seconds() - start : 0);
 }
@@ -149,15 +147,14 @@ void engine_cancel(struct engine *engine, struct job *job)
     pthread_cond_signal(&engine->work_arrived);
 }
 
-struct engine_stats engine_stats(struct engine *engine)
+const struct engine_stats *engine_stats(const struct engine *engine)
 {
-    pthread_mutex_lock(&engine->lock);
-    struct engine_stats stats = engine->queue.stats;
-    stats.busy_workers = engine->busy_workers;
-    stats.attribution_slices = engine->slices;
-    stats.queued_attributions = engine->background.count;
-    pthread_mutex_unlock(&engine->lock);
-    return stats;
+    return &engine->queue.stats;
+}
+
+size_t engine_queued_attributions(const struct engine *engine)
+{
+    return engine->background.count;
 }
 
 static bool engine_make_workspaces(struct engine *engine, struct error *err)

@@ -91,7 +91,7 @@ bool queue_admit(struct queue *queue, struct job *job, struct error *err)
         return error_set(
             err, ERROR_BUSY,
             "the queue is full: %zu tokens are waiting, it takes %zu, and this request has %zu",
-            queue->stats.queued_tokens, queue->max_tokens, job->tokens);
+            (size_t)queue->stats.queued_tokens, queue->max_tokens, job->tokens);
     }
     queue->stats.queued_tokens += job->tokens;
     job->references = job->entry_count + 1;

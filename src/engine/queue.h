@@ -16,7 +16,7 @@ struct queue {
     size_t max_tokens;
     size_t charged_tokens;       /* those that count against max_tokens */
     const struct job *oversized; /* one large job may be admitted without being charged */
-    struct engine_stats stats;   /* but for the workers' and the attributions' */
+    struct engine_stats stats;
 };
 
 struct running_batch {

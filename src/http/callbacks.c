@@ -35,11 +35,14 @@ static bool is_json_type(const char *content_type)
 static enum http_body_type body_type_of(const char *content_type)
 {
     static const char multipart[] = "multipart/";
+    static const char urlencoded[] = "application/x-www-form-urlencoded";
 
     if (!content_type)
         return HTTP_TYPE_OTHER;
     if (strncasecmp(content_type, multipart, strlen(multipart)) == 0)
         return HTTP_TYPE_MULTIPART;
+    if (strncasecmp(content_type, urlencoded, strlen(urlencoded)) == 0)
+        return HTTP_TYPE_URLENCODED;
     return is_json_type(content_type) ? HTTP_TYPE_JSON : HTTP_TYPE_OTHER;
 }
 
@@ -92,6 +95,38 @@ static bool check_framing(const struct http_request *request, struct error *err)
                      "send either Content-Length or 'Transfer-Encoding: chunked', and only once");
 }
 
+struct encodings {
+    size_t gzips;
+    const char *unknown;
+};
+
+static enum MHD_Result note_encoding(void *data, enum MHD_ValueKind kind, const char *name,
+                                     const char *value)
+{
+    struct encodings *encodings = data;
+
+    (void)kind;
+    if (strcasecmp(name, "Content-Encoding") != 0 || !*value || strcasecmp(value, "identity") == 0)
+        return MHD_YES;
+    if ((strcasecmp(value, "gzip") != 0 && strcasecmp(value, "x-gzip") != 0) ||
+        ++encodings->gzips > 1)
+        encodings->unknown = value;
+    return MHD_YES;
+}
+
+static bool check_encoding(struct http_request *request, struct error *err)
+{
+    struct encodings encodings = {0};
+
+    MHD_get_connection_values(request->connection->mhd, MHD_HEADER_KIND, note_encoding, &encodings);
+    request->gzipped = encodings.gzips > 0;
+    return !encodings.unknown ||
+           error_set(err, ERROR_ENCODING,
+                     "the Content-Encoding '%.60s' is not supported: send the body as it is, or in "
+                     "one layer of gzip",
+                     encodings.unknown);
+}
+
 /* Open routes ignore the limit, so that a full server still answers health checks. */
 static bool check_connection_limit(const struct http_request *request, struct error *err)
 {
@@ -104,9 +139,10 @@ static bool check_connection_limit(const struct http_request *request, struct er
 static bool admit(struct http_request *request, struct error *err)
 {
     const struct http_settings *settings = &request->server->settings;
+    const char *host = *request->target.host ? request->target.host : header(request, "Host");
 
     if (!check_framing(request, err) ||
-        !http_guard_browser(settings, request->server->listener.reach, header(request, "Host"),
+        !http_guard_browser(settings, request->server->listener.reach, host,
                             header(request, "Origin"), err))
         return false;
     request->route =
@@ -115,7 +151,7 @@ static bool admit(struct http_request *request, struct error *err)
            http_guard_key(settings, request->route->access, header(request, "Authorization"),
                           err) &&
            http_target_decode(&request->target, request->route, err) &&
-           check_connection_limit(request, err) &&
+           check_encoding(request, err) && check_connection_limit(request, err) &&
            http_request_expect(request, declared_size(request), err);
 }
 

@@ -15,6 +15,9 @@ enum {
     GRACE_MS = 500,
     /* The wait for a sign of life from a client that is being refused. */
     LINGER_MS = 2000,
+    /* The first wait before probing a client that sends no more. Each later one is twice as long.
+     */
+    PROBE_MS = 200,
 };
 
 static uint64_t earliest(uint64_t a, uint64_t b)
@@ -76,6 +79,8 @@ static void on_timer_closed(uv_handle_t *handle)
     struct http_connection *connection = handle->data;
 
     list_remove(&connection->link);
+    if (!connection->server->stopping)
+        uv_timer_stop(&connection->server->backoff);
     http_server_wake(connection->server);
     free(connection);
 }
@@ -121,13 +126,28 @@ static void explain_deadline(const struct http_connection *connection, struct er
                                                     : "take the reply");
 }
 
+static void arm_deadline(struct http_connection *connection);
+
+static void probe(struct http_connection *connection)
+{
+    struct http_reply *reply = &connection->request->reply;
+
+    connection->probe_at = HTTP_NEVER;
+    if (http_reply_probe(reply, connection->fd))
+        connection->probe_at =
+            uv_now(connection->server->loop) + ((uint64_t)PROBE_MS << reply->sent);
+    arm_deadline(connection);
+}
+
 static void on_deadline(uv_timer_t *timer)
 {
     struct http_connection *connection = timer->data;
     struct error err;
 
     explain_deadline(connection, &err);
-    if (connection->phase == HTTP_LINGERING) {
+    if (uv_now(timer->loop) >= connection->probe_at) {
+        probe(connection);
+    } else if (connection->phase == HTTP_LINGERING) {
         close_connection(connection);
     } else if (connection->phase == HTTP_WORKING) {
         http_request_abandon(connection->request, &err);
@@ -148,10 +168,34 @@ static void arm_deadline(struct http_connection *connection)
         earliest(connection->since + phase_timeout(connection),
                  server->drain_deadline + (awaits_answer(connection) ? 0 : GRACE_MS));
 
+    deadline = earliest(deadline, connection->probe_at);
     if (connection->phase == HTTP_CLOSING || deadline >= HTTP_NEVER)
         uv_timer_stop(&connection->timer);
     else
         uv_timer_start(&connection->timer, on_deadline, deadline - earliest(deadline, now), 0);
+}
+
+static void on_reset(uv_poll_t *handle, int status, int events)
+{
+    const struct http_connection *connection = handle->data;
+    struct error err;
+
+    (void)status, (void)events;
+    error_set(&err, ERROR_CANCELLED, HTTP_CLIENT_LEFT);
+    http_request_abandon(connection->request, &err);
+}
+
+/*
+ * A client that has gone looks like one that only shut down its sending side, until it is sent
+ * something and resets the connection. So the first bytes of the reply go ahead as probes.
+ */
+static void await_reset(struct http_connection *connection)
+{
+    /* Errors and hang-ups are reported whatever is asked for, so ask for what never comes. */
+    uv_poll_start(&connection->poll, UV_PRIORITIZED, on_reset);
+    connection->half_closed = true;
+    connection->probe_at = uv_now(connection->server->loop) + PROBE_MS;
+    arm_deadline(connection);
 }
 
 /*
@@ -161,23 +205,23 @@ static void arm_deadline(struct http_connection *connection)
 static void on_hang_up(uv_poll_t *handle, int status, int events)
 {
     struct http_connection *connection = handle->data;
-    struct error err;
 
-    (void)status, (void)events;
+    (void)events;
     if (connection->phase <= HTTP_BODY && has_unread_bytes(connection))
         return;
     uv_poll_stop(handle);
-    if (connection->phase == HTTP_WORKING) {
-        error_set(&err, ERROR_CANCELLED, HTTP_CLIENT_LEFT);
-        http_request_abandon(connection->request, &err);
-    } else {
+    if (connection->phase != HTTP_WORKING)
         shutdown(connection->fd, SHUT_RD);
-    }
+    else if (status < 0)
+        on_reset(handle, status, events);
+    else
+        await_reset(connection);
 }
 
 void http_connection_enter(struct http_connection *connection, enum http_phase phase)
 {
     connection->phase = phase;
+    connection->probe_at = HTTP_NEVER;
     connection->since = connection->heard = uv_now(connection->server->loop);
     arm_deadline(connection);
     if (phase <= HTTP_WORKING && !uv_is_active((uv_handle_t *)&connection->poll))
@@ -227,6 +271,54 @@ struct http_connection *http_connection_new(struct http_server *server, struct M
     return connection;
 }
 
+/* Leaves libmicrohttpd a connection with no request, which it closes. */
+static void end_raw_reply(struct http_connection *connection)
+{
+    shutdown(connection->fd, SHUT_WR);
+    connection->cut_short = true;
+    http_connection_enter(connection, HTTP_REFUSED);
+}
+
+static void give_back_to_mhd(const struct http_connection *connection)
+{
+    MHD_resume_connection(connection->mhd);
+    http_server_wake(connection->server);
+}
+
+static void on_writable(uv_poll_t *handle, int status, int events)
+{
+    struct http_connection *connection = handle->data;
+    struct http_request *request = connection->request;
+    bool whole = status == 0 && http_reply_write_raw(&request->reply, connection->fd);
+    struct error err = request->error;
+
+    (void)events;
+    if (status == 0 && !whole && errno == EAGAIN)
+        return;
+    if (connection->phase != HTTP_CLOSING)
+        error_set(&err, ERROR_CANCELLED, HTTP_CLIENT_LEFT);
+    uv_poll_stop(handle);
+    http_request_end(request, whole ? NULL : &err);
+    end_raw_reply(connection);
+    give_back_to_mhd(connection);
+}
+
+void http_connection_resume(struct http_connection *connection)
+{
+    struct http_reply *reply = &connection->request->reply;
+
+    if (connection->half_closed)
+        uv_poll_stop(&connection->poll);
+    http_connection_enter(connection, HTTP_REPLYING);
+    if (reply->sent == 0) {
+        give_back_to_mhd(connection);
+    } else {
+        reply->last = true;
+        uv_poll_start(&connection->poll, UV_WRITABLE, on_writable);
+    }
+}
+
+/* An error is so small that one try to write it is enough. */
 void http_connection_refuse(struct http_connection *connection, const struct error *err)
 {
     struct http_request *request = connection->request;
@@ -239,9 +331,26 @@ void http_connection_refuse(struct http_connection *connection, const struct err
     } else {
         http_server_refuse(connection->server, connection->fd, err);
     }
-    shutdown(connection->fd, SHUT_WR);
-    connection->cut_short = true;
-    http_connection_enter(connection, HTTP_REFUSED);
+    end_raw_reply(connection);
+}
+
+bool http_connection_evict(struct http_connection *connection)
+{
+    struct error err;
+
+    error_set(&err, ERROR_BUSY, "the server has no room for a connection that is silent");
+    if (connection->phase <= HTTP_BODY) {
+        if (has_unread_bytes(connection))
+            return false;
+        http_connection_refuse(connection, &err);
+    }
+    if (connection->phase == HTTP_LINGERING)
+        close_connection(connection);
+    else if (connection->phase == HTTP_REFUSED)
+        shut_down_socket(connection);
+    else
+        return false;
+    return true;
 }
 
 static void on_unwanted_bytes(uv_poll_t *handle, int status, int events)

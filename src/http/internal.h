@@ -6,12 +6,15 @@
  *   callbacks.c    libmicrohttpd's callbacks: admits a request, reads it, serves it
  *   connection.c   deadlines, clients that leave, closing without a reset
  *   request.c      the bytes held, the answer, the log line
+ *   body.c         gzip and forms
  */
 #pragma once
 
 #include "listener.h"
 #include "reply.h"
 #include "syzencoder/base/list.h"
+
+#include <stdatomic.h>
 
 #define HTTP_NEVER ((uint64_t)1 << 62) /* in milliseconds, with room to add to it */
 
@@ -33,7 +36,10 @@ struct http_server {
     size_t connection_count;
     size_t counted_connections;
     size_t request_count;
-    size_t buffered_bytes;
+    size_t spare_connections;           /* accepted past the limit in order to be told so */
+    uint64_t crowded_since, crowded_at; /* when clients first and last waited for lack of room */
+    atomic_size_t buffered_bytes;
+    atomic_size_t reserved_bytes; /* for replies that are still being made */
     uint64_t next_id;
 
     bool stopping;
@@ -47,7 +53,7 @@ enum http_phase {
     HTTP_BODY,
     HTTP_WORKING, /* suspended until the route answers */
     HTTP_REPLYING,
-    HTTP_REFUSED,   /* we wrote an error ourselves, and libmicrohttpd still has the socket */
+    HTTP_REFUSED,   /* we wrote the reply ourselves, and libmicrohttpd still has the socket */
     HTTP_LINGERING, /* it has closed its copy, and the client may still be sending */
     HTTP_CLOSING,
 };
@@ -61,10 +67,12 @@ struct http_connection {
     uv_poll_t poll;
     uv_timer_t timer;
     enum http_phase phase;
-    uint64_t since; /* when the phase began, by uv_now() */
-    uint64_t heard; /* when bytes last came, while lingering */
-    bool counted;   /* it is within the connection limit */
-    bool cut_short; /* it was answered before all of its request was read */
+    uint64_t since;    /* when the phase began, by uv_now() */
+    uint64_t heard;    /* when bytes last came, while lingering */
+    uint64_t probe_at; /* when to ask again whether a client that sends no more is there */
+    bool counted;      /* it is within the connection limit */
+    bool half_closed;  /* the client shut down its side, or left, during the work */
+    bool cut_short;    /* it was answered before all of its request was read */
 };
 
 struct http_request {
@@ -75,8 +83,10 @@ struct http_request {
     struct http_target target;
     struct buffer body;
     enum http_body_type body_type;
+    bool gzipped;
     double started;
-    size_t held_bytes; /* its share of the server's `buffered_bytes` */
+    size_t held_bytes;     /* its share of the server's `buffered_bytes` */
+    size_t reserved_bytes; /* and of its `reserved_bytes` */
 
     struct http_reply reply;
     struct error error; /* what the reply reports, or why it was given up on */
@@ -116,6 +126,12 @@ void http_connection_drain(struct http_connection *connection);
 /* Answers with `err` wherever the request has got to, and ends the connection. */
 void http_connection_refuse(struct http_connection *connection, const struct error *err);
 
+/* Sends the answer of a suspended connection. */
+void http_connection_resume(struct http_connection *connection);
+
+/* Ends the connection to make room for another, unless the client has been heard. */
+bool http_connection_evict(struct http_connection *connection);
+
 /* To be called just before libmicrohttpd closes the socket. */
 void http_connection_closed(struct http_connection *connection);
 
@@ -124,6 +140,8 @@ bool http_connection_hung_up(const struct http_connection *connection);
 
 struct http_request *http_request_new(struct http_connection *connection, const char *target,
                                       struct error *err);
+
+size_t http_request_body_limit(const struct http_request *request);
 
 /* Whether the route's limit and the server's both leave room for `size` more bytes of body. */
 bool http_request_expect(const struct http_request *request, size_t size, struct error *err);

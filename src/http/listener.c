@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <netdb.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -59,6 +60,17 @@ static bool describe(struct http_listener *listener, struct error *err)
     return true;
 }
 
+static bool refuse_taken(const char *address, struct error *err)
+{
+    return error_set(err, ERROR_UNAVAILABLE, "cannot listen on %s: it is already in use", address);
+}
+
+static bool check_is_socket(const struct stat *status, const char *path, struct error *err)
+{
+    return S_ISSOCK(status->st_mode) ||
+           error_set(err, ERROR_INVALID, "cannot listen on %s: it is not a socket", path);
+}
+
 /* A killed server leaves its socket file behind. Only a refused connection proves it dead. */
 static bool remove_stale_socket(const struct sockaddr_un *name, struct error *err)
 {
@@ -67,8 +79,8 @@ static bool remove_stale_socket(const struct sockaddr_un *name, struct error *er
 
     if (lstat(path, &status) != 0)
         return true;
-    if (!S_ISSOCK(status.st_mode))
-        return error_set(err, ERROR_INVALID, "cannot listen on %s: it is not a socket", path);
+    if (!check_is_socket(&status, path, err))
+        return false;
 
     int probe = socket(AF_UNIX, SOCKET_TYPE, 0);
     if (probe < 0)
@@ -78,7 +90,7 @@ static bool remove_stale_socket(const struct sockaddr_un *name, struct error *er
         connect(probe, (const struct sockaddr *)name, sizeof *name) != 0 && errno == ECONNREFUSED;
     close(probe);
     if (!stale)
-        return error_set(err, ERROR_SYSTEM, "cannot listen on %s: it is already in use", path);
+        return refuse_taken(path, err);
     return unlink(path) == 0 || error_from_errno(err, "cannot remove the stale socket %s", path);
 }
 
@@ -172,7 +184,9 @@ static bool bind_tcp(struct http_listener *listener, const char *address, struct
         if (ok || errno == EADDRINUSE)
             break;
     }
-    if (!ok)
+    if (!ok && errno == EADDRINUSE)
+        refuse_taken(address, err);
+    else if (!ok)
         error_from_errno(err, "cannot listen on %s", address);
     freeaddrinfo(candidates);
     return ok;
@@ -188,23 +202,45 @@ bool http_listener_bind(struct http_listener *listener, const char *address, str
     return bind_tcp(listener, address, err) && describe(listener, err);
 }
 
+static bool examine_unix(const char *path, struct error *err)
+{
+    struct sockaddr_un name;
+    struct stat status;
+
+    if (!name_socket(&name, path, err))
+        return false;
+    if (lstat(path, &status) == 0)
+        return check_is_socket(&status, path, err);
+    return (errno == ENOENT && access(dirname(name.sun_path), W_OK) == 0) ||
+           error_from_errno(err, "cannot listen on %s", path);
+}
+
+/* Binds port 0, as a server may be running on the real one. */
+static bool examine_tcp(struct http_listener *listener, const char *address, struct error *err)
+{
+    char any_port[NI_MAXHOST + sizeof "[]:0"];
+    struct addrinfo *candidates = resolve(address, err);
+
+    if (!candidates)
+        return false;
+    freeaddrinfo(candidates);
+    snprintf(any_port, sizeof any_port, "%.*s:0", (int)(strrchr(address, ':') - address), address);
+
+    bool ok = bind_tcp(listener, any_port, err) && describe(listener, err);
+    http_listener_close(listener);
+    return ok;
+}
+
 bool http_listener_examine(struct http_listener *listener, const char *address, struct error *err)
 {
     size_t prefix = strlen(UNIX_PREFIX);
-    char host[NI_MAXHOST] = "";
 
     *listener = (struct http_listener){.fd = -1, .reach = HTTP_REACH_UNIX};
-    snprintf(listener->address, sizeof listener->address, "%s", address);
-    if (strncmp(address, UNIX_PREFIX, prefix) == 0)
-        return name_socket(&(struct sockaddr_un){0}, address + prefix, err);
 
-    struct addrinfo *first = resolve(address, err);
-    if (!first)
-        return false;
-    getnameinfo(first->ai_addr, first->ai_addrlen, host, sizeof host, NULL, 0, NI_NUMERICHOST);
-    listener->reach = http_is_loopback_literal(host) ? HTTP_REACH_LOOPBACK : HTTP_REACH_NETWORK;
-    freeaddrinfo(first);
-    return true;
+    bool ok = strncmp(address, UNIX_PREFIX, prefix) == 0 ? examine_unix(address + prefix, err)
+                                                         : examine_tcp(listener, address, err);
+    snprintf(listener->address, sizeof listener->address, "%s", address);
+    return ok;
 }
 
 bool http_listener_listen(struct http_listener *listener, struct error *err)

@@ -19,7 +19,7 @@ struct http_listener {
 /* Binds HOST:PORT or unix:PATH, but lets nobody connect yet. Close it after a failure too. */
 bool http_listener_bind(struct http_listener *listener, const char *address, struct error *err);
 
-/* Finds the reach that binding would give, and opens nothing. */
+/* Whether binding could work once the address is free, and the reach that it would give. */
 bool http_listener_examine(struct http_listener *listener, const char *address, struct error *err);
 
 bool http_listener_listen(struct http_listener *listener, struct error *err);

@@ -1,5 +1,6 @@
 noinst_LIBRARIES += libhttp.a
 libhttp_a_SOURCES = \
+	src/http/body.c \
 	src/http/callbacks.c \
 	src/http/connection.c \
 	src/http/guard.c \

@@ -3,6 +3,7 @@
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/macros.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -12,10 +13,7 @@
 
 enum { MOST_HEADERS = 8 };
 
-struct header {
-    const char *name;
-    const char *value;
-};
+#define STATUS_LINE_START "HTTP/1.1 "
 
 /* Clients script against these names. */
 static const struct {
@@ -37,6 +35,7 @@ static const struct {
     [ERROR_CANCELLED] = {HTTP_STATUS_CLIENT_LEFT, "invalid_request_error", "cancelled"},
     [ERROR_MEMORY] = {500, "server_error", "out_of_memory"},
     [ERROR_SYSTEM] = {500, "server_error", "internal_error"},
+    [ERROR_ENCODING] = {415, "invalid_request_error", "unsupported_encoding"},
 };
 
 static const char out_of_memory[] =
@@ -78,30 +77,34 @@ static struct iovec body_of(const struct http_reply *reply)
     return (struct iovec){reply->body.data, reply->body.size};
 }
 
-static size_t list_headers(struct header out[MOST_HEADERS], const struct http_reply *reply)
+static size_t list_headers(struct http_header out[MOST_HEADERS], const struct http_reply *reply)
 {
     size_t count = 0;
 
-    out[count++] = (struct header){"Content-Type", reply->content_type};
-    out[count++] = (struct header){"X-Content-Type-Options", "nosniff"};
-    out[count++] = (struct header){"X-Request-Id", reply->request_id};
+    out[count++] = (struct http_header){"Content-Type", reply->content_type};
+    out[count++] = (struct http_header){"X-Content-Type-Options", "nosniff"};
+    out[count++] = (struct http_header){"X-Request-Id", reply->request_id};
     if (reply->last)
-        out[count++] = (struct header){"Connection", "close"};
+        out[count++] = (struct http_header){"Connection", "close"};
     if (reply->status == MHD_HTTP_UNAUTHORIZED)
-        out[count++] = (struct header){"WWW-Authenticate", "Bearer"};
+        out[count++] = (struct http_header){"WWW-Authenticate", "Bearer"};
     if (reply->status == MHD_HTTP_METHOD_NOT_ALLOWED && reply->allow[0])
-        out[count++] = (struct header){"Allow", reply->allow};
+        out[count++] = (struct http_header){"Allow", reply->allow};
+    if (reply->status == MHD_HTTP_UNSUPPORTED_MEDIA_TYPE)
+        out[count++] = (struct http_header){"Accept-Encoding", "gzip"};
+    if (reply->status == MHD_HTTP_OK && reply->extra.name)
+        out[count++] = reply->extra;
     if (reply->status == MHD_HTTP_TOO_MANY_REQUESTS ||
         reply->status == MHD_HTTP_SERVICE_UNAVAILABLE)
-        out[count++] = (struct header){"Retry-After", "1"};
+        out[count++] = (struct http_header){"Retry-After", "1"};
     if (strncasecmp(reply->content_type, "text/html", strlen("text/html")) == 0)
-        out[count++] = (struct header){"Content-Security-Policy", CONTENT_SECURITY_POLICY};
+        out[count++] = (struct http_header){"Content-Security-Policy", CONTENT_SECURITY_POLICY};
     return count;
 }
 
 bool http_reply_queue(const struct http_reply *reply, struct MHD_Connection *mhd)
 {
-    struct header headers[MOST_HEADERS];
+    struct http_header headers[MOST_HEADERS];
     size_t count = list_headers(headers, reply);
     struct iovec body = body_of(reply);
     struct MHD_Response *response =
@@ -118,21 +121,41 @@ bool http_reply_queue(const struct http_reply *reply, struct MHD_Connection *mhd
     return ok;
 }
 
-void http_reply_write_raw(const struct http_reply *reply, int fd)
+bool http_reply_probe(struct http_reply *reply, int fd)
 {
-    struct header headers[MOST_HEADERS];
+    reply->sent += send(fd, &STATUS_LINE_START[reply->sent], 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1;
+    return reply->sent < strlen(STATUS_LINE_START);
+}
+
+bool http_reply_write_raw(struct http_reply *reply, int fd)
+{
+    struct http_header headers[MOST_HEADERS];
     size_t count = list_headers(headers, reply);
     struct iovec body = body_of(reply);
     char head[2 * KIB]; /* twice what the longest values of all the headers add up to */
 
-    int used = sprintf(head, "HTTP/1.1 %u %s\r\n", reply->status,
+    int used = sprintf(head, STATUS_LINE_START "%u %s\r\n", reply->status,
                        MHD_get_reason_phrase_for(reply->status));
     for (size_t i = 0; i < count; i++)
         used += sprintf(head + used, "%s: %s\r\n", headers[i].name, headers[i].value);
     used += sprintf(head + used, "Content-Length: %zu\r\n\r\n", body.iov_len);
 
-    /* One try is enough: only a client that reads nothing has no room for so little. */
-    struct iovec parts[] = {{head, (size_t)used}, body};
-    struct msghdr message = {.msg_iov = parts, .msg_iovlen = reply->headers_only ? 1 : 2};
-    sendmsg(fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+    struct iovec parts[] = {{head, (size_t)used},
+                            {body.iov_base, reply->headers_only ? 0 : body.iov_len}};
+    size_t total = parts[0].iov_len + parts[1].iov_len;
+
+    for (size_t i = 0, left = reply->sent; i < COUNT_OF(parts); i++) {
+        size_t skipped = min_size(left, parts[i].iov_len);
+
+        parts[i] = (struct iovec){(char *)parts[i].iov_base + skipped, parts[i].iov_len - skipped};
+        left -= skipped;
+    }
+
+    ssize_t put = sendmsg(fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = COUNT_OF(parts)},
+                          MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (put < 0)
+        return false;
+    reply->sent += (size_t)put;
+    errno = EAGAIN;
+    return reply->sent == total;
 }

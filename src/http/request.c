@@ -7,6 +7,9 @@
 #include <assert.h>
 #include <stdlib.h>
 
+/* Replies up to this size always go out, so that a full server still answers health checks. */
+#define SMALL_REPLY_BYTES (64 * KIB)
+
 const struct http_route *http_request_route(const struct http_request *request)
 {
     return request->route;
@@ -57,26 +60,59 @@ struct http_request *http_request_new(struct http_connection *connection, const 
 /* Brings the server's count up to date with what the request holds now. */
 static void recount_bytes(struct http_request *request)
 {
-    request->server->buffered_bytes -= request->held_bytes;
-    request->held_bytes = request->body.size + request->reply.body.size;
-    request->server->buffered_bytes += request->held_bytes;
+    size_t held = request->body.size + request->reply.body.size;
+
+    request->server->buffered_bytes += held - request->held_bytes;
+    request->held_bytes = held;
 }
 
 /* A request that is alone may pass the limit, or it could never be served. */
-static bool may_hold(const struct http_request *request, size_t size, struct error *err)
+static bool fits_beside(const struct http_server *server, size_t others, size_t size,
+                        struct error *err)
 {
-    size_t limit = request->server->settings.limits.buffered_bytes;
-    size_t others = request->server->buffered_bytes - request->held_bytes;
+    size_t limit = server->settings.limits.buffered_bytes;
 
     return others == 0 || (others <= limit && size <= limit - others) ||
-           error_set(err, ERROR_BUSY, "other requests fill the server's %zu bytes of buffers",
+           error_set(err, ERROR_BUSY,
+                     "other requests and their replies fill the server's %zu bytes of buffers",
                      limit);
+}
+
+static bool may_hold(const struct http_request *request, size_t size, struct error *err)
+{
+    const struct http_server *server = request->server;
+
+    return fits_beside(server, server->buffered_bytes - request->held_bytes, size, err);
+}
+
+bool http_request_reserve(struct http_request *request, size_t size, struct error *err)
+{
+    struct http_server *server = request->server;
+    size_t reserved = server->reserved_bytes;
+
+    if (size <= SMALL_REPLY_BYTES)
+        return true;
+    do {
+        size_t others = reserved + server->buffered_bytes - request->body.size;
+
+        /* `size` is the most that it could be, so room for half is enough. */
+        if (!fits_beside(server, others, size / 2, err))
+            return false;
+    } while (!atomic_compare_exchange_weak(&server->reserved_bytes, &reserved, reserved + size));
+    request->reserved_bytes = size;
+    return true;
+}
+
+size_t http_request_body_limit(const struct http_request *request)
+{
+    const struct http_limits *limits = &request->server->settings.limits;
+
+    return request->route->upload ? limits->upload_bytes : limits->body_bytes;
 }
 
 bool http_request_expect(const struct http_request *request, size_t size, struct error *err)
 {
-    const struct http_limits *limits = &request->server->settings.limits;
-    size_t limit = request->route->upload ? limits->upload_bytes : limits->body_bytes;
+    size_t limit = http_request_body_limit(request);
 
     if (size > limit - request->body.size)
         return error_set(err, ERROR_TOO_LARGE, "the body is larger than %zu bytes", limit);
@@ -123,20 +159,25 @@ static void release_unused(struct http_request *request)
 /* A route that answers from within `serve` finds its connection not yet suspended. */
 static void resume(struct http_connection *connection)
 {
-    if (connection->phase != HTTP_WORKING)
-        return;
-    http_connection_enter(connection, HTTP_REPLYING);
-    MHD_resume_connection(connection->mhd);
-    http_server_wake(connection->server);
+    if (connection->phase == HTTP_WORKING)
+        http_connection_resume(connection);
 }
 
 static void take_from_route(struct http_request *request)
 {
     assert(request->with_route);
     request->with_route = false;
+    recount_bytes(request);
+    request->server->reserved_bytes -= request->reserved_bytes;
     if (!request->abandoned)
         resume(request->connection);
     release_unused(request);
+}
+
+void http_set_header(struct http_request *request, const char *name, const char *value)
+{
+    if (!request->abandoned)
+        request->reply.extra = (struct http_header){name, value};
 }
 
 void http_reply(struct http_request *request, const char *content_type, struct buffer *body)
@@ -145,7 +186,8 @@ void http_reply(struct http_request *request, const char *content_type, struct b
 
     if (!request->abandoned) {
         if (buffer_check(body, &err) &&
-            (body->size <= HTTP_SMALL_REPLY_BYTES || may_hold(request, body->size, &err)))
+            (body->size <= SMALL_REPLY_BYTES || request->reserved_bytes > 0 ||
+             may_hold(request, body->size, &err)))
             http_reply_set(&request->reply, content_type, body);
         else
             http_request_set_error(request, &err);

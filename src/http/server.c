@@ -11,12 +11,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 enum {
-    /* Accepted past the limit in order to be told so. Any more wait in the listen queue. */
     SPARE_CONNECTIONS = 64,
+    OTHER_DESCRIPTORS = 64, /* for the loop, the model and the classifiers */
     ACCEPTS_PER_TURN = 32,
     BACKOFF_MS = 250,
+    CROWD_GAP_MS = 2000, /* after so long with room, a crowd is a new one */
 };
 
 const char *http_server_address(const struct http_server *server)
@@ -41,7 +43,8 @@ void http_server_refuse(struct http_server *server, int fd, const struct error *
     http_server_next_id(server, reply.request_id);
     http_reply_set_error(&reply, err);
     http_reply_write_raw(&reply, fd);
-    log_error("request %s: %s", reply.request_id, err->message);
+    log_write(err->kind == ERROR_BUSY ? LOG_LEVEL_INFO : LOG_LEVEL_ERROR, "request %s: %s",
+              reply.request_id, err->message);
     buffer_release(&reply.body);
 }
 
@@ -88,13 +91,62 @@ static void close_server(struct http_server *server)
 
 static bool has_room(const struct http_server *server)
 {
-    return server->connection_count < SPARE_CONNECTIONS ||
-           server->connection_count - SPARE_CONNECTIONS < server->settings.limits.connections;
+    return server->connection_count <
+           server->settings.limits.connections + server->spare_connections;
+}
+
+static void fit_descriptor_limit(struct http_server *server)
+{
+    size_t *connections = &server->settings.limits.connections;
+    struct rlimit files;
+
+    getrlimit(RLIMIT_NOFILE, &files);
+
+    size_t room = files.rlim_cur - min_size(files.rlim_cur / 2, OTHER_DESCRIPTORS);
+    server->spare_connections = min_size(room / 4, SPARE_CONNECTIONS);
+    room -= server->spare_connections;
+    if (*connections <= room)
+        return;
+    log_warning("the limit of %zu open files leaves room for %zu connections, not %zu: raise it "
+                "with ulimit -n or LimitNOFILE=",
+                (size_t)files.rlim_cur, room, *connections);
+    *connections = room;
 }
 
 static void on_backoff_end(uv_timer_t *timer)
 {
     http_server_wake(timer->data);
+}
+
+/* The oldest of those past the limit goes, or with `idle_too` any that is between requests. */
+static bool evict_one(struct http_server *server, bool idle_too)
+{
+    list_for_each (node, &server->connections) {
+        struct http_connection *connection = CONTAINER_OF(node, struct http_connection, link);
+
+        if ((!connection->counted || (idle_too && connection->phase == HTTP_IDLE)) &&
+            http_connection_evict(connection))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * Clients wait in the listen queue, and one may be a health check. A brief crowd gets time to
+ * speak. Once it has lasted, silent connections give way. Meanwhile the listener, which stays
+ * readable, must not spin the loop. Returns whether room is coming.
+ */
+static bool make_room(struct http_server *server, bool idle_too)
+{
+    uint64_t now = uv_now(server->loop);
+
+    if (now - server->crowded_at > CROWD_GAP_MS)
+        server->crowded_since = now;
+    server->crowded_at = now;
+    if (now - server->crowded_since >= BACKOFF_MS && evict_one(server, idle_too))
+        return true;
+    uv_timer_start(&server->backoff, on_backoff_end, BACKOFF_MS, 0);
+    return false;
 }
 
 /* Returns false when it is no use trying again at once. */
@@ -115,11 +167,10 @@ static bool accept_one(struct http_server *server)
     }
     if (errno == ECONNABORTED || errno == EINTR)
         return true;
-    /* Out of descriptors, the listener stays readable and would spin the loop. */
-    if (errno != EAGAIN) {
-        log_warning("cannot accept a connection: %s", strerror(errno));
-        uv_timer_start(&server->backoff, on_backoff_end, BACKOFF_MS, 0);
-    }
+
+    int failure = errno;
+    if (failure != EAGAIN && (server->stopping || !make_room(server, true)))
+        log_warning("cannot accept a connection: %s", strerror(failure));
     return false;
 }
 
@@ -128,6 +179,8 @@ static void on_arrival(uv_poll_t *handle, int status, int events)
     struct http_server *server = handle->data;
 
     (void)status, (void)events;
+    if (!has_room(server))
+        make_room(server, false);
     for (int i = 0; i < ACCEPTS_PER_TURN && has_room(server); i++)
         if (!accept_one(server))
             break;
@@ -136,7 +189,7 @@ static void on_arrival(uv_poll_t *handle, int status, int events)
 
 static void watch_listener(struct http_server *server)
 {
-    if (!has_room(server) || uv_is_active((uv_handle_t *)&server->backoff))
+    if (uv_is_active((uv_handle_t *)&server->backoff))
         uv_poll_stop(&server->arrivals);
     else if (!uv_is_active((uv_handle_t *)&server->arrivals))
         uv_poll_start(&server->arrivals, UV_READABLE, on_arrival);
@@ -228,6 +281,7 @@ struct http_server *http_server_start(uv_loop_t *loop, const struct http_setting
     server->settings = *settings;
     server->drain_deadline = HTTP_NEVER;
     list_init(&server->connections);
+    fit_descriptor_limit(server);
     /* A random start keeps the ids of replicas apart. They are no secret, so zero would do. */
     uv_random(NULL, NULL, &server->next_id, sizeof server->next_id, 0, NULL);
     uv_idle_init(loop, &server->pump);

@@ -11,20 +11,46 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The size of "http://" or "https://" at the start of `text`, or 0. */
+static size_t scheme_size(const char *text)
+{
+    size_t letters = strcspn(text, ":");
+    bool is_http = letters >= strlen("http") && strncasecmp(text, "https", letters) == 0;
+
+    return is_http && strncmp(text + letters, "://", 3) == 0 ? letters + 3 : 0;
+}
+
 bool http_target_init(struct http_target *target, const char *text, struct error *err)
 {
-    *target = (struct http_target){.query = memory_copy(text, strlen(text), err)};
+    size_t scheme = scheme_size(text);
+    size_t host = scheme > 0 ? strcspn(text + scheme, "/?@") : 0;
+    const char *path = host > 0 && text[scheme + host] != '@' ? text + scheme + host : text;
+
+    *target = (struct http_target){0};
+    if (path == text) {
+        target->query = memory_copy(text, strlen(text), err);
+    } else {
+        snprintf(target->host, sizeof target->host, "%.*s", (int)host, text + scheme);
+        target->query = memory_format(err, "/%s", path + (*path == '/'));
+    }
     target->path = strsep(&target->query, "?");
     return target->path != NULL;
 }
 
-static bool path_matches(const char *path, const char *pattern)
+static bool path_matches(const char *path, const struct http_route *route)
 {
-    size_t fixed = strcspn(pattern, "{");
+    for (const char *pattern = route->path; *pattern; pattern++) {
+        size_t matched = *path == *pattern;
 
-    if (strncmp(path, pattern, fixed) != 0)
-        return false;
-    return pattern[fixed] ? path[fixed] && !strchr(path + fixed, '/') : !path[fixed];
+        if (*pattern == '{') {
+            matched = strcspn(path, route->greedy ? "" : "/");
+            pattern = strchr(pattern, '}');
+        }
+        if (matched == 0)
+            return false;
+        path += matched;
+    }
+    return !*path;
 }
 
 static void add_method(char allow[HTTP_ALLOW_SIZE], const char *method)
@@ -45,7 +71,7 @@ const struct http_route *http_target_route(const struct http_target *target, con
     for (size_t i = 0; i < settings->route_count; i++) {
         const struct http_route *route = &settings->routes[i];
 
-        if (!path_matches(target->path, route->path))
+        if (!path_matches(target->path, route))
             continue;
         if (strcmp(route->method, wanted) == 0)
             return route;
@@ -65,15 +91,16 @@ static bool unescape(char *text, struct error *err)
     return size == strlen(text) || error_set(err, ERROR_INVALID, "the URL holds a NUL (%%00)");
 }
 
-static bool decode_name(struct http_target *target, const char *pattern, struct error *err)
+static bool decode_name(struct http_target *target, const struct http_route *route,
+                        struct error *err)
 {
-    const char *brace = strchr(pattern, '{');
+    const char *brace = strchr(route->path, '{');
 
     if (!brace)
         return true;
 
-    const char *segment = target->path + (brace - pattern);
-    target->name = memory_copy(segment, strlen(segment), err);
+    const char *segment = target->path + (brace - route->path);
+    target->name = memory_copy(segment, strcspn(segment, route->greedy ? "" : "/"), err);
     return target->name && unescape(target->name, err);
 }
 
@@ -107,7 +134,7 @@ static bool decode_query(struct http_target *target, struct error *err)
 bool http_target_decode(struct http_target *target, const struct http_route *route,
                         struct error *err)
 {
-    return decode_name(target, route->path, err) && (!target->query || decode_query(target, err));
+    return decode_name(target, route, err) && (!target->query || decode_query(target, err));
 }
 
 void http_target_release(struct http_target *target)

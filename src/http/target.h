@@ -1,4 +1,4 @@
-/* A request's target, "/path?query", and the route that it leads to. */
+/* A request's target, "/path?query" or "http://host/path?query", and the route that it leads to. */
 #pragma once
 
 #include "syzencoder/http/server.h"
@@ -6,7 +6,8 @@
 enum { HTTP_ALLOW_SIZE = 64 };
 
 struct http_target {
-    char *path; /* as sent; the same allocation goes on to hold the query */
+    char host[256]; /* empty unless the target is a whole URL */
+    char *path;     /* as sent; the same allocation goes on to hold the query */
     char *query;
     char *name;
     struct http_parameter *parameters;

@@ -347,6 +347,8 @@ static bool is_offline(void)
 
 static bool download(struct pull *pull, struct error *err)
 {
+    if (!hub_check_stop(pull->stop, err))
+        return false;
     if (is_offline())
         return error_set(err, ERROR_NOT_FOUND,
                          "%s is not a folder, its revision %s is not in %s, and HF_HUB_OFFLINE "

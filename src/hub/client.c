@@ -134,7 +134,7 @@ static void progress_end(struct hub_progress *progress)
         return;
     progress->shown_at = clock_seconds();
     progress_draw(progress);
-    fputc('\n', stderr);
+    log_put("\n");
 }
 
 bool hub_partial_empty(struct hub_partial *partial, struct error *err)

@@ -12,6 +12,7 @@
 #define MAX_WARNINGS    (MAX_NAMED_LINES + 4) /* and their count, and one of each other kind */
 #define NO_BREAK_SPACE  "\xc2\xa0"
 #define EXCERPT_SIZE    40
+#define IDS_DECODED     4096
 
 /* One run of input_prepare(). */
 struct reading {
@@ -421,6 +422,26 @@ bool input_prepare(struct input *input, const struct tokenizer *tokenizer, const
     return ok;
 }
 
+/* Another tokenizer's ids often lie within our vocabulary, but never spell a call in it. */
+static bool warn_of_foreign_ids(struct input *input, const struct tokenizer *tokenizer,
+                                const uint32_t *ids, size_t count, struct error *err)
+{
+    struct buffer text = {0};
+    struct program program = {0};
+    bool ok = (tokenizer_decode(tokenizer, &text, ids, min_size(count, IDS_DECODED), true, err) &&
+               program_parse(&program, text.data ? text.data : "", text.size, false, err)) ||
+              err->kind == ERROR_INVALID;
+
+    if (ok && program.call_count == 0) {
+        input->warnings = memory_new(1, sizeof *input->warnings, err);
+        ok = input->warnings &&
+             add_warning(input, memory_format(err, "the ids spell no call: " INPUT_FOREIGN_IDS));
+    }
+    program_release(&program);
+    buffer_release(&text);
+    return ok;
+}
+
 /* As for text, truncation keeps the post-processor's closing tokens if the client sent them. */
 bool input_from_ids(struct input *input, const struct tokenizer *tokenizer, const uint32_t *ids,
                     size_t count, size_t max_tokens, struct error *err)
@@ -444,7 +465,7 @@ bool input_from_ids(struct input *input, const struct tokenizer *tokenizer, cons
         input->windows[input->window_count++] = (struct input_window){copy, kept, {0, kept}};
     }
     tokens_release(&frame);
-    return ok;
+    return ok && warn_of_foreign_ids(input, tokenizer, ids, count, err);
 }
 
 void input_release(struct input *input)

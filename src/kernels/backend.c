@@ -1,6 +1,7 @@
 #include "matmul.h"
 
 #include "syzencoder/base/cpu.h"
+#include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
 
 #include <assert.h>
@@ -12,9 +13,14 @@ const char *const matmul_source_names[] = {"auto", "onednn", "own", NULL};
 static bool resolve_auto(struct backend_settings *choices, struct error *err)
 {
     enum kernel_set best = kernels_detect();
+    size_t cores = cpu_budget();
 
     if (choices->threads == 0)
-        choices->threads = cpu_budget();
+        choices->threads = cores;
+    if (choices->threads > cores)
+        log_warning("--threads %zu is more than the %zu cores that this process may use, and "
+                    "will be slower",
+                    choices->threads, cores);
     if (choices->kernels == KERNELS_AUTO)
         choices->kernels = best;
     if (choices->kernels < best) {

@@ -18,12 +18,13 @@ static void append_description(const struct classifier *classifier, void *list)
     json_append(list, describe_classifier(classifier));
 }
 
-static void list_classifiers(struct router *router, struct http_request *request)
+static bool list_classifiers(struct exchange *exchange, struct error *err)
 {
     json_t *list = json_array();
 
-    classifiers_visit(router->service->classifiers, append_description, &list);
-    route_reply_json(request, json_pack("{s:o}", "classifiers", list));
+    classifiers_visit(exchange->request.service->classifiers, append_description, &list);
+    json_write(&exchange->reply, json_pack("{s:o}", "classifiers", list));
+    return buffer_check(&exchange->reply, err);
 }
 
 static bool put_classifier(struct exchange *exchange, struct error *err)
@@ -49,6 +50,6 @@ static bool delete_classifier(struct exchange *exchange, struct error *err)
     return true;
 }
 
-const struct route list_classifiers_route = {.serve = list_classifiers};
+const struct route list_classifiers_route = {.prepare = list_classifiers};
 const struct route put_classifier_route = {.prepare = put_classifier};
 const struct route delete_classifier_route = {.prepare = delete_classifier};

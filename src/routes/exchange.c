@@ -2,7 +2,7 @@
  * Takes a request down to the service and back, without ever computing on the loop's thread:
  *
  *   loop    exchange_start
- *   pool    prepare_on_pool             parses, tokenizes, submits
+ *   pool    prepare_on_pool             decodes, parses, tokenizes, submits
  *   worker  on_query_done
  *   loop    exchange_collect_computed   since only the loop may give work to libuv's pool
  *   pool    respond_on_pool             runs the head, writes JSON
@@ -78,10 +78,11 @@ static void send_reply(uv_work_t *work, int status)
     (void)status;
     /* Taking the lock also waits until on_query_done() has let go of the exchange. */
     pthread_mutex_lock(&router->lock);
-    router->reserved_bytes -= exchange->reserved_bytes;
     pthread_mutex_unlock(&router->lock);
     if (exchange->ok) {
         metrics_count_programs(router->metrics, exchange->counts);
+        if (exchange->counts.truncated > 0)
+            http_set_header(exchange->http, "X-Truncated", "true");
         http_reply(exchange->http, "application/json", &exchange->reply);
     } else {
         http_fail(exchange->http, &exchange->err);
@@ -105,6 +106,34 @@ static void on_query_done(void *data)
     pthread_mutex_unlock(&router->lock);
 }
 
+static void respond_when_free(struct exchange *exchange)
+{
+    if (!exchange->waiting && !exchange->cancelling)
+        uv_queue_work(exchange->router->wake.loop, &exchange->work, respond_on_pool, send_reply);
+}
+
+static void cancel_on_pool(uv_work_t *work)
+{
+    service_cancel(CONTAINER_OF(work, struct exchange, cancellation)->query);
+}
+
+static void on_cancelled(uv_work_t *work, int status)
+{
+    struct exchange *exchange = CONTAINER_OF(work, struct exchange, cancellation);
+
+    (void)status;
+    exchange->cancelling = false;
+    respond_when_free(exchange);
+}
+
+/* Cancelling takes the engine's lock, and visits every sequence. */
+static void cancel(struct exchange *exchange)
+{
+    exchange->cancelling = true;
+    uv_queue_work(exchange->router->wake.loop, &exchange->cancellation, cancel_on_pool,
+                  on_cancelled);
+}
+
 void exchange_collect_computed(uv_async_t *wake)
 {
     struct router *router = CONTAINER_OF(wake, struct router, wake);
@@ -115,39 +144,34 @@ void exchange_collect_computed(uv_async_t *wake)
 
         list_remove(node);
         exchange->waiting = false;
-        uv_queue_work(wake->loop, &exchange->work, respond_on_pool, send_reply);
+        respond_when_free(exchange);
     }
     pthread_mutex_unlock(&router->lock);
 }
 
-/*
- * The engine's queue counts work only until it is computed. Without this bound, results could pile
- * up faster than they are written out.
- */
-static bool reserve_reply(struct exchange *exchange)
+static bool decode_and_prepare(struct exchange *exchange)
 {
-    struct router *router = exchange->router;
-    size_t size = exchange->query->job ? exchange->query->reply_bytes : 0;
+    struct buffer scratch = {0};
+    const struct buffer *body = http_request_decode(exchange->http, &scratch, &exchange->err);
 
-    pthread_mutex_lock(&router->lock);
-    bool fits = size <= HTTP_SMALL_REPLY_BYTES || router->reserved_bytes <= router->reserve_limit;
-    exchange->reserved_bytes = fits ? size : 0;
-    router->reserved_bytes += exchange->reserved_bytes;
-    pthread_mutex_unlock(&router->lock);
+    if (body)
+        exchange->request.body = (struct text){body->data, body->size};
 
-    return fits || error_set(&exchange->err, ERROR_BUSY,
-                             "the replies under way fill the server's %zu bytes of buffers",
-                             router->reserve_limit);
+    bool ok = body && exchange_prepare(exchange, &exchange->err);
+    buffer_release(&scratch);
+    return ok;
 }
 
 static void prepare_on_pool(uv_work_t *work)
 {
     struct exchange *exchange = work->data;
 
-    exchange->ok = still_wanted(exchange) && exchange_prepare(exchange, &exchange->err);
+    exchange->ok = still_wanted(exchange) && decode_and_prepare(exchange);
     if (exchange->ok && exchange->query) {
-        exchange->ok = still_wanted(exchange) && reserve_reply(exchange) &&
-                       service_submit(exchange->query, on_query_done, exchange, &exchange->err);
+        exchange->ok =
+            still_wanted(exchange) &&
+            http_request_reserve(exchange->http, exchange->query->reply_bytes, &exchange->err) &&
+            service_submit(exchange->query, on_query_done, exchange, &exchange->err);
         if (exchange->ok && !exchange->computed)
             return;
     }
@@ -166,10 +190,9 @@ static void on_prepared(uv_work_t *work, int status)
     pthread_mutex_lock(&exchange->router->lock);
     exchange->waiting = !exchange->computed;
     pthread_mutex_unlock(&exchange->router->lock);
-    if (!exchange->waiting)
-        uv_queue_work(work->loop, work, respond_on_pool, send_reply);
-    else if (exchange->abandoned)
-        service_cancel(exchange->query);
+    if (exchange->waiting && exchange->abandoned)
+        cancel(exchange);
+    respond_when_free(exchange);
 }
 
 static void on_abandoned(void *data)
@@ -178,12 +201,11 @@ static void on_abandoned(void *data)
 
     exchange->abandoned = true;
     if (exchange->waiting)
-        service_cancel(exchange->query);
+        cancel(exchange);
 }
 
 void exchange_start(struct router *router, const struct route *route, struct http_request *http)
 {
-    const struct buffer *body = http_request_body(http);
     struct error err;
     struct exchange *exchange = memory_new(1, sizeof *exchange, &err);
 
@@ -197,7 +219,6 @@ void exchange_start(struct router *router, const struct route *route, struct htt
     exchange->work.data = exchange;
     exchange->request = (struct wire_request){
         .service = router->service,
-        .body = {body->data, body->size},
         .body_type = http_request_body_type(http),
         .name = http_request_name(http),
     };

@@ -1,6 +1,8 @@
 /* GET /metrics. Labels come only from our own tables, so no client can add a series or a line. */
 #include "route.h"
 
+#include "syzencoder/base/log.h"
+
 #include <inttypes.h>
 
 enum { FIRST_STATUS = 200, STATUSES = 400 };
@@ -112,24 +114,28 @@ static void write_durations(struct buffer *out, const struct metrics *metrics, s
     buffer_printf(out, "} %" PRIu64 "\n", counts->total);
 }
 
-static void write_engine(struct buffer *out, struct engine_stats stats)
+static void write_engine(struct buffer *out, const struct engine *engine)
 {
-    gauge(out, "queue_tokens", stats.queued_tokens, "Tokens accepted and not yet computed.");
-    gauge(out, "queue_attributions", stats.queued_attributions, "Attributions under way.");
-    gauge(out, "busy_workers", stats.busy_workers, "Workers that are computing.");
-    counter(out, "batches_total", stats.batches, "Batches run.");
-    counter(out, "batch_sequences_total", stats.batch_sequences, "Sequences in those batches.");
-    counter(out, "batch_tokens_total", stats.batch_tokens, "Tokens in those batches.");
-    counter(out, "batch_capacity_tokens_total", stats.batch_room,
+    static const struct engine_stats none;
+    const struct engine_stats *stats = engine ? engine_stats(engine) : &none;
+
+    gauge(out, "queue_tokens", stats->queued_tokens, "Tokens accepted and not yet computed.");
+    gauge(out, "queue_attributions", engine ? engine_queued_attributions(engine) : 0,
+          "Attributions under way.");
+    gauge(out, "busy_workers", stats->busy_workers, "Workers that are computing.");
+    counter(out, "batches_total", stats->batches, "Batches run.");
+    counter(out, "batch_sequences_total", stats->batch_sequences, "Sequences in those batches.");
+    counter(out, "batch_tokens_total", stats->batch_tokens, "Tokens in those batches.");
+    counter(out, "batch_capacity_tokens_total", stats->batch_room,
             "Tokens that those batches could have held.");
-    counter(out, "padding_rows_total", stats.padding_rows, "Rows computed that held no token.");
-    counter(out, "attribution_slices_total", stats.attribution_slices,
+    counter(out, "padding_rows_total", stats->padding_rows, "Rows computed that held no token.");
+    counter(out, "attribution_slices_total", stats->attribution_slices,
             "Layers run for integrated gradients.");
-    counter(out, "cache_hits_total", stats.cache_hits, "Sequences answered from the cache.");
-    counter(out, "cache_misses_total", stats.cache_misses, "Sequences not found in the cache.");
-    counter(out, "shared_sequences_total", stats.shared,
+    counter(out, "cache_hits_total", stats->cache_hits, "Sequences answered from the cache.");
+    counter(out, "cache_misses_total", stats->cache_misses, "Sequences not found in the cache.");
+    counter(out, "shared_sequences_total", stats->shared,
             "Sequences answered by an identical one in flight.");
-    gauge(out, "cache_bytes", stats.cache_bytes, "Memory that cached results take.");
+    gauge(out, "cache_bytes", stats->cache_bytes, "Memory that cached results take.");
 }
 
 static void write_metrics(struct buffer *out, const struct metrics *metrics,
@@ -149,7 +155,9 @@ static void write_metrics(struct buffer *out, const struct metrics *metrics,
     gauge(out, "connections", load.connections, "Open connections.");
     gauge(out, "buffered_bytes", load.buffered_bytes, "Bodies and replies held in memory.");
     gauge(out, "model_loaded", service != NULL, "Whether the model has loaded.");
-    write_engine(out, service ? engine_stats(service->engine) : (struct engine_stats){0});
+    counter(out, "log_lines_dropped_total", log_dropped_lines(),
+            "Lines of the log that its reader did not take in time.");
+    write_engine(out, service ? service->engine : NULL);
 }
 
 static void metrics_serve(struct router *router, struct http_request *request)

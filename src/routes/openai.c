@@ -1,4 +1,4 @@
-/* POST /v1/embeddings and GET /v1/models, as OpenAI's clients expect them. */
+/* POST /v1/embeddings and GET /v1/models[/NAME], as OpenAI's clients expect them. */
 #include "route.h"
 
 #include <stdlib.h>
@@ -14,6 +14,9 @@ static bool add_input(void *data, const json_t *element, struct error *err)
         return error_set(err, ERROR_INVALID, "there is no token to embed");
 
     uint32_t *ids = wire_read_ids(element, query->service->model->config.vocabulary, err);
+    if (!ids && err->kind == ERROR_INVALID)
+        return error_prefix(err, "%s", INPUT_FOREIGN_IDS);
+
     bool ok = ids && query_add_ids(query, ids, json_array_size(element), err);
     free(ids);
     return ok;
@@ -61,13 +64,30 @@ const struct route openai_embeddings_route = {
     .respond = embeddings_respond,
 };
 
+static json_t *describe_model(const char *name)
+{
+    return json_pack("{s:o, s:s, s:i, s:s}", "id", json_lossy_string(name, strlen(name)), "object",
+                     "model", "created", 0, "owned_by", "syzencoder");
+}
+
 static void models_serve(struct router *router, struct http_request *request)
 {
-    const char *name = router->service->model->name;
+    route_reply_json(request, json_pack("{s:s, s:[o]}", "object", "list", "data",
+                                        describe_model(router->service->model->name)));
+}
 
-    route_reply_json(request, json_pack("{s:s, s:[{s:o, s:s, s:i, s:s}]}", "object", "list", "data",
-                                        "id", json_lossy_string(name, strlen(name)), "object",
-                                        "model", "created", 0, "owned_by", "syzencoder"));
+static void model_serve(struct router *router, struct http_request *request)
+{
+    const char *name = router->service->model->name, *asked = http_request_name(request);
+    struct error err;
+
+    if (strcmp(asked, name) == 0) {
+        route_reply_json(request, describe_model(name));
+        return;
+    }
+    error_set(&err, ERROR_NOT_FOUND, "there is no model named %.200s, only %.200s", asked, name);
+    http_fail(request, &err);
 }
 
 const struct route openai_models_route = {.serve = models_serve};
+const struct route openai_model_route = {.serve = model_serve};

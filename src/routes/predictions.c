@@ -1,4 +1,4 @@
-/* POST and PUT /predictions/NAME, as TorchServe's clients expect them. */
+/* POST and PUT /predictions/NAME[/VERSION], as TorchServe's clients expect them. */
 #include "route.h"
 
 #include <string.h>
@@ -23,7 +23,7 @@ static bool predictions_respond(const struct query *query, struct buffer *reply,
 }
 
 const struct route predictions_route = {
-    .fields = TAKES_PROGRAMS | TAKES(OVERFLOW),
+    .fields = TAKES_PROGRAMS | TAKES(OVERFLOW) | TAKES(DATA) | TAKES(BODY),
     .prepare = predictions_prepare,
     .respond = predictions_respond,
 };

@@ -43,8 +43,9 @@ struct exchange {
     struct router *router;
     struct http_request *http;
     uv_work_t work;
-    struct list link; /* in the router's `computed` */
-    size_t reserved_bytes;
+    uv_work_t cancellation; /* the pool has the query while this is queued too */
+    bool cancelling;
+    struct list link;     /* in the router's `computed` */
     atomic_bool computed; /* the service has called `done`; set under the router's lock */
     bool waiting;         /* the loop must be woken for that; set under the same lock */
     atomic_bool abandoned;
@@ -61,10 +62,8 @@ struct router {
     void *data;
 
     uv_async_t wake;
-    size_t reserve_limit;
-    pthread_mutex_t lock;  /* guards what follows */
-    size_t reserved_bytes; /* the estimated replies of the submitted queries */
-    struct list computed;  /* waiting exchanges whose queries are done */
+    pthread_mutex_t lock; /* guards what follows */
+    struct list computed; /* waiting exchanges whose queries are done */
 };
 
 /* If it is not, answers 503 with the reason. */

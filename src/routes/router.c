@@ -13,15 +13,20 @@
     ROW(openai_embeddings_route, "POST", "/v1/embeddings",           HTTP_ACCESS_USER) \
     ROW(predictions_route,       "POST", "/predictions/{name}",      HTTP_ACCESS_USER) \
     ROW(predictions_route,       "PUT", "/predictions/{name}",       HTTP_ACCESS_USER) \
+    ROW(predictions_route,       "POST", "/predictions/{name}/{version}", HTTP_ACCESS_USER) \
+    ROW(predictions_route,       "PUT", "/predictions/{name}/{version}", HTTP_ACCESS_USER) \
     ROW(list_classifiers_route,  "GET", "/v1/classifiers",           HTTP_ACCESS_USER) \
     ROW(put_classifier_route,    "PUT", "/v1/classifiers/{name}",    HTTP_ACCESS_ADMIN, \
         .upload = true) \
     ROW(delete_classifier_route, "DELETE", "/v1/classifiers/{name}", HTTP_ACCESS_ADMIN) \
     ROW(openai_models_route,     "GET", "/v1/models",                HTTP_ACCESS_USER) \
+    ROW(openai_model_route,      "GET", "/v1/models/{name}",         HTTP_ACCESS_USER, \
+        .greedy = true) \
     ROW(info_route,              "GET", "/v1/info",                  HTTP_ACCESS_USER) \
     ROW(metrics_route,           "GET", "/metrics",                  HTTP_ACCESS_USER) \
     ROW(health_route,            "GET", "/healthz",                  HTTP_ACCESS_OPEN) \
     ROW(readiness_route,         "GET", "/readyz",                   HTTP_ACCESS_OPEN) \
+    ROW(ping_route,              "GET", "/ping",                     HTTP_ACCESS_OPEN) \
     ROW(openapi_route,           "GET", "/openapi.json",             HTTP_ACCESS_OPEN) \
     ROW(page_route,              "GET", "/",                         HTTP_ACCESS_OPEN)
 /* clang-format on */
@@ -125,7 +130,6 @@ const char *router_listen(struct router *router, struct http_settings settings, 
     settings.route_count = COUNT_OF(routes);
     settings.observe = on_request_ended;
     settings.context = router;
-    router->reserve_limit = settings.limits.buffered_bytes;
     router->server = http_server_start(router->wake.loop, &settings, err);
     return router->server ? http_server_address(router->server) : NULL;
 }

@@ -1,5 +1,6 @@
 #include "syzencoder/service/service.h"
 
+#include "syzencoder/base/log.h"
 #include "syzencoder/hub/locate.h"
 
 #include <stdlib.h>
@@ -23,6 +24,29 @@ struct service *service_open(const struct service_settings *settings, const atom
         return NULL;
     }
     return service;
+}
+
+bool service_check(const struct service_settings *settings, struct error *err)
+{
+    static const atomic_bool no_download = true;
+    /* The device's settings do not depend on the model, so any will do to try them. */
+    static const struct model_config smallest = {
+        .hidden = 1, .intermediate = 1, .heads = 1, .max_tokens = 1};
+    struct service *service = service_open(settings, &no_download, err);
+
+    if (!service && err->kind != ERROR_CANCELLED)
+        return false;
+    if (!service)
+        log_warning("the model %s is not checked: it is no folder, and is still to be downloaded",
+                    settings->model);
+
+    struct device *device =
+        device_open(&settings->device, service ? &service->model->config : &smallest, err);
+    bool ok = device != NULL;
+
+    device_close(device);
+    service_free(service);
+    return ok;
 }
 
 bool service_start(struct service *service, const struct service_settings *settings,

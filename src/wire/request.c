@@ -1,6 +1,7 @@
 #include "syzencoder/wire/request.h"
 
 #include "syzencoder/base/utf8.h"
+#include "syzencoder/http/form.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -48,6 +49,8 @@ static const struct field_spec {
                                encoding_names},
     [FIELD_DIMENSIONS] = {"dimensions", TYPE_COUNT, AT(dimensions), NULL},
     [FIELD_USER] = {"user", TYPE_TEXT, AT(ignored), NULL},
+    [FIELD_DATA] = {"data", TYPE_VALUE, AT(inputs), NULL},
+    [FIELD_BODY] = {"body", TYPE_VALUE, AT(inputs), NULL},
 };
 
 static struct text text_of(const json_t *string)
@@ -115,6 +118,8 @@ static bool read_field(struct wire_request *request, const struct field_spec *sp
 
     switch (spec->type) {
     case TYPE_VALUE:
+        if (request->inputs)
+            return error_set(err, ERROR_INVALID, "%s gives the program a second time", spec->name);
         *(const json_t **)out = value;
         break;
     case TYPE_TEXT:
@@ -174,6 +179,48 @@ static bool add_parameter(json_t *root, const struct http_parameter *parameter, 
            error_no_memory(err);
 }
 
+struct form_fields {
+    json_t *root;
+    unsigned fields;
+};
+
+static bool add_form_field(void *data, const char *name, const char *value, size_t size,
+                           struct error *err)
+{
+    const struct form_fields *form = data;
+    const struct field_spec *spec = find_spec(name, form->fields, err);
+
+    if (!spec)
+        return error_blame(err, name);
+    if (spec->type != TYPE_VALUE)
+        return add_parameter(form->root, &(struct http_parameter){name, value}, form->fields, err);
+    if (json_object_get(form->root, name))
+        return error_set(err, ERROR_INVALID, "%s is given twice", name);
+    return json_object_set_new(form->root, name, json_stringn_nocheck(value, size)) == 0 ||
+           error_no_memory(err);
+}
+
+static bool read_form(struct wire_request *request, unsigned fields, struct error *err)
+{
+    if (!(fields & TAKES(DATA)))
+        return error_set(err, ERROR_INVALID, "forms are not read: send the program as the body");
+    request->root = json_object();
+    if (!request->root)
+        return error_no_memory(err);
+    return http_form_read(request->body_type, request->body.data, request->body.size,
+                          add_form_field, &(struct form_fields){request->root, fields}, err);
+}
+
+/* curl calls any body a form, so one that is not multipart must also start as TorchServe's do. */
+static bool is_form(const struct wire_request *request)
+{
+    const char *start = request->body.data;
+
+    return request->body_type == HTTP_TYPE_MULTIPART ||
+           (request->body_type == HTTP_TYPE_URLENCODED &&
+            (strncmp(start, "data=", 5) == 0 || strncmp(start, "body=", 5) == 0));
+}
+
 static bool is_json(const struct wire_request *request)
 {
     const char *start = request->body.data + utf8_mark_size(request->body.data, request->body.size);
@@ -186,8 +233,8 @@ static bool read_body(struct wire_request *request, unsigned fields, struct erro
     const struct service_limits *limits = &request->service->limits;
     struct json_limits bounds = {limits->json_depth, limits->json_values};
 
-    if (request->body_type == HTTP_TYPE_MULTIPART)
-        return error_set(err, ERROR_INVALID, "forms are not read: send the program as the body");
+    if (is_form(request))
+        return read_form(request, fields, err);
     if (request->body.size == 0)
         return error_set(err, ERROR_INVALID, "the body is empty");
     if (fields & TAKES(PROGRAMS) && !is_json(request)) {

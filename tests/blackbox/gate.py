@@ -11,7 +11,10 @@ GATED_CLI = BUILD / "tests/unit/gated_cli"
 
 
 class Gate:
-    """Holds "batches", "attributions" or "files". Give the program its `env` and `pass_fds`."""
+    """Holds "batches", "attributions" or "files", or fails the flushing of "folders".
+
+    Give the program its `env` and `pass_fds`.
+    """
 
     def __init__(self, *kinds):
         self._theirs, ours = os.pipe()

@@ -48,12 +48,16 @@ def descriptors(daemon):
     return len(os.listdir(f"/proc/{daemon.process.pid}/fd"))
 
 
+def is_sanitized():
+    binary = (BUILD / "syzencoderd").read_bytes()
+    return b"__asan_init" in binary or b"__tsan_init" in binary
+
+
 class Growth:
     """Of a daemon's memory from now on. A sanitizer's own memory would drown it, and gives 0."""
 
     def __init__(self, daemon):
-        binary = (BUILD / "syzencoderd").read_bytes()
-        self.measurable = b"__asan_init" not in binary and b"__tsan_init" not in binary
+        self.measurable = not is_sanitized()
         self.daemon = daemon
         Path(f"/proc/{daemon.process.pid}/clear_refs").write_text("5")
         self.start = daemon.memory()

@@ -81,5 +81,5 @@ def test_max_tokens_must_leave_room_for_the_special_tokens(roberta):
 def test_a_form_is_not_taken_for_a_program(daemon):
     form = '--b\r\nContent-Disposition: form-data; name="data"\r\n\r\nsync()\r\n--b--\r\n'
     headers = {"Content-Type": "multipart/form-data; boundary=b"}
-    reply = daemon.post("/predictions/stage1", form, headers=headers)
+    reply = daemon.post("/v1/embed", form, headers=headers)
     assert reply.status == 400 and "forms are not read" in reply.error["message"]

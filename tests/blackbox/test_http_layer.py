@@ -259,6 +259,30 @@ class TestRequests:
         with sock.makefile("rb") as replies:
             assert b"".join(re.findall(rb"<(\d)>", replies.read())) == b"012345678"
 
+    @pytest.mark.parametrize("size", [4, HUGE])
+    def test_a_half_closed_client_is_probed_and_gets_its_whole_answer(self, start, listen, size):
+        server = start(listen=listen, body_bytes=HUGE)
+        body = random.Random(1).randbytes(size)
+        sock = server.send(post("/hold", body))
+        sock.shutdown(socket.SHUT_WR)
+        assert sock.recv(1, socket.MSG_PEEK) == b"H"
+        server.request("POST", "/release")
+        reply = read_reply(sock)
+        assert (reply.status, reply.body == body, sock.recv(1)) == (200, True, b"")
+        server.wait_for(abandoned=0, buffered=0, connections=1)
+
+    def test_a_target_may_be_a_whole_url(self, start):
+        server = start()
+        for target, status in {
+            "http://localhost/things/a?b=c": 200,
+            "HTTPS://127.0.0.1:1": 200,
+            "http://[::1]?b": 200,
+            "http://other.example/": 403,
+            "http://localhost:x@other.example/": 404,
+            "ftp://localhost/": 404,
+        }.items():
+            assert read_reply(server.send(head("GET", target))).status == status, target
+
     def test_expect_continue(self, start):
         server = start(body_bytes=5)
         sock = server.send(head("POST", "/echo", {"Expect": "100-continue", "Content-Length": 5}))
@@ -309,7 +333,7 @@ class TestRequests:
 
     def test_every_kind_of_error(self, start):
         server = start()
-        statuses = [400, 401, 403, 404, 405, 408, 413, 429, 503, 504, 499, 500, 500]
+        statuses = [400, 401, 403, 404, 405, 408, 413, 429, 503, 504, 499, 500, 500, 415]
         errors = [
             error_of(server.request("POST", f"/error/{kind}"), status)
             for kind, status in enumerate(statuses, 1)
@@ -346,7 +370,9 @@ class TestRequests:
     )
     def test_a_body_with_two_ends_is_refused_and_ends_the_connection(self, start, headers):
         sock = start().send(head("POST", "/echo", headers) + b"0\r\n\r\n" + head("GET", "/"))
-        assert "only once" in error_of(read_reply(sock), 400)["message"]
+        reply = read_reply(sock)
+        # From version 1.0, libmicrohttpd may refuse it first, and in HTML.
+        assert reply.status == 400 and (b"only once" in reply.body or b"<html>" in reply.body)
         assert sock.recv(1) == b""
 
     def test_a_refusal_by_libmicrohttpd_is_logged(self, start):
@@ -448,11 +474,20 @@ class TestLimits:
             sock.close()
         assert read_reply(last).status == 200
 
+    def test_silent_connections_give_way_to_those_that_wait(self, start):
+        server = start(connections=1)
+        seated, spare, *_ = [server.send() for _ in range(200)]
+        assert server.request("GET", "/").status == 200
+        assert "silent" in error_of(read_reply(spare), 429)["message"]
+        seated.sendall(post("/echo"))
+        assert read_reply(seated).status == 200
+
     def test_out_of_descriptors(self, start):
         server = start()
         resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (30, 30))
         crowd = [server.send() for _ in range(30)]
         wait_until(lambda: "cannot accept" in server.log())
+        assert server.request("GET", "/").status == 200
         for sock in crowd:
             sock.close()
         assert server.request("GET", "/").status == 200
@@ -505,6 +540,13 @@ class TestClientsThatLeave:
         server.wait_for(abandoned=1, status_499=1, connections=2)
         server.request("POST", "/release")
         assert read_reply(staying).body == b"b"
+
+    def test_after_shutting_down_and_taking_a_probe(self, start, listen):
+        server = start(listen=listen)
+        with server.send(post("/never")) as sock:
+            sock.shutdown(socket.SHUT_WR)
+            assert sock.recv(1) == b"H"
+        server.wait_for(abandoned=1, status_499=1, connections=1)
 
     def test_at_any_byte(self, start, listen):
         server = start(listen=listen)

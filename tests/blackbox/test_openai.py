@@ -1,6 +1,7 @@
 """OpenAI's two routes, on the wire. tests/clients tries them with the official client."""
 
 import base64
+from urllib.parse import quote
 
 import numpy as np
 import pytest
@@ -49,6 +50,16 @@ def test_the_listed_model_is_the_one_that_answers(daemon):
     name = embeddings(daemon, "sync()", model="another")["model"]
     assert name != "another"
     assert [model["id"] for model in daemon.get("/v1/models").json["data"]] == [name]
+    for spelling in name, quote(name, safe=""):
+        assert [daemon.get(f"/v1/models/{spelling}").json] == daemon.get("/v1/models").json["data"]
+    assert daemon.get("/v1/models/another").status == 404
+
+
+def test_ids_of_another_tokenizer_get_a_warning(daemon):
+    (own,) = daemon.results("tokenize", "sync()")
+    ours, foreign = embeddings(daemon, [own["ids"], [7, 15, 87, 18, 340]])["data"]
+    assert ours["warnings"] == []
+    assert "check_embedding_ctx_length=False" in foreign["warnings"][0]
 
 
 @pytest.mark.parametrize(
@@ -59,6 +70,7 @@ def test_the_listed_model_is_the_one_that_answers(daemon):
         ({"input": [[]]}, "input", "no token"),
         ({"input": ["sync()", ""]}, "input", "input[1]: the program has no call"),
         ({"input": [1, 344]}, "input", "from 0 to 343"),
+        ({"input": [[5669]]}, "input", "check_embedding_ctx_length=False"),
         ({"input": [[1, -1]]}, "input", "from 0 to 343"),
         ({"input": [1, "sync()"]}, "input", "the id at 1"),
         ({"input": "sync()", "dimensions": 8}, "dimensions", "40 dimensions"),

@@ -1,9 +1,10 @@
 """The daemon's flags, variables and file, and the page that documents them."""
 
+import os
 import re
 
 import pytest
-from harness import ROOT, Daemon, run_daemon
+from harness import ROOT, TINY, Daemon, run_daemon
 
 
 def test_flags_win_then_variables_then_the_file(tmp_path):
@@ -31,12 +32,31 @@ def test_check_config_accepts_the_shipped_file_without_loading_a_model():
         (["--config", "/absent/conf"], "/absent/conf"),
         (["--api-key-file", "/dev/null"], "must hold one key"),
         (["--classifier-dir", "/absent"], "classifier folder /absent"),
+        (["--listen", "unix:/absent/socket"], "/absent/socket: No such file"),
+        (["--listen", "unix:/"], "not a socket"),
+        (["--model", "/absent"], "'/absent' is not a hub name"),
+        (["--model", ROOT / "docs"], "config.json"),
+        (["--revision", "../x"], "not a branch"),
     ],
 )
-@pytest.mark.parametrize("mode", [[], ["--check-config"]])
+@pytest.mark.parametrize("mode", [[], ["--check-config"], ["--check-config", "--print-config"]])
 def test_bad_settings_are_named(flags, words, mode):
     run = run_daemon(*mode, *flags)
-    assert run.returncode in (1, 2) and words in run.stderr
+    assert run.returncode in (1, 2) and words in run.stderr and not run.stdout
+
+
+def test_the_unit_gives_up_on_a_mistake_and_not_on_what_may_pass():
+    unit = (ROOT / "systemd/syzencoderd.service").read_text()
+    final = re.search(r"^RestartPreventExitStatus=(.*)", unit, re.MULTILINE)[1].split()
+    env = dict(re.findall(r"^Environment=(\w+)=([^%\n]*)$", unit, re.MULTILINE))
+    for mistake in ["--listen", "nonsense"], ["--model", "/absent"], ["--threads", "-1"]:
+        assert str(run_daemon(*mistake, env=env).returncode) in final
+    with Daemon() as daemon:
+        taken = "--model", TINY, "--listen", f"127.0.0.1:{daemon.port}"
+        assert run_daemon(*taken, "--check-config").returncode == 0
+        assert run_daemon(*taken).returncode == 1
+        assert run_daemon(*taken, env=env).returncode == os.EX_TEMPFAIL
+    assert str(os.EX_TEMPFAIL) not in final
 
 
 def test_the_page_lists_every_setting_with_its_default():

@@ -135,8 +135,6 @@ def test_the_watchdog_is_fed_again_and_again(manager):
         while manager.next_state() != "READY=1":
             pass
         assert [manager.next_state() for _ in range(3)] == ["WATCHDOG=1"] * 3
-        # Unread messages would fill the socket and block the daemon.
-        manager.close()
 
 
 @needs_libsystemd

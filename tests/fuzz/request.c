@@ -24,6 +24,9 @@ static const struct route *const routes[] = {
     &attribute_route, &predictions_route, &openai_embeddings_route,
 };
 
+static const enum http_body_type types[] = {HTTP_TYPE_OTHER, HTTP_TYPE_URLENCODED, HTTP_TYPE_JSON,
+                                            HTTP_TYPE_MULTIPART};
+
 /* Low limits keep each run short, and put the refusals within the fuzzer's reach. */
 static const struct service_settings settings = {
     .model = (char *)SOURCE_DIR "/tests/data/tiny",
@@ -122,7 +125,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .route = routes[(data[0] & 0xf) % COUNT_OF(routes)],
         .request = {.service = started_service(),
                     .body = {body, size - line_size},
-                    .body_type = data[0] & 0x80 ? HTTP_TYPE_JSON : HTTP_TYPE_OTHER,
+                    .body_type = types[data[0] >> 6],
                     .parameters = parameters,
                     .parameter_count = split_query(parameters, query),
                     .name = "stage3"},

@@ -6,14 +6,17 @@
 #include "syzencoder/base/file.h"
 #include "syzencoder/encoder/attribution.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { POLL_MS = 1 };
 
 __typeof__(encoder_forward) __real_encoder_forward, __wrap_encoder_forward;
+__typeof__(fsync) __real_fsync, __wrap_fsync;
 __typeof__(file_replace) __real_file_replace, __wrap_file_replace;
 __typeof__(integrated_gradients_advance) __real_integrated_gradients_advance,
     __wrap_integrated_gradients_advance;
@@ -49,6 +52,17 @@ bool __wrap_file_replace(const char *path, const void *bytes, size_t size, struc
 {
     gate_wait("files", NULL);
     return __real_file_replace(path, bytes, size, err);
+}
+
+/* Flushes of folders are not held: they fail. */
+int __wrap_fsync(int fd)
+{
+    struct stat status;
+
+    if (gate_for("folders", 0).fd < 0 || fstat(fd, &status) != 0 || !S_ISDIR(status.st_mode))
+        return __real_fsync(fd);
+    errno = EIO;
+    return -1;
 }
 
 /* A held attribution takes slice after slice and gets nowhere, so it can still be cancelled. */

@@ -191,17 +191,17 @@ static void serve_state(struct http_request *request, void *context)
 }
 
 static const struct http_route routes[] = {
-    {"GET", "/", HTTP_ACCESS_OPEN, false, serve_page, "<p>hello</p>"},
-    {"GET", "/state", HTTP_ACCESS_OPEN, false, serve_state, NULL},
-    {"POST", "/release", HTTP_ACCESS_OPEN, false, serve_release, NULL},
-    {"POST", "/echo", HTTP_ACCESS_USER, false, serve_echo, NULL},
-    {"POST", "/hold", HTTP_ACCESS_USER, false, serve_hold, NULL},
-    {"POST", "/never", HTTP_ACCESS_USER, false, serve_never, NULL},
-    {"POST", "/error/{kind}", HTTP_ACCESS_USER, false, serve_error, NULL},
-    {"POST", "/starve/{passes}", HTTP_ACCESS_USER, false, serve_starve, NULL},
-    {"GET", "/bytes/{count}", HTTP_ACCESS_USER, false, serve_bytes, NULL},
-    {"GET", "/things/{name}", HTTP_ACCESS_USER, false, serve_description, NULL},
-    {"PUT", "/things/{name}", HTTP_ACCESS_ADMIN, true, serve_echo, NULL},
+    {"GET", "/", HTTP_ACCESS_OPEN, false, serve_page, .data = "<p>hello</p>"},
+    {"GET", "/state", HTTP_ACCESS_OPEN, false, serve_state, .data = NULL},
+    {"POST", "/release", HTTP_ACCESS_OPEN, false, serve_release, .data = NULL},
+    {"POST", "/echo", HTTP_ACCESS_USER, false, serve_echo, .data = NULL},
+    {"POST", "/hold", HTTP_ACCESS_USER, false, serve_hold, .data = NULL},
+    {"POST", "/never", HTTP_ACCESS_USER, false, serve_never, .data = NULL},
+    {"POST", "/error/{kind}", HTTP_ACCESS_USER, false, serve_error, .data = NULL},
+    {"POST", "/starve/{passes}", HTTP_ACCESS_USER, false, serve_starve, .data = NULL},
+    {"GET", "/bytes/{count}", HTTP_ACCESS_USER, false, serve_bytes, .data = NULL},
+    {"GET", "/things/{name}", HTTP_ACCESS_USER, false, serve_description, .data = NULL},
+    {"PUT", "/things/{name}", HTTP_ACCESS_ADMIN, true, serve_echo, .data = NULL},
 };
 
 static void observe(const struct http_outcome *outcome, void *context)

@@ -22,7 +22,8 @@ enum error_kind {
     ERROR_DEADLINE,    /* we missed a deadline */
     ERROR_CANCELLED,
     ERROR_MEMORY,
-    ERROR_SYSTEM, /* the system, a library or our own arithmetic failed */
+    ERROR_SYSTEM,   /* the system, a library or our own arithmetic failed */
+    ERROR_ENCODING, /* a body is compressed in a way that we cannot undo */
 };
 
 struct error {

@@ -14,7 +14,10 @@ bool file_read_at(int fd, const char *path, void *out, size_t size, uint64_t off
 
 bool file_write(int fd, const char *path, const void *bytes, size_t size, struct error *err);
 
-/* Flushes `fd`, renames its file `from` to `to`, and flushes the folder. `fd` stays open. */
+/*
+ * Flushes `fd`, renames its file `from` to `to`, and flushes the folder. `fd` stays open. A failure
+ * has changed nothing: a folder that cannot be flushed only gets a warning, here and below.
+ */
 bool file_commit(int fd, const char *from, const char *to, struct error *err);
 
 /* After a crash at any moment, `path` holds either its old contents or all of the new. */

@@ -11,20 +11,20 @@ struct engine_settings {
     size_t queue_attributions;
 };
 
+/* Atomic, so that an event loop can read them without waiting for the engine's lock. */
 struct engine_stats {
-    size_t queued_tokens; /* accepted and not yet computed */
-    size_t queued_attributions;
-    size_t busy_workers;
-    size_t cache_bytes;
-    uint64_t batches;
-    uint64_t batch_sequences;
-    uint64_t batch_tokens;
-    uint64_t batch_room; /* the tokens that those batches could have held */
-    uint64_t padding_rows;
-    uint64_t cache_hits;
-    uint64_t cache_misses;
-    uint64_t shared; /* sequences coalesced with an identical one in flight */
-    uint64_t attribution_slices;
+    _Atomic size_t queued_tokens; /* accepted and not yet computed */
+    _Atomic size_t busy_workers;
+    _Atomic size_t cache_bytes;
+    _Atomic uint64_t batches;
+    _Atomic uint64_t batch_sequences;
+    _Atomic uint64_t batch_tokens;
+    _Atomic uint64_t batch_room; /* the tokens that those batches could have held */
+    _Atomic uint64_t padding_rows;
+    _Atomic uint64_t cache_hits;
+    _Atomic uint64_t cache_misses;
+    _Atomic uint64_t shared; /* sequences coalesced with an identical one in flight */
+    _Atomic uint64_t attribution_slices;
 };
 
 /* Returns once a warm-up pass has run. The device and the model must outlive the engine. */
@@ -36,7 +36,8 @@ void engine_free(struct engine *engine);
 
 const struct engine_settings *engine_choices(const struct engine *engine);
 
-struct engine_stats engine_stats(struct engine *engine);
+const struct engine_stats *engine_stats(const struct engine *engine);
+size_t engine_queued_attributions(const struct engine *engine);
 
 const struct encoder *engine_encoder(const struct engine *engine);
 

@@ -6,9 +6,6 @@
 
 #include "syzencoder/base/buffer.h"
 
-/* Replies up to this size always go out, so that a full server still answers health checks. */
-#define HTTP_SMALL_REPLY_BYTES (64 * KIB)
-
 struct http_request;
 struct http_route;
 
@@ -17,6 +14,7 @@ enum http_body_type {
     HTTP_TYPE_OTHER,
     HTTP_TYPE_JSON, /* application/json, or a type that ends in +json */
     HTTP_TYPE_MULTIPART,
+    HTTP_TYPE_URLENCODED, /* which curl also says of any body that is no form */
 };
 
 /* A decoded query parameter. Both strings end with NUL and hold no other. */
@@ -27,11 +25,18 @@ struct http_parameter {
 
 const struct http_route *http_request_route(const struct http_request *request);
 
-/* The decoded path segment that the route's braces matched, or NULL. */
+/* The decoded path segment that the route's first braces matched, or NULL. */
 const char *http_request_name(const struct http_request *request);
 
-/* Its `data` is never NULL. */
+/* As it was sent. Its `data` is never NULL. */
 const struct buffer *http_request_body(const struct http_request *request);
+
+/*
+ * The body without its Content-Encoding: as it was sent, or else `scratch`, which starts empty and
+ * needs releasing after a failure too. This computes, so keep it off the loop.
+ */
+const struct buffer *http_request_decode(const struct http_request *request, struct buffer *scratch,
+                                         struct error *err);
 
 enum http_body_type http_request_body_type(const struct http_request *request);
 
@@ -47,8 +52,17 @@ const struct http_parameter *http_request_parameters(const struct http_request *
 void http_on_abandon(struct http_request *request, void (*abandon)(void *data), void *data);
 
 /*
+ * Asks, once and from any thread, for room for a reply of up to `size` bytes, so that no work is
+ * done for a reply that would be refused. No room is ERROR_BUSY.
+ */
+bool http_request_reserve(struct http_request *request, size_t size, struct error *err);
+
+/* Gives a 200 one header of the route's own. Neither string is copied. */
+void http_set_header(struct http_request *request, const char *name, const char *value);
+
+/*
  * Sends 200. Takes the bytes of `body` and leaves it empty. A failed buffer becomes a 500, and a
- * large one for which the other requests leave no room a 429.
+ * large one a 429 if it has no room reserved and the other requests leave none.
  */
 void http_reply(struct http_request *request, const char *content_type, struct buffer *body);
 

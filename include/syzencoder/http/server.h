@@ -18,12 +18,13 @@ enum http_access {
 
 struct http_route {
     const char *method;
-    const char *path; /* a last segment in braces, as in "/things/{name}", matches any one */
+    const char *path; /* a segment in braces, as in "/things/{name}", matches any one */
     enum http_access access;
     bool upload; /* its body is held to `upload_bytes` in place of `body_bytes` */
     /* Called once the body is in. It leads, now or later, to one http_reply() or http_fail(). */
     void (*serve)(struct http_request *request, void *context);
     const void *data; /* for `serve`, through http_request_route() */
+    bool greedy;      /* its braces match all the rest of the path, slashes included */
 };
 
 struct http_limits {
@@ -63,7 +64,7 @@ struct http_load {
     size_t buffered_bytes;
 };
 
-/* Whether the address and the keys would be accepted. It does not try the address. */
+/* Whether the address and the keys would be accepted. The address may be in use. */
 bool http_settings_check(const struct http_settings *settings, struct error *err);
 
 /* After a failure, run the loop once more to close what was opened. */

@@ -69,6 +69,9 @@ bool input_prepare(struct input *input, const struct tokenizer *tokenizer, const
 /* Where in the program's text the last token ends. Not for an input made from ids. */
 size_t input_bytes_read(const struct input *input);
 
+#define INPUT_FOREIGN_IDS                                                                          \
+    "these may be another tokenizer's ids (in LangChain, set check_embedding_ctx_length=False)"
+
 /* Fills an empty `input` with ids that a client has made itself. It has no text and no calls. */
 bool input_from_ids(struct input *input, const struct tokenizer *tokenizer, const uint32_t *ids,
                     size_t count, size_t max_tokens, struct error *err);

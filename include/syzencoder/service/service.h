@@ -70,6 +70,9 @@ struct service {
 struct service *service_open(const struct service_settings *settings, const atomic_bool *stop,
                              struct error *err);
 
+/* Whether the model's files and the device would be accepted. It downloads and loads nothing. */
+bool service_check(const struct service_settings *settings, struct error *err);
+
 /* Loads the weights and the classifier folder. That folder's name must outlive the service. */
 bool service_start(struct service *service, const struct service_settings *settings,
                    struct error *err);

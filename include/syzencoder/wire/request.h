@@ -28,6 +28,8 @@ enum wire_field {
     FIELD_ENCODING_FORMAT,
     FIELD_DIMENSIONS,
     FIELD_USER,
+    FIELD_DATA,
+    FIELD_BODY,
 };
 
 /* A set of fields is a sum of these. */
@@ -46,7 +48,7 @@ struct wire_request {
     /* The fields, from wire_parse() until wire_release(). They point into `root`. */
     json_t *root;
     bool is_plain;        /* the body is one program, and not JSON */
-    const json_t *inputs; /* programs, ids or input */
+    const json_t *inputs; /* programs, ids, input, data or body */
     struct query_options options;
     struct text classifier;
     struct text ignored;

@@ -91,7 +91,8 @@ static bool read_label(struct labels *labels, size_t *index, const json_t *value
     char number[32];
 
     if (!value)
-        return error_set(err, ERROR_INVALID, "expected a JSON line with a \"label\"");
+        return error_set(err, ERROR_INVALID,
+                         "expected a JSON line with a \"label\", or a CSV row with one");
     if (is_whole(value)) {
         snprintf(number, sizeof number, "%lld", (long long)json_number_value(value));
         name = number;

@@ -17,7 +17,8 @@ static const struct signature {
     {0, BYTES("\3757zXZ\0"), "compressed with xz; unpack it first, as with xzcat"},
     {0, BYTES("\x28\xb5\x2f\xfd"), "compressed with zstd; unpack it first, as with zstdcat"},
     {4, BYTES("1AY&SY"), "compressed with bzip2; unpack it first, as with bzcat"},
-    {0, BYTES("PK\x03\x04"), "a zip archive; unpack it first"},
+    {0, BYTES("PK\x03\x04"),
+     "a zip archive; unpack it first, or if it is a workbook save it as CSV"},
     {0, BYTES("7z\xbc\xaf\x27\x1c"), "a 7z archive; unpack it first"},
     {257, BYTES("ustar\0"), "a tar archive; unpack it first"},
     {257, BYTES("ustar  \0"), "a tar archive; unpack it first"},
@@ -71,12 +72,21 @@ static bool diagnose_text(const char *text, size_t size, struct error *err)
     return true;
 }
 
+static bool lost_its_line_ends(const char *source, size_t size)
+{
+    return size > 0 && !memchr(source, '\n', size) && memchr(source, '(', size);
+}
+
 bool program_check(const struct program *program, const char *source, struct error *err)
 {
     if (program->raw)
         return true;
     if (!diagnose_format(source, program->source_size, err))
         return false;
+    if (program->line_count == 0 && lost_its_line_ends(source, program->source_size))
+        return error_set(err, ERROR_INVALID,
+                         "the program has no call: it is one line, and all a comment. If its line "
+                         "ends were lost, as with curl -d, send it with --data-binary");
     if (program->line_count == 0)
         return error_set(err, ERROR_INVALID, "the program has no call: it is empty%s",
                          program->source_size > 0 ? " but for comments and blanks" : "");

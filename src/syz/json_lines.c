@@ -4,21 +4,6 @@
 
 #include "syzencoder/base/json.h"
 
-#include <string.h>
-
-static bool read_id(struct source *source, struct error *err)
-{
-    const json_t *id = json_object_get(source->record, "id");
-
-    if (json_is_integer(id))
-        buffer_printf(&source->id, "%" JSON_INTEGER_FORMAT, json_integer_value(id));
-    else if (json_is_string(id) && strlen(json_string_value(id)) == json_string_length(id))
-        buffer_puts(&source->id, json_string_value(id));
-    else if (id && !json_is_null(id))
-        return error_set(err, ERROR_INVALID, "\"id\" must be an integer, or a string without NUL");
-    return true;
-}
-
 static bool read_program(struct source *source, struct error *err)
 {
     const json_t *program = json_object_get(source->record, "program");
@@ -31,11 +16,10 @@ static bool read_program(struct source *source, struct error *err)
 
 static bool read_record(struct source *source, struct error *err)
 {
-    /* A manager's coverage has a value in every 14 bytes. */
-    static const struct json_limits limits = {.depth = 64, .values = SOURCE_MAX_SIZE / 12};
+    static const struct json_limits limits = {.depth = 64, .values = SOURCE_MAX_VALUES};
 
     source->record = json_parse(source->line.data, source->line.size, &limits, JSON_ALLOW_NUL, err);
-    return source->record && read_id(source, err) && read_program(source, err);
+    return source->record && source_read_id(source, err) && read_program(source, err);
 }
 
 static bool is_blank(const struct buffer *line)

@@ -70,18 +70,30 @@ static bool is_c_keyword(const char *name, size_t size)
     return false;
 }
 
-/* Reads `[RESULT =] NAME(ARGUMENTS) [(PROPERTIES)] [# COMMENT]`. `end` excludes the comment. */
-static bool read_call(struct scanner line, struct span *name, size_t *end)
+/* Reads `[RESULT =] NAME(ARGUMENTS) [(PROPERTIES)]`, and the blanks after its `end`. */
+static bool read_call(struct scanner *line, struct span *name, size_t *end)
 {
-    *name = read_name(&line);
-    if (span_length(*name) > 0 && next_is(&line, '=')) {
-        line.at++;
-        skip_blanks(&line);
-        *name = read_name(&line);
+    *name = read_name(line);
+    if (span_length(*name) > 0 && next_is(line, '=')) {
+        line->at++;
+        skip_blanks(line);
+        *name = read_name(line);
     }
-    return span_length(*name) > 0 && !is_c_keyword(line.source + name->start, span_length(*name)) &&
-           read_parentheses(&line, end) && (!next_is(&line, '(') || read_parentheses(&line, end)) &&
-           only_comment_remains(&line);
+    return span_length(*name) > 0 &&
+           !is_c_keyword(line->source + name->start, span_length(*name)) &&
+           read_parentheses(line, end) && (!next_is(line, '(') || read_parentheses(line, end));
+}
+
+static bool only_calls_remain(struct scanner line)
+{
+    struct span name;
+    size_t end;
+
+    while (!only_comment_remains(&line)) {
+        if (!read_call(&line, &name, &end))
+            return false;
+    }
+    return true;
 }
 
 enum line_kind line_read(const char *source, struct span line, struct span *body, struct span *name)
@@ -92,11 +104,20 @@ enum line_kind line_read(const char *source, struct span line, struct span *body
     *body = *name = (struct span){rest.at, rest.at};
     if (only_comment_remains(&rest))
         return LINE_BLANK;
-    if (read_call(rest, name, &body->end))
-        return LINE_CALL;
+    if (read_call(&rest, name, &body->end) && only_calls_remain(rest))
+        return only_comment_remains(&rest) ? LINE_CALL : LINE_CALLS;
     while (is_blank(source[line.end - 1]))
         line.end--;
     body->end = line.end;
-    *name = (struct span){rest.at, rest.at};
+    *name = (struct span){body->start, body->start};
     return LINE_OTHER;
+}
+
+bool line_next_call(const char *source, size_t line_end, struct span *body, struct span *name)
+{
+    struct scanner rest = {source, body->end, line_end};
+
+    skip_blanks(&rest);
+    body->start = rest.at;
+    return read_call(&rest, name, &body->end);
 }

@@ -8,6 +8,7 @@ libsyz_a_SOURCES = \
 	src/syz/crash.c \
 	src/syz/crash.h \
 	src/syz/crc.c \
+	src/syz/csv_table.c \
 	src/syz/diagnose.c \
 	src/syz/encoding.c \
 	src/syz/encoding.h \

@@ -44,6 +44,23 @@ static bool keep_line(struct program *program, struct program_line line, const c
     return true;
 }
 
+/* `line` has the first of its calls. */
+static bool keep_calls(struct program *program, struct program_line line, const char *source,
+                       struct error *err)
+{
+    if (program->first_joined == 0)
+        program->first_joined = line.number;
+    for (struct program_line next = line;
+         line_next_call(source, next.origin_end, &next.body, &next.name); line = next) {
+        line.text.end = next.text.start = next.origin = next.body.start;
+        line.origin_end = line.body.end;
+        line.joined = true;
+        if (!keep_line(program, line, source, err))
+            return false;
+    }
+    return keep_line(program, line, source, err);
+}
+
 static bool read_lines(struct program *program, const char *source, size_t size, struct error *err)
 {
     char line_end = size > 0 && memchr(source, '\n', size) ? '\n' : '\r';
@@ -57,9 +74,10 @@ static bool read_lines(struct program *program, const char *source, size_t size,
                                     .origin = start,
                                     .origin_end = end,
                                     .number = number};
+        enum line_kind kind = line_read(source, (struct span){start, end}, &line.body, &line.name);
 
-        if (line_read(source, (struct span){start, end}, &line.body, &line.name) != LINE_BLANK &&
-            !keep_line(program, line, source, err))
+        if (kind != LINE_BLANK &&
+            !(kind == LINE_CALLS ? keep_calls : keep_line)(program, line, source, err))
             return false;
         start = end + 1;
     }
@@ -99,13 +117,18 @@ static int compare_to_line(const void *key, const void *element)
     return offset < line->text.start ? -1 : offset >= line->text.end;
 }
 
-static size_t origin_of_byte(const struct program *program, size_t offset)
+/* The bytes of the source that one byte of the text stands for. */
+static struct span origin_of_byte(const struct program *program, size_t offset)
 {
     const struct program_line *line =
         bsearch(&offset, program->lines, program->line_count, sizeof *line, compare_to_line);
 
     assert(line);
-    return offset == line->body.end ? line->origin_end : line->origin + offset - line->text.start;
+    if (offset == line->body.end)
+        return (struct span){line->origin_end, line->origin_end + !line->joined};
+
+    size_t origin = line->origin + offset - line->text.start;
+    return (struct span){origin, origin + 1};
 }
 
 /* Widens a range of the decoded text to whole characters, and finds those in the source. */
@@ -125,7 +148,8 @@ struct span program_source_span(const struct program *program, struct span span)
         return span;
 
     size_t size = program->utf16_offsets ? program->decoded.size : program->source_size;
-    size_t end = min_size(origin_of_byte(program, span.end - 1) + 1, size);
-    struct span found = {span.start < span.end ? origin_of_byte(program, span.start) : end, end};
+    size_t end = min_size(origin_of_byte(program, span.end - 1).end, size);
+    struct span found = {span.start < span.end ? origin_of_byte(program, span.start).start : end,
+                         end};
     return program->utf16_offsets ? utf16_span(program, found) : found;
 }

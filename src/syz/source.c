@@ -8,11 +8,15 @@
 #include "syzencoder/syz/corpus.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define FIRST_LOOK (16 * KIB)
+
+/* A spreadsheet may have a title and notes above its header. */
+#define MOST_LINES_ABOVE_HEADER 32
 
 struct reader {
     struct walk *walk;
@@ -27,8 +31,8 @@ static enum reader_status read_whole(struct source *source, struct error *err)
     source->read = NULL;
     if (size > SOURCE_MAX_SIZE) {
         error_set(err, ERROR_TOO_LARGE,
-                  "this is no corpus.db, execution log or JSON Lines, and at over %zu MiB too "
-                  "large for a program",
+                  "this is no corpus.db, execution log, JSON Lines or CSV, and at over %zu MiB "
+                  "too large for a program",
                   SOURCE_MAX_SIZE / MIB);
         return READER_FAULT;
     }
@@ -52,6 +56,13 @@ static enum reader_status refuse_line_ends(struct source *source, struct error *
     return READER_FAULT;
 }
 
+static enum reader_status refuse_table(struct source *source, struct error *err)
+{
+    source->read = NULL;
+    error_set(err, ERROR_INVALID, "this table needs a header row, with a column named \"program\"");
+    return READER_FAULT;
+}
+
 static bool starts_with(const char *text, size_t size, const char *start)
 {
     return size >= strlen(start) && memcmp(text, start, strlen(start)) == 0;
@@ -71,11 +82,23 @@ static source_format *format_of_line(const char *line, size_t size, bool is_firs
     return execution_log_is_header(line, size) ? execution_log_read : NULL;
 }
 
+/* A comment is no header, unless its # is the name of a column. */
+static source_format *format_of_row(const char *row, size_t size, bool is_first)
+{
+    bool is_comment = size > 1 && row[0] == '#' && row[1] != ',' && row[1] != ';';
+    enum csv_clue clue = is_comment ? CSV_CLUE_NONE : csv_table_examine(row, size, is_first);
+
+    return clue == CSV_CLUE_HEADER       ? csv_table_read
+           : clue == CSV_CLUE_NO_PROGRAM ? refuse_table
+                                         : NULL;
+}
+
 /* Unless the text is `complete`, its last line may lack what would make it a call. */
 static source_format *format_of_text(const struct buffer *text, bool complete)
 {
     source_format *format = NULL;
     bool is_first = true;
+    size_t rows_left = MOST_LINES_ABOVE_HEADER;
 
     for (struct span line = {0}, body, name; line.start < text->size && !format;
          line.start = line.end + 1) {
@@ -90,9 +113,18 @@ static source_format *format_of_text(const struct buffer *text, bool complete)
         if (format && span_length(line) == text->size &&
             memchr(text->data + body.start, '\r', span_length(body)))
             return refuse_line_ends;
+        rows_left = kind == LINE_CALL || kind == LINE_CALLS || rows_left == 0 ? 0 : rows_left - 1;
+        if (!format && rows_left > 0)
+            format = format_of_row(text->data + body.start, line.end - body.start, is_first);
         is_first &= kind == LINE_BLANK;
     }
     return format;
+}
+
+/* Without its header, a table of programs would pass for one program. */
+static bool is_named_as_table(const char *path)
+{
+    return fnmatch("*.[ct]sv?(.gz|.xz)", path, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
 /* A log can start with any amount of kernel output, so look ever further. */
@@ -106,7 +138,7 @@ static bool recognise_text(struct source *source, struct error *err)
             return false;
         source->read = format_of_text(&source->line, last_look);
         if (!source->read && last_look)
-            source->read = read_whole;
+            source->read = is_named_as_table(source->path) ? refuse_table : read_whole;
     }
     return true;
 }
@@ -166,6 +198,7 @@ static void source_close(struct source *source)
 {
     forget_item(source);
     corpus_free(source->corpus);
+    csv_table_free(source->table);
     buffer_release(&source->title);
     buffer_release(&source->line);
     stream_close(&source->stream);
@@ -214,6 +247,19 @@ enum stream_line source_read_line(struct source *source, struct error *err)
 void source_set_line(struct source *source, size_t number)
 {
     buffer_printf(&source->place, "%s:%zu", source->path, number);
+}
+
+bool source_read_id(struct source *source, struct error *err)
+{
+    const json_t *id = json_object_get(source->record, "id");
+
+    if (json_is_integer(id))
+        buffer_printf(&source->id, "%" JSON_INTEGER_FORMAT, json_integer_value(id));
+    else if (json_is_string(id) && strlen(json_string_value(id)) == json_string_length(id))
+        buffer_puts(&source->id, json_string_value(id));
+    else if (id && !json_is_null(id))
+        return error_set(err, ERROR_INVALID, "\"id\" must be an integer, or a string without NUL");
+    return true;
 }
 
 struct reader *reader_new(char *const *paths, size_t count, const struct walk_filter *filter,

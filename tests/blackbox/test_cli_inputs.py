@@ -1,5 +1,6 @@
 """Which files a command reads, and what its results say of where they came from."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -78,3 +79,24 @@ def test_results_saved_without_a_source_resume_and_open(out):
     found = [(line["id"], line["source"]) for line in lines_of("similar", REPRO, out)]
     assert found[0] == ("a", out)
     assert sorted(found[1:], key=str) == [(MINE, MINE), (7, out)]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "delimiter"), [("utf-8", ","), ("utf-8-sig", ";"), ("utf-16", "\t")]
+)
+def test_a_labelled_csv_is_judged_as_its_json_lines(encoding, delimiter):
+    rows = [(f'r0 = a(0x{i}, "00")\nb(r0, \';\')\n', i % 2) for i in range(6)]
+    Path("in").write_text("\n".join(json.dumps({"program": p, "label": n}) for p, n in rows))
+    with open("table", "w", encoding=encoding, newline="") as file:
+        indexed = [(i, text, float(label)) for i, (text, label) in enumerate(rows)]
+        csv.writer(file, delimiter=delimiter).writerows([("", "Program", "LABEL"), *indexed])
+    judge = ("evaluate", "--classifier", DATA / "classifiers/stage2.safetensors")
+    assert lines_of(*judge, "table") == lines_of(*judge, "in")
+
+
+@pytest.mark.parametrize("joint", [" ", ""])
+def test_calls_that_lost_their_line_ends_are_split(daemon, joint):
+    calls = ["r0 = socket(0x2, 0x1, 0x0)", "listen(r0, 0x5) (async)", "sync()"]
+    joined, clean = daemon.results("embed", [joint.join(calls), "\n".join(calls)])
+    assert joined["embedding"] == clean["embedding"]
+    assert ["several calls" in warning for warning in joined["warnings"]] == [True]

@@ -21,17 +21,18 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def embed(lines, out, *flags, model=TINY):
+def embed(lines, out, *flags, model=TINY, source="in"):
     Path("in").write_text("".join(lines))
-    return run_cli("embed", "in", "--model", model, "-o", out, *flags)
+    with open("in") as stdin:
+        return run_cli("embed", source, "--model", model, "-o", out, *flags, stdin=stdin)
 
 
 def files_of(out):
     return {path.name.removeprefix(out): path.read_bytes() for path in Path().glob(f"{out}*")}
 
 
-def assert_as_if_unbroken(lines, out):
-    assert embed(lines, f"whole-{out}").returncode == 0
+def assert_as_if_unbroken(lines, out, **options):
+    assert embed(lines, f"whole-{out}", **options).returncode == 0
     assert files_of(out) == files_of(f"whole-{out}")
 
 
@@ -54,10 +55,10 @@ def test_a_stopped_run_goes_on(out, stop):
     process.send_signal(stop)
     assert finish(process).returncode == -stop
 
-    resumed = embed(LINES, out)
+    resumed = embed(LINES, out, source="-")
     assert resumed.returncode == 0
     assert "already holds" in resumed.stderr
-    assert_as_if_unbroken(LINES, out)
+    assert_as_if_unbroken(LINES, out, source="-")
 
 
 @pytest.mark.parametrize("part", ["", ".ids.jsonl", ".state"])

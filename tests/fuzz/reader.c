@@ -1,7 +1,8 @@
-/* The input is a file of any kind: corpus.db, an execution log, JSON Lines, gzip or a program. */
+/* The input is a file of any kind: corpus.db, an execution log, JSON Lines, CSV, packed or not. */
 #include "syzencoder/syz/reader.h"
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
+#include "syzencoder/syz/coverage.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -10,6 +11,22 @@
 #include <unistd.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void read_coverage(const json_t *record)
+{
+    struct function_table table = {0};
+    struct coverage coverage = {0};
+    struct error err;
+
+    if (coverage_read(&coverage, &table, record, 2, &err)) {
+        assert(coverage_of_program(&coverage).count == table.count);
+        for (size_t call = 0; call < coverage.call_count; call++)
+            assert(coverage_of_call(&coverage, call).count <= table.count);
+        function_table_require(&table, "tcp_sendmsg", &err);
+    }
+    coverage_release(&coverage);
+    function_table_release(&table);
+}
 
 static void read_all(char *path)
 {
@@ -24,6 +41,7 @@ static void read_all(char *path)
         assert(strncmp(place, path, strlen(path)) == 0);
         assert(status == READER_PROGRAM ? item.id && item.text[item.size] == '\0'
                                         : err.kind == ERROR_INVALID || err.kind == ERROR_TOO_LARGE);
+        read_coverage(item.record);
     }
     reader_free(reader);
 }

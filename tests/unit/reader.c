@@ -112,6 +112,10 @@ static void put_filler(size_t size)
     memset(room, 'x', size);
 }
 
+#define BAD_QUOTE                                                                                  \
+    "a quote is out of place or never closed, so the rest of the CSV is not read: put the whole "  \
+    "cell in quotes, and double those within it|"
+
 static const struct {
     const char *text, *expected;
 } texts[] = {
@@ -140,7 +144,35 @@ static const struct {
                                     "...} on a line of its own, as jq -c does|"},
     {"executing program 0:\ra()\r", "!f: its lines end in CR alone: save it with LF or CRLF|"},
     {"{\"program\":\"a()\"}\r", "f:1=a()|"},
-    {"PK\x03\x04", "!f: this is not a program: it is a zip archive; unpack it first|"},
+    {"PK\x03\x04", "!f: this is not a program: it is a zip archive; unpack it first, or if it is a "
+                   "workbook save it as CSV|"},
+    {"executing program 0:\na(0x1)\nrmdir(./0)\npanic(0x8a3c40, 0xc000010000)\npanic({0x1, 0x2})\n"
+     "WARN_ON(1)\nlock(rtnl)\nf() g()\nb(&(0x7f00-0x8)=?)\n",
+     "f:1=a(0x1)\nb(&(0x7f00-0x8)=?)\n|"},
+    {"executing program 1 (fault-call:1 fault-nth:4):\na()\nrmdir(./0)\nb()\nc()\n"
+     "executing program 2 (fault-call:0 fault-nth:7):\nexecuting program 3:\na()\n"
+     "executing program 4 (fault-call:0 fault-nth:0):\na() (async)\n"
+     "executing program 5 (fault-call:0 fault-nth:0):\na() (fail_nth: 9)\n",
+     "f:1=a()\nb() (fail_nth: 5)\nc()\n|f:7=a()\n|f:9=a() (async, fail_nth: 1)\n|"
+     "f:11=a() (fail_nth: 9)\n|"},
+    {"09:41:10 executing program:\na()\n09:41:11 executing program:\nb()\n",
+     "f:1=a()\n|f:3=b()\n|"},
+    {",Program ,ID\r\n0,\"a(\"\"00\"\", 1)\r\nb()\",k\r\n,,\r\n1,c(),7.0",
+     "k=a(\"00\", 1)\nb()|7=c()|"},
+    {UTF8_BYTE_ORDER_MARK
+     "sep=;\n\"A \"title\"\n\nlabel;program\nx;a(1, 2)\nlabel;program\nx;b()\n",
+     "f:5=a(1, 2)|f:7=b()|"},
+    {"#,program\r1,\"a()\nb()\"\r2,c()\r", "f:2=a()\nb()|f:4=c()|"},
+    {"program\tlabel\n\"a()\"\t\n", "f:2=a()|"},
+    {"program\na()\nb(1, 2)\n",
+     "f:2=a()|!f:3: the row has 2 cells, but the header has 1: put a program in quotes|"},
+    {"program,label\n,x\na(),caf\xe9\nb(),x\n", "!f:2: the row has no program|!f:3: the label is "
+                                                "not UTF-8: save the file as CSV UTF-8|f:4=b()|"},
+    {"program,label\n\"a(),x\n\"b()\",y\n", "!f:2: " BAD_QUOTE},
+    {"program,label\na(),x\n\"b()\n", "f:2=a()|!f:3: " BAD_QUOTE},
+    {"program,label,Label\n", "!f:1: two columns are named \"label\"|"},
+    {"text,label\na(),x\n", "!f: this table needs a header row, with a column named \"program\"|"},
+    {"# a, program, b\na()\nprogram,label\n", "f=# a, program, b\na()\nprogram,label\n|"},
 };
 
 START_TEST(text_is_known_by_its_content)
@@ -316,6 +348,35 @@ START_TEST(a_record_stays_reachable)
 }
 END_TEST
 
+START_TEST(a_row_is_the_record_that_its_json_line_would_be)
+{
+    static const char *const rows[][2] = {
+        {"1.0,\"['f', 'g']\"", "{\"label\": 1, \"functions\": [\"f\", \"g\"]}"},
+        {"TRUE,\"[\"\"f\"\"]\"", "{\"label\": true, \"functions\": [\"f\"]}"},
+        {"\" 007 \",f", "{\"label\": \"007\", \"functions\": \"f\"}"},
+        {",", "{}"},
+    };
+    struct reader_item item;
+
+    buffer_printf(&file, "program,label,functions\na(),%s\n", rows[_i][0]);
+
+    struct reader *reader = open_reader(test_file("f", file.data, file.size));
+    json_t *expected = json_loads(rows[_i][1], 0, NULL);
+    ck_assert_int_eq(reader_next(reader, &item, &err), READER_PROGRAM);
+    ck_assert(json_equal(item.record, expected));
+    json_decref(expected);
+    reader_free(reader);
+}
+END_TEST
+
+START_TEST(a_table_without_its_header_is_no_program)
+{
+    test_file("t.CSV", "\"a()\nb()\n\",1\n", 13);
+    assert_rest(open_reader("t.CSV"),
+                "!t.CSV: this table needs a header row, with a column named \"program\"|");
+}
+END_TEST
+
 /* An object of the programs by their ids or, if those are only places, by their order. */
 static json_t *read_all(const char *path, bool by_id)
 {
@@ -345,6 +406,14 @@ START_TEST(samples_give_what_syzkaller_reads)
     buffer_printf(&file, "%s.expected.jsonl", samples[_i]);
 
     json_t *ours = read_all(samples[_i], _i == 0), *theirs = read_all(file.data, _i == 0);
+    if (_i == 2) {
+        /* The sample's text leaves out the fault that this program's header injects. */
+        const char *text = json_string_value(json_object_get(theirs, "5"));
+        int end = (int)strcspn(text, "\n");
+
+        json_object_set_new(theirs, "5",
+                            json_sprintf("%.*s (fail_nth: 4)%s", end, text, text + end));
+    }
     ck_assert(json_object_size(theirs) > 1 && json_equal(ours, theirs));
     json_decref(ours);
     json_decref(theirs);
@@ -370,6 +439,8 @@ Suite *test_suite(void)
     tcase_add_test(tcase, standard_input_may_be_a_pipe);
     tcase_add_loop_test(tcase, folders_are_walked_in_order, 0, 2);
     tcase_add_test(tcase, a_record_stays_reachable);
+    tcase_add_loop_test(tcase, a_row_is_the_record_that_its_json_line_would_be, 0, 4);
+    tcase_add_test(tcase, a_table_without_its_header_is_no_program);
     tcase_add_loop_test(tcase, samples_give_what_syzkaller_reads, 0, 3);
     return suite;
 }

@@ -54,6 +54,10 @@ static const struct {
     {"a('\"') # \"\n", "a('\"')\n", "1:a "},
     {"a() (fail_nth: 5, async) # EIO\n", "a() (fail_nth: 5, async)\n", "1:a "},
     {"r0=a (0x0)\n", NULL, "1:a "},
+    {"sync() getpid()", "sync()\ngetpid()\n", "1:sync 1:getpid "},
+    {"a()\nr0 = b(') c(') (async)r1=c(r0)d() # e()\n",
+     "a()\nr0 = b(') c(') (async)\nr1=c(r0)\nd()\n", "1:a 2:b 2:c 2:d "},
+    {"a() b() and so on\nif (a) b()\n", NULL, "1: 2: "},
     {" see bug #3 \n", "see bug #3\n", "1: "},
     {"a(0x0\na('x)\na(#)\na())\n= a()\nr0 = (1)\na() () ()\n", NULL, "1: 2: 3: 4: 5: 6: 7: "},
     {"int main(void)\nif (fd == -1)\nwhile (1)\nexit(1);\n", NULL, "1: 2: 3: 4: "},
@@ -100,6 +104,22 @@ START_TEST(ranges_map_back_to_the_source)
 }
 END_TEST
 
+START_TEST(a_line_end_between_joined_calls_takes_no_bytes)
+{
+    static const char source[] = "a()b()  c()\n";
+    static const struct span pairs[][2] = {
+        {{2, 4}, {2, 3}},
+        {{3, 4}, {3, 3}},
+        {{4, 8}, {3, 6}},
+        {{8, 12}, {8, 12}},
+    };
+    struct program program = parse(source, strlen(source), false);
+
+    assert_ranges(&program, pairs, COUNT_OF(pairs));
+    program_release(&program);
+}
+END_TEST
+
 START_TEST(utf16_is_decoded_and_ranges_map_back)
 {
     static const unsigned short source[] = u"\ufeff#\xd800\r\na('\u00e9\U0001f600')\r\nb()";
@@ -126,6 +146,7 @@ static const struct {
     {"#include <a.h>\nint x;\nBITMASK(1, 2)\nint main(void)\n", "a C reproducer"},
     {"WARN_ON(lock->magic != lock)\nCall Trace:\n dump_stack+0x1/0x2\n", "a kernel report"},
     {"r0\xc2\xa0= a()\n", "no-break spaces"},
+    {"# https://syzkaller.appspot.com/bugsync()", "--data-binary"},
     {"<!DOCTYPE html>\n", "a web page"},
     {"\x1f\x8b\x08\na()\n", "gzip"},
     {"# BUG: in a()\n#include <a.h>\na('Call Trace:')\nstray\n", NULL},
@@ -151,6 +172,8 @@ static bool bytes_come_from(const struct program *program, const char *source)
 
         if (span.start == program->source_size)
             return i + 1 == program->text.size && program->text.data[i] == '\n';
+        if (program->first_joined && span_length(span) == 0 && program->text.data[i] == '\n')
+            continue;
 
         char was = source[span.start], is = program->text.data[i];
         if (span.start < last_end || span_length(span) != 1 ||
@@ -232,6 +255,7 @@ Suite *test_suite(void)
 
     tcase_add_loop_test(tcase, programs_are_cleaned_and_their_calls_found, 0, COUNT_OF(cases));
     tcase_add_test(tcase, ranges_map_back_to_the_source);
+    tcase_add_test(tcase, a_line_end_between_joined_calls_takes_no_bytes);
     tcase_add_loop_test(tcase, utf16_is_decoded_and_ranges_map_back, 0, 2);
     tcase_add_loop_test(tcase, what_is_no_program_is_named, 0, COUNT_OF(lookalikes));
     tcase_add_test(tcase, cleaning_only_removes_and_once_is_enough);

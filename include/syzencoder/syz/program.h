@@ -14,6 +14,7 @@ struct program_line {
     size_t origin;     /* where text.start lies in the source */
     size_t origin_end; /* where the line's end lies in the source, or the source ends */
     size_t number;     /* its line number in the source, from 1 */
+    bool joined; /* another call follows on that line, so its own line end takes no bytes there */
 };
 
 static inline bool program_line_is_call(const struct program_line *line)
@@ -28,6 +29,7 @@ struct program {
     size_t line_count;
     size_t line_capacity;
     size_t call_count;
+    size_t first_joined; /* the number of the first line that had several calls, or 0 */
     size_t source_size;
     struct buffer decoded;   /* a UTF-16 source in UTF-8; the lines' origins then refer to this */
     uint32_t *utf16_offsets; /* where the character of each of those bytes starts in the source */
@@ -37,9 +39,9 @@ struct program {
 /*
  * Fills an empty `program` with `source` in the form that syzkaller prints: no byte-order mark,
  * comments, blank lines, indentation or trailing blanks, and one LF after each line. UTF-16 becomes
- * UTF-8, and in a source without LF, CR ends lines. With `raw` the text is kept as it is and only
- * its calls are found. Over a million kept lines are ERROR_TOO_LARGE. Release `program` after a
- * failure too.
+ * UTF-8, and in a source without LF, CR ends lines. Calls that share a line each get their own.
+ * With `raw` the text is kept as it is and only its calls are found. Over a million kept lines are
+ * ERROR_TOO_LARGE. Release `program` after a failure too.
  */
 bool program_parse(struct program *program, const char *source, size_t size, bool raw,
                    struct error *err);
@@ -53,7 +55,7 @@ bool program_check(const struct program *program, const char *source, struct err
 void program_release(struct program *program);
 
 /*
- * Maps a range of the program's text to the source. A final LF that cleaning added takes no bytes
+ * Maps a range of the program's text to the source. An LF that cleaning added takes no bytes
  * there, and the empty range at 0 maps to itself.
  */
 struct span program_source_span(const struct program *program, struct span span);

@@ -1,7 +1,7 @@
 /*
  * Streams the programs in files and folders. A file is known by its content: one program, a
- * corpus.db, an execution log or JSON Lines, plain, gzip or xz. Only one program's text is held at
- * a time, and nothing is ever written to an input.
+ * corpus.db, an execution log, JSON Lines or CSV, plain, gzip or xz. Only one program's text is
+ * held at a time, and nothing is ever written to an input.
  */
 #pragma once
 
@@ -26,7 +26,7 @@ struct reader_item {
     const char *title;  /* of the crash that a manager keeps the file for, else NULL */
     const char *text;   /* as it was saved: pass it to program_parse() or input_prepare() */
     size_t size;
-    json_t *record; /* the line's object in JSON Lines, else NULL; a fault may have one too */
+    json_t *record; /* a JSON line or a CSV row, else NULL; a fault may have one too */
 };
 
 /* `paths` and `filter`, which may be NULL, must outlive the reader. "-" is standard input. */

@@ -7,6 +7,7 @@
 static const struct option_spec specs[] = {
     {"classifier", OPTION_TEXT, TRAINING_FIELD(classifier), "FILE",
      .help = "The classifier to judge. Each program then needs a \"label\".", .flag_only = true},
+    SERVICE_CANONICAL_OPTION(TRAINING_FIELD(canonical)),
     {"precision", OPTION_CHOICE, TRAINING_FIELD(service.device.precision), "TYPE", "f32",
      "The precision to run the encoder in.", .choices = precision_names},
     {0},
@@ -34,7 +35,7 @@ static json_t *classifier_report(const struct training *t, const struct metrics 
 
 static json_t *masked_lm_report(const struct training *t, const struct metrics *m)
 {
-    return json_pack("{sI sI sf sf}", "programs", (json_int_t)t->dataset.count, "masked_tokens",
+    return json_pack("{sI sI sf sf}", "programs", (json_int_t)t->programs, "masked_tokens",
                      (json_int_t)m->targets, "loss", metrics_loss(m), "perplexity",
                      exp(metrics_loss(m)));
 }
@@ -52,8 +53,8 @@ static bool measure(struct training *t, struct metrics *metrics, struct error *e
                          model->name);
     t->labels.closed = true;
     t->activity = "";
-    if (!training_read(t, model->tokenizer, most_tokens, classifier != NULL, err) ||
-        !training_open_device(t, &model->config, err))
+    if (!training_open_device(t, &model->config, err) ||
+        !training_read(t, model->tokenizer, most_tokens, classifier != NULL, err))
         return false;
 
     const struct encoder *encoder = training_load(t, err);

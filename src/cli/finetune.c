@@ -23,6 +23,7 @@ static const struct option_spec specs[] = {
      .help = "Start again, whatever a stopped run left.", .flag_only = true},
     {"classifier", OPTION_TEXT, TRAINING_FIELD(classifier), "FILE",
      .help = "An earlier classifier to go on from. It may be the output.", .flag_only = true},
+    SERVICE_CANONICAL_OPTION(TRAINING_FIELD(canonical)),
     {"epochs", OPTION_REAL, HYPERPARAMETER(epochs), "N",
      .help = "Passes over the programs. Without it, as many as suit the model and the data.",
      .maximum = 1e6, .flag_only = true},
@@ -54,10 +55,14 @@ static bool read_depth(struct error *err)
                      depth.text);
 }
 
-static bool choose_first_trainable(size_t *index, const struct model_config *config,
-                                   struct error *err)
+static bool choose_first_trainable(size_t *index, const struct training *t, struct error *err)
 {
-    if (!depth.text)
+    const struct model_config *config = &t->model->config;
+
+    /* The cache of frozen layers holds one sequence for each program. */
+    if (t->form == FORM_CALLS && depth.layers != ALL_LAYERS)
+        return error_set(err, ERROR_INVALID, "--layers must be all for the form calls-1");
+    if (!depth.text && t->form != FORM_CALLS)
         *index = classification_first_trainable(config);
     else if (depth.layers == ALL_LAYERS)
         *index = 0;
@@ -79,7 +84,8 @@ static bool check_output(const char *path, struct error *err)
 
 static bool read_examples(struct training *t, struct error *err)
 {
-    if (!training_read(t, t->model->tokenizer, t->model->config.max_tokens, true, err))
+    if (!training_open_device(t, &t->model->config, err) ||
+        !training_read(t, t->model->tokenizer, t->model->config.max_tokens, true, err))
         return false;
     if (t->labels.count < 2)
         return error_set(err, ERROR_INVALID,
@@ -96,8 +102,6 @@ static bool make_trainer(struct training *t, size_t first_trainable, struct erro
     const struct model_config *config = &t->model->config;
 
     classification_defaults(h, config, first_trainable, t->split.training.count);
-    if (!training_open_device(t, config, err))
-        return false;
     if (first_trainable > 0) {
         t->frozen = frozen_cache_new(config, first_trainable - 1, err);
         if (!t->frozen)
@@ -153,7 +157,7 @@ static bool compute_frozen(struct training *t, const char *path, struct error *e
 static bool publish_classifier(struct training *t, struct error *err)
 {
     struct head head = {.labels = t->labels.list, .label_count = t->labels.count};
-    json_t *metadata = classifier_metadata(&head, t->model, FORM_TEXT, t->max_tokens, err);
+    json_t *metadata = classifier_metadata(&head, t->model, t->form, t->max_tokens, err);
 
     file_sweep_beside(training_settings.output);
     return metadata && trainer_save_weights(t->trainer, training_settings.output, metadata, err);
@@ -168,10 +172,9 @@ static json_t *finetune(struct training *t, struct error *err)
     t->checkpoint = memory_format(err, "%s.checkpoint", output);
 
     bool ready = frozen_path && t->checkpoint && check_output(output, err) &&
-                 choose_first_trainable(&first_trainable, &t->model->config, err) &&
-                 read_examples(t, err) && make_trainer(t, first_trainable, err) &&
-                 identify(t, first_trainable, err) && training_resume(t, err) &&
-                 (!t->frozen || compute_frozen(t, frozen_path, err));
+                 choose_first_trainable(&first_trainable, t, err) && read_examples(t, err) &&
+                 make_trainer(t, first_trainable, err) && identify(t, first_trainable, err) &&
+                 training_resume(t, err) && (!t->frozen || compute_frozen(t, frozen_path, err));
 
     /* Publish only at the end: the output may be the earlier classifier, or be in service. */
     struct training_loop loop = {subset_examples(t->split.validation),

@@ -114,18 +114,31 @@ struct dataset_reader {
     size_t programs, tokens, truncated, warned;
 };
 
-static bool add_examples(const struct dataset_reader *r, const struct input *input,
-                         const json_t *record, struct error *err)
+/* A label is the whole program's, so its calls go through the encoder in one pass. */
+static bool add_labelled(struct dataset_reader *r, const struct input *input, const json_t *record,
+                         struct error *err)
 {
     struct training *t = r->t;
-    size_t label = 0;
+    size_t label = 0, count = 0, room = t->device->training_tokens;
+
+    while (count < input->window_count && input->windows[count].count <= room)
+        room -= input->windows[count++].count;
+    r->truncated += count < input->window_count;
+    return read_label(&t->labels, &label, json_object_get(record, "label"), err) &&
+           dataset_add_windows(&t->dataset, input->windows, count, label, err);
+}
+
+static bool add_examples(struct dataset_reader *r, const struct input *input, const json_t *record,
+                         struct error *err)
+{
+    struct training *t = r->t;
 
     if (t->coverage)
         return coverage_set_add(t->coverage, input, record, t->device->training_tokens, err);
-    if (r->labelled && !read_label(&t->labels, &label, json_object_get(record, "label"), err))
-        return false;
+    if (r->labelled)
+        return add_labelled(r, input, record, err);
     for (size_t i = 0; i < input->window_count; i++) {
-        if (!dataset_add_windows(&t->dataset, &input->windows[i], 1, label, err))
+        if (!dataset_add_windows(&t->dataset, &input->windows[i], 1, 0, err))
             return false;
     }
     return true;
@@ -167,6 +180,9 @@ bool training_read(struct training *t, const struct tokenizer *tokenizer, size_t
         labels_sort(&t->labels, &t->dataset);
     if (r.warned > 1)
         log_warning("%zu programs have warnings: syzencoder tokenize lists them", r.warned);
+    if (t->form == FORM_CALLS && r.truncated > 0)
+        log_warning("%zu programs lose their last calls: a pass holds %zu tokens", r.truncated,
+                    t->device->training_tokens);
     if (t->form == FORM_CALLS)
         log_info("read %zu programs of %zu tokens, call by call", r.programs, r.tokens);
     else
@@ -244,7 +260,9 @@ enum outcome training_main(training_work *work, bool with_model, struct operands
         t.model_folder = service->folder;
     }
     interrupt_break_reads();
-    ok = ok && (!classifier || open_classifier(&t, classifier, err));
+    ok = ok && (!classifier || open_classifier(&t, classifier, err)) &&
+         (!t.model || form_choose(&t.form, training_settings.canonical, t.model->config.form,
+                                  t.classifier ? &t.classifier->form : NULL, err));
 
     json_t *report = ok ? work(&t, err) : NULL;
     training_release(&t);

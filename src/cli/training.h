@@ -13,6 +13,7 @@ struct training_settings {
     struct service_settings service; /* only for its model and its device */
     struct hyperparameters hyperparameters;
     size_t max_tokens; /* 0: as many as the model or the classifier reads */
+    enum tristate canonical;
     char *classifier;
     char *output;
     bool output_is_folder;
@@ -56,7 +57,7 @@ struct training {
 
     enum form form;
     size_t max_tokens;
-    size_t programs;               /* in FORM_CALLS, an example is a call */
+    size_t programs;               /* in FORM_CALLS, an example without a label is a call */
     struct labels labels;          /* only for a classifier */
     struct coverage_set *coverage; /* the command's, if it wants coverage read */
     struct dataset dataset;

@@ -11,7 +11,7 @@ struct classification {
     struct objective base;
     struct head head;
     struct head_gradients gradients;
-    float pooled[]; /* [hidden], and then its gradient */
+    float pooled[]; /* [hidden], and then room for one sequence's mean or for the gradient */
 };
 
 static struct classification *classification_of(struct objective *objective)
@@ -19,24 +19,42 @@ static struct classification *classification_of(struct objective *objective)
     return CONTAINER_OF(objective, struct classification, base);
 }
 
+/*
+ * Sets `pooled` to the plain mean of the means of an example's sequences, and returns those. They
+ * start at `first`. [tokens][hidden] to [hidden]
+ */
+static struct span pool_example(struct classification *c, const struct pass *pass,
+                                const struct example *example, size_t first)
+{
+    size_t hidden = c->head.width, count = example_sequences(example);
+    float *mean = c->pooled + hidden;
+
+    memset(c->pooled, 0, hidden * sizeof *c->pooled);
+    for (size_t i = first; i < first + count; i++) {
+        struct span rows = pass->batch->sequences[i];
+
+        floats_mean(mean, pass->states + rows.start * hidden, span_length(rows), hidden);
+        for (size_t k = 0; k < hidden; k++)
+            c->pooled[k] += mean[k] / (float)count;
+    }
+    return (struct span){first, first + count};
+}
+
 static bool classification_measure(struct objective *objective, struct metrics *metrics,
                                    const struct pass *pass, struct error *err)
 {
     struct classification *c = classification_of(objective);
     struct example_iterator examples = pass->examples;
-    size_t hidden = c->head.width;
     double probabilities[HEAD_MOST_CLASSES];
+    size_t first = 0;
 
     (void)err;
-    for (size_t i = 0; i < pass->batch->count; i++) {
-        struct span rows = pass->batch->sequences[i];
-        size_t label = examples_next(&examples)->label;
-
-        floats_mean(c->pooled, pass->states + rows.start * hidden, span_length(rows), hidden);
+    for (const struct example *example; (example = examples_next(&examples));) {
+        first = pool_example(c, pass, example, first).end;
 
         size_t predicted = head_predict(&c->head, probabilities, c->pooled);
-        metrics->confusion[label * metrics->label_count + predicted]++;
-        metrics->total_loss += cross_entropy_of(probabilities[label]);
+        metrics->confusion[example->label * metrics->label_count + predicted]++;
+        metrics->total_loss += cross_entropy_of(probabilities[example->label]);
     }
     return true;
 }
@@ -46,18 +64,16 @@ static bool classification_learn(struct objective *objective, double *loss, cons
 {
     struct classification *c = classification_of(objective);
     struct example_iterator examples = pass->examples;
-    size_t hidden = c->head.width;
+    struct span own = {0, 0};
 
     (void)err;
-    for (size_t i = 0; i < pass->batch->count; i++) {
-        size_t tokens = span_length(pass->batch->sequences[i]);
-        size_t label = examples_next(&examples)->label;
-        const float *states = pass->states + pass->batch->sequences[i].start * hidden;
-
-        /* [tokens][hidden] to [hidden] */
-        floats_mean(c->pooled, states, tokens, hidden);
-        *loss += weight * head_learn(&c->head, &c->gradients, label, weight, c->pooled);
-        pass_mean_backward(pass, i, c->gradients.pooled, hidden);
+    for (const struct example *example; (example = examples_next(&examples));) {
+        own = pool_example(c, pass, example, own.end);
+        *loss += weight * head_learn(&c->head, &c->gradients, example->label, weight, c->pooled);
+        for (size_t k = 0; k < c->head.width; k++)
+            c->gradients.pooled[k] /= (float)span_length(own);
+        for (size_t i = own.start; i < own.end; i++)
+            pass_mean_backward(pass, i, c->gradients.pooled, c->head.width);
     }
     return true;
 }

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from harness import DATA, ROOT, TINY, TINY_ROBERTA, Daemon
 from numpy.testing import assert_allclose
-from training import refusal, run
+from training import refusal, report, run, write_records
 
 PROGRAM = (
     "r5 = socket(2, 0x1, 0)\nbind(r5, &(0x7f0000000040)={0x2, 0x4E20, 'lo\\x00'}, 020)\nclose(r5)\n"
@@ -206,6 +206,30 @@ def test_every_call_of_the_campaign_parses():
 def test_an_unknown_form_is_refused_by_name(tmp_path):
     model = with_form(tmp_path / "model", "calls-9")
     assert '"calls-9" is unknown' in refusal("embed", "-", "--model", model)
+
+
+@pytest.mark.parametrize("form", ["canonical-1", "calls-1"])
+def test_a_classifier_is_served_in_the_form_it_was_trained_on(calls_model, tmp_path, form):
+    """The label is in the last call, and training's own pooling must agree with the service's."""
+    records = [
+        {"program": f"r{i} = a({i})\n" * (1 + i % 3) + f"{name}(r{i})\n", "label": name}
+        for i in range(6)
+        for name in ("close", "listen")
+    ]
+    data, output = write_records(tmp_path / "data.jsonl", records), tmp_path / "c.safetensors"
+    model = ("--model", calls_model if form == "calls-1" else TINY_ROBERTA)
+    recipe = ("--steps=30", "--batch=12", "--learning-rate=0.003", "--validation=0", "--no-dropout")
+    run("finetune", data, "-o", output, "--canonical", *model, *recipe)
+    assert f'"form":"{form}"'.encode() in output.read_bytes()
+
+    use = ("--classifier", output, *model)
+    results = map(json.loads, run("classify", data, *use).stdout.splitlines())
+    right = [a["probabilities"][b["label"]] for a, b in zip(results, records, strict=True)]
+    assert min(right) > 0.5
+    assert report("evaluate", data, *use)["loss"] == pytest.approx(-np.log(right).mean(), abs=1e-5)
+    for command, status in [("classify", 2), ("evaluate", 1)]:
+        refused = run(command, data, *use, "--canonical=false", status=status)
+        assert f"trained on the form {form}" in refused.stderr
 
 
 def test_saved_vectors_record_their_form(tmp_path):

@@ -1,5 +1,7 @@
 #include "syzencoder/syz/coverage.h"
 
+#include "scanner.h"
+
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 
@@ -10,22 +12,45 @@
 /* Linux allows a symbol 512 bytes, and has some 200,000 functions. */
 enum { LONGEST_NAME = 1024, MOST_FUNCTIONS = 1 << 21, MOST_SUGGESTIONS = 5 };
 
-bool function_table_find(const struct function_table *table, const char *name, uint32_t *id)
+/* A name without the blanks around it. */
+struct name {
+    const char *text;
+    size_t size;
+};
+
+static struct name name_of(const char *text, size_t size)
 {
-    const json_t *found = json_object_get(table->ids, name);
+    struct span span = trim_blanks(text, (struct span){0, size});
+
+    return (struct name){text + span.start, span_length(span)};
+}
+
+static bool find_name(const struct function_table *table, struct name name, uint32_t *id)
+{
+    const json_t *found = json_object_getn(table->ids, name.text, name.size);
 
     if (found)
         *id = (uint32_t)json_integer_value(found);
     return found != NULL;
 }
 
-bool function_table_add(struct function_table *table, const char *name, uint32_t *id,
-                        struct error *err)
+static bool check_name(struct name name, struct error *err)
 {
-    if (function_table_find(table, name, id))
+    for (size_t i = 0; i < name.size; i++) {
+        if (iscntrl((unsigned char)name.text[i]))
+            return error_set(err, ERROR_INVALID, "a function's name has a control character");
+    }
+    return name.size <= LONGEST_NAME ||
+           error_set(err, ERROR_INVALID, "a function's name has over %d bytes", LONGEST_NAME);
+}
+
+static bool add_name(struct function_table *table, struct name name, uint32_t *id,
+                     struct error *err)
+{
+    if (find_name(table, name, id))
         return true;
-    if (strlen(name) > LONGEST_NAME)
-        return error_set(err, ERROR_INVALID, "a function's name has over %d bytes", LONGEST_NAME);
+    if (!check_name(name, err))
+        return false;
     if (table->count == MOST_FUNCTIONS)
         return error_set(err, ERROR_TOO_LARGE, "there are over %d functions", MOST_FUNCTIONS);
 
@@ -37,14 +62,25 @@ bool function_table_add(struct function_table *table, const char *name, uint32_t
     if (!table->ids)
         table->ids = json_object();
 
-    char *copy = memory_copy(name, strlen(name), err);
+    char *copy = memory_copy(name.text, name.size, err);
     *id = (uint32_t)table->count;
-    if (!copy || json_object_set_new_nocheck(table->ids, name, json_integer(*id)) != 0) {
+    if (!copy || json_object_set_new_nocheck(table->ids, copy, json_integer(*id)) != 0) {
         free(copy);
         return error_no_memory(err);
     }
     list[table->count++] = (struct function){.name = copy};
     return true;
+}
+
+bool function_table_find(const struct function_table *table, const char *name, uint32_t *id)
+{
+    return find_name(table, name_of(name, strlen(name)), id);
+}
+
+bool function_table_add(struct function_table *table, const char *name, uint32_t *id,
+                        struct error *err)
+{
+    return add_name(table, name_of(name, strlen(name)), id, err);
 }
 
 void function_table_release(struct function_table *table)
@@ -159,17 +195,18 @@ static bool add_once(struct function_ids *set, uint32_t id, size_t *last, size_t
     return true;
 }
 
-static bool read_name(struct reading *r, const json_t *value, struct error *err)
+static bool note_function(struct reading *r, const json_t *value, struct error *err)
 {
-    const char *name = json_string_value(value);
+    if (!json_is_string(value))
+        return error_set(err, ERROR_INVALID, "a function's name must be a string");
+
+    struct name name = name_of(json_string_value(value), json_string_length(value));
     uint32_t id = 0;
 
-    if (!name || strlen(name) != json_string_length(value))
-        return error_set(err, ERROR_INVALID, "a function's name must be a string without NUL");
     /* Code that the symbolizer cannot place has no name. */
-    if (!*name)
+    if (name.size == 0)
         return true;
-    if (!function_table_add(r->table, name, &id, err))
+    if (!add_name(r->table, name, &id, err))
         return false;
 
     struct function *function = &r->table->list[id];
@@ -220,7 +257,7 @@ static bool read_function(struct reading *r, const json_t *function, struct erro
         return error_set(err, ERROR_INVALID, "a function has no \"func_name\"");
     if (blocks && !is_list(blocks))
         return error_set(err, ERROR_INVALID, "a function's blocks must be a list");
-    return (blocks && !was_hit(blocks)) || read_name(r, name, err);
+    return (blocks && !was_hit(blocks)) || note_function(r, name, err);
 }
 
 static bool read_file(struct reading *r, const json_t *file, struct error *err)
@@ -240,7 +277,7 @@ static bool read_call(struct reading *r, const json_t *names, struct error *err)
         return false;
     coverage->calls = calls;
     r->call_mark = ++r->table->marks;
-    if (!read_list(r, names, read_name, "names for each call", err))
+    if (!read_list(r, names, note_function, "names for each call", err))
         return false;
     r->call_mark = 0;
     calls[coverage->call_count++] = (struct span){start, coverage->by_call.count};
@@ -253,7 +290,7 @@ static const struct coverage_form {
     const char *elements;
 } forms[] = {
     {"coverage", read_file, "files"},
-    {"functions", read_name, "names"},
+    {"functions", note_function, "names"},
     {"call_functions", read_call, "lists"},
 };
 

@@ -7,11 +7,14 @@
 #include "syzencoder/base/utf8.h"
 
 #include <csv.h>
+#include <fnmatch.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-#define DELIMITERS ",;\t|"
+#define DELIMITERS     ",;\t|"
+#define LONGEST_NUMBER 24
 
 /* The columns that are read, as the members of a JSON line. All after the label are lists. */
 enum { COLUMN_PROGRAM, COLUMN_ID, COLUMN_LABEL, COLUMN_KINDS = 6 };
@@ -45,11 +48,7 @@ struct csv_table {
 static struct span trimmed(const char *text, struct span span)
 {
     span.start += utf8_mark_size(text + span.start, span_length(span));
-    while (span.start < span.end && is_blank(text[span.start]))
-        span.start++;
-    while (span.start < span.end && is_blank(text[span.end - 1]))
-        span.end--;
-    return span;
+    return trim_blanks(text, span);
 }
 
 static bool spells(const char *text, struct span span, const char *word)
@@ -219,18 +218,24 @@ static bool read_row(struct source *source, struct error *err)
     return true;
 }
 
-/* Data frames write 1 as 1.0, or as 1,0 in some countries. 007 is a name. */
+/* Spreadsheets write 1 as 1.0, 1,00 or 1E+00. 007 is a name. NULL if it is no whole number. */
 static json_t *whole_number(const char *text)
 {
-    const char *digits = text + (*text == '-');
-    size_t count = strspn(digits, "0123456789");
-    const char *rest = digits + count;
+    static const char pattern[] = "?(-)@(0|[1-9]*([0-9]))?(.+([0-9])|,@(0|00))?([Ee]+0[0-9])";
 
-    if (count == 0 || count > 15 || (count > 1 && *digits == '0'))
+    if (strlen(text) > LONGEST_NUMBER || fnmatch(pattern, text, FNM_EXTMATCH) != 0)
         return NULL;
-    if (*rest && strcmp(rest, ".0") != 0 && strcmp(rest, ",0") != 0 && strcmp(rest, ".00") != 0)
-        return NULL;
-    return json_integer(strtoll(text, NULL, 10));
+
+    double number = strtod(text, NULL);
+    return number == trunc(number) && fabs(number) < 0x1p53 ? json_integer((json_int_t)number)
+                                                            : NULL;
+}
+
+/* How R, data frames and spreadsheets show that there is no value. */
+static bool is_missing(const char *text)
+{
+    return strlen(text) <= LONGEST_NUMBER &&
+           fnmatch("@(NA|?(#)N/A|n/a|NaN|nan|<NA>|#[A-Z]*[?!])", text, FNM_EXTMATCH) == 0;
 }
 
 /* pandas writes a list as Python prints it. NULL if the cell is no list. */
@@ -265,7 +270,7 @@ static bool read_cell(struct source *source, size_t kind, struct error *err)
 
     if (!buffer_check(cell, err))
         return false;
-    if (cell->size == 0)
+    if (cell->size == 0 || is_missing(cell->data))
         return kind != COLUMN_PROGRAM || error_set(err, ERROR_INVALID, "the row has no program");
     if (kind == COLUMN_PROGRAM) {
         buffer_append(&source->text, cell->data, cell->size);

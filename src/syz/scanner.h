@@ -18,6 +18,15 @@ static inline bool is_blank(char c)
     return c == ' ' || (c >= '\t' && c <= '\r');
 }
 
+static inline struct span trim_blanks(const char *text, struct span span)
+{
+    while (span.start < span.end && is_blank(text[span.start]))
+        span.start++;
+    while (span.start < span.end && is_blank(text[span.end - 1]))
+        span.end--;
+    return span;
+}
+
 static inline bool is_name_character(char c)
 {
     return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||

@@ -9,6 +9,7 @@
 
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -252,7 +253,14 @@ void source_set_line(struct source *source, size_t number)
 bool source_read_id(struct source *source, struct error *err)
 {
     const json_t *id = json_object_get(source->record, "id");
+    double real = json_real_value(id);
 
+    /* Data frames write 1 as 1.0. */
+    if (json_is_real(id) && real == trunc(real) && fabs(real) < 0x1p53) {
+        if (json_object_set_new(source->record, "id", json_integer((json_int_t)real)) != 0)
+            return error_no_memory(err);
+        id = json_object_get(source->record, "id");
+    }
     if (json_is_integer(id))
         buffer_printf(&source->id, "%" JSON_INTEGER_FORMAT, json_integer_value(id));
     else if (json_is_string(id) && strlen(json_string_value(id)) == json_string_length(id))

@@ -43,7 +43,7 @@ static const struct {
     const char *record;
     const char *sets; /* the program's, and then each call's */
 } forms[] = {
-    {"{'functions': ['a', 'b', 'a', '']}", "ab|"},
+    {"{'functions': ['a', ' b', 'a ', '']}", "ab|"},
     {"{'call_functions': [['a', 'a', 'b'], null, ['c', 'a']]}", "abc|ab||ca|"},
     {"{'functions': ['d'], 'call_functions': [[], ['a'], []]}", "da||a||"},
     {"{'functions': ['d'], 'call_functions': null}", "d|"},
@@ -75,7 +75,7 @@ static const char *const faults[][2] = {
     {"{'label': 1}", "expected a JSON line with"},
     {"{'functions': 'a'}", "\"functions\": expected a list of names"},
     {"{'functions': ['a', 1]}", "must be a string"},
-    {"{'functions': ['a\\u0000b']}", "without NUL"},
+    {"{'functions': ['a\\u0000b']}", "a control character"},
     {"{'call_functions': ['a']}", "names for each call"},
     {"{'call_functions': [['a'], []]}", "has 2 lists, but the program has 1"},
     {"{'coverage': ['a']}", "\"functions\" in each file"},

@@ -131,8 +131,8 @@ static const struct {
      "f:1=a()\n|f:8=d()\n|"},
     {"executing program 0:\nBUG: x\n",
      "!f: this is an execution log or a kernel report without a program|"},
-    {UTF8_BYTE_ORDER_MARK
-     "{\"program\":\"a()\"}\r\n\n {\"id\":\"k\",\"program\":\"b()\"}\n{\"id\":7,\"program\":\"\"}",
+    {UTF8_BYTE_ORDER_MARK "{\"program\":\"a()\"}\r\n\n "
+                          "{\"id\":\"k\",\"program\":\"b()\"}\n{\"id\":7.0,\"program\":\"\"}",
      "f:1=a()|k=b()|7=|"},
     {"{\"text\":1}\n{\"id\":[],\"program\":\"\"}\n{\"id\":null,\"program\":\"executing program "
      "1\"}\n",
@@ -355,6 +355,8 @@ START_TEST(a_row_is_the_record_that_its_json_line_would_be)
         {"TRUE,\"[\"\"f\"\"]\"", "{\"label\": true, \"functions\": [\"f\"]}"},
         {"\" 007 \",f", "{\"label\": \"007\", \"functions\": \"f\"}"},
         {",", "{}"},
+        {"1.20E+01,NaN", "{\"label\": 12}"},
+        {"#DIV/0!,NA", "{}"},
     };
     struct reader_item item;
 
@@ -439,7 +441,7 @@ Suite *test_suite(void)
     tcase_add_test(tcase, standard_input_may_be_a_pipe);
     tcase_add_loop_test(tcase, folders_are_walked_in_order, 0, 2);
     tcase_add_test(tcase, a_record_stays_reachable);
-    tcase_add_loop_test(tcase, a_row_is_the_record_that_its_json_line_would_be, 0, 4);
+    tcase_add_loop_test(tcase, a_row_is_the_record_that_its_json_line_would_be, 0, 6);
     tcase_add_test(tcase, a_table_without_its_header_is_no_program);
     tcase_add_loop_test(tcase, samples_give_what_syzkaller_reads, 0, 3);
     return suite;

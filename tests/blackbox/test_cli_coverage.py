@@ -70,7 +70,7 @@ def test_targets_takes_long_lines_on_standard_input(pack):
     [
         (b"coverage is not ready, please try again later\n", "/coverprogs?jsonl=1"),
         (b'{"program": "a()", "functions": []}', "none of the 1 programs reached any"),
-        (b'{"program": "a()", "call_functions": [[], []]}', "in:1: \"call_functions\" has 2"),
+        (b'{"program": "a()", "call_functions": [[], []]}', 'in:1: "call_functions" has 2'),
         (lzma.compress(b'{"program": "a()", "functions": ["f"]}\n')[:-9], "xz data is cut short"),
         (lzma.compress(b"a()").replace(b"a()", b"b()"), "xz data is damaged"),
     ],
@@ -116,7 +116,9 @@ def test_the_likeliest_programs_become_seeds(daemon, top, label):
     programs = distinct_programs(20, calls=2)
     twins = ["# again\r\n" + text.replace("\n", "\r\n") for text in programs]
     Path("in").write_bytes(as_lines({"program": text} for text in programs + twins * 2))
-    answers = [r["probabilities"] for r in daemon.results("classify", programs, classifier="stage2")]
+    answers = [
+        r["probabilities"] for r in daemon.results("classify", programs, classifier="stage2")
+    ]
     name = list(answers[0])[label]
     best = sorted(range(20), key=lambda i: -answers[i][name])[:top]
     arguments = ("classify", "in", *classifying(top), *(["--label", name] if label == 0 else []))

@@ -85,7 +85,7 @@ def test_results_saved_without_a_source_resume_and_open(out):
     ("encoding", "delimiter"), [("utf-8", ","), ("utf-8-sig", ";"), ("utf-16", "\t")]
 )
 def test_a_labelled_csv_is_judged_as_its_json_lines(encoding, delimiter):
-    rows = [(f'r0 = a(0x{i}, "00")\nb(r0, \';\')\n', i % 2) for i in range(6)]
+    rows = [(f"r0 = a(0x{i}, \"00\")\nb(r0, ';')\n", i % 2) for i in range(6)]
     Path("in").write_text("\n".join(json.dumps({"program": p, "label": n}) for p, n in rows))
     with open("table", "w", encoding=encoding, newline="") as file:
         indexed = [(i, text, float(label)) for i, (text, label) in enumerate(rows)]

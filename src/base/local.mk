@@ -9,8 +9,10 @@ libbase_a_SOURCES = \
 	src/base/file.c \
 	src/base/floats.c \
 	src/base/json.c \
+	src/base/listener.c \
 	src/base/log.c \
 	src/base/memory.c \
+	src/base/network.c \
 	src/base/option.h \
 	src/base/options.c \
 	src/base/options_file.c \

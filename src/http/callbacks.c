@@ -50,7 +50,10 @@ static enum http_body_type body_type_of(const char *content_type)
 static void note_headers(struct http_request *request, const char *method)
 {
     const char *id = header(request, "X-Request-Id");
+    const union MHD_ConnectionInfo *client =
+        MHD_get_connection_info(request->connection->mhd, MHD_CONNECTION_INFO_CLIENT_ADDRESS);
 
+    request->peer = ip_address_of(client->client_addr);
     snprintf(request->method, sizeof request->method, "%s", method);
     request->reply.headers_only = strcmp(method, "HEAD") == 0;
     request->body_type = body_type_of(header(request, "Content-Type"));
@@ -142,7 +145,7 @@ static bool admit(struct http_request *request, struct error *err)
     const char *host = *request->target.host ? request->target.host : header(request, "Host");
 
     if (!check_framing(request, err) ||
-        !http_guard_browser(settings, request->server->listener.reach, host,
+        !http_guard_browser(settings, request->server->listener.scope, host,
                             header(request, "Origin"), err))
         return false;
     request->route =

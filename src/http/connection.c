@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <math.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -20,23 +19,13 @@ enum {
     PROBE_MS = 200,
 };
 
-static uint64_t earliest(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
-uint64_t http_milliseconds(double seconds)
-{
-    return (uint64_t)fmin(ceil(1e3 * fmax(seconds, 0)), (double)HTTP_NEVER);
-}
-
 /* How long the phase may last. Progress does not extend it, so a slow drip times out too. */
 static uint64_t phase_timeout(const struct http_connection *connection)
 {
     const struct http_limits *limits = &connection->server->settings.limits;
-    uint64_t for_headers = earliest(http_milliseconds(limits->header_seconds),
-                                    connection->counted ? HTTP_NEVER : LINGER_MS);
-    uint64_t for_body = http_milliseconds(limits->body_seconds);
+    uint64_t for_headers = clock_earliest(clock_milliseconds(limits->header_seconds),
+                                          connection->counted ? CLOCK_NEVER : LINGER_MS);
+    uint64_t for_body = clock_milliseconds(limits->body_seconds);
 
     switch (connection->phase) {
     case HTTP_IDLE:
@@ -47,13 +36,13 @@ static uint64_t phase_timeout(const struct http_connection *connection)
     case HTTP_REPLYING:
         return for_body;
     case HTTP_WORKING:
-        return limits->work_seconds > 0 ? http_milliseconds(limits->work_seconds) : HTTP_NEVER;
+        return limits->work_seconds > 0 ? clock_milliseconds(limits->work_seconds) : CLOCK_NEVER;
     case HTTP_REFUSED:
         return LINGER_MS;
     case HTTP_LINGERING:
-        return earliest(for_body, connection->heard - connection->since) + LINGER_MS;
+        return clock_earliest(for_body, connection->heard - connection->since) + LINGER_MS;
     default:
-        return HTTP_NEVER;
+        return CLOCK_NEVER;
     }
 }
 
@@ -132,7 +121,7 @@ static void probe(struct http_connection *connection)
 {
     struct http_reply *reply = &connection->request->reply;
 
-    connection->probe_at = HTTP_NEVER;
+    connection->probe_at = CLOCK_NEVER;
     if (http_reply_probe(reply, connection->fd))
         connection->probe_at =
             uv_now(connection->server->loop) + ((uint64_t)PROBE_MS << reply->sent);
@@ -165,14 +154,15 @@ static void arm_deadline(struct http_connection *connection)
     const struct http_server *server = connection->server;
     uint64_t now = uv_now(server->loop);
     uint64_t deadline =
-        earliest(connection->since + phase_timeout(connection),
-                 server->drain_deadline + (awaits_answer(connection) ? 0 : GRACE_MS));
+        clock_earliest(connection->since + phase_timeout(connection),
+                       server->drain_deadline + (awaits_answer(connection) ? 0 : GRACE_MS));
 
-    deadline = earliest(deadline, connection->probe_at);
-    if (connection->phase == HTTP_CLOSING || deadline >= HTTP_NEVER)
+    deadline = clock_earliest(deadline, connection->probe_at);
+    if (connection->phase == HTTP_CLOSING || deadline >= CLOCK_NEVER)
         uv_timer_stop(&connection->timer);
     else
-        uv_timer_start(&connection->timer, on_deadline, deadline - earliest(deadline, now), 0);
+        uv_timer_start(&connection->timer, on_deadline, deadline - clock_earliest(deadline, now),
+                       0);
 }
 
 static void on_reset(uv_poll_t *handle, int status, int events)
@@ -221,7 +211,7 @@ static void on_hang_up(uv_poll_t *handle, int status, int events)
 void http_connection_enter(struct http_connection *connection, enum http_phase phase)
 {
     connection->phase = phase;
-    connection->probe_at = HTTP_NEVER;
+    connection->probe_at = CLOCK_NEVER;
     connection->since = connection->heard = uv_now(connection->server->loop);
     arm_deadline(connection);
     if (phase <= HTTP_WORKING && !uv_is_active((uv_handle_t *)&connection->poll))

@@ -6,14 +6,14 @@
 #include <stdio.h>
 #include <string.h>
 
-bool http_guard_settings(const struct http_settings *settings, const struct http_listener *listener,
+bool http_guard_settings(const struct http_settings *settings, const struct listener *listener,
                          struct error *err)
 {
     if (settings->api_key && !settings->api_key[0])
         return error_set(err, ERROR_INVALID, "the API key is empty");
     if (settings->admin_key && !settings->admin_key[0])
         return error_set(err, ERROR_INVALID, "the admin key is empty");
-    if (listener->reach == HTTP_REACH_NETWORK && !settings->api_key && !settings->allow_anonymous)
+    if (listener->scope == LISTENER_NETWORK && !settings->api_key && !settings->allow_anonymous)
         return error_set(err, ERROR_INVALID,
                          "other hosts can reach %s: set a key with --api-key-file, or pass "
                          "--allow-anonymous to serve anyone",
@@ -63,18 +63,18 @@ static bool is_own_host(const char *host, const char *allowed_hosts)
     if (length >= sizeof name)
         return false;
     snprintf(name, sizeof name, "%.*s", (int)length, start);
-    return strcasecmp(name, "localhost") == 0 || http_is_loopback_literal(name) ||
+    return strcasecmp(name, "localhost") == 0 || listener_is_loopback(name) ||
            is_listed(allowed_hosts, name);
 }
 
-bool http_guard_browser(const struct http_settings *settings, enum http_reach reach,
+bool http_guard_browser(const struct http_settings *settings, enum listener_scope scope,
                         const char *host, const char *origin, struct error *err)
 {
     if (origin && !is_own_origin(origin, host))
         return error_set(err, ERROR_FORBIDDEN, "requests from the origin '%.200s' are not allowed",
                          origin);
     /* A page can point its own name at loopback, and then its origin matches the host. */
-    if (reach == HTTP_REACH_LOOPBACK && !settings->api_key && host &&
+    if (scope == LISTENER_LOOPBACK && !settings->api_key && host &&
         !is_own_host(host, settings->allowed_hosts))
         return error_set(err, ERROR_FORBIDDEN,
                          "the host '%.200s' is not this server's name: add it to --allowed-hosts",

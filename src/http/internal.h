@@ -10,20 +10,19 @@
  */
 #pragma once
 
-#include "listener.h"
 #include "reply.h"
+#include "syzencoder/base/clock.h"
 #include "syzencoder/base/list.h"
+#include "syzencoder/base/listener.h"
 
 #include <stdatomic.h>
-
-#define HTTP_NEVER ((uint64_t)1 << 62) /* in milliseconds, with room to add to it */
 
 #define HTTP_CLIENT_LEFT "the client closed the connection before the reply"
 
 struct http_server {
     uv_loop_t *loop;
     struct http_settings settings;
-    struct http_listener listener;
+    struct listener listener;
     struct MHD_Daemon *mhd;
 
     uv_poll_t arrivals; /* the listener */
@@ -40,6 +39,7 @@ struct http_server {
     uint64_t crowded_since, crowded_at; /* when clients first and last waited for lack of room */
     atomic_size_t buffered_bytes;
     atomic_size_t reserved_bytes; /* for replies that are still being made */
+    uint64_t refused_peers;
     uint64_t next_id;
 
     bool stopping;
@@ -79,6 +79,7 @@ struct http_request {
     struct http_server *server;
     struct http_connection *connection; /* NULL once the request has ended there */
     const struct http_route *route;
+    struct ip_address peer;
     char method[16];
     struct http_target target;
     struct buffer body;
@@ -106,9 +107,6 @@ void http_server_refuse(struct http_server *server, int fd, const struct error *
 void http_server_next_id(struct http_server *server, char out[HTTP_ID_SIZE]);
 
 struct MHD_Daemon *http_callbacks_start(struct http_server *server);
-
-/* Rounds up, to at most HTTP_NEVER. */
-uint64_t http_milliseconds(double seconds);
 
 /* Owns `fd` only if `mhd` is NULL. http_connection_enter() must follow. */
 struct http_connection *http_connection_new(struct http_server *server, struct MHD_Connection *mhd,

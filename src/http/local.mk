@@ -6,8 +6,6 @@ libhttp_a_SOURCES = \
 	src/http/guard.c \
 	src/http/guard.h \
 	src/http/internal.h \
-	src/http/listener.c \
-	src/http/listener.h \
 	src/http/reply.c \
 	src/http/reply.h \
 	src/http/request.c \

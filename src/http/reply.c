@@ -56,15 +56,23 @@ void http_reply_set(struct http_reply *reply, const char *content_type, struct b
     *body = (struct buffer){0};
 }
 
+static json_t *describe_error(const struct error *err, bool as_detail)
+{
+    json_t *message = json_lossy_string(err->message, strlen(err->message));
+
+    if (as_detail)
+        return json_pack("{s:o}", "detail", message);
+
+    json_t *param = err->param[0] ? json_lossy_string(err->param, strlen(err->param)) : json_null();
+    return json_pack("{s:{s:o,s:s,s:o,s:s}}", "error", "message", message, "type",
+                     errors[err->kind].type, "param", param, "code", errors[err->kind].code);
+}
+
 void http_reply_set_error(struct http_reply *reply, const struct error *err)
 {
     struct buffer body = {0};
-    json_t *message = json_lossy_string(err->message, strlen(err->message));
-    json_t *param = err->param[0] ? json_lossy_string(err->param, strlen(err->param)) : json_null();
 
-    json_write(&body,
-               json_pack("{s:{s:o,s:s,s:o,s:s}}", "error", "message", message, "type",
-                         errors[err->kind].type, "param", param, "code", errors[err->kind].code));
+    json_write(&body, describe_error(err, reply->detail_errors));
     buffer_puts(&body, "\n");
     http_reply_set(reply, "application/json", &body);
     reply->status = http_status_of(reply->body.failed ? ERROR_MEMORY : err->kind);

@@ -21,6 +21,7 @@ struct http_reply {
     struct http_header extra; /* the route's own, if it has a name */
     size_t sent;              /* bytes that went straight to the socket */
     bool headers_only;        /* the request was a HEAD */
+    bool detail_errors;       /* as in the settings */
     bool last;                /* the connection closes after it */
 };
 

@@ -20,6 +20,11 @@ const char *http_request_name(const struct http_request *request)
     return request->target.name;
 }
 
+struct ip_address http_request_peer(const struct http_request *request)
+{
+    return request->peer;
+}
+
 const struct buffer *http_request_body(const struct http_request *request)
 {
     static const struct buffer empty = {.data = (char *)""};
@@ -52,6 +57,7 @@ struct http_request *http_request_new(struct http_connection *connection, const 
     request->connection = connection;
     request->started = clock_seconds();
     request->method[0] = '-';
+    request->reply.detail_errors = request->server->settings.detail_errors;
     http_server_next_id(request->server, request->reply.request_id);
     request->server->request_count++;
     return request;

@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 enum {
     SPARE_CONNECTIONS = 64,
@@ -26,9 +27,15 @@ const char *http_server_address(const struct http_server *server)
     return server->listener.address;
 }
 
+struct ip_address http_server_host(const struct http_server *server)
+{
+    return server->listener.host;
+}
+
 struct http_load http_server_load(const struct http_server *server)
 {
-    return (struct http_load){server->connection_count, server->buffered_bytes};
+    return (struct http_load){server->connection_count, server->buffered_bytes,
+                              server->refused_peers};
 }
 
 void http_server_next_id(struct http_server *server, char out[HTTP_ID_SIZE])
@@ -38,7 +45,7 @@ void http_server_next_id(struct http_server *server, char out[HTTP_ID_SIZE])
 
 void http_server_refuse(struct http_server *server, int fd, const struct error *err)
 {
-    struct http_reply reply = {.last = true};
+    struct http_reply reply = {.last = true, .detail_errors = server->settings.detail_errors};
 
     http_server_next_id(server, reply.request_id);
     http_reply_set_error(&reply, err);
@@ -77,7 +84,7 @@ static void stop_accepting(struct http_server *server)
 {
     close_handle(&server->arrivals);
     close_handle(&server->backoff);
-    http_listener_close(&server->listener);
+    listener_close(&server->listener);
 }
 
 static void close_server(struct http_server *server)
@@ -157,8 +164,13 @@ static bool accept_one(struct http_server *server)
     int fd =
         accept4(server->listener.fd, (struct sockaddr *)&peer, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
+    if (fd >= 0 && !networks_admit(server->settings.networks, (struct sockaddr *)&peer)) {
+        server->refused_peers++;
+        close(fd);
+        return true;
+    }
     if (fd >= 0) {
-        if (server->listener.reach != HTTP_REACH_UNIX)
+        if (server->listener.scope != LISTENER_UNIX)
             setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
         /* This closes the socket if it fails. */
         if (MHD_add_connection(server->mhd, fd, (struct sockaddr *)&peer, size) != MHD_YES)
@@ -229,22 +241,22 @@ void http_server_wake(struct http_server *server)
 
 bool http_settings_check(const struct http_settings *settings, struct error *err)
 {
-    struct http_listener listener;
+    struct listener listener;
 
-    return http_listener_examine(&listener, settings->listen, err) &&
+    return listener_examine(&listener, settings->listen, err) &&
            http_guard_settings(settings, &listener, err);
 }
 
 static bool open_listener(struct http_server *server, struct error *err)
 {
     const struct http_settings *settings = &server->settings;
-    struct http_listener *listener = &server->listener;
+    struct listener *listener = &server->listener;
 
     if (settings->inherited_fd >= 0)
-        return http_listener_inherit(listener, settings->inherited_fd, err) &&
+        return listener_inherit(listener, settings->inherited_fd, err) &&
                http_guard_settings(settings, listener, err);
-    return http_listener_bind(listener, settings->listen, err) &&
-           http_guard_settings(settings, listener, err) && http_listener_listen(listener, err);
+    return listener_bind(listener, settings->listen, err) &&
+           http_guard_settings(settings, listener, err) && listener_listen(listener, err);
 }
 
 static bool open_poll(struct http_server *server, uv_poll_t *handle, int fd, uv_poll_cb callback,
@@ -279,7 +291,7 @@ struct http_server *http_server_start(uv_loop_t *loop, const struct http_setting
         return NULL;
     server->loop = loop;
     server->settings = *settings;
-    server->drain_deadline = HTTP_NEVER;
+    server->drain_deadline = CLOCK_NEVER;
     list_init(&server->connections);
     fit_descriptor_limit(server);
     /* A random start keeps the ids of replicas apart. They are no secret, so zero would do. */
@@ -307,7 +319,7 @@ void http_server_stop(struct http_server *server, double drain_seconds,
                       void (*stopped)(void *context))
 {
     uv_update_time(server->loop);
-    uint64_t deadline = uv_now(server->loop) + http_milliseconds(drain_seconds);
+    uint64_t deadline = uv_now(server->loop) + clock_milliseconds(drain_seconds);
 
     server->stopped = stopped;
     if (uv_is_closing((uv_handle_t *)&server->pump))

@@ -41,7 +41,7 @@ static void admit(const char *method, struct http_target *target, char *lines)
         http_target_route(target, method, &settings, reply.allow, &err);
 
     if (!route || !http_target_decode(target, route, &err) ||
-        !http_guard_browser(&settings, HTTP_REACH_LOOPBACK, host, origin, &err) ||
+        !http_guard_browser(&settings, LISTENER_LOOPBACK, host, origin, &err) ||
         !http_guard_key(&settings, route->access, authorization, &err))
         check_refusal(&reply, &err);
     else if (route->access == HTTP_ACCESS_ADMIN &&

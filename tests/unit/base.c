@@ -6,10 +6,12 @@
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
+#include "syzencoder/base/network.h"
 #include "syzencoder/base/utf8.h"
 
 #include <fcntl.h>
 #include <glob.h>
+#include <netdb.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -182,6 +184,50 @@ START_TEST(user_text_cannot_forge_a_log_line)
 }
 END_TEST
 
+static const struct {
+    const char *networks, *peer;
+    bool admitted;
+} peer_cases[] = {
+    {"", "192.0.2.1", true},
+    {"192.0.2.1", "192.0.2.1", true},
+    {"192.0.2.1", "192.0.2.0", false},
+    {"192.0.2.64/27", "192.0.2.95", true},
+    {"192.0.2.64/27", "192.0.2.96", false},
+    {"192.0.2.64/27", "::ffff:192.0.2.64", true},
+    {"::1, 2001:db8::/33", "2001:db8:7fff::1", true},
+    {"::1, 2001:db8::/33", "2001:db8:8000::1", false},
+    {"0.0.0.0/0", "192.0.2.1", true},
+    {"0.0.0.0/0", "2001:db8::1", false},
+    {"::/0", "192.0.2.1", false},
+};
+
+START_TEST(networks_admit_their_own_addresses)
+{
+    const struct addrinfo numeric = {.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
+    struct addrinfo *peer;
+    struct networks networks;
+    struct error err;
+
+    assert_ok(networks_parse(&networks, peer_cases[_i].networks, &err));
+    ck_assert_int_eq(getaddrinfo(peer_cases[_i].peer, NULL, &numeric, &peer), 0);
+    ck_assert_int_eq(networks_admit(&networks, peer->ai_addr), peer_cases[_i].admitted);
+    freeaddrinfo(peer);
+}
+END_TEST
+
+START_TEST(mistyped_networks_are_refused)
+{
+    struct networks networks;
+    struct error err;
+
+    assert_fails(networks_parse(&networks, "::1,fuzzer", &err), ERROR_INVALID, "'fuzzer'");
+    assert_fails(networks_parse(&networks, "192.0.2.0/", &err), ERROR_INVALID, "0 to 32 bits");
+    assert_fails(networks_parse(&networks, "192.0.2.0/33", &err), ERROR_INVALID, "0 to 32 bits");
+    assert_fails(networks_parse(&networks, "::/-1", &err), ERROR_INVALID, "0 to 128 bits");
+    assert_fails(networks_parse(&networks, "192.0.2.0/2", &err), ERROR_INVALID, "bits set past");
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("base");
@@ -197,5 +243,7 @@ Suite *test_suite(void)
     tcase_add_test(tcase, json_is_held_to_its_limits);
     tcase_add_test(tcase, a_file_hashes_to_the_published_vector);
     tcase_add_test(tcase, user_text_cannot_forge_a_log_line);
+    tcase_add_loop_test(tcase, networks_admit_their_own_addresses, 0, COUNT_OF(peer_cases));
+    tcase_add_test(tcase, mistyped_networks_are_refused);
     return suite;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "syzencoder/base/buffer.h"
+#include "syzencoder/base/network.h"
 
 struct http_request;
 struct http_route;
@@ -27,6 +28,9 @@ const struct http_route *http_request_route(const struct http_request *request);
 
 /* The decoded path segment that the route's first braces matched, or NULL. */
 const char *http_request_name(const struct http_request *request);
+
+/* Where the connection came from; all zero on a Unix socket. */
+struct ip_address http_request_peer(const struct http_request *request);
 
 /* As it was sent. Its `data` is never NULL. */
 const struct buffer *http_request_body(const struct http_request *request);

@@ -52,6 +52,8 @@ struct http_settings {
     const char *admin_key;
     bool allow_anonymous;      /* listen beyond loopback with no API key */
     const char *allowed_hosts; /* comma-separated names that a loopback server also answers to */
+    const struct networks *networks; /* connections from elsewhere are closed; may be NULL */
+    bool detail_errors; /* an error is {"detail": MESSAGE}, as FastAPI's clients expect */
     struct http_limits limits;
     const struct http_route *routes;
     size_t route_count;
@@ -62,6 +64,7 @@ struct http_settings {
 struct http_load {
     size_t connections;
     size_t buffered_bytes;
+    uint64_t refused_peers; /* so far, for being outside `networks` */
 };
 
 /* Whether the address and the keys would be accepted. The address may be in use. */
@@ -73,6 +76,9 @@ struct http_server *http_server_start(uv_loop_t *loop, const struct http_setting
 
 /* The bound address in the form of `listen`, with the real port where 0 was asked for. */
 const char *http_server_address(const struct http_server *server);
+
+/* The host in that address. */
+struct ip_address http_server_host(const struct http_server *server);
 
 struct http_load http_server_load(const struct http_server *server);
 

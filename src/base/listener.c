@@ -1,4 +1,4 @@
-#include "listener.h"
+#include "syzencoder/base/listener.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -16,7 +16,7 @@
 
 enum { SOCKET_TYPE = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC };
 
-bool http_is_loopback_literal(const char *host)
+bool listener_is_loopback(const char *host)
 {
     struct in_addr v4;
     struct in6_addr v6;
@@ -30,7 +30,7 @@ bool http_is_loopback_literal(const char *host)
 }
 
 /* Asks the kernel, which alone knows the port that 0 became and what an inherited socket is. */
-static bool describe(struct http_listener *listener, struct error *err)
+static bool describe(struct listener *listener, struct error *err)
 {
     union {
         struct sockaddr any;
@@ -46,7 +46,7 @@ static bool describe(struct http_listener *listener, struct error *err)
     if (name.any.sa_family == AF_UNIX) {
         const char *path = name.local.sun_path;
 
-        listener->reach = HTTP_REACH_UNIX;
+        listener->scope = LISTENER_UNIX;
         snprintf(listener->address, sizeof listener->address, UNIX_PREFIX "%c%.107s",
                  path[0] ? path[0] : '@', path + 1);
         return true;
@@ -54,7 +54,9 @@ static bool describe(struct http_listener *listener, struct error *err)
     if (getnameinfo(&name.any, size, host, sizeof host, port, sizeof port,
                     NI_NUMERICHOST | NI_NUMERICSERV) != 0)
         return error_set(err, ERROR_INVALID, "the listening socket is neither TCP nor Unix");
-    listener->reach = http_is_loopback_literal(host) ? HTTP_REACH_LOOPBACK : HTTP_REACH_NETWORK;
+    listener->scope = listener_is_loopback(host) ? LISTENER_LOOPBACK : LISTENER_NETWORK;
+    listener->host = ip_address_of(&name.any);
+    listener->port = (unsigned)strtoul(port, NULL, 10);
     snprintf(listener->address, sizeof listener->address,
              name.any.sa_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
     return true;
@@ -106,7 +108,7 @@ static bool name_socket(struct sockaddr_un *name, const char *path, struct error
     return true;
 }
 
-static bool bind_unix(struct http_listener *listener, const char *path, struct error *err)
+static bool bind_unix(struct listener *listener, const char *path, struct error *err)
 {
     struct sockaddr_un name;
 
@@ -140,11 +142,11 @@ static const char *split_address(char host[NI_MAXHOST], const char *address)
     return port;
 }
 
-static bool bind_candidate(struct http_listener *listener, const struct addrinfo *candidate)
+static bool bind_candidate(struct listener *listener, const struct addrinfo *candidate)
 {
     const int on = 1;
 
-    http_listener_close(listener);
+    listener_close(listener);
     listener->fd = socket(candidate->ai_family, SOCKET_TYPE, 0);
     return listener->fd >= 0 &&
            setsockopt(listener->fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
@@ -170,7 +172,7 @@ static struct addrinfo *resolve(const char *address, struct error *err)
     return code == 0 ? candidates : NULL;
 }
 
-static bool bind_tcp(struct http_listener *listener, const char *address, struct error *err)
+static bool bind_tcp(struct listener *listener, const char *address, struct error *err)
 {
     struct addrinfo *candidates = resolve(address, err);
 
@@ -192,11 +194,11 @@ static bool bind_tcp(struct http_listener *listener, const char *address, struct
     return ok;
 }
 
-bool http_listener_bind(struct http_listener *listener, const char *address, struct error *err)
+bool listener_bind(struct listener *listener, const char *address, struct error *err)
 {
     size_t prefix = strlen(UNIX_PREFIX);
 
-    *listener = (struct http_listener){.fd = -1};
+    *listener = (struct listener){.fd = -1};
     if (strncmp(address, UNIX_PREFIX, prefix) == 0)
         return bind_unix(listener, address + prefix, err) && describe(listener, err);
     return bind_tcp(listener, address, err) && describe(listener, err);
@@ -216,7 +218,7 @@ static bool examine_unix(const char *path, struct error *err)
 }
 
 /* Binds port 0, as a server may be running on the real one. */
-static bool examine_tcp(struct http_listener *listener, const char *address, struct error *err)
+static bool examine_tcp(struct listener *listener, const char *address, struct error *err)
 {
     char any_port[NI_MAXHOST + sizeof "[]:0"];
     struct addrinfo *candidates = resolve(address, err);
@@ -227,15 +229,15 @@ static bool examine_tcp(struct http_listener *listener, const char *address, str
     snprintf(any_port, sizeof any_port, "%.*s:0", (int)(strrchr(address, ':') - address), address);
 
     bool ok = bind_tcp(listener, any_port, err) && describe(listener, err);
-    http_listener_close(listener);
+    listener_close(listener);
     return ok;
 }
 
-bool http_listener_examine(struct http_listener *listener, const char *address, struct error *err)
+bool listener_examine(struct listener *listener, const char *address, struct error *err)
 {
     size_t prefix = strlen(UNIX_PREFIX);
 
-    *listener = (struct http_listener){.fd = -1, .reach = HTTP_REACH_UNIX};
+    *listener = (struct listener){.fd = -1, .scope = LISTENER_UNIX};
 
     bool ok = strncmp(address, UNIX_PREFIX, prefix) == 0 ? examine_unix(address + prefix, err)
                                                          : examine_tcp(listener, address, err);
@@ -243,25 +245,25 @@ bool http_listener_examine(struct http_listener *listener, const char *address, 
     return ok;
 }
 
-bool http_listener_listen(struct http_listener *listener, struct error *err)
+bool listener_listen(struct listener *listener, struct error *err)
 {
     return listen(listener->fd, SOMAXCONN) == 0 ||
            error_from_errno(err, "cannot listen on %s", listener->address);
 }
 
-bool http_listener_inherit(struct http_listener *listener, int fd, struct error *err)
+bool listener_inherit(struct listener *listener, int fd, struct error *err)
 {
     int listening = 0;
     socklen_t size = sizeof listening;
 
-    *listener = (struct http_listener){.fd = fd};
+    *listener = (struct listener){.fd = fd};
     if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size) != 0 || !listening)
         return error_set(err, ERROR_INVALID, "descriptor %d is not a listening socket", fd);
     fcntl(fd, F_SETFD, FD_CLOEXEC);
     return describe(listener, err);
 }
 
-void http_listener_close(struct http_listener *listener)
+void listener_close(struct listener *listener)
 {
     struct stat file;
 

@@ -25,6 +25,7 @@ include src/syz/local.mk
 include src/tokenizer/local.mk
 include src/kernels/local.mk
 include src/http/local.mk
+include src/grpc/local.mk
 include src/model/local.mk
 include src/hub/local.mk
 include src/input/local.mk

@@ -47,6 +47,7 @@ want_build_packages() {
     want libjansson-dev pkg-config jansson
     want liblzma-dev pkg-config liblzma
     want libmicrohttpd-dev pkg-config libmicrohttpd
+    want libnghttp2-dev pkg-config libnghttp2
     want libpcre2-dev pkg-config libpcre2-8
     want libuv1-dev pkg-config libuv
     want nettle-dev pkg-config nettle

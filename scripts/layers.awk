@@ -6,6 +6,7 @@ BEGIN {
     headers["libsystemd"] = "^systemd/"
     headers["libcurl"] = "^curl/"
     headers["libmicrohttpd"] = "^microhttpd"
+    headers["nghttp2"] = "^nghttp2/"
     headers["oneDNN"] = "^(dnnl|oneapi/)"
     headers["intrinsics"] = "(intrin|^arm_neon|^arm_sve)[.]h$"
     headers["PCRE2"] = "^pcre2"

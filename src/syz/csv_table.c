@@ -180,16 +180,15 @@ static bool feed_line(struct csv_table *table, const struct buffer *line, struct
 
     table->lines++;
     table->fed = end + 1 == line->size ? end + 2 : end + 1;
-    if (table->row.size == 0) {
-        char delimiter = table->header.count
-                             ? '\0'
-                             : find_delimiter(line->data + start, end - start, COLUMN_PROGRAM, 1);
+    if (table->row.size == 0 && table->header.count == 0) {
+        char delimiter = find_delimiter(line->data + start, end - start, COLUMN_PROGRAM, 1);
 
         /* A title above the header need not be CSV. */
-        if (!table->header.count && !delimiter)
+        if (!delimiter)
             return true;
-        if (delimiter)
-            csv_set_delim(&table->parser, (unsigned char)delimiter);
+        csv_set_delim(&table->parser, (unsigned char)delimiter);
+    }
+    if (table->row.size == 0) {
         start += utf8_mark_size(line->data + start, end - start);
         table->row.first_line = table->lines;
     }

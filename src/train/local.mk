@@ -12,6 +12,12 @@ libtrain_a_SOURCES = \
 	src/train/optimizer.c \
 	src/train/parameters.c \
 	src/train/parameters.h \
+	src/train/reach_fit.c \
+	src/train/reach_learn.c \
+	src/train/reach_metrics.c \
+	src/train/reach_prior.c \
+	src/train/reach_private.h \
+	src/train/reach_set.c \
 	src/train/trainer.c \
 	src/train/trainer_private.h
 

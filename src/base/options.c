@@ -286,8 +286,25 @@ static bool apply_flag(const struct option_group *groups, int code, char **argv,
            error_prefix(err, "--%s", field.spec->name);
 }
 
-static bool apply_flags(const struct option_group *groups, int argc, char **argv, struct error *err)
+static uint64_t flag_bit(struct option_field field)
 {
+    return field.index < 64 ? (uint64_t)1 << field.index : 0;
+}
+
+const char *operands_find_flag(struct operands operands, const struct option_spec *table)
+{
+    for (struct option_field field = option_first(operands.groups); field.spec;
+         option_next(&field)) {
+        if (field.group->specs == table && operands.flags & flag_bit(field))
+            return field.spec->name;
+    }
+    return NULL;
+}
+
+static bool apply_flags(const struct option_group *groups, int argc, char **argv,
+                        struct operands *operands, struct error *err)
+{
+    uint64_t given = 0;
     struct option *flags = memory_new(option_count(groups) + 1, sizeof *flags, err);
     struct buffer letters = {0};
 
@@ -297,35 +314,31 @@ static bool apply_flags(const struct option_group *groups, int argc, char **argv
 
     bool ok = buffer_check(&letters, err);
     optind = 0; /* not 1, so that getopt forgets an earlier scan */
-    for (int code; ok && (code = getopt_long(argc, argv, letters.data, flags, NULL)) != -1;)
+    for (int code; ok && (code = getopt_long(argc, argv, letters.data, flags, NULL)) != -1;) {
         ok = apply_flag(groups, code, argv, err);
+        given |= flag_bit(find_flag(groups, code));
+    }
     buffer_release(&letters);
     free(flags);
-    return ok;
-}
-
-static bool take_operands(int argc, char **argv, struct operands *operands, struct error *err)
-{
     if (operands)
-        *operands = (struct operands){argv + optind, (size_t)(argc - optind)};
-    else if (optind < argc)
+        *operands = (struct operands){argv + optind, (size_t)(argc - optind), groups, given};
+    else if (ok && optind < argc)
         return error_set(err, ERROR_INVALID, "unexpected argument '%s'", argv[optind]);
-    return true;
+    return ok;
 }
 
 bool options_parse(const struct option_group *groups, int argc, char **argv,
                    struct operands *operands, struct error *err)
 {
     return apply_defaults(groups, err) && apply_environment(groups, err) &&
-           apply_flags(groups, argc, argv, err) && take_operands(argc, argv, operands, err);
+           apply_flags(groups, argc, argv, operands, err);
 }
 
 bool options_parse_with_file(const struct option_group *groups, const char *path, int argc,
                              char **argv, struct error *err)
 {
     return apply_defaults(groups, err) && options_read_file(groups, path, err) &&
-           apply_environment(groups, err) && apply_flags(groups, argc, argv, err) &&
-           take_operands(argc, argv, NULL, err);
+           apply_environment(groups, err) && apply_flags(groups, argc, argv, NULL, err);
 }
 
 void options_release(const struct option_group *groups)

@@ -2,15 +2,17 @@
 #include "pipeline.h"
 #include "results.h"
 #include "syzencoder/base/environment.h"
+#include "syzencoder/base/log.h"
 #include "syzencoder/base/terminal.h"
 #include "syzencoder/wire/result.h"
 
 #include <string.h>
 #include <unistd.h>
 
-enum format { FORMAT_AUTO, FORMAT_JSON, FORMAT_TEXT, FORMAT_SYSCALLS };
+enum format { FORMAT_AUTO, FORMAT_JSON, FORMAT_TEXT, FORMAT_SYSCALLS, FORMAT_ENABLE_SYSCALLS };
 
-static const char *const format_names[] = {"auto", "json", "text", "syscalls", NULL};
+static const char *const format_names[] = {"auto", "json", "text", "syscalls", "enable-syscalls",
+                                           NULL};
 
 static struct settings {
     char *label;
@@ -20,13 +22,15 @@ static struct settings {
 
 static const struct option_spec specs[] = {
     {"label", OPTION_TEXT, offsetof(struct settings, label), "LABEL",
-     .help = "The classifier's label to explain, in place of the predicted one.",
+     .help = "The classifier's label to explain, in place of the predicted one or, for kind "
+             "reach, the deepest.",
      .flag_only = true},
     {"reference", OPTION_TEXT, offsetof(struct settings, reference), "FILE",
      .help = "Explain the likeness to the program in this file.", .flag_only = true},
     {"format", OPTION_CHOICE, offsetof(struct settings, format), "FORMAT", "auto",
      "auto is text on a terminal, and json elsewhere. syscalls prints one list of names and "
-     "weights for all the programs.",
+     "weights for all the programs, and enable-syscalls one for a manager's enable_syscalls: "
+     "those names, and the calls that made their resources.",
      .choices = format_names, .flag_only = true},
     {0},
 };
@@ -113,19 +117,41 @@ static bool rank_program(void *data, const struct pipeline_result *result, struc
     return ranking_add(data, result->query, err);
 }
 
+static bool write_enabled_calls(struct buffer *out, const struct ranking *ranking,
+                                struct error *err)
+{
+    struct ranking enabled = {0};
+    bool ok = ranking_enabled_calls(&enabled, ranking, err);
+
+    buffer_puts(out, "[");
+    for (size_t i = 0; ok && i < enabled.count; i++) {
+        json_write_separator(out, i);
+        json_write(out, json_string(enabled.rows[i]->name));
+    }
+    buffer_puts(out, "]");
+    if (ok && enabled.count == 0)
+        log_warning("no call raises the score, and a manager takes an empty list for all calls");
+    ranking_release(&enabled);
+    return ok;
+}
+
 static bool print_ranking(struct session *session, struct operands inputs, struct error *err)
 {
-    struct ranking ranking = {0};
+    struct ranking ranking = {.with_makers = settings.format == FORMAT_ENABLE_SYSCALLS};
     struct pipeline_consumer consumer = {.take = rank_program, .data = &ranking};
     struct buffer out = {0};
     bool ok = results_may_print(err) && pipeline_run(session, inputs, &consumer, err);
 
     if (ok) {
         ranking_finish(&ranking);
-        wire_write_ranking(&out, &ranking);
+        if (ranking.with_makers)
+            ok = write_enabled_calls(&out, &ranking, err);
+        else
+            wire_write_ranking(&out, &ranking);
         buffer_puts(&out, "\n");
-        ok = results_print(&out, err);
     }
+    ok = ok && results_print(&out, err);
+    buffer_release(&out);
     ranking_release(&ranking);
     return ok;
 }
@@ -136,7 +162,7 @@ static session_work *choose_work(void)
 
     if (settings.format == FORMAT_TEXT || (settings.format == FORMAT_AUTO && on_terminal))
         return show_heat_maps;
-    return settings.format == FORMAT_SYSCALLS ? print_ranking : save_attributions;
+    return settings.format >= FORMAT_SYSCALLS ? print_ranking : save_attributions;
 }
 
 static bool read_reference(struct buffer *text, struct error *err)

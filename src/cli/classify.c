@@ -21,6 +21,10 @@ static const struct option_spec top_specs[] = {
 static const struct option_spec specs[] = {
     {"classifier", OPTION_TEXT, SESSION_FIELD(classifier), "FILE",
      .help = "The classifier's .safetensors file."},
+    {"classifiers", OPTION_TEXT, SESSION_FIELD(classifiers), "FILE,FILE...",
+     .help = "Several at once, which share the model's work. A line then has each one's result "
+             "under the name of its file.",
+     .flag_only = true},
     SESSION_OVERFLOW_OPTION,
     {0},
 };
@@ -35,8 +39,41 @@ static bool save_top(struct session *session, struct operands inputs, struct err
            seeds_write(session, inputs, label, settings.top, err);
 }
 
+static bool save_several(struct session *session, struct operands inputs, struct error *err)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < session->options.classifier_count; i++) {
+        const struct classifier *classifier = session->classifiers[i];
+
+        json_append(&list,
+                    json_pack("[os]", json_lossy_string(classifier->name, strlen(classifier->name)),
+                              classifier->file->sha256));
+    }
+    return results_save(session, inputs, json_pack("{so}", "classifiers", list), err);
+}
+
+static enum outcome classify_with_several(struct operands operands, struct error *err)
+{
+    struct session_settings *s = &session_settings;
+
+    for (char *rest = s->classifiers; strsep(&rest, ",");)
+        s->classifier_count++;
+    if (s->classifier)
+        error_set(err, ERROR_INVALID, "give --classifier or --classifiers, not both");
+    else if (s->classifier_count > QUERY_MOST_CLASSIFIERS)
+        error_set(err, ERROR_INVALID, "--classifiers takes at most %d", QUERY_MOST_CLASSIFIERS);
+    else if (settings.top > 0 || settings.label)
+        error_set(err, ERROR_INVALID, "--top and --label rank by one --classifier");
+    else
+        return session_run(QUERY_CLASSIFY, save_several, operands, err);
+    return OUTCOME_MISUSED;
+}
+
 static enum outcome classify(struct operands operands, struct error *err)
 {
+    if (session_settings.classifiers)
+        return classify_with_several(operands, err);
     if (!session_settings.classifier) {
         error_set(err, ERROR_INVALID, "expected --classifier FILE");
         return OUTCOME_MISUSED;

@@ -1,4 +1,4 @@
-#include "training.h"
+#include "reach.h"
 
 #include "syzencoder/base/json.h"
 
@@ -6,7 +6,9 @@
 
 static const struct option_spec specs[] = {
     {"classifier", OPTION_TEXT, TRAINING_FIELD(classifier), "FILE",
-     .help = "The classifier to judge. Each program then needs a \"label\".", .flag_only = true},
+     .help = "The classifier to judge. Each program then needs a \"label\", or coverage if the "
+             "classifier was trained with --reach.",
+     .flag_only = true},
     SERVICE_CANONICAL_OPTION(TRAINING_FIELD(canonical)),
     {"precision", OPTION_CHOICE, TRAINING_FIELD(service.device.precision), "TYPE", "f32",
      "The precision to run the encoder in.", .choices = precision_names},
@@ -27,10 +29,10 @@ static json_t *classifier_report(const struct training *t, const struct metrics 
         json_append(&precisions, json_real(metrics_of_label(m, label).precision));
         json_append(&recalls, json_real(metrics_of_label(m, label).recall));
     }
-    return json_pack("{sI sf sf sf so so so so}", "programs", (json_int_t)t->dataset.count,
-                     "accuracy", metrics_accuracy(m), "macro_f1", metrics_macro_f1(m), "loss",
-                     metrics_loss(m), "labels", training_label_names(t), "precision", precisions,
-                     "recall", recalls, "confusion_matrix", matrix);
+    return json_pack("{sI sf sf sf so so so so}", "programs", (json_int_t)m->targets, "accuracy",
+                     metrics_accuracy(m), "macro_f1", metrics_macro_f1(m), "loss", metrics_loss(m),
+                     "labels", training_label_names(t), "precision", precisions, "recall", recalls,
+                     "confusion_matrix", matrix);
 }
 
 static json_t *masked_lm_report(const struct training *t, const struct metrics *m)
@@ -66,13 +68,34 @@ static bool measure(struct training *t, struct metrics *metrics, struct error *e
                       : evaluate_masked_lm(metrics, encoder, t->dataset.seed, all, progress, err);
 }
 
+/* Without a positive, precision and recall are not defined. */
+static json_t *reach_report(const struct training *t, const struct metrics *m,
+                            const struct reach_metrics *own)
+{
+    json_t *report = classifier_report(t, m);
+    json_t *more = json_pack(
+        "{sI so s{sf so}}", "positives", (json_int_t)own->positives, "average_precision",
+        own->positives ? json_real(own->average_precision) : json_null(), "skip", "share",
+        own->skip_share, "recall", own->positives ? json_real(own->skip_recall) : json_null());
+
+    if (json_object_update_new(report, more) == 0)
+        return report;
+    json_decref(report);
+    return NULL;
+}
+
 static json_t *evaluate(struct training *t, struct error *err)
 {
     struct metrics metrics = {0};
+    struct reach_metrics own = {0};
+    bool reach = t->classifier && t->classifier->kind == CLASSIFIER_REACH;
     json_t *report = NULL;
 
-    if (measure(t, &metrics, err)) {
-        report = t->classifier ? classifier_report(t, &metrics) : masked_lm_report(t, &metrics);
+    if (reach ? reach_judge(t, &metrics, &own, err) : measure(t, &metrics, err)) {
+        if (reach)
+            report = reach_report(t, &metrics, &own);
+        else
+            report = t->classifier ? classifier_report(t, &metrics) : masked_lm_report(t, &metrics);
         if (!report)
             error_no_memory(err);
     }
@@ -93,7 +116,8 @@ const struct command evaluate_command = {
     .summary = "Measure a model or a classifier",
     .details = "Prints a JSON object: the model's loss and perplexity on masked tokens, or a\n"
                "classifier's accuracy, macro_f1 and confusion_matrix, which has a row for each\n"
-               "true label and a column for each predicted one.\n"
+               "true label and a column for each predicted one. One of kind reach adds\n"
+               "average_precision, and the share and recall of skip.\n"
                "\n" TRAINING_INPUT_HELP,
     .options = {{"Flags", specs, &training_settings},
                 TRAINING_MODEL_GROUP,

@@ -1,4 +1,4 @@
-#include "training.h"
+#include "reach.h"
 
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
@@ -15,15 +15,31 @@ static struct depth {
     size_t layers; /* or ALL_LAYERS */
 } depth;
 
+static enum kind_choice { KIND_AUTO, KIND_POOLED, KIND_REACH } kind;
+
+static const char *const kind_choices[] = {"auto", "pooled", "reach", NULL};
+
 static const struct option_spec specs[] = {
     {"output", OPTION_TEXT, TRAINING_FIELD(output), "FILE",
      .help = "The classifier to write. One that is there is replaced at the end, atomically.",
      .letter = 'o', .flag_only = true},
     {"overwrite", OPTION_SWITCH, TRAINING_FIELD(overwrite),
      .help = "Start again, whatever a stopped run left.", .flag_only = true},
+    SERVICE_CANONICAL_OPTION(TRAINING_FIELD(canonical)),
+    {0},
+};
+
+static const struct option_spec kind_specs[] = {
+    {"kind", OPTION_CHOICE, 0, "KIND", "auto",
+     "reach scores each call, and pooled the mean vector. auto is reach with --reach or for a "
+     "model of the form calls-1, such as scout.",
+     .choices = kind_choices, .flag_only = true},
+    {0},
+};
+
+static const struct option_spec pooled_specs[] = {
     {"classifier", OPTION_TEXT, TRAINING_FIELD(classifier), "FILE",
      .help = "An earlier classifier to go on from. It may be the output.", .flag_only = true},
-    SERVICE_CANONICAL_OPTION(TRAINING_FIELD(canonical)),
     {"epochs", OPTION_REAL, HYPERPARAMETER(epochs), "N",
      .help = "Passes over the programs. Without it, as many as suit the model and the data.",
      .maximum = 1e6, .flag_only = true},
@@ -163,7 +179,7 @@ static bool publish_classifier(struct training *t, struct error *err)
     return metadata && trainer_save_weights(t->trainer, training_settings.output, metadata, err);
 }
 
-static json_t *finetune(struct training *t, struct error *err)
+static json_t *finetune_pooled(struct training *t, struct error *err)
 {
     const char *output = training_settings.output;
     char *frozen_path = memory_format(err, "%s.frozen", output);
@@ -171,10 +187,10 @@ static json_t *finetune(struct training *t, struct error *err)
 
     t->checkpoint = memory_format(err, "%s.checkpoint", output);
 
-    bool ready = frozen_path && t->checkpoint && check_output(output, err) &&
-                 choose_first_trainable(&first_trainable, t, err) && read_examples(t, err) &&
-                 make_trainer(t, first_trainable, err) && identify(t, first_trainable, err) &&
-                 training_resume(t, err) && (!t->frozen || compute_frozen(t, frozen_path, err));
+    bool ready = frozen_path && t->checkpoint && choose_first_trainable(&first_trainable, t, err) &&
+                 read_examples(t, err) && make_trainer(t, first_trainable, err) &&
+                 identify(t, first_trainable, err) && training_resume(t, err) &&
+                 (!t->frozen || compute_frozen(t, frozen_path, err));
 
     /* Publish only at the end: the output may be the earlier classifier, or be in service. */
     struct training_loop loop = {subset_examples(t->split.validation),
@@ -187,31 +203,74 @@ static json_t *finetune(struct training *t, struct error *err)
     return report;
 }
 
+/* Fails if a flag was given that is for the other kind. */
+static bool check_flags(struct operands inputs, struct error *err)
+{
+    bool reach = kind == KIND_REACH;
+    const struct option_spec *const pooled_tables[] = {pooled_specs, depth_specs,
+                                                       training_hyperparameter_options};
+    const char *flag = reach ? NULL : operands_find_flag(inputs, reach_options);
+
+    for (size_t i = 0; reach && !flag && i < COUNT_OF(pooled_tables); i++)
+        flag = operands_find_flag(inputs, pooled_tables[i]);
+    if (reach && !flag && training_settings.max_tokens > 0)
+        flag = "max-tokens";
+    if (reach && !flag && training_settings.canonical == TRISTATE_FALSE)
+        flag = "canonical=false";
+    return !flag || error_set(err, ERROR_INVALID, "--%s is only for a classifier of --kind %s",
+                              flag, kind_choices[reach ? KIND_POOLED : KIND_REACH]);
+}
+
+static json_t *finetune(struct training *t, struct error *err)
+{
+    if (kind == KIND_AUTO)
+        kind = t->form == FORM_CALLS && !t->classifier ? KIND_REACH : KIND_POOLED;
+    t->misused = !check_flags(t->inputs, err);
+    if (t->misused || !check_output(training_settings.output, err))
+        return NULL;
+    if (t->classifier && t->classifier->kind != CLASSIFIER_POOLED) {
+        error_set(err, ERROR_INVALID, "%s is of kind reach, which is always trained afresh",
+                  training_settings.classifier);
+        return NULL;
+    }
+    return kind == KIND_REACH ? reach_finetune(t, err) : finetune_pooled(t, err);
+}
+
 static enum outcome run(struct operands inputs, struct error *err)
 {
     if (!training_settings.output) {
         error_set(err, ERROR_INVALID, "expected -o NAME.safetensors");
         return OUTCOME_MISUSED;
     }
-    return read_depth(err) ? training_main(finetune, true, inputs, err) : OUTCOME_MISUSED;
+    if (kind == KIND_AUTO && (reach_settings.targets || reach_settings.labels))
+        kind = KIND_REACH;
+    if (!read_depth(err) || !reach_check_settings(err))
+        return OUTCOME_MISUSED;
+    return training_main(finetune, true, inputs, err);
 }
 
 const struct command finetune_command = {
     .name = "finetune",
-    .operands = "LABELLED.jsonl... -o NAME.safetensors",
+    .operands = "INPUT... -o NAME.safetensors",
     .fewest_operands = 1,
     .most_operands = SIZE_MAX,
-    .summary = "Train a classifier on labelled programs",
+    .summary = "Train a classifier on coverage or labels",
     .details =
-        "Trains a classifier from JSON Lines of {\"program\", \"label\"}, where a label is a\n"
-        "whole number or a name, and keeps the weights with the best validation macro-F1.\n"
-        "A bad line ends the run before it starts. After a stop or a kill, the same\n"
-        "command resumes.\n",
+        "With --reach, learns from JSON Lines with coverage, oldest first, which programs\n"
+        "reach a kernel function. Such a classifier scores every call, takes seconds, and\n"
+        "is calibrated and measured on later programs than those that it learnt from.\n"
+        "\n"
+        "Otherwise each line has a \"program\" and a \"label\", a whole number or a name. A\n"
+        "pooled classifier keeps the weights with the best validation macro-F1, and after\n"
+        "a stop or a kill the same command resumes. A bad line ends any run at once.\n",
     .options = {{"Flags", specs, &training_settings},
+                {"Kind", kind_specs, &kind},
+                {"Kind reach", reach_options, &reach_settings},
+                {"Kind pooled", pooled_specs, &training_settings},
                 {"Depth", depth_specs, &depth},
-                TRAINING_MODEL_GROUP,
                 TRAINING_HYPERPARAMETER_GROUP,
                 INPUTS_GROUP,
+                TRAINING_MODEL_GROUP,
                 TRAINING_RUN_GROUP},
     .run = run,
 };

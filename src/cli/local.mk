@@ -26,6 +26,8 @@ syzencoder_SOURCES = \
 	src/cli/pipeline.h \
 	src/cli/pretrain.c \
 	src/cli/pull.c \
+	src/cli/reach.c \
+	src/cli/reach.h \
 	src/cli/results.c \
 	src/cli/results.h \
 	src/cli/seeds.c \

@@ -4,6 +4,7 @@
 #include "syzencoder/base/digest.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -44,6 +45,32 @@ const char *session_output_path(void)
     return path;
 }
 
+/* Each is named after its file, as in a daemon's folder. */
+static bool load_classifiers(struct session *session, const char *paths, size_t count,
+                             struct error *err)
+{
+    const struct service *service = session->service;
+
+    session->options.classifiers = session->classifiers;
+    for (const char *path = paths; count-- > 0; path += strlen(path) + 1) {
+        const char *file = basename(path), *suffix = strrchr(file, '.');
+        char name[CLASSIFIER_NAME_SIZE];
+
+        if (suffix && strcmp(suffix, ".safetensors") != 0)
+            suffix = NULL;
+        snprintf(name, sizeof name, "%.*s", suffix ? (int)(suffix - file) : INT_MAX, file);
+        if (strcmp(name, "id") == 0)
+            return error_set(err, ERROR_INVALID, "rename %s: a line has an \"id\" already", path);
+
+        struct classifier *loaded =
+            classifier_load(service->engine, service->model, name, path, path, err);
+        if (!loaded)
+            return false;
+        session->classifiers[session->options.classifier_count++] = loaded;
+    }
+    return true;
+}
+
 static bool start_engine(struct session *session, struct error *err)
 {
     struct engine_settings *engine = &session_settings.service.engine;
@@ -58,7 +85,9 @@ static bool start_engine(struct session *session, struct error *err)
     if (path)
         session->options.classifier =
             classifier_load(service->engine, service->model, basename(path), path, path, err);
-    return !path || session->options.classifier;
+    return (!path || session->options.classifier) &&
+           load_classifiers(session, session_settings.classifiers,
+                            session_settings.classifier_count, err);
 }
 
 /* Also learns what the options come to, for this model and classifier. */
@@ -97,9 +126,11 @@ static enum outcome load_and_work(struct session *session, session_work *work,
                                   struct operands operands, struct error *err)
 {
     const char *resumed = session_settings.overwrite ? NULL : session_output_path();
+    const char *classifier =
+        session_settings.classifier ? session_settings.classifier : session_settings.classifiers;
 
     if (check_overwrite(operands, err) &&
-        model_choose(&session_settings.service, session_settings.classifier, resumed, err))
+        model_choose(&session_settings.service, classifier, resumed, err))
         session->service = service_open(&session_settings.service, session->interrupted, err);
     if (!session->service || (session->kind != QUERY_TOKENIZE && !start_engine(session, err)))
         return OUTCOME_FAILED;
@@ -126,6 +157,8 @@ enum outcome session_run(enum query_kind kind, session_work *work, struct operan
     enum outcome outcome = load_and_work(&session, work, operands, err);
 
     classifier_drop(session.options.classifier);
+    for (size_t i = 0; i < session.options.classifier_count; i++)
+        classifier_drop(session.classifiers[i]);
     service_free(session.service);
     return outcome;
 }

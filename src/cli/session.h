@@ -10,6 +10,8 @@ struct session_settings {
     struct service_settings service;
     struct query_options query;
     char *classifier;
+    char *classifiers; /* several paths in its place, each ending with a NUL */
+    size_t classifier_count;
     char *output;
     bool overwrite;
 };
@@ -47,6 +49,7 @@ struct session {
     const atomic_bool *interrupted;
     struct service *service;
     struct query_options options;
+    struct classifier *classifiers[QUERY_MOST_CLASSIFIERS];
     enum form form;  /* that they select */
     size_t failures; /* programs and files that were reported */
 };

@@ -137,8 +137,8 @@ static bool search_files(struct search *search, struct error *err)
             end++;
         ok = store_is_npy(*first)
                  ? store_visit_rows(*first, nearest->width, offer_row, nearest, err)
-                 : pipeline_run(search->session, (struct operands){first, end - start}, &consumer,
-                                err);
+                 : pipeline_run(search->session, (struct operands){first, .count = end - start},
+                                &consumer, err);
     }
     return ok;
 }
@@ -155,8 +155,8 @@ static void search_release(struct search *search)
 
 static bool find_nearest(struct session *session, struct operands operands, struct error *err)
 {
-    struct operands probes = {operands.values, 1};
-    struct operands inputs = {operands.values + 1, operands.count - 1};
+    struct operands probes = {operands.values, .count = 1};
+    struct operands inputs = {operands.values + 1, .count = operands.count - 1};
     struct search search = {
         .session = session,
         .nearest = {.width = session_width(session), .top = settings.top},

@@ -4,6 +4,7 @@
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/input/input.h"
+#include "syzencoder/syz/coverage.h"
 #include "syzencoder/syz/reader.h"
 
 #include <math.h>
@@ -84,26 +85,41 @@ static bool is_whole(const json_t *value)
     return json_is_number(value) && number == trunc(number) && fabs(number) < 0x1p53;
 }
 
-static bool read_label(struct labels *labels, size_t *index, const json_t *value, struct error *err)
+const char *training_label_name(char number[TRAINING_NUMBER_SIZE], const json_t *value,
+                                struct error *err)
 {
     size_t length = json_string_length(value);
     const char *name = json_string_value(value);
-    char number[32];
 
-    if (!value)
-        return error_set(err, ERROR_INVALID,
-                         "expected a JSON line with a \"label\", or a CSV row with one");
     if (is_whole(value)) {
-        snprintf(number, sizeof number, "%lld", (long long)json_number_value(value));
-        name = number;
-    } else if (json_is_boolean(value)) {
-        name = json_is_true(value) ? "true" : "false";
-    } else if (length == 0 || length > LONGEST_LABEL || strlen(name) != length) {
-        return error_set(err, ERROR_INVALID,
-                         "\"label\" must be a whole number, or a name of 1 to %d bytes",
-                         LONGEST_LABEL);
+        snprintf(number, TRAINING_NUMBER_SIZE, "%lld", (long long)json_number_value(value));
+        return number;
     }
-    return labels_find(labels, index, name, err);
+    if (json_is_boolean(value))
+        return json_is_true(value) ? "true" : "false";
+    if (length > 0 && length <= LONGEST_LABEL && strlen(name) == length)
+        return name;
+    if (value)
+        error_set(err, ERROR_INVALID,
+                  "\"label\" must be a whole number, or a name of 1 to %d bytes", LONGEST_LABEL);
+    else
+        error_set(err, ERROR_INVALID,
+                  "expected a JSON line with a \"label\", or a CSV row with one");
+    return NULL;
+}
+
+static bool read_label(struct labels *labels, size_t *index, const json_t *record,
+                       struct error *err)
+{
+    const json_t *value = json_object_get(record, "label");
+    char number[TRAINING_NUMBER_SIZE];
+
+    if (!value && coverage_is_in(record))
+        return error_set(err, ERROR_INVALID,
+                         "it has coverage and no \"label\": finetune --reach learns from coverage");
+
+    const char *name = training_label_name(number, value, err);
+    return name && labels_find(labels, index, name, err);
 }
 
 struct dataset_reader {
@@ -124,7 +140,7 @@ static bool add_labelled(struct dataset_reader *r, const struct input *input, co
     while (count < input->window_count && input->windows[count].count <= room)
         room -= input->windows[count++].count;
     r->truncated += count < input->window_count;
-    return read_label(&t->labels, &label, json_object_get(record, "label"), err) &&
+    return read_label(&t->labels, &label, record, err) &&
            dataset_add_windows(&t->dataset, input->windows, count, label, err);
 }
 
@@ -267,5 +283,7 @@ enum outcome training_main(training_work *work, bool with_model, struct operands
     json_t *report = ok ? work(&t, err) : NULL;
     training_release(&t);
     service_free(service);
+    if (t.misused)
+        return OUTCOME_MISUSED;
     return report && print_report(report, err) ? OUTCOME_DONE : OUTCOME_FAILED;
 }

@@ -49,6 +49,7 @@ struct run_statistics {
 struct training {
     struct operands inputs;
     const atomic_bool *stop;
+    bool misused;        /* the work failed for a mistake in the command line */
     struct model *model; /* NULL for a new one */
     const char *model_folder;
     struct classifier_file *classifier; /* or NULL */
@@ -71,6 +72,7 @@ struct training {
     struct digest identity_digest;
 
     const char *activity; /* starts a line of progress; NULL during a step */
+    const char *unit;     /* what that line counts; NULL for examples */
     double reported_at, next_checkpoint_at;
     struct run_statistics statistics;
 };
@@ -93,6 +95,12 @@ void training_unload(struct training *t);
  */
 bool training_read(struct training *t, const struct tokenizer *tokenizer, size_t most_tokens,
                    bool labelled, struct error *err);
+
+enum { TRAINING_NUMBER_SIZE = 32 };
+
+/* The name that a record's "label" stands for. It lies in `value`, or in `number`. */
+const char *training_label_name(char number[TRAINING_NUMBER_SIZE], const json_t *value,
+                                struct error *err);
 
 /* A new array, or NULL. */
 json_t *training_label_names(const struct training *t);

@@ -50,7 +50,7 @@ static bool after_pass(void *context, size_t done, size_t total, struct error *e
     if (clock_seconds() - t->reported_at < seconds_between_reports)
         return true;
     if (t->activity)
-        log_info("%s%zu of %zu %s", t->activity, done, total, examples_noun(t));
+        log_info("%s%zu of %zu %s", t->activity, done, total, t->unit ? t->unit : examples_noun(t));
     else
         log_step_progress(t, (double)done / (double)total);
     t->reported_at = clock_seconds();

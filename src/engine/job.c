@@ -9,10 +9,25 @@ struct job *job_new(const struct encoder *encoder, struct error *err)
 
     if (!job)
         return NULL;
-    job->encoder = encoder;
-    request_queue_init(&job->waiting, encoder);
     list_init(&job->in_background);
-    return job;
+    if (job_use_encoder(job, encoder, err))
+        return job;
+    job_free(job);
+    return NULL;
+}
+
+bool job_use_encoder(struct job *job, const struct encoder *encoder, struct error *err)
+{
+    if (job->queues && job->queues->waiting.encoder == encoder)
+        return true;
+
+    struct job_queue *queue = memory_new(1, sizeof *queue, err);
+    if (!queue)
+        return false;
+    request_queue_init(&queue->waiting, encoder);
+    queue->next = job->queues;
+    job->queues = queue;
+    return true;
 }
 
 void job_free(struct job *job)
@@ -21,6 +36,8 @@ void job_free(struct job *job)
         return;
     for (size_t i = 0; i < job->ig_count; i++)
         integrated_gradients_free(job->igs[i]);
+    for (struct job_queue *queue; (queue = job->queues); free(queue))
+        job->queues = queue->next;
     free(job->igs);
     free(job->entries);
     free(job);
@@ -49,7 +66,8 @@ bool job_add_pooling(struct job *job, const struct pooling *pooling, struct erro
     entries[job->entry_count++] = (struct queue_entry){
         .pooling = *pooling,
         .job = job,
-        .keyed.key = pooling_key(job->encoder, pooling),
+        .waiting = &job->queues->waiting,
+        .keyed.key = pooling_key(job->queues->waiting.encoder, pooling),
         .item.length = pooling->sequence.count,
     };
     job->tokens += pooling->sequence.count;

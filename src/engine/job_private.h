@@ -10,6 +10,7 @@
 struct queue_entry {
     struct pooling pooling;
     struct job *job;
+    struct request_queue *waiting; /* its job's, for its encoder */
     enum { ENTRY_WAITING, ENTRY_RUNNING, ENTRY_ENDED } state;
     struct table_node keyed; /* by a digest of the encoder, the token ids and the spans */
     struct list coalesced;   /* a ring of all entries in flight with this key */
@@ -17,8 +18,13 @@ struct queue_entry {
     struct list in_batch;
 };
 
+/* A job has one for each encoder that it uses. */
+struct job_queue {
+    struct request_queue waiting;
+    struct job_queue *next;
+};
+
 struct job {
-    const struct encoder *encoder;
     struct error failure; /* ERROR_NONE until it fails or is cancelled */
     void (*ended)(void *data);
     void *data;
@@ -28,7 +34,7 @@ struct job {
     size_t entry_count, entry_capacity;
     size_t tokens;
     size_t references; /* one for each entry that has not ended; the job ends with the last */
-    struct request_queue waiting;
+    struct job_queue *queues; /* the one that is added to comes first */
 
     /* or integrated gradients. */
     struct integrated_gradients **igs;

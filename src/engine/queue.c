@@ -71,7 +71,7 @@ static void queue_add_entry(struct queue *queue, struct queue_entry *entry)
     else
         table_put(&queue->in_flight, &entry->keyed);
     if (!same || same->state != ENTRY_RUNNING)
-        batcher_add(&queue->batcher, &entry->job->waiting, &entry->item);
+        batcher_add(&queue->batcher, entry->waiting, &entry->item);
 }
 
 /*

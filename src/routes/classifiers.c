@@ -1,21 +1,9 @@
 /* GET /v1/classifiers, and PUT and DELETE /v1/classifiers/NAME */
 #include "route.h"
 
-static json_t *describe_classifier(const struct classifier *classifier)
-{
-    const struct classifier_file *file = classifier->file;
-    json_t *labels = json_array();
-
-    for (size_t i = 0; i < classifier->label_count; i++)
-        json_append(&labels, json_string(classifier->labels[i].name));
-    return json_pack("{s:s, s:o, s:I, s:I}", "name", classifier->name, "labels", labels,
-                     "own_layers", (json_int_t)file->own_layers, "max_tokens",
-                     (json_int_t)file->max_tokens);
-}
-
 static void append_description(const struct classifier *classifier, void *list)
 {
-    json_append(list, describe_classifier(classifier));
+    json_append(list, wire_describe_classifier(classifier));
 }
 
 static bool list_classifiers(struct exchange *exchange, struct error *err)
@@ -35,7 +23,7 @@ static bool put_classifier(struct exchange *exchange, struct error *err)
 
     if (!classifier)
         return false;
-    json_write(&exchange->reply, describe_classifier(classifier));
+    json_write(&exchange->reply, wire_describe_classifier(classifier));
     classifier_drop(classifier);
     return true;
 }

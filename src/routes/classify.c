@@ -3,5 +3,5 @@
 
 const struct route classify_route = {
     .kind = QUERY_CLASSIFY,
-    .fields = TAKES_PROGRAMS | TAKES(OVERFLOW) | TAKES(CLASSIFIER),
+    .fields = TAKES_PROGRAMS | TAKES(OVERFLOW) | TAKES(CLASSIFIER) | TAKES(CLASSIFIERS),
 };

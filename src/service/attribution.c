@@ -6,6 +6,8 @@
 
 enum { DEFAULT_STEPS = 50 };
 
+enum { MOST_ARGUMENTS = 32 }; /* that get a score, of one call; a system call has at most 9 */
+
 static bool refuse(struct error *err, const char *param, const char *message)
 {
     error_set(err, ERROR_INVALID, "%s", message);
@@ -30,11 +32,11 @@ static bool read_reference(struct query *query, struct text text, struct error *
     return error_blame(err, "reference");
 }
 
-/* The path of integrated gradients runs through one sequence. */
+/* The path of integrated gradients runs through one sequence, or else past the encoder. */
 static bool choose_method(struct query *query, struct error *err)
 {
     enum attribution_method *method = &query->options.method;
-    bool by_call = query->input_options.form == FORM_CALLS;
+    bool by_call = query->input_options.form == FORM_CALLS && !query_reach(query);
 
     if (*method == METHOD_AUTO)
         *method = by_call ? METHOD_PROJECTION : METHOD_INTEGRATED_GRADIENTS;
@@ -64,7 +66,7 @@ bool attribution_choose_target(struct query *query, struct error *err)
     if (options->steps == 0)
         options->steps = min_size(DEFAULT_STEPS, most_steps);
 
-    query->label = LABEL_PREDICTED;
+    query->label = query_reach(query) ? query_reach(query)->steps : LABEL_PREDICTED;
     if (options->label.data)
         return find_label(query, options->label, err);
     return !options->reference.data || read_reference(query, options->reference, err);
@@ -118,15 +120,101 @@ static bool check_occlusion_work(const struct query *query, struct error *err)
                work, most);
 }
 
+/* Text with too many arguments to parse can still be attributed, with no scores for them. */
+bool attribution_parse_arguments(struct input *input, struct error *err)
+{
+    if (input->form != FORM_TEXT || arguments_parse(&input->arguments, &input->program, err))
+        return true;
+    arguments_release(&input->arguments);
+    return err->kind == ERROR_TOO_LARGE;
+}
+
+/* Fills `scores`, unless that is NULL, and returns how many there are. */
+static size_t list_arguments(struct argument_score *scores, const struct input *input, size_t call)
+{
+    size_t index = input->calls[call].index, count = 0;
+
+    if (index >= input->arguments.call_count)
+        return 0;
+    argument_for_each (argument, input->arguments.calls[index].arguments) {
+        if (scores)
+            scores[count].text = argument->text;
+        if (++count == MOST_ARGUMENTS)
+            break;
+    }
+    return count;
+}
+
+size_t attribution_count_arguments(const struct input *input)
+{
+    size_t count = 0;
+
+    for (size_t call = 0; call < input->call_count; call++)
+        count += list_arguments(NULL, input, call);
+    return count;
+}
+
+static bool make_scores(struct query_result *result, struct error *err)
+{
+    const struct input *input = &result->input;
+
+    result->attribution.scores = memory_new(input->tokens.count, sizeof(float), err);
+    result->call_scores = memory_new(input->call_count, sizeof *result->call_scores, err);
+    result->argument_scores =
+        memory_new(attribution_count_arguments(input), sizeof *result->argument_scores, err);
+    if (!result->attribution.scores || !result->call_scores || !result->argument_scores)
+        return false;
+    for (size_t call = 0, end = 0; call < input->call_count; call++) {
+        size_t start = end;
+
+        end += list_arguments(result->argument_scores + start, input, call);
+        result->call_scores[call].arguments = (struct span){start, end};
+    }
+    return true;
+}
+
+struct argument_score *attribution_find_argument(struct query_result *result, size_t call,
+                                                 struct span text)
+{
+    struct span own = result->call_scores[call].arguments;
+
+    for (size_t i = own.start; i < own.end; i++) {
+        if (spans_overlap(result->argument_scores[i].text, text))
+            return &result->argument_scores[i];
+    }
+    return NULL;
+}
+
+void attribution_sum_arguments(struct query_result *result, size_t call)
+{
+    struct span tokens = result->input.calls[call].tokens;
+
+    for (size_t token = tokens.start; token < tokens.end; token++) {
+        struct argument_score *argument =
+            attribution_find_argument(result, call, result->input.tokens.offsets[token]);
+
+        if (argument)
+            argument->score += result->attribution.scores[token];
+    }
+}
+
+void attribution_sum_call(struct query_result *result, size_t call)
+{
+    const struct input_call *own = &result->input.calls[call];
+
+    result->call_scores[call].whole = attribution_sum(&result->attribution, own->tokens);
+    result->call_scores[call].name = attribution_sum(&result->attribution, own->name_tokens);
+}
+
 bool attribution_plan(struct query *query, struct query_result *result, struct error *err)
 {
     struct query_result *reference = &query->reference;
     bool first = result == query->results;
 
-    result->attribution.scores = memory_new(result->input.tokens.count, sizeof(float), err);
-    result->call_scores = memory_new(result->input.call_count, sizeof *result->call_scores, err);
-    if (!result->attribution.scores || !result->call_scores)
+    if (!make_scores(result, err))
         return false;
+    if (query_reach(query))
+        return query_reach(query)->width == 0 || pooling_plan_terms(query, result, err);
     if (query->options.method == METHOD_INTEGRATED_GRADIENTS)
         return plan_integrated_gradients(query, result, err);
 
@@ -147,6 +235,8 @@ bool attribution_finish(const struct query *query, struct query_result *result, 
     struct target target = {head_of(query), query->label, query->reference.vectors.values,
                             states->width};
 
+    if (query_reach(query))
+        return reach_attribution_finish(query, result, err);
     if (query->options.method == METHOD_OCCLUSION)
         return occlusion_finish(result, target, err);
     if (input->form == FORM_CALLS)
@@ -155,10 +245,8 @@ bool attribution_finish(const struct query *query, struct query_result *result, 
         !attribute_by_projection(&result->attribution, target, states->values, states->count, err))
         return false;
     for (size_t i = 0; i < input->call_count; i++) {
-        result->call_scores[i] = (struct call_score){
-            .whole = attribution_sum(&result->attribution, input->calls[i].tokens),
-            .name = attribution_sum(&result->attribution, input->calls[i].name_tokens),
-        };
+        attribution_sum_call(result, i);
+        attribution_sum_arguments(result, i);
     }
     return true;
 }

@@ -56,6 +56,7 @@ struct classifier *classifier_load(struct engine *engine, struct model *model, c
         classifier_drop(classifier);
         return NULL;
     }
+    memcpy(classifier->version, file->sha256, sizeof classifier->version - 1);
     classifier->labels = file->head.labels;
     classifier->label_count = file->head.label_count;
     return classifier;

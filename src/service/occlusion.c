@@ -136,6 +136,17 @@ bool occlusion_plan(struct query *query, struct query_result *result, struct err
            (by_call ? plan_each_alone : plan_without_each)(query, result, err);
 }
 
+/* A call leaves whole, so its name has all of its score, and its tokens equal shares. */
+void occlusion_score_call(struct query_result *result, size_t call, double loss)
+{
+    struct span tokens = result->input.calls[call].tokens;
+
+    result->call_scores[call].whole = result->call_scores[call].name = loss;
+    for (size_t token = tokens.start; token < tokens.end; token++)
+        result->attribution.scores[token] = (float)(loss / (double)span_length(tokens));
+    attribution_sum_arguments(result, call);
+}
+
 bool occlusion_finish(struct query_result *result, struct target target, struct error *err)
 {
     const struct input *input = &result->input;
@@ -151,14 +162,10 @@ bool occlusion_finish(struct query_result *result, struct target target, struct 
     out->score = target_value(&target, unused_gradient, means + ROW_WHOLE * target.width);
     out->baseline_score = target_value(&target, unused_gradient, means + ROW_EMPTY * target.width);
     for (size_t i = 0; i < input->call_count; i++) {
-        struct span tokens = input->calls[i].tokens;
         const float *without = means + (ROW_FIRST_CALL + i) * target.width;
-        double loss = out->score - target_value(&target, unused_gradient, without);
 
-        /* A call leaves whole, so its name has all of its score, and its tokens equal shares. */
-        result->call_scores[i] = (struct call_score){loss, loss};
-        for (size_t token = tokens.start; token < tokens.end; token++)
-            out->scores[token] = (float)(loss / (double)span_length(tokens));
+        occlusion_score_call(result, i,
+                             out->score - target_value(&target, unused_gradient, without));
     }
     free(unused_gradient);
     return attribution_measure_delta(out, input->tokens.count, err);

@@ -10,7 +10,8 @@ enum {
     RESULT_BYTES = 256, /* a result's small members */
     FLOAT_BYTES = 16,
     BASE64_FLOAT_BYTES = 6,
-    CALL_BYTES = 80,  /* without its name */
+    CALL_BYTES = 80, /* without its name */
+    ARGUMENT_BYTES = 80,
     TOKEN_BYTES = 32, /* an id and two offsets */
     SCORED_TOKEN_BYTES = 96,
 };
@@ -70,14 +71,15 @@ static bool choose_target(struct query *query, struct error *err)
     return query->kind != QUERY_ATTRIBUTE || attribution_choose_target(query, err);
 }
 
-struct query *query_new(struct service *service, enum query_kind kind,
-                        const struct query_options *options, struct error *err)
+static struct query *query_new_single(struct service *service, enum query_kind kind,
+                                      const struct query_options *options, struct error *err)
 {
     struct query *query = memory_new(1, sizeof *query, err);
 
     if (!query)
         return NULL;
-    *query = (struct query){.service = service, .kind = kind, .options = *options};
+    *query = (struct query){.service = service, .kind = kind, .options = *options, .reader = query};
+    query->options.classifiers = NULL;
     if (options->classifier)
         classifier_hold(options->classifier);
     if (!choose_input_options(query, err) || !choose_form(query, err) ||
@@ -86,6 +88,45 @@ struct query *query_new(struct service *service, enum query_kind kind,
         return NULL;
     }
     return query;
+}
+
+static bool check_classifiers(const struct query_options *options, struct error *err)
+{
+    if (options->classifier)
+        return error_set(err, ERROR_INVALID, "give a classifier or a list of them, not both");
+    for (size_t i = 0; i < options->classifier_count; i++) {
+        for (size_t k = 0; k < i; k++) {
+            if (strcmp(options->classifiers[i]->name, options->classifiers[k]->name) == 0)
+                return error_set(err, ERROR_INVALID, "the classifier %s comes twice",
+                                 options->classifiers[i]->name);
+        }
+    }
+    return true;
+}
+
+struct query *query_new(struct service *service, enum query_kind kind,
+                        const struct query_options *options, struct error *err)
+{
+    struct query_options own = *options;
+    struct query *first = NULL, **last = &first;
+
+    if (options->classifier_count == 0)
+        return query_new_single(service, kind, options, err);
+    if (!check_classifiers(options, err)) {
+        error_blame(err, "classifiers");
+        return NULL;
+    }
+    for (size_t i = 0; i < options->classifier_count; i++, last = &(*last)->next) {
+        own.classifier = options->classifiers[i];
+        *last = query_new_single(service, kind, &own, err);
+        if (!*last) {
+            error_prefix(err, "%s", own.classifier->name);
+            query_free(first);
+            return NULL;
+        }
+        (*last)->reader = classification_find_reader(first, *last);
+    }
+    return first;
 }
 
 static void result_release(struct query_result *result)
@@ -97,6 +138,7 @@ static void result_release(struct query_result *result)
     free(result->probabilities);
     free(result->attribution.scores);
     free(result->call_scores);
+    free(result->argument_scores);
     free(result->occluded_ids);
 }
 
@@ -105,6 +147,7 @@ void query_free(struct query *query)
     if (!query)
         return;
     job_free(query->job);
+    query_free(query->next);
     for (size_t i = 0; i < query->count; i++)
         result_release(&query->results[i]);
     result_release(&query->reference);
@@ -138,7 +181,7 @@ static size_t estimate_result(const struct query *query, const struct input *inp
 {
     const struct query_options *options = &query->options;
     size_t width = query->service->model->config.hidden;
-    size_t size = RESULT_BYTES + estimate_form(query, input);
+    size_t size = RESULT_BYTES + (query->reader == query ? estimate_form(query, input) : 0);
 
     for (size_t i = 0; i < input->warning_count; i++)
         size += 2 * strlen(input->warnings[i]) + 3;
@@ -154,13 +197,15 @@ static size_t estimate_result(const struct query *query, const struct input *inp
             size += estimate_calls(input);
         break;
     case QUERY_CLASSIFY:
+        size += strlen(options->classifier->name);
         for (size_t i = 0; i < options->classifier->label_count; i++)
             size += 2 * (strlen(options->classifier->labels[i].name) + FLOAT_BYTES);
         break;
     case QUERY_ATTRIBUTE:
         /* A call comes again in the ranking. The vectors that are held meanwhile count too. */
-        size += input->tokens.count * SCORED_TOKEN_BYTES + 2 * estimate_calls(input);
-        if (options->method == METHOD_PROJECTION)
+        size += input->tokens.count * SCORED_TOKEN_BYTES + 2 * estimate_calls(input) +
+                attribution_count_arguments(input) * ARGUMENT_BYTES;
+        if (options->method == METHOD_PROJECTION || query_reach(query))
             size += input->tokens.count * width * sizeof(float);
         else if (options->method == METHOD_OCCLUSION)
             size += occlusion_passes(input) * width * sizeof(float);
@@ -181,29 +226,61 @@ static size_t room_in_reply(const struct query *query)
     return query->service->limits.reply_bytes - query->reply_bytes;
 }
 
-static bool accept_input(struct query *query, const struct input *input, struct error *err)
+/* Where the query's next program is read into. It counts only once it is accepted. */
+static struct input *next_input(const struct query *query)
 {
-    size_t size = estimate_result(query, input);
+    return &query->results[query->count].input;
+}
 
-    if (size > room_in_reply(query))
-        return service_refuse_large_reply(query->service, err);
-
+static bool make_room_for_result(struct query *query, struct error *err)
+{
     struct query_result *results =
         memory_grow(query->results, &query->capacity, query->count + 1, sizeof *results, err);
+
     if (!results)
         return false;
     query->results = results;
-    results[query->count++] = (struct query_result){.input = *input};
-    query->tokens += input->tokens.count;
-    query->reply_bytes += size;
+    results[query->count] = (struct query_result){0};
     return true;
 }
 
-bool query_add(struct query *query, struct text program, struct error *err)
+static bool make_room_for_results(struct query *first, struct error *err)
+{
+    for (struct query *query = first; query; query = query->next) {
+        if (!make_room_for_result(query, err))
+            return false;
+    }
+    return true;
+}
+
+/* Accepts the next input of the whole chain if it was `read` and fits the reply, or drops it. */
+static bool settle_input(struct query *first, bool read, struct error *err)
+{
+    size_t size = 0, tokens = 0;
+
+    for (const struct query *query = first; read && query; query = query->next) {
+        size += estimate_result(query, next_input(query->reader));
+        tokens += next_input(query)->tokens.count;
+    }
+
+    bool ok =
+        read && (size <= room_in_reply(first) || service_refuse_large_reply(first->service, err));
+    for (struct query *query = first; query; query = query->next) {
+        if (ok)
+            query->count++;
+        else
+            input_release(next_input(query));
+    }
+    first->tokens += ok ? tokens : 0;
+    first->reply_bytes += ok ? size : 0;
+    return ok;
+}
+
+static bool read_input(struct query *query, struct text program, struct error *err)
 {
     const struct tokenizer *tokenizer = query->service->model->tokenizer;
     struct input_options options = query->input_options;
-    struct input input = {0};
+    struct input *input = next_input(query);
 
     /* Stop tokenizing where the reply is sure to be refused. */
     if (query->kind == QUERY_TOKENIZE) {
@@ -211,37 +288,46 @@ bool query_add(struct query *query, struct text program, struct error *err)
 
         options.max_tokens = min_size(options.max_tokens, too_many);
     }
-    if (input_prepare(&input, tokenizer, program.data, program.size, &options, err) &&
-        accept_input(query, &input, err))
-        return true;
-    input_release(&input);
-    return false;
+    return input_prepare(input, tokenizer, program.data, program.size, &options, err) &&
+           (query->kind != QUERY_ATTRIBUTE || attribution_parse_arguments(input, err));
+}
+
+bool query_add(struct query *query, struct text program, struct error *err)
+{
+    bool read = true;
+
+    if (!make_room_for_results(query, err))
+        return false;
+    for (struct query *each = query; read && each; each = each->next)
+        read = each->reader != each || read_input(each, program, err);
+    return settle_input(query, read, err);
 }
 
 bool query_add_ids(struct query *query, const uint32_t *ids, size_t count, struct error *err)
 {
     const struct tokenizer *tokenizer = query->service->model->tokenizer;
-    struct input input = {0};
+    size_t most = query->input_options.max_tokens;
 
-    if (input_from_ids(&input, tokenizer, ids, count, query->input_options.max_tokens, err) &&
-        accept_input(query, &input, err))
-        return true;
-    input_release(&input);
-    return false;
+    return make_room_for_results(query, err) &&
+           settle_input(query, input_from_ids(next_input(query), tokenizer, ids, count, most, err),
+                        err);
 }
 
 bool query_plan(struct query *query, struct error *err)
 {
-    enum pooling_kind pooling = query->kind == QUERY_EMBED ? query->options.pooling : POOLING_MEAN;
-
     if (query->kind == QUERY_TOKENIZE)
         return true;
     query->job = job_new(query_encoder(query), err);
 
     bool ok = query->job != NULL;
+    if (ok && query->kind == QUERY_CLASSIFY)
+        return classification_plan(query, err);
     for (size_t i = 0; ok && i < query->count; i++) {
-        ok = query->kind == QUERY_ATTRIBUTE ? attribution_plan(query, &query->results[i], err)
-                                            : pooling_plan(query, &query->results[i], pooling, err);
+        struct query_result *result = &query->results[i];
+
+        ok = query->kind == QUERY_ATTRIBUTE
+                 ? attribution_plan(query, result, err)
+                 : pooling_plan(query, result, query->options.pooling, err);
     }
     return ok;
 }
@@ -260,17 +346,6 @@ void service_cancel(struct query *query)
         engine_cancel(query->service->engine, query->job);
 }
 
-static bool classify(const struct classifier *classifier, struct query_result *result,
-                     struct error *err)
-{
-    result->probabilities = memory_new(classifier->label_count, sizeof(double), err);
-    if (!result->probabilities)
-        return false;
-    result->label =
-        head_predict(&classifier->file->head, result->probabilities, result->vectors.values);
-    return true;
-}
-
 static void normalize(struct vectors *vectors)
 {
     for (size_t i = 0; i < vectors->count; i++)
@@ -286,11 +361,12 @@ bool query_finish(struct query *query, struct error *err)
     for (size_t i = 0; ok && i < query->count; i++) {
         struct query_result *result = &query->results[i];
 
-        pooling_finish(&result->vectors);
+        if (query->kind != QUERY_CLASSIFY)
+            pooling_finish(&result->vectors);
         if (query->kind == QUERY_EMBED && query->options.normalize)
             normalize(&result->vectors);
         else if (query->kind == QUERY_CLASSIFY)
-            ok = classify(query->options.classifier, result, err);
+            ok = classification_finish(query, i, err);
         else if (query->kind == QUERY_ATTRIBUTE)
             ok = attribution_finish(query, result, err);
     }

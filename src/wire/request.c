@@ -11,6 +11,7 @@
 
 enum field_type {
     TYPE_VALUE,
+    TYPE_NAMES,
     TYPE_TEXT,
     TYPE_SWITCH,
     TYPE_TRISTATE,
@@ -34,6 +35,7 @@ static const struct field_spec {
     [FIELD_NORMALIZE] = {"normalize", TYPE_SWITCH, AT(options.normalize), NULL},
     [FIELD_ENCODING] = {"encoding", TYPE_CHOICE, AT(options.encoding), encoding_names},
     [FIELD_CLASSIFIER] = {"classifier", TYPE_TEXT, AT(classifier), NULL},
+    [FIELD_CLASSIFIERS] = {"classifiers", TYPE_NAMES, AT(classifiers), NULL},
     [FIELD_LABEL] = {"label", TYPE_TEXT, AT(options.label), NULL},
     [FIELD_REFERENCE] = {"reference", TYPE_TEXT, AT(options.reference), NULL},
     [FIELD_METHOD] = {"method", TYPE_CHOICE, AT(options.method), method_names},
@@ -110,6 +112,15 @@ static bool is_whole(const json_t *value, double low, double high)
     return json_is_number(value) && number >= low && number <= high && number == floor(number);
 }
 
+static bool is_list_of_names(const json_t *value)
+{
+    size_t count = 0;
+
+    while (json_is_string(json_array_get(value, count)))
+        count++;
+    return count > 0 && count == json_array_size(value) && count <= QUERY_MOST_CLASSIFIERS;
+}
+
 static bool read_field(struct wire_request *request, const struct field_spec *spec,
                        const json_t *value, struct error *err)
 {
@@ -121,6 +132,10 @@ static bool read_field(struct wire_request *request, const struct field_spec *sp
         if (request->inputs)
             return error_set(err, ERROR_INVALID, "%s gives the program a second time", spec->name);
         *(const json_t **)out = value;
+        break;
+    case TYPE_NAMES:
+        *(const json_t **)out = value;
+        wanted = is_list_of_names(value) ? NULL : "a list of from 1 to 64 names";
         break;
     case TYPE_TEXT:
         *(struct text *)out = text_of(value);
@@ -148,6 +163,18 @@ static bool read_field(struct wire_request *request, const struct field_spec *sp
     return !wanted || error_set(err, ERROR_INVALID, "%s must be %s", spec->name, wanted);
 }
 
+static json_t *split_at_commas(const char *text)
+{
+    json_t *list = json_array();
+
+    for (size_t size;; text += size + 1) {
+        size = strcspn(text, ",");
+        json_append(&list, json_stringn_nocheck(text, size));
+        if (!text[size])
+            return list;
+    }
+}
+
 /* The JSON value that a parameter stands for. Text that fits no type is left for read_field(). */
 static json_t *parameter_value(const struct field_spec *spec, const char *text)
 {
@@ -161,7 +188,7 @@ static json_t *parameter_value(const struct field_spec *spec, const char *text)
         return json_false();
     if ((spec->type == TYPE_COUNT || spec->type == TYPE_POSITIVE) && !*end && isfinite(number))
         return json_real(number);
-    return json_string_nocheck(text);
+    return spec->type == TYPE_NAMES ? split_at_commas(text) : json_string_nocheck(text);
 }
 
 static bool add_parameter(json_t *root, const struct http_parameter *parameter, unsigned fields,
@@ -322,25 +349,36 @@ static bool add_programs(struct query *query, const struct wire_request *request
     return wire_for_each(request, "programs", false, wire_add_program, query, err);
 }
 
+static bool find_classifier(struct classifier **out, const struct wire_request *request,
+                            struct text name, const char *field, struct error *err)
+{
+    /* A name with a NUL in it is as invalid as an empty one. */
+    const char *whole = strlen(name.data) == name.size ? name.data : "";
+
+    *out = classifiers_find(request->service->classifiers, whole, err);
+    return *out || error_blame(err, field);
+}
+
 struct query *wire_read_query(const struct wire_request *request, enum query_kind kind,
                               struct error *err)
 {
     struct query_options options = request->options;
-    struct text name = request->classifier;
+    struct classifier *list[QUERY_MOST_CLASSIFIERS];
+    bool ok = !request->classifier.data ||
+              find_classifier(&options.classifier, request, request->classifier, "classifier", err);
 
-    if (name.data) {
-        /* A name with a NUL in it is as invalid as an empty one. */
-        const char *whole = strlen(name.data) == name.size ? name.data : "";
+    options.classifiers = list;
+    while (ok && options.classifier_count < json_array_size(request->classifiers)) {
+        size_t i = options.classifier_count++;
 
-        options.classifier = classifiers_find(request->service->classifiers, whole, err);
-        if (!options.classifier) {
-            error_blame(err, "classifier");
-            return NULL;
-        }
+        ok = find_classifier(&list[i], request, text_of(json_array_get(request->classifiers, i)),
+                             "classifiers", err);
     }
 
-    struct query *query = query_new(request->service, kind, &options, err);
+    struct query *query = ok ? query_new(request->service, kind, &options, err) : NULL;
     classifier_drop(options.classifier);
+    for (size_t i = 0; i < options.classifier_count; i++)
+        classifier_drop(list[i]);
     if (query && !add_programs(query, request, err)) {
         query_free(query);
         return NULL;

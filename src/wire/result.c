@@ -14,10 +14,28 @@ static void write_label(struct buffer *out, const struct query *query, size_t la
     json_write(out, json_string(query->options.classifier->labels[label].name));
 }
 
-/* Places each call in the text as sent. `scores` is [call_count], or NULL. */
-static void write_calls(struct buffer *out, const struct input *input,
-                        const struct call_score *scores)
+static void write_call_scores(struct buffer *out, const struct query_result *result, size_t call)
 {
+    const struct call_score *own = &result->call_scores[call];
+
+    buffer_printf(out, ",\"score\":%.9g,\"name_score\":%.9g,\"arguments\":[", own->whole,
+                  own->name);
+    for (size_t i = 0; i < span_length(own->arguments); i++) {
+        const struct argument_score *argument = &result->argument_scores[own->arguments.start + i];
+        struct span source = program_source_span(&result->input.program, argument->text);
+
+        json_write_separator(out, i);
+        buffer_printf(out, "{\"index\":%zu,\"start\":%zu,\"end\":%zu,\"score\":%.9g}", i,
+                      source.start, source.end, argument->score);
+    }
+    buffer_puts(out, "]");
+}
+
+/* Places each call in the text as sent, with its scores if it has any. */
+static void write_calls(struct buffer *out, const struct query_result *result)
+{
+    const struct input *input = &result->input;
+
     buffer_puts(out, ",\"calls\":[");
     for (size_t i = 0; i < input->call_count; i++) {
         const struct input_call *call = &input->calls[i];
@@ -27,9 +45,8 @@ static void write_calls(struct buffer *out, const struct input *input,
         json_write_string(out, input->program.text.data + call->name.start,
                           span_length(call->name));
         buffer_printf(out, ",\"start\":%zu,\"end\":%zu", call->source.start, call->source.end);
-        if (scores)
-            buffer_printf(out, ",\"score\":%.9g,\"name_score\":%.9g", scores[i].whole,
-                          scores[i].name);
+        if (result->call_scores)
+            write_call_scores(out, result, i);
         buffer_puts(out, "}");
     }
     buffer_puts(out, "]");
@@ -91,7 +108,7 @@ static void write_embeddings(struct buffer *out, const struct query_options *opt
     }
     buffer_puts(out, single ? "" : "]");
     if (options->pooling == POOLING_CALLS)
-        write_calls(out, &result->input, NULL);
+        write_calls(out, result);
 }
 
 void wire_write_probabilities(struct buffer *out, const struct query *query,
@@ -151,13 +168,13 @@ static void write_attribution(struct buffer *out, const struct query *query,
         write_label(out, query, attribution->predicted);
     }
     write_scored_tokens(out, query->service->model->tokenizer, result);
-    write_calls(out, &result->input, result->call_scores);
+    write_calls(out, result);
 }
 
 void wire_write_input_summary(struct buffer *out, const struct query *query,
                               const struct query_result *result)
 {
-    const struct input *input = &result->input;
+    const struct input *input = &query->reader->results[result - query->results].input;
 
     buffer_printf(out, "\"token_count\":%zu,\"truncated\":%s", input->tokens.count,
                   boolean(input->tokens.truncated));
@@ -171,8 +188,20 @@ void wire_write_input_summary(struct buffer *out, const struct query *query,
     buffer_puts(out, "]");
 }
 
-void wire_write_result(struct buffer *out, const struct query *query,
-                       const struct query_result *result)
+static void write_prediction(struct buffer *out, const struct query *query,
+                             const struct query_result *result)
+{
+    buffer_puts(out, "\"probabilities\":");
+    wire_write_probabilities(out, query, result);
+    buffer_puts(out, ",\"label\":");
+    write_label(out, query, result->label);
+    if (query_reach(query))
+        buffer_printf(out, ",\"skip\":%s", boolean(result->skip));
+    buffer_printf(out, ",\"version\":\"%s\"", query->options.classifier->version);
+}
+
+static void write_single(struct buffer *out, const struct query *query,
+                         const struct query_result *result)
 {
     switch (query->kind) {
     case QUERY_TOKENIZE:
@@ -182,10 +211,7 @@ void wire_write_result(struct buffer *out, const struct query *query,
         write_embeddings(out, &query->options, result);
         break;
     case QUERY_CLASSIFY:
-        buffer_puts(out, "\"probabilities\":");
-        wire_write_probabilities(out, query, result);
-        buffer_puts(out, ",\"label\":");
-        write_label(out, query, result->label);
+        write_prediction(out, query, result);
         break;
     case QUERY_ATTRIBUTE:
         write_attribution(out, query, result);
@@ -193,6 +219,25 @@ void wire_write_result(struct buffer *out, const struct query *query,
     }
     buffer_puts(out, ",");
     wire_write_input_summary(out, query, result);
+}
+
+void wire_write_result(struct buffer *out, const struct query *query,
+                       const struct query_result *result)
+{
+    size_t program = (size_t)(result - query->results);
+
+    if (query->options.classifier_count == 0) {
+        write_single(out, query, result);
+        return;
+    }
+    for (const struct query *each = query; each; each = each->next) {
+        const char *name = each->options.classifier->name;
+
+        json_write_string(out, name, strlen(name));
+        buffer_puts(out, ":{");
+        write_single(out, each, &each->results[program]);
+        buffer_puts(out, each->next ? "}," : "}");
+    }
 }
 
 void wire_open_results(struct buffer *out, const struct service *service)
@@ -209,6 +254,8 @@ void wire_close_results(struct buffer *out, size_t tokens)
 
 void wire_write_results(struct buffer *out, const struct query *query)
 {
+    if (query->kind == QUERY_CLASSIFY && query->options.classifier_count == 0)
+        buffer_printf(out, "\"version\":\"%s\",", query->options.classifier->version);
     wire_open_results(out, query->service);
     for (size_t i = 0; i < query->count; i++) {
         json_write_separator(out, i);
@@ -229,4 +276,28 @@ void wire_write_ranking(struct buffer *out, const struct ranking *ranking)
         json_write(out, json_pack("{s:s, s:f}", "name", row->name, "weight", row->weight));
     }
     buffer_puts(out, "]");
+}
+
+json_t *wire_describe_classifier(const struct classifier *classifier)
+{
+    const struct classifier_file *file = classifier->file;
+    const struct reach_model *reach = &file->reach;
+    json_t *labels = json_array();
+
+    for (size_t i = 0; i < classifier->label_count; i++)
+        json_append(&labels, json_string(classifier->labels[i].name));
+
+    json_t *description =
+        json_pack("{ss so sI sI ss ss ss}", "name", classifier->name, "labels", labels,
+                  "own_layers", (json_int_t)file->own_layers, "max_tokens",
+                  (json_int_t)file->max_tokens, "version", classifier->version, "kind",
+                  classifier_kind_names[file->kind], "form", form_names[file->form]);
+    if (file->kind != CLASSIFIER_REACH ||
+        json_object_update_new(description,
+                               json_pack("{so sf sf so}", "targets", reach_targets_json(reach),
+                                         "threshold", reach->threshold, "recall", reach->recall,
+                                         "metrics", reach_metrics_json(&reach->metrics))) == 0)
+        return description;
+    json_decref(description);
+    return NULL;
 }

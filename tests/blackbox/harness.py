@@ -22,6 +22,7 @@ DATA = ROOT / "tests/data"
 TINY = DATA / "tiny"
 TINY_ROBERTA = DATA / "tiny-roberta"
 CLASSIFIERS = DATA / "classifiers"
+REACH = CLASSIFIERS / "version2/reach.safetensors"
 
 # Long enough for sanitizers on a busy machine: it bounds a hang and measures nothing.
 PATIENCE = 120
@@ -202,7 +203,7 @@ def distinct_programs(count, calls=1, start=0):
 
 
 HUGE = np.finfo(np.float32).max
-DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "F64": "<f8", "I64": "<i8"}
+DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "F64": "<f8", "I64": "<i8", "U64": "<u8"}
 
 
 def read_tensors(path):

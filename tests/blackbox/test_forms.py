@@ -219,7 +219,7 @@ def test_a_classifier_is_served_in_the_form_it_was_trained_on(calls_model, tmp_p
     data, output = write_records(tmp_path / "data.jsonl", records), tmp_path / "c.safetensors"
     model = ("--model", calls_model if form == "calls-1" else TINY_ROBERTA)
     recipe = ("--steps=30", "--batch=12", "--learning-rate=0.003", "--validation=0", "--no-dropout")
-    run("finetune", data, "-o", output, "--canonical", *model, *recipe)
+    run("finetune", data, "-o", output, "--canonical", "--kind=pooled", *model, *recipe)
     assert f'"form":"{form}"'.encode() in output.read_bytes()
 
     use = ("--classifier", output, *model)

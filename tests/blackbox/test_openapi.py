@@ -2,9 +2,10 @@
 
 import json
 import re
+import shutil
 
 import pytest
-from harness import CLASSIFIERS, ROOT, Daemon
+from harness import CLASSIFIERS, REACH, ROOT, Daemon
 
 DESCRIPTION = json.loads((ROOT / "data/openapi.json").read_text())
 REFERENCE = (ROOT / "docs/api.md").read_text()
@@ -26,9 +27,9 @@ SAMPLES = {
     "/v1/embed": [ONE, ONE | WINDOW | {"pooling": "calls"}],
     "/v1/tokenize": [ONE],
     "/v1/detokenize": [{"ids": [[7]]}],
-    "/v1/classify": [ONE | WINDOW | {"classifier": "stage1"}],
+    "/v1/classify": [ONE | WINDOW | {"classifier": "stage1"}, ONE | {"classifier": "reach"}],
     "/v1/attribute": [
-        ONE | {"classifier": "stage1", "tolerance": 1},
+        {"programs": "close(0x3)", "classifier": "stage1", "tolerance": 1},
         ONE | {"reference": "getpid()\n" * 9, "max_tokens": 8, "method": "projection"},
     ],
     "/v1/embeddings": [WINDOW | {"input": "sync()"}],
@@ -54,6 +55,8 @@ def json_schema(message):
 
 def described_fields(schema, prefix=""):
     schema = resolve(schema)
+    if "anyOf" in schema:
+        yield from described_fields(schema["anyOf"][0], prefix)
     if "items" in schema:
         yield from described_fields(schema["items"], prefix)
     for name, member in schema.get("properties", {}).items():
@@ -74,6 +77,15 @@ def actual_fields(value, prefix=""):
 def assert_fields(message, replies):
     actual = {field for reply in replies for field in actual_fields(reply.json)}
     assert actual == set(described_fields(json_schema(message)))
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("both-kinds")
+    for file in (CLASSIFIERS / "stage1.safetensors", REACH):
+        shutil.copy(file, folder)
+    with Daemon("--classifier-dir", folder) as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +155,7 @@ def test_the_fields_of_replies_are_the_daemons(daemon, path):
 
 
 def test_the_fields_of_changes_and_errors_are_the_daemons(locked):
-    file = (CLASSIFIERS / "stage1.safetensors").read_bytes()
+    file = REACH.read_bytes()
     for method, body, status in [("PUT", file, 200), ("DELETE", None, 200), ("DELETE", None, 404)]:
         reply = locked.request(method, "/v1/classifiers/new", body, key="admin")
         assert_fields(

@@ -7,6 +7,7 @@
 #include "syzencoder/base/error.h"
 
 #include <stddef.h>
+#include <stdint.h>
 #include <stdio.h>
 
 /* A switch that may also be left to whoever reads it. */
@@ -54,7 +55,12 @@ struct option_group {
 struct operands {
     char **values; /* points into argv */
     size_t count;
+    const struct option_group *groups;
+    uint64_t flags; /* a bit for each option that was given as a flag */
 };
+
+/* The name of a flag from `table` that came with the operands, or NULL. */
+const char *operands_find_flag(struct operands operands, const struct option_spec *table);
 
 /*
  * Fills the settings from the defaults, then the environment, then the flags. `argv[0]` is skipped.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* The half-open range [start, end) of bytes, tokens or rows. */
@@ -11,4 +12,9 @@ struct span {
 static inline size_t span_length(struct span span)
 {
     return span.end - span.start;
+}
+
+static inline bool spans_overlap(struct span a, struct span b)
+{
+    return a.start < b.end && b.start < a.end;
 }

@@ -3,12 +3,13 @@
 
 #include "syzencoder/engine/engine.h"
 
-enum { CLASSIFIER_NAME_SIZE = 101 };
+enum { CLASSIFIER_NAME_SIZE = 101, CLASSIFIER_VERSION_SIZE = 17 };
 
 /* Read-only, and alive for as long as somebody holds it. */
 struct classifier {
     char name[CLASSIFIER_NAME_SIZE];
-    const struct label *labels; /* [label_count] */
+    char version[CLASSIFIER_VERSION_SIZE]; /* the start of its file's SHA-256 */
+    const struct label *labels;            /* [label_count] */
     size_t label_count;
     struct classifier_file *file;
     const struct encoder *encoder; /* the base's, or `derived` */

@@ -12,6 +12,8 @@
 #include "syzencoder/input/input.h"
 #include "syzencoder/service/service.h"
 
+enum { QUERY_MOST_CLASSIFIERS = 64 };
+
 enum query_kind { QUERY_TOKENIZE, QUERY_EMBED, QUERY_CLASSIFY, QUERY_ATTRIBUTE };
 enum pooling_kind { POOLING_MEAN, POOLING_CALLS, POOLING_TOKENS };
 enum vector_encoding { ENCODING_FLOAT, ENCODING_BASE64 };
@@ -45,6 +47,10 @@ struct query_options {
     bool normalize;
     enum vector_encoding encoding;
 
+    /* QUERY_CLASSIFY may have this list in place of the one. It is read by query_new() alone. */
+    struct classifier *const *classifiers;
+    size_t classifier_count;
+
     struct classifier *classifier; /* the query holds a reference */
     struct text label;             /* these two are read by query_new() alone */
     struct text reference;
@@ -71,6 +77,13 @@ struct vectors {
 struct call_score {
     double whole;
     double name;
+    struct span arguments; /* its part of the result's argument_scores */
+};
+
+/* Of a top-level argument. */
+struct argument_score {
+    struct span text; /* in the program's text */
+    double score;
 };
 
 /* What a query says about one program. */
@@ -81,10 +94,12 @@ struct query_result {
 
     double *probabilities; /* QUERY_CLASSIFY: [label_count] */
     size_t label;          /* the likeliest */
+    bool skip;             /* only from a classifier of kind reach */
 
     struct attribution attribution; /* QUERY_ATTRIBUTE */
     struct call_score *call_scores; /* [input.call_count] */
-    uint32_t *occluded_ids;         /* what the passes of occlusion read */
+    struct argument_score *argument_scores;
+    uint32_t *occluded_ids; /* what the passes of occlusion read */
 };
 
 /* Read-only outside service/. */
@@ -102,7 +117,20 @@ struct query {
 
     size_t label; /* attribution explains this label, or else the similarity to `reference` */
     struct query_result reference;
+
+    /* With a list of classifiers, this query is the first one's, and owns those of the others. */
+    struct query *next;
+    struct query *reader; /* whose results have this one's inputs: itself, or an earlier one */
 };
+
+/* The model of the query's classifier, if that is of kind reach. */
+static inline const struct reach_model *query_reach(const struct query *query)
+{
+    const struct classifier *classifier = query->options.classifier;
+
+    return classifier && classifier->file->kind == CLASSIFIER_REACH ? &classifier->file->reach
+                                                                    : NULL;
+}
 
 struct query *query_new(struct service *service, enum query_kind kind,
                         const struct query_options *options, struct error *err);

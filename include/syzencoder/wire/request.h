@@ -15,6 +15,7 @@ enum wire_field {
     FIELD_NORMALIZE,
     FIELD_ENCODING,
     FIELD_CLASSIFIER,
+    FIELD_CLASSIFIERS,
     FIELD_LABEL,
     FIELD_REFERENCE,
     FIELD_METHOD,
@@ -51,6 +52,7 @@ struct wire_request {
     const json_t *inputs; /* programs, ids, input, data or body */
     struct query_options options;
     struct text classifier;
+    const json_t *classifiers;
     struct text ignored;
     size_t dimensions;
     bool skip_special_tokens;

@@ -4,7 +4,7 @@
 #include "syzencoder/base/json.h"
 #include "syzencoder/service/ranking.h"
 
-/* The members of one program's result. */
+/* The members of one program's result: with a list of classifiers, one for each of them. */
 void wire_write_result(struct buffer *out, const struct query *query,
                        const struct query_result *result);
 
@@ -12,7 +12,7 @@ void wire_write_result(struct buffer *out, const struct query *query,
 void wire_write_input_summary(struct buffer *out, const struct query *query,
                               const struct query_result *result);
 
-/* The members "model", "results" and "usage". */
+/* The members "model", "results" and "usage", and a lone classifier's "version". */
 void wire_write_results(struct buffer *out, const struct query *query);
 
 /* The same in two halves, for a caller that writes the list's elements itself. */
@@ -25,3 +25,6 @@ void wire_write_probabilities(struct buffer *out, const struct query *query,
 
 /* An array of {name, weight}, from a finished ranking. */
 void wire_write_ranking(struct buffer *out, const struct ranking *ranking);
+
+/* A new object, or NULL if memory is out. */
+json_t *wire_describe_classifier(const struct classifier *classifier);

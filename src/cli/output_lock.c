@@ -24,7 +24,7 @@ static bool lock_name(struct output_lock *lock, char *folder, const char *name, 
     *lock = (struct output_lock){folder, -1, folder && access(folder, F_OK) != 0};
     if (!folder || !file_make_folders(folder, err))
         return false;
-    lock->fd = open(folder, O_RDONLY | O_CLOEXEC);
+    lock->fd = open(folder, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (lock->fd < 0)
         return error_from_errno(err, "cannot open %s", folder);
 

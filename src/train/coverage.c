@@ -71,7 +71,7 @@ static double function_loss(struct coverage_objective *c, float *logits, size_t 
         float gradient = weight * (probability - c->shares[f]);
 
         /* Most functions are far off, and there the logarithm changes nothing. */
-        loss += (tail < 1e-4F ? tail : log1pf(tail)) + logit * ((logit > 0) - c->shares[f]);
+        loss += (tail < 1e-4F ? tail : log1pf(tail)) + logit * ((float)(logit > 0) - c->shares[f]);
         for (size_t i = 0; i < calls; i++)
             logits[i * functions + f] = calls > 1 ? gradient * logits[i * functions + f] : gradient;
         c->shares[f] = 0;

@@ -239,7 +239,9 @@ def test_frozen_layers_are_redone_from_any_damage_on_and_after_overwrite(tmp_pat
     stop_at(1, signal.SIGKILL, *arguments, tmp_path / "damaged")
     frozen = (tmp_path / "damaged.frozen").read_bytes()
     (tmp_path / "damaged.frozen").write_bytes(frozen[: len(frozen) // 2].ljust(len(frozen), b"\0"))
-    assert re.search("frozen layers for 2[45] programs", run(*arguments, tmp_path / "damaged").stderr)
+    assert re.search(
+        "frozen layers for 2[45] programs", run(*arguments, tmp_path / "damaged").stderr
+    )
 
     (tmp_path / "again.frozen").write_bytes(frozen)
     assert "frozen layers for 48" in run(*arguments, tmp_path / "again", "--overwrite").stderr

@@ -1,5 +1,6 @@
 """The bundled model. Expected values are from PyTorch: see tests/reference/make_mini.py."""
 
+import hashlib
 import json
 import shutil
 
@@ -20,7 +21,9 @@ def test_it_gives_pytorchs_ids_and_vectors():
         assert vector == pytest.approx(program["vector"], abs=1e-4)
 
 
-def test_it_is_small():
+def test_it_is_small_and_keeps_the_bytes_that_stored_classifiers_name():
+    weights = hashlib.sha256((MINI / "model.safetensors").read_bytes()).hexdigest()
+    assert weights == "227d7bee3294cd35235d3541f6b644be46582201f95b258e43934c1aa0a1ff7a"
     assert sum(file.stat().st_size for file in MINI.iterdir()) <= 8_000_000
 
 

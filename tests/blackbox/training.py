@@ -75,7 +75,7 @@ def stop_at(step, signal, *arguments):
 
 @contextmanager
 def waiting_for_input(*arguments):
-    """A run that has begun to read standard input, as it took more than a pipe holds. Then a kill."""
+    """A run that has begun to read standard input, as it took more than a pipe holds."""
     command = command_line(*arguments, "-")
     with subprocess.Popen(command, env=clean_environment(), stdin=subprocess.PIPE) as process:
         try:

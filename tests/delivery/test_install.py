@@ -70,7 +70,9 @@ def test_uninstall_removes_what_install_added(tmp_path: Path) -> None:
     assert (tmp_path / "etc/syzencoderd.conf").read_text() == SHIPPED_CONFIG.read_text()
     assert (tmp_path / "share/bash-completion/completions/syzencoderd").is_file()
     assert len(files_under(tmp_path / "share/man")) == 3
-    assert run(tmp_path / "bin/syzencoder", "pull", "mini") == f"{tmp_path}/share/syzencoder/mini\n"
+    for model in "mini", "scout":
+        found = run(tmp_path / "bin/syzencoder", "pull", model)
+        assert found == f"{tmp_path}/share/syzencoder/{model}\n"
     make("uninstall", tmp_path)
     assert files_under(tmp_path) == []
 

@@ -133,7 +133,9 @@ def describe(programs: list[str], split: str) -> dict[str, Any]:
 
 def main() -> None:
     programs = make_programs()
-    expected = {"probes": PROBES} | {s: describe(programs, s) for s in ("calls", "digits", "arguments")}
+    expected = {"probes": PROBES} | {
+        s: describe(programs, s) for s in ("calls", "digits", "arguments")
+    }
     folder = DATA / "trained"
     folder.mkdir(exist_ok=True)
     lines = [json.dumps({"program": program}) + "\n" for program in programs]

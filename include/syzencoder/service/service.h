@@ -33,7 +33,7 @@ extern const struct option_spec service_limit_options[];
 /* What the command line's own table for the model shares with the first of those. */
 /* clang-format off */
 #define SERVICE_MODEL_HELP \
-    "A model folder, a name on the Hugging Face hub, or mini, the small bundled model."
+    "A model folder, a name on the Hugging Face hub, or a bundled one: scout or mini."
 #define SERVICE_REVISION_OPTION \
     {"revision", OPTION_TEXT, offsetof(struct service_settings, revision), "REVISION", \
      .help = "A branch, tag or commit on the hub. Without it, the default model is at its " \

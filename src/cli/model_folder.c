@@ -114,14 +114,21 @@ static bool describe_tokenizer(struct model_folder *folder, struct error *err)
                       err);
 }
 
-/* The name of the form to record, if any, given that of the model or tokenizer to start from. */
-static const char *choose_form(const struct model_folder *folder, const char *inherited)
+/* `config` comes with any form of the model or the tokenizer to start from. Text needs no record.
+ */
+static bool settle_form(const struct model_folder *folder, json_t *config, struct error *err)
 {
+    const char *inherited = json_string_value(json_object_get(config, FORM_KEY));
+    enum form form = FORM_TEXT;
+
     if (folder->objective == OBJECTIVE_COVERAGE)
-        return form_names[FORM_CALLS];
-    if (folder->canonical && (!inherited || strcmp(inherited, form_names[FORM_TEXT]) == 0))
-        return form_names[FORM_CANONICAL];
-    return inherited;
+        form = FORM_CALLS;
+    else if ((inherited && !form_find(&form, inherited, err)) ||
+             !form_choose(&form, folder->canonical, form, NULL, err))
+        return false;
+    return (form == FORM_TEXT && !inherited) ||
+           json_object_set_new(config, FORM_KEY, json_string(form_names[form])) == 0 ||
+           error_no_memory(err);
 }
 
 /* Takes `config`, and makes it that of a model in f32 for the objective. */
@@ -131,17 +138,19 @@ static bool settle_config(struct model_folder *folder, json_t *config, struct er
         [OBJECTIVE_MLM] = {"BertForMaskedLM", "RobertaForMaskedLM"},
         [OBJECTIVE_COVERAGE] = {"BertModel", "RobertaModel"},
     };
-    const char *form = choose_form(folder, json_string_value(json_object_get(config, FORM_KEY)));
     struct buffer *text = &folder->texts[TEXT_CONFIG];
     const char *type = json_string_value(json_object_get(config, "model_type"));
     bool roberta = type && strcmp(type, architecture_names[ARCHITECTURE_ROBERTA]) == 0;
-    json_t *changes = json_pack("{s[s] sb ss ss ss*}", "architectures",
-                                classes[folder->objective][roberta], "tie_word_embeddings", true,
-                                "dtype", "float32", "torch_dtype", "float32", FORM_KEY, form);
+    json_t *changes =
+        json_pack("{s[s] sb ss ss}", "architectures", classes[folder->objective][roberta],
+                  "tie_word_embeddings", true, "dtype", "float32", "torch_dtype", "float32");
 
     text->failed = json_object_update(config, changes) != 0;
     json_decref(changes);
-    if (!print_json(text, config, err))
+
+    bool ok = settle_form(folder, config, err) && print_json(text, json_incref(config), err);
+    json_decref(config);
+    if (!ok)
         return false;
     folder->weights_path = memory_format(err, "%s/model.safetensors", folder->path);
     return folder->weights_path &&

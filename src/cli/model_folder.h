@@ -19,7 +19,7 @@ enum folder_text { TEXT_TOKENIZER, TEXT_CONFIG, TEXT_TOKENIZER_CONFIG, FOLDER_TE
 struct model_folder {
     const char *path; /* the caller sets these three first */
     enum model_objective objective;
-    bool canonical;
+    enum tristate canonical;
 
     char *weights_path;
     struct buffer texts[FOLDER_TEXTS];

@@ -15,7 +15,7 @@ static const double usual_epochs[] = {[OBJECTIVE_MLM] = 3, [OBJECTIVE_COVERAGE] 
 
 static struct goal {
     enum model_objective objective;
-    bool canonical;
+    enum tristate canonical;
     size_t fewest_programs;
     double vector_weight;
 } goal;
@@ -48,10 +48,7 @@ static const struct option_spec goal_specs[] = {
     {"objective", OPTION_CHOICE, offsetof(struct goal, objective), "NAME", "mlm",
      "What to predict: masked tokens, or the kernel functions that each call reaches.",
      .choices = objective_names, .flag_only = true},
-    {"canonical", OPTION_SWITCH, offsetof(struct goal, canonical),
-     .help = "Read programs in the form canonical-1, unless the model or the tokenizer records a "
-             "form. Coverage always reads calls-1.",
-     .flag_only = true},
+    SERVICE_CANONICAL_OPTION(offsetof(struct goal, canonical)),
     {"min-programs", OPTION_COUNT, offsetof(struct goal, fewest_programs), "N", "5",
      "For coverage: how many programs must reach a function for it to be predicted.", .minimum = 1,
      .maximum = 1e12, .flag_only = true},
@@ -209,6 +206,8 @@ static enum outcome run(struct operands inputs, struct error *err)
     else if (continued &&
              (shape.tokenizer || shape.layers || shape.hidden || shape.heads || shape.intermediate))
         error_set(err, ERROR_INVALID, "a --model keeps its own tokenizer and shape");
+    else if (goal.objective == OBJECTIVE_COVERAGE && goal.canonical == TRISTATE_FALSE)
+        error_set(err, ERROR_INVALID, "coverage is learnt in the form calls-1, and never as text");
     else
         outcome = training_main(pretrain, continued, inputs, err);
     coverage_set_release(&coverage);

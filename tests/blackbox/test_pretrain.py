@@ -218,9 +218,9 @@ def test_the_canonical_form_is_trained_on_and_recorded(tmp_path, asked_of):
             run_cli("train-tokenizer", data, "--canonical", "-o", tmp_path / name)
         run("pretrain", data, *flags, *SHAPE, *BRIEFLY, "-o", tmp_path / name)
     assert files_in(tmp_path / "one") == files_in(tmp_path / "other")
-    run("pretrain", data, "--model", tmp_path / "one", *BRIEFLY, "-o", tmp_path / "next")
-    config = json.loads((tmp_path / "next/config.json").read_text())
-    assert config["syzencoder_form"] == "canonical-1"
+    for form, flags in ("canonical-1", ()), ("text", ("--canonical=false",)):
+        run("pretrain", data, "--model", tmp_path / "one", *flags, *BRIEFLY, "-o", tmp_path / form)
+        assert json.loads((tmp_path / form / "config.json").read_text())["syzencoder_form"] == form
 
 
 def cut_short(tensors, metadata):
@@ -321,6 +321,7 @@ def test_divergence_is_reported_and_nothing_is_published(tmp_path):
     ("flags", "status", "words"),
     [
         (["--model", TINY, "--hidden=8"], 2, "keeps its own tokenizer and shape"),
+        (["--objective=coverage", "--canonical=false"], 2, "never as text"),
         (["--model", TINY_ROBERTA, "--max-tokens=129"], 1, "reads at most 128"),
         (["--tokenizer", TINY, "--hidden=10", "--heads=3"], 1, "num_attention_heads"),
     ],

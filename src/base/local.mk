@@ -12,6 +12,7 @@ libbase_a_SOURCES = \
 	src/base/listener.c \
 	src/base/log.c \
 	src/base/memory.c \
+	src/base/metric.c \
 	src/base/network.c \
 	src/base/option.h \
 	src/base/options.c \

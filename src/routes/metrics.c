@@ -2,6 +2,7 @@
 #include "route.h"
 
 #include "syzencoder/base/log.h"
+#include "syzencoder/base/metric.h"
 
 #include <inttypes.h>
 
@@ -55,24 +56,6 @@ void metrics_count_programs(struct metrics *metrics, struct program_counts count
     metrics->answered.truncated += counts.truncated;
 }
 
-static void declare(struct buffer *out, const char *name, const char *type, const char *help)
-{
-    buffer_printf(out, "# HELP syzencoder_%s %s\n# TYPE syzencoder_%s %s\n", name, help, name,
-                  type);
-}
-
-static void counter(struct buffer *out, const char *name, uint64_t value, const char *help)
-{
-    declare(out, name, "counter", help);
-    buffer_printf(out, "syzencoder_%s %" PRIu64 "\n", name, value);
-}
-
-static void gauge(struct buffer *out, const char *name, size_t value, const char *help)
-{
-    declare(out, name, "gauge", help);
-    buffer_printf(out, "syzencoder_%s %zu\n", name, value);
-}
-
 /* Leaves the braces open for more labels. */
 static void open_series(struct buffer *out, const struct metrics *metrics, const char *name,
                         size_t route)
@@ -119,44 +102,51 @@ static void write_engine(struct buffer *out, const struct engine *engine)
     static const struct engine_stats none;
     const struct engine_stats *stats = engine ? engine_stats(engine) : &none;
 
-    gauge(out, "queue_tokens", stats->queued_tokens, "Tokens accepted and not yet computed.");
-    gauge(out, "queue_attributions", engine ? engine_queued_attributions(engine) : 0,
-          "Attributions under way.");
-    gauge(out, "busy_workers", stats->busy_workers, "Workers that are computing.");
-    counter(out, "batches_total", stats->batches, "Batches run.");
-    counter(out, "batch_sequences_total", stats->batch_sequences, "Sequences in those batches.");
-    counter(out, "batch_tokens_total", stats->batch_tokens, "Tokens in those batches.");
-    counter(out, "batch_capacity_tokens_total", stats->batch_room,
-            "Tokens that those batches could have held.");
-    counter(out, "padding_rows_total", stats->padding_rows, "Rows computed that held no token.");
-    counter(out, "attribution_slices_total", stats->attribution_slices,
-            "Layers run for integrated gradients.");
-    counter(out, "cache_hits_total", stats->cache_hits, "Sequences answered from the cache.");
-    counter(out, "cache_misses_total", stats->cache_misses, "Sequences not found in the cache.");
-    counter(out, "shared_sequences_total", stats->shared,
-            "Sequences answered by an identical one in flight.");
-    gauge(out, "cache_bytes", stats->cache_bytes, "Memory that cached results take.");
+    metric_gauge(out, "queue_tokens", stats->queued_tokens,
+                 "Tokens accepted and not yet computed.");
+    metric_gauge(out, "queue_attributions", engine ? engine_queued_attributions(engine) : 0,
+                 "Attributions under way.");
+    metric_gauge(out, "busy_workers", stats->busy_workers, "Workers that are computing.");
+    metric_counter(out, "batches_total", stats->batches, "Batches run.");
+    metric_counter(out, "batch_sequences_total", stats->batch_sequences,
+                   "Sequences in those batches.");
+    metric_counter(out, "batch_tokens_total", stats->batch_tokens, "Tokens in those batches.");
+    metric_counter(out, "batch_capacity_tokens_total", stats->batch_room,
+                   "Tokens that those batches could have held.");
+    metric_counter(out, "padding_rows_total", stats->padding_rows,
+                   "Rows computed that held no token.");
+    metric_counter(out, "attribution_slices_total", stats->attribution_slices,
+                   "Layers run for integrated gradients.");
+    metric_counter(out, "cache_hits_total", stats->cache_hits,
+                   "Sequences answered from the cache.");
+    metric_counter(out, "cache_misses_total", stats->cache_misses,
+                   "Sequences not found in the cache.");
+    metric_counter(out, "shared_sequences_total", stats->shared,
+                   "Sequences answered by an identical one in flight.");
+    metric_gauge(out, "cache_bytes", stats->cache_bytes, "Memory that cached results take.");
 }
 
 static void write_metrics(struct buffer *out, const struct metrics *metrics,
                           const struct service *service, struct http_load load)
 {
-    declare(out, "requests_total", "counter", "Requests ended; 499 means that the client left.");
+    metric_declare(out, "requests_total", "counter",
+                   "Requests ended; 499 means that the client left.");
     for (size_t route = 0; route <= metrics->route_count; route++)
         write_statuses(out, metrics, route);
-    declare(out, "request_duration_seconds", "histogram", "Time to answer a request.");
+    metric_declare(out, "request_duration_seconds", "histogram", "Time to answer a request.");
     for (size_t route = 0; route <= metrics->route_count; route++)
         write_durations(out, metrics, route);
 
-    counter(out, "programs_total", metrics->answered.programs, "Programs answered.");
-    counter(out, "tokens_total", metrics->answered.tokens, "Tokens read from those programs.");
-    counter(out, "truncated_programs_total", metrics->answered.truncated,
-            "Programs that were not read to their end.");
-    gauge(out, "connections", load.connections, "Open connections.");
-    gauge(out, "buffered_bytes", load.buffered_bytes, "Bodies and replies held in memory.");
-    gauge(out, "model_loaded", service != NULL, "Whether the model has loaded.");
-    counter(out, "log_lines_dropped_total", log_dropped_lines(),
-            "Lines of the log that its reader did not take in time.");
+    metric_counter(out, "programs_total", metrics->answered.programs, "Programs answered.");
+    metric_counter(out, "tokens_total", metrics->answered.tokens,
+                   "Tokens read from those programs.");
+    metric_counter(out, "truncated_programs_total", metrics->answered.truncated,
+                   "Programs that were not read to their end.");
+    metric_gauge(out, "connections", load.connections, "Open connections.");
+    metric_gauge(out, "buffered_bytes", load.buffered_bytes, "Bodies and replies held in memory.");
+    metric_gauge(out, "model_loaded", service != NULL, "Whether the model has loaded.");
+    metric_counter(out, "log_lines_dropped_total", log_dropped_lines(),
+                   "Lines of the log that its reader did not take in time.");
     write_engine(out, service ? service->engine : NULL);
 }
 

@@ -1,8 +1,8 @@
 /* What a route is made of. Each is a file that defines a struct route, and a row in router.c. */
 #pragma once
 
-#include "syzencoder/base/list.h"
 #include "syzencoder/routes/router.h"
+#include "syzencoder/service/relay.h"
 #include "syzencoder/wire/request.h"
 #include "syzencoder/wire/result.h"
 
@@ -32,7 +32,7 @@ struct program_counts {
     size_t truncated;
 };
 
-/* A request and its reply. It belongs to the pool while `work` is queued, and else to the loop. */
+/* A request and its reply. */
 struct exchange {
     const struct route *route;
     struct wire_request request; /* gone after `prepare` */
@@ -42,28 +42,18 @@ struct exchange {
     /* The rest is private to exchange.c. */
     struct router *router;
     struct http_request *http;
-    uv_work_t work;
-    uv_work_t cancellation; /* the pool has the query while this is queued too */
-    bool cancelling;
-    struct list link;     /* in the router's `computed` */
-    atomic_bool computed; /* the service has called `done`; set under the router's lock */
-    bool waiting;         /* the loop must be woken for that; set under the same lock */
-    atomic_bool abandoned;
-    bool ok;
-    struct error err;
+    struct relay_request relayed;
     struct program_counts counts;
 };
 
 struct router {
+    uv_loop_t *loop;
+    struct relay *relay;
     struct service *service; /* NULL while the model loads */
     struct http_server *server;
     struct metrics *metrics;
     void (*stopped)(void *data); /* set once it is draining */
     void *data;
-
-    uv_async_t wake;
-    pthread_mutex_t lock; /* guards what follows */
-    struct list computed; /* waiting exchanges whose queries are done */
 };
 
 /* If it is not, answers 503 with the reason. */
@@ -71,9 +61,6 @@ bool router_is_ready(const struct router *router, struct http_request *request);
 
 /* Takes a request through a route that has no `serve`, and replies. */
 void exchange_start(struct router *router, const struct route *route, struct http_request *http);
-
-/* The callback of the router's `wake`. */
-void exchange_collect_computed(uv_async_t *wake);
 
 /* The work before service_submit() and after it, with no threads in it: the fuzzer runs these. */
 bool exchange_prepare(struct exchange *exchange, struct error *err);

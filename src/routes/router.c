@@ -79,42 +79,28 @@ static void dispatch(struct http_request *request, void *router)
 
 static const struct http_route routes[] = {ROUTES(HTTP_ROUTE)};
 
-static void router_free(struct router *router)
-{
-    pthread_mutex_destroy(&router->lock);
-    free(router->metrics);
-    free(router);
-}
-
 struct router *router_new(uv_loop_t *loop, struct error *err)
 {
     struct router *router = memory_new(1, sizeof *router, err);
 
     if (!router)
         return NULL;
-    pthread_mutex_init(&router->lock, NULL);
-    list_init(&router->computed);
+    router->loop = loop;
     router->metrics = metrics_new(routes, COUNT_OF(routes), err);
-    if (router->metrics) {
-        int status = uv_async_init(loop, &router->wake, exchange_collect_computed);
-
-        if (status == 0)
-            return router;
-        error_set(err, ERROR_SYSTEM, "cannot start the event loop: %s", uv_strerror(status));
-    }
-    router_free(router);
+    router->relay = router->metrics ? relay_new(loop, err) : NULL;
+    if (router->relay)
+        return router;
+    router_close(router);
     return NULL;
-}
-
-static void on_wake_closed(uv_handle_t *wake)
-{
-    router_free(CONTAINER_OF(wake, struct router, wake));
 }
 
 void router_close(struct router *router)
 {
-    if (router)
-        uv_close((uv_handle_t *)&router->wake, on_wake_closed);
+    if (!router)
+        return;
+    relay_close(router->relay);
+    free(router->metrics);
+    free(router);
 }
 
 static void on_request_ended(const struct http_outcome *outcome, void *context)
@@ -130,7 +116,7 @@ const char *router_listen(struct router *router, struct http_settings settings, 
     settings.route_count = COUNT_OF(routes);
     settings.observe = on_request_ended;
     settings.context = router;
-    router->server = http_server_start(router->wake.loop, &settings, err);
+    router->server = http_server_start(router->loop, &settings, err);
     return router->server ? http_server_address(router->server) : NULL;
 }
 

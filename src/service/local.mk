@@ -9,6 +9,7 @@ libservice_a_SOURCES = \
 	src/service/query.c \
 	src/service/ranking.c \
 	src/service/reach_attribution.c \
+	src/service/relay.c \
 	src/service/service.c \
 	src/service/settings.c
 

@@ -9,7 +9,7 @@ struct router;
 /* Until it is given a service, it answers 503 to whatever needs one. */
 struct router *router_new(uv_loop_t *loop, struct error *err);
 
-/* The server must have stopped. It frees itself on the loop's next turn. */
+/* The server must have stopped. Run the loop once more afterwards. */
 void router_close(struct router *router);
 
 /* Adds the routes to `settings` and starts a server. Returns the address that it listens on. */

@@ -39,8 +39,8 @@ const struct command pull_command = {
                "prints its folder. An interrupted download goes on from where it stopped.\n"
                "\n"
                "HF_HUB_CACHE or HF_HOME moves the cache, HF_ENDPOINT names a mirror, HF_TOKEN\n"
-               "opens private models, and HF_HUB_OFFLINE=1 forbids downloads. CURL_CA_BUNDLE or\n"
-               "SSL_CERT_FILE names the certificates to trust.\n",
+               "or 'hf auth login' opens private models, and HF_HUB_OFFLINE=1 forbids downloads.\n"
+               "CURL_CA_BUNDLE or SSL_CERT_FILE names the certificates to trust.\n",
     .options = {{"Flags", specs, &settings}},
     .run = pull,
 };

@@ -192,7 +192,7 @@ static size_t tokens_read(const struct session *session)
     if (options->max_tokens > 0 || session->kind == QUERY_TOKENIZE)
         return options->max_tokens;
     return options->classifier ? options->classifier->file->max_tokens
-                               : session->service->model->config.max_tokens;
+                               : session->service->model->default_tokens;
 }
 
 json_t *session_describe(const struct session *session, json_t *own, struct error *err)

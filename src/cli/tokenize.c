@@ -128,7 +128,7 @@ static bool print_stats(struct session *session, struct operands inputs, struct 
 {
     const struct model *model = session->service->model;
     size_t asked = session->options.max_tokens;
-    struct stats stats = {.max_tokens = asked ? asked : model->config.max_tokens};
+    struct stats stats = {.max_tokens = asked ? asked : model->default_tokens};
     struct pipeline_consumer consumer = {.take = count_program, .data = &stats};
 
     session->options.max_tokens = 0;

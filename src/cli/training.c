@@ -180,8 +180,10 @@ bool training_read(struct training *t, const struct tokenizer *tokenizer, size_t
                    bool labelled, struct error *err)
 {
     t->max_tokens = training_settings.max_tokens;
+    if (t->max_tokens == 0 && t->classifier)
+        t->max_tokens = t->classifier->max_tokens;
     if (t->max_tokens == 0)
-        t->max_tokens = t->classifier ? t->classifier->max_tokens : most_tokens;
+        t->max_tokens = t->model ? t->model->default_tokens : most_tokens;
     if (t->max_tokens > most_tokens)
         return error_set(err, ERROR_INVALID, "--max-tokens is %zu, but the model reads at most %zu",
                          t->max_tokens, most_tokens);

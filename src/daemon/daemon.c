@@ -15,6 +15,8 @@
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 
+enum { WEIGHTS_CHECK_MS = 500 };
+
 struct daemon {
     const struct settings *settings;
     uv_loop_t loop;
@@ -25,6 +27,10 @@ struct daemon {
     bool listening;
     struct service *service;
     double started;
+
+    uv_timer_t weights_timer; /* runs between checks that the model's file is unchanged */
+    uv_work_t weights_check;
+    struct error weights_fault;
 
     uv_work_t work; /* the load, or a scan of the classifier folder: one at a time */
     bool working;
@@ -103,6 +109,36 @@ static void become_ready(uv_work_t *work, int status)
     scan_if_wanted(daemon);
 }
 
+static void check_weights_on_pool(uv_work_t *work)
+{
+    struct daemon *daemon = CONTAINER_OF(work, struct daemon, weights_check);
+
+    daemon->weights_fault.kind = ERROR_NONE;
+    safetensors_check_unchanged(daemon->service->model->file, &daemon->weights_fault);
+}
+
+static void check_weights(uv_timer_t *timer);
+
+static void on_weights_checked(uv_work_t *work, int status)
+{
+    struct daemon *daemon = CONTAINER_OF(work, struct daemon, weights_check);
+
+    (void)status;
+    if (daemon->stopping)
+        return;
+    router_set_fault(daemon->router, &daemon->weights_fault);
+    uv_timer_start(&daemon->weights_timer, check_weights, WEIGHTS_CHECK_MS, 0);
+}
+
+static void check_weights(uv_timer_t *timer)
+{
+    struct daemon *daemon = CONTAINER_OF(timer, struct daemon, weights_timer);
+
+    if (!daemon->stopping)
+        uv_queue_work(timer->loop, &daemon->weights_check, check_weights_on_pool,
+                      on_weights_checked);
+}
+
 static void load_on_pool(uv_work_t *work)
 {
     struct daemon *daemon = work->data;
@@ -111,7 +147,9 @@ static void load_on_pool(uv_work_t *work)
     if (!settings.classifier_dir)
         settings.classifier_dir = supervisor_state_folder();
     daemon->service = service_open(&settings, &daemon->stopping, daemon->err);
-    daemon->failed = !daemon->service || !service_start(daemon->service, &settings, daemon->err);
+    /* Only a fingerprint taken now can later tell a touched file from a changed one. */
+    daemon->failed = !daemon->service || !model_fingerprint(daemon->service->model, daemon->err) ||
+                     !service_start(daemon->service, &settings, daemon->err);
 }
 
 static void on_loaded(uv_work_t *work, int status)
@@ -134,6 +172,7 @@ static void on_loaded(uv_work_t *work, int status)
         log_info("ready after %.2f s: %s in %s on %zu threads", clock_seconds() - daemon->started,
                  daemon->service->model->name, precision_names[device->precision],
                  device->cpu.threads);
+        check_weights(&daemon->weights_timer);
         become_ready(work, status);
     }
 }
@@ -168,6 +207,8 @@ static void watch_signals_and_time(struct daemon *daemon)
         uv_signal_start(&daemon->signals[i], on_signal, handled_signals[i]);
         uv_unref((uv_handle_t *)&daemon->signals[i]);
     }
+    uv_timer_init(&daemon->loop, &daemon->weights_timer);
+    uv_unref((uv_handle_t *)&daemon->weights_timer);
     uv_timer_init(&daemon->loop, &daemon->watchdog);
     uv_unref((uv_handle_t *)&daemon->watchdog);
     if (interval > 0)
@@ -181,6 +222,7 @@ static void close_loop(struct daemon *daemon)
         /* Closing restored the default, and a late signal must not spoil the exit status. */
         signal(handled_signals[i], SIG_IGN);
     }
+    uv_close((uv_handle_t *)&daemon->weights_timer, NULL);
     uv_close((uv_handle_t *)&daemon->watchdog, NULL);
     uv_run(&daemon->loop, UV_RUN_DEFAULT);
     uv_loop_close(&daemon->loop);

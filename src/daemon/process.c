@@ -2,6 +2,8 @@
 #include "daemon.h"
 #include "supervisor.h"
 
+#include "syzencoder/base/environment.h"
+
 #include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -34,7 +36,8 @@ static void *wait_for_release(void *lock)
 /* libuv aborts, without a word, if it cannot start its pool. So see first that it could. */
 static bool try_pool_threads(struct error *err)
 {
-    size_t wanted = min_size(strtoul(getenv("UV_THREADPOOL_SIZE"), NULL, 10), MOST_POOL_THREADS);
+    size_t wanted =
+        min_size(strtoul(environment_get("UV_THREADPOOL_SIZE", "1"), NULL, 10), MOST_POOL_THREADS);
     pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_t threads[MOST_POOL_THREADS];
     size_t started = 0;

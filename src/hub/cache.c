@@ -10,9 +10,10 @@
 #include "cache.h"
 
 #include "client.h"
+#include "environment.h"
 #include "syzencoder/base/digest.h"
-#include "syzencoder/base/environment.h"
 #include "syzencoder/base/file.h"
+#include "syzencoder/base/json.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
@@ -29,13 +30,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Smallest first, so that a model that lacks one fails before the long download. */
-static const char *const file_names[] = {"config.json", "tokenizer.json", "model.safetensors"};
+#define WEIGHTS     "model.safetensors"
+#define SHARD_INDEX WEIGHTS ".index.json"
+
+/* Fetched where they exist. The weights come last, so a snapshot that has those is whole. */
+static const char *const setting_files[] = {"tokenizer_config.json", "special_tokens_map.json",
+                                            "added_tokens.json", "modules.json"};
+static const char *const module_files[] = {"sentence_bert_config.json",
+                                           "sentence_roberta_config.json",
+                                           "config_sentence_transformers.json"};
 
 struct pull {
     const char *model;
@@ -47,36 +54,6 @@ struct pull {
     bool pinned; /* the hub knows `commit` */
     struct hub_client *client;
 };
-
-static bool find_root(struct pull *pull, struct error *err)
-{
-    static const struct {
-        const char *variable;
-        const char *below;
-    } places[] = {
-        {"HF_HUB_CACHE", ""},
-        {"HUGGINGFACE_HUB_CACHE", ""}, /* its older name */
-        {"HF_HOME", "/hub"},
-        {"XDG_CACHE_HOME", "/huggingface/hub"},
-        {"HOME", "/.cache/huggingface/hub"},
-    };
-    const char *home = getenv("HOME");
-
-    for (size_t i = 0; i < COUNT_OF(places); i++) {
-        const char *base = environment_get(places[i].variable, NULL);
-
-        if (!base)
-            continue;
-
-        /* Hugging Face's own tools expand the tilde, and we must find the same folder. */
-        bool tilde = home && strncmp(base, "~/", 2) == 0;
-        int length = snprintf(pull->root, sizeof pull->root, "%s%s%s", tilde ? home : "",
-                              base + tilde, places[i].below);
-        return length < (int)sizeof pull->root ||
-               error_set(err, ERROR_INVALID, "%s is too long", places[i].variable);
-    }
-    return error_set(err, ERROR_INVALID, "there is no folder for downloads: set HF_HOME");
-}
 
 static char *path_of(char out[PATH_MAX], const struct pull *pull, const char *subfolder,
                      const char *name)
@@ -99,6 +76,41 @@ static bool snapshot_has(const struct pull *pull, const char *name)
     return stat(link_path(path, pull, name), &status) == 0 && S_ISREG(status.st_mode);
 }
 
+static json_t *snapshot_json(const struct pull *pull, const char *name, struct error *err)
+{
+    char path[PATH_MAX];
+    struct buffer text = {0};
+    json_t *root = file_read(link_path(path, pull, name), 16 * MIB, &text, err)
+                       ? json_parse(text.data, text.size, &(struct json_limits){32, 500000}, 0, err)
+                       : NULL;
+
+    buffer_release(&text);
+    if (!root)
+        error_prefix(err, "%s", name);
+    return root;
+}
+
+typedef bool file_getter(struct pull *pull, const char *name, struct error *err);
+
+/* Calls `get` for each shard that the snapshot lacks. With a NULL `get`, any such is a failure. */
+static bool complete_shards(struct pull *pull, file_getter *get, struct error *err)
+{
+    json_t *index = snapshot_json(pull, SHARD_INDEX, err), *value;
+    const char *tensor;
+    bool ok = index != NULL;
+
+    json_object_foreach (json_object_get(index, "weight_map"), tensor, value) {
+        const char *name = json_string_value(value);
+
+        if (ok && !(name && hub_is_words(name, 1)))
+            ok =
+                error_set(err, ERROR_INVALID, SHARD_INDEX " has no plain file name for %s", tensor);
+        ok = ok && (snapshot_has(pull, name) || (get && get(pull, name, err)));
+    }
+    json_decref(index);
+    return ok;
+}
+
 /* Sets the commit, if the revision is one or the cache has a ref for it. */
 static bool is_cached(struct pull *pull)
 {
@@ -117,9 +129,8 @@ static bool is_cached(struct pull *pull)
     if (found)
         memcpy(pull->commit, revision, sizeof pull->commit);
     buffer_release(&ref);
-    for (size_t i = 0; found && i < COUNT_OF(file_names); i++)
-        found = snapshot_has(pull, file_names[i]);
-    return found;
+    return found && snapshot_has(pull, "config.json") && snapshot_has(pull, "tokenizer.json") &&
+           (snapshot_has(pull, WEIGHTS) || complete_shards(pull, NULL, &ignored));
 }
 
 /* Hashes a small file as git does, with a header, and any other with SHA-256. */
@@ -220,7 +231,7 @@ static bool blob_download(const struct pull *pull, struct hub_file *file, struct
 
     /* Hugging Face's own tools do not take our lock, so they must not share this name. */
     snprintf(partial_path, PATH_MAX, "%s/%s/blobs/%s.syzencoder.incomplete", pull->root,
-             pull->folder, *file->checksum ? file->checksum : file->name);
+             pull->folder, *file->checksum ? file->checksum : basename(file->name));
     if (!blob_open(&partial, partial_path, O_RDWR | O_CREAT | O_APPEND, err))
         return false;
 
@@ -236,9 +247,10 @@ static bool blob_download(const struct pull *pull, struct hub_file *file, struct
 static bool blob_link(const struct pull *pull, const struct hub_file *file, struct error *err)
 {
     char path[PATH_MAX];
-    char target[sizeof "../../blobs/" + sizeof file->checksum];
+    char target[sizeof "../../../blobs/" + sizeof file->checksum];
 
-    snprintf(target, sizeof target, "../../blobs/%s", file->checksum);
+    snprintf(target, sizeof target, "%s../../blobs/%s", strchr(file->name, '/') ? "../" : "",
+             file->checksum);
     unlink(link_path(path, pull, file->name));
     /* Another tool may have just made the same link. */
     return symlink(target, path) == 0 || errno == EEXIST ||
@@ -259,28 +271,118 @@ static void choose_commit(struct pull *pull, const struct hub_file *first)
     memcpy(pull->commit, pull->pinned ? commit : made_up, HUB_SHA1_DIGITS);
 }
 
-static bool download_file(struct pull *pull, size_t index, struct error *err)
+static bool describe(struct pull *pull, struct hub_file *file, const char *name, struct error *err)
 {
-    char path[PATH_MAX];
-    struct hub_file file = {
+    *file = (struct hub_file){
         .model = pull->model,
         .revision = pull->pinned ? pull->commit : pull->revision,
-        .name = file_names[index],
+        .name = name,
     };
+    return hub_client_describe(pull->client, file, err) || error_prefix(err, "%s", name);
+}
 
-    if (!hub_client_describe(pull->client, &file, err))
-        return false;
-    if (index == 0)
-        choose_commit(pull, &file);
+static bool download_file(struct pull *pull, struct hub_file *file, struct error *err)
+{
+    char path[PATH_MAX];
+
     if (pull->pinned) {
-        if (snapshot_has(pull, file.name))
+        if (snapshot_has(pull, file->name))
             return true;
-        file.revision = pull->commit;
+        file->revision = pull->commit;
     }
-    return file_make_folders(path_of(path, pull, "snapshots", pull->commit), err) &&
-           file_make_folders(path_of(path, pull, "blobs", ""), err) &&
-           (blob_is_cached(pull, &file) || blob_download(pull, &file, err)) &&
-           blob_link(pull, &file, err);
+    return (file_make_folders_for(link_path(path, pull, file->name), err) &&
+            file_make_folders(path_of(path, pull, "blobs", ""), err) &&
+            (blob_is_cached(pull, file) || blob_download(pull, file, err)) &&
+            blob_link(pull, file, err)) ||
+           error_prefix(err, "%s", file->name);
+}
+
+static bool get_required(struct pull *pull, const char *name, struct error *err)
+{
+    struct hub_file file;
+
+    return describe(pull, &file, name, err) && download_file(pull, &file, err);
+}
+
+static bool get_optional(struct pull *pull, const char *name, struct error *err)
+{
+    struct hub_file file;
+
+    return describe(pull, &file, name, err) ? download_file(pull, &file, err) : file.absent;
+}
+
+static bool get_config(struct pull *pull, struct error *err)
+{
+    struct hub_file file;
+
+    if (!describe(pull, &file, "config.json", err))
+        return false;
+    choose_commit(pull, &file);
+    return download_file(pull, &file, err);
+}
+
+/* If the hub lacks `name` but has `other`, the error says how to convert that with `class`. */
+static bool refuse_absent(struct pull *pull, const char *name, const char *other, const char *class,
+                          struct error *err)
+{
+    struct hub_file file;
+    struct error ignored;
+
+    if (!describe(pull, &file, other, &ignored))
+        return error_set(err, ERROR_NOT_FOUND, "%s: the model has no such file", name);
+    return error_set(err, ERROR_INVALID,
+                     "it has %s and no %s: convert it into a folder by "
+                     "%s.from_pretrained('%s').save_pretrained(DIR)",
+                     other, name, class, pull->model);
+}
+
+static bool get_tokenizer(struct pull *pull, struct error *err)
+{
+    return get_optional(pull, "tokenizer.json", err) &&
+           (snapshot_has(pull, "tokenizer.json") ||
+            refuse_absent(pull, "tokenizer.json", "vocab.json", "AutoTokenizer", err));
+}
+
+static bool get_modules(struct pull *pull, struct error *err)
+{
+    json_t *modules = snapshot_json(pull, "modules.json", err);
+    char name[HUB_LONGEST_NAME + sizeof "/config.json"];
+    bool ok = modules != NULL;
+
+    for (size_t i = 0; ok && i < COUNT_OF(module_files); i++)
+        ok = get_optional(pull, module_files[i], err);
+    for (size_t i = 0; ok && i < json_array_size(modules); i++) {
+        const char *path = json_string_value(json_object_get(json_array_get(modules, i), "path"));
+
+        if (path && hub_is_words(path, 1)) {
+            snprintf(name, sizeof name, "%s/config.json", path);
+            ok = get_optional(pull, name, err);
+        }
+    }
+    json_decref(modules);
+    return ok;
+}
+
+static bool get_settings(struct pull *pull, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(setting_files); i++) {
+        if (!get_optional(pull, setting_files[i], err))
+            return false;
+    }
+    return !snapshot_has(pull, "modules.json") || get_modules(pull, err);
+}
+
+static bool get_weights(struct pull *pull, struct error *err)
+{
+    if (!get_optional(pull, WEIGHTS, err))
+        return false;
+    if (snapshot_has(pull, WEIGHTS))
+        return true;
+    if (!get_optional(pull, SHARD_INDEX, err))
+        return false;
+    return snapshot_has(pull, SHARD_INDEX)
+               ? complete_shards(pull, get_required, err)
+               : refuse_absent(pull, WEIGHTS, "pytorch_model.bin", "AutoModel", err);
 }
 
 static bool download_files(struct pull *pull, struct error *err)
@@ -290,9 +392,8 @@ static bool download_files(struct pull *pull, struct error *err)
     pull->client = hub_client_new(pull->stop, err);
     log_info("fetching %s into %s", pull->model, pull->root);
 
-    bool ok = pull->client != NULL;
-    for (size_t i = 0; ok && i < COUNT_OF(file_names); i++)
-        ok = download_file(pull, i, err) || error_prefix(err, "%s", file_names[i]);
+    bool ok = pull->client && get_config(pull, err) && get_tokenizer(pull, err) &&
+              get_settings(pull, err) && get_weights(pull, err);
     hub_client_free(pull->client);
     if (!ok || strcmp(pull->revision, pull->commit) == 0)
         return ok;
@@ -333,27 +434,17 @@ static bool download_under_lock(struct pull *pull, struct error *err)
     return ok;
 }
 
-static bool is_offline(void)
-{
-    static const char *const yes[] = {"1", "true", "yes", "on"};
-    const char *value = getenv("HF_HUB_OFFLINE");
-
-    for (size_t i = 0; value && i < COUNT_OF(yes); i++) {
-        if (strcasecmp(value, yes[i]) == 0)
-            return true;
-    }
-    return false;
-}
-
 static bool download(struct pull *pull, struct error *err)
 {
+    const char *offline = hub_offline_variable();
+
     if (!hub_check_stop(pull->stop, err))
         return false;
-    if (is_offline())
+    if (offline)
         return error_set(err, ERROR_NOT_FOUND,
-                         "%s is not a folder, its revision %s is not in %s, and HF_HUB_OFFLINE "
+                         "%s is not a folder, its revision %s is not in %s, and %s "
                          "forbids a download",
-                         pull->model, pull->revision, pull->root);
+                         pull->model, pull->revision, pull->root, offline);
     return download_under_lock(pull, err) || error_prefix(err, "cannot download %s", pull->model);
 }
 
@@ -405,7 +496,8 @@ bool hub_cache_find(const char *fingerprint, char **model, char **revision, stru
     char pattern[PATH_MAX];
     bool found = false;
 
-    for (size_t i = 0; !found && i < COUNT_OF(commits) && find_root(&pull, err); i++) {
+    for (size_t i = 0;
+         !found && i < COUNT_OF(commits) && hub_find_cache(pull.root, sizeof pull.root, err); i++) {
         glob_t snapshots = {0};
 
         snprintf(pattern, sizeof pattern, "%s/models--*/snapshots/%s", pull.root, commits[i]);
@@ -433,7 +525,8 @@ char *hub_cache_pull(const char *model, const char *revision, const atomic_bool 
                  model + owner + 1);
     else
         snprintf(pull.folder, sizeof pull.folder, "models--%s", model);
-    if (!find_root(&pull, err) || !(is_cached(&pull) || download(&pull, err)))
+    if (!hub_find_cache(pull.root, sizeof pull.root, err) ||
+        !(is_cached(&pull) || download(&pull, err)))
         return NULL;
     return memory_format(err, "%s", path_of(path, &pull, "snapshots", pull.commit));
 }

@@ -1,5 +1,6 @@
 #include "client.h"
 
+#include "environment.h"
 #include "syzencoder/base/clock.h"
 #include "syzencoder/base/environment.h"
 #include "syzencoder/base/file.h"
@@ -7,7 +8,6 @@
 #include "syzencoder/base/memory.h"
 #include "syzencoder/base/terminal.h"
 
-#include <ctype.h>
 #include <curl/curl.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -16,7 +16,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { RETRIES = 5, STALL_SECONDS = 30, LONGEST_PAUSE_SECONDS = 60, STOP_POLL_MS = 50 };
+enum {
+    RETRIES = 5,
+    STALL_SECONDS = 30,
+    LONGEST_PAUSE_SECONDS = 301,
+    STOP_POLL_MS = 50,
+    MOST_REDIRECTS = 10
+};
 
 static const double seconds_between_bars = 0.1;
 static const double seconds_between_lines = 5;
@@ -24,6 +30,7 @@ static const double seconds_between_lines = 5;
 struct hub_client {
     CURLM *multi; /* curl_easy_perform() would see the stop flag only once a second */
     CURL *curl;
+    struct hub_token token;
     const atomic_bool *stop;
     struct sigaction on_broken_pipe; /* the handler to restore */
     char curl_message[CURL_ERROR_SIZE];
@@ -201,12 +208,48 @@ static size_t on_body(char *bytes, size_t one, size_t size, void *context)
     struct attempt *attempt = context;
 
     (void)one;
+    /* libcurl says where a redirect leads only once it has ended. */
+    if (attempt->headers.reply.status / 100 == 3)
+        return size;
     attempt->satisfied = !attempt->partial || !status_has_file(attempt->headers.reply.status);
     attempt->failed = !attempt->satisfied && !take_body(attempt, bytes, size);
     return attempt->satisfied || attempt->failed ? 0 : size;
 }
 
-static bool fail_with_status(const struct attempt *attempt)
+static bool fail_for_access(const struct hub_client *client, const struct attempt *attempt)
+{
+    const struct hub_reply *reply = &attempt->headers.reply;
+    const struct hub_token *token = &client->token;
+    bool gated = strcmp(reply->error_code, "GatedRepo") == 0;
+    struct error *err = attempt->err;
+    long status = reply->status;
+
+    if (token->text && status == 401)
+        return error_set(err, ERROR_FORBIDDEN,
+                         "the hub refuses the token in %s (HTTP 401); replace it, or remove it if "
+                         "the model is public",
+                         token->source);
+    if (gated && token->text)
+        return error_set(err, ERROR_FORBIDDEN,
+                         "the model is gated (HTTP %ld); accept its terms on its page on the hub, "
+                         "as the owner of the token in %s",
+                         status, token->source);
+    if (gated)
+        return error_set(err, ERROR_FORBIDDEN,
+                         "a gated model needs HF_TOKEN (HTTP %ld), of an account that has accepted "
+                         "its terms",
+                         status);
+    if (status == 403)
+        return error_set(err, ERROR_FORBIDDEN, "the hub refuses access (HTTP 403); %s",
+                         token->text ? "check the token's permissions, and accept any terms"
+                                     : "it may need HF_TOKEN");
+    return error_set(err, ERROR_NOT_FOUND,
+                     "not found on the hub (HTTP %ld), nor as a folder here; check the name and "
+                     "revision, and for a private model HF_TOKEN",
+                     status);
+}
+
+static bool explain_status(const struct hub_client *client, const struct attempt *attempt)
 {
     const struct hub_reply *reply = &attempt->headers.reply;
     const struct hub_file *file = attempt->file;
@@ -217,19 +260,20 @@ static bool fail_with_status(const struct attempt *attempt)
         return error_set(err, ERROR_NOT_FOUND, "the model has no revision '%s'", file->revision);
     if (strcmp(reply->error_code, "EntryNotFound") == 0)
         return error_set(err, ERROR_NOT_FOUND, "the model has no such file");
-    if (status == 403 || strcmp(reply->error_code, "GatedRepo") == 0)
-        return error_set(err, ERROR_FORBIDDEN,
-                         "the hub refuses access (HTTP %ld); a gated model needs HF_TOKEN", status);
-    if (status == 401 || status == 404)
-        return error_set(
-            err, ERROR_NOT_FOUND,
-            "not found on the hub (HTTP %ld), nor as a folder here; check the name and "
-            "revision, and for a private model HF_TOKEN",
-            status);
+    if (status == 401 || status == 403 || status == 404)
+        return fail_for_access(client, attempt);
 
     bool transient = status == 408 || status == 429 || status / 100 == 5;
     return error_set(err, transient ? ERROR_UNAVAILABLE : ERROR_SYSTEM, "the hub answers HTTP %ld",
                      status);
+}
+
+static bool fail_with_status(const struct hub_client *client, const struct attempt *attempt)
+{
+    const char *words = attempt->headers.reply.error_message;
+
+    explain_status(client, attempt);
+    return *words && error_prefix(attempt->err, "the hub says \"%s\"", words);
 }
 
 static enum error_kind kind_of_failure(CURLcode code)
@@ -267,8 +311,8 @@ static bool attempt_succeeded(const struct hub_client *client, const struct atte
     /* 416 means that we already have the whole file. */
     if (attempt->partial)
         return status_has_file(status) || (status == 416 && attempt->partial->size > 0) ||
-               fail_with_status(attempt);
-    return status == 200 || attempt->satisfied || fail_with_status(attempt);
+               fail_with_status(client, attempt);
+    return status == 200 || attempt->satisfied || fail_with_status(client, attempt);
 }
 
 static bool client_perform(struct hub_client *client, CURLcode *code, struct error *err)
@@ -291,7 +335,63 @@ static bool client_perform(struct hub_client *client, CURLcode *code, struct err
     return ending != NULL;
 }
 
-static bool attempt_run(struct hub_client *client, struct attempt *attempt)
+static bool same_part(CURLU *a, CURLU *b, CURLUPart part)
+{
+    char *one = NULL, *other = NULL;
+    bool same = curl_url_get(a, part, &one, 0) == CURLUE_OK &&
+                curl_url_get(b, part, &other, 0) == CURLUE_OK && strcasecmp(one, other) == 0;
+
+    curl_free(one);
+    curl_free(other);
+    return same;
+}
+
+/* The token goes to any port of the hub's host, but not from TLS into the clear. */
+static bool may_have_token(const char *url, const char *hub_url)
+{
+    CURLU *place = curl_url(), *hub = curl_url();
+    bool may = place && hub &&
+               curl_url_set(place, CURLUPART_URL, url, CURLU_GUESS_SCHEME) == CURLUE_OK &&
+               curl_url_set(hub, CURLUPART_URL, hub_url, CURLU_GUESS_SCHEME) == CURLUE_OK &&
+               same_part(place, hub, CURLUPART_HOST) &&
+               (same_part(place, hub, CURLUPART_SCHEME) || strncasecmp(url, "https:", 6) == 0);
+
+    curl_url_cleanup(place);
+    curl_url_cleanup(hub);
+    return may;
+}
+
+static bool client_aim(struct hub_client *client, const char *url, const char *hub_url,
+                       struct error *err)
+{
+    const char *token = may_have_token(url, hub_url) ? client->token.text : NULL;
+    CURL *curl = client->curl;
+
+    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, token ? CURLAUTH_BEARER : CURLAUTH_BASIC);
+    return (curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token) == CURLE_OK &&
+            curl_easy_setopt(curl, CURLOPT_URL, url) == CURLE_OK) ||
+           error_no_memory(err);
+}
+
+/* Redirects are ours to follow, as libcurl keeps the token from another port of the same host. */
+static bool client_follow(struct hub_client *client, const char *hub_url, CURLcode *code,
+                          struct error *err)
+{
+    const char *url = hub_url;
+
+    for (int redirects = 0; url; redirects++) {
+        if (redirects > MOST_REDIRECTS)
+            return error_set(err, ERROR_SYSTEM, "the hub redirects over %d times", MOST_REDIRECTS);
+        if (!client_aim(client, url, hub_url, err) || !client_perform(client, code, err))
+            return false;
+        url = NULL;
+        if (*code == CURLE_OK)
+            curl_easy_getinfo(client->curl, CURLINFO_REDIRECT_URL, &url);
+    }
+    return true;
+}
+
+static bool attempt_run(struct hub_client *client, const char *url, struct attempt *attempt)
 {
     struct hub_partial *partial = attempt->partial;
     CURLcode code = CURLE_OK;
@@ -312,13 +412,12 @@ static bool attempt_run(struct hub_client *client, struct attempt *attempt)
     *client->curl_message = '\0';
 
     bool ok =
-        client_perform(client, &code, attempt->err) && attempt_succeeded(client, attempt, code);
+        client_follow(client, url, &code, attempt->err) && attempt_succeeded(client, attempt, code);
     progress_end(&attempt->progress);
     return ok;
 }
 
-static bool client_set_url(struct hub_client *client, const struct hub_file *file,
-                           struct error *err)
+static char *url_of(const struct hub_client *client, const struct hub_file *file, struct error *err)
 {
     const char *endpoint = environment_get("HF_ENDPOINT", "https://huggingface.co");
     const char *slash = endpoint[strlen(endpoint) - 1] == '/' ? "" : "/";
@@ -326,18 +425,21 @@ static bool client_set_url(struct hub_client *client, const struct hub_file *fil
     char *url = revision ? memory_format(err, "%s%s%s/resolve/%s/%s", endpoint, slash, file->model,
                                          revision, file->name)
                          : NULL;
-    bool ok = url && curl_easy_setopt(client->curl, CURLOPT_URL, url) == CURLE_OK;
 
-    free(url);
     curl_free(revision);
-    return ok || error_no_memory(err);
+    if (!url)
+        error_no_memory(err);
+    return url;
 }
 
 static bool client_back_off(struct hub_client *client, const struct attempt *attempt, int failures)
 {
+    const struct hub_reply *reply = &attempt->headers.reply;
     curl_off_t asked = 0;
 
     curl_easy_getinfo(client->curl, CURLINFO_RETRY_AFTER, &asked);
+    if (reply->status == 429 && reply->reset_seconds >= 0)
+        asked = reply->reset_seconds + 1;
     if (asked > LONGEST_PAUSE_SECONDS)
         asked = LONGEST_PAUSE_SECONDS;
 
@@ -351,30 +453,33 @@ static bool client_request(struct hub_client *client, const struct hub_file *fil
                            struct hub_partial *partial, struct attempt *attempt, struct error *err)
 {
     int64_t furthest = partial ? partial->size : 0;
+    char *url = url_of(client, file, err);
+    bool ok = false;
 
-    if (!client_set_url(client, file, err))
-        return false;
-    for (int failures = 0;; failures++) {
+    for (int failures = 0; url; failures++) {
         *attempt = (struct attempt){.file = file, .partial = partial, .err = err};
-        if (attempt_run(client, attempt))
-            return true;
+        ok = attempt_run(client, url, attempt);
         /* Failures do not count while the download makes progress. */
         if (partial && partial->size > furthest) {
             furthest = partial->size;
             failures = 0;
         }
-        if (err->kind != ERROR_UNAVAILABLE || failures == RETRIES ||
+        if (ok || err->kind != ERROR_UNAVAILABLE || failures == RETRIES ||
             !client_back_off(client, attempt, failures))
-            return false;
+            break;
     }
+    free(url);
+    return ok;
 }
 
 bool hub_client_describe(struct hub_client *client, struct hub_file *file, struct error *err)
 {
-    struct attempt last;
+    struct attempt last = {0};
 
-    if (!client_request(client, file, NULL, &last, err))
+    if (!client_request(client, file, NULL, &last, err)) {
+        file->absent = last.headers.reply.status == 404;
         return false;
+    }
     hub_headers_describe(&last.headers, file);
     return true;
 }
@@ -385,26 +490,6 @@ bool hub_client_fetch(struct hub_client *client, const struct hub_file *file,
     struct attempt last;
 
     return client_request(client, file, partial, &last, err);
-}
-
-/* libcurl keeps the token from any other host that a redirect names. */
-static bool set_token(CURL *curl, struct error *err)
-{
-    const char *text = environment_get("HF_TOKEN", "");
-    size_t length = 0;
-
-    while (isgraph((unsigned char)text[length]))
-        length++;
-    if (text[length + strspn(text + length, " \r\n")])
-        return error_set(err, ERROR_INVALID, "HF_TOKEN holds a character that no token has");
-    if (length == 0)
-        return true;
-
-    char *token = memory_copy(text, length, err);
-    bool ok = token && curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token) == CURLE_OK &&
-              curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER) == CURLE_OK;
-    free(token);
-    return ok || error_no_memory(err);
 }
 
 static CURLcode allow_only_http(CURL *curl)
@@ -425,8 +510,6 @@ static bool client_configure(struct hub_client *client, struct error *err)
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
-    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
-    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)STALL_SECONDS);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)STALL_SECONDS);
@@ -435,7 +518,7 @@ static bool client_configure(struct hub_client *client, struct error *err)
         curl_easy_setopt(curl, CURLOPT_USERAGENT, PACKAGE_NAME "/" PACKAGE_VERSION) != CURLE_OK ||
         (authorities && curl_easy_setopt(curl, CURLOPT_CAINFO, authorities) != CURLE_OK))
         return error_set(err, ERROR_SYSTEM, "cannot set up libcurl");
-    return set_token(curl, err);
+    return hub_find_token(&client->token, err);
 }
 
 struct hub_client *hub_client_new(const atomic_bool *stop, struct error *err)
@@ -462,5 +545,6 @@ void hub_client_free(struct hub_client *client)
     curl_easy_cleanup(client->curl);
     curl_multi_cleanup(client->multi);
     sigaction(SIGPIPE, &client->on_broken_pipe, NULL);
+    free(client->token.text);
     free(client);
 }

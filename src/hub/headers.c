@@ -8,7 +8,8 @@
 
 void hub_headers_init(struct hub_headers *headers)
 {
-    *headers = (struct hub_headers){.reply.length = -1, .linked_size = -1};
+    *headers =
+        (struct hub_headers){.reply.length = -1, .reply.reset_seconds = -1, .linked_size = -1};
 }
 
 static void begin_reply(struct hub_headers *headers, const char *version, const char *status)
@@ -18,6 +19,7 @@ static void begin_reply(struct hub_headers *headers, const char *version, const 
         .status = strtol(status, NULL, 10),
         .delimited = *version != '1',
         .length = -1,
+        .reset_seconds = -1,
     };
 }
 
@@ -36,6 +38,17 @@ static void parse_etag(char out[HUB_SHA256_DIGITS + 1], char *text)
     text[strcspn(text, "\"")] = '\0';
     if (hub_is_hash(text, HUB_SHA1_DIGITS) || hub_is_hash(text, HUB_SHA256_DIGITS))
         memcpy(out, text, strlen(text) + 1);
+}
+
+/* As in: "resolvers";r=0;t=8 */
+static int64_t parse_reset(char *text)
+{
+    for (char *rest, *word = strtok_r(text, ";, ", &rest); word;
+         word = strtok_r(NULL, ";, ", &rest)) {
+        if (strncmp(word, "t=", 2) == 0)
+            return parse_size(word + 2);
+    }
+    return -1;
 }
 
 static void take_header(struct hub_headers *headers, const char *name, char *value)
@@ -58,6 +71,10 @@ static void take_header(struct hub_headers *headers, const char *name, char *val
         reply->delimited = true;
     } else if (strcasecmp(name, "X-Error-Code") == 0) {
         snprintf(reply->error_code, sizeof reply->error_code, "%s", value);
+    } else if (strcasecmp(name, "X-Error-Message") == 0) {
+        snprintf(reply->error_message, sizeof reply->error_message, "%s", value);
+    } else if (strcasecmp(name, "RateLimit") == 0) {
+        reply->reset_seconds = parse_reset(value);
     }
 }
 
@@ -69,9 +86,12 @@ void hub_headers_add(struct hub_headers *headers, const char *line, size_t size)
     memcpy(text, line, min_size(size, sizeof text - 1));
 
     const char *name = strtok_r(text, ": ", &rest);
-    char *value = name ? strtok_r(NULL, " \t\r\n", &rest) : NULL;
+    char *value = name ? strtok_r(NULL, "\r\n", &rest) : NULL;
     if (!value)
         return;
+    value += strspn(value, " \t");
+    for (char *end = strchr(value, '\0'); end > value && strchr(" \t", end[-1]);)
+        *--end = '\0';
     if (strncmp(name, "HTTP/", strlen("HTTP/")) == 0)
         begin_reply(headers, name + strlen("HTTP/"), value);
     else

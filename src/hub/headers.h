@@ -12,6 +12,7 @@ struct hub_file {
     const char *model;
     const char *revision;
     const char *name;
+    bool absent;                          /* the hub said that there is none */
     char commit[HUB_SHA1_DIGITS + 1];     /* or empty */
     char checksum[HUB_SHA256_DIGITS + 1]; /* a SHA-256, a git blob's SHA-1, or empty */
     int64_t size;                         /* or -1 */
@@ -30,6 +31,8 @@ struct hub_reply {
     int64_t length; /* or -1 */
     char etag[HUB_SHA256_DIGITS + 1];
     char error_code[32];
+    char error_message[200];
+    int64_t reset_seconds; /* until the rate limit is lifted, or -1 */
 };
 
 struct hub_headers {

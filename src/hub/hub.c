@@ -20,8 +20,7 @@ const char *const bundled_models[] = {"mini", "scout", NULL};
 /* From the program's own folder: in a build, and in an installation that may have been moved. */
 static const char *const nearby[] = {"bundled", "../share/syzencoder"};
 
-/* Whether `text` is up to `most` words with slashes between, safe in a path and in a URL. */
-static bool is_words(const char *text, size_t most)
+bool hub_is_words(const char *text, size_t most)
 {
     size_t words = 1;
 
@@ -46,8 +45,8 @@ static bool check_names(const char *model, const char *revision, struct error *e
         return error_set(err, ERROR_INVALID, "%s is a file; name the folder that holds the model",
                          model);
     /* The cache writes the slash as "--", so a name that contains that would be ambiguous. */
-    if (is_words(model, 2) && !strstr(model, "--"))
-        return is_words(revision, SIZE_MAX) ||
+    if (hub_is_words(model, 2) && !strstr(model, "--"))
+        return hub_is_words(revision, SIZE_MAX) ||
                error_set(err, ERROR_INVALID, "'%s' is not a branch, tag or commit", revision);
     if (strstr(model, "://"))
         return error_set(err, ERROR_INVALID, "%s is a URL; name the model as OWNER/NAME", model);

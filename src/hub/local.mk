@@ -7,5 +7,7 @@ libhub_a_SOURCES = \
 	src/hub/cache.h \
 	src/hub/client.c \
 	src/hub/client.h \
+	src/hub/environment.c \
+	src/hub/environment.h \
 	src/hub/headers.c \
 	src/hub/headers.h

@@ -1,5 +1,7 @@
 #include "syzencoder/model/config.h"
 
+#include "folder.h"
+
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/macros.h"
@@ -61,24 +63,18 @@ static bool read_architecture(struct model_config *config, const json_t *root, s
                      "model_type \"%s\" is not supported, only bert and roberta", name);
 }
 
-static bool require_text(const json_t *root, const char *key, const char *supported,
-                         struct error *err)
-{
-    const json_t *value = setting(root, key);
-    const char *text = json_is_string(value) ? json_string_value(value) : "";
-
-    return !value || strcmp(text, supported) == 0 ||
-           error_set(err, ERROR_INVALID, "%s \"%s\" is not supported, only \"%s\"", key, text,
-                     supported);
-}
-
-static bool refuse_variants(const json_t *root, struct error *err)
-{
-    if (json_is_true(setting(root, "is_decoder")))
-        return error_set(err, ERROR_INVALID, "is_decoder is not supported, only encoders");
-    return require_text(root, "hidden_act", "gelu", err) &&
-           require_text(root, "position_embedding_type", "absolute", err);
-}
+static const struct fixed_setting fixed_settings[] = {
+    {"hidden_act", "gelu"},
+    {"position_embedding_type", "absolute"},
+    {"is_decoder", NULL},
+    {"is_causal", NULL},
+    {"add_cross_attention", NULL},
+    {"pruned_heads", NULL},
+    {"quantization_config", NULL},
+    {"transformers_weights", NULL},
+    {"auto_map", NULL},
+    {0},
+};
 
 static bool read_sizes(struct model_config *config, const json_t *root, struct error *err)
 {
@@ -153,9 +149,9 @@ bool model_config_parse(struct model_config *config, const char *json, size_t si
         return false;
     *config = (struct model_config){0};
 
-    bool ok = read_architecture(config, root, err) && refuse_variants(root, err) &&
-              read_sizes(config, root, err) && read_epsilon(config, root, err) &&
-              read_form(config, root, err);
+    bool ok = read_architecture(config, root, err) &&
+              folder_check_settings(root, fixed_settings, err) && read_sizes(config, root, err) &&
+              read_epsilon(config, root, err) && read_form(config, root, err);
     read_training(config, root);
     json_decref(root);
     return ok;

@@ -1,18 +1,17 @@
 #include "syzencoder/model/safetensors.h"
 
+#include "watched_file.h"
+
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/floats.h"
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 
-#include <fcntl.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are read as they are stored");
 
@@ -33,7 +32,14 @@ static const struct {
     {"I8", 1},          {"U8", 1},          {"BOOL", 1},          {"F8_E4M3", 1}, {"F8_E5M2", 1},
 };
 
+struct shard {
+    struct watched_file file;
+    json_t *header;
+    uint64_t data_start;
+};
+
 struct tensor {
+    struct shard *shard;
     const char *name; /* the header's */
     size_t dtype;
     struct shape shape;
@@ -42,13 +48,11 @@ struct tensor {
 };
 
 struct safetensors {
-    int fd;
     char *display_name;
-    struct stat opened;
-    json_t *header;
-    uint64_t data_start;
+    struct shard *shards; /* most files are one */
+    size_t shard_count;
     struct tensor *tensors; /* sorted by name */
-    size_t count;
+    size_t count, capacity;
 };
 
 static bool parse_shape(struct shape *shape, uint64_t *elements, const json_t *dimensions)
@@ -69,8 +73,9 @@ static bool parse_shape(struct shape *shape, uint64_t *elements, const json_t *d
     return json_is_array(dimensions);
 }
 
-static bool parse_tensor(struct tensor *tensor, const char *name, json_t *entry, struct error *err)
+static bool parse_tensor(struct tensor *tensor, json_t *entry, struct error *err)
 {
+    const char *name = tensor->name;
     const char *dtype;
     json_t *dimensions;
     json_int_t start;
@@ -80,7 +85,6 @@ static bool parse_tensor(struct tensor *tensor, const char *name, json_t *entry,
     int status = json_unpack_ex(entry, &failure, 0, "{s:s, s:o, s:[II!]}", "dtype", &dtype, "shape",
                                 &dimensions, "data_offsets", &start, &end);
 
-    *tensor = (struct tensor){.name = name};
     if (status != 0 && json_error_code(&failure) == json_error_out_of_memory)
         return error_no_memory(err);
     if (status != 0 || !parse_shape(&tensor->shape, &size, dimensions) || start < 0 || end < start)
@@ -113,14 +117,14 @@ static int by_name(const void *left, const void *right)
     return strcmp(((const struct tensor *)left)->name, ((const struct tensor *)right)->name);
 }
 
-static bool check_tiling(struct safetensors *file, struct error *err)
+static bool check_tiling(const struct shard *shard, struct tensor *tensors, size_t count,
+                         struct error *err)
 {
-    uintmax_t available = (uint64_t)file->opened.st_size - file->data_start;
+    uintmax_t available = (uint64_t)shard->file.opened.st_size - shard->data_start;
     uintmax_t used = 0;
 
-    qsort(file->tensors, file->count, sizeof *file->tensors, by_place);
-    for (const struct tensor *tensor = file->tensors; tensor < file->tensors + file->count;
-         tensor++) {
+    qsort(tensors, count, sizeof *tensors, by_place);
+    for (const struct tensor *tensor = tensors; tensor < tensors + count; tensor++) {
         if (tensor->start != used) {
             return error_set(err, ERROR_INVALID, "%s overlaps another tensor or leaves a gap",
                              tensor->name);
@@ -134,28 +138,31 @@ static bool check_tiling(struct safetensors *file, struct error *err)
     return true;
 }
 
-static bool index_tensors(struct safetensors *file, struct error *err)
+static bool index_tensors(struct safetensors *file, struct shard *shard, struct error *err)
 {
+    size_t first = file->count, most = first + json_object_size(shard->header) + 1;
     const char *name;
     json_t *entry;
 
-    if (!json_is_object(file->header))
+    if (!json_is_object(shard->header))
         return error_set(err, ERROR_INVALID, "the header is not a JSON object");
-    file->tensors = memory_new(json_object_size(file->header), sizeof *file->tensors, err);
-    if (!file->tensors)
+
+    struct tensor *tensors =
+        memory_grow(file->tensors, &file->capacity, most, sizeof *tensors, err);
+    if (!tensors)
         return false;
-    json_object_foreach (file->header, name, entry) {
-        if (strcmp(name, METADATA_KEY) != 0 &&
-            !parse_tensor(&file->tensors[file->count++], name, entry, err))
+    file->tensors = tensors;
+    json_object_foreach (shard->header, name, entry) {
+        if (strcmp(name, METADATA_KEY) == 0)
+            continue;
+        tensors[file->count] = (struct tensor){shard, .name = name};
+        if (!parse_tensor(&tensors[file->count++], entry, err))
             return false;
     }
-    if (!check_tiling(file, err))
-        return false;
-    qsort(file->tensors, file->count, sizeof *file->tensors, by_name);
-    return true;
+    return check_tiling(shard, tensors + first, file->count - first, err);
 }
 
-static bool read_header_size(const struct safetensors *file, uint64_t *size, struct error *err)
+static bool read_header_size(const struct watched_file *file, uint64_t *size, struct error *err)
 {
     char start[sizeof *size];
 
@@ -177,50 +184,78 @@ static bool read_header_size(const struct safetensors *file, uint64_t *size, str
     return true;
 }
 
-static bool read_header(struct safetensors *file, struct error *err)
+static bool read_header(struct shard *shard, struct error *err)
 {
     uint64_t size = 0;
 
-    if (!read_header_size(file, &size, err))
+    if (!read_header_size(&shard->file, &size, err))
         return false;
 
     char *text = memory_new(size, 1, err);
-    if (text && file_read_at(file->fd, "the file", text, size, sizeof size, err)) {
-        file->header = json_parse(text, size, &(struct json_limits){8, MAX_HEADER_VALUES}, 0, err);
-        if (!file->header)
+    if (text && file_read_at(shard->file.fd, "the file", text, size, sizeof size, err)) {
+        shard->header = json_parse(text, size, &(struct json_limits){8, MAX_HEADER_VALUES}, 0, err);
+        if (!shard->header)
             error_prefix(err, "bad header");
     }
     free(text);
-    file->data_start = sizeof size + size;
-    return file->header && index_tensors(file, err);
+    shard->data_start = sizeof size + size;
+    return shard->header != NULL;
 }
 
-struct safetensors *safetensors_open(const char *path, const char *display_name, struct error *err)
+static bool add_shard(struct safetensors *file, const char *path, const char *name,
+                      struct error *err)
+{
+    struct shard *shard = &file->shards[file->shard_count++];
+
+    return watched_open(&shard->file, path, name, err) &&
+           ((read_header(shard, err) && index_tensors(file, shard, err)) ||
+            error_prefix(err, "%s", name));
+}
+
+static bool sort_tensors(struct safetensors *file, struct error *err)
+{
+    qsort(file->tensors, file->count, sizeof *file->tensors, by_name);
+    for (size_t i = 1; i < file->count; i++) {
+        if (by_name(&file->tensors[i - 1], &file->tensors[i]) == 0)
+            return error_set(err, ERROR_INVALID, "%s: two shards hold %s", file->display_name,
+                             file->tensors[i].name);
+    }
+    return true;
+}
+
+struct safetensors *safetensors_open_shards(const char *const *paths, size_t count,
+                                            const char *display_name, struct error *err)
 {
     struct safetensors *file = memory_new(1, sizeof *file, err);
 
     if (!file)
         return NULL;
-    /* Without O_NONBLOCK, a pipe in the file's place would hang us. */
-    file->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    file->display_name = memory_copy(display_name, strlen(display_name), err);
+    file->shards = memory_new(count, sizeof *file->shards, err);
 
-    bool ok = (file->fd >= 0 && fstat(file->fd, &file->opened) == 0) ||
-              error_from_errno(err, "cannot open %s", display_name);
-    if (ok)
-        file->display_name = memory_copy(display_name, strlen(display_name), err);
-    if (file->display_name && (read_header(file, err) || error_prefix(err, "%s", display_name)))
+    bool ok = file->display_name && file->shards;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = add_shard(file, paths[i], count > 1 ? paths[i] : display_name, err);
+    if (ok && sort_tensors(file, err))
         return file;
     safetensors_close(file);
     return NULL;
+}
+
+struct safetensors *safetensors_open(const char *path, const char *display_name, struct error *err)
+{
+    return safetensors_open_shards(&path, 1, display_name, err);
 }
 
 void safetensors_close(struct safetensors *file)
 {
     if (!file)
         return;
-    if (file->fd >= 0)
-        close(file->fd);
-    json_decref(file->header);
+    for (size_t i = 0; file->shards && i < file->shard_count; i++) {
+        watched_close(&file->shards[i].file);
+        json_decref(file->shards[i].header);
+    }
+    free(file->shards);
     free(file->tensors);
     free(file->display_name);
     free(file);
@@ -233,7 +268,8 @@ const char *safetensors_display_name(const struct safetensors *file)
 
 const char *safetensors_metadata(const struct safetensors *file, const char *key)
 {
-    return json_string_value(json_object_get(json_object_get(file->header, METADATA_KEY), key));
+    return json_string_value(
+        json_object_get(json_object_get(file->shards->header, METADATA_KEY), key));
 }
 
 bool safetensors_check_format(const struct safetensors *file, const char *format,
@@ -323,16 +359,10 @@ static void widen_in_place(float *values, size_t count, enum dtype dtype)
     }
 }
 
-static bool check_unchanged(const struct safetensors *file, struct error *err)
+static bool read_bytes(const struct tensor *tensor, void *out, struct error *err)
 {
-    struct stat now;
-
-    if (fstat(file->fd, &now) != 0)
-        return error_from_errno(err, "cannot read %s", file->display_name);
-    if (now.st_size != file->opened.st_size ||
-        memcmp(&now.st_mtim, &file->opened.st_mtim, sizeof now.st_mtim) != 0)
-        return error_set(err, ERROR_SYSTEM, "%s was overwritten while in use", file->display_name);
-    return true;
+    return watched_read(&tensor->shard->file, out, tensor->end - tensor->start,
+                        tensor->shard->data_start + tensor->start, err);
 }
 
 bool safetensors_read(const struct safetensors *file, float *out, const char *name,
@@ -343,9 +373,7 @@ bool safetensors_read(const struct safetensors *file, float *out, const char *na
 
     const struct tensor *tensor = find(file, name);
     size_t count = shape_size(shape);
-    if (!file_read_at(file->fd, file->display_name, out, tensor->end - tensor->start,
-                      file->data_start + tensor->start, err) ||
-        !check_unchanged(file, err))
+    if (!read_bytes(tensor, out, err))
         return false;
     if (tensor->dtype != F32)
         widen_in_place(out, count, (enum dtype)tensor->dtype);
@@ -364,9 +392,7 @@ bool safetensors_read_u64(const struct safetensors *file, uint64_t *out, const c
         return error_set(err, ERROR_INVALID, "%s: %s must hold %zu values of type U64",
                          file->display_name, name, count);
     }
-    return file_read_at(file->fd, file->display_name, out, count * sizeof *out,
-                        file->data_start + tensor->start, err) &&
-           check_unchanged(file, err);
+    return read_bytes(tensor, out, err);
 }
 
 bool safetensors_verify(const struct safetensors *file, struct error *err)
@@ -377,7 +403,8 @@ bool safetensors_verify(const struct safetensors *file, struct error *err)
 
     if (!recorded)
         return error_set(err, ERROR_INVALID, "it has no checksum");
-    if (!digest_of_file_from(&digest, file->fd, "the file", SAFETENSORS_CHECKSUM_END, err))
+    if (!digest_of_file_from(&digest, file->shards->file.fd, "the file", SAFETENSORS_CHECKSUM_END,
+                             err))
         return false;
     digest_to_hex(actual, &digest);
     return strcmp(recorded, actual) == 0 ||
@@ -386,5 +413,23 @@ bool safetensors_verify(const struct safetensors *file, struct error *err)
 
 bool safetensors_digest(const struct safetensors *file, struct digest *out, struct error *err)
 {
-    return digest_of_file(out, file->fd, file->display_name, err) && check_unchanged(file, err);
+    for (size_t i = 0; i < file->shard_count; i++) {
+        struct digest pair[2];
+
+        if (!watched_digest(&file->shards[i].file, &pair[1], err))
+            return false;
+        if (i > 0)
+            pair[0] = *out;
+        *out = i > 0 ? digest_of(pair, sizeof pair) : pair[1];
+    }
+    return true;
+}
+
+bool safetensors_check_unchanged(const struct safetensors *file, struct error *err)
+{
+    bool ok = true;
+
+    for (size_t i = 0; ok && i < file->shard_count; i++)
+        ok = watched_check(&file->shards[i].file, err);
+    return ok;
 }

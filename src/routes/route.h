@@ -50,6 +50,7 @@ struct router {
     uv_loop_t *loop;
     struct relay *relay;
     struct service *service; /* NULL while the model loads */
+    struct error fault;
     struct http_server *server;
     struct metrics *metrics;
     void (*stopped)(void *data); /* set once it is draining */

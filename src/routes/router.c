@@ -1,5 +1,7 @@
 #include "route.h"
 
+#include "syzencoder/base/log.h"
+
 #include <stdlib.h>
 
 /* A row has the struct route that a file defines, then its method, path and access. */
@@ -61,8 +63,11 @@ static bool has_service(const struct router *router, struct http_request *reques
 
 bool router_is_ready(const struct router *router, struct http_request *request)
 {
-    return router->stopped ? refuse_for_now(request, "the daemon is stopping")
-                           : has_service(router, request);
+    if (router->stopped)
+        return refuse_for_now(request, "the daemon is stopping");
+    if (router->fault.kind != ERROR_NONE)
+        return refuse_for_now(request, router->fault.message);
+    return has_service(router, request);
 }
 
 static void dispatch(struct http_request *request, void *router)
@@ -123,6 +128,13 @@ const char *router_listen(struct router *router, struct http_settings settings, 
 void router_set_service(struct router *router, struct service *service)
 {
     router->service = service;
+}
+
+void router_set_fault(struct router *router, const struct error *fault)
+{
+    if (fault->kind != ERROR_NONE && router->fault.kind == ERROR_NONE)
+        log_error("%s", fault->message);
+    router->fault = *fault;
 }
 
 static void on_server_stopped(void *context)

@@ -49,7 +49,8 @@ struct classifier *classifier_load(struct engine *engine, struct model *model, c
     /* A head alone shares the base's batches and cached vectors too. */
     if (file && file->own_layers == 0 && !file->own_embeddings)
         classifier->encoder = engine_encoder(engine);
-    else if (file)
+    /* Attribution reads its layers again. With a digest, that survives a touch of the file. */
+    else if (file && safetensors_digest(file->file, &(struct digest){0}, err))
         classifier->encoder = classifier->derived =
             encoder_derive(engine_encoder(engine), &file->weights, err);
     if (!file || !classifier->encoder) {

@@ -45,7 +45,10 @@ static bool choose_input_options(struct query *query, struct error *err)
     const struct model *model = query->service->model;
     size_t fewest = tokenizer_overhead(model->tokenizer) + 1;
     size_t most = query->kind == QUERY_TOKENIZE ? SIZE_MAX : model->config.max_tokens;
-    size_t usual = options->classifier ? options->classifier->file->max_tokens : most;
+    size_t usual = query->kind == QUERY_TOKENIZE ? SIZE_MAX : model->default_tokens;
+
+    if (options->classifier)
+        usual = options->classifier->file->max_tokens;
 
     query->input_options = (struct input_options){
         .raw = options->raw,
@@ -80,6 +83,7 @@ static struct query *query_new_single(struct service *service, enum query_kind k
         return NULL;
     *query = (struct query){.service = service, .kind = kind, .options = *options, .reader = query};
     query->options.classifiers = NULL;
+    query->options.normalize |= service->model->normalizes && options->pooling == POOLING_MEAN;
     if (options->classifier)
         classifier_hold(options->classifier);
     if (!choose_input_options(query, err) || !choose_form(query, err) ||

@@ -308,3 +308,12 @@ void pretokenizer_free(struct pretokenizer *pretokenizer)
         pattern_free(pretokenizer->steps[i].pattern);
     free(pretokenizer);
 }
+
+bool pretokenizer_adds_prefix_space(const struct pretokenizer *pretokenizer)
+{
+    for (size_t i = 0; i < pretokenizer->step_count; i++) {
+        if (pretokenizer->steps[i].apply == prefix_space)
+            return true;
+    }
+    return false;
+}

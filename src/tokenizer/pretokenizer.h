@@ -27,6 +27,8 @@ struct word_splitter {
 struct pretokenizer *pretokenizer_new(json_t *json, struct error *err);
 void pretokenizer_free(struct pretokenizer *pretokenizer);
 
+bool pretokenizer_adds_prefix_space(const struct pretokenizer *pretokenizer);
+
 /*
  * Hands each complete word of `text` to take_word(), in order, as plain bytes. No word is empty.
  * What would be one U+FFFD is a word of its own. Returns false on failure or when told to stop.

@@ -22,4 +22,5 @@ struct tokenizer {
     struct pretokenizer *pretokenizer;
     struct bpe bpe;
     struct frame frame;
+    json_t *settings;
 };

@@ -155,9 +155,12 @@ struct tokenizer *tokenizer_parse(const char *json, size_t size, struct error *e
     struct tokenizer *tokenizer = root ? memory_new(1, sizeof *tokenizer, err) : NULL;
     bool ok = tokenizer && parse_stages(tokenizer, root, err);
 
-    json_decref(root);
-    if (ok)
+    if (ok) {
+        json_object_del(root, "model");
+        tokenizer->settings = root;
         return tokenizer;
+    }
+    json_decref(root);
     tokenizer_free(tokenizer);
     return NULL;
 }
@@ -184,11 +187,22 @@ void tokenizer_free(struct tokenizer *tokenizer)
 {
     if (!tokenizer)
         return;
+    json_decref(tokenizer->settings);
     added_tokens_free(tokenizer->added);
     pretokenizer_free(tokenizer->pretokenizer);
     bpe_release(&tokenizer->bpe);
     vocabulary_release(&tokenizer->vocabulary);
     free(tokenizer);
+}
+
+const json_t *tokenizer_settings(const struct tokenizer *tokenizer)
+{
+    return tokenizer->settings;
+}
+
+bool tokenizer_adds_prefix_space(const struct tokenizer *tokenizer)
+{
+    return pretokenizer_adds_prefix_space(tokenizer->pretokenizer);
 }
 
 size_t tokenizer_size(const struct tokenizer *tokenizer)

@@ -79,7 +79,9 @@ def test_a_reply_that_was_given_room_is_sent_whatever_came_since():
     with GatedDaemon("--max-buffered-bytes", MIB) as daemon:
         client = daemon.enqueue(long_programs(3), pooling="tokens")
         with daemon.enqueue(PROGRAM), connect(daemon) as slow:
-            slow.sendall(b"POST /v1/embed HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\na")
+            slow.sendall(
+                b"POST /v1/embed HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\na"
+            )
             daemon.gate.open()
             reply = receive(client)
     assert reply.status == 200 and len(reply.body) > MIB
@@ -109,7 +111,7 @@ def test_too_little_address_space_is_reported():
     run = subprocess.run(
         COMMAND, env=clean_environment(), preexec_fn=confine, capture_output=True, timeout=PATIENCE
     )
-    assert run.returncode == 1 and b"ulimit -v" in run.stderr
+    assert run.returncode == 1 and b"cannot start" in run.stderr
 
 
 def test_more_threads_than_cores_get_a_warning():

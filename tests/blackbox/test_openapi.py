@@ -130,7 +130,9 @@ def test_the_keys_are_the_daemons(locked, method, path):
 @pytest.mark.parametrize(("method", "path"), WITH_FIELDS)
 def test_the_fields_of_requests_are_the_daemons(daemon, method, path):
     def complaint(fields):
-        return daemon.request(method, path.format(name="stage1", version=1), fields).error["message"]
+        return daemon.request(method, path.format(name="stage1", version=1), fields).error[
+            "message"
+        ]
 
     operation = OPERATIONS[method, path]
     body = json_schema(operation["requestBody"])

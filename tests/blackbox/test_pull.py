@@ -1,6 +1,7 @@
 """`syzencoder pull` against a mock hub."""
 
 import hashlib
+import json
 import os
 import pty
 import random
@@ -21,6 +22,7 @@ WEIGHTS = "model.safetensors"
 FILES = {
     "config.json": b'{"model_type": "bert"}\n',
     "tokenizer.json": b'{"model": {}}\n',
+    "tokenizer_config.json": b"{}\n",
     WEIGHTS: random.Random(1).randbytes(300_000),
 }
 PART = 100_000
@@ -48,6 +50,8 @@ class Hub:
     def answer(self, request):
         self.requests.append((request.command, request.path, request.headers))
         name = request.path.rpartition("/")[2]
+        if name not in FILES:
+            return request.reply(404, {"X-Error-Code": "EntryNotFound"})
         if request.path.startswith("/storage/"):
             return self.send(request, name, {"ETag": f'"{"e" * 64}"'})
         headers = {"X-Repo-Commit": COMMIT, "ETag": f'W/"{checksum(name)}"'}
@@ -170,7 +174,7 @@ def test_only_the_first_request_names_the_branch(hub):
     hub.redirects = False
     assert_whole(hub.pull("org/name", "--revision", "refs/pr/1"))
     revisions = [path.split("/")[4] for _, path, _ in hub.requests]
-    assert revisions == ["refs%2Fpr%2F1"] + [COMMIT] * 5
+    assert (revisions[0], set(revisions[1:])) == ("refs%2Fpr%2F1", {COMMIT})
     assert (hub.folder / "refs/refs/pr/1").read_text() == COMMIT
 
 
@@ -200,6 +204,85 @@ def test_the_token_goes_to_the_hub_alone(hub):
     assert "hf_secret" not in result.stderr
     seen = {("storage" in path, headers["Authorization"]) for _, path, headers in hub.requests}
     assert seen == {(False, "Bearer hf_secret"), (True, None)}
+
+
+@pytest.mark.parametrize(
+    ("variables", "sent"),
+    [
+        ({}, "Bearer hf_file"),
+        ({"HF_TOKEN": "hf_a", "HUGGING_FACE_HUB_TOKEN": "hf_b"}, "Bearer hf_a"),
+        ({"HUGGING_FACE_HUB_TOKEN": "hf_b"}, "Bearer hf_b"),
+        ({"HF_TOKEN_PATH": "absent"}, None),
+        ({"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}, None),
+    ],
+)
+def test_the_token_is_found_and_follows_a_redirect_within_the_host(hub, variables, sent):
+    def forward(request):
+        request.reply(307, {"Location": hub.endpoint + request.path}, b"moved")
+
+    hub.home.mkdir()
+    (hub.home / "token").write_text("hf_file\n")
+    with serving(forward) as port:
+        assert_whole(hub.pull(variables={"HF_ENDPOINT": f"http://127.0.0.1:{port}", **variables}))
+    seen = {("storage" in path, headers["Authorization"]) for _, path, headers in hub.requests}
+    assert seen == {(False, sent), (True, None)}
+
+
+def test_the_older_offline_variable_counts(hub):
+    assert_refused(
+        hub.pull(variables={"TRANSFORMERS_OFFLINE": "1"}), "TRANSFORMERS_OFFLINE forbids"
+    )
+    assert not hub.requests
+
+
+@pytest.mark.parametrize(("reset", "wait"), [(8, 9), (9999, 301)])
+def test_a_rate_limit_is_waited_out(hub, reset, wait):
+    headers = {"ratelimit": f'"resolvers";r=0;t={reset}'}
+    hub.faults = [lambda request: request.reply(429, headers)]
+    process = hub.start()
+    line = next(line for line in process.stderr if "trying again" in line)
+    process.terminate()
+    finish(process)
+    assert line.endswith(f"trying again in {wait} s\n")
+
+
+def pull_from(hub, files):
+    def answer(request):
+        name = request.path.split("/", 5)[5]
+        request.reply(
+            200 if name in files else 404, {"X-Repo-Commit": COMMIT}, files.get(name, b"")
+        )
+
+    with serving(answer) as port:
+        return hub.pull(variables={"HF_ENDPOINT": f"http://127.0.0.1:{port}"})
+
+
+def test_shards_and_modules_are_fetched(hub):
+    files = {
+        name: name.encode() for name in ("config.json", "tokenizer.json", "one", "1_P/config.json")
+    }
+    files["modules.json"] = json.dumps([{"path": p} for p in ("", "1_P", "2_N", "../..")]).encode()
+    files[f"{WEIGHTS}.index.json"] = b'{"weight_map": {"a": "one", "b": "two", "c": "one"}}'
+    assert_refused(pull_from(hub, files), "two: not found")
+    files["two"] = b"2"
+    folder = Path(pull_from(hub, files).stdout.strip())
+    assert {name: (folder / name).read_bytes() for name in files} == files
+    assert hub.pull(variables={"HF_HUB_OFFLINE": "1"}).stdout.strip() == str(folder)
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({"vocab.json": b"v"}, "it has vocab.json and no tokenizer.json: convert"),
+        ({"tokenizer.json": b"t", "pytorch_model.bin": b"p"}, "AutoModel.from_pretrained"),
+        (
+            {"tokenizer.json": b"t", f"{WEIGHTS}.index.json": b'{"weight_map": {"a": "../x"}}'},
+            "no plain file name",
+        ),
+    ],
+)
+def test_a_model_in_another_form_is_named(hub, files, words):
+    assert_refused(pull_from(hub, {"config.json": b"c", **files}), words)
 
 
 @pytest.mark.parametrize("value", [None, "../../" + "a" * 34])
@@ -337,6 +420,18 @@ def test_refusals_are_explained(hub, status, code, words):
     assert_refused(result, words)
     assert "trying again" not in result.stderr
     assert not hub.folder.exists()
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "cure"),
+    [(401, "", "refuses the token in HF_TOKEN"), (403, "GatedRepo", "accept its terms")],
+)
+def test_a_refused_token_gets_the_hubs_words_and_the_cure(hub, status, code, cure):
+    headers = {"X-Error-Code": code, "X-Error-Message": "Its own words: here."}
+    with serving(lambda request: request.reply(status, headers)) as port:
+        result = hub.pull(variables={"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_TOKEN": "hf_a"})
+    assert_refused(result, '"Its own words: here."')
+    assert_refused(result, cure)
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,8 @@ def hub(before_answer=lambda: None):
 
     def answer(request):
         before_answer()
-        request.reply(200, body=(TINY / request.path.rpartition("/")[2]).read_bytes())
+        file = TINY / request.path.rpartition("/")[2]
+        return request.reply(200, body=file.read_bytes()) if file.exists() else request.reply(404)
 
     with serving(answer) as port:
         yield {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HUB_OFFLINE": "0", "no_proxy": "*"}

@@ -12,6 +12,8 @@ struct model {
     struct tokenizer *tokenizer;
     struct safetensors *file;
     struct weights weights;
+    size_t default_tokens; /* read when nothing says how many; at most config.max_tokens */
+    bool normalizes;       /* its mean vectors have unit length */
 
     pthread_mutex_t fingerprint_lock;
     char fingerprint[DIGEST_HEX_SIZE]; /* empty until model_fingerprint() */
@@ -24,5 +26,5 @@ void model_free(struct model *model);
 /* Whether it came with an MLM head whose output weights are tied to its embeddings. */
 bool model_has_mlm_head(const struct model *model);
 
-/* The SHA-256 of model.safetensors in hexadecimal. The first use reads the whole file. */
+/* The safetensors_digest() of its weights in hexadecimal. The first use reads the whole file. */
 const char *model_fingerprint(struct model *model, struct error *err);

@@ -38,6 +38,11 @@ static inline size_t shape_size(struct shape shape)
 
 /* `display_name` is for messages. */
 struct safetensors *safetensors_open(const char *path, const char *display_name, struct error *err);
+
+/* Reads one or more files as one, which has the metadata of the first. */
+struct safetensors *safetensors_open_shards(const char *const *paths, size_t count,
+                                            const char *display_name, struct error *err);
+
 void safetensors_close(struct safetensors *file);
 
 const char *safetensors_display_name(const struct safetensors *file);
@@ -65,7 +70,14 @@ bool safetensors_read(const struct safetensors *file, float *out, const char *na
 bool safetensors_read_u64(const struct safetensors *file, uint64_t *out, const char *name,
                           size_t count, struct error *err);
 
+/*
+ * The SHA-256 of the file as it was opened. Each further shard's is appended to that, and the pair
+ * hashed again. Once it is known, a file that is touched but keeps its bytes can still be read.
+ */
 bool safetensors_digest(const struct safetensors *file, struct digest *out, struct error *err);
+
+/* Fails if reading would. It may have to hash the file again. */
+bool safetensors_check_unchanged(const struct safetensors *file, struct error *err);
 
 /*
  * A file whose header starts like this has a checksum there: the SHA-256 of every byte that follows

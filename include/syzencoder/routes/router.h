@@ -17,6 +17,9 @@ const char *router_listen(struct router *router, struct http_settings settings, 
 
 void router_set_service(struct router *router, struct service *service);
 
+/* Unless its kind is ERROR_NONE, /readyz reports `fault`. Other routes still do what they can. */
+void router_set_fault(struct router *router, const struct error *fault);
+
 /* From now on /readyz says 503. Calls `stopped` as http_server_stop() does. */
 void router_stop(struct router *router, double drain_seconds, void (*stopped)(void *data),
                  void *data);

@@ -7,6 +7,7 @@
 #include "syzencoder/base/buffer.h"
 #include "syzencoder/base/span.h"
 
+#include <jansson.h>
 #include <stdint.h>
 
 struct tokenizer;
@@ -30,6 +31,11 @@ struct tokens {
 struct tokenizer *tokenizer_load(const char *path, struct error *err);
 struct tokenizer *tokenizer_parse(const char *json, size_t size, struct error *err);
 void tokenizer_free(struct tokenizer *tokenizer);
+
+/* Its tokenizer.json, less the member "model". */
+const json_t *tokenizer_settings(const struct tokenizer *tokenizer);
+
+bool tokenizer_adds_prefix_space(const struct tokenizer *tokenizer);
 
 /* One more than the largest id. */
 size_t tokenizer_size(const struct tokenizer *tokenizer);

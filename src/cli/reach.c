@@ -264,7 +264,7 @@ static bool fit(struct reach_model *model, struct examples *e, struct error *err
     };
 
     t->activity = "fitting: ";
-    t->unit = "iterations";
+    t->unit = "steps";
 
     bool ok = coverage_head_load(&head, t->model, err) && reach_fit(model, e->set, &args, err);
     if (ok && model->metrics.programs == 0)

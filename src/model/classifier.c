@@ -342,18 +342,22 @@ static json_t *common_metadata(enum classifier_kind kind, enum form form, struct
     const char *fingerprint = model_fingerprint(base, err);
     bool first = kind == CLASSIFIER_POOLED && form == FORM_TEXT;
     json_t *metadata = first ? json_object() : safetensors_checked_metadata();
-    json_t *common = json_pack(
-        "{ss ss ss* ss* ss so}", "format", FORMAT, "format_version", first ? "1" : "2", "kind",
-        first ? NULL : classifier_kind_names[kind], "form", first ? NULL : form_names[form],
-        "base_sha256", fingerprint, "base_name", json_lossy_string(base->name, strlen(base->name)));
+    json_t *common = json_pack("{ss ss ss so}", "format", FORMAT, "format_version",
+                               first ? "1" : "2", "base_sha256", fingerprint, "base_name",
+                               json_lossy_string(base->name, strlen(base->name)));
+    json_t *newer =
+        first ? json_object()
+              : json_pack("{ss ss}", "kind", classifier_kind_names[kind], "form", form_names[form]);
 
-    if (json_object_update(metadata, common) != 0 || json_object_update(metadata, own) != 0) {
+    if (json_object_update(metadata, common) != 0 || json_object_update(metadata, newer) != 0 ||
+        json_object_update(metadata, own) != 0) {
         if (fingerprint)
             error_no_memory(err);
         json_decref(metadata);
         metadata = NULL;
     }
     json_decref(common);
+    json_decref(newer);
     json_decref(own);
     return metadata;
 }

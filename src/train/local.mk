@@ -25,3 +25,7 @@ UNIT_TESTS += tests/unit/train
 tests_unit_train_SOURCES = tests/unit/train.c
 tests_unit_train_LDADD = libtrain.a libencoder.a libmodel.a libinput.a libtokenizer.a libsyz.a \
 	$(KERNELS) $(TESTING)
+
+UNIT_TESTS += tests/unit/reach
+tests_unit_reach_SOURCES = tests/unit/reach.c
+tests_unit_reach_LDADD = $(tests_unit_train_LDADD)

@@ -1,8 +1,11 @@
 /*
  * Multiple-instance logistic regression, one step at a time. With z a call's logit and S the sum of
  * exp(z) over a bag, the bag is positive with probability S / (1 + S). The loss is the sum of the
- * bags' cross-entropies, plus an elastic net on the features' weights and a ridge on the probe's
- * distance from its prior. Full-batch proximal Adam goes down it, over the distinct calls.
+ * bags' cross-entropies, plus an elastic net on the features' weights. Full-batch proximal Adam
+ * goes down it, over the distinct calls.
+ *
+ * The encoder's part of z is a share of the prior's logit if there is a coverage head, and only
+ * that share is learnt: a whole probe on top of it did no better. Otherwise it is a learnt probe.
  */
 #include "reach_private.h"
 
@@ -11,25 +14,27 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Chosen within the first 70% of a real campaign. More iterations change nothing there. */
 static const size_t iterations = 100;
-static const float weight_rate = 0.15F;
-static const float weight_l1 = 0.1F;
-static const float weight_l2 = 0.1F;
-static const float probe_rate = 0;
-static const float probe_l2 = 0.3F;
-static const float prior_share = 0.5F;
-static const float first_bias = -7;
-static const float epsilon = 1e-3F;
-static const float decay = 0;
-static const float boost = 1;
+static const float learning_rate = 0.08F;
+static const float weight_l1 = 0.15F;
+static const float weight_l2 = 0.3F;
+static const float probe_rate = 0.5F; /* of its length */
+static const float probe_l2 = 1;
+static const float share_rate = 0.01F;
+static const float usual_logit = -7; /* of a call, to start from */
 
-#define BETA1 0.9F
-#define BETA2 0.999F
+/* A head is too sure of the programs that it was trained on, and would leave nothing to learn. */
+static const float largest_share = 0.6F;
+
+#define EPSILON 0.1F
+#define BETA1   0.9F
+#define BETA2   0.999F
 
 #define LARGEST_LOGIT  60.0F
 #define LEAST_GRADIENT 1e-6F /* of a call; below it, the call is left out of a backward pass */
 
-enum { PROBE_PERIOD = 4 }; /* the probe costs most and matters least, so it moves less often */
+enum { PROBE_PERIOD = 4 }; /* the probe costs the most, so it moves less often */
 
 /* Parameters with their gradients and Adam's moments. */
 struct block {
@@ -51,12 +56,15 @@ struct problem {
     size_t *row_starts; /* [call_count + 1], into `columns` */
     uint32_t *columns;  /* each call's features */
 
-    struct probe prior;
-    float *mean; /* [width] of the vectors; the probe sees (vector - mean) × scale */
-    float scale;
-    struct block weights, probe, bias;
+    struct block weights, bias;
 
-    float *offsets;   /* [call_count]: the prior's and the probe's part of each logit */
+    struct probe prior; /* its weights are NULL if there is none */
+    struct block share; /* of the prior, or empty */
+    struct block probe; /* [width], or empty. It sees (vector - mean) × scale */
+    float *mean;        /* [width] */
+    float scale;
+
+    float *offsets;   /* [call_count]: the probe's logits, or the prior's less the usual one */
     float *odds;      /* [call_count]: exp(logit) */
     float *gradients; /* [call_count]: of the loss by each logit */
 };
@@ -189,12 +197,13 @@ static void standardize(struct problem *p)
     p->scale = variance > 1e-6 ? (float)(1 / sqrt(variance)) : 0;
 }
 
-static bool block_init(struct block *block, size_t count, struct error *err)
+static bool block_init(struct block *block, size_t count, float rate, struct error *err)
 {
     block->values = memory_new(4 * count, sizeof(float), err);
     if (!block->values)
         return false;
     block->count = count;
+    block->rate = rate;
     block->gradients = block->values + count;
     block->first_moments = block->values + 2 * count;
     block->second_moments = block->values + 3 * count;
@@ -202,19 +211,18 @@ static bool block_init(struct block *block, size_t count, struct error *err)
 }
 
 /* Takes a step of Adam, shrinks by the L1 penalty at the same rate, and clears the gradients. */
-static void block_update(struct block *block, float share_of_rate)
+static void block_update(struct block *block)
 {
     float updates = (float)++block->updates;
     float first_scale = 1 / (1 - powf(BETA1, updates));
     float second_scale = 1 / (1 - powf(BETA2, updates));
-    float eps = epsilon;
 
 #pragma omp simd
     for (size_t i = 0; i < block->count; i++) {
         float gradient = block->gradients[i] + block->l2 * block->values[i];
         float first = BETA1 * block->first_moments[i] + (1 - BETA1) * gradient;
         float second = BETA2 * block->second_moments[i] + (1 - BETA2) * gradient * gradient;
-        float rate = share_of_rate * block->rate / (sqrtf(second * second_scale) + eps);
+        float rate = block->rate / (sqrtf(second * second_scale) + EPSILON);
         float value = block->values[i] - rate * first * first_scale;
         float size = fabsf(value) - rate * block->l1;
 
@@ -225,29 +233,27 @@ static void block_update(struct block *block, float share_of_rate)
     }
 }
 
-/* The prior and the probe as one, on the vectors as they are. Returns its bias. */
-static float join_probes(const struct problem *p, float *weights)
+/* Sets the offsets to (weights · vector + bias) × scale. */
+static void set_offsets(struct problem *p, const float *weights, float bias, float scale)
 {
-    for (size_t k = 0; k < p->width; k++)
-        weights[k] = p->prior.weights[k] + p->scale * p->probe.values[k];
-    return p->prior.bias - p->scale * (float)floats_dot(p->probe.values, p->mean, p->width);
+    for (size_t call = 0; call < p->call_count; call++) {
+        const float *vector = reach_vector(p->set, p->calls[call]);
+
+        p->offsets[call] = (reach_dot(weights, vector, p->width) + bias) * scale;
+    }
 }
 
-static void forward_probe(struct problem *p)
+static float probe_bias(const struct problem *p)
 {
-    float *weights = p->probe.gradients; /* which are idle here */
-    float bias = join_probes(p, weights);
-
-    for (size_t call = 0; call < p->call_count; call++)
-        p->offsets[call] =
-            bias + reach_dot(weights, reach_vector(p->set, p->calls[call]), p->width);
-    memset(weights, 0, p->width * sizeof *weights);
+    return -reach_dot(p->probe.values, p->mean, p->probe.count);
 }
 
 static void forward_calls(struct problem *p)
 {
+    float share = p->share.count > 0 ? p->share.values[0] : 1;
+
     for (size_t call = 0; call < p->call_count; call++) {
-        float logit = p->bias.values[0] + p->offsets[call];
+        float logit = p->bias.values[0] + share * p->offsets[call];
 
         for (size_t i = p->row_starts[call]; i < p->row_starts[call + 1]; i++)
             logit += p->weights.values[p->columns[i]];
@@ -285,7 +291,7 @@ static void backward_calls(struct problem *p)
     }
 }
 
-static void backward_probe(struct problem *p)
+static void update_probe(struct problem *p)
 {
     for (size_t call = 0; call < p->call_count; call++) {
         const float *vector = reach_vector(p->set, p->calls[call]);
@@ -297,29 +303,54 @@ static void backward_probe(struct problem *p)
         for (size_t k = 0; k < p->width; k++)
             p->probe.gradients[k] += gradient * p->scale * (vector[k] - p->mean[k]);
     }
+    block_update(&p->probe);
+    set_offsets(p, p->probe.values, probe_bias(p), p->scale);
+}
+
+static void update_share(struct problem *p)
+{
+    p->share.gradients[0] = reach_dot(p->gradients, p->offsets, p->call_count);
+    block_update(&p->share);
+    p->share.values[0] = fminf(fmaxf(p->share.values[0], 0), largest_share);
 }
 
 static bool descend(struct problem *p, struct pass_callback progress, struct error *err)
 {
     for (size_t i = 0; i < iterations; i++) {
-        bool moves_probe = p->width > 0 && i % PROBE_PERIOD == 0 && (p->probe.rate > 0 || i == 0);
-        float share = 1 - decay * (float)i / (float)iterations;
-
-        if (p->width > 0 && i == 0)
-            forward_probe(p);
         forward_calls(p);
         backward_bags(p);
         backward_calls(p);
-        block_update(&p->weights, share);
-        block_update(&p->bias, share);
-        if (moves_probe) {
-            backward_probe(p);
-            block_update(&p->probe, share);
-            forward_probe(p);
-        }
-        if (progress.call && !progress.call(progress.context, i + 1, iterations, err))
+        block_update(&p->weights);
+        block_update(&p->bias);
+        if (p->share.count > 0)
+            update_share(p);
+        if (p->probe.count > 0 && i % PROBE_PERIOD == 0)
+            update_probe(p);
+        if (!reach_report(progress, i + 1, iterations, err))
             return false;
     }
+    return true;
+}
+
+static bool start_from_prior(struct problem *p, const struct reach_args *args, size_t step,
+                             struct error *err)
+{
+    p->prior.weights = memory_new(p->width, sizeof(float), err);
+    if (!p->prior.weights || !block_init(&p->share, 1, share_rate, err) ||
+        !reach_prior(&p->prior, p->set, &p->bags, args, step, err))
+        return false;
+    p->share.values[0] = largest_share;
+    set_offsets(p, p->prior.weights, p->prior.bias - usual_logit, 1);
+    return true;
+}
+
+static bool start_probe(struct problem *p, struct error *err)
+{
+    p->mean = memory_new(p->width, sizeof(float), err);
+    if (!p->mean || !block_init(&p->probe, p->width, probe_rate / sqrtf((float)p->width), err))
+        return false;
+    p->probe.l2 = probe_l2;
+    standardize(p);
     return true;
 }
 
@@ -329,14 +360,14 @@ static bool problem_init(struct problem *p, const struct reach_args *args, size_
     if (!gather_bags(&p->bags, p->set, args, step, err) || !number_calls(p, err) ||
         !number_features(p, err))
         return false;
-    p->prior.weights = memory_new(p->width, sizeof(float), err);
-    p->mean = memory_new(p->width, sizeof(float), err);
     p->offsets = memory_new(p->call_count, sizeof(float), err);
     p->odds = memory_new(p->call_count, sizeof(float), err);
     p->gradients = memory_new(p->call_count, sizeof(float), err);
-    return p->prior.weights && p->mean && p->offsets && p->odds && p->gradients &&
-           block_init(&p->weights, p->weights.count, err) && block_init(&p->probe, p->width, err) &&
-           block_init(&p->bias, 1, err);
+    p->weights.l1 = weight_l1;
+    p->weights.l2 = weight_l2;
+    return p->offsets && p->odds && p->gradients &&
+           block_init(&p->weights, p->weights.count, learning_rate, err) &&
+           block_init(&p->bias, 1, learning_rate, err);
 }
 
 static void problem_release(struct problem *p)
@@ -351,6 +382,7 @@ static void problem_release(struct problem *p)
     free(p->prior.weights);
     free(p->mean);
     free(p->weights.values);
+    free(p->share.values);
     free(p->probe.values);
     free(p->bias.values);
     free(p->offsets);
@@ -371,28 +403,23 @@ static bool problem_solve(struct problem *p, const struct reach_args *args, size
             (float)log(((double)positives + 0.5) / ((double)negatives + 0.5) / length);
         return true;
     }
-    if (p->width > 0) {
-        standardize(p);
-        if (args->head && !reach_prior(&p->prior, p->set, &p->bags, args->head,
-                                       args->targets ? args->targets[step] : NULL, err))
-            return false;
-    }
-    float share = p->prior.bias != 0 ? prior_share : 0;
-    for (size_t k = 0; k < p->width; k++)
-        p->prior.weights[k] *= share;
-    p->prior.bias *= share;
-    p->bias.values[0] = first_bias * (1 - share);
-    p->bias.rate = p->weights.rate = weight_rate;
-    p->weights.l1 = weight_l1;
-    p->weights.l2 = weight_l2;
-    p->probe.rate = probe_rate / sqrtf((float)p->width + 1);
-    p->probe.l2 = probe_l2;
+    p->bias.values[0] = usual_logit;
+    if (p->width == 0)
+        return descend(p, args->progress, err);
+    return (args->head && args->head->count > 0 ? start_from_prior(p, args, step, err)
+                                                : start_probe(p, err)) &&
+           descend(p, args->progress, err);
+}
 
-    bool ok = descend(p, args->progress, err);
-    for (size_t k = 0; k < p->width; k++)
-        p->prior.weights[k] *= boost;
-    p->prior.bias *= boost;
-    return ok;
+/* Writes the encoder's term as zeroed `weights` on the vectors as they are. Returns its bias. */
+static float export_encoder_term(const struct problem *p, float *weights)
+{
+    bool shared = p->share.count > 0;
+    float scale = shared ? p->share.values[0] : p->scale;
+
+    for (size_t k = 0; k < (shared ? p->width : p->probe.count); k++)
+        weights[k] = scale * (shared ? p->prior.weights : p->probe.values)[k];
+    return scale * (shared ? p->prior.bias - usual_logit : probe_bias(p));
 }
 
 /* `by_feature` is [the set's features][steps]. */
@@ -403,7 +430,8 @@ static bool learn_step(struct reach_model *model, float *by_feature, const struc
     bool ok = problem_init(&p, args, step, err) && problem_solve(&p, args, step, err);
 
     if (ok) {
-        model->bias[step] = p.bias.values[0] + join_probes(&p, model->weights + step * p.width);
+        model->bias[step] =
+            p.bias.values[0] + export_encoder_term(&p, model->weights + step * p.width);
         model->calibration[step] = (struct calibration){1, 0};
         for (size_t i = 0; i < p.weights.count; i++)
             by_feature[p.features[i] * model->steps + step] = p.weights.values[i];

@@ -1,7 +1,7 @@
 /*
- * Where a step's probe starts. A coverage head has seen far more of the kernel than one target's
- * positives show, and even a function that it has no row for is reached together with some that it
- * has.
+ * What a step believes before it learns. A coverage head has seen far more of the kernel than one
+ * target's positives show, and even a function that it has no row for is reached together with some
+ * that it has.
  */
 #include "reach_private.h"
 
@@ -11,9 +11,8 @@
 
 enum { SAMPLED_POSITIVES = 64, SAMPLED_NEGATIVES = 256, MOST_SAMPLED_CALLS = 64 };
 
-static const double largest_loss = 7;
-static const double temperature = 0.2;
-static const double positive_weight = 1;
+static const double largest_loss = 7;  /* of a bag, so that no row is lost over one outlier */
+static const double temperature = 0.2; /* of the mixture, in loss for each positive */
 
 static void add_row(struct probe *probe, const struct coverage_head *head, size_t row, float share)
 {
@@ -42,35 +41,32 @@ static void add_losses(double *losses, const struct reach_set *set, const struct
     }
 }
 
-/* Takes `wanted` bags of one label, evenly spread, each standing for those that are left out. */
-static void sample_losses(double *losses, const struct reach_set *set, const struct bags *bags,
-                          const struct coverage_head *head, bool positive, size_t wanted)
+/* Takes evenly spread bags of each label, which stand for those that are left out too. */
+static bool sample_losses(double *losses, const struct reach_set *set, const struct bags *bags,
+                          const struct reach_args *args, struct error *err)
 {
-    size_t total = positive ? bags->positives : bags->count - bags->positives;
-    size_t stride = divide_up(total, wanted), seen = 0;
+    size_t strides[] = {divide_up(bags->count - bags->positives, SAMPLED_NEGATIVES),
+                        divide_up(bags->positives, SAMPLED_POSITIVES)};
+    size_t seen[2] = {0};
 
-    for (const struct bag *bag = bags->list; bag < bags->list + bags->count; bag++) {
-        if (bag->positive == positive && seen++ % stride == 0)
-            add_losses(losses, set, bags, bag, head,
-                       (double)stride * (positive ? positive_weight : 1) / (double)bags->positives);
+    for (size_t i = 0; i < bags->count; i++) {
+        const struct bag *bag = &bags->list[i];
+        size_t stride = strides[bag->positive];
+
+        if (seen[bag->positive]++ % stride != 0)
+            continue;
+        add_losses(losses, set, bags, bag, args->head, (double)stride / (double)bags->positives);
+        if (!reach_report(args->progress, i + 1, bags->count, err))
+            return false;
     }
+    return true;
 }
 
-bool reach_prior(struct probe *probe, const struct reach_set *set, const struct bags *bags,
-                 const struct coverage_head *head, const char *target, struct error *err)
+/* By the softmax of their losses, which are overwritten. */
+static void mix_rows(struct probe *probe, const struct coverage_head *head, double *losses)
 {
-    size_t own;
+    double least = INFINITY, total = 0;
 
-    if (target && coverage_head_find(head, target, &own)) {
-        add_row(probe, head, own, 1);
-        return true;
-    }
-
-    double *losses = memory_new(head->count, sizeof *losses, err), least = INFINITY, total = 0;
-    if (!losses)
-        return false;
-    sample_losses(losses, set, bags, head, true, SAMPLED_POSITIVES);
-    sample_losses(losses, set, bags, head, false, SAMPLED_NEGATIVES);
     for (size_t row = 0; row < head->count; row++)
         least = fmin(least, losses[row]);
     for (size_t row = 0; row < head->count; row++) {
@@ -79,6 +75,22 @@ bool reach_prior(struct probe *probe, const struct reach_set *set, const struct 
     }
     for (size_t row = 0; row < head->count; row++)
         add_row(probe, head, row, (float)(losses[row] / total));
+}
+
+bool reach_prior(struct probe *probe, const struct reach_set *set, const struct bags *bags,
+                 const struct reach_args *args, size_t step, struct error *err)
+{
+    size_t own;
+
+    if (args->targets && coverage_head_find(args->head, args->targets[step], &own)) {
+        add_row(probe, args->head, own, 1);
+        return true;
+    }
+
+    double *losses = memory_new(args->head->count, sizeof *losses, err);
+    bool ok = losses && sample_losses(losses, set, bags, args, err);
+    if (ok)
+        mix_rows(probe, args->head, losses);
     free(losses);
-    return true;
+    return ok;
 }

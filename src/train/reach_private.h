@@ -75,6 +75,12 @@ static inline float reach_dot(const float *a, const float *b, size_t count)
     return sum;
 }
 
+static inline bool reach_report(struct pass_callback callback, size_t done, size_t total,
+                                struct error *err)
+{
+    return pass_callback_call(callback, (struct example_iterator){.next = done, .end = total}, err);
+}
+
 /* Fails if some call lacks its vector of that width, unless that is 0. */
 bool reach_set_check_vectors(const struct reach_set *set, size_t width, struct error *err);
 
@@ -99,11 +105,11 @@ struct probe {
 };
 
 /*
- * Sets a zeroed `probe` to what the coverage head knows of a step: the row of `target`, or else a
- * mixture of the rows that best explain the bags. `target` may be NULL. Without either, it stays.
+ * Sets a zeroed `probe` to what the coverage head knows of a step: the row of its target, or else a
+ * mixture of the rows that best explain the bags, of which some must be positive and some not.
  */
 bool reach_prior(struct probe *probe, const struct reach_set *set, const struct bags *bags,
-                 const struct coverage_head *head, const char *target, struct error *err);
+                 const struct reach_args *args, size_t step, struct error *err);
 
 /* Fills an empty `model` from the first `args->count` examples, with no calibration. */
 bool reach_learn(struct reach_model *model, const struct reach_set *set,

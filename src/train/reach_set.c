@@ -282,9 +282,7 @@ bool reach_set_encode(struct reach_set *set, const struct encoder *encoder,
         ok = encoder_forward(encoder, workspace, (struct forward_args){0}, err);
         if (ok)
             reach_set_mark_encoded(set, workspace->batch.count);
-        ok = ok && (!after_pass.call ||
-                    after_pass.call(after_pass.context, total - reach_set_unencoded_count(set),
-                                    total, err));
+        ok = ok && reach_report(after_pass, total - reach_set_unencoded_count(set), total, err);
     }
     workspace_free(workspace);
     return ok;

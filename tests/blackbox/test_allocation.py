@@ -16,6 +16,7 @@ from harness import (
     BUILD,
     CLASSIFIERS,
     PATIENCE,
+    REACH,
     TINY,
     TINY_ROBERTA,
     Daemon,
@@ -40,6 +41,8 @@ REQUESTS = {
     "tokenize": ("POST /v1/tokenize", {"programs": PROGRAMS[1]}),
     "detokenize": ("POST /v1/detokenize", {"ids": [[9, 200, 30], [40]]}),
     "classify": ("POST /v1/classify", {"programs": PROGRAMS, "classifier": "reach"}),
+    "several": ("POST /v1/classify?classifiers=reach,by-call", "r0 = a(0x1)\nb(r0)"),
+    "by call": ("POST /v1/attribute?classifier=by-call", "r0 = a(0x1)\nb(r0)"),
     "predictions": ("POST /predictions/reach", PROGRAM),
     "openai": ("POST /v1/embeddings", {"input": [PROGRAM, [9, 10]], "encoding_format": "base64"}),
     "gradients": ("POST /v1/attribute?classifier=reach&steps=2&max_tokens=8", PROGRAM),
@@ -128,7 +131,8 @@ def fail_each_in_turn(plan, count, request, usual):
 
 @pytest.mark.parametrize("count", [1, FOR_EVER], ids=["once", "from then on"])
 @pytest.mark.parametrize("name", REQUESTS)
-def test_a_request_fails_cleanly_and_the_next_works(plan, flags, name, count):
+def test_a_request_fails_cleanly_and_the_next_works(plan, flags, tmp_path, name, count):
+    shutil.copy(REACH, tmp_path / "classifiers/by-call.safetensors")
     with failing(plan, *flags) as daemon:
         idle = descriptors(daemon)
         usual = ask(daemon, *REQUESTS[name])
@@ -248,6 +252,7 @@ TRAINING_COMMANDS = {
     "pretrain": ("pretrain", "--model", TINY_ROBERTA, *BRIEFLY),
     "coverage": ("pretrain", "--model", TINY, "--objective=coverage", *BRIEFLY),
     "finetune": ("finetune", "--model", TINY, "--classifier", STAGE3, "--layers=1", *BRIEFLY),
+    "reach": ("finetune", "--model", TINY, "--reach=f", "-o", "made"),
     "evaluate": ("evaluate", "--model", TINY, "--classifier", STAGE3),
     "perplexity": ("evaluate", "--model", TINY_ROBERTA),
 }
@@ -261,6 +266,9 @@ def test_training_fails_cleanly_or_gives_the_usual_result(plan, tmp_path, name, 
     lines += '{"program": "a()", "label": "Reach_Other"}\n'
     lines = lines.replace('{"program"', '{"functions": ["fput"], "program"')
     _, *arguments = command_line(*TRAINING_COMMANDS[name], "-", "--max-tokens=32")
+    if name == "reach":
+        lines = '{"program": "a()", "functions": ["f"]}\n{"program": "b()", "functions": []}\n' * 20
+        arguments.pop()
     folder = tmp_path / "work"
     if culprit == "onednn":
         plan.aim_at_onednn()

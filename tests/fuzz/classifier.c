@@ -1,6 +1,6 @@
 /*
  * Any classifier file for the tiny model is either refused or gives probabilities. The input is its
- * header on one line, then its tensors.
+ * header on one line, then its tensors. A checksum is made right, which a fuzzer never would.
  */
 #include "scratch.h"
 
@@ -31,6 +31,44 @@ static void predict(const struct head *head)
     free(pooled);
 }
 
+static void predict_reach(const struct reach_model *model)
+{
+    double calls[2 * REACH_MOST_STEPS], logits[REACH_MOST_STEPS];
+    double probabilities[REACH_MOST_STEPS + 1], total = 0;
+    struct error err;
+    float *vector = memory_new(model->width, sizeof *vector, &err);
+
+    for (size_t i = 0; i < model->width; i++)
+        vector[i] = (float)i - 7;
+    reach_call_logits(model, calls, model->features, model->feature_count, vector);
+    reach_call_logits(model, calls + model->steps, &(uint64_t){1}, 1, vector);
+    reach_pool(model, logits, calls, 2);
+    reach_predict(model, probabilities, logits);
+    for (size_t i = 0; i <= model->steps; i++)
+        total += probabilities[i];
+    assert(fabs(total - 1) < 1e-9);
+    free(vector);
+}
+
+static const char *scratch_classifier(const uint8_t *data, size_t size)
+{
+    const size_t start = strlen(SAFETENSORS_CHECKSUM_PREFIX), end = start + DIGEST_HEX_SIZE - 1;
+    struct error err;
+    uint8_t *copy = memory_copy(data, size, &err);
+
+    if (size > end && memcmp(data, SAFETENSORS_CHECKSUM_PREFIX, start) == 0) {
+        struct digest digest = digest_of(data + end, size - end);
+        char hex[DIGEST_HEX_SIZE];
+
+        digest_to_hex(hex, &digest);
+        memcpy(copy + start, hex, end - start);
+    }
+
+    const char *path = scratch_safetensors(copy, size);
+    free(copy);
+    return path;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct model *base;
@@ -41,10 +79,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     assert(base);
 
     struct classifier_file *classifier =
-        classifier_file_open(scratch_safetensors(data, size), "file", base, &err);
+        classifier_file_open(scratch_classifier(data, size), "file", base, &err);
     if (classifier) {
         assert(classifier->max_tokens <= base->config.max_tokens);
-        predict(&classifier->head);
+        if (classifier->kind == CLASSIFIER_REACH)
+            predict_reach(&classifier->reach);
+        else
+            predict(&classifier->head);
     } else {
         assert(err.kind == ERROR_INVALID || err.kind == ERROR_TOO_LARGE);
     }

@@ -1,0 +1,254 @@
+"""finetune and evaluate for classifiers of kind reach."""
+
+import json
+import lzma
+import random
+
+import numpy as np
+import pytest
+import reach
+from harness import ROOT, TINY, read_tensors
+from numpy.testing import assert_allclose
+from training import refusal, report, run, write_records
+
+NAMES = [f"{base}${variant}" for base in "abcd" for variant in ("x_1", "x_2", "y")]
+
+
+def campaign(count):
+    """Calls without arguments. a$x_1 reaches `near`, and b$y often reaches `far` too."""
+    chance = random.Random(1)
+    records = []
+    for _ in range(count):
+        names = chance.choices(NAMES, k=chance.randint(1, 3))
+        far = ["near", "far"] if chance.random() < 0.8 else ["near"]
+        functions = [{"a$x_1": ["near"], "b$y": far}.get(name, []) for name in names]
+        records.append({"program": "".join(f"{n}()\n" for n in names), "call_functions": functions})
+    return records
+
+
+def reaches(record, function):
+    return any(function in functions for functions in record["call_functions"])
+
+
+def names_in(record):
+    return [line[:-2] for line in record["program"].splitlines()]
+
+
+RECORDS = campaign(200)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_records(tmp_path_factory.mktemp("reach") / "campaign.jsonl", RECORDS)
+
+
+def vectors_of_names(model, folder):
+    calls = write_records(folder / "calls.jsonl", [{"program": f"{n}()"} for n in NAMES])
+    lines = run("embed", calls, "--model", model).stdout.splitlines()
+    return np.array([json.loads(line)["embedding"] for line in lines])
+
+
+def fitted_logits(path, vectors):
+    """Of each of NAMES, at the first step."""
+    tensors = read_tensors(path)[0]
+    weights = dict(zip(tensors["reach.features"].tolist(), tensors["reach.feature_weight"][:, 0]))
+    logits = [sum(weights.get(f, 0) for f in reach.features_of_name(name)) for name in NAMES]
+    dense = vectors @ tensors["reach.weight"][0] if "reach.weight" in tensors else 0
+    return np.array(logits) + dense + tensors["reach.bias"][0]
+
+
+class Adam:
+    def __init__(self, start, rate, l1=0, l2=0):
+        self.values, self.rate, self.l1, self.l2 = np.float64(start), rate, l1, l2
+        self.first = self.second = self.steps = 0
+
+    def update(self, gradient):
+        gradient = gradient + self.l2 * self.values
+        self.steps += 1
+        self.first = 0.9 * self.first + 0.1 * gradient
+        self.second = 0.999 * self.second + 0.001 * gradient**2
+        rate = self.rate / (np.sqrt(self.second / (1 - 0.999**self.steps)) + 0.1)
+        moved = self.values - rate * self.first / (1 - 0.9**self.steps)
+        self.values = np.sign(moved) * np.maximum(abs(moved) - rate * self.l1, 0)
+
+
+def learn(bags, vectors, prior):
+    """The logits of NAMES, by the recipe in docs/classifiers.md. A bag is (names, label)."""
+    counts = np.array([[names.count(name) for name in NAMES] for names, _ in bags])
+    labels = np.array([label for _, label in bags])
+    own = [reach.features_of_name(name) for name in NAMES]
+    known = {f for i in np.flatnonzero(counts[labels].sum(0)) for f in own[i]}
+    features = np.array([[f in each for f in known] for each in own])
+    centred = vectors - vectors.mean(0)
+    centred /= np.sqrt((centred**2).sum(1).mean()) or 1
+    weights, bias = Adam(np.zeros(len(known)), 0.08, 0.15, 0.3), Adam(-7, 0.08)
+    probe = Adam(np.zeros(vectors.shape[1]), 0.5 / np.sqrt(vectors.shape[1]), l2=1)
+    share = Adam(0.6, 0.01)
+
+    def logits():
+        dense = centred @ probe.values if prior is None else share.values * (prior + 7)
+        return features @ weights.values + bias.values + dense
+
+    for iteration in range(100):
+        odds = counts * np.exp(logits())
+        total = odds.sum(1)
+        gradient = (reach.sigmoid(np.log(total)) - labels) @ (odds / total[:, None])
+        weights.update(gradient @ features)
+        bias.update(gradient.sum())
+        if prior is not None:
+            share.update(gradient @ (prior + 7))
+            share.values = share.values.clip(0, 0.6)
+        elif iteration % 4 == 0:
+            probe.update(gradient @ centred)
+    return logits()
+
+
+@pytest.mark.parametrize("case", ["features", "call labels", "probe", "row", "mixture"])
+def test_the_weights_are_numpys(data, tmp_path, case):
+    model, output = reach.model_of_calls(tmp_path / "plain"), tmp_path / "c.safetensors"
+    vectors, prior = vectors_of_names(model, tmp_path), None
+    if case in ("row", "mixture"):
+        # One row knows the answer, and the other is wrong about every call.
+        truth = np.where(np.isin(NAMES, ["a$x_1", "b$y"]), 5, -5)
+        row = np.linalg.lstsq(vectors, truth, rcond=None)[0]
+        names = ["near" if case == "row" else "alike", "other"]
+        model = reach.model_of_calls(tmp_path / "headed", (names, [row, -row], [-1, 0]))
+        prior = vectors @ row - 1
+
+    bags = [(names_in(record), reaches(record, "near")) for record in RECORDS]
+    flags = ["--no-call-labels"]
+    if case == "call labels":
+        flags = []
+        positives = [([n], True) for names, _ in bags for n in names if n in ("a$x_1", "b$y")]
+        rests = [[n for n in names if n not in ("a$x_1", "b$y")] for names, _ in bags]
+        bags = positives + [(names, False) for names in rests if names]
+    if case == "features":
+        flags.append("--no-encoder")
+        vectors *= 0
+    run("finetune", data, "--reach", "near", "--model", model, "-o", output, *flags)
+    assert_allclose(fitted_logits(output, vectors), learn(bags, vectors, prior), atol=0.01)
+
+
+def test_waypoints_label_by_the_deepest_and_evaluate_is_sklearns(data, tmp_path):
+    output = tmp_path / "c.safetensors"
+    trained = report("finetune", data, "--reach", "near, far", "--model", TINY, "-o", output)
+    assert trained["labels"] == ["Unreachable", "Reach_Func1", "Reach_Func2"]
+    assert trained["positives"] == sum(reaches(record, "near") for record in RECORDS)
+    metadata = read_tensors(output)[1]
+    assert json.loads(metadata["targets"]) == ["near", "far"]
+    assert json.loads(metadata["metrics"]) == trained["metrics"]
+
+    # Later, one call in five goes the other way, so that no figure is perfect.
+    later = campaign(300)[200:]
+    for record in later[::5]:
+        record["call_functions"][0] = [] if record["call_functions"][0] else ["far"]
+    flags = write_records(tmp_path / "later.jsonl", later), "--model", TINY, "--classifier", output
+    results = [json.loads(line) for line in run("classify", *flags).stdout.splitlines()]
+    labels = np.array([2 if reaches(r, "far") else int(reaches(r, "near")) for r in later])
+    chances = np.array([list(result["probabilities"].values()) for result in results])
+    skipped = np.array([result["skip"] for result in results])
+    judged = report("evaluate", *flags)
+    assert judged["average_precision"] == pytest.approx(
+        reach.average_precision(labels > 0, chances[:, 1:].sum(1).round(7)), abs=1e-3
+    )
+    assert judged["loss"] == pytest.approx(-np.log(chances[range(100), labels]).mean())
+    assert judged["accuracy"] == pytest.approx((chances.argmax(1) == labels).mean())
+    wanted = {"share": skipped.mean(), "recall": 1 - skipped[labels > 0].mean()}
+    assert judged["skip"] == pytest.approx(wanted)
+    for name, label in [("c$y", 0), ("a$x_1", 1), ("b$y", 2)]:
+        alone = [names_in(record) == [name] for record in later]
+        assert set(chances[alone].argmax(1)) == {label}
+
+    again = tmp_path / "again.safetensors"
+    run("finetune", data, "--reach", "near,far", "--model", TINY, "-o", again)
+    assert again.read_bytes() == output.read_bytes()
+
+
+def test_validation_follows_time(tmp_path):
+    """Each parent has two mutants, side by side. A random split would score close to 1."""
+    records = [
+        {"program": f"call{i // 2}()", "functions": ["f"] * (i // 2 % 5 == 0)} for i in range(400)
+    ]
+    data, output = write_records(tmp_path / "a.jsonl", records), tmp_path / "c.safetensors"
+    flags = "--reach", "f", "--no-encoder", "--model", TINY, "-o", output
+    metrics = report("finetune", data, *flags)["metrics"]
+    assert (metrics["programs"], metrics["positives"]) == (208, 40)
+    assert metrics["average_precision"] < 0.25
+    assert metrics["skip"]["recall"] >= 0.9
+
+
+def test_twenty_positives_of_a_real_campaign_are_enough(tmp_path):
+    """The last of them is the last example, so that no validation can come after it."""
+    with lzma.open(ROOT / "data/examples/campaign/earlier.jsonl.xz", "rt") as lines:
+        records = [json.loads(line) for _, line in zip(range(4000), lines)]
+    end = [i for i, record in enumerate(records) if reaches(record, "key_lookup")][19] + 1
+    early = write_records(tmp_path / "early.jsonl", records[:end])
+    late = write_records(tmp_path / "late.jsonl", records[end:])
+    flags = "--model", TINY, "--no-encoder", "--no-call-labels", "-o", tmp_path / "c.safetensors"
+    assert report("finetune", early, "--reach", "key_lookup", *flags)["metrics"]["positives"] == 10
+    judged = report("evaluate", late, "--model", TINY, "--classifier", flags[-1])
+    assert judged["average_precision"] > 0.5
+    assert judged["skip"]["recall"] >= 0.85 and judged["skip"]["share"] > 0.5
+
+
+def test_few_positives_get_a_plain_message_and_no_score(tmp_path):
+    def attempt(positives, negatives, status=0):
+        records = [{"program": "a()", "functions": ["f"]}] * positives
+        records += [{"program": "b()", "functions": []}] * negatives
+        data = write_records(tmp_path / "a.jsonl", records)
+        flags = "--reach", "f", "--model", TINY, "-o", tmp_path / "c.safetensors"
+        return run("finetune", data, *flags, status=status)
+
+    assert "too few positives to learn from: 4 of 54" in attempt(4, 50, status=1).stderr
+    assert "too few negatives to learn from: 0 of 50" in attempt(50, 0, status=1).stderr
+    assert not (tmp_path / "c.safetensors").exists()
+    # Sorted by label, any number of them has no order in time.
+    for done in attempt(19, 50), attempt(50, 50):
+        assert "too few examples to measure" in done.stderr
+        assert json.loads(done.stdout)["metrics"] is None
+
+    none = write_records(tmp_path / "none.jsonl", [{"program": "b()", "functions": []}])
+    judged = report("evaluate", none, "--model", TINY, "--classifier", tmp_path / "c.safetensors")
+    assert (judged["average_precision"], judged["skip"]) == (None, {"share": 1, "recall": None})
+
+
+def test_a_higher_recall_lowers_the_threshold(data, tmp_path):
+    flags = "--reach", "far", "--model", TINY, "--no-encoder", "-o", tmp_path / "c.safetensors"
+    found = [report("finetune", data, *flags, "--recall", r)["threshold"] for r in (0.5, 0.9, 1)]
+    assert found[0] > found[1] > found[2] == 0
+
+
+@pytest.mark.parametrize(
+    ("names", "flags"),
+    [([0, 1], ()), (["Unreachable", "Reachable"], ()), (["no", "yes"], ("--labels", "no,yes"))],
+)
+def test_labelled_rows_train_it_by_default_for_a_model_of_calls(tmp_path, names, flags):
+    model, output = reach.model_of_calls(tmp_path / "model"), tmp_path / "c.safetensors"
+    rows = [f'"{r["program"]}",{names[reaches(r, "near")]}\n' for r in RECORDS]
+    (data := tmp_path / "a.csv").write_text("program,label\n" + "".join(rows))
+    trained = report("finetune", data, "--model", model, "-o", output, *flags)
+    assert trained["labels"] == list(map(str, names))
+    assert report("evaluate", data, "--model", model, "--classifier", output)["accuracy"] == 1
+    if flags:
+        assert "--labels" in refusal("finetune", data, "--model", model, "-o", output)
+
+
+def test_mistakes_are_named(data, tmp_path):
+    def finetune(*flags, status):
+        command = "finetune", data, "--model", TINY, "-o", tmp_path / "c.safetensors"
+        return run(*command, *flags, status=status).stderr
+
+    assert "near" in finetune("--reach", "naer", status=1).splitlines()[-1]
+    assert "finetune --reach learns from coverage" in finetune(status=1)
+    assert "name a function with --reach" in finetune("--kind=reach", status=1)
+    for flags, words in [
+        (("--reach=near", "--epochs=3"), "--epochs is only for a classifier of --kind pooled"),
+        (("--reach=near", "--validation=0.1"), "--validation is only for"),
+        (("--reach=near", "--layers=1"), "--layers is only for"),
+        (("--reach=near", "--max-tokens=9"), "--max-tokens is only for"),
+        (("--reach=near", "--kind=pooled"), "--reach is only for a classifier of --kind reach"),
+        (("--recall=0.9",), "--recall is only for"),
+        (("--reach=near,,far",), "--reach: a name is empty"),
+        (("--reach=near,near",), "near comes twice"),
+    ]:
+        assert words in finetune(*flags, status=2)

@@ -34,6 +34,7 @@ include src/engine/local.mk
 include src/train/local.mk
 include src/search/local.mk
 include src/service/local.mk
+include src/online/local.mk
 include src/wire/local.mk
 include src/routes/local.mk
 include src/daemon/local.mk

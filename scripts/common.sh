@@ -49,6 +49,7 @@ want_build_packages() {
     want libmicrohttpd-dev pkg-config libmicrohttpd
     want libnghttp2-dev pkg-config libnghttp2
     want libpcre2-dev pkg-config libpcre2-8
+    want libsqlite3-dev pkg-config sqlite3
     want libuv1-dev pkg-config libuv
     want nettle-dev pkg-config nettle
     want zlib1g-dev pkg-config zlib

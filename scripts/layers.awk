@@ -13,6 +13,7 @@ BEGIN {
     headers["zlib"] = "^(zlib|zconf)[.]h$"
     headers["liblzma"] = "^lzma[.]h$"
     headers["libcsv"] = "^csv[.]h$"
+    headers["SQLite"] = "^sqlite3[.]h$"
     headers["inih"] = "^ini[.]h$"
 }
 

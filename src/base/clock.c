@@ -3,12 +3,22 @@
 #include <math.h>
 #include <time.h>
 
-double clock_seconds(void)
+static double seconds_on(clockid_t clock)
 {
     struct timespec now;
 
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+double clock_seconds(void)
+{
+    return seconds_on(CLOCK_MONOTONIC);
+}
+
+double clock_unix_seconds(void)
+{
+    return seconds_on(CLOCK_REALTIME);
 }
 
 uint64_t clock_milliseconds(double seconds)

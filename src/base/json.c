@@ -135,13 +135,18 @@ static int append_chunk(const char *chunk, size_t size, void *out)
     return 0;
 }
 
-void json_write(struct buffer *out, json_t *value)
+void json_write_digits(struct buffer *out, json_t *value, int digits)
 {
-    size_t flags = JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(9);
+    size_t flags = JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits);
 
     if (!value || json_dump_callback(value, append_chunk, out, flags) != 0)
         out->failed = true;
     json_decref(value);
+}
+
+void json_write(struct buffer *out, json_t *value)
+{
+    json_write_digits(out, value, 9);
 }
 
 json_t *json_stringify(json_t *value)

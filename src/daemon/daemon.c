@@ -8,6 +8,7 @@
 #include "supervisor.h"
 
 #include "syzencoder/base/clock.h"
+#include "syzencoder/base/file.h"
 #include "syzencoder/routes/router.h"
 
 #include <signal.h>
@@ -26,6 +27,8 @@ struct daemon {
     struct router *router;
     bool listening;
     struct service *service;
+    struct online_settings online_settings;
+    struct online *online; /* NULL without a state folder */
     double started;
 
     uv_timer_t weights_timer; /* runs between checks that the model's file is unchanged */
@@ -84,6 +87,8 @@ static void scan_on_pool(uv_work_t *work)
 
     if (!classifiers_scan(daemon->service->classifiers, &err))
         log_error("%s", err.message);
+    if (daemon->online)
+        online_rescan(daemon->online);
 }
 
 static void become_ready(uv_work_t *work, int status);
@@ -139,17 +144,46 @@ static void check_weights(uv_timer_t *timer)
                       on_weights_checked);
 }
 
-static void load_on_pool(uv_work_t *work)
+static bool start_service(struct daemon *daemon)
 {
-    struct daemon *daemon = work->data;
     struct service_settings settings = daemon->settings->service;
+    char *state_folder = daemon->settings->online.folder;
 
     if (!settings.classifier_dir)
         settings.classifier_dir = supervisor_state_folder();
+    if (!settings.classifier_dir)
+        settings.classifier_dir = state_folder;
+    if (state_folder && !file_make_folders(state_folder, daemon->err))
+        return false;
     daemon->service = service_open(&settings, &daemon->stopping, daemon->err);
     /* Only a fingerprint taken now can later tell a touched file from a changed one. */
-    daemon->failed = !daemon->service || !model_fingerprint(daemon->service->model, daemon->err) ||
-                     !service_start(daemon->service, &settings, daemon->err);
+    return daemon->service && model_fingerprint(daemon->service->model, daemon->err) &&
+           service_start(daemon->service, &settings, daemon->err);
+}
+
+/* Nobody asked for learning in systemd's folder, which replicas may share, so serving goes on. */
+static bool open_state(struct daemon *daemon)
+{
+    struct online_settings *settings = &daemon->online_settings;
+    bool asked_for = daemon->settings->online.folder != NULL;
+
+    *settings = daemon->settings->online;
+    if (!asked_for)
+        settings->folder = supervisor_state_folder();
+    if (!settings->folder)
+        return true;
+    daemon->online = online_open(daemon->service, settings, daemon->err);
+    if (!daemon->online && !asked_for)
+        log_warning("learning is off: %s", daemon->err->message);
+    return daemon->online || !asked_for;
+}
+
+static void load_on_pool(uv_work_t *work)
+{
+    struct daemon *daemon = work->data;
+
+    daemon->failed = !start_service(daemon) || !open_state(daemon) ||
+                     (daemon->online && !online_start(daemon->online, NULL, NULL, daemon->err));
 }
 
 static void on_loaded(uv_work_t *work, int status)
@@ -168,7 +202,7 @@ static void on_loaded(uv_work_t *work, int status)
     } else {
         const struct device_settings *device = &daemon->service->device->settings;
 
-        router_set_service(daemon->router, daemon->service);
+        router_set_service(daemon->router, daemon->service, daemon->online);
         log_info("ready after %.2f s: %s in %s on %zu threads", clock_seconds() - daemon->started,
                  daemon->service->model->name, precision_names[device->precision],
                  device->cpu.threads);
@@ -264,6 +298,7 @@ bool daemon_run(const struct settings *settings, const struct keys *keys, struct
     }
     uv_run(&daemon.loop, UV_RUN_DEFAULT);
     close_loop(&daemon);
+    online_close(daemon.online);
     service_free(daemon.service);
     return !daemon.failed;
 }

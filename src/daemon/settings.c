@@ -15,7 +15,7 @@ static const struct option_spec server_options[] = {
      .help = "HOST:PORT or unix:PATH. A socket from systemd takes its place."},
     {"classifier-dir", OPTION_TEXT, FIELD(service.classifier_dir), "DIR",
      .help = "A folder in which NAME.safetensors is the classifier NAME. SIGHUP reads it again. "
-             "Without it, systemd's state folder."},
+             "Without it, systemd's state folder, or else --state-dir."},
     {"api-key-file", OPTION_TEXT, FIELD(api_key_file), "FILE",
      .help = "Holds the key that clients must send. Without it, the systemd credential api-key."},
     {"admin-key-file", OPTION_TEXT, FIELD(admin_key_file), "FILE",
@@ -67,7 +67,7 @@ static const struct option_spec general_options[] = {
 };
 
 struct groups {
-    struct option_group list[8];
+    struct option_group list[12];
 };
 
 static struct groups groups_for(struct settings *settings)
@@ -75,6 +75,7 @@ static struct groups groups_for(struct settings *settings)
     return (struct groups){{
         {"Model", service_model_options, &settings->service},
         {"Server", server_options, settings},
+        {"Learning", online_options, &settings->online},
         {"Computing", service_compute_options, &settings->service},
         {"Limits on requests", service_admission_options, &settings->service},
         {"Limits on work", service_limit_options, &settings->service},

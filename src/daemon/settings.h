@@ -3,10 +3,11 @@
 
 #include "syzencoder/base/log.h"
 #include "syzencoder/http/server.h"
-#include "syzencoder/service/service.h"
+#include "syzencoder/online/online.h"
 
 struct settings {
     struct service_settings service;
+    struct online_settings online;
     struct http_limits http;
     char *listen;
     char *api_key_file;

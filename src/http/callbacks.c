@@ -49,7 +49,7 @@ static enum http_body_type body_type_of(const char *content_type)
 /* Copies what is needed later: libmicrohttpd frees the headers when the client leaves. */
 static void note_headers(struct http_request *request, const char *method)
 {
-    const char *id = header(request, "X-Request-Id");
+    const char *id = header(request, "X-Request-Id"), *etags = header(request, "If-None-Match");
     const union MHD_ConnectionInfo *client =
         MHD_get_connection_info(request->connection->mhd, MHD_CONNECTION_INFO_CLIENT_ADDRESS);
 
@@ -57,6 +57,8 @@ static void note_headers(struct http_request *request, const char *method)
     snprintf(request->method, sizeof request->method, "%s", method);
     request->reply.headers_only = strcmp(method, "HEAD") == 0;
     request->body_type = body_type_of(header(request, "Content-Type"));
+    if (etags)
+        snprintf(request->if_none_match, sizeof request->if_none_match, "%s", etags);
     if (id && id[0] && strlen(id) < HTTP_ID_SIZE && !id[strspn(id, ID_CHARACTERS)])
         snprintf(request->reply.request_id, HTTP_ID_SIZE, "%s", id);
 }

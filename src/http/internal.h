@@ -85,6 +85,7 @@ struct http_request {
     struct buffer body;
     enum http_body_type body_type;
     bool gzipped;
+    char if_none_match[256]; /* cut to fit, which at worst sends what the client has */
     double started;
     size_t held_bytes;     /* its share of the server's `buffered_bytes` */
     size_t reserved_bytes; /* and of its `reserved_bytes` */

@@ -102,6 +102,8 @@ static size_t list_headers(struct http_header out[MOST_HEADERS], const struct ht
         out[count++] = (struct http_header){"Accept-Encoding", "gzip"};
     if (reply->status == MHD_HTTP_OK && reply->extra.name)
         out[count++] = reply->extra;
+    if (reply->status < MHD_HTTP_BAD_REQUEST && reply->etag[0])
+        out[count++] = (struct http_header){"ETag", reply->etag};
     if (reply->status == MHD_HTTP_TOO_MANY_REQUESTS ||
         reply->status == MHD_HTTP_SERVICE_UNAVAILABLE)
         out[count++] = (struct http_header){"Retry-After", "1"};

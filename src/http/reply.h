@@ -18,6 +18,7 @@ struct http_reply {
     struct buffer body;
     char request_id[HTTP_ID_SIZE];
     char allow[HTTP_ALLOW_SIZE];
+    char etag[HTTP_ID_SIZE];  /* with its quotes, or empty */
     struct http_header extra; /* the route's own, if it has a name */
     size_t sent;              /* bytes that went straight to the socket */
     bool headers_only;        /* the request was a HEAD */

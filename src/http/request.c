@@ -5,7 +5,9 @@
 #include "syzencoder/base/memory.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Replies up to this size always go out, so that a full server still answers health checks. */
 #define SMALL_REPLY_BYTES (64 * KIB)
@@ -202,6 +204,28 @@ void http_reply(struct http_request *request, const char *content_type, struct b
     take_from_route(request);
 }
 
+bool http_request_has_version(const struct http_request *request, const char *version)
+{
+    char etag[HTTP_ID_SIZE];
+
+    snprintf(etag, sizeof etag, "\"%s\"", version);
+    return strstr(request->if_none_match, etag) || strcmp(request->if_none_match, "*") == 0;
+}
+
+void http_reply_version(struct http_request *request, const char *content_type, const char *version,
+                        struct buffer *body)
+{
+    snprintf(request->reply.etag, sizeof request->reply.etag, "\"%s\"", version);
+    if (request->abandoned || !http_request_has_version(request, version)) {
+        http_reply(request, content_type, body);
+        return;
+    }
+    buffer_release(body);
+    http_reply_set(&request->reply, content_type, body);
+    request->reply.status = MHD_HTTP_NOT_MODIFIED;
+    take_from_route(request);
+}
+
 void http_fail(struct http_request *request, const struct error *err)
 {
     if (!request->abandoned)
@@ -232,7 +256,7 @@ static enum log_level level_for(const struct http_outcome *outcome)
     bool not_ready = status == MHD_HTTP_SERVICE_UNAVAILABLE && outcome->route &&
                      outcome->route->access == HTTP_ACCESS_OPEN;
 
-    if (status == MHD_HTTP_OK || not_ready)
+    if (status < MHD_HTTP_BAD_REQUEST || not_ready)
         return LOG_LEVEL_DEBUG;
     return status == MHD_HTTP_INTERNAL_SERVER_ERROR ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO;
 }

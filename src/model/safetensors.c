@@ -411,6 +411,26 @@ bool safetensors_verify(const struct safetensors *file, struct error *err)
            error_set(err, ERROR_INVALID, "it is damaged: its content does not match its checksum");
 }
 
+size_t safetensors_size(const struct safetensors *file)
+{
+    return (size_t)file->shards->file.opened.st_size;
+}
+
+double safetensors_modified(const struct safetensors *file)
+{
+    struct timespec time = file->shards->file.opened.st_mtim;
+
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+bool safetensors_read_whole(const struct safetensors *file, struct buffer *out, struct error *err)
+{
+    char *bytes = buffer_extend(out, safetensors_size(file));
+
+    return buffer_check(out, err) &&
+           watched_read(&file->shards->file, bytes, safetensors_size(file), 0, err);
+}
+
 bool safetensors_digest(const struct safetensors *file, struct digest *out, struct error *err)
 {
     for (size_t i = 0; i < file->shard_count; i++) {

@@ -1,5 +1,7 @@
-/* GET /v1/classifiers, and PUT and DELETE /v1/classifiers/NAME */
+/* GET /v1/classifiers, PUT and DELETE /v1/classifiers/NAME, and GET /v1/classifiers/NAME/file */
 #include "route.h"
+
+#include <string.h>
 
 static void append_description(const struct classifier *classifier, void *list)
 {
@@ -18,8 +20,11 @@ static bool list_classifiers(struct exchange *exchange, struct error *err)
 static bool put_classifier(struct exchange *exchange, struct error *err)
 {
     const struct wire_request *request = &exchange->request;
-    struct classifier *classifier = classifiers_put(request->service->classifiers, request->name,
-                                                    request->body.data, request->body.size, err);
+    struct text file = request->body;
+    struct classifier *classifier =
+        exchange->online ? online_put(exchange->online, request->name, file.data, file.size, err)
+                         : classifiers_put(request->service->classifiers, request->name, file.data,
+                                           file.size, err);
 
     if (!classifier)
         return false;
@@ -32,12 +37,32 @@ static bool delete_classifier(struct exchange *exchange, struct error *err)
 {
     const struct wire_request *request = &exchange->request;
 
-    if (!classifiers_delete(request->service->classifiers, request->name, err))
+    if (exchange->online ? !online_delete(exchange->online, request->name, err)
+                         : !classifiers_delete(request->service->classifiers, request->name, err))
         return false;
     json_write(&exchange->reply, json_pack("{s:s, s:b}", "name", request->name, "deleted", true));
     return true;
 }
 
+static bool read_file(struct exchange *exchange, struct error *err)
+{
+    const struct wire_request *request = &exchange->request;
+    struct classifier *serving =
+        classifiers_find(request->service->classifiers, request->name, err);
+
+    if (!serving)
+        return false;
+    memcpy(exchange->version, serving->version, sizeof exchange->version);
+
+    const struct safetensors *file = serving->file->file;
+    bool ok = http_request_has_version(exchange->http, serving->version) ||
+              (http_request_reserve(exchange->http, safetensors_size(file), err) &&
+               safetensors_read_whole(file, &exchange->reply, err));
+    classifier_drop(serving);
+    return ok;
+}
+
+const struct route classifier_file_route = {.prepare = read_file};
 const struct route list_classifiers_route = {.prepare = list_classifiers};
 const struct route put_classifier_route = {.prepare = put_classifier};
 const struct route delete_classifier_route = {.prepare = delete_classifier};

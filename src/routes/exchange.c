@@ -3,6 +3,12 @@
 
 #include <stdlib.h>
 
+bool exchange_learns(const struct exchange *exchange, struct error *err)
+{
+    return exchange->online ||
+           error_set(err, ERROR_FORBIDDEN, "this daemon does not learn: that takes --state-dir");
+}
+
 bool exchange_prepare(struct exchange *exchange, struct error *err)
 {
     const struct route *route = exchange->route;
@@ -33,7 +39,8 @@ bool exchange_respond(struct exchange *exchange, struct error *err)
         wire_write_results(reply, query);
         buffer_puts(reply, "}");
     }
-    buffer_puts(reply, "\n");
+    if (!*exchange->version)
+        buffer_puts(reply, "\n");
     return buffer_check(reply, err);
 }
 
@@ -72,6 +79,9 @@ static void send_reply(struct relay_request *relayed, const struct error *failur
 
     if (failure) {
         http_fail(exchange->http, failure);
+    } else if (*exchange->version) {
+        http_reply_version(exchange->http, "application/octet-stream", exchange->version,
+                           &exchange->reply);
     } else {
         metrics_count_programs(exchange->router->metrics, exchange->counts);
         if (exchange->counts.truncated > 0)
@@ -94,6 +104,7 @@ void exchange_start(struct router *router, const struct route *route, struct htt
     }
     exchange->route = route;
     exchange->router = router;
+    exchange->online = router->online;
     exchange->http = http;
     exchange->request = (struct wire_request){
         .service = router->service,

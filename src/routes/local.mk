@@ -2,10 +2,12 @@ noinst_LIBRARIES += libroutes.a
 libroutes_a_SOURCES = \
 	src/routes/assets.c \
 	src/routes/attribute.c \
+	src/routes/classifier_status.c \
 	src/routes/classifiers.c \
 	src/routes/classify.c \
 	src/routes/detokenize.c \
 	src/routes/embed.c \
+	src/routes/examples.c \
 	src/routes/exchange.c \
 	src/routes/health.c \
 	src/routes/info.c \

@@ -38,10 +38,12 @@ struct exchange {
     struct wire_request request; /* gone after `prepare` */
     struct query *query;
     struct buffer reply;
+    struct online *online;                 /* NULL if learning is off */
+    char version[CLASSIFIER_VERSION_SIZE]; /* if `prepare` sets it, the reply is that file */
+    struct http_request *http;
 
     /* The rest is private to exchange.c. */
     struct router *router;
-    struct http_request *http;
     struct relay_request relayed;
     struct program_counts counts;
 };
@@ -50,6 +52,7 @@ struct router {
     uv_loop_t *loop;
     struct relay *relay;
     struct service *service; /* NULL while the model loads */
+    struct online *online;
     struct error fault;
     struct http_server *server;
     struct metrics *metrics;
@@ -62,6 +65,9 @@ bool router_is_ready(const struct router *router, struct http_request *request);
 
 /* Takes a request through a route that has no `serve`, and replies. */
 void exchange_start(struct router *router, const struct route *route, struct http_request *http);
+
+/* Fails, for a route that needs it, if learning is off. */
+bool exchange_learns(const struct exchange *exchange, struct error *err);
 
 /* The work before service_submit() and after it, with no threads in it: the fuzzer runs these. */
 bool exchange_prepare(struct exchange *exchange, struct error *err);

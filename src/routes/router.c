@@ -21,6 +21,10 @@
     ROW(put_classifier_route,    "PUT", "/v1/classifiers/{name}",    HTTP_ACCESS_ADMIN, \
         .upload = true) \
     ROW(delete_classifier_route, "DELETE", "/v1/classifiers/{name}", HTTP_ACCESS_ADMIN) \
+    ROW(classifier_status_route, "GET", "/v1/classifiers/{name}",    HTTP_ACCESS_USER) \
+    ROW(classifier_file_route,   "GET", "/v1/classifiers/{name}/file", HTTP_ACCESS_USER) \
+    ROW(examples_route,          "POST", "/v1/classifiers/{name}/examples", HTTP_ACCESS_ADMIN) \
+    ROW(rollback_route,          "POST", "/v1/classifiers/{name}/rollback", HTTP_ACCESS_ADMIN) \
     ROW(openai_models_route,     "GET", "/v1/models",                HTTP_ACCESS_USER) \
     ROW(openai_model_route,      "GET", "/v1/models/{name}",         HTTP_ACCESS_USER, \
         .greedy = true) \
@@ -125,9 +129,10 @@ const char *router_listen(struct router *router, struct http_settings settings, 
     return router->server ? http_server_address(router->server) : NULL;
 }
 
-void router_set_service(struct router *router, struct service *service)
+void router_set_service(struct router *router, struct service *service, struct online *online)
 {
     router->service = service;
+    router->online = online;
 }
 
 void router_set_fault(struct router *router, const struct error *fault)

@@ -91,7 +91,7 @@ void classifier_drop(struct classifier *classifier)
     free(classifier);
 }
 
-static bool check_name(const char *name, struct error *err)
+bool classifier_check_name(const char *name, struct error *err)
 {
     size_t length = strlen(name);
 
@@ -117,7 +117,8 @@ static struct entry *find_entry(const struct classifiers *set, const char *name)
 
 static struct entry *entry_new(const struct classifiers *set, const char *name, struct error *err)
 {
-    struct entry *entry = check_name(name, err) ? memory_new(1, sizeof *entry, err) : NULL;
+    struct entry *entry =
+        classifier_check_name(name, err) ? memory_new(1, sizeof *entry, err) : NULL;
 
     if (!entry)
         return NULL;
@@ -314,7 +315,7 @@ struct classifier *classifiers_find(struct classifiers *set, const char *name, s
 {
     struct classifier *classifier = NULL;
 
-    if (!check_name(name, err))
+    if (!classifier_check_name(name, err))
         return NULL;
     pthread_mutex_lock(&set->lock);
 

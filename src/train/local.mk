@@ -19,7 +19,8 @@ libtrain_a_SOURCES = \
 	src/train/reach_private.h \
 	src/train/reach_set.c \
 	src/train/trainer.c \
-	src/train/trainer_private.h
+	src/train/trainer_private.h \
+	src/train/waypoints.c
 
 UNIT_TESTS += tests/unit/train
 tests_unit_train_SOURCES = tests/unit/train.c

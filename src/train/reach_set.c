@@ -217,6 +217,23 @@ void reach_set_raise(struct reach_set *set, size_t example, size_t label,
         set_labels(set, &set->examples[example], label, call_labels);
 }
 
+static size_t hash_index_bytes(const struct hash_index *index, size_t bytes_each)
+{
+    return index->count * (sizeof *index->hashes + bytes_each) +
+           index->slot_count * sizeof *index->slots;
+}
+
+size_t reach_set_bytes(const struct reach_set *set)
+{
+    size_t ids = set->tokens.count + set->call_features.count + 2 * set->example_calls.count;
+
+    return hash_index_bytes(&set->features, 0) +
+           hash_index_bytes(&set->sequence_index,
+                            sizeof *set->sequences + set->width * sizeof(float)) +
+           hash_index_bytes(&set->call_index, sizeof *set->calls) +
+           set->count * sizeof *set->examples + ids * sizeof(uint32_t);
+}
+
 size_t reach_set_count(const struct reach_set *set)
 {
     return set->count;

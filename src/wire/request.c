@@ -53,6 +53,9 @@ static const struct field_spec {
     [FIELD_USER] = {"user", TYPE_TEXT, AT(ignored), NULL},
     [FIELD_DATA] = {"data", TYPE_VALUE, AT(inputs), NULL},
     [FIELD_BODY] = {"body", TYPE_VALUE, AT(inputs), NULL},
+    [FIELD_EXAMPLES] = {"examples", TYPE_VALUE, AT(inputs), NULL},
+    [FIELD_REACH] = {"reach", TYPE_NAMES, AT(reach), NULL},
+    [FIELD_SKIP_BAD] = {"skip_bad", TYPE_SWITCH, AT(skip_bad), NULL},
 };
 
 static struct text text_of(const json_t *string)

@@ -84,7 +84,8 @@ def daemon(tmp_path_factory):
     folder = tmp_path_factory.mktemp("both-kinds")
     for file in (CLASSIFIERS / "stage1.safetensors", REACH):
         shutil.copy(file, folder)
-    with Daemon("--classifier-dir", folder) as running:
+    (folder / "admin").write_text("admin")
+    with Daemon("--classifier-dir", folder, "--admin-key-file", folder / "admin") as running:
         yield running
 
 
@@ -130,9 +131,8 @@ def test_the_keys_are_the_daemons(locked, method, path):
 @pytest.mark.parametrize(("method", "path"), WITH_FIELDS)
 def test_the_fields_of_requests_are_the_daemons(daemon, method, path):
     def complaint(fields):
-        return daemon.request(method, path.format(name="stage1", version=1), fields).error[
-            "message"
-        ]
+        url = path.format(name="stage1", version=1)
+        return daemon.request(method, url, fields, key="admin").error["message"]
 
     operation = OPERATIONS[method, path]
     body = json_schema(operation["requestBody"])

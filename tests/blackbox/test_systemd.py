@@ -215,7 +215,7 @@ def test_credentials_may_be_absent(tmp_path):
 
 def test_the_state_folder_holds_the_classifiers_unless_another_is_named(launcher, tmp_path):
     start = {"program": launcher, "stdin": subprocess.DEVNULL}
-    env = {"STATE_DIRECTORY": str(CLASSIFIERS)}
+    env = {"STATE_DIRECTORY": str(shutil.copytree(CLASSIFIERS, tmp_path / "state"))}
     with Daemon(env=env, **start) as daemon:
         assert classifier_names(daemon) == ["stage1", "stage2", "stage3"]
 

@@ -7,6 +7,9 @@
 /* Seconds since some fixed moment. It never steps back. */
 double clock_seconds(void);
 
+/* Seconds since 1970, for what people read. */
+double clock_unix_seconds(void);
+
 /* Rounds up, to at most CLOCK_NEVER. */
 uint64_t clock_milliseconds(double seconds);
 

@@ -23,6 +23,9 @@ json_t *json_parse(const char *text, size_t size, const struct json_limits *limi
 /* Writes `value` and releases it. NULL, as from a failed json_pack(), fails the buffer. */
 void json_write(struct buffer *out, json_t *value);
 
+/* The same, with that many significant digits in its reals in place of a float's nine. */
+void json_write_digits(struct buffer *out, json_t *value, int digits);
+
 /* Takes `value`, and returns its text as a string value. NULL if it was, or if memory is out. */
 json_t *json_stringify(json_t *value);
 

@@ -70,5 +70,12 @@ void http_set_header(struct http_request *request, const char *name, const char 
  */
 void http_reply(struct http_request *request, const char *content_type, struct buffer *body);
 
+/* Whether If-None-Match says that the client has what http_reply_version() would send. */
+bool http_request_has_version(const struct http_request *request, const char *version);
+
+/* As http_reply(), with `version` as the ETag. A client that has that version gets a 304. */
+void http_reply_version(struct http_request *request, const char *content_type, const char *version,
+                        struct buffer *body);
+
 /* Sends the status for the error's kind, with the error as JSON. */
 void http_fail(struct http_request *request, const struct error *err);

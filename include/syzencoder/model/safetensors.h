@@ -70,6 +70,13 @@ bool safetensors_read(const struct safetensors *file, float *out, const char *na
 bool safetensors_read_u64(const struct safetensors *file, uint64_t *out, const char *name,
                           size_t count, struct error *err);
 
+/* Of a file that has no shards, as it was opened: its bytes, and its last change since 1970. */
+size_t safetensors_size(const struct safetensors *file);
+double safetensors_modified(const struct safetensors *file);
+
+/* Appends all of its bytes, even if another file has taken its name. */
+bool safetensors_read_whole(const struct safetensors *file, struct buffer *out, struct error *err);
+
 /*
  * The SHA-256 of the file as it was opened. Each further shard's is appended to that, and the pair
  * hashed again. Once it is known, a file that is touched but keeps its bytes can still be read.

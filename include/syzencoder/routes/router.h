@@ -2,7 +2,7 @@
 #pragma once
 
 #include "syzencoder/http/server.h"
-#include "syzencoder/service/service.h"
+#include "syzencoder/online/online.h"
 
 struct router;
 
@@ -15,7 +15,8 @@ void router_close(struct router *router);
 /* Adds the routes to `settings` and starts a server. Returns the address that it listens on. */
 const char *router_listen(struct router *router, struct http_settings settings, struct error *err);
 
-void router_set_service(struct router *router, struct service *service);
+/* `online` is NULL if learning is off. */
+void router_set_service(struct router *router, struct service *service, struct online *online);
 
 /* Unless its kind is ERROR_NONE, /readyz reports `fault`. Other routes still do what they can. */
 void router_set_fault(struct router *router, const struct error *fault);

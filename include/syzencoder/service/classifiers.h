@@ -23,6 +23,8 @@ struct classifier *classifier_load(struct engine *engine, struct model *model, c
 struct classifier *classifier_hold(struct classifier *classifier);
 void classifier_drop(struct classifier *classifier);
 
+bool classifier_check_name(const char *name, struct error *err);
+
 bool classifier_find_label(const struct classifier *classifier, const char *name, size_t size,
                            size_t *index, struct error *err);
 

@@ -37,6 +37,9 @@ bool reach_set_add(struct reach_set *set, const struct input *input, size_t labe
 void reach_set_raise(struct reach_set *set, size_t example, size_t label,
                      const uint8_t *call_labels);
 
+/* The memory that its contents take. */
+size_t reach_set_bytes(const struct reach_set *set);
+
 size_t reach_set_count(const struct reach_set *set);
 size_t reach_set_label(const struct reach_set *set, size_t example);
 

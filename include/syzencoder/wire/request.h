@@ -31,6 +31,9 @@ enum wire_field {
     FIELD_USER,
     FIELD_DATA,
     FIELD_BODY,
+    FIELD_EXAMPLES,
+    FIELD_REACH,
+    FIELD_SKIP_BAD,
 };
 
 /* A set of fields is a sum of these. */
@@ -49,13 +52,15 @@ struct wire_request {
     /* The fields, from wire_parse() until wire_release(). They point into `root`. */
     json_t *root;
     bool is_plain;        /* the body is one program, and not JSON */
-    const json_t *inputs; /* programs, ids, input, data or body */
+    const json_t *inputs; /* programs, ids, input, data, body or examples */
     struct query_options options;
     struct text classifier;
     const json_t *classifiers;
     struct text ignored;
     size_t dimensions;
     bool skip_special_tokens;
+    const json_t *reach;
+    bool skip_bad;
 };
 
 /* Any field outside the set `fields` is an error. Release `request` after a failure too. */

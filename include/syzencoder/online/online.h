@@ -1,0 +1,169 @@
+/*
+ * Learning while serving: stored examples, rounds on a background thread, a gate, and a stack of
+ * versions for each classifier. docs/learning.md has the rules.
+ *
+ * Safe from any thread. All but online_visit() may wait for the disk, so keep them off an event
+ * loop.
+ */
+#pragma once
+
+#include "syzencoder/service/query.h"
+
+enum {
+    ONLINE_REASON_SIZE = 256,
+    ONLINE_MOST_HISTORY = 200,
+    ONLINE_MOST_CALLS = 30,
+    ONLINE_CALL_SIZE = 128,
+};
+
+struct online_settings {
+    char *folder;
+    size_t disk_mb;
+    size_t memory_mb;
+    size_t round_examples;
+    double round_growth;
+    double recall;
+    bool no_encoder;
+};
+
+extern const struct option_spec online_options[];
+
+struct online;
+
+/*
+ * Makes the folder if need be, and locks it: one that another process has is ERROR_UNAVAILABLE. The
+ * service must have started, with a classifier folder. It and the settings must outlive the result.
+ */
+struct online *online_open(struct service *service, const struct online_settings *settings,
+                           struct error *err);
+
+/* Called on the rounds' thread, with no lock held, once a new version of `name` serves. */
+typedef void online_listener(const char *name, void *data);
+
+/* Starts the rounds. `listener` may be NULL. */
+bool online_start(struct online *online, online_listener *listener, void *data, struct error *err);
+
+/* Abandons a round that is under way. Afterwards the listener is not called, and the rest works. */
+void online_stop(struct online *online);
+
+/* Stops it too. */
+void online_close(struct online *online);
+
+struct online_example {
+    struct text program;
+    size_t label;               /* how many waypoints it passed; 0 for a negative */
+    const uint8_t *call_labels; /* the same for each of its calls, or NULL */
+};
+
+struct online_batch {
+    const struct online_example *examples;
+    size_t count;
+    size_t steps;               /* how many waypoints there are, or 0 if the labels must show it */
+    const char *const *targets; /* [steps] functions, or NULL */
+    bool skip_bad;              /* leave out what is no program, in place of refusing the batch */
+};
+
+struct online_receipt {
+    size_t accepted; /* repeated programs too */
+    size_t added;    /* of those, the new ones */
+    size_t total;    /* distinct programs that the classifier now has */
+};
+
+/*
+ * Stores all of the batch durably, or none. A program counts once, with its deepest label. The
+ * first batch that gives steps or targets fixes them. What is wrong with a batch is ERROR_INVALID
+ * or ERROR_TOO_LARGE; after any other error it may be sent again.
+ */
+bool online_add(struct online *online, const char *name, const struct online_batch *batch,
+                struct online_receipt *receipt, struct error *err);
+
+/* How well a classifier tells programs that pass the first waypoint from the rest. */
+struct online_metrics {
+    size_t programs, positives; /* both 0 if nothing was measured */
+    double average_precision;
+    double loss;              /* the mean cross-entropy of the labels */
+    double precision, recall; /* of the likeliest label; NaN if they are not known */
+    double skip_share, skip_recall;
+};
+
+enum online_state { ONLINE_WAITING, ONLINE_TRAINING, ONLINE_IDLE };
+enum online_event {
+    ONLINE_PROMOTED,
+    ONLINE_REJECTED,
+    ONLINE_UPLOADED,
+    ONLINE_ROLLED_BACK,
+    ONLINE_WITHDRAWN,
+};
+
+/* Indexed by their enums, and ending with NULL. */
+extern const char *const online_state_names[];
+extern const char *const online_event_names[];
+
+/* Times are in seconds since 1970. */
+struct online_summary {
+    char name[CLASSIFIER_NAME_SIZE];
+    size_t steps; /* as fixed, or else the deepest label so far */
+    size_t examples, positives;
+    size_t promotions, rejections;
+    enum online_state state;
+    char reason[ONLINE_REASON_SIZE];
+
+    char version[CLASSIFIER_VERSION_SIZE]; /* empty until one serves */
+    double trained_at;
+    struct online_metrics metrics;
+};
+
+/* What a classifier's file alone says of it, for a daemon that does not learn. */
+struct online_summary online_summarize_file(const struct classifier *classifier);
+
+struct online_entry {
+    enum online_event event;
+    double at;
+    char version[CLASSIFIER_VERSION_SIZE];
+    char reason[ONLINE_REASON_SIZE];
+    size_t examples, positives; /* that were stored then */
+    double seconds;             /* that its round took */
+    struct online_metrics metrics;
+    struct online_metrics predecessor; /* on the same examples */
+};
+
+struct online_call {
+    char name[ONLINE_CALL_SIZE];
+    double weight;
+};
+
+struct online_status {
+    struct online_summary summary;
+    struct online_entry history[ONLINE_MOST_HISTORY]; /* oldest first */
+    size_t history_count;
+    struct online_call calls[ONLINE_MOST_CALLS]; /* by attribution over recent positives */
+    size_t call_count;
+    const char *targets[REACH_MOST_STEPS]; /* [summary.steps], or all NULL */
+    char target_text[];
+};
+
+/* Release it with free(). ERROR_NOT_FOUND if the name has neither examples nor a classifier. */
+struct online_status *online_status(struct online *online, const char *name, struct error *err);
+
+/* Calls `visit` for each classifier, in order of name, under a lock that is never held for long. */
+void online_visit(struct online *online,
+                  void (*visit)(const struct online_summary *summary, void *data), void *data);
+
+typedef bool online_visitor(const struct online_example *example, void *data, struct error *err);
+
+/* Visits the newest `most` examples with at least that label, oldest first, with no lock held. */
+bool online_visit_examples(struct online *online, const char *name, size_t least_label, size_t most,
+                           online_visitor *visit, void *data, struct error *err);
+
+/* As classifiers_put(), and keeps what it replaces for a rollback. */
+struct classifier *online_put(struct online *online, const char *name, const void *bytes,
+                              size_t size, struct error *err);
+
+/* As classifiers_delete(), with the examples and the history too. */
+bool online_delete(struct online *online, const char *name, struct error *err);
+
+/* Serves the version before. ERROR_INVALID if there is none. */
+bool online_rollback(struct online *online, const char *name, struct error *err);
+
+/* Takes note of what others have done to the service's classifiers, as by classifiers_scan(). */
+void online_rescan(struct online *online);

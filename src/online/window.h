@@ -1,0 +1,31 @@
+/*
+ * The examples that a classifier's rounds learn from, in the order that they do. They stay in
+ * memory, parsed and encoded, so a round works only on what is new.
+ */
+#pragma once
+
+#include "round.h"
+
+struct window {
+    struct list link; /* in the context's */
+    int64_t classifier;
+    char name[CLASSIFIER_NAME_SIZE];
+    size_t most;            /* examples: --round-examples, or fewer if memory is short */
+    struct listing listing; /* the set has the first of these */
+    struct reach_set *set;  /* NULL until it is loaded */
+};
+
+/* The classifier's window, which now lists all that has arrived. The context owns it. */
+struct window *window_update(struct round_context *context, const struct record *record,
+                             struct error *err);
+
+void window_free(struct window *window);
+
+/* For examples that came sorted by label. */
+bool window_spread(struct window *window, struct error *err);
+
+/*
+ * Brings the set level with the listing, vectors included. That may shorten the listing, for lack
+ * of memory or because the store has dropped examples.
+ */
+bool window_load(struct round_context *context, struct window *window, struct error *err);

@@ -1,0 +1,131 @@
+/* GET /v1/classifiers/NAME, and POST /v1/classifiers/NAME/rollback, which answers the same. */
+#include "route.h"
+
+#include "syzencoder/base/clock.h"
+#include "syzencoder/train/reach.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { DIGITS = 13 }; /* a time since 1970, to the millisecond */
+
+static json_t *text_json(const char *text)
+{
+    return json_lossy_string(text, strlen(text));
+}
+
+static json_t *known_json(double value)
+{
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+static json_t *metrics_json(const struct online_metrics *m)
+{
+    if (m->programs == 0)
+        return json_null();
+    return json_pack("{sI sI sf sf so so s{sf sf}}", "programs", (json_int_t)m->programs,
+                     "positives", (json_int_t)m->positives, "average_precision",
+                     m->average_precision, "loss", m->loss, "precision", known_json(m->precision),
+                     "recall", known_json(m->recall), "skip", "share", m->skip_share, "recall",
+                     m->skip_recall);
+}
+
+static json_t *history_json(const struct online_status *status)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < status->history_count; i++) {
+        const struct online_entry *e = &status->history[i];
+
+        json_append(&list, json_pack("{ss sf ss so sI sI sf so so}", "event",
+                                     online_event_names[e->event], "at", e->at, "version",
+                                     e->version, "reason", text_json(e->reason), "examples",
+                                     (json_int_t)e->examples, "positives", (json_int_t)e->positives,
+                                     "seconds", e->seconds, "metrics", metrics_json(&e->metrics),
+                                     "predecessor", metrics_json(&e->predecessor)));
+    }
+    return list;
+}
+
+static json_t *calls_json(const struct online_status *status)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < status->call_count; i++)
+        json_append(&list, json_pack("{so sf}", "name", text_json(status->calls[i].name), "weight",
+                                     status->calls[i].weight));
+    return list;
+}
+
+/* Until a version serves, those that it will have. */
+static json_t *labels_json(const struct online_status *status, const struct classifier *serving)
+{
+    size_t steps = status->summary.steps, count = serving ? serving->label_count : steps + 1;
+    json_t *list = json_array();
+    char room[REACH_LABEL_SIZE];
+
+    for (size_t i = 0; i < count; i++)
+        json_append(&list, json_string(serving ? serving->labels[i].name
+                                               : reach_label_name(room, i, steps)));
+    return list;
+}
+
+static json_t *targets_json(const struct online_status *status, const struct classifier *serving)
+{
+    if (serving && !status->targets[0])
+        return reach_targets_json(&serving->file->reach);
+
+    json_t *list = json_array();
+    for (size_t i = 0; i < status->summary.steps && status->targets[i]; i++)
+        json_append(&list, text_json(status->targets[i]));
+    return list;
+}
+
+static json_t *status_json(const struct online_status *status, const struct classifier *serving)
+{
+    const struct online_summary *s = &status->summary;
+    double trained_at = *s->version ? s->trained_at : NAN;
+    double age = *s->version ? fmax(clock_unix_seconds() - trained_at, 0) : NAN;
+
+    return json_pack(
+        "{ss so so ss? so so so sI sI sI sI ss so so so}", "name", s->name, "labels",
+        labels_json(status, serving), "targets", targets_json(status, serving), "version",
+        *s->version ? s->version : NULL, "trained_at", known_json(trained_at), "age_seconds",
+        known_json(age), "metrics", metrics_json(&s->metrics), "examples", (json_int_t)s->examples,
+        "positives", (json_int_t)s->positives, "promotions", (json_int_t)s->promotions,
+        "rejections", (json_int_t)s->rejections, "state", online_state_names[s->state], "reason",
+        text_json(s->reason), "top_calls", calls_json(status), "history", history_json(status));
+}
+
+static bool describe(struct exchange *exchange, struct error *err)
+{
+    const struct wire_request *request = &exchange->request;
+    struct online_status *status =
+        exchange->online ? online_status(exchange->online, request->name, err) : NULL;
+
+    if (exchange->online && !status && err->kind != ERROR_NOT_FOUND)
+        return false;
+
+    struct classifier *serving =
+        classifiers_find(request->service->classifiers, request->name, err);
+    if (serving && !status && (status = memory_new(1, sizeof *status, err)))
+        status->summary = online_summarize_file(serving);
+    if (status)
+        json_write_digits(&exchange->reply, status_json(status, serving), DIGITS);
+
+    bool ok = status != NULL;
+    classifier_drop(serving);
+    free(status);
+    return ok;
+}
+
+static bool roll_back(struct exchange *exchange, struct error *err)
+{
+    return exchange_learns(exchange, err) &&
+           online_rollback(exchange->online, exchange->request.name, err) &&
+           describe(exchange, err);
+}
+
+const struct route classifier_status_route = {.prepare = describe};
+const struct route rollback_route = {.prepare = roll_back};

@@ -263,11 +263,12 @@ static void read_message(struct grpc_call *call)
 }
 
 /* Progress within a phase does not extend it, so a slow drip times out too. */
-static uint64_t transfer_deadline(const struct grpc_call *call)
+static uint64_t phase_deadline(const struct grpc_call *call)
 {
-    if (call->phase == GRPC_WORKING)
-        return CLOCK_NEVER;
-    return call->since + clock_milliseconds(budget_of(call)->limits.transfer_seconds);
+    double seconds = call->phase == GRPC_WORKING ? call->method->work_seconds
+                                                 : budget_of(call)->limits.transfer_seconds;
+
+    return seconds > 0 ? call->since + clock_milliseconds(seconds) : CLOCK_NEVER;
 }
 
 uint64_t grpc_call_advance(struct grpc_call *call)
@@ -283,15 +284,17 @@ uint64_t grpc_call_advance(struct grpc_call *call)
         end(call, GRPC_DEADLINE_EXCEEDED, "the call's deadline has passed");
     else if (now >= call->server->drain_deadline)
         end(call, GRPC_UNAVAILABLE, STOPPING);
-    else if (now >= transfer_deadline(call))
-        end(call, GRPC_DEADLINE_EXCEEDED, "the client is too slow");
+    else if (now >= phase_deadline(call))
+        end(call, GRPC_DEADLINE_EXCEEDED,
+            call->phase == GRPC_WORKING ? "the server is too busy to answer in time"
+                                        : "the client is too slow");
     else if (call->phase == GRPC_RECEIVING)
         read_message(call);
 
     if (call->phase == GRPC_ENDED)
         return CLOCK_NEVER;
     return clock_earliest(clock_earliest(call->deadline, call->server->drain_deadline),
-                          transfer_deadline(call));
+                          phase_deadline(call));
 }
 
 const struct buffer *grpc_call_message(const struct grpc_call *call)

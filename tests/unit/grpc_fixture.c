@@ -89,8 +89,8 @@ static double setting(const char *name, double fallback)
 int main(void)
 {
     static const struct grpc_method methods[] = {
-        {"/test.Test/One", false, 4 * MIB, serve},
-        {"/test.Test/Many", true, 4 * MIB, serve},
+        {"/test.Test/One", .message_bytes = 4 * MIB, .serve = serve},
+        {"/test.Test/Many", .streaming = true, .message_bytes = 4 * MIB, .serve = serve},
     };
     struct grpc_settings settings = {
         .budget = &budget, .methods = methods, .method_count = COUNT_OF(methods)};

@@ -35,6 +35,7 @@ struct grpc_method {
     size_t message_bytes;
     /* Called for each message. It leads, now or later, to one grpc_reply() or grpc_fail(). */
     void (*serve)(struct grpc_call *call, void *context);
+    double work_seconds; /* from a message's end to its answer; 0 for no deadline */
 };
 
 struct grpc_limits {

@@ -37,6 +37,7 @@ include src/service/local.mk
 include src/online/local.mk
 include src/wire/local.mk
 include src/routes/local.mk
+include src/syzpilot/local.mk
 include src/daemon/local.mk
 include src/cli/local.mk
 include conf/local.mk

@@ -15,7 +15,10 @@ AC_PROG_RANLIB
 AC_SUBST([ARFLAGS], [cr])
 
 PKG_CHECK_MODULES([DEPS], [libmicrohttpd >= 0.9.75 jansson >= 2.14 libuv >= 1.43 libpcre2-8 >= 10.39
-                           libcurl >= 7.81 zlib liblzma inih nettle sqlite3 >= 3.37 libnghttp2 >= 1.43])
+                           libcurl >= 7.81 zlib liblzma inih nettle sqlite3 >= 3.37
+                           libnghttp2 >= 1.43 libprotobuf-c >= 1.3])
+AC_CHECK_PROGS([PROTOC_C], [protoc-c])
+AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is needed (protobuf-c-compiler)])])
 dnl Not searched for: under -Werror, clang fails any such probe for a function that it has built in.
 LIBS="-lm $LIBS"
 AC_SEARCH_LIBS([dlsym], [dl])

@@ -49,9 +49,11 @@ want_build_packages() {
     want libmicrohttpd-dev pkg-config libmicrohttpd
     want libnghttp2-dev pkg-config libnghttp2
     want libpcre2-dev pkg-config libpcre2-8
+    want libprotobuf-c-dev pkg-config libprotobuf-c
     want libsqlite3-dev pkg-config sqlite3
     want libuv1-dev pkg-config libuv
     want nettle-dev pkg-config nettle
+    want protobuf-c-compiler command -v protoc-c
     want zlib1g-dev pkg-config zlib
     # Optional, so its absence should stop nobody who cannot simply be given it.
     if [[ -f /etc/debian_version ]]; then

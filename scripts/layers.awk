@@ -7,6 +7,7 @@ BEGIN {
     headers["libcurl"] = "^curl/"
     headers["libmicrohttpd"] = "^microhttpd"
     headers["nghttp2"] = "^nghttp2/"
+    headers["protobuf-c"] = "(^protobuf-c/|[.]pb-c[.]h$)"
     headers["oneDNN"] = "^(dnnl|oneapi/)"
     headers["intrinsics"] = "(intrin|^arm_neon|^arm_sve)[.]h$"
     headers["PCRE2"] = "^pcre2"

@@ -31,6 +31,11 @@ struct ip_address ip_address_of(const struct sockaddr *name)
     return (struct ip_address){0};
 }
 
+bool ip_address_equal(const struct ip_address *a, const struct ip_address *b)
+{
+    return IN6_ARE_ADDR_EQUAL(&a->bits, &b->bits);
+}
+
 bool ip_address_parse(struct ip_address *address, const char *text, struct error *err)
 {
     struct in_addr v4;
@@ -65,7 +70,7 @@ static bool contains(const struct network *network, struct ip_address address)
         return false;
     for (unsigned bit = network->prefix; bit < ALL_BITS; bit++)
         address.bits.s6_addr[bit / 8] &= ~(0x80 >> bit % 8);
-    return IN6_ARE_ADDR_EQUAL(&address.bits, &network->base.bits);
+    return ip_address_equal(&address, &network->base);
 }
 
 static bool parse_network(struct network *network, char *text, struct error *err)
@@ -112,16 +117,21 @@ bool networks_parse(struct networks *networks, const char *text, struct error *e
     return true;
 }
 
+bool networks_contain(const struct networks *networks, const struct ip_address *address)
+{
+    for (size_t i = 0; i < networks->count; i++)
+        if (contains(&networks->list[i], *address))
+            return true;
+    return networks->count == 0;
+}
+
 bool networks_admit(const struct networks *networks, const struct sockaddr *peer)
 {
     struct ip_address address = ip_address_of(peer);
     char host[INET6_ADDRSTRLEN];
 
-    if (!networks || networks->count == 0)
+    if (!networks || networks_contain(networks, &address))
         return true;
-    for (size_t i = 0; i < networks->count; i++)
-        if (contains(&networks->list[i], address))
-            return true;
     ip_address_format(host, &address);
     log_info("refused a connection from %s, which is in none of the allowed networks", host);
     return false;

@@ -28,7 +28,9 @@ struct daemon {
     bool listening;
     struct service *service;
     struct online_settings online_settings;
-    struct online *online; /* NULL without a state folder */
+    struct online *online;  /* NULL without a state folder */
+    struct syzpilot *pilot; /* NULL unless it was asked for */
+    bool piloting;          /* the loop has taken it over from the load */
     double started;
 
     uv_timer_t weights_timer; /* runs between checks that the model's file is unchanged */
@@ -70,6 +72,8 @@ static void daemon_stop(struct daemon *daemon)
 {
     double drain_seconds = daemon->stopping ? 0 : daemon->settings->drain_seconds;
 
+    if (daemon->piloting)
+        syzpilot_stop(daemon->pilot, drain_seconds);
     if (daemon->stopped)
         return;
     daemon->stopping = true;
@@ -165,10 +169,10 @@ static bool start_service(struct daemon *daemon)
 static bool open_state(struct daemon *daemon)
 {
     struct online_settings *settings = &daemon->online_settings;
-    bool asked_for = daemon->settings->online.folder != NULL;
+    bool asked_for = daemon->settings->online.folder || daemon->settings->syzpilot.listen;
 
     *settings = daemon->settings->online;
-    if (!asked_for)
+    if (!settings->folder)
         settings->folder = supervisor_state_folder();
     if (!settings->folder)
         return true;
@@ -178,12 +182,30 @@ static bool open_state(struct daemon *daemon)
     return daemon->online || !asked_for;
 }
 
+static bool start_learning(struct daemon *daemon)
+{
+    const struct syzpilot_settings *settings = &daemon->settings->syzpilot;
+
+    if (!settings->listen)
+        return !daemon->online || online_start(daemon->online, NULL, NULL, daemon->err);
+    daemon->pilot = syzpilot_open(settings, daemon->online_settings.folder, daemon->service,
+                                  daemon->online, daemon->err);
+    return daemon->pilot &&
+           online_start(daemon->online, syzpilot_on_promotion, daemon->pilot, daemon->err);
+}
+
+static bool start_piloting(struct daemon *daemon)
+{
+    daemon->piloting = true;
+    router_add_metrics(daemon->router, syzpilot_write_metrics, daemon->pilot);
+    return syzpilot_listen(daemon->pilot, &daemon->loop, &daemon->http, daemon->err);
+}
+
 static void load_on_pool(uv_work_t *work)
 {
     struct daemon *daemon = work->data;
 
-    daemon->failed = !start_service(daemon) || !open_state(daemon) ||
-                     (daemon->online && !online_start(daemon->online, NULL, NULL, daemon->err));
+    daemon->failed = !start_service(daemon) || !open_state(daemon) || !start_learning(daemon);
 }
 
 static void on_loaded(uv_work_t *work, int status)
@@ -193,6 +215,8 @@ static void on_loaded(uv_work_t *work, int status)
     /* Listen even after a failure, or clients in the socket's queue would wait for ever. */
     if (!daemon->stopping && !daemon->listening && !start_listening(daemon))
         daemon->failed = true;
+    if (!daemon->stopping && !daemon->failed && daemon->pilot)
+        daemon->failed = !start_piloting(daemon);
 
     if (daemon->stopping) {
         daemon->failed = false;
@@ -298,6 +322,8 @@ bool daemon_run(const struct settings *settings, const struct keys *keys, struct
     }
     uv_run(&daemon.loop, UV_RUN_DEFAULT);
     close_loop(&daemon);
+    online_stop(daemon.online);
+    syzpilot_close(daemon.pilot);
     online_close(daemon.online);
     service_free(daemon.service);
     return !daemon.failed;

@@ -18,8 +18,10 @@ static bool check_classifier_dir(const char *path, struct error *err)
 static bool run(const struct settings *settings, struct error *err)
 {
     struct keys keys = {0};
+    bool has_state = settings->online.folder || supervisor_state_folder();
     bool ok = keys_read(&keys, settings, err) &&
-              check_classifier_dir(settings->service.classifier_dir, err);
+              check_classifier_dir(settings->service.classifier_dir, err) &&
+              syzpilot_check(&settings->syzpilot, has_state, err);
 
     if (ok && settings->check_config) {
         struct http_settings http = daemon_http_settings(settings, &keys);

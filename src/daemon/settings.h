@@ -3,11 +3,12 @@
 
 #include "syzencoder/base/log.h"
 #include "syzencoder/http/server.h"
-#include "syzencoder/online/online.h"
+#include "syzencoder/syzpilot/syzpilot.h"
 
 struct settings {
     struct service_settings service;
     struct online_settings online;
+    struct syzpilot_settings syzpilot;
     struct http_limits http;
     char *listen;
     char *api_key_file;

@@ -7,7 +7,6 @@ libonline_a_SOURCES = \
 	src/online/internal.h \
 	src/online/online.c \
 	src/online/pacer.c \
-	src/online/pacer.h \
 	src/online/round.c \
 	src/online/round.h \
 	src/online/rounds.c \

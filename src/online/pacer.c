@@ -1,4 +1,4 @@
-#include "pacer.h"
+#include "syzencoder/online/pacer.h"
 
 #include "syzencoder/base/clock.h"
 

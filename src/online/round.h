@@ -2,7 +2,7 @@
 #pragma once
 
 #include "internal.h"
-#include "pacer.h"
+#include "syzencoder/online/pacer.h"
 #include "vectors.h"
 
 #include "syzencoder/model/coverage_head.h"

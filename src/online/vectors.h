@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "pacer.h"
+#include "syzencoder/online/pacer.h"
 
 #include "syzencoder/train/reach.h"
 

@@ -150,11 +150,19 @@ static void write_metrics(struct buffer *out, const struct metrics *metrics,
     write_engine(out, service ? service->engine : NULL);
 }
 
+void router_add_metrics(struct router *router, router_metrics_writer *write, void *data)
+{
+    router->write_more_metrics = write;
+    router->more_metrics = data;
+}
+
 static void metrics_serve(struct router *router, struct http_request *request)
 {
     struct buffer body = {0};
 
     write_metrics(&body, router->metrics, router->service, http_server_load(router->server));
+    if (router->write_more_metrics)
+        router->write_more_metrics(&body, router->more_metrics);
     http_reply(request, "text/plain; version=0.0.4; charset=utf-8", &body);
 }
 

@@ -56,6 +56,8 @@ struct router {
     struct error fault;
     struct http_server *server;
     struct metrics *metrics;
+    router_metrics_writer *write_more_metrics; /* may be NULL */
+    void *more_metrics;
     void (*stopped)(void *data); /* set once it is draining */
     void *data;
 };

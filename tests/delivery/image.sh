@@ -48,6 +48,9 @@ run plain 'timeout 60 syzencoderd 2>&1 | grep "other hosts can reach"'
 run plain "$serves" --volume "$tiny:/model:ro" --env SYZENCODER_MODEL=/model \
     --env SYZENCODER_ALLOW_ANONYMOUS=1
 run plain "$serves" --env SYZENCODER_MODEL=mini --env SYZENCODER_ALLOW_ANONYMOUS=1
+run plain "$serves" --env SYZENCODER_MODEL=scout --env SYZENCODER_ALLOW_ANONYMOUS=1 \
+    --env SYZENCODER_STATE_DIR=/var/lib/syzencoder/classifiers \
+    --env SYZENCODER_SYZPILOT_LISTEN=127.0.0.1:48000
 
 build baked --build-arg MODEL=org/tiny --build-arg HF_ENDPOINT=http://$hub
 echo secret >"$storage/key"

@@ -101,6 +101,15 @@ restart_with 'model = org/tiny' 'listen = 0.0.0.0:8470'
 [[ $(embed) == 401 && $(embed --oauth2-bearer user) == 200 ]]
 curl -fsS --oauth2-bearer admin -T $data/classifiers/stage2.safetensors "$url/v1/classifiers/sent"
 
+: A SyzPilot task gets its ports in the sandbox, and outlives a restart.
+restart_with 'model = org/tiny' 'syzpilot-listen = 127.0.0.1:48000'
+curl -fsS localhost:48000/register \
+    --json '{"uuid": "u", "task_name": "t", "mode": "direct", "http_port": 8000}' |
+    grep '"receiver_port":31001'
+systemctl restart syzencoderd
+: </dev/tcp/127.0.0.1/31001
+curl -fsS -X POST localhost:48000/unregister/u@t@1
+
 : A mistake in the configuration is not tried again and again.
 restart_with 'modle = org/tiny' || true
 [[ $(property SubState) == failed ]]

@@ -16,6 +16,7 @@ struct ip_address {
 /* All zero unless the family is AF_INET or AF_INET6. */
 struct ip_address ip_address_of(const struct sockaddr *name);
 
+bool ip_address_equal(const struct ip_address *a, const struct ip_address *b);
 bool ip_address_parse(struct ip_address *address, const char *text, struct error *err);
 void ip_address_format(char out[INET6_ADDRSTRLEN], const struct ip_address *address);
 
@@ -33,6 +34,8 @@ struct networks {
 
 /* `text` is ADDRESS or ADDRESS/BITS, any number of times, with commas or blanks between. */
 bool networks_parse(struct networks *networks, const char *text, struct error *err);
+
+bool networks_contain(const struct networks *networks, const struct ip_address *address);
 
 /* Logs a peer that it refuses. `networks` may be NULL. */
 bool networks_admit(const struct networks *networks, const struct sockaddr *peer);

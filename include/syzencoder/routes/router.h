@@ -18,6 +18,11 @@ const char *router_listen(struct router *router, struct http_settings settings, 
 /* `online` is NULL if learning is off. */
 void router_set_service(struct router *router, struct service *service, struct online *online);
 
+typedef void router_metrics_writer(struct buffer *out, void *data);
+
+/* Has one more front end append its lines to GET /metrics. */
+void router_add_metrics(struct router *router, router_metrics_writer *write, void *data);
+
 /* Unless its kind is ERROR_NONE, /readyz reports `fault`. Other routes still do what they can. */
 void router_set_fault(struct router *router, const struct error *fault);
 

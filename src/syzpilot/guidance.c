@@ -1,0 +1,200 @@
+/*
+ * Attributes the newest programs that went deepest. A call's weight is its share of their scores. A
+ * template is one program's best call, after the calls that made its resources.
+ */
+#include "guidance.h"
+
+#include "syzencoder/base/json.h"
+#include "syzencoder/service/ranking.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+/* As many as SyzPilot's own server reads and sends, and as its fuzzer takes. */
+enum { MOST_PROGRAMS = 48, MOST_WEIGHTS = 30, MOST_TEMPLATES = 16, MOST_TEMPLATE_CALLS = 32 };
+
+enum {
+    FEWEST_PROGRAMS = 8, /* or those of the waypoint before are read too */
+    LONGEST_NAME = 128,
+};
+
+struct template
+{
+    json_t *calls;
+    double score;
+};
+
+struct evidence {
+    struct pacer *pacer;
+    struct classifier *classifier;
+    struct ranking ranking;
+    struct template templates[MOST_PROGRAMS];
+    size_t template_count;
+};
+
+/* The names of a call and the makers behind it, in the program's order. */
+static json_t *list_with_makers(const struct arguments *arguments, size_t last, struct error *err)
+{
+    bool *needed = memory_new(last + 1, sizeof *needed, err);
+    json_t *names = needed ? json_array() : NULL;
+
+    for (size_t i = last + 1; names && i-- > 0;) {
+        const struct argument *nodes = arguments->calls[i].arguments;
+
+        needed[i] |= i == last;
+        for (size_t k = 0; needed[i] && k < nodes->extent; k++)
+            if (nodes[k].kind == ARGUMENT_RESOURCE && nodes[k].resource.maker)
+                needed[nodes[k].resource.maker - arguments->calls] = true;
+    }
+    for (size_t i = 0; names && i <= last; i++) {
+        struct span name = arguments->calls[i].name;
+
+        if (needed[i])
+            json_append(&names, json_lossy_string(arguments->text + name.start,
+                                                  min_size(span_length(name), LONGEST_NAME)));
+    }
+    free(needed);
+    return names;
+}
+
+static bool add_template(struct evidence *evidence, const struct query_result *result,
+                         struct error *err)
+{
+    size_t best = 0, at = 0;
+
+    for (size_t call = 1; call < result->input.call_count; call++)
+        if (result->call_scores[call].whole > result->call_scores[best].whole)
+            best = call;
+
+    double score = result->call_scores[best].whole;
+    json_t *calls = list_with_makers(&result->input.arguments, best, err);
+    if (!calls)
+        return error_no_memory(err);
+    while (at < evidence->template_count && !json_equal(evidence->templates[at].calls, calls))
+        at++;
+    if (score > 0 && json_array_size(calls) <= MOST_TEMPLATE_CALLS) {
+        if (at == evidence->template_count)
+            evidence->templates[evidence->template_count++].calls = json_incref(calls);
+        evidence->templates[at].score += score;
+    }
+    json_decref(calls);
+    return true;
+}
+
+static bool explain_example(const struct online_example *example, void *data, struct error *err)
+{
+    struct evidence *evidence = data;
+    struct classifier *classifier = evidence->classifier;
+    const char *label =
+        classifier->labels[min_size(example->label, classifier->label_count - 1)].name;
+    const struct query_options options = {.classifier = classifier,
+                                          .label = {label, strlen(label)}};
+
+    struct query *query = query_new(evidence->pacer->service, QUERY_ATTRIBUTE, &options, err);
+    bool ok = query && query_add(query, example->program, err) && query_plan(query, err) &&
+              pacer_run_query(evidence->pacer, query, err) &&
+              ranking_add(&evidence->ranking, query, err) &&
+              add_template(evidence, query->results, err);
+
+    query_free(query);
+    /* A program that is past some limit is only left out. */
+    return ok || err->kind == ERROR_INVALID || err->kind == ERROR_TOO_LARGE;
+}
+
+static bool count_example(const struct online_example *example, void *count, struct error *err)
+{
+    (void)example, (void)err;
+    ++*(size_t *)count;
+    return true;
+}
+
+static bool gather(struct evidence *evidence, struct online *online, struct error *err)
+{
+    const char *name = evidence->classifier->name;
+    size_t depth = evidence->classifier->label_count - 1;
+
+    for (; depth > 1; depth--) {
+        size_t count = 0;
+
+        if (!online_visit_examples(online, name, depth, FEWEST_PROGRAMS, count_example, &count,
+                                   err))
+            return false;
+        if (count == FEWEST_PROGRAMS)
+            break;
+    }
+    return online_visit_examples(online, name, depth, MOST_PROGRAMS, explain_example, evidence,
+                                 err);
+}
+
+static json_t *describe_weights(const struct ranking *ranking, size_t count)
+{
+    json_t *weights = json_object();
+
+    for (size_t i = 0; i < count; i++) {
+        const struct ranking_row *row = ranking->rows[i];
+
+        if (json_object_setn_new(weights, row->name, strnlen(row->name, LONGEST_NAME),
+                                 json_real(row->weight)) != 0) {
+            json_decref(weights);
+            return NULL;
+        }
+    }
+    return weights;
+}
+
+static int best_first(const void *left, const void *right)
+{
+    const struct template *a = left, *b = right;
+
+    return (a->score < b->score) - (a->score > b->score);
+}
+
+static json_t *describe_templates(const struct template *templates, size_t count)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < count; i++)
+        json_append(&list,
+                    json_pack("{s:s, s:O, s:f, s:s}", "type", "sequence", "syscalls",
+                              templates[i].calls, "priority",
+                              templates[i].score / templates[0].score, "insert_mode", "prefix"));
+    return list;
+}
+
+static void write_body(struct buffer *out, int64_t version, const struct task_record *task,
+                       struct evidence *evidence)
+{
+    time_t now = time(NULL);
+    char timestamp[32];
+
+    ranking_finish(&evidence->ranking);
+    qsort(evidence->templates, evidence->template_count, sizeof(struct template), best_first);
+    strftime(timestamp, sizeof timestamp, "%FT%TZ", gmtime_r(&now, &(struct tm){0}));
+
+    size_t weights = task->wants_weights ? min_size(evidence->ranking.count, MOST_WEIGHTS) : 0;
+    size_t templates =
+        task->wants_templates ? min_size(evidence->template_count, MOST_TEMPLATES) : 0;
+    /* Guidance with neither would clear what the fuzzer has. */
+    if (weights + templates > 0)
+        json_write(out,
+                   json_pack("{s:I, s:s, s:o, s:o}", "version", (json_int_t)version, "timestamp",
+                             timestamp, "syscall_weights",
+                             describe_weights(&evidence->ranking, weights), "mutation_templates",
+                             describe_templates(evidence->templates, templates)));
+}
+
+bool guidance_write(struct buffer *out, int64_t version, const struct task_record *task,
+                    struct classifier *classifier, struct online *online, struct pacer *pacer,
+                    struct error *err)
+{
+    struct evidence evidence = {.pacer = pacer, .classifier = classifier};
+    bool ok = gather(&evidence, online, err);
+
+    if (ok)
+        write_body(out, version, task, &evidence);
+    for (size_t i = 0; i < evidence.template_count; i++)
+        json_decref(evidence.templates[i].calls);
+    ranking_release(&evidence.ranking);
+    return ok && buffer_check(out, err);
+}

@@ -1,0 +1,123 @@
+/*
+ * TorchServe's Predictions. The fuzzer runs a program whose prediction fails, but waits 30 s for
+ * one that is not answered. So nothing here waits for a classifier, or for room in a queue.
+ */
+#include "internal.h"
+#include "messages.h"
+
+#include "syzencoder/base/clock.h"
+#include "syzencoder/wire/result.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct prediction {
+    struct relay_request relayed;
+    struct syzpilot *pilot;
+    struct grpc_call *call;
+    size_t waypoints;
+    struct buffer reply;
+};
+
+static struct prediction *prediction_of(struct relay_request *relayed)
+{
+    return CONTAINER_OF(relayed, struct prediction, relayed);
+}
+
+/* This port asks for no key, so it must not offer the daemon's other classifiers. */
+static bool find_task(struct prediction *prediction, const char *model, struct error *err)
+{
+    struct syzpilot *pilot = prediction->pilot;
+    bool found = false;
+
+    pthread_mutex_lock(&pilot->lock);
+    list_for_each (node, &pilot->tasks) {
+        struct task *task = CONTAINER_OF(node, struct task, link);
+
+        if (strcmp(task->record.model, model) == 0) {
+            task->heard = clock_seconds();
+            prediction->waypoints = task->record.waypoints;
+            found = true;
+        }
+    }
+    pthread_mutex_unlock(&pilot->lock);
+    return found || error_set(err, ERROR_NOT_FOUND, "no task has the model '%.120s'", model);
+}
+
+static struct query *new_query(struct service *service, const char *model, struct error *err)
+{
+    struct query_options options = {.classifier =
+                                        classifiers_find(service->classifiers, model, err)};
+
+    if (!options.classifier) {
+        error_set(err, ERROR_UNAVAILABLE, "no classifier serves as %s yet", model);
+        return NULL;
+    }
+
+    struct query *query = query_new(service, QUERY_CLASSIFY, &options, err);
+    classifier_drop(options.classifier);
+    return query;
+}
+
+static bool prepare(struct relay_request *relayed, struct error *err)
+{
+    struct prediction *prediction = prediction_of(relayed);
+    struct prediction_request request = {0};
+
+    if (prediction_read(&request, grpc_call_message(prediction->call), err) &&
+        find_task(prediction, request.model, err))
+        relayed->query = new_query(prediction->pilot->service, request.model, err);
+
+    bool ok = relayed->query && query_add(relayed->query, request.program, err) &&
+              query_plan(relayed->query, err);
+    prediction_release(&request);
+    return ok;
+}
+
+/* A learnt classifier's own labels are keys that the fuzzer accepts, unless they are groups. */
+static bool respond(struct relay_request *relayed, struct error *err)
+{
+    struct prediction *prediction = prediction_of(relayed);
+    struct query *query = relayed->query;
+    struct buffer json = {0};
+
+    if (!query_finish(query, err))
+        return false;
+
+    const double *chances = query->results->probabilities;
+    if (waypoints_are_grouped(prediction->waypoints) && query->options.classifier->label_count == 3)
+        buffer_printf(&json, "{\"Unreachable\":%.9g,\"Reach_Shallow\":%.9g,\"Reach_Deep\":%.9g}",
+                      chances[0], chances[1], chances[2]);
+    else
+        wire_write_probabilities(&json, query, query->results);
+    prediction_write_reply(&prediction->reply, &json);
+    buffer_release(&json);
+    return true;
+}
+
+static void finish(struct relay_request *relayed, const struct error *failure)
+{
+    struct prediction *prediction = prediction_of(relayed);
+
+    if (failure)
+        grpc_fail(prediction->call, failure);
+    else
+        grpc_reply(prediction->call, &prediction->reply);
+    free(prediction);
+}
+
+void predictions_serve(struct grpc_call *call, void *port)
+{
+    static const struct relay_steps steps = {prepare, respond, finish};
+    struct error err;
+    struct prediction *prediction = memory_new(1, sizeof *prediction, &err);
+
+    if (!prediction) {
+        grpc_fail(call, &err);
+        return;
+    }
+    prediction->pilot = ((struct port *)port)->pilot;
+    prediction->call = call;
+    grpc_on_abandon(call, relay_abandon, &prediction->relayed);
+    relay_start(prediction->pilot->relay, &prediction->relayed, &steps);
+}

@@ -1,6 +1,7 @@
 #include "reach.h"
 
 #include "syzencoder/base/json.h"
+#include "syzencoder/base/log.h"
 
 #include <math.h>
 
@@ -15,10 +16,31 @@ static const struct option_spec specs[] = {
     {0},
 };
 
+/* Macro-F1 passes over a label that is neither true nor predicted, and accuracy over a rare one. */
+static void warn_of_labels(const struct training *t, const struct metrics *m)
+{
+    for (size_t label = 0; label < m->label_count; label++) {
+        const char *name = t->labels.list[label].name;
+
+        if (t->census.counts[label] == 0)
+            log_warning("no program has the label \"%s\", so these figures say nothing of it",
+                        name);
+        else if (metrics_of_label(m, label).recall == 0)
+            log_warning("the classifier finds none of the programs labelled \"%s\"", name);
+    }
+}
+
+static json_t *figure_if(bool defined, double figure)
+{
+    return defined ? json_real(figure) : json_null();
+}
+
 static json_t *classifier_report(const struct training *t, const struct metrics *m)
 {
     json_t *precisions = json_array(), *recalls = json_array(), *matrix = json_array();
+    json_t *macro_f1 = figure_if(census_labels_in_use(&t->census) > 1, metrics_macro_f1(m));
 
+    warn_of_labels(t, m);
     for (size_t label = 0; label < m->label_count; label++) {
         const size_t *counts = m->confusion + label * m->label_count;
         json_t *row = json_array();
@@ -29,9 +51,9 @@ static json_t *classifier_report(const struct training *t, const struct metrics 
         json_append(&precisions, json_real(metrics_of_label(m, label).precision));
         json_append(&recalls, json_real(metrics_of_label(m, label).recall));
     }
-    return json_pack("{sI sf sf sf so so so so}", "programs", (json_int_t)m->targets, "accuracy",
-                     metrics_accuracy(m), "macro_f1", metrics_macro_f1(m), "loss", metrics_loss(m),
-                     "labels", training_label_names(t), "precision", precisions, "recall", recalls,
+    return json_pack("{sI sf so sf so so so so}", "programs", (json_int_t)m->targets, "accuracy",
+                     metrics_accuracy(m), "macro_f1", macro_f1, "loss", metrics_loss(m), "labels",
+                     training_label_names(t), "precision", precisions, "recall", recalls,
                      "confusion_matrix", matrix);
 }
 
@@ -68,15 +90,16 @@ static bool measure(struct training *t, struct metrics *metrics, struct error *e
                       : evaluate_masked_lm(metrics, encoder, t->dataset.seed, all, progress, err);
 }
 
-/* Without a positive, precision and recall are not defined. */
+/* Without a positive there is no recall, and without a negative any order is perfect. */
 static json_t *reach_report(const struct training *t, const struct metrics *m,
                             const struct reach_metrics *own)
 {
     json_t *report = classifier_report(t, m);
     json_t *more = json_pack(
         "{sI so s{sf so}}", "positives", (json_int_t)own->positives, "average_precision",
-        own->positives ? json_real(own->average_precision) : json_null(), "skip", "share",
-        own->skip_share, "recall", own->positives ? json_real(own->skip_recall) : json_null());
+        figure_if(own->positives > 0 && own->positives < own->programs, own->average_precision),
+        "skip", "share", own->skip_share, "recall",
+        figure_if(own->positives > 0, own->skip_recall));
 
     if (json_object_update_new(report, more) == 0)
         return report;
@@ -96,8 +119,11 @@ static json_t *evaluate(struct training *t, struct error *err)
             report = reach_report(t, &metrics, &own);
         else
             report = t->classifier ? classifier_report(t, &metrics) : masked_lm_report(t, &metrics);
-        if (!report)
+        if (!report || !training_report_truncated(report, t)) {
+            json_decref(report);
+            report = NULL;
             error_no_memory(err);
+        }
     }
     metrics_release(&metrics);
     return report;

@@ -6,6 +6,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define ALL_LAYERS (SIZE_MAX - 1)
@@ -98,18 +99,89 @@ static bool check_output(const char *path, struct error *err)
                      "%s is there and is not a classifier; --overwrite replaces it", path);
 }
 
-static bool read_examples(struct training *t, struct error *err)
+static bool continues_in_place(void)
 {
-    if (!training_open_device(t, &t->model->config, err) ||
-        !training_read(t, t->model->tokenizer, t->model->config.max_tokens, true, err))
-        return false;
-    if (t->labels.count < 2)
+    struct stat earlier, output;
+
+    return training_settings.classifier && stat(training_settings.classifier, &earlier) == 0 &&
+           stat(training_settings.output, &output) == 0 && earlier.st_dev == output.st_dev &&
+           earlier.st_ino == output.st_ino;
+}
+
+/* New labels in place of the earlier classifier's are most likely its own, under other names. */
+static bool check_inherited_labels(const struct training *t, struct error *err)
+{
+    const struct labels *labels = &t->labels;
+    size_t added = labels->count - labels->inherited, missing = 0;
+    const char *lacked = NULL;
+
+    for (size_t i = 0; i < labels->inherited; i++) {
+        if (t->census.counts[i] == 0 && missing++ == 0)
+            lacked = labels->list[i].name;
+    }
+    if (missing > 0 && (added >= missing || missing == labels->inherited))
+        return error_set(err, ERROR_INVALID,
+                         "no program has the classifier's label \"%s\", and \"%s\" is new to it: "
+                         "spell the labels as it does, or train afresh without --classifier",
+                         lacked, labels->list[labels->inherited].name);
+    for (size_t i = 0; i < labels->count; i++) {
+        if (i >= labels->inherited)
+            log_info("adding the label \"%s\"", labels->list[i].name);
+        else if (t->census.counts[i] == 0)
+            log_warning("no program has the label \"%s\", so training unlearns it, and validation "
+                        "cannot see that",
+                        labels->list[i].name);
+    }
+    return true;
+}
+
+static bool check_labels(const struct training *t, struct error *err)
+{
+    enum { FEW_LABELS = 20 };
+    size_t used = census_labels_in_use(&t->census);
+
+    if (used < 2)
         return error_set(err, ERROR_INVALID,
                          "every program has the label \"%s\", and a classifier needs two",
-                         t->labels.list[0].name);
-    for (size_t i = t->labels.inherited; t->classifier && i < t->labels.count; i++)
-        log_info("adding the label \"%s\"", t->labels.list[i].name);
-    return split_init(&t->split, &t->dataset, training_settings.hyperparameters.validation, err);
+                         t->labels.list[t->dataset.examples[0].label].name);
+    if (used > FEW_LABELS && 2 * used > t->programs)
+        return error_set(err, ERROR_INVALID,
+                         "%zu labels for %zu programs are too many to learn: is \"label\" an id "
+                         "or a score?",
+                         used, t->programs);
+    return !t->classifier || check_inherited_labels(t, err);
+}
+
+/* Even with --validation 0, something must decide whether the earlier classifier is replaced. */
+static bool split_examples(struct training *t, struct error *err)
+{
+    struct split *split = &t->split;
+    double share = training_settings.hyperparameters.validation;
+    bool named[HEAD_MOST_CLASSES] = {false};
+
+    if (!split_init(split, &t->dataset, share, err))
+        return false;
+
+    size_t held_out = split->validation.count;
+    if (share > 0 || continues_in_place())
+        split_borrow(split, &t->dataset);
+    for (size_t i = held_out; share > 0 && i < split->validation.count; i++) {
+        size_t label = split->validation.examples[i]->label;
+
+        if (!named[label])
+            log_warning("the label \"%s\" has too few distinct programs to hold one out: it is "
+                        "validated on what it trains on, so the report has no validation score",
+                        t->labels.list[label].name);
+        named[label] = true;
+    }
+    return true;
+}
+
+static bool read_examples(struct training *t, struct error *err)
+{
+    return training_open_device(t, &t->model->config, err) &&
+           training_read(t, t->model->tokenizer, t->model->config.max_tokens, true, err) &&
+           check_labels(t, err) && split_examples(t, err);
 }
 
 static bool make_trainer(struct training *t, size_t first_trainable, struct error *err)
@@ -170,9 +242,35 @@ static bool compute_frozen(struct training *t, const char *path, struct error *e
     return ok;
 }
 
+/* The macro-F1 of always predicting the commonest label. */
+static double macro_f1_of_guessing(struct subset validation)
+{
+    size_t counts[HEAD_MOST_CLASSES] = {0}, labels = 0, commonest = 0;
+
+    for (size_t i = 0; i < validation.count; i++) {
+        size_t count = ++counts[validation.examples[i]->label];
+
+        labels += count == 1;
+        commonest = max_size(commonest, count);
+    }
+    return 2 * (double)commonest / (double)(commonest + validation.count) / (double)labels;
+}
+
 static bool publish_classifier(struct training *t, struct error *err)
 {
+    const struct trainer_state *state = trainer_state(t->trainer);
     struct head head = {.labels = t->labels.list, .label_count = t->labels.count};
+    bool validated = state->validations > 0;
+
+    if (validated && state->best_macro_f1 <= macro_f1_of_guessing(t->split.validation))
+        log_warning("the classifier does no better than always predicting the commonest label");
+    if (validated && t->classifier && state->best_step == 0) {
+        log_warning("training did not better %s, whose weights are kept",
+                    training_settings.classifier);
+        if (continues_in_place())
+            return true;
+    }
+
     json_t *metadata = classifier_metadata(&head, t->model, t->form, t->max_tokens, err);
 
     file_sweep_beside(training_settings.output);

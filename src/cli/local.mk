@@ -1,6 +1,8 @@
 bin_PROGRAMS += syzencoder
 syzencoder_SOURCES = \
 	src/cli/attribute.c \
+	src/cli/census.c \
+	src/cli/census.h \
 	src/cli/classify.c \
 	src/cli/command.h \
 	src/cli/embed.c \

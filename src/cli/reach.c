@@ -79,6 +79,12 @@ bool reach_check_settings(struct error *err)
         return error_prefix(err, "--reach");
     if (!names_split(&given_labels, reach_settings.labels, REACH_MOST_STEPS + 1, err))
         return error_prefix(err, "--labels");
+    for (size_t i = 0; i < given_labels.count; i++) {
+        for (size_t k = 0; k < i; k++) {
+            if (label_names_are_twins(given_labels.list[k], given_labels.list[i]))
+                return label_refuse_twins(given_labels.list[k], given_labels.list[i], err);
+        }
+    }
     return given_labels.count != 1 ||
            error_set(err, ERROR_INVALID, "--labels: a classifier needs two");
 }
@@ -118,6 +124,17 @@ static size_t deepest_reached(const struct examples *e, struct function_set reac
     return label;
 }
 
+static bool add_labelled(struct examples *e, const struct input *input, size_t label,
+                         const uint8_t *call_labels, struct error *err)
+{
+    struct digest digest = digest_of(input->program.text.data, input->program.text.size);
+    uint64_t key;
+
+    memcpy(&key, digest.bytes, sizeof key);
+    return census_add(&e->t->census, key, label, err) &&
+           reach_set_add(e->set, input, label, call_labels, err);
+}
+
 static bool add_by_coverage(struct examples *e, const struct input *input, const json_t *record,
                             struct error *err)
 {
@@ -127,8 +144,8 @@ static bool add_by_coverage(struct examples *e, const struct input *input, const
         return false;
     for (size_t i = 0; i < coverage->call_count; i++)
         e->call_labels[i] = (uint8_t)deepest_reached(e, coverage_of_call(coverage, i));
-    return reach_set_add(e->set, input, deepest_reached(e, coverage_of_program(coverage)),
-                         coverage->call_count > 0 ? e->call_labels : NULL, err);
+    return add_labelled(e, input, deepest_reached(e, coverage_of_program(coverage)),
+                        coverage->call_count > 0 ? e->call_labels : NULL, err);
 }
 
 static bool find_label(struct examples *e, size_t *label, const char *name, struct error *err)
@@ -148,24 +165,23 @@ static bool find_label(struct examples *e, size_t *label, const char *name, stru
     e->deepest = max_size(e->deepest, *label);
     if (!e->spelled[*label])
         e->spelled[*label] = memory_copy(name, strlen(name), err);
-    return e->spelled[*label] != NULL;
+    return e->spelled[*label] && (strcmp(e->spelled[*label], name) == 0 ||
+                                  label_refuse_twins(e->spelled[*label], name, err));
 }
 
 static bool add_by_label(struct examples *e, const struct input *input, const json_t *record,
                          struct error *err)
 {
     const json_t *value = json_object_get(record, "label");
-    char number[TRAINING_NUMBER_SIZE];
+    char name[TRAINING_LABEL_SIZE];
     size_t label;
 
     if (!value && coverage_is_in(record))
         return error_set(err, ERROR_INVALID, "it has coverage and no \"label\", %s",
                          e->t->classifier ? "and the classifier names no function"
                                           : "so name a function with --reach");
-
-    const char *name = training_label_name(number, value, err);
-    return name && find_label(e, &label, name, err) &&
-           reach_set_add(e->set, input, label, NULL, err);
+    return training_label_name(name, value, err) && find_label(e, &label, name, err) &&
+           add_labelled(e, input, label, NULL, err);
 }
 
 static bool add_example(void *context, const struct reader_item *item, struct error *err)
@@ -186,6 +202,36 @@ static bool add_example(void *context, const struct reader_item *item, struct er
     return ok;
 }
 
+static size_t steps_of(const struct examples *e)
+{
+    if (e->targets.count > 0)
+        return e->targets.count;
+    return e->labels.count > 0 ? e->labels.count - 1 : max_size(e->deepest, 1);
+}
+
+/* Labels keep the data's spelling. One that the data lacks is spelled like the first. */
+static const char *label_name(char room[REACH_LABEL_SIZE], const struct examples *e, size_t label)
+{
+    if (e->labels.count > 0)
+        return e->labels.list[label];
+    if (e->spelled[label])
+        return e->spelled[label];
+    if (!e->spelled[0] || strcmp(e->spelled[0], "0") != 0)
+        return reach_label_name(room, label, steps_of(e));
+    snprintf(room, REACH_LABEL_SIZE, "%u", (uint8_t)label);
+    return room;
+}
+
+static bool log_labels(const struct examples *e, struct error *err)
+{
+    const char *names[REACH_MOST_STEPS + 1];
+    char room[REACH_MOST_STEPS + 1][REACH_LABEL_SIZE];
+
+    for (size_t i = 0; i <= steps_of(e); i++)
+        names[i] = label_name(room[i], e, i);
+    return census_log(&e->t->census, names, steps_of(e) + 1, err);
+}
+
 static bool examples_read(struct examples *e, bool with_vectors, struct error *err)
 {
     struct training *t = e->t;
@@ -201,7 +247,7 @@ static bool examples_read(struct examples *e, bool with_vectors, struct error *e
         return false;
     if (e->warned > 1)
         log_warning("%zu programs have warnings: syzencoder tokenize lists them", e->warned);
-    return true;
+    return log_labels(e, err);
 }
 
 static bool examples_encode(struct examples *e, struct error *err)
@@ -217,13 +263,6 @@ static bool examples_encode(struct examples *e, struct error *err)
     if (training_open_device(t, &t->model->config, err))
         t->base = encoder_new(t->device, t->model, err);
     return t->base && reach_set_encode(e->set, t->base, training_progress(t), err);
-}
-
-static size_t steps_of(const struct examples *e)
-{
-    if (e->targets.count > 0)
-        return e->targets.count;
-    return e->labels.count > 0 ? e->labels.count - 1 : max_size(e->deepest, 1);
 }
 
 /* Before the encoder runs, which may take long. */
@@ -248,6 +287,14 @@ static bool check_examples(const struct examples *e, struct error *err)
     return true;
 }
 
+/* A random order has an average precision near the share of positives, and often twice that. */
+static bool is_like_guessing(const struct reach_metrics *metrics)
+{
+    double share = (double)metrics->positives / (double)metrics->programs;
+
+    return metrics->average_precision < share * (2 - share);
+}
+
 static bool fit(struct reach_model *model, struct examples *e, struct error *err)
 {
     struct training *t = e->t;
@@ -267,25 +314,14 @@ static bool fit(struct reach_model *model, struct examples *e, struct error *err
     t->unit = "steps";
 
     bool ok = coverage_head_load(&head, t->model, err) && reach_fit(model, e->set, &args, err);
+    if (ok && model->metrics.programs > 0 && is_like_guessing(&model->metrics))
+        log_warning("on later programs, the classifier does little better than guessing");
     if (ok && model->metrics.programs == 0)
         log_warning("too few examples to measure the classifier, which takes %d positives with "
                     "negatives among them: it has no metrics, and a cautious threshold",
                     REACH_FEWEST_TO_VALIDATE);
     coverage_head_release(&head);
     return ok;
-}
-
-/* Labels keep the data's spelling. One that the data lacks is spelled like the first. */
-static const char *label_name(char room[REACH_LABEL_SIZE], const struct examples *e, size_t label)
-{
-    if (e->labels.count > 0)
-        return e->labels.list[label];
-    if (e->spelled[label])
-        return e->spelled[label];
-    if (!e->spelled[0] || strcmp(e->spelled[0], "0") != 0)
-        return reach_label_name(room, label, steps_of(e));
-    snprintf(room, REACH_LABEL_SIZE, "%u", (uint8_t)label);
-    return room;
 }
 
 static json_t *publish(const struct reach_model *model, const struct examples *e, struct error *err)

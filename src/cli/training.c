@@ -12,8 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LONGEST_LABEL = 200 };
-
 struct training_settings training_settings;
 
 const struct option_spec training_run_options[] = {
@@ -85,41 +83,46 @@ static bool is_whole(const json_t *value)
     return json_is_number(value) && number == trunc(number) && fabs(number) < 0x1p53;
 }
 
-const char *training_label_name(char number[TRAINING_NUMBER_SIZE], const json_t *value,
-                                struct error *err)
+static const char *spell_label(char room[TRAINING_LABEL_SIZE], const json_t *value)
 {
-    size_t length = json_string_length(value);
-    const char *name = json_string_value(value);
+    const char *text = json_string_value(value);
 
     if (is_whole(value)) {
-        snprintf(number, TRAINING_NUMBER_SIZE, "%lld", (long long)json_number_value(value));
-        return number;
+        snprintf(room, TRAINING_LABEL_SIZE, "%lld", (long long)json_number_value(value));
+        return room;
     }
     if (json_is_boolean(value))
         return json_is_true(value) ? "true" : "false";
-    if (length > 0 && length <= LONGEST_LABEL && strlen(name) == length)
-        return name;
-    if (value)
-        error_set(err, ERROR_INVALID,
-                  "\"label\" must be a whole number, or a name of 1 to %d bytes", LONGEST_LABEL);
-    else
-        error_set(err, ERROR_INVALID,
-                  "expected a JSON line with a \"label\", or a CSV row with one");
-    return NULL;
+    return text && strlen(text) == json_string_length(value) ? text : "";
+}
+
+bool training_label_name(char name[TRAINING_LABEL_SIZE], const json_t *value, struct error *err)
+{
+    char number[TRAINING_LABEL_SIZE];
+    const char *text = spell_label(number, value);
+    struct span kept = label_trim(text);
+
+    if (!value)
+        return error_set(err, ERROR_INVALID,
+                         "expected a JSON line with a \"label\", or a CSV row with one");
+    if (span_length(kept) == 0 || span_length(kept) > TRAINING_LONGEST_LABEL)
+        return error_set(err, ERROR_INVALID,
+                         "\"label\" must be a whole number, or a name of 1 to %d bytes",
+                         TRAINING_LONGEST_LABEL);
+    snprintf(name, TRAINING_LABEL_SIZE, "%.*s", (int)span_length(kept), text + kept.start);
+    return true;
 }
 
 static bool read_label(struct labels *labels, size_t *index, const json_t *record,
                        struct error *err)
 {
     const json_t *value = json_object_get(record, "label");
-    char number[TRAINING_NUMBER_SIZE];
+    char name[TRAINING_LABEL_SIZE];
 
     if (!value && coverage_is_in(record))
         return error_set(err, ERROR_INVALID,
                          "it has coverage and no \"label\": finetune --reach learns from coverage");
-
-    const char *name = training_label_name(number, value, err);
-    return name && labels_find(labels, index, name, err);
+    return training_label_name(name, value, err) && labels_find(labels, index, name, err);
 }
 
 struct dataset_reader {
@@ -176,6 +179,21 @@ static bool read_example(void *context, const struct reader_item *item, struct e
     return ok;
 }
 
+/* Programs count as the same if the model reads the same tokens of them. */
+static bool count_labels(struct training *t, struct error *err)
+{
+    const char *names[HEAD_MOST_CLASSES];
+
+    labels_sort(&t->labels, &t->dataset);
+    for (size_t i = 0; i < t->dataset.count; i++) {
+        if (!census_add(&t->census, t->dataset.examples[i].hash, t->dataset.examples[i].label, err))
+            return false;
+    }
+    for (size_t i = 0; i < t->labels.count; i++)
+        names[i] = t->labels.list[i].name;
+    return census_log(&t->census, names, t->labels.count, err);
+}
+
 bool training_read(struct training *t, const struct tokenizer *tokenizer, size_t most_tokens,
                    bool labelled, struct error *err)
 {
@@ -194,8 +212,6 @@ bool training_read(struct training *t, const struct tokenizer *tokenizer, size_t
     if (!reader_visit(t->inputs.values, t->inputs.count, &inputs_filter, read_example, &r, t->stop,
                       err))
         return false;
-    if (labelled)
-        labels_sort(&t->labels, &t->dataset);
     if (r.warned > 1)
         log_warning("%zu programs have warnings: syzencoder tokenize lists them", r.warned);
     if (t->form == FORM_CALLS && r.truncated > 0)
@@ -204,10 +220,18 @@ bool training_read(struct training *t, const struct tokenizer *tokenizer, size_t
     if (t->form == FORM_CALLS)
         log_info("read %zu programs of %zu tokens, call by call", r.programs, r.tokens);
     else
-        log_info("read %zu programs of %zu tokens; %zu were cut to %zu", r.programs, r.tokens,
-                 r.truncated, t->max_tokens);
+        log_write(r.truncated > 0 ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO,
+                  "read %zu programs of %zu tokens; %zu were cut to %zu", r.programs, r.tokens,
+                  r.truncated, t->max_tokens);
     t->programs = r.programs;
-    return true;
+    t->truncated = r.truncated;
+    return !labelled || count_labels(t, err);
+}
+
+bool training_report_truncated(json_t *report, const struct training *t)
+{
+    return t->truncated == 0 ||
+           json_object_set_new(report, "truncated", json_integer((json_int_t)t->truncated)) == 0;
 }
 
 json_t *training_label_names(const struct training *t)
@@ -234,6 +258,7 @@ static void training_release(struct training *t)
     split_release(&t->split);
     dataset_release(&t->dataset);
     labels_release(&t->labels);
+    census_release(&t->census);
     training_unload(t);
     device_close(t->device);
     classifier_file_close(t->classifier);

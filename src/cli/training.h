@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "census.h"
 #include "command.h"
 #include "inputs.h"
 #include "model_choice.h"
@@ -59,7 +60,9 @@ struct training {
     enum form form;
     size_t max_tokens;
     size_t programs;               /* in FORM_CALLS, an example without a label is a call */
+    size_t truncated;              /* programs that were not read to their end */
     struct labels labels;          /* only for a classifier */
+    struct census census;          /* likewise */
     struct coverage_set *coverage; /* the command's, if it wants coverage read */
     struct dataset dataset;
     struct split split;
@@ -96,11 +99,13 @@ void training_unload(struct training *t);
 bool training_read(struct training *t, const struct tokenizer *tokenizer, size_t most_tokens,
                    bool labelled, struct error *err);
 
-enum { TRAINING_NUMBER_SIZE = 32 };
+enum { TRAINING_LONGEST_LABEL = 200, TRAINING_LABEL_SIZE };
 
-/* The name that a record's "label" stands for. It lies in `value`, or in `number`. */
-const char *training_label_name(char number[TRAINING_NUMBER_SIZE], const json_t *value,
-                                struct error *err);
+/* The name that a record's "label" stands for, without blanks around it. */
+bool training_label_name(char name[TRAINING_LABEL_SIZE], const json_t *value, struct error *err);
+
+/* Adds `truncated` to a report, if any program was. Returns whether it could. */
+bool training_report_truncated(json_t *report, const struct training *t);
 
 /* A new array, or NULL. */
 json_t *training_label_names(const struct training *t);

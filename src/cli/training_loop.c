@@ -206,6 +206,19 @@ static bool add_figure(json_t *report, const char *name, double value)
     return json_object_set_new(report, name, json_real(value)) == 0;
 }
 
+/* Examples that were also trained on would flatter it. */
+static bool add_validation_figure(json_t *report, const struct training *t, const char *name,
+                                  double value)
+{
+    return t->split.borrowed == 0 ? add_figure(report, name, value)
+                                  : json_object_set_new(report, name, json_null()) == 0;
+}
+
+static size_t examples_held_out(const struct training *t)
+{
+    return t->split.validation.count - t->split.borrowed;
+}
+
 static json_t *make_report(const struct training *t, struct error *err)
 {
     const struct trainer_state *s = trainer_state(t->trainer);
@@ -214,13 +227,14 @@ static json_t *make_report(const struct training *t, struct error *err)
     bool validated = s->validations > 0;
     json_t *report = json_pack(
         "{sI sI sI sI}", "programs", (json_int_t)t->programs, "held_out",
-        (json_int_t)(t->coverage ? t->coverage->held_out : t->split.validation.count), "steps",
+        (json_int_t)(t->coverage ? t->coverage->held_out : examples_held_out(t)), "steps",
         (json_int_t)s->step, "best_step", (json_int_t)(validated ? s->best_step : s->step));
-    bool ok = !validated || add_figure(report, "validation_loss", s->best_loss);
+    bool ok = !validated || add_validation_figure(report, t, "validation_loss", s->best_loss);
 
     if (ok && validated && t->labels.count > 0)
-        ok = add_figure(report, "validation_macro_f1", s->best_macro_f1);
-    if (ok && add_figure(report, "tokens_per_second", speed))
+        ok = add_validation_figure(report, t, "validation_macro_f1", s->best_macro_f1);
+    if (ok && add_figure(report, "tokens_per_second", speed) &&
+        training_report_truncated(report, t))
         return report;
     json_decref(report);
     error_no_memory(err);
@@ -234,7 +248,7 @@ json_t *training_run(struct training *t, const struct training_loop *loop, struc
     t->statistics.started_at = clock_seconds();
     t->next_checkpoint_at = t->statistics.started_at + seconds_between_checkpoints;
     log_info("training for up to %zu steps of %zu %s at a rate of %.3g; %zu %s are held out",
-             h->steps, h->batch, examples_noun(t), h->learning_rate, t->split.validation.count,
+             h->steps, h->batch, examples_noun(t), h->learning_rate, examples_held_out(t),
              examples_noun(t));
     if (train(t, loop, err))
         return loop->publish(t, err) && file_remove(t->checkpoint, err) ? make_report(t, err)

@@ -8,7 +8,8 @@
 
 enum {
     FEWEST_TO_HOLD_OUT_ONE = 5,
-    MOST_REPEATS = 8, /* SyzPilot's */
+    MOST_REPEATS = 8,    /* SyzPilot's */
+    MOST_BORROWED = 256, /* of one label */
 };
 
 struct example_iterator examples_fill_batch(struct example_iterator *rest, struct batch *batch,
@@ -219,6 +220,23 @@ bool split_init(struct split *split, const struct dataset *dataset, double share
         divide(split, all, share);
     free(all.examples);
     return ok && prepare_shuffling(split, dataset, err);
+}
+
+void split_borrow(struct split *split, const struct dataset *dataset)
+{
+    struct subset *validation = &split->validation;
+    size_t taken[HEAD_MOST_CLASSES] = {0};
+
+    for (size_t i = 0; i < validation->count; i++)
+        taken[validation->examples[i]->label] = MOST_BORROWED;
+    for (size_t i = 0; i < dataset->count; i++) {
+        const struct example *example = &dataset->examples[i];
+
+        if (taken[example->label]++ < MOST_BORROWED) {
+            validation->examples[validation->count++] = example;
+            split->borrowed++;
+        }
+    }
 }
 
 bool split_init_at(struct split *split, const struct dataset *dataset, size_t first,

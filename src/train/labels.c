@@ -1,7 +1,68 @@
 #include "syzencoder/train/dataset.h"
 
+#include "syzencoder/base/utf8.h"
+
+#include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
+
+/* With the no-break, zero-width and ideographic spaces, and a byte order mark. */
+static bool is_blank(uint32_t c)
+{
+    return c == ' ' || (c >= '\t' && c <= '\r') || c == 0xa0 || (c >= 0x2000 && c <= 0x200b) ||
+           c == 0x202f || c == 0x3000 || c == 0xfeff;
+}
+
+struct span label_trim(const char *name)
+{
+    struct span kept = {0, 0};
+
+    for (size_t at = 0, size = strlen(name), length; at < size; at += length) {
+        uint32_t c;
+
+        length = utf8_decode(name + at, size - at, &c);
+        if (!is_blank(c))
+            kept = (struct span){kept.end > 0 ? kept.start : at, at + length};
+    }
+    return kept;
+}
+
+/* NaN, which equals nothing, if the name is neither a number nor a truth value. */
+static long double value_of(const char *name)
+{
+    static const char *const truth_values[] = {"false", "true", "no", "yes"};
+    char *end;
+    long double value = strtold(name, &end);
+
+    for (size_t i = 0; i < COUNT_OF(truth_values); i++) {
+        if (strcasecmp(name, truth_values[i]) == 0)
+            return (long double)(i % 2);
+    }
+    return end != name && *end == '\0' ? value : NAN;
+}
+
+static int fold(char c)
+{
+    return c == ' ' || c == '-' ? '_' : tolower((unsigned char)c);
+}
+
+bool label_names_are_twins(const char *first, const char *second)
+{
+    size_t same = 0;
+
+    while (first[same] && fold(first[same]) == fold(second[same]))
+        same++;
+    return first[same] == second[same] || value_of(first) == value_of(second);
+}
+
+bool label_refuse_twins(const char *first, const char *second, struct error *err)
+{
+    return error_set(err, ERROR_INVALID,
+                     "the labels \"%s\" and \"%s\" look like two spellings of one: use only one",
+                     first, second);
+}
 
 static bool append(struct labels *labels, const struct label *like, struct error *err)
 {
@@ -46,16 +107,17 @@ static bool read_number(const char *name, long long *number)
 }
 
 /*
- * SyzPilot's data has class numbers, where its classifiers have names for groups of classes. So a
- * number stands for the inherited label that has that class, unless any of those is itself a
- * number.
+ * SyzPilot's data has class numbers, where its classifiers have names for groups of classes, the
+ * first of them Unreachable. For those, a number stands for the label that has that class. Our own
+ * classes are in the order of their names, which says nothing of what a number means.
  */
 static bool look_up_class(const struct labels *labels, size_t *index, const char *name)
 {
     long long number, own;
     bool found = false;
 
-    if (!read_number(name, &number))
+    if (labels->inherited == 0 || strcmp(labels->list[0].name, "Unreachable") != 0 ||
+        !read_number(name, &number))
         return false;
     for (size_t i = labels->inherited; i-- > 0;) {
         const struct label *label = &labels->list[i];
@@ -75,7 +137,11 @@ static bool look_up_class(const struct labels *labels, size_t *index, const char
 static bool look_up(const struct labels *labels, size_t *index, const char *name)
 {
     for (*index = 0; *index < labels->count; ++*index) {
-        if (strcmp(labels->list[*index].name, name) == 0)
+        /* A stored classifier's names may have blanks. */
+        const char *own = labels->list[*index].name;
+        struct span kept = label_trim(own);
+
+        if (span_length(kept) == strlen(name) && memcmp(own + kept.start, name, strlen(name)) == 0)
             return true;
     }
     return look_up_class(labels, index, name);
@@ -85,6 +151,16 @@ bool labels_find(struct labels *labels, size_t *index, const char *name, struct 
 {
     if (look_up(labels, index, name))
         return true;
+    for (size_t i = 0; i < labels->count; i++) {
+        const char *own = labels->list[i].name;
+
+        if (!label_names_are_twins(own, name))
+            continue;
+        if (i >= labels->inherited)
+            return label_refuse_twins(own, name, err);
+        return error_set(err, ERROR_INVALID, "the classifier has no label \"%s\", but has \"%s\"",
+                         name, own);
+    }
     if (labels->closed)
         return error_set(err, ERROR_INVALID, "the classifier has no label \"%s\"", name);
     if (labels->class_count == HEAD_MOST_CLASSES || labels->count == HEAD_MOST_CLASSES)

@@ -72,7 +72,17 @@ struct labels {
 bool labels_inherit(struct labels *labels, const struct head *head, struct error *err);
 void labels_release(struct labels *labels);
 
-/* Finds or adds the label that `name` stands for. */
+/* The part of a name that counts: all but the blanks at its ends. */
+struct span label_trim(const char *name);
+
+/* Whether two names are likely one label, spelt in two ways: "Idle" and "idle", "1.0" and "true".
+ */
+bool label_names_are_twins(const char *first, const char *second);
+
+/* Refuses such a pair by name, and returns false. */
+bool label_refuse_twins(const char *first, const char *second, struct error *err);
+
+/* Finds or adds the label that a trimmed `name` stands for. The twin of another is refused. */
 bool labels_find(struct labels *labels, size_t *index, const char *name, struct error *err);
 
 /* A zeroed struct is empty. */
@@ -110,6 +120,7 @@ struct example_iterator subset_examples(struct subset subset);
 /* A zeroed struct is empty. */
 struct split {
     struct subset training, validation;
+    size_t borrowed;        /* the last of `validation`, which are trained on too */
     struct subset shuffled; /* the training examples in the order of `epoch` */
     size_t epoch;
     uint64_t seed;
@@ -121,6 +132,12 @@ struct split {
  */
 bool split_init(struct split *split, const struct dataset *dataset, double share,
                 struct error *err);
+
+/*
+ * After split_init(): validates each label that has nothing held out on its training examples, or
+ * else the weights that never predict it would be the best.
+ */
+void split_borrow(struct split *split, const struct dataset *dataset);
 
 /* Holds out the examples from `first` on. */
 bool split_init_at(struct split *split, const struct dataset *dataset, size_t first,

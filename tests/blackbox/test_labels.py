@@ -1,0 +1,193 @@
+"""Labels as people write them, and scores that must not flatter, for both kinds of classifier."""
+
+import json
+import random
+import shutil
+
+import pytest
+from harness import TINY, read_tensors
+from training import refusal, report, run, write_records
+
+POOLED = "--kind=pooled", "--layers=0", "--steps=20", "--learning-rate=0.1", "--validate-every=2"
+REACH = "--kind=reach", "--no-encoder"
+
+
+class Work:
+    def __init__(self, folder):
+        self.data, self.output = folder / "data.jsonl", folder / "c.safetensors"
+
+    def write(self, labels, calls=None):
+        """Distinct programs, whose call gives the label away unless `calls` says otherwise."""
+        kinds = list(dict.fromkeys(map(repr, labels)))
+        calls = calls or ["abcdef"[kinds.index(repr(label)) % 6] * 30 for label in labels]
+        pairs = enumerate(zip(calls, labels, strict=True))
+        write_records(self.data, [{"program": f"{c}({i})", "label": x} for i, (c, x) in pairs])
+
+    def finetune(self, *flags):
+        return "finetune", self.data, "--model", TINY, "-o", self.output, *flags
+
+    def go_on(self, *flags):
+        return self.finetune(*POOLED, "--classifier", self.output, *flags)
+
+    def evaluate(self):
+        return "evaluate", self.data, "--model", TINY, "--classifier", self.output
+
+
+@pytest.fixture
+def work(tmp_path):
+    return Work(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def good(tmp_path_factory):
+    first = Work(tmp_path_factory.mktemp("good"))
+    first.write(["no", "yes"] * 15)
+    assert report(*first.finetune(*POOLED))["validation_macro_f1"] == 1
+    return first.output
+
+
+@pytest.fixture
+def earlier(work, good):
+    shutil.copyfile(good, work.output)
+    return good.read_bytes()
+
+
+def test_a_label_that_cannot_be_held_out_is_not_ignored_and_flatters_nothing(work):
+    work.write(["no"] * 30 + ["yes"])
+    done = run(*work.finetune(*POOLED))
+    result = json.loads(done.stdout)
+    assert (result["validation_macro_f1"], result["validation_loss"]) == (None, None)
+    assert result["held_out"] == 3 and 'the label "yes" has too few' in done.stderr
+    assert report(*work.evaluate())["confusion_matrix"] == [[30, 0], [0, 1]]
+
+
+def test_a_classifier_that_never_finds_a_label_says_so(work):
+    work.write(["no"] * 30 + ["yes"])
+    log = run(*work.finetune(*POOLED, "--learning-rate=1e-6")).stderr
+    assert "no better than always predicting" in log
+    judged = run(*work.evaluate())
+    assert 'finds none of the programs labelled "yes"' in judged.stderr
+    assert json.loads(judged.stdout)["macro_f1"] == pytest.approx(60 / 61 / 2)
+
+
+@pytest.mark.parametrize("kind", [POOLED, REACH])
+@pytest.mark.parametrize("only", [0, 1])
+def test_one_label_alone_gets_no_score(work, kind, only):
+    work.write([0, 1] * 10)
+    run(*work.finetune(*kind))
+    work.write([only] * 5, ["ab"[only] * 30] * 5)
+    done = run(*work.evaluate())
+    judged = json.loads(done.stdout)
+    assert (judged["accuracy"], judged["macro_f1"]) == (1, None)
+    assert judged.get("average_precision") is None
+    assert f'no program has the label "{1 - only}"' in done.stderr
+
+
+@pytest.mark.parametrize(
+    "twins",
+    [
+        (1, True),
+        (True, "True"),
+        (1, "1.0"),
+        ("7", "007"),
+        ("Idle", "idle"),
+        ("no", 0),
+        ("Reach_Func1", "reach func1"),
+    ],
+)
+def test_twins_are_refused_by_name(work, twins):
+    work.write(["other", *twins])
+    first, second = (json.dumps(name).strip('"') for name in twins)
+    message = refusal(*work.finetune(*POOLED))
+    assert f'{work.data}:3: the labels "{first}" and "{second}"' in message
+
+
+def test_names_that_only_look_alike_are_kept_apart(work):
+    names = ["-1", "1", "12", "1-2", "idle", "idle2", "nan", "not"]
+    work.write(names)
+    run(*work.finetune(*POOLED))
+    assert report(*work.evaluate())["labels"] == names
+
+
+def test_twins_are_refused_for_kind_reach(work):
+    work.write([0, 1, True] * 10)
+    assert 'the labels "1" and "true"' in refusal(*work.finetune(*REACH))
+    assert '"yes" and "Yes"' in run(*work.finetune("--labels=no,yes,Yes"), status=2).stderr
+
+
+@pytest.mark.parametrize("kind", [POOLED, (*REACH, "--labels=busy,idle")])
+def test_blanks_are_trimmed_and_every_run_counts_labels_and_conflicts(work, kind):
+    spellings = ["idle", "idle ", "\tidle\r", "\u00a0idle", "\ufeffidle\u200b", "idle"]
+    labels = spellings + ["busy"] * 7
+    # Programs 0 and 1 have both labels. Program 6 comes twice, with the same one.
+    numbers = [0, 1, 2, 3, 4, 5, 0, 0, 1, 6, 6, 7, 8]
+    records = [{"program": f"a({n})", "label": x} for n, x in zip(numbers, labels, strict=True)]
+    write_records(work.data, records)
+    for command in work.finetune(*kind), work.evaluate():
+        log = run(*command).stderr
+        assert 'programs by label: "busy" 7, "idle" 6\n' in log
+        assert "2 distinct programs have conflicting labels" in log
+
+
+def test_a_stored_label_with_blanks_is_still_found(work, earlier):
+    assert earlier.count(b'\\"yes\\"') == 1
+    work.output.write_bytes(earlier.replace(b'\\"yes\\"', b'\\"ye \\"'))
+    work.write(["no", "ye "] * 2)
+    assert report(*work.evaluate())["confusion_matrix"] == [[2, 0], [0, 2]]
+
+
+def test_a_label_for_each_line_is_refused(work):
+    work.write([f"case{i}" for i in range(200)])
+    log = run(*work.finetune(*POOLED), status=1).stderr
+    assert "200 labels for 200 programs" in log and not work.output.exists()
+    assert all(f'"case{i}" 1' in log for i in range(200))
+
+
+@pytest.mark.parametrize(
+    ("labels", "words"),
+    [
+        (["No", "Yes"], 'has no label "No", but has "no"'),
+        ([0, 1], 'has no label "0", but has "no"'),
+        (["miss", "hit"], 'label "no", and "hit" is new'),
+        (["no", "hit"], 'label "yes", and "hit" is new'),
+        (["no", "no"], "needs two"),
+    ],
+)
+def test_going_on_with_other_spellings_is_refused(work, earlier, labels, words):
+    work.write(labels * 10)
+    assert words in refusal(*work.go_on())
+    assert work.output.read_bytes() == earlier
+
+
+def test_numbers_do_not_stand_for_our_own_names(work):
+    """In order of name, Reachable is class 0."""
+    work.write(["Unreachable", "Reachable"] * 5)
+    run(*work.finetune(*POOLED))
+    assert json.loads(read_tensors(work.output)[1]["labels"])[0]["name"] == "Reachable"
+    work.write([0, 1] * 5)
+    assert 'has no label "0"' in refusal(*work.evaluate())
+
+
+@pytest.mark.parametrize(("pairs", "flags"), [(15, ()), (2, ()), (15, ("--validation=0",))])
+def test_a_worse_classifier_never_replaces_the_one_it_started_from(work, earlier, pairs, flags):
+    work.write(["no", "yes"] * pairs)
+    ruinous = "--layers=all", "--learning-rate=10", "--steps=4"
+    assert "did not better" in run(*work.go_on(*ruinous, *flags)).stderr
+    assert work.output.read_bytes() == earlier
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_reach_classifier_that_guesses_says_so(work, shuffled):
+    chance = random.Random(1)
+    calls = chance.choices("abcde", k=400)
+    labels = [int(call == "a") for call in calls]
+    if shuffled:
+        chance.shuffle(labels)
+    work.write(labels, calls)
+    assert ("little better than guessing" in run(*work.finetune(*REACH)).stderr) == shuffled
+
+
+def test_reports_count_the_programs_that_were_cut(work):
+    work.write(["no", "yes"] * 3, ["a", "b", "a", "b()\n" * 20 + "b", "a", "b"])
+    assert report(*work.finetune(*POOLED, "--max-tokens=12"))["truncated"] == 1
+    assert report(*work.evaluate())["truncated"] == 1

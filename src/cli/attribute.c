@@ -100,7 +100,7 @@ static bool show_program(void *data, const struct pipeline_result *result, struc
 
     (void)data;
     write_heading(&out, result->origin);
-    heat_map_write(&out, result->query->results, result->query->options.classifier, coloured);
+    heat_map_write(&out, result->query, coloured);
     buffer_puts(&out, "\n");
     return results_print(&out, err);
 }
@@ -138,10 +138,15 @@ static bool write_enabled_calls(struct buffer *out, const struct ranking *rankin
 static bool print_ranking(struct session *session, struct operands inputs, struct error *err)
 {
     struct ranking ranking = {.with_makers = settings.format == FORMAT_ENABLE_SYSCALLS};
-    struct pipeline_consumer consumer = {.take = rank_program, .data = &ranking};
+    struct pipeline_consumer consumer = {
+        .take = rank_program, .data = &ranking, .warns_of_cuts = true};
     struct buffer out = {0};
     bool ok = results_may_print(err) && pipeline_run(session, inputs, &consumer, err);
 
+    if (ok && ranking.unreliable > 0)
+        log_warning("left out %zu of the programs, whose score hardly moved or whose attribution "
+                    "has not converged: --format json says which",
+                    ranking.unreliable);
     if (ok) {
         ranking_finish(&ranking);
         if (ranking.with_makers)

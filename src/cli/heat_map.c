@@ -127,9 +127,10 @@ static void write_label(struct buffer *out, const char *title, const struct labe
     buffer_puts(out, ", ");
 }
 
-void heat_map_write(struct buffer *out, const struct query_result *result,
-                    const struct classifier *classifier, bool coloured)
+void heat_map_write(struct buffer *out, const struct query *query, bool coloured)
 {
+    const struct classifier *classifier = query->options.classifier;
+    const struct query_result *result = query->results;
     const struct input *input = &result->input;
     const struct attribution *attribution = &result->attribution;
 
@@ -141,8 +142,12 @@ void heat_map_write(struct buffer *out, const struct query_result *result,
                   attribution->baseline_score, attribution->delta);
     for (size_t i = 0; i < input->warning_count; i++)
         buffer_printf(out, "warning: %s\n", input->warnings[i]);
+    if (query->reference.input.tokens.truncated)
+        buffer_puts(out, "warning: the reference was truncated\n");
     buffer_puts(out, "\n");
-    write_program(out, input, attribution->scores, coloured);
-    buffer_puts(out, "\n");
-    write_calls(out, input, result->call_scores);
+    write_program(out, input, attribution->scores, coloured && result->reliable);
+    if (result->reliable) {
+        buffer_puts(out, "\n");
+        write_calls(out, input, result->call_scores);
+    }
 }

@@ -3,6 +3,5 @@
 
 #include "syzencoder/service/query.h"
 
-/* `classifier` may be NULL. */
-void heat_map_write(struct buffer *out, const struct query_result *result,
-                    const struct classifier *classifier, bool coloured);
+/* Of a finished query with one program. Scores that may be noise get no colour and no rank. */
+void heat_map_write(struct buffer *out, const struct query *query, bool coloured);

@@ -34,6 +34,8 @@ struct pipeline {
     const struct pipeline_consumer *consumer;
     struct list in_flight; /* the oldest first */
     size_t weight, most_weight;
+    size_t delivered, truncated;
+    bool reference_truncated;
     struct meter meter;
 };
 
@@ -152,6 +154,9 @@ static bool deliver_oldest(struct pipeline *pipeline, struct error *err)
         pending_wait_briefly(pending);
     }
     if (query_finish(pending->query, err)) {
+        pipeline->delivered++;
+        pipeline->truncated += query_truncated(pending->query, 0);
+        pipeline->reference_truncated |= pending->query->reference.input.tokens.truncated;
         meter_share_terminal(&pipeline->meter);
         ok = consumer->take(consumer->data,
                             &(struct pipeline_result){pending->origin,
@@ -331,6 +336,15 @@ static size_t count_programs(const struct pipeline *pipeline, struct operands in
     return count;
 }
 
+static void warn_of_cuts(const struct pipeline *pipeline)
+{
+    if (pipeline->truncated > 0)
+        log_warning("%zu of %zu programs were truncated: the model read only their start",
+                    pipeline->truncated, pipeline->delivered);
+    if (pipeline->reference_truncated)
+        log_warning("the reference was truncated: the model read only its start");
+}
+
 bool pipeline_run(struct session *session, struct operands inputs,
                   const struct pipeline_consumer *consumer, struct error *err)
 {
@@ -351,6 +365,8 @@ bool pipeline_run(struct session *session, struct operands inputs,
         log_warning("the input holds no program");
     }
     meter_end(&pipeline.meter);
+    if (consumer->warns_of_cuts)
+        warn_of_cuts(&pipeline);
     cancel_in_flight(&pipeline);
     reader_free(reader);
     return ok;

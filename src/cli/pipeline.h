@@ -25,6 +25,7 @@ struct pipeline_consumer {
     void *data;
     struct store *store; /* may be NULL; the programs that it already holds are skipped */
     bool wants_text;
+    bool warns_of_cuts; /* as its output has no place to say what was truncated */
 };
 
 /* Ctrl-C is ERROR_CANCELLED. */

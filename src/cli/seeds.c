@@ -130,7 +130,8 @@ bool seeds_write(struct session *session, struct operands inputs, size_t label, 
                  struct error *err)
 {
     struct seeds seeds = {label, top, corpus_is_path(session_output_path()), .floor = -1};
-    struct pipeline_consumer consumer = {.take = offer_seed, .data = &seeds, .wants_text = true};
+    struct pipeline_consumer consumer = {
+        .take = offer_seed, .data = &seeds, .wants_text = true, .warns_of_cuts = seeds.as_corpus};
     bool ok = results_may_print(err) && pipeline_run(session, inputs, &consumer, err);
 
     if (ok && seeds.count == 0)

@@ -392,6 +392,21 @@ static bool warnings_collect(const struct reading *reading, struct error *err)
            warn_of_dropped_bytes(reading, err);
 }
 
+bool input_warn(struct input *input, char *warning, struct error *err)
+{
+    size_t capacity = input->warning_count;
+    char **warnings = warning ? memory_grow(input->warnings, &capacity, input->warning_count + 1,
+                                            sizeof *warnings, err)
+                              : NULL;
+
+    if (!warnings) {
+        free(warning);
+        return false;
+    }
+    input->warnings = warnings;
+    return add_warning(input, warning);
+}
+
 size_t input_bytes_read(const struct input *input)
 {
     const struct tokens *tokens = &input->tokens;

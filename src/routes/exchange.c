@@ -68,7 +68,7 @@ static bool respond(struct relay_request *relayed, struct error *err)
     if (query) {
         exchange->counts = (struct program_counts){query->count, query->tokens, 0};
         for (size_t i = 0; i < query->count; i++)
-            exchange->counts.truncated += query->results[i].input.tokens.truncated;
+            exchange->counts.truncated += query_truncated(query, i);
     }
     return exchange_respond(exchange, err);
 }

@@ -8,6 +8,12 @@ enum { DEFAULT_STEPS = 50 };
 
 enum { MOST_ARGUMENTS = 32 }; /* that get a score, of one call; a system call has at most 9 */
 
+/* A score that moves less than this has nothing to explain. */
+static const double least_movement = 1e-3;
+
+/* Shares of that movement by which the sum of the tokens' scores may miss it. */
+static const double missed_when_rough = 0.1, missed_when_noise = 0.5;
+
 static bool refuse(struct error *err, const char *param, const char *message)
 {
     error_set(err, ERROR_INVALID, "%s", message);
@@ -228,7 +234,7 @@ bool attribution_plan(struct query *query, struct query_result *result, struct e
     return (!first || check_occlusion_work(query, err)) && occlusion_plan(query, result, err);
 }
 
-bool attribution_finish(const struct query *query, struct query_result *result, struct error *err)
+static bool find_scores(const struct query *query, struct query_result *result, struct error *err)
 {
     const struct input *input = &result->input;
     const struct vectors *states = &result->vectors;
@@ -249,4 +255,47 @@ bool attribution_finish(const struct query *query, struct query_result *result, 
         attribution_sum_arguments(result, i);
     }
     return true;
+}
+
+/* Only integrated gradients are an estimate. The other methods' scores are exact, and may cancel.
+ */
+static double movement_of(const struct query *query, const struct query_result *result)
+{
+    const struct attribution *attribution = &result->attribution;
+    double sum = 0;
+
+    if (query->options.method == METHOD_INTEGRATED_GRADIENTS)
+        return fabs(attribution->score - attribution->baseline_score);
+    for (size_t i = 0; i < result->input.tokens.count; i++)
+        sum += fabsf(attribution->scores[i]);
+    return sum;
+}
+
+static bool judge_scores(const struct query *query, struct query_result *result, struct error *err)
+{
+    const struct query_options *options = &query->options;
+    double moved = movement_of(query, result), delta = result->attribution.delta;
+    double missed = options->method == METHOD_INTEGRATED_GRADIENTS ? fabs(delta) : 0;
+    char *warning;
+
+    result->reliable = moved >= least_movement && missed <= missed_when_noise * moved;
+    if (moved < least_movement)
+        warning = memory_format(
+            err, "the score hardly moved (by %.2g), so there is nothing to explain", moved);
+    else if (missed > missed_when_rough * moved)
+        warning = memory_format(err,
+                                "the scores have not converged: delta is %.2g of a change of %.2g; "
+                                "try a tolerance, more steps or occlusion",
+                                delta, moved);
+    else if (options->tolerance > 0 && missed > options->tolerance)
+        warning = memory_format(err, "delta is still %.2g, past the tolerance, after %zu steps",
+                                delta, result->attribution.steps);
+    else
+        return true;
+    return input_warn(&result->input, warning, err);
+}
+
+bool attribution_finish(const struct query *query, struct query_result *result, struct error *err)
+{
+    return find_scores(query, result, err) && judge_scores(query, result, err);
 }

@@ -110,7 +110,8 @@ bool ranking_add(struct ranking *ranking, const struct query *query, struct erro
         if (query->options.only_predicted &&
             result->attribution.label != result->attribution.predicted)
             continue;
-        for (size_t call = 0; call < input->call_count; call++) {
+        ranking->unreliable += !result->reliable;
+        for (size_t call = 0; result->reliable && call < input->call_count; call++) {
             struct call_score score = result->call_scores[call];
 
             if (!add_call(ranking, input, call, whole ? score.whole : score.name, err))

@@ -154,6 +154,7 @@ static void write_attribution(struct buffer *out, const struct query *query,
 
     buffer_printf(out, "\"score\":%.9g,\"baseline_score\":%.9g,\"delta\":%.9g", attribution->score,
                   attribution->baseline_score, attribution->delta);
+    buffer_printf(out, ",\"reliable\":%s", boolean(result->reliable));
     if (options->method == METHOD_INTEGRATED_GRADIENTS)
         buffer_printf(out, ",\"steps\":%zu", attribution->steps);
     if (options->tolerance > 0)

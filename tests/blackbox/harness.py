@@ -233,6 +233,14 @@ def pack_tensors(tensors, metadata=None):
     return struct.pack("<Q", len(text)) + text + b"".join(t.tobytes() for t in tensors.values())
 
 
+def write_certain_classifier(path):
+    """For the tiny BERT: whatever the program, Reachable has a probability near 1e-8."""
+    tensors, metadata = read_tensors(CLASSIFIERS / "stage1.safetensors")
+    tensors["classifier.bias"][0] += 18
+    path.write_bytes(pack_tensors(tensors, metadata))
+    return path
+
+
 def rewrite_weights(folder, change):
     tensors, metadata = read_tensors(folder / "model.safetensors")
     change(tensors)

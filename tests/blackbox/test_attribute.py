@@ -1,5 +1,7 @@
 """Attributions against Captum's, and how they share the daemon with other work."""
 
+import itertools
+
 import numpy as np
 import pytest
 from harness import (
@@ -11,6 +13,7 @@ from harness import (
     expected_answers,
     receive,
     wait_until,
+    write_certain_classifier,
 )
 from numpy.testing import assert_allclose
 
@@ -155,6 +158,41 @@ def test_tolerance_doubles_the_steps_up_to_the_cap(expected):
     assert abs(rough["delta"]) > 1e-4 >= abs(fine["delta"])
     assert fine["converged"] and fine["steps"] in (2, 4, 8, 16, 32)
     assert (capped["converged"], capped["steps"]) == (False, 40)
+
+
+def test_scores_that_do_not_add_up_get_a_warning_and_then_no_weight(daemon, expected):
+    seen = set()
+    for index, steps in itertools.product(range(5), (1, 20)):
+        fields = {"programs": text_of(expected, index), "classifier": "stage3", "steps": steps}
+        reply = daemon.post("/v1/attribute", fields | {"label": "Reach_Other"}).json
+        (result,) = reply["results"]
+        missed = abs(result["delta"] / (result["score"] - result["baseline_score"]))
+        warned = any("have not converged" in warning for warning in result["warnings"])
+        assert (warned, result["reliable"]) == (missed > 0.1, missed <= 0.5)
+        assert result["reliable"] or reply["syscalls"] == []
+        seen.add((warned, result["reliable"]))
+    assert len(seen) == 3
+
+
+def test_a_tolerance_that_was_missed_gets_a_warning():
+    with Daemon("--max-steps", 60) as daemon:
+        (result,) = daemon.results("attribute", "sync()", tolerance=1e-30)
+    assert result["reliable"] and "past the tolerance" in result["warnings"][0]
+
+
+@pytest.mark.parametrize("method", ["integrated_gradients", "occlusion"])
+def test_a_score_that_hardly_moves_gets_a_warning_and_no_weight(tmp_path, expected, method):
+    write_certain_classifier(tmp_path / "certain.safetensors")
+    fields = {"programs": text_of(expected, 2), "classifier": "certain", "method": method}
+    with Daemon("--classifier-dir", tmp_path) as daemon:
+        replies = [
+            daemon.post("/v1/attribute", fields | {"label": label}).json
+            for label in ("Unreachable", "Reachable")
+        ]
+    for reply in replies:
+        (result,) = reply["results"]
+        assert any(scores_of(result)) and (result["reliable"], reply["syscalls"]) == (False, [])
+        assert "hardly moved" in result["warnings"][0]
 
 
 def test_tokens_calls_and_names_add_up(daemon, expected):

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from harness import CLASSIFIERS, TINY, TINY_ROBERTA, distinct_programs
+from harness import CLASSIFIERS, TINY, TINY_ROBERTA, distinct_programs, write_certain_classifier
 from mock_server import finish, run_cli, start_cli
 
 PROGRAMS = [
@@ -155,6 +155,38 @@ def test_attribute_on_a_terminal(daemon):
     ranked = sorted(result["calls"], key=lambda call: -call["score"])
     rows = [row.split() for row in plain.strip().splitlines()[-2:]]
     assert [(row[0], row[3]) for row in rows] == [(f"{c['score']:+.4f}", c["name"]) for c in ranked]
+
+
+def test_noise_gets_no_colour_and_no_rank(tmp_path):
+    certain = write_certain_classifier(tmp_path / "certain.safetensors")
+    arguments = "attribute", "first.syz", "--classifier", certain, "--steps=4"
+    shown = on_terminal("stdout", *arguments)
+    assert "warning: the score hardly moved" in shown
+    assert "\x1b" not in shown and shown.strip().endswith(PROGRAMS[0].strip())
+    for form in "syscalls", "enable-syscalls":
+        ranked = cli(*arguments, "--format", form)
+        assert lines_of(ranked) == [[]] and "1 of the programs" in ranked.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("attribute", "--method=projection", "--format=syscalls"),
+        ("attribute", "--method=projection", "--format=enable-syscalls"),
+        ("classify", "--classifier", STAGE, "--top=1", "-o", "seeds.db"),
+    ],
+)
+def test_an_output_that_cannot_show_a_cut_warns_of_it(arguments):
+    assert (
+        "2 of 8 programs were truncated" in cli(*arguments, "in.jsonl", "--max-tokens=200").stderr
+    )
+
+
+@pytest.mark.parametrize("form", ["text", "syscalls"])
+def test_a_reference_that_was_cut_is_reported(form):
+    flags = "--reference=first.syz", "--max-tokens=8", "--method=projection", "--format", form
+    done = cli("attribute", "first.syz", *flags)
+    assert "the reference was truncated" in done.stdout + done.stderr
 
 
 def test_progress_is_shown_only_on_a_terminal():

@@ -66,6 +66,9 @@ struct input {
 bool input_prepare(struct input *input, const struct tokenizer *tokenizer, const char *source,
                    size_t size, const struct input_options *options, struct error *err);
 
+/* Adds a warning, which it takes. That is NULL if it could not be made, and then this fails. */
+bool input_warn(struct input *input, char *warning, struct error *err);
+
 /* Where in the program's text the last token ends. Not for an input made from ids. */
 size_t input_bytes_read(const struct input *input);
 

@@ -97,6 +97,7 @@ struct query_result {
     bool skip;             /* only from a classifier of kind reach */
 
     struct attribution attribution; /* QUERY_ATTRIBUTE */
+    bool reliable;                  /* if not, the scores may be noise, and a warning says why */
     struct call_score *call_scores; /* [input.call_count] */
     struct argument_score *argument_scores;
     uint32_t *occluded_ids; /* what the passes of occlusion read */
@@ -130,6 +131,14 @@ static inline const struct reach_model *query_reach(const struct query *query)
 
     return classifier && classifier->file->kind == CLASSIFIER_REACH ? &classifier->file->reach
                                                                     : NULL;
+}
+
+/* Whether a program was cut, for any of the query's classifiers. */
+static inline bool query_truncated(const struct query *query, size_t program)
+{
+    while (query && !query->results[program].input.tokens.truncated)
+        query = query->next;
+    return query != NULL;
 }
 
 struct query *query_new(struct service *service, enum query_kind kind,

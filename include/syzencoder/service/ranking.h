@@ -12,6 +12,7 @@ struct ranking {
     size_t capacity;
     void *by_name;      /* a tsearch(3) tree, which owns the rows */
     double least_share; /* of the largest weight; lighter rows are dropped at the finish */
+    size_t unreliable;  /* programs that were left out, as their scores may be noise */
     bool with_makers;   /* set by the caller, for ranking_enabled_calls() */
 };
 
@@ -21,7 +22,7 @@ struct ranking_row {
     char name[];
 };
 
-/* Adds the calls of a finished QUERY_ATTRIBUTE. */
+/* Adds the calls of a finished QUERY_ATTRIBUTE's reliable results. */
 bool ranking_add(struct ranking *ranking, const struct query *query, struct error *err);
 
 /* After the last addition: keeps the positive sums, scaled to unit length, the largest first. */

@@ -21,7 +21,8 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 8470 syzencoder \
     && useradd --uid 8470 --gid 8470 --home-dir /var/lib/syzencoder syzencoder \
-    && install -d -o 8470 -g 8470 /var/cache/syzencoder /var/lib/syzencoder/classifiers
+    && install -d -o 8470 -g 8470 /var/cache/syzencoder /var/lib/syzencoder/classifiers \
+        /var/lib/syzencoder/state
 COPY --from=build /staged/ /
 
 # A number, so that Kubernetes can tell that it is not root.

@@ -26,6 +26,7 @@ include src/tokenizer/local.mk
 include src/kernels/local.mk
 include src/http/local.mk
 include src/grpc/local.mk
+include src/remote/local.mk
 include src/model/local.mk
 include src/hub/local.mk
 include src/input/local.mk

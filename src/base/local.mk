@@ -9,6 +9,7 @@ libbase_a_SOURCES = \
 	src/base/file.c \
 	src/base/floats.c \
 	src/base/json.c \
+	src/base/key.c \
 	src/base/listener.c \
 	src/base/log.c \
 	src/base/memory.c \

@@ -30,5 +30,6 @@ extern const struct command train_tokenizer_command;
 extern const struct command pretrain_command;
 extern const struct command finetune_command;
 extern const struct command evaluate_command;
+extern const struct command submit_command;
 extern const struct command ping_command;
 extern const struct command pull_command;

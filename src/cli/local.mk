@@ -37,13 +37,14 @@ syzencoder_SOURCES = \
 	src/cli/session.c \
 	src/cli/session.h \
 	src/cli/similar.c \
+	src/cli/submit.c \
 	src/cli/targets.c \
 	src/cli/tokenize.c \
 	src/cli/train_tokenizer.c \
 	src/cli/training.c \
 	src/cli/training.h \
 	src/cli/training_loop.c
-syzencoder_LDADD = libwire.a libsearch.a libtrain.a $(SERVICE)
+syzencoder_LDADD = libwire.a libsearch.a libtrain.a libremote.a $(SERVICE)
 
 # The same program, with allocations that tests/blackbox/test_allocation.py can make fail.
 check_PROGRAMS += tests/unit/failing_cli

@@ -28,9 +28,10 @@ struct daemon {
     bool listening;
     struct service *service;
     struct online_settings online_settings;
-    struct online *online;  /* NULL without a state folder */
-    struct syzpilot *pilot; /* NULL unless it was asked for */
-    bool piloting;          /* the loop has taken it over from the load */
+    struct online *online;     /* NULL without a state folder */
+    struct follower *follower; /* NULL unless it is a replica */
+    struct syzpilot *pilot;    /* NULL unless it was asked for */
+    bool piloting;             /* the loop has taken it over from the load */
     double started;
 
     uv_timer_t weights_timer; /* runs between checks that the model's file is unchanged */
@@ -182,6 +183,13 @@ static bool open_state(struct daemon *daemon)
     return daemon->online || !asked_for;
 }
 
+static bool start_following(struct daemon *daemon)
+{
+    daemon->follower = follower_start(daemon->service->classifiers, &daemon->settings->follower,
+                                      daemon->http.api_key, daemon->err);
+    return daemon->follower != NULL;
+}
+
 static bool start_learning(struct daemon *daemon)
 {
     const struct syzpilot_settings *settings = &daemon->settings->syzpilot;
@@ -205,7 +213,10 @@ static void load_on_pool(uv_work_t *work)
 {
     struct daemon *daemon = work->data;
 
-    daemon->failed = !start_service(daemon) || !open_state(daemon) || !start_learning(daemon);
+    if (daemon->settings->follower.address)
+        daemon->failed = !start_service(daemon) || !start_following(daemon);
+    else
+        daemon->failed = !start_service(daemon) || !open_state(daemon) || !start_learning(daemon);
 }
 
 static void on_loaded(uv_work_t *work, int status)
@@ -227,6 +238,7 @@ static void on_loaded(uv_work_t *work, int status)
         const struct device_settings *device = &daemon->service->device->settings;
 
         router_set_service(daemon->router, daemon->service, daemon->online);
+        router_set_follower(daemon->router, daemon->follower);
         log_info("ready after %.2f s: %s in %s on %zu threads", clock_seconds() - daemon->started,
                  daemon->service->model->name, precision_names[device->precision],
                  device->cpu.threads);
@@ -322,6 +334,7 @@ bool daemon_run(const struct settings *settings, const struct keys *keys, struct
     }
     uv_run(&daemon.loop, UV_RUN_DEFAULT);
     close_loop(&daemon);
+    follower_free(daemon.follower);
     online_stop(daemon.online);
     syzpilot_close(daemon.pilot);
     online_close(daemon.online);

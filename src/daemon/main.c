@@ -15,12 +15,26 @@ static bool check_classifier_dir(const char *path, struct error *err)
     return !path || folder || error_from_errno(err, "cannot read the classifier folder %s", path);
 }
 
+static bool check_following(const struct settings *settings, bool has_state, struct error *err)
+{
+    if (!settings->follower.address)
+        return true;
+    if (settings->syzpilot.listen)
+        return error_set(err, ERROR_INVALID,
+                         "--syzpilot-listen needs to learn, so it cannot go with --follow");
+    return follower_check(&settings->follower, err) &&
+           (settings->service.classifier_dir || has_state ||
+            error_set(err, ERROR_INVALID,
+                      "--follow needs --classifier-dir, for the files that it fetches"));
+}
+
 static bool run(const struct settings *settings, struct error *err)
 {
     struct keys keys = {0};
     bool has_state = settings->online.folder || supervisor_state_folder();
     bool ok = keys_read(&keys, settings, err) &&
               check_classifier_dir(settings->service.classifier_dir, err) &&
+              check_following(settings, has_state, err) &&
               syzpilot_check(&settings->syzpilot, has_state, err);
 
     if (ok && settings->check_config) {

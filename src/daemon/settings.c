@@ -76,6 +76,7 @@ static struct groups groups_for(struct settings *settings)
         {"Model", service_model_options, &settings->service},
         {"Server", server_options, settings},
         {"Learning", online_options, &settings->online},
+        {"Replicas", follower_options, &settings->follower},
         {"SyzPilot", syzpilot_options, &settings->syzpilot},
         {"Computing", service_compute_options, &settings->service},
         {"Limits on requests", service_admission_options, &settings->service},

@@ -3,11 +3,13 @@
 
 #include "syzencoder/base/log.h"
 #include "syzencoder/http/server.h"
+#include "syzencoder/online/follower.h"
 #include "syzencoder/syzpilot/syzpilot.h"
 
 struct settings {
     struct service_settings service;
     struct online_settings online;
+    struct follower_settings follower;
     struct syzpilot_settings syzpilot;
     struct http_limits http;
     char *listen;

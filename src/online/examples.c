@@ -1,8 +1,6 @@
 /* A batch is cleaned and checked with no lock held, and then stored in one transaction. */
 #include "internal.h"
 
-#include "syzencoder/base/log.h"
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -131,18 +129,6 @@ static bool store_batch(sqlite3 *db, const struct record *record, const struct i
     return true;
 }
 
-static bool make_room(struct online *online, struct error *err)
-{
-    size_t dropped = 0;
-
-    if (!store_evict(online->db, 3 * online_quarter(online), &dropped, err))
-        return false;
-    if (dropped > 0 && !online->has_evicted)
-        log_warning("the state has reached --state-mb: from now on, old examples are dropped");
-    online->has_evicted |= dropped > 0;
-    return true;
-}
-
 bool online_add(struct online *online, const char *name, const struct online_batch *batch,
                 struct online_receipt *receipt, struct error *err)
 {
@@ -154,7 +140,7 @@ bool online_add(struct online *online, const char *name, const struct online_bat
         ok = online_begin(online, &before, name, err) &&
              store_require(online->db, &before, name, err) &&
              fix_steps(online->db, &before, &intake, err) &&
-             store_batch(online->db, &before, &intake, err) && make_room(online, err) &&
+             store_batch(online->db, &before, &intake, err) && online_make_room(online, err) &&
              store_read(online->db, &after, name, err);
         if (ok)
             *receipt = (struct online_receipt){intake.count,

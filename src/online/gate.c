@@ -11,6 +11,8 @@
 /* What is held out is not learnt from until a later round, so it is no more than the gate needs. */
 enum { USUAL_POSITIVES = 10, MOST_POSITIVES = 100, USUAL_NEGATIVES = 100, HELD_OUT_ONE_IN = 10 };
 
+enum { THINNED_TO = 300 }; /* of each kind */
+
 /* Rounds come by the hundred, and noise must not pass in any of them. */
 enum { SHUFFLES = 10000 };
 static const double least_lift = 0.2; /* of the way from guessing to a perfect average precision */
@@ -46,6 +48,14 @@ static bool tally_check(struct tally tally, const char *which, struct error *err
                      GATE_FEWEST_NEGATIVES);
 }
 
+bool holdout_judges(const struct holdout_rule *rule, struct listed_example example)
+{
+    size_t one_in = rule->thinning[example.label > 0];
+
+    return !(rule->skip_raised && example.raised) &&
+           (one_in <= 1 || random_branch(0, (uint64_t)example.id) % one_in == 0);
+}
+
 bool holdout_find(size_t *start, const struct listing *listing, const struct holdout_rule *rule,
                   struct error *err)
 {
@@ -68,6 +78,34 @@ bool holdout_find(size_t *start, const struct listing *listing, const struct hol
     }
     return tally_check(held, "to judge a new version on", err) &&
            tally_check(tally_first(listing, *start), "before the newest", err);
+}
+
+bool holdout_is_lopsided(const struct listing *listing, const struct holdout_rule *rule)
+{
+    struct tally all = tally_first(listing, listing->count), unseen = {0};
+    struct error too_few;
+    size_t start;
+
+    for (size_t i = 0; i < listing->count; i++) {
+        if (listing->examples[i].id > rule->seen_through)
+            tally_add(&unseen, listing->examples[i]);
+    }
+    if (GATE_STALE_ONE_IN * unseen.positives < all.positives &&
+        GATE_STALE_ONE_IN * unseen.negatives < all.negatives)
+        return false;
+    if (!holdout_find(&start, listing, rule, &too_few))
+        return true;
+
+    struct tally learnt = tally_first(listing, start);
+    return 2 * learnt.positives < all.positives || 2 * learnt.negatives < all.negatives;
+}
+
+void holdout_thin(struct holdout_rule *rule, const struct listing *listing, size_t start)
+{
+    struct tally all = tally_first(listing, listing->count), before = tally_first(listing, start);
+
+    rule->thinning[0] = (all.negatives - before.negatives) / THINNED_TO;
+    rule->thinning[1] = (all.positives - before.positives) / THINNED_TO;
 }
 
 bool listing_spread(struct listing *listing, size_t count, struct error *err)

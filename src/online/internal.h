@@ -51,6 +51,9 @@ bool online_begin(struct online *online, struct record *record, const char *name
 /* ...this, which commits if `ok`, brings the list up to date, and returns whether it committed. */
 bool online_end(struct online *online, const char *name, bool ok, struct error *err);
 
+/* Within a transaction: drops examples until the store is within its part of --state-mb. */
+bool online_make_room(struct online *online, struct error *err);
+
 /* These take the store's lock. */
 bool online_list(struct online *online, int64_t classifier, struct store_filter filter,
                  struct listing *listing, struct error *err);

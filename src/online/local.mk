@@ -2,6 +2,7 @@ noinst_LIBRARIES += libonline.a
 libonline_a_SOURCES = \
 	src/online/database.c \
 	src/online/examples.c \
+	src/online/follower.c \
 	src/online/gate.c \
 	src/online/gate.h \
 	src/online/internal.h \
@@ -20,4 +21,4 @@ libonline_a_SOURCES = \
 	src/online/window.c \
 	src/online/window.h
 
-ONLINE = libonline.a libtrain.a
+ONLINE = libonline.a libtrain.a libremote.a

@@ -1,5 +1,6 @@
 #include "internal.h"
 
+#include "syzencoder/base/clock.h"
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
 
@@ -64,6 +65,25 @@ static void learning_free(struct learning *learning)
     free(learning);
 }
 
+/* A file speaks for itself until it has been scored here, or if the store has missed its coming. */
+static void add_what_serves(const struct online *online, struct online_summary *summary)
+{
+    struct error absence;
+    struct classifier *serving =
+        classifiers_find(online->service->classifiers, summary->name, &absence);
+    struct online_summary own =
+        serving ? online_summarize_file(serving) : (struct online_summary){0};
+
+    if (strcmp(own.version, summary->version) != 0) {
+        memcpy(summary->version, own.version, sizeof own.version);
+        summary->trained_at = own.trained_at;
+        summary->metrics = own.metrics;
+    } else if (summary->metrics.programs == 0) {
+        summary->metrics = own.metrics;
+    }
+    classifier_drop(serving);
+}
+
 /* Copies a classifier's row into the list. */
 static bool refresh(struct online *online, const char *name, struct error *err)
 {
@@ -71,14 +91,16 @@ static bool refresh(struct online *online, const char *name, struct error *err)
 
     if (!store_read(online->db, &record, name, err))
         return false;
+    add_what_serves(online, &record.summary);
     pthread_mutex_lock(&online->lock);
 
     struct learning *learning = online_find(online, name);
-    if (!learning && record.id && (learning = memory_new(1, sizeof *learning, err)))
+    bool exists = record.id || *record.summary.version;
+    if (!learning && exists && (learning = memory_new(1, sizeof *learning, err)))
         list_append(place_of(online, name), &learning->link);
 
-    bool ok = learning || !record.id;
-    if (learning && record.id)
+    bool ok = learning || !exists;
+    if (learning && exists)
         learning->record = record;
     else if (learning)
         learning_free(learning);
@@ -99,10 +121,22 @@ bool online_end(struct online *online, const char *name, bool ok, struct error *
     struct error stale;
 
     ok = database_end(online->db, ok, err);
-    if (!refresh(online, name, &stale))
+    if (classifier_check_name(name, &stale) && !refresh(online, name, &stale))
         log_error("the state of the classifier %s is out of date: %s", name, stale.message);
     pthread_mutex_unlock(&online->store_lock);
     return ok;
+}
+
+bool online_make_room(struct online *online, struct error *err)
+{
+    size_t dropped = 0;
+
+    if (!store_evict(online->db, 3 * online_quarter(online), &dropped, err))
+        return false;
+    if (dropped > 0 && !online->has_evicted)
+        log_warning("the state has reached --state-mb: from now on, old examples are dropped");
+    online->has_evicted |= dropped > 0;
+    return true;
 }
 
 bool online_list(struct online *online, int64_t classifier, struct store_filter filter,
@@ -171,6 +205,11 @@ struct online_status *online_status(struct online *online, const char *name, str
     }
     buffer_release(&targets);
     return ok ? status : NULL;
+}
+
+double online_age(const struct online_summary *summary)
+{
+    return *summary->version ? fmax(clock_unix_seconds() - summary->trained_at, 0) : NAN;
 }
 
 struct online_summary online_summarize_file(const struct classifier *classifier)

@@ -78,7 +78,9 @@ bool pacer_run_job(struct pacer *pacer, struct job *job, struct error *err)
 
     while (pacer_yield(pacer, err)) {
         if (!engine_submit(engine, job, on_ended, pacer, err)) {
-            poll(NULL, 0, PAUSE_MS); /* the queue is full */
+            if (err->kind != ERROR_BUSY)
+                return false;
+            poll(NULL, 0, PAUSE_MS);
             continue;
         }
         if (!await_end(pacer, true)) {

@@ -173,9 +173,17 @@ static bool predict_by_queries(struct round *round, struct error *err)
     return ok;
 }
 
+/* One of kind pooled takes a pass over the whole of each program, and shares it with nothing. */
+static void spare_slow_predecessor(struct round *round)
+{
+    if (round->serving && round->serving->file->kind == CLASSIFIER_POOLED)
+        holdout_thin(&round->rule, round->listing, round->newest.start);
+}
+
 static bool judge(struct round *round, struct verdict *verdict, const struct reach_set *set,
                   const struct reach_model *candidate, struct error *err)
 {
+    spare_slow_predecessor(round);
     if (!predict_from_set(round, set, candidate, err))
         return false;
     verdict->candidate = gate_measure(round->predictions, round->prediction_count);
@@ -309,8 +317,11 @@ static bool run(struct round *round, struct error *err)
     round->rule = (struct holdout_rule){start->seen_through,
                                         start->arrived.positives - start->last_round.positives,
                                         .skip_raised = round->serving != NULL};
-    if (!round->serving && !find_newest(round, &why_not) && !window_spread(window, err))
-        return false;
+    if (holdout_is_lopsided(round->listing, &round->rule)) {
+        round->rule.seen_through = 0;
+        if (!window_spread(window, err))
+            return false;
+    }
     if (find_newest(round, &why_not) && !window_load(round->context, window, err))
         return false;
     return find_newest(round, &why_not) ? learn_and_judge(round, window->set, started, err)
@@ -338,6 +349,7 @@ static bool score_upload(struct round *round, struct online_entry *entry, struct
     round->rule = (struct holdout_rule){.new_positives = round->start.summary.positives};
     if (ok && !find_newest(round, &too_few))
         round->newest.start = 0;
+    spare_slow_predecessor(round);
     if (ok && listing.count > 0 && (ok = predict_by_queries(round, err)))
         entry->metrics = gate_measure(round->predictions, round->prediction_count);
     if (entry->metrics.positives > 0 && entry->metrics.positives < entry->metrics.programs) {
@@ -371,8 +383,7 @@ static bool explain(const struct online_example *example, void *data, struct err
     return ok;
 }
 
-/* Only for the kind whose attributions are cheap. The deepest positives speak, where there are any.
- */
+/* From the deepest positives that there are. Kind pooled has no steps: it would take too long. */
 static bool find_top_calls(const struct round *round, struct online_call calls[ONLINE_MOST_CALLS],
                            size_t *count, struct error *err)
 {

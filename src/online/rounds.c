@@ -36,7 +36,6 @@ static bool has_enough(const struct online_summary *summary)
            summary->examples - summary->positives >= 2 * (size_t)GATE_FEWEST_NEGATIVES;
 }
 
-/* Without new positives, the newest examples would start where they did, and so would a round. */
 static size_t positives_missing(const struct online *online, const struct record *record)
 {
     double positives =
@@ -50,10 +49,11 @@ static size_t positives_missing(const struct online *online, const struct record
 static bool round_is_due(const struct online *online, const struct record *record)
 {
     size_t fresh = record->arrived.examples - record->last_round.examples;
-    bool may_have_lacked_negatives = !record->entry && 4 * fresh >= record->summary.examples;
+    size_t in_use = min_size(record->summary.examples, online->settings->round_examples);
 
+    /* Negatives teach less, so it takes many of them to start a round alone. */
     return has_enough(&record->summary) &&
-           (positives_missing(online, record) == 0 || may_have_lacked_negatives);
+           (positives_missing(online, record) == 0 || GATE_STALE_ONE_IN * fresh >= in_use);
 }
 
 static bool review_is_due(const struct record *record)
@@ -74,8 +74,9 @@ struct online_summary rounds_summarize(const struct online *online, const struct
     char *reason = summary.reason;
     size_t size = sizeof summary.reason;
 
-    summary.state = record->entry ? ONLINE_IDLE : ONLINE_WAITING;
-    if (learning->failure.kind != ERROR_NONE) {
+    summary.state = *summary.version ? ONLINE_IDLE : ONLINE_WAITING;
+    summary.failing = learning->failure.kind != ERROR_NONE;
+    if (summary.failing) {
         snprintf(reason, size, "the last round failed: %.220s", learning->failure.message);
     } else if (learning->running || has_work(online, learning)) {
         summary.state = ONLINE_TRAINING;

@@ -32,6 +32,7 @@ static const char version_1[] =
     "  program BLOB NOT NULL,\n"
     "  UNIQUE (classifier, sha256));\n"
     "CREATE INDEX examples_in_order ON examples (classifier, id, label, raised);\n"
+    "CREATE INDEX examples_by_kind ON examples (classifier, label = 0);\n"
 
     "CREATE TRIGGER example_added AFTER INSERT ON examples BEGIN\n"
     "  UPDATE classifiers SET deepest = max(deepest, new.label),\n"

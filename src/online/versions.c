@@ -32,7 +32,8 @@ static bool push(struct online *online, const struct record *record,
 
     return store_log(online->db, record->id, entry, &id, err) &&
            store_push_version(online->db, record->id, id, file, online_quarter(online), err) &&
-           store_serve(online->db, record->id, id, seen_through, err);
+           store_serve(online->db, record->id, id, seen_through, err) &&
+           online_make_room(online, err);
 }
 
 /* It may have learnt from any example that is here already. */
@@ -131,15 +132,19 @@ struct classifier *online_put(struct online *online, const char *name, const voi
     return classifier;
 }
 
+/* On a full disk the store cannot even forget. If it has only a history, the file goes anyway. */
 bool online_delete(struct online *online, const char *name, struct error *err)
 {
     struct record record;
-    bool ok = online_begin(online, &record, name, err) &&
-              store_delete(online->db, record.id, err) && database_flush(online->db, err) &&
-              (classifiers_delete(online->service->classifiers, name, err) ||
-               (err->kind == ERROR_NOT_FOUND && record.id));
+    bool found = online_begin(online, &record, name, err);
+    bool forgotten =
+        found && store_delete(online->db, record.id, err) && database_flush(online->db, err);
+    bool deleted = (forgotten || (found && record.summary.examples == 0)) &&
+                   (classifiers_delete(online->service->classifiers, name, err) ||
+                    (err->kind == ERROR_NOT_FOUND && forgotten && record.id));
 
-    return online_end(online, name, ok, err);
+    return online_end(online, name, forgotten && deleted, err) ||
+           (deleted && record.summary.examples == 0);
 }
 
 static bool read_earlier(struct online *online, const struct record *record,

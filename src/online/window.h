@@ -21,7 +21,7 @@ struct window *window_update(struct round_context *context, const struct record 
 
 void window_free(struct window *window);
 
-/* For examples that came sorted by label. */
+/* See holdout_is_lopsided(). The set must then be loaded anew. */
 bool window_spread(struct window *window, struct error *err);
 
 /*

@@ -1,7 +1,6 @@
 /* GET /v1/classifiers/NAME, and POST /v1/classifiers/NAME/rollback, which answers the same. */
 #include "route.h"
 
-#include "syzencoder/base/clock.h"
 #include "syzencoder/train/reach.h"
 
 #include <math.h>
@@ -86,16 +85,16 @@ static json_t *status_json(const struct online_status *status, const struct clas
 {
     const struct online_summary *s = &status->summary;
     double trained_at = *s->version ? s->trained_at : NAN;
-    double age = *s->version ? fmax(clock_unix_seconds() - trained_at, 0) : NAN;
 
-    return json_pack(
-        "{ss so so ss? so so so sI sI sI sI ss so so so}", "name", s->name, "labels",
-        labels_json(status, serving), "targets", targets_json(status, serving), "version",
-        *s->version ? s->version : NULL, "trained_at", known_json(trained_at), "age_seconds",
-        known_json(age), "metrics", metrics_json(&s->metrics), "examples", (json_int_t)s->examples,
-        "positives", (json_int_t)s->positives, "promotions", (json_int_t)s->promotions,
-        "rejections", (json_int_t)s->rejections, "state", online_state_names[s->state], "reason",
-        text_json(s->reason), "top_calls", calls_json(status), "history", history_json(status));
+    return json_pack("{ss so so ss? so so so sI sI sI sI ss so so so}", "name", s->name, "labels",
+                     labels_json(status, serving), "targets", targets_json(status, serving),
+                     "version", *s->version ? s->version : NULL, "trained_at",
+                     known_json(trained_at), "age_seconds", known_json(online_age(s)), "metrics",
+                     metrics_json(&s->metrics), "examples", (json_int_t)s->examples, "positives",
+                     (json_int_t)s->positives, "promotions", (json_int_t)s->promotions,
+                     "rejections", (json_int_t)s->rejections, "state", online_state_names[s->state],
+                     "reason", text_json(s->reason), "top_calls", calls_json(status), "history",
+                     history_json(status));
 }
 
 static bool describe(struct exchange *exchange, struct error *err)
@@ -127,5 +126,5 @@ static bool roll_back(struct exchange *exchange, struct error *err)
            describe(exchange, err);
 }
 
-const struct route classifier_status_route = {.prepare = describe};
-const struct route rollback_route = {.prepare = roll_back};
+const struct route classifier_status_route = {.prepare = describe, .uses_store = true};
+const struct route rollback_route = {.prepare = roll_back, .uses_store = true};

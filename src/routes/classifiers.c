@@ -64,5 +64,5 @@ static bool read_file(struct exchange *exchange, struct error *err)
 
 const struct route classifier_file_route = {.prepare = read_file};
 const struct route list_classifiers_route = {.prepare = list_classifiers};
-const struct route put_classifier_route = {.prepare = put_classifier};
-const struct route delete_classifier_route = {.prepare = delete_classifier};
+const struct route put_classifier_route = {.prepare = put_classifier, .uses_store = true};
+const struct route delete_classifier_route = {.prepare = delete_classifier, .uses_store = true};

@@ -165,4 +165,5 @@ static bool add_examples(struct exchange *exchange, struct error *err)
 const struct route examples_route = {
     .fields = TAKES(EXAMPLES) | TAKES(REACH) | TAKES(SKIP_BAD),
     .prepare = add_examples,
+    .uses_store = true,
 };

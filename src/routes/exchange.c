@@ -3,10 +3,13 @@
 
 #include <stdlib.h>
 
+enum { MOST_AT_STORE = 2 }; /* one can parse while the other writes */
+
 bool exchange_learns(const struct exchange *exchange, struct error *err)
 {
     return exchange->online ||
-           error_set(err, ERROR_FORBIDDEN, "this daemon does not learn: that takes --state-dir");
+           error_set(err, ERROR_FORBIDDEN, "this daemon does not learn: %s",
+                     exchange->router->follower ? "it follows another" : "that takes --state-dir");
 }
 
 bool exchange_prepare(struct exchange *exchange, struct error *err)
@@ -73,6 +76,13 @@ static bool respond(struct relay_request *relayed, struct error *err)
     return exchange_respond(exchange, err);
 }
 
+static void admit_to_store(struct router *router);
+
+static bool needs_turn(const struct exchange *exchange)
+{
+    return exchange->route->uses_store && exchange->online;
+}
+
 static void send_reply(struct relay_request *relayed, const struct error *failure)
 {
     struct exchange *exchange = CONTAINER_OF(relayed, struct exchange, relayed);
@@ -88,13 +98,29 @@ static void send_reply(struct relay_request *relayed, const struct error *failur
             http_set_header(exchange->http, "X-Truncated", "true");
         http_reply(exchange->http, "application/json", &exchange->reply);
     }
+    if (needs_turn(exchange)) {
+        exchange->router->at_store--;
+        admit_to_store(exchange->router);
+    }
     buffer_release(&exchange->reply);
     free(exchange);
 }
 
+static const struct relay_steps steps = {prepare, respond, send_reply};
+
+static void admit_to_store(struct router *router)
+{
+    if (router->at_store == MOST_AT_STORE || list_is_empty(&router->for_store))
+        return;
+
+    struct exchange *next = CONTAINER_OF(router->for_store.next, struct exchange, link);
+    list_remove(&next->link);
+    router->at_store++;
+    relay_start(router->relay, &next->relayed, &steps);
+}
+
 void exchange_start(struct router *router, const struct route *route, struct http_request *http)
 {
-    static const struct relay_steps steps = {prepare, respond, send_reply};
     struct error err;
     struct exchange *exchange = memory_new(1, sizeof *exchange, &err);
 
@@ -114,5 +140,10 @@ void exchange_start(struct router *router, const struct route *route, struct htt
     exchange->request.parameters =
         http_request_parameters(http, &exchange->request.parameter_count);
     http_on_abandon(http, relay_abandon, &exchange->relayed);
-    relay_start(router->relay, &exchange->relayed, &steps);
+    if (needs_turn(exchange)) {
+        list_append(&router->for_store, &exchange->link);
+        admit_to_store(router);
+    } else {
+        relay_start(router->relay, &exchange->relayed, &steps);
+    }
 }

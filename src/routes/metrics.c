@@ -161,6 +161,7 @@ static void metrics_serve(struct router *router, struct http_request *request)
     struct buffer body = {0};
 
     write_metrics(&body, router->metrics, router->service, http_server_load(router->server));
+    metrics_write_classifiers(&body, router);
     if (router->write_more_metrics)
         router->write_more_metrics(&body, router->more_metrics);
     http_reply(request, "text/plain; version=0.0.4; charset=utf-8", &body);

@@ -16,6 +16,7 @@ struct route {
     /* Any other runs on libuv's pool. Most need only these two, and leave both functions NULL. */
     enum query_kind kind;
     unsigned fields;
+    bool uses_store; /* of learning. Few such run at once, so that a slow disk starves no others */
 
     /* Makes the query, or else writes the reply. The default is wire_read_query() of `kind`. */
     bool (*prepare)(struct exchange *exchange, struct error *err);
@@ -44,6 +45,7 @@ struct exchange {
 
     /* The rest is private to exchange.c. */
     struct router *router;
+    struct list link; /* while it waits for the store */
     struct relay_request relayed;
     struct program_counts counts;
 };
@@ -53,6 +55,9 @@ struct router {
     struct relay *relay;
     struct service *service; /* NULL while the model loads */
     struct online *online;
+    const struct follower *follower;
+    size_t at_store;       /* exchanges that use it, on the pool */
+    struct list for_store; /* and those that wait their turn */
     struct error fault;
     struct http_server *server;
     struct metrics *metrics;
@@ -79,3 +84,4 @@ bool exchange_respond(struct exchange *exchange, struct error *err);
 struct metrics *metrics_new(const struct http_route *routes, size_t route_count, struct error *err);
 void metrics_count_request(struct metrics *metrics, const struct http_outcome *outcome);
 void metrics_count_programs(struct metrics *metrics, struct program_counts counts);
+void metrics_write_classifiers(struct buffer *out, const struct router *router);

@@ -95,6 +95,7 @@ struct router *router_new(uv_loop_t *loop, struct error *err)
     if (!router)
         return NULL;
     router->loop = loop;
+    list_init(&router->for_store);
     router->metrics = metrics_new(routes, COUNT_OF(routes), err);
     router->relay = router->metrics ? relay_new(loop, err) : NULL;
     if (router->relay)
@@ -133,6 +134,11 @@ void router_set_service(struct router *router, struct service *service, struct o
 {
     router->service = service;
     router->online = online;
+}
+
+void router_set_follower(struct router *router, const struct follower *follower)
+{
+    router->follower = follower;
 }
 
 void router_set_fault(struct router *router, const struct error *fault)

@@ -261,7 +261,9 @@ static bool is_json(const struct wire_request *request)
 static bool read_body(struct wire_request *request, unsigned fields, struct error *err)
 {
     const struct service_limits *limits = &request->service->limits;
-    struct json_limits bounds = {limits->json_depth, limits->json_values};
+    /* An example is a record as a file would hold it, so its own nesting is what counts. */
+    size_t around = fields & TAKES(EXAMPLES) ? 2 : 0;
+    struct json_limits bounds = {limits->json_depth + around, limits->json_values};
 
     if (is_form(request))
         return read_form(request, fields, err);

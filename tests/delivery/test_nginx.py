@@ -1,4 +1,4 @@
-"""conf/nginx.conf in a real nginx, with nothing changed but its three addresses."""
+"""conf/nginx.conf in a real nginx, with nothing changed but its addresses."""
 
 import http.client
 import json
@@ -25,6 +25,7 @@ from harness import (
     freeze,
     wait_until,
 )
+from learning import KEY, examples, learner_flags
 from mock_server import Handler, serving
 from numpy.testing import assert_allclose
 
@@ -72,6 +73,7 @@ def write_config(folder: Path, port: int, first: int, second: int) -> None:
     for shipped, ours in {
         "listen 443 ": f"listen 127.0.0.1:{port} ",
         "server 127.0.0.1:8470 ": f"server 127.0.0.1:{first} ",
+        "server 127.0.0.1:8470;": f"server 127.0.0.1:{first};",
         "server 127.0.0.1:8471 ": f"server 127.0.0.1:{second} ",
     }.items():
         assert site.count(shipped) == 1
@@ -181,6 +183,49 @@ def test_no_request_fails_when_a_replica_is_killed(tmp_path: Path) -> None:
             for client in clients:
                 client.result()
     assert "while reading response header from upstream" in (tmp_path / "error.log").read_text()
+
+
+def test_one_daemon_learns_and_both_serve_what_it_learnt(tmp_path: Path) -> None:
+    (tmp_path / "fetched").mkdir()
+    following = "--classifier-dir", tmp_path / "fetched", "--follow-seconds", 0.02
+    admin = {"Authorization": f"Bearer {KEY}"}
+    unseen = examples(16, start=30000)
+    question = json.dumps({"programs": [e["program"] for e in unseen], "classifier": "a"}).encode()
+    answered = 'requests_total{method="POST",route="/v1/classify",status="200"}'
+
+    def learn(proxy: Proxy, start: int) -> Any:
+        for offset in range(start, start + 400, 100):
+            body = json.dumps({"examples": examples(100, offset)}).encode()
+            reply = proxy.request("/v1/classifiers/a/examples", body, "POST", **admin)
+            assert reply.json["total"] == offset + 100
+        wait_until(lambda: proxy.request("/v1/classifiers/a", b"", "GET").json["state"] == "idle")
+        return proxy.request("/v1/classifiers/a", b"", "GET").json["version"]
+
+    def check_serving(proxy: Proxy, version: str) -> None:
+        wait_until(lambda: follower.get("/v1/classifiers/a").json.get("version") == version)
+        for _ in range(6):
+            reply = proxy.request("/v1/classify", question).json
+            found = [int(result["label"] == "Reachable") for result in reply["results"]]
+            assert (reply["version"], found) == (version, [e["label"] for e in unseen])
+
+    with (
+        replica(*learner_flags(tmp_path)) as learner,
+        replica("--follow", learner.url, *following) as follower,
+        nginx(tmp_path, learner.port, follower.port) as proxy,
+    ):
+        first = learn(proxy, 0)
+        check_serving(proxy, first)
+        second = learn(proxy, 400)
+        assert second != first
+        check_serving(proxy, second)
+        assert learner.metric(answered) > 0 and follower.metric(answered) > 0
+
+        earlier = proxy.request("/v1/classifiers/a/rollback", b"", "POST", **admin).json["version"]
+        assert earlier != second
+        check_serving(proxy, earlier)
+        learner.kill()
+        check_serving(proxy, earlier)
+        assert proxy.request("/v1/classifiers/a", b"", "GET").status == 502
 
 
 def test_a_refused_post_goes_to_the_other_replica(tmp_path: Path) -> None:

@@ -106,12 +106,16 @@ struct online_summary {
     size_t examples, positives;
     size_t promotions, rejections;
     enum online_state state;
+    bool failing; /* its last round ended in an error, and will be tried again */
     char reason[ONLINE_REASON_SIZE];
 
     char version[CLASSIFIER_VERSION_SIZE]; /* empty until one serves */
     double trained_at;
     struct online_metrics metrics;
 };
+
+/* Seconds since its version was trained, or NaN if none serves. */
+double online_age(const struct online_summary *summary);
 
 /* What a classifier's file alone says of it, for a daemon that does not learn. */
 struct online_summary online_summarize_file(const struct classifier *classifier);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "syzencoder/http/server.h"
+#include "syzencoder/online/follower.h"
 #include "syzencoder/online/online.h"
 
 struct router;
@@ -17,6 +18,9 @@ const char *router_listen(struct router *router, struct http_settings settings, 
 
 /* `online` is NULL if learning is off. */
 void router_set_service(struct router *router, struct service *service, struct online *online);
+
+/* For a replica's metrics. `follower` may be NULL. */
+void router_set_follower(struct router *router, const struct follower *follower);
 
 typedef void router_metrics_writer(struct buffer *out, void *data);
 

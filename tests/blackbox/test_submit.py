@@ -1,0 +1,211 @@
+"""`syzencoder submit`, and replicas that follow a learner."""
+
+import gzip
+import json
+import socket
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+from harness import BUILD, CLASSIFIERS, PATIENCE, TINY, Daemon, clean_environment, run_daemon, wait_until
+from learning import KEY, Learner, Learning, examples
+from test_learning import with_coverage
+
+UNSEEN = examples(64, start=30000)
+POOLED = (CLASSIFIERS / "stage1.safetensors").read_bytes()
+
+
+@pytest.fixture
+def learner(tmp_path):
+    with Learner(tmp_path) as daemon:
+        yield daemon
+
+
+def lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def start(folder, server, *arguments, key="admin.key"):
+    keys = ["--admin-key-file", key] if key else []
+    return subprocess.Popen(
+        [BUILD / "syzencoder", "submit", "--server", server, *keys, *arguments],
+        cwd=folder,
+        env=clean_environment(),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def submit(*arguments, text="", status=0, **options):
+    with start(*arguments, **options) as process:
+        out, log = process.communicate(text, PATIENCE)
+    assert process.returncode == status, log
+    return (json.loads(out) if status == 0 else None), log
+
+
+def rows(folder, name):
+    with closing(sqlite3.connect(folder / "state/learning.db")) as db:
+        return db.execute(
+            "SELECT program, label, call_labels FROM examples WHERE classifier = "
+            "(SELECT id FROM classifiers WHERE name = ?) ORDER BY id",
+            [name],
+        ).fetchall()
+
+
+@pytest.mark.parametrize("limit", [("--max-programs", 50), ("--max-body-bytes", 8000)])
+def test_a_file_is_cut_to_the_daemons_limits_and_keeps_its_order(tmp_path, limit):
+    batch = examples(1200)
+    (tmp_path / "in.jsonl.gz").write_bytes(gzip.compress(lines(batch).encode()))
+    with Learner(tmp_path, *limit) as learner:
+        report, _ = submit(tmp_path, learner.url, "a", "in.jsonl.gz")
+        assert report == {"accepted": 1200, "positives": 150, "added": 1200, "total": 1200}
+        assert submit(tmp_path, learner.url, "a", "in.jsonl.gz")[0] == report | {"added": 0}
+        assert learner.settled()["version"] and learner.is_right(UNSEEN[:32])
+    assert rows(tmp_path, "a") == [(e["program"].encode(), e["label"], None) for e in batch]
+
+
+def test_a_spreadsheet_gives_what_json_lines_give(learner, tmp_path):
+    batch = examples(40)
+    table = "".join(f'"{e["program"]}",{"Reachable" if e["label"] else 0}\n' for e in batch)
+    (tmp_path / "in.csv").write_text("program,label\n" + table, "utf-8-sig", newline="\r\n")
+    submit(tmp_path, learner.url, "csv", "in.csv")
+    submit(tmp_path, learner.url, "lines", "-", text=lines(batch))
+    assert rows(tmp_path, "csv") == rows(tmp_path, "lines") != []
+
+
+@pytest.mark.parametrize("form", ["functions", "call_functions", "coverage"])
+def test_coverage_gives_the_examples_that_the_route_would_make(learner, tmp_path, form):
+    batch = [with_coverage(example, form) for example in examples(60)]
+    _, log = submit(tmp_path, learner.url, "a", "-", text=lines(batch), status=1)
+    assert "stdin:1" in log and "--reach" in log
+    submit(tmp_path, learner.url, "a", "-", "--reach", "near, far", text=lines(batch[:30]))
+    submit(tmp_path, learner.url, "a", "-", text=lines(batch[30:]))
+    learner.add(batch, "direct", reach=["near", "far"])
+    assert rows(tmp_path, "a") == rows(tmp_path, "direct")
+    assert {label for _, label, _ in rows(tmp_path, "a")} == {0, 1, 2}
+    assert learner.status()["targets"] == ["near", "far"]
+
+
+def test_a_function_that_nothing_reached_gets_a_warning(learner, tmp_path):
+    text = lines(with_coverage(example, "functions") for example in examples(16))
+    report, log = submit(tmp_path, learner.url, "a", "-", "--reach", "neer", text=text)
+    assert report["positives"] == 0 and "neer" in log and "near" in log
+
+
+@pytest.mark.parametrize(
+    ("bad", "words"),
+    [({"program": "b()", "label": "so-so"}, "how far"), ({"program": "b()"}, '"label"')],
+)
+def test_a_bad_line_ends_the_run_after_those_before_it(learner, tmp_path, bad, words):
+    text = lines([*examples(5), bad, *examples(5, start=5)])
+    _, log = submit(tmp_path, learner.url, "a", "-", text=text, status=1)
+    assert "stdin:6" in log and words in log and "the first 5 programs are stored" in log
+    assert learner.status()["examples"] == 5
+
+
+def test_refusals_name_their_cause(learner, tmp_path):
+    one = {"text": lines(examples(1)), "status": 1}
+    assert "--admin-key-file" in submit(tmp_path, learner.url, "a", "-", key=None, **one)[1]
+    with Daemon("--admin-key-file", tmp_path / "admin.key") as plain:
+        assert "--state-dir" in submit(tmp_path, plain.url, "a", "-", **one)[1]
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unheard.getsockname()[1]}"
+        assert f"{address}: Could" in submit(tmp_path, address, "a", "-", **one)[1]
+    for arguments in (learner.url, "../a"), (learner.url, "a", "--reach=f,f"), ("nowhere", "a"):
+        submit(tmp_path, *arguments, "-", status=2)
+
+
+def test_a_run_outlasts_a_restart_of_the_daemon(tmp_path):
+    with Learner(tmp_path) as learner, start(tmp_path, learner.url, "a", "-") as process:
+        process.stdin.write(lines(e | {"filler": "x" * 300} for e in examples(1000, every=0)))
+        process.stdin.flush()
+        wait_until(lambda: learner.get("/v1/classifiers/a").status == 200)
+        learner.kill()
+        process.stdin.write(lines(examples(200, start=1000, every=0)))
+        process.stdin.close()
+        with Learner(tmp_path, "--listen", f"127.0.0.1:{learner.port}"):
+            assert json.loads(process.stdout.read())["total"] == 1200
+
+
+class Replica(Learning, Daemon):
+    def __init__(self, folder, learner, *flags, **options):
+        own = folder / "replica"
+        own.mkdir(exist_ok=True)
+        follow = "--follow", learner.url, "--follow-seconds", 0.02
+        super().__init__("--classifier-dir", own, *follow, *flags, **options)
+
+    def versions(self):
+        return {c["name"]: c["version"] for c in self.get("/v1/classifiers").json["classifiers"]}
+
+
+FETCHES = 'requests_total{method="GET",route="/v1/classifiers/{name}/file",status="200"}'
+LISTS = 'requests_total{method="GET",route="/v1/classifiers",status="200"}'
+
+
+def let_it_ask(learner):
+    asked = learner.metric(LISTS)
+    wait_until(lambda: learner.metric(LISTS) > asked + 2)
+
+
+@pytest.mark.threads
+def test_a_replica_has_each_change_and_fetches_each_file_once(learner, tmp_path):
+    (tmp_path / "replica").mkdir()
+    (tmp_path / "replica/own.safetensors").write_bytes(POOLED)
+    with Replica(tmp_path, learner, "--admin-key-file", tmp_path / "admin.key") as replica:
+        own = replica.versions()
+        for step in range(2):
+            status = learner.learn(examples(400, start=400 * step))
+            wait_until(lambda new=status: replica.versions() == own | {"a": new["version"]})
+        assert replica.classify(UNSEEN) == learner.classify(UNSEEN)
+        version = learner.roll_back().json["version"]
+        wait_until(lambda: replica.versions()["a"] == version)
+        let_it_ask(learner)
+        assert learner.metric(FETCHES) == 3
+        assert "follows another" in replica.offer(examples(1)).error["message"]
+        learner.delete()
+        wait_until(lambda: replica.versions() == own)
+
+
+def test_a_replica_serves_on_while_its_learner_is_away(tmp_path):
+    with Learner(tmp_path) as learner, Replica(tmp_path, learner) as replica:
+        learner.learn(examples(400))
+        wait_until(replica.versions)
+        learner.kill()
+        replica.wait_for_log("cannot follow")
+        wait_until(lambda: replica.metric("follow_lag_seconds") >= 1)
+    with Replica(tmp_path, learner) as replica:
+        assert replica.is_right(UNSEEN)
+        replica.wait_for_log("cannot follow")
+        with Learner(tmp_path, "--listen", f"127.0.0.1:{learner.port}"):
+            replica.wait_for_log("following .* again")
+
+
+def test_a_replica_sends_its_api_key(tmp_path):
+    (tmp_path / "api.key").write_text("user")
+    keys = "--api-key-file", tmp_path / "api.key"
+    with Learner(tmp_path, *keys) as learner:
+        assert learner.request("PUT", "/v1/classifiers/a", POOLED, key=KEY).status == 200
+        with Replica(tmp_path, learner) as keyless:
+            keyless.wait_for_log("cannot follow .* HTTP 401")
+        with Replica(tmp_path, learner, *keys) as replica:
+            replica.wait_for_log("serving the classifier a")
+
+
+def test_a_file_for_another_model_is_refused_once(learner, tmp_path):
+    learner.upload(POOLED)
+    with Replica(tmp_path, learner, model="scout") as replica:
+        replica.wait_for_log("cannot follow .*a.safetensors")
+        let_it_ask(learner)
+        assert (learner.metric(FETCHES), replica.versions()) == (1, {})
+
+
+@pytest.mark.parametrize(
+    ("address", "words"), [("nowhere", "--follow: expected"), ("unix:absent", "--classifier-dir")]
+)
+def test_a_replica_needs_an_address_and_a_folder(address, words):
+    run = run_daemon("--model", TINY, "--follow", address)
+    assert run.returncode == 1 and words in run.stderr

@@ -17,8 +17,8 @@ noinst_LIBRARIES =
 CLEANFILES =
 INSTALL_LOCAL =
 UNINSTALL_LOCAL =
-EXTRA_DIST = .dockerignore CONTRIBUTING.md Dockerfile LICENSE README.md conf debian docs include \
-	scripts systemd tests/delivery
+EXTRA_DIST = .dockerignore CONTRIBUTING.md Dockerfile LICENSE README.md clients conf debian docs \
+	include scripts systemd tests/delivery
 
 include src/base/local.mk
 include src/syz/local.mk

@@ -1,0 +1,3 @@
+module syzencoder.example/syzencoder
+
+go 1.19

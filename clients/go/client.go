@@ -100,10 +100,12 @@ func (c *Client) Submit(ctx context.Context, classifier string, waypoints []stri
 
 // A Status says how a classifier's learning goes.
 type Status struct {
-	Version  string `json:"version"`  // empty until one serves
-	Examples int    `json:"examples"` // distinct programs
-	State    string `json:"state"`    // "waiting", "training" or "idle"
-	Reason   string `json:"reason"`
+	Version    string `json:"version"`    // empty until one serves
+	Examples   int    `json:"examples"`   // distinct programs
+	Promotions int    `json:"promotions"` // rounds whose candidate came to serve
+	Rejections int    `json:"rejections"`
+	State      string `json:"state"` // "waiting", "training" or "idle"
+	Reason     string `json:"reason"`
 }
 
 // Status fails with a 404 if the name has neither examples nor a classifier.

@@ -11,6 +11,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -87,6 +89,18 @@ func (d *daemon) start(flags []string) error {
 func (d *daemon) log() string {
 	text, _ := os.ReadFile(d.path("log"))
 	return string(text)
+}
+
+// cpuSeconds is the daemon's user and system time so far, which a busy machine changes little.
+func (d *daemon) cpuSeconds() (seconds float64) {
+	const userTime, ticksPerSecond = 13, 100
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", d.process.Pid))
+	fields := strings.Fields(string(stat))
+	for i := userTime; i < min(userTime+2, len(fields)); i++ {
+		ticks, _ := strconv.ParseFloat(fields[i], 64)
+		seconds += ticks / ticksPerSecond
+	}
+	return seconds
 }
 
 // nap waits a moment, and fails if the daemon has gone.

@@ -72,7 +72,7 @@ func run() (err error) {
 	flag.IntVar(&b.examples, "examples", 10000, "round: how many")
 	flag.Float64Var(&b.rate, "rate", 500, "latency: programs a second")
 	flag.DurationVar(&b.soakFor, "soak", 20*time.Minute, "soak: how long")
-	flag.Float64Var(&b.soakRate, "soak-rate", 100, "soak: programs a second")
+	flag.Float64Var(&b.soakRate, "soak-rate", 50, "soak: programs a second")
 	flag.Usage = func() {
 		fmt.Fprint(flag.CommandLine.Output(), usage)
 		flag.PrintDefaults()

@@ -13,7 +13,7 @@ import (
 const soakSamples = 20
 
 // With the defaults, filling up would take the whole soak, and hide a leak.
-var soakFlags = []string{"--state-mb", "32", "--round-examples", "4000", "--cache-mb", "8"}
+var soakFlags = []string{"--state-mb", "16", "--round-examples", "1000", "--cache-mb", "8"}
 
 var residentLine = regexp.MustCompile(`VmRSS:\s+(\d+) kB`)
 

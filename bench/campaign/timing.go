@@ -67,7 +67,7 @@ func (b *bench) round() error {
 	count := min(b.examples, len(b.programs))
 	flags := []string{"--max-programs", strconv.Itoa(count), "--max-body-bytes", strconv.Itoa(64 << 20)}
 	return b.withDaemon(flags, func(d *daemon) error {
-		printHead("Round", "Examples", "Seconds to store", "Seconds to learn", "Promoted", "Rejected")
+		printHead("Round", "Examples", "Seconds to store", "Seconds to learn", "CPU seconds to learn", "Promoted", "Rejected")
 		t, more := d.targets[0], min(count+count/10, len(d.programs))
 		if err := d.timeRound("the first, which encodes them all", t, 0, count); err != nil {
 			return err
@@ -93,18 +93,19 @@ func (d *daemon) timeRound(title string, t target, start, end int) error {
 	if _, err := d.client.Submit(d.ctx, t.function, []string{t.function}, examples); err != nil {
 		return err
 	}
-	stored := time.Now()
+	stored, cpu := time.Now(), d.cpuSeconds()
 	status, err := d.settle(t)
 	if err == nil {
-		fmt.Printf("| %s | %d | %.1f | %.1f | %d | %d |\n", title, status.Examples, stored.Sub(sent).Seconds(),
-			time.Since(stored).Seconds(), status.Promotions, status.Rejections)
+		fmt.Printf("| %s | %d | %.1f | %.1f | %.1f | %d | %d |\n", title, status.Examples, stored.Sub(sent).Seconds(),
+			time.Since(stored).Seconds(), d.cpuSeconds()-cpu, status.Promotions, status.Rejections)
 	}
 	return err
 }
 
 // latency has every new positive start a round, so that the daemon trains all the time.
 func (b *bench) latency() error {
-	printHead(fmt.Sprintf("At %v a second", b.rate), "Predictions", "Time in rounds", "Median, ms", "99%, ms", "Most, ms")
+	printHead(fmt.Sprintf("At %v a second", b.rate), "Predictions", "Time in rounds", "CPU ms each",
+		"Median, ms", "99%, ms", "Most, ms")
 	for _, reporting := range []bool{false, true} {
 		err := b.withDaemon([]string{"--round-growth", "0"}, func(d *daemon) error { return d.timePredictions(reporting) })
 		if err != nil {
@@ -114,9 +115,9 @@ func (b *bench) latency() error {
 	return nil
 }
 
-// timePredictions learns from the first 30%, and plays the rest, which the daemon has never seen.
+// timePredictions learns up to the 20th positive, and plays the rest, which the daemon has never seen.
 func (d *daemon) timePredictions(reporting bool) error {
-	t, known := d.targets[0], len(d.programs)*3/10
+	t, known := d.targets[0], d.targets[0].through(enoughPositives)
 	filter, err := d.filter(t, 1)
 	if err != nil {
 		return err
@@ -132,7 +133,7 @@ func (d *daemon) timePredictions(reporting bool) error {
 	}
 
 	delays := make([]float64, len(d.programs)-known)
-	stopWatching := d.watchTraining(t)
+	stopWatching, cpu := d.watchTraining(t), d.cpuSeconds()
 	err = d.openLoop(len(delays), d.rate, func(i int, due time.Time) error {
 		decision := filter.Decide(d.ctx, []byte(d.programs[known+i]))
 		delays[i] = time.Since(due).Seconds() * 1000
@@ -146,8 +147,8 @@ func (d *daemon) timePredictions(reporting bool) error {
 		return err
 	}
 	title := map[bool]string{false: "predicting only", true: "reporting each program too"}[reporting]
-	fmt.Printf("| %s | %d | %.0f%% | %.1f | %.1f | %.1f |\n", title, len(delays), 100*training,
-		quantile(delays, 0.5), quantile(delays, 0.99), quantile(delays, 1))
+	fmt.Printf("| %s | %d | %.0f%% | %.2f | %.1f | %.1f | %.1f |\n", title, len(delays), 100*training,
+		1000*(d.cpuSeconds()-cpu)/float64(len(delays)), quantile(delays, 0.5), quantile(delays, 0.99), quantile(delays, 1))
 	return d.flush(filter)
 }
 

@@ -62,9 +62,9 @@ def batches_of(items: Iterable[T], most: int, size_of: Callable[[T], int]) -> It
 def warn_of(results: list[Json]) -> None:
     cut = [f"{index}" for index, result in enumerate(results) if result["truncated"]]
     odd = [f"{index}: {note}" for index, r in enumerate(results) for note in r["warnings"]]
-    for found, kind in ((cut, "programs were cut"), (odd, "warnings")):
+    for found, kind in ((cut, "programs that were cut"), (odd, "warnings")):
         if found:
-            message = f"{len(found)} {kind}, starting with program {found[0]}"
+            message = f"{kind}: {len(found)}, starting with program {found[0]}"
             warnings.warn(message, InputWarning, stacklevel=4)
 
 
@@ -103,7 +103,8 @@ class Client:
 
     def tokenize(self, programs: Programs, **options: Any) -> list[NDArray[np.int64]]:
         """Each program's token ids."""
-        return [np.array(r["ids"], np.int64) for r in self._results("tokenize", programs, **options)]
+        results = self._results("tokenize", programs, **options)
+        return [np.array(result["ids"], np.int64) for result in results]
 
     def classify(self, classifier: str, programs: Programs, **options: Any) -> Classification:
         results = self._results("classify", programs, classifier=classifier, **options)

@@ -2,9 +2,9 @@
 
 # mypy: allow-untyped-decorators
 import json
+import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -17,7 +17,6 @@ from harness import CLASSIFIERS, PATIENCE, ROOT, Daemon
 
 PAGE = (ROOT / "docs/clients.md").read_text()
 EXAMPLES = dict(re.findall(r"^## ([^\n]+)\n.*?^```\w+\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL))
-WITH_REACH = ("--classifier-dir", ".")
 
 
 @pytest.fixture(autouse=True)
@@ -31,8 +30,15 @@ def program(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, expected: Any) -> A
 
 
 @pytest.fixture
+def cosine(program: Any, expected: Any) -> float:
+    """Of repro.syz and sync()."""
+    a, b = program["vector"], expected["programs"][1]["vector"]
+    return float(np.dot(a, b) / np.linalg.norm(a) / np.linalg.norm(b))
+
+
+@pytest.fixture
 def daemon(program: Any) -> Iterator[Daemon]:
-    with Daemon(*WITH_REACH) as running:
+    with Daemon("--classifier-dir", ".") as running:
         yield running
 
 
@@ -40,18 +46,17 @@ def example(heading: str, daemon: Daemon) -> str:
     return str(EXAMPLES[heading].replace("http://localhost:8470", daemon.url))
 
 
-def output_of(*command: str) -> str:
-    return subprocess.check_output(command, text=True, timeout=PATIENCE)
+def output_of(*command: str, **variables: str) -> str:
+    return subprocess.check_output(command, env=os.environ | variables, text=True, timeout=PATIENCE)
 
 
-def start_go(daemon: Daemon) -> "subprocess.Popen[str]":
-    Path("main.go").write_text(example("Go", daemon))
-    output_of("go", "build", "-o", "example", "main.go")
-    return subprocess.Popen("./example", stdout=subprocess.PIPE, text=True)
+def run_python(heading: str, daemon: Daemon) -> list[str]:
+    code, package = example(heading, daemon), str(ROOT / "clients/python")
+    return output_of(sys.executable, "-c", code, PYTHONPATH=package).splitlines()
 
 
 def test_no_example_is_left_out() -> None:
-    assert list(EXAMPLES) == ["curl", "Python", "The openai package", "Go"]
+    assert list(EXAMPLES) == ["curl", "Go", "Python", "The openai package"]
     assert PAGE.count("```") == 2 * len(EXAMPLES)
 
 
@@ -65,35 +70,27 @@ def test_curl(daemon: Daemon, program: Any, expected: Any) -> None:
     assert tokenized["ids"] == expected["programs"][1]["ids"]
 
 
-def test_python(daemon: Daemon, program: Any) -> None:
-    lines = output_of(sys.executable, "-c", example("Python", daemon)).splitlines()
+def test_python(daemon: Daemon, program: Any, cosine: float) -> None:
+    similarity, probability, *lines = run_python("Python", daemon)
+    assert float(similarity) == pytest.approx(cosine, abs=1e-5)
+    assert float(probability) == pytest.approx(program["score"], abs=1e-4)
     scores, calls = zip(*(line.split(" ", 1) for line in lines), strict=True)
     assert list(calls) == program["text"].splitlines()
     assert sum(map(float, scores)) == pytest.approx(sum(program["scores"]), abs=1e-3)
 
 
-def test_openai(daemon: Daemon, program: Any, expected: Any) -> None:
-    a, b = program["vector"], expected["programs"][1]["vector"]
-    cosine = np.dot(a, b) / np.linalg.norm(a) / np.linalg.norm(b)
-    printed = output_of(sys.executable, "-c", example("The openai package", daemon))
+def test_openai(daemon: Daemon, cosine: float) -> None:
+    (printed,) = run_python("The openai package", daemon)
     assert float(printed) == pytest.approx(cosine, abs=1e-5)
 
 
-def test_go_waits_for_the_model(slow_model: Any, program: Any) -> None:
-    model, finish_loading = slow_model
-    flags = (*WITH_REACH, "--log-level", "debug")
-    with Daemon(*flags, model=model, wait=False) as daemon, start_go(daemon) as go:
-        daemon.wait_for_log(r"/predictions/.*\b503\b")
-        finish_loading()
-        assert float(go.communicate()[0]) == pytest.approx(program["score"], abs=1e-4)
-
-
-def test_go_waits_for_room(program: Any) -> None:
-    with (
-        Daemon(*WITH_REACH, "--log-level", "debug", "--max-connections", 1) as daemon,
-        socket.create_connection(("127.0.0.1", daemon.port)) as occupant,
-        start_go(daemon) as go,
-    ):
-        daemon.wait_for_log(r"/predictions/.*\b429\b")
-        occupant.close()
-        assert float(go.communicate()[0]) == pytest.approx(program["score"], abs=1e-4)
+def test_go(key_file: Path) -> None:
+    edit = re.search(r"`(go mod edit .*)`", PAGE)
+    assert edit
+    output_of("go", "mod", "init", "fuzzer")
+    output_of(*(word.replace("PATH", str(ROOT)) for word in edit[1].split()))
+    with Daemon("--state-dir", "state", "--admin-key-file", key_file) as daemon:
+        Path("main.go").write_text(example("Go", daemon))
+        printed = output_of("go", "run", ".", "repro.syz", ADMIN_KEY=key_file.read_text())
+        assert daemon.get("/v1/classifiers/accept").json["examples"] == 1
+    assert "Decided:1 Skipped:0 Explored:0 Failed:1 Reported:1" in printed

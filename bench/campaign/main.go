@@ -66,7 +66,7 @@ func run() (err error) {
 	most := flag.Int("programs", 0, "read only so many; 0 reads all")
 	flag.StringVar(&b.build, "build", "build", "the `folder` that has the programs")
 	flag.StringVar(&b.model, "model", "scout", "a `name` or a folder")
-	flag.IntVar(&b.stride, "stride", 200, "quality: programs between two waits for the rounds")
+	flag.IntVar(&b.stride, "stride", 500, "quality: the most programs between two waits for the rounds")
 	flag.Float64Var(&b.explore, "explore", 1, "quality: the `share` of skipped programs to run and report")
 	flag.StringVar(&b.picture, "picture", "", "quality: an SVG `file` to write")
 	flag.IntVar(&b.examples, "examples", 10000, "round: how many")

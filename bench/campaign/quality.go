@@ -69,19 +69,21 @@ func (b *bench) quality() error {
 	return nil
 }
 
-// replay lets the rounds finish after each stride, as they would at a fuzzer's own pace.
+// replay lets the rounds finish after each stride, as they would at a fuzzer's own pace. Early
+// strides are shorter, as classifiers then change fastest.
 func (d *daemon) replay(outcomes [][]outcome, statuses []syzencoder.Status) (err error) {
 	for _, t := range d.targets {
 		if _, err := d.filter(t, d.explore); err != nil {
 			return err
 		}
 	}
-	for start := 0; start < len(d.programs); start += d.stride {
-		if start/d.stride%10 == 0 {
+	for start, end := 0, 0; start < len(d.programs); start = end {
+		end = min(start+min(50+start/5, d.stride), len(d.programs))
+		if start/2000 != end/2000 {
 			log.Printf("at program %d", start)
 		}
 		for i, t := range d.targets {
-			more, err := d.playStride(d.filters[i], t, start)
+			more, err := d.playStride(d.filters[i], t, start, end)
 			if err != nil {
 				return err
 			}
@@ -97,8 +99,8 @@ func (d *daemon) replay(outcomes [][]outcome, statuses []syzencoder.Status) (err
 }
 
 // playStride predicts all of its programs before it reports any.
-func (d *daemon) playStride(filter *syzencoder.Filter, t target, start int) ([]outcome, error) {
-	decisions := make([]syzencoder.Decision, min(d.stride, len(d.programs)-start))
+func (d *daemon) playStride(filter *syzencoder.Filter, t target, start, end int) ([]outcome, error) {
+	decisions := make([]syzencoder.Decision, end-start)
 	var group sync.WaitGroup
 	for i := range decisions {
 		group.Add(1)

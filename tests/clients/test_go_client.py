@@ -47,7 +47,16 @@ def test_every_row_of_the_replay_runs(tmp_path: Path) -> None:
 
     rows = ["first", "round", "latency", "quality", "soak"]
     command = [replay, "--build", BUILD, "--campaign", tmp_path, "--model", ROOT / "data/scout"]
-    command += ["--rows", ",".join(rows), "--programs", "1200", "--soak", "1s", "--picture", picture]
+    command += [
+        "--rows",
+        ",".join(rows),
+        "--programs",
+        "1200",
+        "--soak",
+        "1s",
+        "--picture",
+        picture,
+    ]
     report = subprocess.check_output(command, env=clean_environment(), text=True)
     assert [line[3:] for line in report.splitlines() if line.startswith("## ")] == rows
     assert "NaN" not in report

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define CONTENT_SECURITY_POLICY                                                                    \
-    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "                  \
+    "default-src 'none'; script-src 'self'; style-src 'self'; "                                    \
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 
 enum { MOST_HEADERS = 8 };

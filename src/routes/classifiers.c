@@ -8,12 +8,20 @@ static void append_description(const struct classifier *classifier, void *list)
     json_append(list, wire_describe_classifier(classifier));
 }
 
+static void append_if_waiting(const struct online_summary *summary, void *list)
+{
+    if (!*summary->version)
+        json_append(list, json_string(summary->name));
+}
+
 static bool list_classifiers(struct exchange *exchange, struct error *err)
 {
-    json_t *list = json_array();
+    json_t *list = json_array(), *waiting = json_array();
 
     classifiers_visit(exchange->request.service->classifiers, append_description, &list);
-    json_write(&exchange->reply, json_pack("{s:o}", "classifiers", list));
+    if (exchange->online)
+        online_visit(exchange->online, append_if_waiting, &waiting);
+    json_write(&exchange->reply, json_pack("{so so}", "classifiers", list, "waiting", waiting));
     return buffer_check(&exchange->reply, err);
 }
 

@@ -19,8 +19,17 @@ libroutes_a_SOURCES = \
 	src/routes/router.c \
 	src/routes/tokenize.c
 
-ASSETS = src/routes/openapi.json.inc src/routes/page.html.inc
-EXTRA_DIST += data/openapi.json data/page.html tests/clients
+PAGE_FILES = \
+	data/page/chart.js \
+	data/page/classifiers.js \
+	data/page/common.js \
+	data/page/explain.js \
+	data/page/main.js \
+	data/page/program.js \
+	data/page/style.css
+
+ASSETS = src/routes/openapi.json.inc src/routes/page.html.inc $(PAGE_FILES:data/%=src/routes/%.inc)
+EXTRA_DIST += data/openapi.json data/page.html $(PAGE_FILES) tests/clients
 CLEANFILES += $(ASSETS)
 
 src/routes/assets.$(OBJEXT) src/routes/assets.c.tidy: $(ASSETS)

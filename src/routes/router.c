@@ -34,6 +34,7 @@
     ROW(readiness_route,         "GET", "/readyz",                   HTTP_ACCESS_OPEN) \
     ROW(ping_route,              "GET", "/ping",                     HTTP_ACCESS_OPEN) \
     ROW(openapi_route,           "GET", "/openapi.json",             HTTP_ACCESS_OPEN) \
+    ROW(page_file_route,         "GET", "/page/{name}",              HTTP_ACCESS_OPEN) \
     ROW(page_route,              "GET", "/",                         HTTP_ACCESS_OPEN)
 /* clang-format on */
 

@@ -104,6 +104,11 @@ def locked(tmp_path_factory):
     [
         ("/", "page.html", "text/html; charset=utf-8"),
         ("/openapi.json", "openapi.json", "application/json"),
+        ("/page/style.css", "page/style.css", "text/css; charset=utf-8"),
+        *(
+            (f"/page/{file.name}", f"page/{file.name}", "text/javascript; charset=utf-8")
+            for file in sorted((ROOT / "data/page").glob("*.js"))
+        ),
     ],
 )
 def test_files_are_built_in_and_need_no_key(locked, path, file, content_type):

@@ -1,0 +1,65 @@
+// Connects to the daemon, and shows the view that the address names: #classifiers[/NAME], or else
+// the one that explains a program.
+import { watchClassifier, stopWatching } from "./classifiers.js";
+import { ask, markCurrent, showError, ui, useKey } from "./common.js";
+import { listClassifiers, selectClassifier, startExplaining } from "./explain.js";
+
+const RETRY_MILLISECONDS = 1000;
+
+let connected = false;
+
+function showView() {
+  const [view, name] = location.hash.slice(1).split("/");
+  const watching = view === "classifiers";
+
+  ui["classifiers-view"].hidden = !watching;
+  ui["explain-view"].hidden = watching;
+  markCurrent(ui["to-classifiers"], watching);
+  markCurrent(ui["to-explain"], !watching);
+  stopWatching();
+  if (connected && watching) watchClassifier(name);
+}
+
+async function connect() {
+  try {
+    const info = await ask("v1/info");
+
+    await startExplaining(info);
+    ui.model.textContent = `${info.model} · ${info.layers} layers · ${info.precision}`;
+  } catch (error) {
+    if (error.status !== 503) return showError(error);
+    ui.status.textContent = ui.model.textContent = "The model is still loading…";
+    setTimeout(connect, RETRY_MILLISECONDS);
+    return;
+  }
+  connected = true;
+  showView();
+}
+
+// Classifiers come and go while a fuzzer runs. A failure here can wait for the next request.
+const refreshList = () => connected && listClassifiers().catch(() => {});
+
+ui["key-form"].onsubmit = (event) => {
+  event.preventDefault();
+  useKey(ui.key.value.trim());
+  ui["key-form"].hidden = true;
+  ui.error.textContent = "";
+  ui.program.focus();
+  connect();
+};
+ui.try.onclick = async () => {
+  await refreshList();
+  selectClassifier(ui.name.textContent);
+  location.hash = "";
+  showView();
+  ui.program.focus();
+};
+window.onhashchange = () => {
+  ui.error.textContent = "";
+  showView();
+  refreshList();
+};
+window.onfocus = refreshList;
+
+showView();
+connect();

@@ -12,7 +12,8 @@ WRAP_ALLOCATIONS = $(AM_LDFLAGS) \
 
 # The two programs, with work that a black-box test can hold: see tests/unit/gate.c.
 WRAP_WORK = $(AM_LDFLAGS) \
-	-Wl,--wrap=encoder_forward,--wrap=integrated_gradients_advance,--wrap=file_replace,--wrap=fsync
+	-Wl,--wrap=encoder_forward,--wrap=integrated_gradients_advance,--wrap=file_replace,--wrap=fsync \
+	-Wl,--wrap=cache_get
 check_PROGRAMS += tests/unit/gated_daemon tests/unit/gated_cli
 tests_unit_gated_daemon_SOURCES = $(syzencoderd_SOURCES) tests/unit/gate.c
 tests_unit_gated_daemon_LDADD = $(syzencoderd_LDADD)

@@ -180,6 +180,8 @@ static bool add_by_label(struct examples *e, const struct input *input, const js
         return error_set(err, ERROR_INVALID, "it has coverage and no \"label\", %s",
                          e->t->classifier ? "and the classifier names no function"
                                           : "so name a function with --reach");
+    if (!value && e->targets.count > 0)
+        return error_set(err, ERROR_INVALID, "it has neither a \"label\" nor coverage");
     return training_label_name(name, value, err) && find_label(e, &label, name, err) &&
            add_labelled(e, input, label, NULL, err);
 }
@@ -190,8 +192,7 @@ static bool add_example(void *context, const struct reader_item *item, struct er
     const struct training *t = e->t;
     struct input_options options = {FORM_CALLS, .max_tokens = t->max_tokens};
     struct input input = {0};
-    bool labelled =
-        t->classifier && !coverage_is_in(item->record) && json_object_get(item->record, "label");
+    bool labelled = t->classifier && !coverage_is_in(item->record);
     bool ok = input_prepare(&input, t->model->tokenizer, item->text, item->size, &options, err) &&
               (e->targets.count > 0 && !labelled ? add_by_coverage(e, &input, item->record, err)
                                                  : add_by_label(e, &input, item->record, err));

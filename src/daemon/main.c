@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { EXIT_MISUSED = 2 };
 
@@ -28,19 +29,31 @@ static bool check_following(const struct settings *settings, bool has_state, str
                       "--follow needs --classifier-dir, for the files that it fetches"));
 }
 
+/* At the start this would be an address in use, which systemd would wait out for ever. */
+static bool check_addresses(const struct settings *settings, struct error *err)
+{
+    const char *port = settings->listen ? strrchr(settings->listen, ':') : NULL;
+
+    return !port || !settings->syzpilot.listen || strcmp(port, ":0") == 0 ||
+           strcmp(settings->listen, settings->syzpilot.listen) != 0 ||
+           error_set(err, ERROR_INVALID, "--listen and --syzpilot-listen are both %s",
+                     settings->listen);
+}
+
 static bool run(const struct settings *settings, struct error *err)
 {
     struct keys keys = {0};
     bool has_state = settings->online.folder || supervisor_state_folder();
     bool ok = keys_read(&keys, settings, err) &&
               check_classifier_dir(settings->service.classifier_dir, err) &&
-              check_following(settings, has_state, err) &&
+              check_following(settings, has_state, err) && check_addresses(settings, err) &&
               syzpilot_check(&settings->syzpilot, has_state, err);
 
     if (ok && settings->check_config) {
         struct http_settings http = daemon_http_settings(settings, &keys);
 
-        ok = http_settings_check(&http, err) && service_check(&settings->service, err);
+        ok = http_settings_check(&http, err) && online_check(&settings->online, err) &&
+             service_check(&settings->service, err);
         if (ok && !settings->print_config)
             puts("The configuration is valid.");
     } else if (ok) {

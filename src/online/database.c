@@ -2,6 +2,8 @@
 
 #include "syzencoder/base/memory.h"
 
+#include <endian.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -157,21 +159,56 @@ static bool migrate(sqlite3 *db, const char *sql, int version, struct error *err
         db, database_begin(db, err) && run_script(db, sql, err) && run_script(db, stamp, err), err);
 }
 
-static bool set_up(sqlite3 *db, const struct database_schema *schema, struct error *err)
+static int latest_version(const struct database_schema *schema)
 {
-    int64_t version;
     int latest = 0;
 
     while (schema->migrations[latest])
         latest++;
+    return latest;
+}
+
+static bool check_version(const char *path, int64_t version, int latest, struct error *err)
+{
+    return (version >= 0 && version <= latest) ||
+           error_set(err, ERROR_INVALID, "%s has version %d, and this release reads up to %d", path,
+                     (int)version, latest);
+}
+
+/* SQLite would make side files, which the service's user might not be able to write. */
+bool database_examine(const char *folder, const struct database_schema *schema, struct error *err)
+{
+    static const char magic[] = "SQLite format 3";
+    enum { USER_VERSION_AT = 60 };
+    char header[100] = "", *path = memory_format(err, "%s/%s", folder, schema->file);
+    FILE *file = path ? fopen(path, "rbe") : NULL;
+    uint32_t version;
+
+    bool ok = file || (path && (errno == ENOENT || errno == EACCES ||
+                                error_from_errno(err, "cannot open %s", path)));
+    if (file && fread(header, 1, sizeof header, file) > 0) {
+        memcpy(&version, header + USER_VERSION_AT, sizeof version);
+        ok = memcmp(header, magic, sizeof magic) == 0
+                 ? check_version(path, be32toh(version), latest_version(schema), err)
+                 : error_set(err, ERROR_INVALID, "%s: file is not a database", path);
+    }
+    if (file)
+        fclose(file);
+    free(path);
+    return ok;
+}
+
+static bool set_up(sqlite3 *db, const struct database_schema *schema, struct error *err)
+{
+    int64_t version;
+    int latest = latest_version(schema);
+
     sqlite3_busy_timeout(db, BUSY_MILLISECONDS);
     /* With its side files kept, it can be opened again on a full disk. */
     sqlite3_file_control(db, "main", SQLITE_FCNTL_PERSIST_WAL, &(int){true});
-    if (!database_integer(db, &version, "PRAGMA user_version", NULL, err))
+    if (!database_integer(db, &version, "PRAGMA user_version", NULL, err) ||
+        !check_version(sqlite3_db_filename(db, "main"), version, latest, err))
         return false;
-    if (version < 0 || version > latest)
-        return error_set(err, ERROR_INVALID, "%s has version %d, and this release reads up to %d",
-                         sqlite3_db_filename(db, "main"), (int)version, latest);
 
     bool ok =
         run_script(db,

@@ -290,6 +290,12 @@ static bool read_classifiers(struct online *online, struct error *err)
     return ok;
 }
 
+bool online_check(const struct online_settings *settings, struct error *err)
+{
+    return !settings->folder || database_examine(settings->folder, &store_schema, err) ||
+           error_prefix(err, "--state-dir");
+}
+
 struct online *online_open(struct service *service, const struct online_settings *settings,
                            struct error *err)
 {

@@ -67,12 +67,22 @@ void waypoints_release(struct waypoints *waypoints)
     coverage_release(&waypoints->coverage);
 }
 
+static bool parse_trimmed(const char *name, size_t *label)
+{
+    struct span kept = label_trim(name);
+    char trimmed[REACH_LABEL_SIZE] = "";
+
+    if (span_length(kept) < sizeof trimmed)
+        memcpy(trimmed, name + kept.start, span_length(kept));
+    return reach_label_parse(trimmed, label);
+}
+
 bool waypoints_read_label(size_t *label, const json_t *value, struct error *err)
 {
     const char *name = json_string_value(value);
     double number = json_is_true(value) ? 1 : json_number_value(value);
 
-    if (name && strlen(name) == json_string_length(value) && reach_label_parse(name, label))
+    if (name && strlen(name) == json_string_length(value) && parse_trimmed(name, label))
         return true;
     if ((json_is_number(value) || json_is_boolean(value)) && number >= 0 &&
         number <= REACH_MOST_STEPS && number == floor(number)) {

@@ -52,6 +52,24 @@ def test_a_log_that_nobody_reads_loses_lines_and_nothing_else(channel):
             daemon.kill()
 
 
+@pytest.mark.threads
+def test_the_loop_goes_on_while_cached_vectors_are_copied():
+    """The copy holds the engine's lock, so more requests wait for it than the pool has threads."""
+    fields = {"programs": PROGRAM, "pooling": "tokens"}
+    with GatedDaemon(holds=["copies"]) as daemon:
+        first = daemon.post("/v1/embed", fields)
+        clients = [daemon.send("/v1/embed", fields) for _ in range(40)]
+        daemon.wait_for_log("holding a copy")
+        clients.pop(0).close()
+        for path in "/healthz", "/readyz", "/metrics", "/v1/info", "/":
+            assert daemon.get(path).status == 200
+        daemon.process.terminate()
+        daemon.wait_for_log("stopping")
+        daemon.gate.open()
+        assert all(receive(client).body == first.body for client in clients)
+        assert daemon.process.wait(PATIENCE) == 0
+
+
 def test_a_supervisor_that_does_not_read_stops_nothing(tmp_path):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(str(tmp_path / "notify"))

@@ -187,6 +187,14 @@ def test_a_reach_classifier_that_guesses_says_so(work, shuffled):
     assert ("little better than guessing" in run(*work.finetune(*REACH)).stderr) == shuffled
 
 
+def test_a_row_without_a_label_is_named_for_a_classifier_of_coverage(work):
+    records = [{"program": f"{name}()", "functions": [name]} for name in "ab" * 5]
+    write_records(work.data, records)
+    run(*work.finetune("--reach=a", "--no-encoder"))
+    work.data.write_text("program,label\na(),1\nb(),NA\n")
+    assert ':3: it has neither a "label" nor coverage' in refusal(*work.evaluate())
+
+
 def test_reports_count_the_programs_that_were_cut(work):
     work.write(["no", "yes"] * 3, ["a", "b", "a", "b()\n" * 20 + "b", "a", "b"])
     assert report(*work.finetune(*POOLED, "--max-tokens=12"))["truncated"] == 1

@@ -107,7 +107,7 @@ def test_a_program_counts_once_with_its_deepest_label(shared):
 
     assert add("a()\nb()\n", "Unreachable") == ({"accepted": 1, "added": 1, "total": 1}, 0)
     again = {"accepted": 1, "added": 0, "total": 1}
-    assert add("\ufeff# a comment\r\n  a()\r\n\r\nb()", "Reach_Func2") == (again, 1)
+    assert add("\ufeff# a comment\r\n  a()\r\n\r\nb()", " Reach_Func2\r") == (again, 1)
     assert add("a()\nb()\n", False) == (again, 1)
     assert shared.status("once")["labels"] == ["Unreachable", "Reach_Func1", "Reach_Func2"]
 

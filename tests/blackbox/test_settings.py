@@ -2,6 +2,8 @@
 
 import os
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 from harness import ROOT, TINY, Daemon, run_daemon
@@ -32,6 +34,9 @@ def test_check_config_accepts_the_shipped_file_without_loading_a_model():
         (["--config", "/absent/conf"], "/absent/conf"),
         (["--api-key-file", "/dev/null"], "must hold one key"),
         (["--classifier-dir", "/absent"], "classifier folder /absent"),
+        (["--model", "mini", "--state-dir", ROOT / "README.md"], "Not a directory"),
+        (["--model", "mini", "--state-dir", ROOT / "README.md/x"], "Not a directory"),
+        (["--listen", "127.0.0.1:1", "--syzpilot-listen", "127.0.0.1:1"], "are both"),
         (["--listen", "unix:/absent/socket"], "/absent/socket: No such file"),
         (["--listen", "unix:/"], "not a socket"),
         (["--model", "/absent"], "'/absent' is not a hub name"),
@@ -43,6 +48,21 @@ def test_check_config_accepts_the_shipped_file_without_loading_a_model():
 def test_bad_settings_are_named(flags, words, mode):
     run = run_daemon(*mode, *flags)
     assert run.returncode in (1, 2) and words in run.stderr and not run.stdout
+
+
+def test_check_config_reads_the_state_and_changes_nothing(tmp_path):
+    state = tmp_path / "state"
+    flags = "--check-config", "--model", TINY, "--state-dir", state
+    assert run_daemon(*flags).returncode == 0 and not state.exists()
+    state.mkdir()
+    for version, status in (1, 0), (1000, 1):
+        with closing(sqlite3.connect(state / "learning.db")) as db:
+            db.execute(f"PRAGMA user_version = {version}")
+        run = run_daemon(*flags)
+        assert run.returncode == status == ("has version 1000" in run.stderr)
+    (state / "learning.db").write_text("junk")
+    assert "not a database" in run_daemon(*flags).stderr
+    assert os.listdir(state) == ["learning.db"]
 
 
 def test_the_unit_gives_up_on_a_mistake_and_not_on_what_may_pass():

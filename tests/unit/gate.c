@@ -3,7 +3,9 @@
  * kinds of work, and $GATE_FD a pipe. Each byte in the pipe lets one batch or file through, and
  * closing it lets everything through. See tests/blackbox/gate.py.
  */
+#include "../../src/engine/cache.h"
 #include "syzencoder/base/file.h"
+#include "syzencoder/base/log.h"
 #include "syzencoder/encoder/attribution.h"
 
 #include <errno.h>
@@ -16,6 +18,7 @@
 enum { POLL_MS = 1 };
 
 __typeof__(encoder_forward) __real_encoder_forward, __wrap_encoder_forward;
+__typeof__(cache_get) __real_cache_get, __wrap_cache_get;
 __typeof__(fsync) __real_fsync, __wrap_fsync;
 __typeof__(file_replace) __real_file_replace, __wrap_file_replace;
 __typeof__(integrated_gradients_advance) __real_integrated_gradients_advance,
@@ -46,6 +49,18 @@ bool __wrap_encoder_forward(const struct encoder *encoder, struct workspace *wor
     if (args.stop)
         gate_wait("batches", args.stop);
     return __real_encoder_forward(encoder, workspace, args, err);
+}
+
+/* A hit is held as if its copy took long, with the engine's lock. */
+bool __wrap_cache_get(struct cache *cache, const struct digest *key, void *out)
+{
+    bool hit = __real_cache_get(cache, key, out);
+
+    if (hit && gate_for("copies", 0).fd >= 0) {
+        log_info("holding a copy");
+        gate_wait("copies", NULL);
+    }
+    return hit;
 }
 
 bool __wrap_file_replace(const char *path, const void *bytes, size_t size, struct error *err)

@@ -15,6 +15,9 @@ struct database_schema {
     bool expendable;               /* a power cut may undo its last commits */
 };
 
+/* Fails if the file's place or header would stop database_open(). It changes nothing. */
+bool database_examine(const char *folder, const struct database_schema *schema, struct error *err);
+
 /* Creates or migrates the file. One of a later version is ERROR_INVALID, and is left as it is. */
 sqlite3 *database_open(const char *folder, const struct database_schema *schema, struct error *err);
 void database_close(sqlite3 *db);

@@ -28,6 +28,9 @@ struct online_settings {
 
 extern const struct option_spec online_options[];
 
+/* Finds what would stop online_open(), as far as looking can. */
+bool online_check(const struct online_settings *settings, struct error *err);
+
 struct online;
 
 /*

@@ -11,7 +11,7 @@ GATED_CLI = BUILD / "tests/unit/gated_cli"
 
 
 class Gate:
-    """Holds "batches", "attributions", "files" or the cache's "copies", or fails to flush "folders".
+    """Holds "batches", "attributions", "files" or cached "copies", or fails to flush "folders".
 
     Give the program its `env` and `pass_fds`.
     """

@@ -52,6 +52,17 @@ run plain "$serves" --env SYZENCODER_MODEL=scout --env SYZENCODER_ALLOW_ANONYMOU
     --env SYZENCODER_STATE_DIR=/var/lib/syzencoder/classifiers \
     --env SYZENCODER_SYZPILOT_LISTEN=127.0.0.1:48000
 
+# shellcheck disable=SC2016
+learns='
+    echo admin >/tmp/key
+    syzencoderd &
+    syzencoder ping --wait 120
+    syzencoder submit a - <<<"{\"program\": \"sync()\", \"label\": 1}"
+    kill $!
+    wait $!'
+run plain "$learns" --env SYZENCODER_MODEL=scout --env SYZENCODER_ALLOW_ANONYMOUS=1 \
+    --env SYZENCODER_STATE_DIR=/var/lib/syzencoder/state --env SYZENCODER_ADMIN_KEY_FILE=/tmp/key
+
 build baked --build-arg MODEL=org/tiny --build-arg HF_ENDPOINT=http://$hub
 echo secret >"$storage/key"
 run baked "$serves" --volume "$storage/key:/key:ro" --env SYZENCODER_API_KEY_FILE=/key

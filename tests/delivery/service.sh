@@ -101,6 +101,14 @@ restart_with 'model = org/tiny' 'listen = 0.0.0.0:8470'
 [[ $(embed) == 401 && $(embed --oauth2-bearer user) == 200 ]]
 curl -fsS --oauth2-bearer admin -T $data/classifiers/stage2.safetensors "$url/v1/classifiers/sent"
 
+: It learns in the sandbox, and a restart keeps what it learnt.
+for i in {1..200}; do
+    printf '{"program": "call%d(%d)", "label": %d}\n' $((i % 8)) "$i" $((i % 8 == 0))
+done | syzencoder submit learnt - --admin-key-file /etc/credstore/syzencoder.admin-key
+eventually test -f /var/lib/syzencoder/classifiers/learnt.safetensors
+systemctl restart syzencoderd
+curl -fsS --oauth2-bearer user "$url/v1/classifiers/learnt" | grep '"examples":200'
+
 : A SyzPilot task gets its ports in the sandbox, and outlives a restart.
 restart_with 'model = org/tiny' 'syzpilot-listen = 127.0.0.1:48000'
 curl -fsS localhost:48000/register \

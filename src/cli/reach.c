@@ -3,9 +3,9 @@
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/log.h"
-#include "syzencoder/syz/coverage.h"
 #include "syzencoder/syz/reader.h"
 #include "syzencoder/train/reach.h"
+#include "syzencoder/train/waypoints.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -96,10 +96,7 @@ struct examples {
     size_t warned;
 
     struct names targets;
-    uint32_t target_ids[REACH_MOST_STEPS];
-    struct function_table functions;
-    struct coverage coverage;
-    uint8_t call_labels[INPUT_MAX_CALLS];
+    struct waypoints waypoints; /* those, with the coverage so far */
 
     struct names labels;                 /* if they are known beforehand */
     char *spelled[REACH_MOST_STEPS + 1]; /* or else each one as it first came, or NULL */
@@ -109,19 +106,9 @@ struct examples {
 static void examples_release(struct examples *e)
 {
     reach_set_free(e->set);
-    function_table_release(&e->functions);
-    coverage_release(&e->coverage);
+    waypoints_release(&e->waypoints);
     for (size_t i = 0; i < COUNT_OF(e->spelled); i++)
         free(e->spelled[i]);
-}
-
-static size_t deepest_reached(const struct examples *e, struct function_set reached)
-{
-    size_t label = e->targets.count;
-
-    while (label > 0 && !function_set_has(reached, e->target_ids[label - 1]))
-        label--;
-    return label;
 }
 
 static bool add_labelled(struct examples *e, const struct input *input, size_t label,
@@ -138,14 +125,10 @@ static bool add_labelled(struct examples *e, const struct input *input, size_t l
 static bool add_by_coverage(struct examples *e, const struct input *input, const json_t *record,
                             struct error *err)
 {
-    const struct coverage *coverage = &e->coverage;
+    struct waypoints *waypoints = &e->waypoints;
 
-    if (!coverage_read(&e->coverage, &e->functions, record, input->call_count, err))
-        return false;
-    for (size_t i = 0; i < coverage->call_count; i++)
-        e->call_labels[i] = (uint8_t)deepest_reached(e, coverage_of_call(coverage, i));
-    return add_labelled(e, input, deepest_reached(e, coverage_of_program(coverage)),
-                        coverage->call_count > 0 ? e->call_labels : NULL, err);
+    return waypoints_label(waypoints, record, input->call_count, err) &&
+           add_labelled(e, input, waypoints->label, waypoints->call_labels, err);
 }
 
 static bool find_label(struct examples *e, size_t *label, const char *name, struct error *err)
@@ -242,7 +225,7 @@ static bool examples_read(struct examples *e, bool with_vectors, struct error *e
 
     bool ok = e->set != NULL;
     for (size_t i = 0; ok && i < e->targets.count; i++)
-        ok = function_table_add(&e->functions, e->targets.list[i], &e->target_ids[i], err);
+        ok = waypoints_add(&e->waypoints, e->targets.list[i], err);
     if (!ok || !reader_visit(t->inputs.values, t->inputs.count, &inputs_filter, add_example, e,
                              t->stop, err))
         return false;
@@ -272,7 +255,7 @@ static bool check_examples(const struct examples *e, struct error *err)
     size_t count = reach_set_count(e->set), positives = reach_set_count_reaching(e->set, count, 1);
 
     for (size_t i = 0; i < e->targets.count; i++) {
-        if (!function_table_require(&e->functions, e->targets.list[i], err))
+        if (!function_table_require(&e->waypoints.functions, e->targets.list[i], err))
             return false;
     }
     if (!reach_check_counts(e->set, count, err))

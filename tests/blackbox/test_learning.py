@@ -59,7 +59,9 @@ def test_a_classifier_waits_for_examples_and_then_serves(learner):
     assert learner.is_right(UNSEEN)
 
     assert events(learner.learn(examples(200, start=400))) == ["promoted"] * 2
-    assert_fields(OPERATIONS["GET", "/v1/classifiers/{name}"]["responses"]["200"], [learner.get(URL)])
+    assert_fields(
+        OPERATIONS["GET", "/v1/classifiers/{name}"]["responses"]["200"], [learner.get(URL)]
+    )
 
 
 def test_the_metrics_are_those_of_its_answers_on_the_newest_examples(learner):
@@ -130,7 +132,10 @@ def with_coverage(example, form):
     ]
     functions = sorted({name for names in by_call for name in names})
     blocks = [{"hit_count": 1, "from_line": 1, "to_line": 2}]
-    file = {"file_path": "a.c", "functions": [{"func_name": f, "blocks": blocks} for f in functions]}
+    file = {
+        "file_path": "a.c",
+        "functions": [{"func_name": f, "blocks": blocks} for f in functions],
+    }
     coverage = {"call_functions": by_call, "functions": functions, "coverage": [file]}[form]
     return {"program": example["program"], form: coverage}
 
@@ -176,7 +181,9 @@ def test_a_batch_with_a_bad_example_names_it_and_stores_nothing(shared, example,
     assert shared.get("/v1/classifiers/bad").status == 404
 
 
-@pytest.mark.parametrize("reach", [[], [""], ["f", "f"], ["f\ng"], ["f\0"], "f", list("abcdefghijklmnopq")])
+@pytest.mark.parametrize(
+    "reach", [[], [""], ["f", "f"], ["f\ng"], ["f\0"], "f", list("abcdefghijklmnopq")]
+)
 def test_bad_waypoints_are_refused(shared, reach):
     reply = shared.offer([GOOD], "bad", reach=reach)
     assert (reply.status, reply.error["param"]) == (400, "reach")
@@ -186,7 +193,9 @@ def test_what_is_no_program_can_be_left_out(shared):
     batch = [{"program": "", "label": 1}, GOOD, {"program": "?", "call_functions": [[]]}]
     receipt = shared.offer(batch, "lenient", reach=["f"], skip_bad=True)
     assert receipt.json == {"accepted": 1, "added": 1, "total": 1}
-    assert_fields(OPERATIONS["POST", "/v1/classifiers/{name}/examples"]["responses"]["200"], [receipt])
+    assert_fields(
+        OPERATIONS["POST", "/v1/classifiers/{name}/examples"]["responses"]["200"], [receipt]
+    )
 
 
 def test_noise_never_serves(learner):

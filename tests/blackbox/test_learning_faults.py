@@ -204,7 +204,9 @@ def test_positives_go_too_before_the_last_negatives_do(tmp_path):
 
 def test_a_round_that_lacks_memory_learns_from_fewer(tmp_path):
     batch = [
-        e if e["label"] else e | {"program": f"mmap{tuple(range(9 * i, 9 * i + 9))}\n{e['program']}"}
+        e
+        if e["label"]
+        else e | {"program": f"mmap{tuple(range(9 * i, 9 * i + 9))}\n{e['program']}"}
         for i, e in enumerate(examples(2000))
     ]
     with Learner(tmp_path, "--round-mb", 1, "--round-no-encoder") as learner:

@@ -8,7 +8,16 @@ import subprocess
 from contextlib import closing
 
 import pytest
-from harness import BUILD, CLASSIFIERS, PATIENCE, TINY, Daemon, clean_environment, run_daemon, wait_until
+from harness import (
+    BUILD,
+    CLASSIFIERS,
+    PATIENCE,
+    TINY,
+    Daemon,
+    clean_environment,
+    run_daemon,
+    wait_until,
+)
 from learning import KEY, Learner, Learning, examples
 from test_learning import with_coverage
 

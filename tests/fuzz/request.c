@@ -7,7 +7,9 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <ftw.h>
 #include <semaphore.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -17,11 +19,11 @@ enum { MOST_PARAMETERS = 8 };
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 extern const struct route embed_route, tokenize_route, detokenize_route, classify_route,
-    attribute_route, predictions_route, openai_embeddings_route;
+    attribute_route, predictions_route, openai_embeddings_route, examples_route;
 
 static const struct route *const routes[] = {
     &embed_route,     &tokenize_route,    &detokenize_route,        &classify_route,
-    &attribute_route, &predictions_route, &openai_embeddings_route,
+    &attribute_route, &predictions_route, &openai_embeddings_route, &examples_route,
 };
 
 static const enum http_body_type types[] = {HTTP_TYPE_OTHER, HTTP_TYPE_URLENCODED, HTTP_TYPE_JSON,
@@ -54,6 +56,35 @@ static struct service *started_service(void)
         assert(started);
     }
     return service;
+}
+
+static char state_folder[] = "/tmp/syzencoder-fuzz-XXXXXX";
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status, (void)kind, (void)place;
+    return remove(path);
+}
+
+static void remove_state(void)
+{
+    nftw(state_folder, remove_entry, 1, FTW_DEPTH | FTW_PHYS);
+}
+
+/* Its rounds are not started, so it only stores, and never writes to the classifier folder. */
+static struct online *opened_store(void)
+{
+    static const struct online_settings limits = {state_folder, .disk_mb = 2,
+                                                  .round_examples = 100};
+    static struct online *online;
+    struct error err;
+
+    if (!online) {
+        online = mkdtemp(state_folder) ? online_open(started_service(), &limits, &err) : NULL;
+        assert(online);
+        atexit(remove_state);
+    }
+    return online;
 }
 
 static size_t split_query(struct http_parameter *parameters, char *query)
@@ -123,6 +154,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     answer(&(struct exchange){
         .route = routes[(data[0] & 0xf) % COUNT_OF(routes)],
+        .online = opened_store(),
         .request = {.service = started_service(),
                     .body = {body, size - line_size},
                     .body_type = types[data[0] >> 6],

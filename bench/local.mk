@@ -5,3 +5,4 @@ bench_kernels_LDADD = $(KERNELS) libbase.a
 
 EXTRA_DIST += bench/campaign bench/replay
 EXTRA_DIST += bench/compare bench/coverage bench/evidence bench/requirements.txt bench/run bench/stress
+EXTRA_DIST += bench/syzpilot

@@ -19,8 +19,7 @@ enum {
     LONGEST_NAME = 128,
 };
 
-struct template
-{
+struct mutation_template {
     json_t *calls;
     double score;
 };
@@ -29,7 +28,7 @@ struct evidence {
     struct pacer *pacer;
     struct classifier *classifier;
     struct ranking ranking;
-    struct template templates[MOST_PROGRAMS];
+    struct mutation_template templates[MOST_PROGRAMS];
     size_t template_count;
 };
 
@@ -145,12 +144,12 @@ static json_t *describe_weights(const struct ranking *ranking, size_t count)
 
 static int best_first(const void *left, const void *right)
 {
-    const struct template *a = left, *b = right;
+    const struct mutation_template *a = left, *b = right;
 
     return (a->score < b->score) - (a->score > b->score);
 }
 
-static json_t *describe_templates(const struct template *templates, size_t count)
+static json_t *describe_templates(const struct mutation_template *templates, size_t count)
 {
     json_t *list = json_array();
 
@@ -169,7 +168,8 @@ static void write_body(struct buffer *out, int64_t version, const struct task_re
     char timestamp[32];
 
     ranking_finish(&evidence->ranking);
-    qsort(evidence->templates, evidence->template_count, sizeof(struct template), best_first);
+    qsort(evidence->templates, evidence->template_count, sizeof(struct mutation_template),
+          best_first);
     strftime(timestamp, sizeof timestamp, "%FT%TZ", gmtime_r(&now, &(struct tm){0}));
 
     size_t weights = task->wants_weights ? min_size(evidence->ranking.count, MOST_WEIGHTS) : 0;

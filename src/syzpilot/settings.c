@@ -68,7 +68,7 @@ bool addresses_read(struct addresses *addresses, const struct syzpilot_settings 
 bool syzpilot_check(const struct syzpilot_settings *settings, bool has_state_folder,
                     struct error *err)
 {
-    struct addresses addresses;
+    struct addresses addresses = {0};
     struct listener listener;
 
     if (!addresses_read(&addresses, settings, err))

@@ -19,7 +19,7 @@ from test_allocation import FAILING_DAEMON, Plan
 
 grpc = pytest.importorskip("grpc")
 
-from syzpilot import (  # noqa: E402
+from mock_fuzzer import (  # noqa: E402
     TRAINING,
     Fuzzer,
     Manager,
@@ -475,7 +475,7 @@ def test_a_network_that_is_no_longer_allowed_gets_no_guidance(site):
     site.start()
     outside, inside = site.register(Manager(site.stack, "127.0.1.1")), site.register()
     assert site.daemon.stop() == 0
-    site.start("--syzpilot-allow", "127.0.0.1")
+    site.start("--syzpilot-allow", "127.0.0.1", "--round-no-encoder")
     outside.send(campaign())
     first_prediction(outside, "sync()")
     inside.send(campaign())
@@ -484,7 +484,7 @@ def test_a_network_that_is_no_longer_allowed_gets_no_guidance(site):
 
 
 def test_guidance_follows_the_managers_wishes_and_spares_its_successor(site):
-    site.start()
+    site.start("--round-no-encoder")
     none = site.register(enable_online_guidance=False)
     replaced = site.register()
     weights = site.register(replaced.manager, enable_sequence_guidance=False)

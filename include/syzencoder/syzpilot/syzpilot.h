@@ -47,5 +47,5 @@ bool syzpilot_listen(struct syzpilot *pilot, uv_loop_t *loop, const struct http_
 /* As http_server_stop(). Once all is answered, nothing of it keeps the loop alive. */
 void syzpilot_stop(struct syzpilot *pilot, double drain_seconds);
 
-/* Appends lines for GET /metrics. */
-void syzpilot_write_metrics(struct buffer *out, void *pilot);
+/* Appends lines for GET /metrics. Its data is the struct syzpilot. */
+void syzpilot_write_metrics(struct buffer *out, void *data);

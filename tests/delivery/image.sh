@@ -49,7 +49,7 @@ run plain "$serves" --volume "$tiny:/model:ro" --env SYZENCODER_MODEL=/model \
     --env SYZENCODER_ALLOW_ANONYMOUS=1
 run plain "$serves" --env SYZENCODER_MODEL=mini --env SYZENCODER_ALLOW_ANONYMOUS=1
 run plain "$serves" --env SYZENCODER_MODEL=scout --env SYZENCODER_ALLOW_ANONYMOUS=1 \
-    --env SYZENCODER_STATE_DIR=/var/lib/syzencoder/classifiers \
+    --env SYZENCODER_STATE_DIR=/var/lib/syzencoder/state \
     --env SYZENCODER_SYZPILOT_LISTEN=127.0.0.1:48000
 
 # shellcheck disable=SC2016

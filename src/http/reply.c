@@ -71,11 +71,15 @@ static json_t *describe_error(const struct error *err, bool as_detail)
 void http_reply_set_error(struct http_reply *reply, const struct error *err)
 {
     struct buffer body = {0};
+    unsigned status = http_status_of(err->kind);
 
-    json_write(&body, describe_error(err, reply->detail_errors));
+    if (reply->write_error)
+        status = reply->write_error(&body, err, status);
+    else
+        json_write(&body, describe_error(err, reply->detail_errors));
     buffer_puts(&body, "\n");
     http_reply_set(reply, "application/json", &body);
-    reply->status = http_status_of(reply->body.failed ? ERROR_MEMORY : err->kind);
+    reply->status = reply->body.failed ? http_status_of(ERROR_MEMORY) : status;
 }
 
 static struct iovec body_of(const struct http_reply *reply)

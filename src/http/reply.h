@@ -18,12 +18,13 @@ struct http_reply {
     struct buffer body;
     char request_id[HTTP_ID_SIZE];
     char allow[HTTP_ALLOW_SIZE];
-    char etag[HTTP_ID_SIZE];  /* with its quotes, or empty */
-    struct http_header extra; /* the route's own, if it has a name */
-    size_t sent;              /* bytes that went straight to the socket */
-    bool headers_only;        /* the request was a HEAD */
-    bool detail_errors;       /* as in the settings */
-    bool last;                /* the connection closes after it */
+    char etag[HTTP_ID_SIZE];        /* with its quotes, or empty */
+    struct http_header extra;       /* the route's own, if it has a name */
+    size_t sent;                    /* bytes that went straight to the socket */
+    bool headers_only;              /* the request was a HEAD */
+    bool detail_errors;             /* as in the settings */
+    bool last;                      /* the connection closes after it */
+    http_error_writer *write_error; /* as in the route */
 };
 
 unsigned http_status_of(enum error_kind kind);

@@ -139,6 +139,7 @@ bool http_request_append(struct http_request *request, const char *bytes, size_t
 
 void http_request_set_error(struct http_request *request, const struct error *err)
 {
+    request->reply.write_error = request->route ? request->route->write_error : NULL;
     http_reply_set_error(&request->reply, err);
     request->error = *err;
     buffer_check(&request->reply.body, &request->error);
@@ -258,7 +259,9 @@ static enum log_level level_for(const struct http_outcome *outcome)
 
     if (status < MHD_HTTP_BAD_REQUEST || not_ready)
         return LOG_LEVEL_DEBUG;
-    return status == MHD_HTTP_INTERNAL_SERVER_ERROR ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO;
+    if (status == MHD_HTTP_INTERNAL_SERVER_ERROR || status == MHD_HTTP_FAILED_DEPENDENCY)
+        return LOG_LEVEL_ERROR;
+    return LOG_LEVEL_INFO;
 }
 
 void http_request_end(struct http_request *request, const struct error *failure)

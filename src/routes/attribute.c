@@ -1,8 +1,10 @@
 /* POST /v1/attribute */
 #include "route.h"
 
-static bool attribute_respond(const struct query *query, struct buffer *reply, struct error *err)
+static bool attribute_respond(struct exchange *exchange, struct error *err)
 {
+    const struct query *query = exchange->query;
+    struct buffer *reply = &exchange->reply;
     struct ranking ranking = {0};
     bool ok = ranking_add(&ranking, query, err);
 

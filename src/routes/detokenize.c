@@ -1,5 +1,5 @@
-/* POST /v1/detokenize */
-#include "route.h"
+/* POST /v1/detokenize, and TEI's POST /decode */
+#include "tei.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +7,7 @@
 struct detokenizing {
     const struct wire_request *request;
     struct buffer *reply;
+    bool bare; /* each result is a string, and not an object */
     size_t lists;
     size_t tokens;
 };
@@ -38,9 +39,9 @@ static bool decode_list(void *data, const json_t *list, struct error *err)
 
     if (ok) {
         json_write_separator(state->reply, state->lists++);
-        buffer_puts(state->reply, "{\"text\":");
+        buffer_puts(state->reply, state->bare ? "" : "{\"text\":");
         json_write_string(state->reply, text.data, text.size);
-        buffer_puts(state->reply, "}");
+        buffer_puts(state->reply, state->bare ? "" : "}");
         state->tokens += count;
     }
     buffer_release(&text);
@@ -48,19 +49,43 @@ static bool decode_list(void *data, const json_t *list, struct error *err)
     return ok;
 }
 
+static bool decode_lists(struct detokenizing *state, struct error *err)
+{
+    bool is_single = json_is_number(json_array_get(state->request->inputs, 0));
+
+    return wire_for_each(state->request, "ids", is_single, decode_list, state, err);
+}
+
 static bool detokenize(struct exchange *exchange, struct error *err)
 {
     struct detokenizing state = {.request = &exchange->request, .reply = &exchange->reply};
-    bool is_single = json_is_number(json_array_get(state.request->inputs, 0));
 
     buffer_puts(state.reply, "{");
     wire_open_results(state.reply, state.request->service);
-    if (!wire_for_each(state.request, "ids", is_single, decode_list, &state, err))
+    if (!decode_lists(&state, err))
         return false;
     wire_close_results(state.reply, state.tokens);
     buffer_puts(state.reply, "}");
     return true;
 }
+
+static bool decode(struct exchange *exchange, struct error *err)
+{
+    struct wire_request *request = &exchange->request;
+    struct detokenizing state = {.request = request, .reply = &exchange->reply, .bare = true};
+
+    request->skip_special_tokens |= !(request->given & TAKES(SKIP_SPECIAL_TOKENS));
+    buffer_puts(state.reply, "[");
+
+    bool ok = tei_check(request, err) && decode_lists(&state, err);
+    buffer_puts(state.reply, "]");
+    return ok;
+}
+
+const struct route tei_decode_route = {
+    .fields = TAKES(IDS) | TAKES(SKIP_SPECIAL_TOKENS),
+    .prepare = decode,
+};
 
 const struct route detokenize_route = {
     .fields = TAKES(IDS) | TAKES(SKIP_SPECIAL_TOKENS),

@@ -35,7 +35,7 @@ bool exchange_respond(struct exchange *exchange, struct error *err)
     if (query && !query_finish(query, err))
         return false;
     if (query && exchange->route->respond) {
-        if (!exchange->route->respond(query, reply, err))
+        if (!exchange->route->respond(exchange, err))
             return false;
     } else if (query) {
         buffer_puts(reply, "{");
@@ -59,8 +59,11 @@ static bool prepare(struct relay_request *relayed, struct error *err)
     bool ok = body && exchange_prepare(exchange, err);
     buffer_release(&scratch);
     relayed->query = exchange->query;
-    return ok && (!exchange->query ||
-                  http_request_reserve(exchange->http, exchange->query->reply_bytes, err));
+    if (!ok || !exchange->query)
+        return ok;
+
+    size_t size = exchange->query->reply_bytes + exchange->shape.extra_bytes;
+    return http_request_reserve(exchange->http, size, err);
 }
 
 static bool respond(struct relay_request *relayed, struct error *err)

@@ -17,6 +17,13 @@ libroutes_a_SOURCES = \
 	src/routes/predictions.c \
 	src/routes/route.h \
 	src/routes/router.c \
+	src/routes/tei.c \
+	src/routes/tei.h \
+	src/routes/tei_embed.c \
+	src/routes/tei_info.c \
+	src/routes/tei_predict.c \
+	src/routes/tei_root.c \
+	src/routes/tei_tokenize.c \
 	src/routes/tokenize.c
 
 PAGE_FILES = \

@@ -1,46 +1,25 @@
 /* POST /v1/embeddings and GET /v1/models[/NAME], as OpenAI's clients expect them. */
 #include "route.h"
 
-#include <stdlib.h>
 #include <string.h>
-
-static bool add_input(void *data, const json_t *element, struct error *err)
-{
-    struct query *query = data;
-
-    if (!json_is_array(element))
-        return wire_add_program(query, element, err);
-    if (json_array_size(element) == 0)
-        return error_set(err, ERROR_INVALID, "there is no token to embed");
-
-    uint32_t *ids = wire_read_ids(element, query->service->model->config.vocabulary, err);
-    if (!ids && err->kind == ERROR_INVALID)
-        return error_prefix(err, "%s", INPUT_FOREIGN_IDS);
-
-    bool ok = ids && query_add_ids(query, ids, json_array_size(element), err);
-    free(ids);
-    return ok;
-}
 
 static bool embeddings_prepare(struct exchange *exchange, struct error *err)
 {
     struct wire_request *request = &exchange->request;
-    size_t width = request->service->model->config.hidden;
     bool is_single = json_is_number(json_array_get(request->inputs, 0));
 
-    if (request->dimensions > 0 && request->dimensions != width) {
-        error_set(err, ERROR_INVALID, "this model's vectors have %zu dimensions, and no other",
-                  width);
-        return error_blame(err, "dimensions");
-    }
+    if (!wire_check_dimensions(request, err))
+        return false;
     request->options.normalize = true;
     exchange->query = query_new(request->service, QUERY_EMBED, &request->options, err);
-    return exchange->query &&
-           wire_for_each(request, "input", is_single, add_input, exchange->query, err);
+    return exchange->query && wire_for_each(request, "input", is_single, wire_add_program_or_ids,
+                                            exchange->query, err);
 }
 
-static bool embeddings_respond(const struct query *query, struct buffer *reply, struct error *err)
+static bool embeddings_respond(struct exchange *exchange, struct error *err)
 {
+    const struct query *query = exchange->query;
+    struct buffer *reply = &exchange->reply;
     const char *model = query->service->model->name;
 
     buffer_puts(reply, "{\"object\":\"list\",\"data\":[");

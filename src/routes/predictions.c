@@ -16,8 +16,11 @@ static bool predictions_prepare(struct exchange *exchange, struct error *err)
     return exchange->query != NULL;
 }
 
-static bool predictions_respond(const struct query *query, struct buffer *reply, struct error *err)
+static bool predictions_respond(struct exchange *exchange, struct error *err)
 {
+    const struct query *query = exchange->query;
+    struct buffer *reply = &exchange->reply;
+
     wire_write_probabilities(reply, query, &query->results[0]);
     return buffer_check(reply, err);
 }

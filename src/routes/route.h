@@ -15,13 +15,13 @@ struct route {
 
     /* Any other runs on libuv's pool. Most need only these two, and leave both functions NULL. */
     enum query_kind kind;
-    unsigned fields;
+    uint64_t fields;
     bool uses_store; /* of learning. Few such run at once, so that a slow disk starves no others */
 
     /* Makes the query, or else writes the reply. The default is wire_read_query() of `kind`. */
     bool (*prepare)(struct exchange *exchange, struct error *err);
     /* Writes the reply from the finished query. The default is an object of its results. */
-    bool (*respond)(const struct query *query, struct buffer *reply, struct error *err);
+    bool (*respond)(struct exchange *exchange, struct error *err);
 };
 
 /* For `serve`. Takes `value`; NULL means that memory ran out. */
@@ -33,11 +33,21 @@ struct program_counts {
     size_t truncated;
 };
 
+/* What a route's `prepare` leaves for its `respond`. */
+struct reply_shape {
+    size_t extra_bytes; /* that it takes beyond the query's estimate */
+    bool single;        /* one result, in no list */
+    bool without_markers;
+    bool raw_scores;
+    size_t most_labels;
+};
+
 /* A request and its reply. */
 struct exchange {
     const struct route *route;
     struct wire_request request; /* gone after `prepare` */
     struct query *query;
+    struct reply_shape shape;
     struct buffer reply;
     struct online *online;                 /* NULL if learning is off */
     char version[CLASSIFIER_VERSION_SIZE]; /* if `prepare` sets it, the reply is that file */
@@ -59,6 +69,7 @@ struct router {
     size_t at_store;       /* exchanges that use it, on the pool */
     struct list for_store; /* and those that wait their turn */
     struct error fault;
+    size_t most_connections;
     struct http_server *server;
     struct metrics *metrics;
     router_metrics_writer *write_more_metrics; /* may be NULL */

@@ -1,8 +1,11 @@
-#include "route.h"
+#include "tei.h"
 
 #include "syzencoder/base/log.h"
 
 #include <stdlib.h>
+
+#define TEI_USER HTTP_ACCESS_USER, .write_error = tei_write_error
+#define TEI_OPEN HTTP_ACCESS_OPEN, .write_error = tei_write_error
 
 /* A row has the struct route that a file defines, then its method, path and access. */
 /* clang-format off */
@@ -28,6 +31,15 @@
     ROW(openai_models_route,     "GET", "/v1/models",                HTTP_ACCESS_USER) \
     ROW(openai_model_route,      "GET", "/v1/models/{name}",         HTTP_ACCESS_USER, \
         .greedy = true) \
+    ROW(tei_root_route,          "POST", "/",                        TEI_USER) \
+    ROW(tei_embed_route,         "POST", "/embed",                   TEI_USER) \
+    ROW(tei_embed_all_route,     "POST", "/embed_all",               TEI_USER) \
+    ROW(tei_similarity_route,    "POST", "/similarity",              TEI_USER) \
+    ROW(tei_predict_route,       "POST", "/predict",                 TEI_USER) \
+    ROW(tei_tokenize_route,      "POST", "/tokenize",                TEI_USER) \
+    ROW(tei_decode_route,        "POST", "/decode",                  TEI_USER) \
+    ROW(tei_info_route,          "GET", "/info",                     TEI_USER) \
+    ROW(readiness_route,         "GET", "/health",                   TEI_OPEN) \
     ROW(info_route,              "GET", "/v1/info",                  HTTP_ACCESS_USER) \
     ROW(metrics_route,           "GET", "/metrics",                  HTTP_ACCESS_USER) \
     ROW(health_route,            "GET", "/healthz",                  HTTP_ACCESS_OPEN) \
@@ -127,6 +139,7 @@ const char *router_listen(struct router *router, struct http_settings settings, 
     settings.route_count = COUNT_OF(routes);
     settings.observe = on_request_ended;
     settings.context = router;
+    router->most_connections = settings.limits.connections;
     router->server = http_server_start(router->loop, &settings, err);
     return router->server ? http_server_address(router->server) : NULL;
 }

@@ -11,6 +11,7 @@
 
 enum field_type {
     TYPE_VALUE,
+    TYPE_FIELDS,
     TYPE_NAMES,
     TYPE_TEXT,
     TYPE_SWITCH,
@@ -19,6 +20,8 @@ enum field_type {
     TYPE_POSITIVE,
     TYPE_CHOICE
 };
+
+static const char *const direction_names[] = {"Right", "right", "Left", "left", NULL};
 
 static const struct field_spec {
     const char *name;
@@ -56,6 +59,16 @@ static const struct field_spec {
     [FIELD_EXAMPLES] = {"examples", TYPE_VALUE, AT(inputs), NULL},
     [FIELD_REACH] = {"reach", TYPE_NAMES, AT(reach), NULL},
     [FIELD_SKIP_BAD] = {"skip_bad", TYPE_SWITCH, AT(skip_bad), NULL},
+    [FIELD_INPUTS] = {"inputs", TYPE_VALUE, AT(inputs), NULL},
+    [FIELD_PARAMETERS] = {"parameters", TYPE_FIELDS, 0, NULL},
+    [FIELD_TRUNCATE] = {"truncate", TYPE_TRISTATE, AT(truncate), NULL},
+    [FIELD_TRUNCATION_DIRECTION] = {"truncation_direction", TYPE_CHOICE, AT(truncation_direction),
+                                    direction_names},
+    [FIELD_PROMPT_NAME] = {"prompt_name", TYPE_TEXT, AT(ignored), NULL},
+    [FIELD_ADD_SPECIAL_TOKENS] = {"add_special_tokens", TYPE_TRISTATE, AT(add_special_tokens),
+                                  NULL},
+    [FIELD_RAW_SCORES] = {"raw_scores", TYPE_SWITCH, AT(raw_scores), NULL},
+    [FIELD_TOP_K] = {"top_k", TYPE_COUNT, AT(top_k), NULL},
 };
 
 static struct text text_of(const json_t *string)
@@ -71,7 +84,7 @@ static bool refuse_with_list(struct error *err, struct buffer *list)
     return false;
 }
 
-static const struct field_spec *find_spec(const char *name, unsigned fields, struct error *err)
+static const struct field_spec *find_spec(const char *name, uint64_t fields, struct error *err)
 {
     struct buffer message = {0};
     const char *separator = "; this route takes";
@@ -136,6 +149,9 @@ static bool read_field(struct wire_request *request, const struct field_spec *sp
             return error_set(err, ERROR_INVALID, "%s gives the program a second time", spec->name);
         *(const json_t **)out = value;
         break;
+    case TYPE_FIELDS:
+        wanted = json_is_object(value) ? NULL : "an object";
+        break;
     case TYPE_NAMES:
         *(const json_t **)out = value;
         wanted = is_list_of_names(value) ? NULL : "a list of from 1 to 64 names";
@@ -194,14 +210,14 @@ static json_t *parameter_value(const struct field_spec *spec, const char *text)
     return spec->type == TYPE_NAMES ? split_at_commas(text) : json_string_nocheck(text);
 }
 
-static bool add_parameter(json_t *root, const struct http_parameter *parameter, unsigned fields,
+static bool add_parameter(json_t *root, const struct http_parameter *parameter, uint64_t fields,
                           struct error *err)
 {
     const struct field_spec *spec = find_spec(parameter->name, fields, err);
 
     if (!spec)
         return false;
-    if (spec->type == TYPE_VALUE)
+    if (spec->type == TYPE_VALUE || spec->type == TYPE_FIELDS)
         return error_set(err, ERROR_INVALID, "%s belongs in the body", spec->name);
     if (json_object_get(root, spec->name))
         return error_set(err, ERROR_INVALID, "%s is given twice", spec->name);
@@ -211,7 +227,7 @@ static bool add_parameter(json_t *root, const struct http_parameter *parameter, 
 
 struct form_fields {
     json_t *root;
-    unsigned fields;
+    uint64_t fields;
 };
 
 static bool add_form_field(void *data, const char *name, const char *value, size_t size,
@@ -230,7 +246,7 @@ static bool add_form_field(void *data, const char *name, const char *value, size
            error_no_memory(err);
 }
 
-static bool read_form(struct wire_request *request, unsigned fields, struct error *err)
+static bool read_form(struct wire_request *request, uint64_t fields, struct error *err)
 {
     if (!(fields & TAKES(DATA)))
         return error_set(err, ERROR_INVALID, "forms are not read: send the program as the body");
@@ -258,7 +274,7 @@ static bool is_json(const struct wire_request *request)
     return request->body_type == HTTP_TYPE_JSON || start[strspn(start, " \t\r\n")] == '{';
 }
 
-static bool read_body(struct wire_request *request, unsigned fields, struct error *err)
+static bool read_body(struct wire_request *request, uint64_t fields, struct error *err)
 {
     const struct service_limits *limits = &request->service->limits;
     /* An example is a record as a file would hold it, so its own nesting is what counts. */
@@ -280,24 +296,43 @@ static bool read_body(struct wire_request *request, unsigned fields, struct erro
                              error_set(err, ERROR_INVALID, "the body must be a JSON object"));
 }
 
-bool wire_parse(struct wire_request *request, unsigned fields, struct error *err)
+static bool read_fields(struct wire_request *request, json_t *object, uint64_t fields,
+                        struct error *err)
 {
     const char *name;
     const json_t *value;
 
+    json_object_foreach (object, name, value) {
+        const struct field_spec *spec = find_spec(name, fields, err);
+
+        if (!spec)
+            return error_blame(err, name);
+        if (json_is_null(value))
+            continue;
+
+        uint64_t field = UINT64_C(1) << (spec - specs);
+        if (request->given & field) {
+            error_set(err, ERROR_INVALID, "%s is given twice", name);
+            return error_blame(err, name);
+        }
+        if (!read_field(request, spec, value, err))
+            return error_blame(err, name);
+        request->given |= field;
+    }
+    return true;
+}
+
+bool wire_parse(struct wire_request *request, uint64_t fields, struct error *err)
+{
     if (!read_body(request, fields, err))
         return false;
     for (size_t i = 0; i < request->parameter_count; i++) {
         if (!add_parameter(request->root, &request->parameters[i], fields, err))
             return error_blame(err, request->parameters[i].name);
     }
-    json_object_foreach (request->root, name, value) {
-        const struct field_spec *spec = find_spec(name, fields, err);
-
-        if (!spec || (!json_is_null(value) && !read_field(request, spec, value, err)))
-            return error_blame(err, name);
-    }
-    return true;
+    return read_fields(request, request->root, fields, err) &&
+           read_fields(request, json_object_get(request->root, "parameters"),
+                       fields & ~(TAKES(INPUTS) | TAKES(PARAMETERS)), err);
 }
 
 void wire_release(struct wire_request *request)
@@ -347,6 +382,34 @@ bool wire_add_program(void *data, const json_t *element, struct error *err)
     return query_add(data, text_of(element), err);
 }
 
+bool wire_add_program_or_ids(void *data, const json_t *element, struct error *err)
+{
+    struct query *query = data;
+
+    if (!json_is_array(element))
+        return wire_add_program(query, element, err);
+    if (json_array_size(element) == 0)
+        return error_set(err, ERROR_INVALID, "there is no token to embed");
+
+    uint32_t *ids = wire_read_ids(element, query->service->model->config.vocabulary, err);
+    if (!ids && err->kind == ERROR_INVALID)
+        return error_prefix(err, "%s", INPUT_FOREIGN_IDS);
+
+    bool ok = ids && query_add_ids(query, ids, json_array_size(element), err);
+    free(ids);
+    return ok;
+}
+
+bool wire_check_dimensions(const struct wire_request *request, struct error *err)
+{
+    size_t width = request->service->model->config.hidden;
+
+    if (request->dimensions == 0 || request->dimensions == width)
+        return true;
+    error_set(err, ERROR_INVALID, "this model's vectors have %zu dimensions, and no other", width);
+    return error_blame(err, "dimensions");
+}
+
 static bool add_programs(struct query *query, const struct wire_request *request, struct error *err)
 {
     if (request->is_plain)
@@ -364,8 +427,8 @@ static bool find_classifier(struct classifier **out, const struct wire_request *
     return *out || error_blame(err, field);
 }
 
-struct query *wire_read_query(const struct wire_request *request, enum query_kind kind,
-                              struct error *err)
+struct query *wire_new_query(const struct wire_request *request, enum query_kind kind,
+                             struct error *err)
 {
     struct query_options options = request->options;
     struct classifier *list[QUERY_MOST_CLASSIFIERS];
@@ -384,6 +447,14 @@ struct query *wire_read_query(const struct wire_request *request, enum query_kin
     classifier_drop(options.classifier);
     for (size_t i = 0; i < options.classifier_count; i++)
         classifier_drop(list[i]);
+    return query;
+}
+
+struct query *wire_read_query(const struct wire_request *request, enum query_kind kind,
+                              struct error *err)
+{
+    struct query *query = wire_new_query(request, kind, err);
+
     if (query && !add_programs(query, request, err)) {
         query_free(query);
         return NULL;

@@ -1,9 +1,9 @@
 /*
- * Any request to the tiny model gets either a JSON object or an error that blames the client. The
+ * Any request to the tiny model gets either JSON or an error that blames the client. The
  * input is a byte that picks the route and the content type, the query string on the rest of
  * that line, and the body.
  */
-#include "../../src/routes/route.h"
+#include "../../src/routes/tei.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -19,11 +19,14 @@ enum { MOST_PARAMETERS = 8 };
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 extern const struct route embed_route, tokenize_route, detokenize_route, classify_route,
-    attribute_route, predictions_route, openai_embeddings_route, examples_route;
+    attribute_route, predictions_route, openai_embeddings_route, examples_route, tei_root_route,
+    tei_embed_all_route, tei_tokenize_route, tei_decode_route;
 
 static const struct route *const routes[] = {
-    &embed_route,     &tokenize_route,    &detokenize_route,        &classify_route,
-    &attribute_route, &predictions_route, &openai_embeddings_route, &examples_route,
+    &embed_route,       &tokenize_route,     &detokenize_route,        &classify_route,
+    &attribute_route,   &predictions_route,  &openai_embeddings_route, &examples_route,
+    &tei_root_route,    &tei_embed_route,    &tei_embed_all_route,     &tei_similarity_route,
+    &tei_predict_route, &tei_tokenize_route, &tei_decode_route,
 };
 
 static const enum http_body_type types[] = {HTTP_TYPE_OTHER, HTTP_TYPE_URLENCODED, HTTP_TYPE_JSON,
@@ -129,7 +132,7 @@ static void answer(struct exchange *exchange)
         json_t *reply = json_loadb(exchange->reply.data, exchange->reply.size,
                                    JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, NULL);
 
-        assert(json_is_object(reply));
+        assert(reply);
         json_decref(reply);
     } else {
         assert(err.kind == ERROR_INVALID || err.kind == ERROR_TOO_LARGE ||

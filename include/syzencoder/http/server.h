@@ -16,6 +16,9 @@ enum http_access {
     HTTP_ACCESS_ADMIN, /* the admin key; forbidden when there is none */
 };
 
+/* Writes an error as another server's clients expect it. Returns `status`, or one in its place. */
+typedef unsigned http_error_writer(struct buffer *body, const struct error *err, unsigned status);
+
 struct http_route {
     const char *method;
     const char *path; /* a segment in braces, as in "/things/{name}", matches any one */
@@ -25,6 +28,7 @@ struct http_route {
     void (*serve)(struct http_request *request, void *context);
     const void *data; /* for `serve`, through http_request_route() */
     bool greedy;      /* its braces match all the rest of the path, slashes included */
+    http_error_writer *write_error; /* NULL for the server's own way */
 };
 
 struct http_limits {

@@ -34,11 +34,27 @@ enum wire_field {
     FIELD_EXAMPLES,
     FIELD_REACH,
     FIELD_SKIP_BAD,
+    FIELD_INPUTS,
+    FIELD_PARAMETERS, /* an object of further fields */
+    FIELD_TRUNCATE,
+    FIELD_TRUNCATION_DIRECTION,
+    FIELD_PROMPT_NAME,
+    FIELD_ADD_SPECIAL_TOKENS,
+    FIELD_RAW_SCORES,
+    FIELD_TOP_K,
 };
 
 /* A set of fields is a sum of these. */
-#define TAKES(name)    (1U << FIELD_##name)
+#define TAKES(name)    (UINT64_C(1) << FIELD_##name)
 #define TAKES_PROGRAMS (TAKES(PROGRAMS) | TAKES(RAW) | TAKES(CANONICAL) | TAKES(MAX_TOKENS))
+
+/* TEI and Hugging Face's client spell these differently. */
+enum wire_direction {
+    DIRECTION_RIGHT,
+    DIRECTION_RIGHT_LOWER,
+    DIRECTION_LEFT,
+    DIRECTION_LEFT_LOWER
+};
 
 struct wire_request {
     /* Set by the caller, who zeroes the rest. */
@@ -51,8 +67,9 @@ struct wire_request {
 
     /* The fields, from wire_parse() until wire_release(). They point into `root`. */
     json_t *root;
+    uint64_t given;       /* the set of those that are there, and not null */
     bool is_plain;        /* the body is one program, and not JSON */
-    const json_t *inputs; /* programs, ids, input, data, body or examples */
+    const json_t *inputs; /* programs, ids, input, inputs, data, body or examples */
     struct query_options options;
     struct text classifier;
     const json_t *classifiers;
@@ -61,13 +78,22 @@ struct wire_request {
     bool skip_special_tokens;
     const json_t *reach;
     bool skip_bad;
+    enum tristate truncate;
+    enum wire_direction truncation_direction;
+    enum tristate add_special_tokens;
+    bool raw_scores;
+    size_t top_k;
 };
 
 /* Any field outside the set `fields` is an error. Release `request` after a failure too. */
-bool wire_parse(struct wire_request *request, unsigned fields, struct error *err);
+bool wire_parse(struct wire_request *request, uint64_t fields, struct error *err);
 void wire_release(struct wire_request *request);
 
-/* A new query with the request's options, classifier and programs. */
+/* A new query with the request's options and classifier. */
+struct query *wire_new_query(const struct wire_request *request, enum query_kind kind,
+                             struct error *err);
+
+/* The same, with its programs. */
 struct query *wire_read_query(const struct wire_request *request, enum query_kind kind,
                               struct error *err);
 
@@ -81,6 +107,12 @@ bool wire_for_each(const struct wire_request *request, const char *name, bool is
 
 /* Adds a JSON string to the query that is `data`. */
 wire_visitor wire_add_program;
+
+/* The same, or else a list of token ids. */
+wire_visitor wire_add_program_or_ids;
+
+/* The field `dimensions` may only confirm the model's width. */
+bool wire_check_dimensions(const struct wire_request *request, struct error *err);
 
 /* A new array of the whole numbers in `list`, which must each be below `bound`. */
 uint32_t *wire_read_ids(const json_t *list, size_t bound, struct error *err);

@@ -1,0 +1,34 @@
+/* What the routes of Text Embeddings Inference share. docs/api.md says where they differ from it.
+ */
+#pragma once
+
+#include "route.h"
+
+#define TEI_TAKES_TEXT                                                                             \
+    (TAKES(INPUTS) | TAKES(PARAMETERS) | TAKES(PROMPT_NAME) | TAKES(RAW) | TAKES(CANONICAL))
+#define TEI_TAKES_INPUTS                                                                           \
+    (TEI_TAKES_TEXT | TAKES(TRUNCATE) | TAKES(TRUNCATION_DIRECTION) | TAKES(OVERFLOW) |            \
+     TAKES(MAX_TOKENS))
+#define TEI_TAKES_EMBED                                                                            \
+    (TEI_TAKES_INPUTS | TAKES(NORMALIZE) | TAKES(DIMENSIONS) | TAKES(ENCODING_FORMAT))
+#define TEI_TAKES_PREDICT (TEI_TAKES_INPUTS | TAKES(CLASSIFIER) | TAKES(RAW_SCORES) | TAKES(TOP_K))
+
+/* POST / stands for one of these. */
+extern const struct route tei_embed_route, tei_similarity_route, tei_predict_route;
+
+http_error_writer tei_write_error;
+
+/* Refuses empty inputs, and what TEI offers and we do not. */
+bool tei_check(const struct wire_request *request, struct error *err);
+
+/* Checks the request, and gives the exchange an empty query. */
+bool tei_start_query(struct exchange *exchange, enum query_kind kind, struct error *err);
+
+/*
+ * Add to the query of the exchange that is `data`: a program, or else also a list of token ids.
+ * They refuse to cut it against the request's wish.
+ */
+wire_visitor tei_add_program, tei_add_program_or_ids;
+
+/* For a reply that is wordier than the query's estimate. Holds the sum to --max-reply-bytes. */
+bool tei_expect_more(struct exchange *exchange, size_t bytes, struct error *err);

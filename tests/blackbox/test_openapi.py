@@ -33,6 +33,10 @@ SAMPLES = {
         ONE | {"reference": "getpid()\n" * 9, "max_tokens": 8, "method": "projection"},
     ],
     "/v1/embeddings": [WINDOW | {"input": "sync()"}],
+    "/predict": [{"inputs": "close(0x3)", "classifier": "stage1", "max_tokens": 2}],
+    "/tokenize": [{"inputs": "sync()"}],
+    "/info": [None],
+    "/health": [None],
     "/v1/classifiers": [None],
     "/v1/models": [None],
     "/v1/info": [None],
@@ -137,7 +141,8 @@ def test_the_keys_are_the_daemons(locked, method, path):
 def test_the_fields_of_requests_are_the_daemons(daemon, method, path):
     def complaint(fields):
         url = path.format(name="stage1", version=1)
-        return daemon.request(method, url, fields, key="admin").error["message"]
+        error = daemon.request(method, url, fields, key="admin").error
+        return error if isinstance(error, str) else error["message"]
 
     operation = OPERATIONS[method, path]
     body = json_schema(operation["requestBody"])
@@ -145,12 +150,13 @@ def test_the_fields_of_requests_are_the_daemons(daemon, method, path):
     assert fields == set(body["properties"])
 
     in_query = {p["name"] for p in map(resolve, operation["parameters"]) if p["in"] == "query"}
-    assert in_query == fields - set(body.get("required", ["programs", "data", "body"]))
+    assert in_query == fields - {"parameters", *body.get("required", ["programs", "data", "body"])}
 
     for name, schema in body["properties"].items():
         if choices := resolve(schema).get("enum"):
             known = re.findall(r'"(\w+)"', complaint({name: "?"}))
-            taken = [c for c in known if not complaint({name: c}).startswith("attribution reads")]
+            refusals = ("attribution reads", "this route gives only")
+            taken = [c for c in known if not complaint({name: c}).startswith(refusals)]
             assert choices == [*taken, None]
 
 

@@ -10,6 +10,7 @@ from harness import CLASSIFIERS, TINY, Daemon, expected_answers
 
 # Every client here talks to loopback, and to nothing in between.
 os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1,localhost"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1"
 
 
 @pytest.fixture(scope="session")

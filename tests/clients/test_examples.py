@@ -17,6 +17,7 @@ from harness import CLASSIFIERS, PATIENCE, ROOT, Daemon
 
 PAGE = (ROOT / "docs/clients.md").read_text()
 EXAMPLES = dict(re.findall(r"^## ([^\n]+)\n.*?^```\w+\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL))
+EMBEDDERS = ["The openai package", "Hugging Face's client", "LangChain", "LlamaIndex"]
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +57,7 @@ def run_python(heading: str, daemon: Daemon) -> list[str]:
 
 
 def test_no_example_is_left_out() -> None:
-    assert list(EXAMPLES) == ["curl", "Go", "Python", "The openai package"]
+    assert list(EXAMPLES) == ["curl", "Go", "Python", *EMBEDDERS]
     assert PAGE.count("```") == 2 * len(EXAMPLES)
 
 
@@ -79,9 +80,21 @@ def test_python(daemon: Daemon, program: Any, cosine: float) -> None:
     assert sum(map(float, scores)) == pytest.approx(sum(program["scores"]), abs=1e-3)
 
 
-def test_openai(daemon: Daemon, cosine: float) -> None:
-    (printed,) = run_python("The openai package", daemon)
-    assert float(printed) == pytest.approx(cosine, abs=1e-5)
+@pytest.mark.parametrize(
+    ("heading", "count"), [("The openai package", 1), ("LangChain", 1), ("LlamaIndex", 2)]
+)
+def test_embedders(daemon: Daemon, cosine: float, heading: str, count: int) -> None:
+    printed = [float(line) for line in run_python(heading, daemon)]
+    assert printed == pytest.approx([cosine] * count, abs=1e-5)
+
+
+def test_hugging_face(daemon: Daemon, cosine: float, expected: Any) -> None:
+    *cosines, likeliest = run_python("Hugging Face's client", daemon)
+    assert [float(line) for line in cosines] == pytest.approx([cosine] * 2, abs=1e-5)
+    label, score = likeliest.split()
+    assert float(score) > 0.5
+    wanted = expected["classifiers"]["stage1"]["probabilities"][2][label]
+    assert float(score) == pytest.approx(wanted, abs=1e-4)
 
 
 def test_go(key_file: Path) -> None:

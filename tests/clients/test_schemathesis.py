@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from harness import CLASSIFIERS, PATIENCE, Daemon
+from harness import CLASSIFIERS, PATIENCE, REACH, Daemon, distinct_programs, wait_until
 
 # A schema cannot say "is a syzkaller program" or "is a classifier file", so the daemon rightly
 # refuses many a request that fits it. Every other check is on.
@@ -25,7 +25,9 @@ def daemon(tmp_path: Path, key_file: Path) -> Iterator[Daemon]:
     keys = ("--api-key-file", key_file.with_name("user"), "--admin-key-file", key_file)
     key_file.with_name("user").write_text("another")
     # A tolerance near zero uses up every step that is allowed.
-    with Daemon("--classifier-dir", folder, "--threads", 1, "--max-steps", 8, *keys) as running:
+    limits = ("--threads", 1, "--max-steps", 8)
+    folders = ("--classifier-dir", folder, "--state-dir", tmp_path / "state")
+    with Daemon(*folders, *limits, *keys) as running:
         yield running
 
 
@@ -37,6 +39,18 @@ def schemathesis(daemon: Daemon, key_file: Path, schema: str, *flags: str) -> No
         *("--generation-deterministic", "--request-timeout", str(PATIENCE), "--no-color", *flags),
     ]
     subprocess.run(command, cwd=key_file.parent, check=True)
+
+
+def teach(daemon: Daemon, key: str, name: str) -> None:
+    """Gives a classifier a round, and a version to roll back to."""
+    examples = [
+        {"program": text + "sync()\n" * (i % 4 == 0), "label": int(i % 4 == 0)}
+        for i, text in enumerate(distinct_programs(100))
+    ]
+    path = f"/v1/classifiers/{name}"
+    assert daemon.post(f"{path}/examples", {"examples": examples}, key=key).status == 200
+    wait_until(lambda: daemon.get(path, key=key).json["state"] == "idle")
+    assert daemon.request("PUT", path, REACH.read_bytes(), key=key).status == 200
 
 
 def test_the_description_as_served(daemon: Daemon, key_file: Path) -> None:
@@ -57,20 +71,27 @@ def test_the_description_narrowed_to_real_values(
         "MaxTokensOption": [None, 1, 4, 1024],
         "StepsOption": [1, 3],
         "DimensionsOption": [None, 40],
+        "ReachOption": [None],
+        "Depth": [0, 1],
     }
     for name, values in real.items():
         components["schemas"][name]["enum"] = values
     components["schemas"]["TokenId"]["maximum"] = 343  # the last of the tiny vocabulary
-    components["parameters"]["name"]["schema"]["enum"] = ["stage3"]
+    components["parameters"]["name"]["schema"]["enum"] = ["learnt"]
+    teach(daemon, key_file.read_text(), "learnt")
     posts = {path: item["post"] for path, item in description["paths"].items() if "post" in item}
+    gets = ["/v1/classifiers/{name}", "/v1/classifiers/{name}/file"]
     # An option that is in the query as well as in the body is refused.
     for post in posts.values():
         post["parameters"] = [p for p in post["parameters"] if p["$ref"].endswith("/name")]
+    description["paths"] = {path: {"post": post} for path, post in posts.items()} | {
+        path: {"get": description["paths"][path]["get"]} for path in gets
+    }
     narrowed = key_file.with_name("narrowed.json")
     narrowed.write_text(json.dumps(description))
 
-    flags = ("--include-method", "POST", "--mode", "positive", "--phases", "fuzzing")
+    flags = ("--mode", "positive", "--phases", "fuzzing")
     schemathesis(daemon, key_file, str(narrowed), *flags, "--max-examples", "40")
     metrics = daemon.get("/metrics", key=key_file.read_text()).body.decode()
-    for path in posts:
+    for path in description["paths"]:
         assert f'route="{path}",status="200"' in metrics

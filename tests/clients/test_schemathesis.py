@@ -78,12 +78,17 @@ def test_the_description_narrowed_to_real_values(
         components["schemas"][name]["enum"] = values
     components["schemas"]["TokenId"]["maximum"] = 343  # the last of the tiny vocabulary
     components["parameters"]["name"]["schema"]["enum"] = ["learnt"]
+    example = components["schemas"]["Example"]
+    example["required"] = ["program", "label"]
+    example["properties"] = {name: example["properties"][name] for name in example["required"]}
     teach(daemon, key_file.read_text(), "learnt")
     posts = {path: item["post"] for path, item in description["paths"].items() if "post" in item}
     gets = ["/v1/classifiers/{name}", "/v1/classifiers/{name}/file"]
     # An option that is in the query as well as in the body is refused.
     for post in posts.values():
-        post["parameters"] = [p for p in post["parameters"] if p["$ref"].endswith("/name")]
+        post["parameters"] = [
+            p for p in post["parameters"] if p["$ref"].endswith(("/name", "/version"))
+        ]
     description["paths"] = {path: {"post": post} for path, post in posts.items()} | {
         path: {"get": description["paths"][path]["get"]} for path in gets
     }

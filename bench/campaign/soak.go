@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -26,7 +27,8 @@ func (b *bench) soak() error {
 				return err
 			}
 		}
-		printHead("Minute", "Programs", "Examples kept", "Rounds", "Memory, MiB", "Descriptors", "Threads", "State, MiB")
+		printHead("Minute", "Programs", "Examples kept", "Rounds", "Memory, MiB", "Sockets",
+			"Other descriptors", "Threads", "State, MiB")
 		start, steps := time.Now(), 1+int(d.soakRate*d.soakFor.Seconds())/soakSamples
 		for sample := 0; sample < soakSamples; sample++ {
 			err := d.openLoop(steps, d.soakRate, func(i int, _ time.Time) error { return d.playNew(sample*steps + i) })
@@ -72,12 +74,18 @@ func (d *daemon) printUsage(elapsed time.Duration, programs int) error {
 	if err != nil {
 		return err
 	}
+	sockets := 0 // these follow the client's pool of connections
+	for _, descriptor := range descriptors {
+		if link, _ := os.Readlink(process + "fd/" + descriptor.Name()); strings.HasPrefix(link, "socket:") {
+			sockets++
+		}
+	}
 	threads, err := os.ReadDir(process + "task")
 	if err != nil {
 		return err
 	}
-	fmt.Printf("| %.1f | %d | %d | %d | %.1f | %d | %d | %.1f |\n", elapsed.Minutes(), programs, examples, rounds,
-		kilobytes/1024, len(descriptors), len(threads), float64(folderSize(d.path("state")))/(1<<20))
+	fmt.Printf("| %.1f | %d | %d | %d | %.1f | %d | %d | %d | %.1f |\n", elapsed.Minutes(), programs, examples, rounds,
+		kilobytes/1024, sockets, len(descriptors)-sockets, len(threads), float64(folderSize(d.path("state")))/(1<<20))
 	return nil
 }
 

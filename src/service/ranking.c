@@ -131,7 +131,7 @@ static int largest_first(const void *left, const void *right)
     return compare_names(a, b);
 }
 
-void ranking_finish(struct ranking *ranking)
+static void keep_heaviest(struct ranking *ranking)
 {
     struct ranking_row **rows = ranking->rows;
     size_t positive = 0;
@@ -141,7 +141,6 @@ void ranking_finish(struct ranking *ranking)
         largest = fmax(largest, rows[i]->weight);
     for (size_t i = 0; i < ranking->count; i++) {
         if (rows[i]->weight > ranking->least_share * largest) {
-            ranking_finish(&rows[i]->makers);
             length = hypot(length, rows[i]->weight);
             rows[positive++] = rows[i];
         }
@@ -151,6 +150,13 @@ void ranking_finish(struct ranking *ranking)
         qsort(rows, positive, sizeof(struct ranking_row *), largest_first);
     for (size_t i = 0; i < positive; i++)
         rows[i]->weight /= length;
+}
+
+void ranking_finish(struct ranking *ranking)
+{
+    keep_heaviest(ranking);
+    for (size_t i = 0; i < ranking->count; i++)
+        keep_heaviest(&ranking->rows[i]->makers);
 }
 
 static bool add_names(struct ranking *out, const struct ranking *from, struct error *err)

@@ -19,6 +19,16 @@ struct digest digest_of(const void *bytes, size_t size)
     return digest;
 }
 
+uint64_t digest_short(const void *bytes, size_t size)
+{
+    struct digest digest = digest_of(bytes, size);
+    uint64_t value = 0;
+
+    for (size_t i = 0; i < sizeof value; i++)
+        value = value << 8 | digest.bytes[i];
+    return value;
+}
+
 bool digest_copy_hex(char out[DIGEST_HEX_SIZE], const char *text)
 {
     if (!text || strspn(text, "0123456789abcdef") != DIGEST_HEX_SIZE - 1 ||

@@ -32,11 +32,27 @@ double floats_dot(const float *a, const float *b, size_t count)
     return sum;
 }
 
+double floats_cosine(const float *a, const float *b, size_t count)
+{
+    double ab = 0, aa = 0, bb = 0;
+
+#pragma omp simd reduction(+ : ab, aa, bb)
+    for (size_t i = 0; i < count; i++) {
+        ab += (double)a[i] * b[i];
+        aa += (double)a[i] * a[i];
+        bb += (double)b[i] * b[i];
+    }
+    return aa > 0 && bb > 0 ? fmax(-1, fmin(1, ab / sqrt(aa * bb))) : 0;
+}
+
 void floats_normalize(float *values, size_t count)
 {
     double length = sqrt(floats_dot(values, values, count));
 
-    for (size_t i = 0; length > 0 && i < count; i++)
+    if (!(length > 0))
+        return;
+#pragma omp simd
+    for (size_t i = 0; i < count; i++)
         values[i] = (float)(values[i] / length);
 }
 

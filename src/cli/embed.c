@@ -10,6 +10,10 @@ static const struct option_spec specs[] = {
     {"encoding", OPTION_CHOICE, SESSION_FIELD(query.encoding), "FORM", "float",
      "How JSON spells a vector.", .choices = encoding_names, .flag_only = true},
     SESSION_OVERFLOW_OPTION,
+    {"update", OPTION_SWITCH, SESSION_FIELD(update),
+     .help =
+         "Make OUT follow the input: compute what is new or has changed, and drop what is gone.",
+     .flag_only = true},
     {0},
 };
 
@@ -27,6 +31,10 @@ static enum outcome embed(struct operands operands, struct error *err)
     if (store_is_npy(session_settings.output) && session_settings.query.pooling != POOLING_MEAN) {
         error_set(err, ERROR_INVALID,
                   "a .npy file has one row for each program, so it needs --pooling mean");
+        return OUTCOME_MISUSED;
+    }
+    if (session_settings.update && (!session_output_path() || session_settings.overwrite)) {
+        error_set(err, ERROR_INVALID, "--update needs -o OUT, and does not go with --overwrite");
         return OUTCOME_MISUSED;
     }
     return session_run(QUERY_EMBED, save_embeddings, operands, err);

@@ -4,6 +4,7 @@ syzencoder_SOURCES = \
 	src/cli/census.c \
 	src/cli/census.h \
 	src/cli/classify.c \
+	src/cli/cluster.c \
 	src/cli/command.h \
 	src/cli/embed.c \
 	src/cli/evaluate.c \
@@ -14,6 +15,8 @@ syzencoder_SOURCES = \
 	src/cli/inputs.h \
 	src/cli/interrupt.c \
 	src/cli/interrupt.h \
+	src/cli/listing.c \
+	src/cli/listing.h \
 	src/cli/main.c \
 	src/cli/meter.c \
 	src/cli/meter.h \
@@ -43,7 +46,9 @@ syzencoder_SOURCES = \
 	src/cli/train_tokenizer.c \
 	src/cli/training.c \
 	src/cli/training.h \
-	src/cli/training_loop.c
+	src/cli/training_loop.c \
+	src/cli/vectors.c \
+	src/cli/vectors.h
 syzencoder_LDADD = libwire.a libsearch.a libtrain.a libremote.a $(SERVICE)
 
 # The same program, with allocations that tests/blackbox/test_allocation.py can make fail.

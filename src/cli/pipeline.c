@@ -219,38 +219,67 @@ static bool pending_start(struct pipeline *pipeline, const struct reader_item *i
     return !planned;
 }
 
+/* Fills in the program's key, and says what the store has of it. */
+static bool look_up(const struct pipeline *pipeline, const struct reader_item *item,
+                    struct journal_key *key, enum saved_match *match, struct error *err)
+{
+    const struct pipeline_consumer *consumer = pipeline->consumer;
+    json_t *origin = pipeline_origin_of(item);
+    bool ok = origin || error_no_memory(err), saved = false;
+
+    *key = journal_key_of(item->id, item->text, item->size);
+    if (ok && !consumer->update)
+        *match = saved_set_claim(&consumer->store->saved, *key, origin);
+    if (ok && *match == SAVED_NOT && pipeline->session->kind == QUERY_EMBED)
+        ok = journal_key_add_twins(key, item->text, item->size, err);
+    if (ok && consumer->update) {
+        ok = update_add(consumer->update, *key, origin, &saved, err);
+        *match = saved ? SAVED_SAME : SAVED_NOT;
+    }
+    json_decref(origin);
+    return ok;
+}
+
 static bool take_program(struct pipeline *pipeline, const struct reader_item *item,
                          struct error *err)
 {
     struct store *store = pipeline->consumer->store;
     struct journal_key key = {0};
-    enum journal_match match = JOURNAL_NEW;
+    enum saved_match match = SAVED_NOT;
 
-    if (store && store_has(store, STORE_JOURNAL)) {
-        key = journal_key_of(item->id, item->text, item->size);
-        match = journal_set_claim(&store->saved, key);
-    }
-    if (match == JOURNAL_NEW)
+    if (store && store_has(store, STORE_JOURNAL) && !look_up(pipeline, item, &key, &match, err))
+        return false;
+    if (match == SAVED_NOT)
         return pending_start(pipeline, item, key, err);
-    if (match == JOURNAL_SAVED) {
+    if (match == SAVED_SAME) {
         pipeline->meter.skipped++;
     } else {
-        error_set(err, ERROR_INVALID,
-                  "it has changed since its result was saved; --overwrite starts again");
+        error_set(err, ERROR_INVALID, "it has changed since its result was saved; %s",
+                  pipeline->session->kind == QUERY_EMBED ? "--update computes it again"
+                                                         : "--overwrite starts again");
         report_failure(pipeline, item->place, err);
     }
     return true;
 }
 
-static void take_fault(struct pipeline *pipeline, const struct reader_item *item,
-                       const struct error *fault)
+/* `err` comes with the reader's fault. */
+static bool take_fault(struct pipeline *pipeline, const struct reader_item *item, struct error *err)
 {
     const struct pipeline_consumer *consumer = pipeline->consumer;
+    struct error fault = *err;
+    bool used = false;
 
-    if (item->record && consumer->take_record && consumer->take_record(consumer->data, item))
+    if (item->record && consumer->take_record &&
+        !(deliver_down_to(pipeline, 0, err) &&
+          consumer->take_record(consumer->data, item, &used, err)))
+        return false;
+    if (used) {
         pipeline->meter.skipped++;
-    else
-        report_failure(pipeline, NULL, fault);
+    } else {
+        pipeline->session->unread++;
+        report_failure(pipeline, NULL, &fault);
+    }
+    return true;
 }
 
 static bool read_programs(struct pipeline *pipeline, struct reader *reader, struct error *err)
@@ -264,9 +293,7 @@ static bool read_programs(struct pipeline *pipeline, struct reader *reader, stru
             return false;
         if (status == READER_END)
             return deliver_down_to(pipeline, 0, err);
-        if (status == READER_FAULT)
-            take_fault(pipeline, &item, err);
-        else if (!take_program(pipeline, &item, err))
+        if (!(status == READER_FAULT ? take_fault : take_program)(pipeline, &item, err))
             return false;
         if (!deliver_down_to(pipeline, pipeline->most_weight, err))
             return false;

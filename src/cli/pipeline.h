@@ -5,7 +5,7 @@
 #pragma once
 
 #include "session.h"
-#include "syzencoder/search/store.h"
+#include "syzencoder/search/update.h"
 #include "syzencoder/syz/reader.h"
 
 struct pipeline_result {
@@ -19,11 +19,12 @@ struct pipeline_consumer {
     /* A failure ends the run. */
     bool (*take)(void *data, const struct pipeline_result *result, struct error *err);
 
-    /* May be NULL. Returns whether it had a use for a record that holds no program. */
-    bool (*take_record)(void *data, const struct reader_item *item);
+    /* May be NULL. Gets a record that holds no program, which is a fault unless it is `*used`. */
+    bool (*take_record)(void *data, const struct reader_item *item, bool *used, struct error *err);
 
     void *data;
-    struct store *store; /* may be NULL; the programs that it already holds are skipped */
+    struct store *store;   /* may be NULL; the programs that it already holds are skipped */
+    struct update *update; /* of that store, if it is to follow the input */
     bool wants_text;
     bool warns_of_cuts; /* as its output has no place to say what was truncated */
 };

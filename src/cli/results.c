@@ -12,9 +12,8 @@ void results_write_line(struct buffer *line, const struct pipeline_result *resul
 {
     const struct query *query = result->query;
 
-    json_write(line, json_incref(result->origin));
-    if (!line->failed)
-        line->data[line->size - 1] = ','; /* in place of the brace, as the object goes on */
+    origin_write(line, result->origin);
+    buffer_puts(line, ",");
     if (summary)
         wire_write_input_summary(line, query, query->results);
     else
@@ -30,27 +29,54 @@ static bool save_result(void *data, const struct pipeline_result *result, struct
 
     results_write_line(&line, result, store_has(store, STORE_ROWS));
 
-    bool ok = store_append(store, result->key, &line, query->results->vectors.values, err);
+    bool ok = buffer_check(&line, err) &&
+              store_append(store,
+                           &(struct journal_result){result->key, line.data, line.size,
+                                                    query->results->vectors.values, store->width},
+                           err);
     buffer_release(&line);
     return ok;
 }
 
 static bool fill_store(struct session *session, struct operands inputs, struct store *store,
-                       struct error *err)
+                       struct update *update, struct error *err)
 {
-    struct pipeline_consumer consumer = {.take = save_result, .data = store, .store = store};
+    struct pipeline_consumer consumer = {save_result, .data = store, .store = store,
+                                         .update = update};
     struct error ignored;
 
-    if (store->count > 0)
+    if (store->count > 0 && !update)
         log_info("%s already holds %zu results", session_settings.output, store->count);
     if (!pipeline_run(session, inputs, &consumer, err)) {
         store_flush(store, &ignored);
         return false;
     }
     if (store->saved.unclaimed > 0)
-        log_warning("%s keeps %zu results of programs that are not in this input",
-                    session_settings.output, store->saved.unclaimed);
+        log_warning("%s keeps %zu results of programs that are not in this input%s",
+                    session_settings.output, store->saved.unclaimed,
+                    session->kind == QUERY_EMBED ? "; --update drops them" : "");
     return store_flush(store, err);
+}
+
+static bool update_store(struct session *session, struct operands inputs, struct store *store,
+                         json_t *settings, struct error *err)
+{
+    const char *path = session_settings.output;
+    struct update update = {.store = store};
+
+    if (!store_has(store, STORE_JOURNAL))
+        return error_set(err, ERROR_INVALID, "--update needs a regular file, and %s is none", path);
+
+    /* What could not be read is not gone. */
+    bool ok = update_start(&update, err) && fill_store(session, inputs, store, &update, err) &&
+              (session->unread == 0 ||
+               error_set(err, ERROR_INVALID,
+                         "some input could not be read, so %s has gained the new results but kept "
+                         "all the old",
+                         path)) &&
+              update_finish(&update, settings, err);
+    update_release(&update);
+    return ok;
 }
 
 bool results_save(struct session *session, struct operands inputs, json_t *own, struct error *err)
@@ -74,7 +100,9 @@ bool results_save(struct session *session, struct operands inputs, json_t *own, 
 
     if (!ok && store.resumed)
         error_prefix(err, "cannot add to %s (--overwrite starts it again)", options.path);
-    ok = ok && fill_store(session, inputs, &store, err);
+    ok = ok &&
+         (session_settings.update ? update_store(session, inputs, &store, options.settings, err)
+                                  : fill_store(session, inputs, &store, NULL, err));
     store_release(&store);
     json_decref(options.settings);
     return ok;
@@ -95,26 +123,44 @@ bool results_may_print(struct error *err)
     return error_set(err, ERROR_INVALID, "%s exists; --overwrite replaces it", path);
 }
 
-static bool write_output(const struct buffer *text, struct error *err)
+static bool write_text(struct results_printer *printer, struct error *err)
 {
     const char *path = session_output_path();
 
-    if (!path)
-        return file_write(STDOUT_FILENO, "the output", text->data, text->size, err);
+    if (!buffer_check(&printer->text, err))
+        return false;
+    if (!printer->started) {
+        printer->fd =
+            path ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666) : STDOUT_FILENO;
+        if (printer->fd < 0)
+            return error_from_errno(err, "cannot open %s", path);
+        printer->started = true;
+    }
 
-    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (fd < 0)
-        return error_from_errno(err, "cannot open %s", path);
+    bool ok = file_write(printer->fd, path ? path : "the output", printer->text.data,
+                         printer->text.size, err);
+    buffer_truncate(&printer->text, 0);
+    return ok;
+}
 
-    bool ok = file_write(fd, path, text->data, text->size, err);
-    close(fd);
+bool results_print_some(struct results_printer *printer, struct error *err)
+{
+    return printer->text.size < 64 * KIB || write_text(printer, err);
+}
+
+bool results_print_rest(struct results_printer *printer, bool ok, struct error *err)
+{
+    ok = ok && write_text(printer, err);
+    if (printer->started && session_output_path())
+        close(printer->fd);
+    buffer_release(&printer->text);
     return ok;
 }
 
 bool results_print(struct buffer *text, struct error *err)
 {
-    bool ok = buffer_check(text, err) && write_output(text, err);
+    struct results_printer printer = {.text = *text};
 
-    buffer_release(text);
-    return ok;
+    *text = (struct buffer){0};
+    return results_print_rest(&printer, true, err);
 }

@@ -103,8 +103,7 @@ static bool check_options(struct session *session, struct error *err)
     return true;
 }
 
-/* --overwrite empties the output before any input is read, so check the inputs first. */
-static bool check_overwrite(struct operands operands, struct error *err)
+bool session_check_overwrite(struct operands operands, struct error *err)
 {
     const char *path = session_settings.output;
     struct stat output;
@@ -129,7 +128,7 @@ static enum outcome load_and_work(struct session *session, session_work *work,
     const char *classifier =
         session_settings.classifier ? session_settings.classifier : session_settings.classifiers;
 
-    if (check_overwrite(operands, err) &&
+    if (session_check_overwrite(operands, err) &&
         model_choose(&session_settings.service, classifier, resumed, err))
         session->service = service_open(&session_settings.service, session->interrupted, err);
     if (!session->service || (session->kind != QUERY_TOKENIZE && !start_engine(session, err)))

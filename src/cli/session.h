@@ -14,6 +14,7 @@ struct session_settings {
     size_t classifier_count;
     char *output;
     bool overwrite;
+    bool update;
 };
 
 extern struct session_settings session_settings;
@@ -52,6 +53,7 @@ struct session {
     struct classifier *classifiers[QUERY_MOST_CLASSIFIERS];
     enum form form;  /* that they select */
     size_t failures; /* programs and files that were reported */
+    size_t unread;   /* those of them that could not even be read */
 };
 
 typedef bool session_work(struct session *session, struct operands operands, struct error *err);
@@ -59,6 +61,9 @@ typedef bool session_work(struct session *session, struct operands operands, str
 /* Loads the model, and the classifier if one is named, and does the work with them. */
 enum outcome session_run(enum query_kind kind, session_work *work, struct operands operands,
                          struct error *err);
+
+/* --overwrite empties the output before any input is read, so session_run() checks the inputs. */
+bool session_check_overwrite(struct operands operands, struct error *err);
 
 /* For a journal: a new object of all that decides the results, the command's `own` included. */
 json_t *session_describe(const struct session *session, json_t *own, struct error *err);

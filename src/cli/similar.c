@@ -1,204 +1,180 @@
-#include "pipeline.h"
+#include "listing.h"
 #include "results.h"
-#include "syzencoder/base/log.h"
 #include "syzencoder/search/nearest.h"
-#include "syzencoder/syz/walk.h"
+#include "vectors.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static struct settings {
     size_t top;
+    double threshold;
+    bool exclude_self;
+    bool show;
+    enum listing_format format;
 } settings;
 
 static const struct option_spec specs[] = {
-    {"top", OPTION_COUNT, offsetof(struct settings, top), "N", "10", "How many programs to list.",
-     .minimum = 1, .maximum = 100000, .letter = 'k', .flag_only = true},
+    {"top", OPTION_COUNT, offsetof(struct settings, top), "N", "10",
+     "How many programs to list for each query.", .minimum = 1, .maximum = 100000, .letter = 'k',
+     .flag_only = true},
+    {"threshold", OPTION_REAL, offsetof(struct settings, threshold), "T", "-1",
+     "List only those whose cosine is at least T.", .minimum = -1, .maximum = 1, .flag_only = true},
+    {"exclude-self", OPTION_SWITCH, offsetof(struct settings, exclude_self),
+     .help = "Leave out the query itself: the same id in the same file. Its copies stay.",
+     .flag_only = true},
+    {"show", OPTION_SWITCH, offsetof(struct settings, show),
+     .help = "Print the programs too. Those of saved vectors are read from their sources.",
+     .flag_only = true},
+    {"format", OPTION_CHOICE, offsetof(struct settings, format), "FORMAT", "auto",
+     "auto is text for --show on a terminal, and otherwise json.", .choices = listing_format_names,
+     .flag_only = true},
     {0},
 };
 
-static const struct option_spec embedding_specs[] = {SESSION_OVERFLOW_OPTION, {0}};
-
-struct search {
-    struct session *session;
-    struct nearest nearest;
-    char **files; /* all that the inputs stand for */
-    size_t count, capacity;
-    json_t *wanted;  /* what the journal of saved vectors must say; NULL until one is met */
-    float *vector;   /* room for one that was saved */
-    bool unverified; /* this file has no journal to check its vectors by */
-};
-
-static bool add_file(struct search *search, const char *path, struct error *err)
+static bool add_query(void *data, struct entry *entry, const float *vector, size_t width,
+                      struct error *err)
 {
-    char **files =
-        memory_grow(search->files, &search->capacity, search->count + 1, sizeof *files, err);
+    return nearest_add_query(data, entry, vector, width, err);
+}
 
-    if (!files)
+static bool add_candidate(void *data, struct entry *entry, const float *vector, size_t width,
+                          struct error *err)
+{
+    (void)width;
+    return nearest_offer(data, entry, vector, err);
+}
+
+static bool search(struct vectors_run *run, struct nearest *nearest, struct error *err)
+{
+    struct vectors_consumer consumer = {add_query, nearest, .wants_calls = settings.show,
+                                        .wants_identity = settings.exclude_self};
+
+    if (!vectors_read(run, &run->queries, &consumer, err))
         return false;
-    search->files = files;
-    files[search->count] = memory_copy(path, strlen(path), err);
-    return files[search->count++] != NULL;
+    if (nearest->queries.count == 0)
+        return error_set(err, ERROR_INVALID, "the query holds no program");
+    consumer.take = add_candidate;
+    return vectors_read(run, &run->inputs, &consumer, err) && nearest_finish(nearest, err);
 }
 
-static bool check_saved(struct search *search, const char *path, struct error *err)
+static void write_member(struct buffer *out, const char *prefix, const char *name, json_t *value)
 {
-    if (!search->wanted) {
-        json_t *own = json_pack("{ss}", "pooling", pooling_names[POOLING_MEAN]);
-
-        search->wanted = session_describe(search->session, own, err);
-        json_decref(own);
-    }
-    return search->wanted && store_check(path, search->wanted, err);
+    if (!value)
+        return;
+    buffer_printf(out, ",\"%s%s\":", prefix, name);
+    json_write(out, json_incref(value));
 }
 
-/* Saved vectors that do not fit are found here, before hours go into the other inputs. */
-static bool list_files(struct search *search, struct operands inputs, struct error *err)
+/* What follows a program's id in a line. */
+static void write_details(struct buffer *out, const char *prefix, const struct entry *entry,
+                          const json_t *summary)
 {
-    struct walk *walk = walk_new(inputs.values, inputs.count, &inputs_filter, err);
-    bool ok = walk != NULL;
-    const char *path;
-
-    for (enum walk_status found; ok && (found = walk_next(walk, &path, err)) != WALK_END;) {
-        /* The reader will meet the same fault, and report it then. */
-        if (found == WALK_FAULT)
-            ok = err->kind != ERROR_MEMORY && add_file(search, path, err);
-        else if (!store_is_companion(path))
-            ok = (!store_is_at(path) || check_saved(search, path, err)) &&
-                 add_file(search, path, err);
+    write_member(out, prefix, "source", json_object_get(summary, "source"));
+    write_member(out, prefix, "title", json_object_get(summary, "title"));
+    if (entry_is_truncated(entry))
+        write_member(out, prefix, "truncated", json_true());
+    if (entry->calls) {
+        buffer_printf(out, ",\"%sprogram\":", prefix);
+        json_write_string(out, entry->calls, strlen(entry->calls));
     }
-    walk_free(walk);
-    if (ok && search->count == 0)
-        log_warning("the input holds no program");
+}
+
+static bool write_program(struct buffer *out, const char *name, const char *prefix,
+                          const struct entry *entry, struct error *err)
+{
+    json_t *summary = entry_describe(entry, err);
+
+    if (!summary)
+        return false;
+    buffer_printf(out, "\"%s\":", name);
+    json_write(out, json_incref(json_object_get(summary, "id")));
+    write_details(out, prefix, entry, summary);
+    json_decref(summary);
+    return buffer_check(out, err);
+}
+
+static bool write_lines(struct buffer *out, const struct entry *query,
+                        const struct neighbours *found, struct error *err)
+{
+    struct buffer start = {0};
+    bool ok = write_program(&start, "query", "query_", query, err);
+
+    for (size_t k = 0; ok && k < found->count; k++) {
+        buffer_printf(out, "{%s,\"rank\":%zu,", start.data, k + 1);
+        ok = write_program(out, "id", "", found->list[k].entry, err);
+        buffer_puts(out, ",\"similarity\":");
+        json_write(out, json_real(found->list[k].similarity));
+        buffer_puts(out, "}\n");
+    }
+    buffer_release(&start);
     return ok;
 }
 
-static bool add_probe(void *data, const struct pipeline_result *result, struct error *err)
+static bool write_text(struct buffer *out, const struct entry *query,
+                       const struct neighbours *found, struct error *err)
 {
-    return nearest_add_probe(data, result->origin, result->query->results->vectors.values, err);
+    buffer_puts(out, "query: ");
+
+    bool ok = listing_write(out, query, false, err);
+    for (size_t k = 0; ok && k < found->count; k++) {
+        buffer_printf(out, "%zu. %.4f  ", k + 1, found->list[k].similarity);
+        ok = listing_write(out, found->list[k].entry, false, err);
+    }
+    buffer_puts(out, found->count > 0 ? "\n" : "no program is near it\n\n");
+    return ok;
 }
 
-static bool read_probes(struct search *search, struct operands probes, struct error *err)
+static bool print_neighbours(const struct nearest *nearest, struct error *err)
 {
-    struct pipeline_consumer consumer = {.take = add_probe, .data = &search->nearest};
-
-    return pipeline_run(search->session, probes, &consumer, err) &&
-           (search->nearest.count > 0 ||
-            error_set(err, ERROR_INVALID, "the query holds no program"));
-}
-
-static void offer_row(void *data, json_t *origin, const float *vector)
-{
-    nearest_offer(data, origin, vector);
-}
-
-static bool offer_program(void *data, const struct pipeline_result *result, struct error *err)
-{
-    struct search *search = data;
-
-    (void)err;
-    nearest_offer(&search->nearest, result->origin, result->query->results->vectors.values);
-    return true;
-}
-
-static bool offer_record(void *data, const struct reader_item *item)
-{
-    struct search *search = data;
-
-    if (!store_read_embedding(search->vector, search->nearest.width, item->record))
-        return false;
-    if (search->unverified)
-        log_warning(
-            "%s: nothing says which model made these saved vectors; they are taken on trust",
-            item->place);
-    search->unverified = false;
-
-    json_t *place = pipeline_origin_of(item), *origin = store_origin_of(item->record, place);
-    if (origin)
-        nearest_offer(&search->nearest, origin, search->vector);
-    json_decref(origin);
-    json_decref(place);
-    return origin != NULL;
-}
-
-/* Neighbouring files that hold programs share a pipeline, which keeps the cores busy. */
-static bool search_files(struct search *search, struct error *err)
-{
-    struct pipeline_consumer consumer = {offer_program, offer_record, .data = search};
-    struct nearest *nearest = &search->nearest;
+    bool as_text =
+        (settings.show || settings.format == LISTING_TEXT) && listing_is_wanted(settings.format);
+    struct results_printer printer = {0};
     bool ok = true;
 
-    for (size_t start = 0, end; ok && start < search->count; start = end) {
-        char **first = search->files + start;
-
-        search->unverified = !store_is_at(*first);
-        end = start + 1;
-        while (search->unverified && end < search->count && !store_is_at(search->files[end]))
-            end++;
-        ok = store_is_npy(*first)
-                 ? store_visit_rows(*first, nearest->width, offer_row, nearest, err)
-                 : pipeline_run(search->session, (struct operands){first, .count = end - start},
-                                &consumer, err);
+    for (size_t i = 0; ok && i < nearest->queries.count; i++) {
+        ok = (as_text ? write_text : write_lines)(&printer.text, nearest->queries.list[i],
+                                                  &nearest->found[i], err) &&
+             results_print_some(&printer, err);
     }
-    return ok;
+    return results_print_rest(&printer, ok, err);
 }
 
-static void search_release(struct search *search)
+/* Text that is no longer there fails the run, but only once the neighbours are printed. */
+static bool show_neighbours(const struct vectors_run *run, const struct nearest *nearest,
+                            struct error *err)
 {
-    while (search->count > 0)
-        free(search->files[--search->count]);
-    free(search->files);
-    free(search->vector);
-    json_decref(search->wanted);
-    nearest_release(&search->nearest);
-}
+    const struct entries *lists[] = {&nearest->queries, &nearest->held};
+    struct error missing = {ERROR_NONE};
 
-static bool find_nearest(struct session *session, struct operands operands, struct error *err)
-{
-    struct operands probes = {operands.values, .count = 1};
-    struct operands inputs = {operands.values + 1, .count = operands.count - 1};
-    struct search search = {
-        .session = session,
-        .nearest = {.width = session_width(session), .top = settings.top},
-        .vector = memory_new(session_width(session), sizeof(float), err),
-    };
-    bool ok = search.vector && results_may_print(err) && list_files(&search, inputs, err) &&
-              read_probes(&search, probes, err) && search_files(&search, err);
-
-    if (ok) {
-        struct buffer out = {0};
-
-        nearest_write(&search.nearest, &out);
-        ok = results_print(&out, err);
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        if (entries_recall(lists[i], run->interrupted, err))
+            continue;
+        if (err->kind != ERROR_NOT_FOUND)
+            return false;
+        missing = *err;
     }
-    search_release(&search);
-    return ok;
+    return print_neighbours(nearest, err) &&
+           (missing.kind == ERROR_NONE ||
+            error_set(err, missing.kind, "--show: %s", missing.message));
 }
 
-/* Lets the first saved vectors among the operands choose the model. */
-static bool follow_saved(struct operands operands, struct error *err)
+static bool find_nearest(struct vectors_run *run, struct error *err)
 {
-    struct walk *walk = walk_new(operands.values, operands.count, &inputs_filter, err);
-    enum walk_status found = WALK_END;
-    const char *path = NULL;
+    struct nearest nearest = {run->backend, settings.top, settings.threshold,
+                              settings.exclude_self};
+    bool ok =
+        results_may_print(err) && search(run, &nearest, err) &&
+        (settings.show ? show_neighbours(run, &nearest, err) : print_neighbours(&nearest, err));
 
-    if (!walk)
-        return false;
-    do
-        found = walk_next(walk, &path, err);
-    while (found == WALK_FAULT ? path != NULL : found == WALK_FILE && !store_is_at(path));
-
-    bool ok = found != WALK_FAULT &&
-              model_choose(&session_settings.service, NULL, found == WALK_FILE ? path : NULL, err);
-    walk_free(walk);
+    nearest_release(&nearest);
     return ok;
 }
 
 static enum outcome similar(struct operands operands, struct error *err)
 {
-    if (!session_settings.service.model && !follow_saved(operands, err))
-        return OUTCOME_FAILED;
-    return session_run(QUERY_EMBED, find_nearest, operands, err);
+    static const struct vectors_command command = {.query_operands = 1, .work = find_nearest};
+
+    return vectors_run_command(&command, operands, err);
 }
 
 const struct command similar_command = {
@@ -209,10 +185,10 @@ const struct command similar_command = {
     .summary = "Find the programs that are nearest to one",
     .details = "For each program in QUERY, prints JSON lines of the nearest programs by the\n"
                "cosine of their embeddings. What 'syzencoder embed' saved with the same model\n"
-               "and flags may be an INPUT too, and is not computed again.\n"
+               "and flags may be the QUERY or an INPUT too, and is not computed again.\n"
                "\n" SESSION_INPUT_HELP,
     .options = {{"Flags", specs, &settings},
-                {"Embedding", embedding_specs, &session_settings},
+                {"Embedding", vectors_embedding_options, &session_settings},
                 INPUTS_GROUP,
                 SESSION_READING_GROUP,
                 SESSION_OUTPUT_GROUP,

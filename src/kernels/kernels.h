@@ -68,6 +68,8 @@ struct kernels {
     /* The largest magnitude in a matrix, or a NaN if it has one. */
     float (*largest)(const float *in, size_t stride, size_t rows, size_t n);
 
+    bool (*any_at_least)(const float *in, float floor, size_t n);
+
     /* Makes one panel of `count` <= PANEL columns from the rows of `in`, padded with zeros. */
     void (*transpose)(float *panel, const float *in, size_t stride, size_t count, size_t K);
 

@@ -22,6 +22,7 @@ libkernels_a_SOURCES = \
 	src/kernels/matmul_own.c \
 	src/kernels/quantize.c \
 	src/kernels/quantize.h \
+	src/kernels/scan.c \
 	src/kernels/thread_pool.c \
 	src/kernels/thread_pool.h
 KERNELS = libkernels.a

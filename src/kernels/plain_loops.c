@@ -17,6 +17,16 @@ static void scale(float *out, const float *in, float factor, size_t n)
         out[i] = in[i] * factor;
 }
 
+static bool any_at_least(const float *in, float floor, size_t n)
+{
+    int found = 0;
+
+#pragma omp simd reduction(| : found)
+    for (size_t i = 0; i < n; i++)
+        found |= in[i] >= floor ? -1 : 0;
+    return found != 0;
+}
+
 /* Two rounds of multiplying and folding make neighbouring counters independent. */
 static inline uint32_t scramble(uint32_t counter)
 {
@@ -113,6 +123,7 @@ static void adamw(const struct adamw *step, size_t first, size_t n)
 void USE_PLAIN_LOOPS(struct kernels *kernels)
 {
     kernels->scale = scale;
+    kernels->any_at_least = any_at_least;
     kernels->drop = drop;
     kernels->softmax_backward = softmax_backward;
     kernels->normalize_backward = normalize_backward;

@@ -4,57 +4,51 @@
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/macros.h"
-#include "syzencoder/base/memory.h"
 #include "syzencoder/syz/crc.h"
 #include "syzencoder/syz/form.h"
+#include "syzencoder/syz/twins.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define FORMAT     "syzencoder-state"
-#define FORM_KEY   "form"
-#define ENTRY_SIZE (16 + 1 + 16 + 1 + 8 + 1)
+#define FORMAT   "syzencoder-state"
+#define FORM_KEY "form"
 
-/* The first release would pass over a form in the settings, so one needs a version of its own. */
-enum { VERSION_OF_TEXT = 1, VERSION_WITH_FORM = 2 };
-
-struct journal_member {
-    struct journal_key key;
-    size_t unclaimed;
+/* An entry is a line of hexadecimal numbers. Each size includes the blank or LF that follows. */
+enum {
+    LONG_FIELD = 16 + 1,
+    SHORT_FIELD = 8 + 1,
+    OLD_ENTRY_SIZE = 2 * LONG_FIELD + SHORT_FIELD,
+    ENTRY_SIZE = 3 * LONG_FIELD + 2 * SHORT_FIELD,
 };
-
-static uint64_t short_digest(const char *bytes, size_t size)
-{
-    struct digest digest = digest_of(bytes, size);
-    uint64_t value = 0;
-
-    for (size_t i = 0; i < sizeof value; i++)
-        value = value << 8 | digest.bytes[i];
-    return value;
-}
 
 struct journal_key journal_key_of(const char *id, const char *text, size_t size)
 {
-    return (struct journal_key){short_digest(id, strlen(id)), short_digest(text, size)};
+    return (struct journal_key){.id = digest_short(id, strlen(id)),
+                                .text = digest_short(text, size)};
 }
 
-uint32_t journal_checksum(const char *line, size_t size, const float *row, size_t row_size)
+bool journal_key_add_twins(struct journal_key *key, const char *text, size_t size,
+                           struct error *err)
 {
-    return crc_extend(crc_extend(0, line, size), row, row_size);
+    struct buffer shared = {0};
+    size_t length;
+    bool ok = twins_write(&shared, &length, text, size, err);
+
+    /* Text with no call, or with too much to parse, has only its copies for twins. */
+    key->twins = ok && length > 0 ? digest_short(shared.data, shared.size) : key->text;
+    key->length = (uint32_t)(ok && length > 0 ? length : size);
+    buffer_release(&shared);
+    return ok || err->kind != ERROR_MEMORY;
 }
 
 bool journal_create(const char *path, json_t *settings, struct error *err)
 {
-    const char *form = json_string_value(json_object_get(settings, FORM_KEY));
-    bool is_text = !form || strcmp(form, form_names[FORM_TEXT]) == 0;
-    json_t *saved = json_copy(settings);
     struct buffer line = {0};
 
-    if (is_text)
-        json_object_del(saved, FORM_KEY);
-    json_write(&line, json_pack("{ss si so}", "format", FORMAT, "version",
-                                is_text ? VERSION_OF_TEXT : VERSION_WITH_FORM, "settings", saved));
+    json_write(&line, json_pack("{ss si sO}", "format", FORMAT, "version", JOURNAL_NEWEST,
+                                "settings", settings));
     buffer_puts(&line, "\n");
 
     bool ok = buffer_check(&line, err) && file_replace(path, line.data, line.size, err);
@@ -75,140 +69,120 @@ static bool report_difference(const char *name, json_t *then, json_t *now, struc
     return false;
 }
 
-static bool check_header(json_t *header, const char *path, struct error *err)
+static json_t *settings_of(json_t *header, const char *path, int *version, struct error *err)
 {
+    json_t *saved = json_object_get(header, "settings");
     const char *format;
-    json_t *saved;
-    int version;
 
-    if (json_unpack(header, "{ss si}", "format", &format, "version", &version) != 0 ||
-        strcmp(format, FORMAT) != 0)
-        return error_set(err, ERROR_INVALID, "%s is damaged", path);
-    if (version != VERSION_OF_TEXT && version != VERSION_WITH_FORM)
-        return error_set(err, ERROR_INVALID, "%s has version %d, and this program reads up to %d",
-                         path, version, VERSION_WITH_FORM);
-    saved = json_object_get(header, "settings");
-    if (version == VERSION_WITH_FORM && !json_object_get(saved, FORM_KEY))
-        return error_set(err, ERROR_INVALID, "%s has version %d, but names no form", path, version);
-    if (version == VERSION_OF_TEXT && json_is_object(saved) &&
-        json_object_set_new(saved, FORM_KEY, json_string(form_names[FORM_TEXT])) != 0)
-        return error_no_memory(err);
-    return saved || error_set(err, ERROR_INVALID, "%s is damaged", path);
+    if (json_unpack(header, "{ss si}", "format", &format, "version", version) != 0 ||
+        strcmp(format, FORMAT) != 0 || (*version <= JOURNAL_NEWEST && !json_is_object(saved)))
+        error_set(err, ERROR_INVALID, "%s is damaged", path);
+    else if (*version < JOURNAL_OF_TEXT || *version > JOURNAL_NEWEST)
+        error_set(err, ERROR_INVALID, "%s has version %d, and this program reads up to %d", path,
+                  *version, JOURNAL_NEWEST);
+    else if (*version >= JOURNAL_WITH_FORM && !json_object_get(saved, FORM_KEY))
+        error_set(err, ERROR_INVALID, "%s has version %d, but names no form", path, *version);
+    else if (*version == JOURNAL_OF_TEXT &&
+             json_object_set_new(saved, FORM_KEY, json_string(form_names[FORM_TEXT])) != 0)
+        error_no_memory(err);
+    else
+        return json_incref(saved);
+    return NULL;
 }
 
-json_t *journal_read_settings(FILE *file, const char *path, struct error *err)
+json_t *journal_read_settings(FILE *file, const char *path, enum journal_version *version,
+                              struct error *err)
 {
     static const struct json_limits limits = {.depth = 8, .values = 1000};
     char line[16 * KIB];
-    json_t *header =
-        fgets(line, sizeof line, file) ? json_parse(line, strlen(line), &limits, 0, err) : NULL;
-    json_t *saved =
-        check_header(header, path, err) ? json_incref(json_object_get(header, "settings")) : NULL;
+    int number = 0;
 
+    if (!fgets(line, sizeof line, file))
+        line[0] = '\0';
+
+    json_t *header = json_parse(line, strlen(line), &limits, 0, err);
+    json_t *saved =
+        header || err->kind != ERROR_MEMORY ? settings_of(header, path, &number, err) : NULL;
+    *version = (enum journal_version)number;
     json_decref(header);
     return saved;
 }
 
-bool journal_check(FILE *file, const char *path, json_t *settings, struct error *err)
+bool journal_check(json_t *saved, json_t *settings, struct error *err)
 {
-    json_t *saved = journal_read_settings(file, path, err), *value;
-    bool ok = saved != NULL;
     const char *name;
+    json_t *value;
 
     json_object_foreach (settings, name, value) {
-        if (ok && !json_equal(json_object_get(saved, name), value))
-            ok = report_difference(name, json_object_get(saved, name), value, err);
+        if (!json_equal(json_object_get(saved, name), value))
+            return report_difference(name, json_object_get(saved, name), value, err);
     }
-    json_decref(saved);
-    return ok;
-}
-
-bool journal_read(FILE *file, struct journal_entry *entry)
-{
-    char line[ENTRY_SIZE + 1] = {0}, *at = line;
-
-    if (fread(line, ENTRY_SIZE, 1, file) != 1)
-        return false;
-    entry->key.id = strtoull(at, &at, 16);
-    entry->key.text = strtoull(at, &at, 16);
-    entry->checksum = (uint32_t)strtoul(at, &at, 16);
-    return strcmp(at, "\n") == 0;
-}
-
-bool journal_write(int fd, const char *path, struct journal_entry entry, struct error *err)
-{
-    char line[ENTRY_SIZE + 1];
-
-    snprintf(line, sizeof line, "%016" PRIx64 " %016" PRIx64 " %08" PRIx32 "\n", entry.key.id,
-             entry.key.text, entry.checksum);
-    return file_write(fd, path, line, ENTRY_SIZE, err);
-}
-
-bool journal_set_add(struct journal_set *set, struct journal_key key, struct error *err)
-{
-    struct journal_member *members =
-        memory_grow(set->members, &set->capacity, set->count + 1, sizeof *members, err);
-
-    if (!members)
-        return false;
-    set->members = members;
-    set->members[set->count++] = (struct journal_member){key, 1};
-    set->unclaimed++;
     return true;
 }
 
-static int compare_ids(const void *left, const void *right)
+struct field_reader {
+    const char *at;
+    bool failed;
+};
+
+/* Stricter than strtoull(), and several times as fast. */
+static uint64_t read_field(struct field_reader *reader, size_t size, char ending)
 {
-    const struct journal_key *a = left, *b = right;
+    uint64_t value = 0;
 
-    return (a->id > b->id) - (a->id < b->id);
-}
+    for (const char *end = reader->at + size - 1; reader->at < end; reader->at++) {
+        unsigned c = (unsigned char)*reader->at;
 
-static int compare_keys(const void *left, const void *right)
-{
-    const struct journal_key *a = left, *b = right;
-
-    return a->id != b->id ? compare_ids(a, b) : (a->text > b->text) - (a->text < b->text);
-}
-
-void journal_set_sort(struct journal_set *set)
-{
-    size_t last = 0;
-
-    if (set->count == 0)
-        return;
-    qsort(set->members, set->count, sizeof *set->members, compare_keys);
-    for (size_t i = 1; i < set->count; i++) {
-        if (compare_keys(&set->members[last], &set->members[i]) == 0)
-            set->members[last].unclaimed++;
-        else
-            set->members[++last] = set->members[i];
+        reader->failed |= (c - '0' > 9) & (c - 'a' > 5);
+        value = value << 4 | (c % 16 + 9 * (c >= 'a'));
     }
-    set->count = last + 1;
+    reader->failed |= *reader->at++ != ending;
+    return value;
 }
 
-enum journal_match journal_set_claim(struct journal_set *set, struct journal_key key)
+enum journal_status journal_read(FILE *file, enum journal_version version,
+                                 struct journal_entry *entry)
 {
-    if (set->unclaimed == 0)
-        return JOURNAL_NEW;
+    char line[ENTRY_SIZE];
+    struct field_reader fields = {.at = line};
+    size_t size = version >= JOURNAL_WITH_TWINS ? ENTRY_SIZE : OLD_ENTRY_SIZE;
+    size_t got = fread(line, 1, size, file);
 
-    struct journal_member *same =
-        bsearch(&key, set->members, set->count, sizeof *same, compare_keys);
-    struct journal_member *found =
-        same ? same : bsearch(&key, set->members, set->count, sizeof *found, compare_ids);
-
-    /* An id that was claimed already is one that the inputs repeat. */
-    if (!found || found->unclaimed == 0)
-        return JOURNAL_NEW;
-    if (!same)
-        return JOURNAL_CHANGED;
-    found->unclaimed--;
-    set->unclaimed--;
-    return JOURNAL_SAVED;
+    if (got < size)
+        return got == 0 && feof(file) ? JOURNAL_END : JOURNAL_TORN;
+    *entry = (struct journal_entry){.key.id = read_field(&fields, LONG_FIELD, ' ')};
+    entry->key.text = read_field(&fields, LONG_FIELD, ' ');
+    if (version >= JOURNAL_WITH_TWINS) {
+        entry->key.twins = read_field(&fields, LONG_FIELD, ' ');
+        entry->key.length = (uint32_t)read_field(&fields, SHORT_FIELD, ' ');
+        entry->checksum_start = crc_extend(0, line, size - SHORT_FIELD);
+    }
+    entry->checksum = (uint32_t)read_field(&fields, SHORT_FIELD, '\n');
+    return fields.failed ? JOURNAL_TORN : JOURNAL_ENTRY;
 }
 
-void journal_set_release(struct journal_set *set)
+static uint32_t checksum_of(uint32_t start, const struct journal_result *result)
 {
-    free(set->members);
-    *set = (struct journal_set){0};
+    return crc_extend(crc_extend(start, result->line, result->line_size), result->row,
+                      result->width * sizeof *result->row);
+}
+
+bool journal_describes(const struct journal_entry *entry, const struct journal_result *result)
+{
+    return checksum_of(entry->checksum_start, result) == entry->checksum;
+}
+
+bool journal_write(int fd, const char *path, enum journal_version version,
+                   const struct journal_result *result, struct error *err)
+{
+    const struct journal_key *key = &result->key;
+    char line[ENTRY_SIZE + 1];
+    size_t size = (version >= JOURNAL_WITH_TWINS ? ENTRY_SIZE : OLD_ENTRY_SIZE) - SHORT_FIELD;
+
+    snprintf(line, sizeof line, "%016" PRIx64 " %016" PRIx64 " %016" PRIx64 " %08" PRIx32 " ",
+             key->id, key->text, key->twins, key->length);
+
+    uint32_t start = version >= JOURNAL_WITH_TWINS ? crc_extend(0, line, size) : 0;
+    snprintf(line + size, SHORT_FIELD + 1, "%08" PRIx32 "\n", checksum_of(start, result));
+    return file_write(fd, path, line, size + SHORT_FIELD, err);
 }

@@ -1,103 +1,180 @@
 #include "syzencoder/search/nearest.h"
 
 #include "syzencoder/base/floats.h"
+#include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 
-#include <math.h>
 #include <stdlib.h>
 
-struct neighbour {
-    json_t *origin;
-    double similarity;
-};
+/* A batch stays in the cache from its reading to its matmul. */
+#define BATCH_BYTES (512 * KIB)
 
-struct probe {
-    json_t *origin;
-    float *vector;                /* of unit length */
-    struct neighbour *neighbours; /* the nearest first */
-    size_t count;
-};
-
-bool nearest_add_probe(struct nearest *nearest, json_t *origin, const float *vector,
-                       struct error *err)
+static bool is_worse(const struct neighbour *a, const struct neighbour *b)
 {
-    struct probe *probes =
-        memory_grow(nearest->probes, &nearest->capacity, nearest->count + 1, sizeof *probes, err);
+    return a->similarity != b->similarity ? a->similarity < b->similarity : a->arrival > b->arrival;
+}
 
-    if (!probes)
+static int best_first(const void *left, const void *right)
+{
+    return is_worse(left, right) - is_worse(right, left);
+}
+
+static bool heap_push(struct neighbours *heap, struct neighbour added)
+{
+    struct error ignored;
+    struct neighbour *list =
+        memory_grow(heap->list, &heap->capacity, heap->count + 1, sizeof *list, &ignored);
+
+    if (!list)
         return false;
-    nearest->probes = probes;
+    heap->list = list;
 
-    struct probe *probe = &probes[nearest->count++];
-    *probe = (struct probe){
-        .origin = json_incref(origin),
-        .vector = memory_copy(vector, nearest->width * sizeof *vector, err),
-        .neighbours = memory_new(nearest->top, sizeof *probe->neighbours, err),
+    size_t at = heap->count++;
+    for (; at > 0 && is_worse(&added, &list[(at - 1) / 2]); at = (at - 1) / 2)
+        list[at] = list[(at - 1) / 2];
+    list[at] = added;
+    return true;
+}
+
+static void heap_replace_worst(struct neighbours *heap, struct neighbour added)
+{
+    struct neighbour *list = heap->list;
+    size_t at = 0;
+
+    for (size_t child = 1; child < heap->count; at = child, child = 2 * at + 1) {
+        child += child + 1 < heap->count && is_worse(&list[child + 1], &list[child]);
+        if (!is_worse(&list[child], &added))
+            break;
+        list[at] = list[child];
+    }
+    list[at] = added;
+}
+
+static void consider_pair(void *context, size_t query, size_t column)
+{
+    struct nearest *nearest = context;
+    struct neighbours *heap = &nearest->found[query];
+    size_t width = nearest->batch.width;
+    struct neighbour candidate = {
+        nearest->held.list[nearest->held.count - nearest->batch.count + column],
+        floats_cosine(matrix_row(&nearest->query_vectors, query),
+                      matrix_row(&nearest->batch, column), width),
+        nearest->arrivals + column,
     };
-    if (probe->vector)
-        floats_normalize(probe->vector, nearest->width);
-    return probe->vector && probe->neighbours;
-}
 
-static void insert_neighbour(struct probe *probe, size_t top, json_t *origin, double similarity)
-{
-    struct neighbour *neighbours = probe->neighbours;
-
-    if (probe->count == top) {
-        if (similarity <= neighbours[top - 1].similarity)
-            return;
-        json_decref(neighbours[--probe->count].origin);
+    if (candidate.similarity < nearest->threshold ||
+        (nearest->exclude_self &&
+         candidate.entry->identity == nearest->queries.list[query]->identity))
+        return;
+    if (heap->count == nearest->top) {
+        if (is_worse(heap->list, &candidate))
+            heap_replace_worst(heap, candidate);
+    } else if (!heap_push(heap, candidate)) {
+        nearest->out_of_memory = true;
     }
-
-    size_t at = probe->count++;
-    for (; at > 0 && neighbours[at - 1].similarity < similarity; at--)
-        neighbours[at] = neighbours[at - 1];
-    neighbours[at] = (struct neighbour){json_incref(origin), similarity};
+    if (heap->count == nearest->top)
+        nearest->floors[query] = (float)heap->list->similarity - scan_rounding(width);
 }
 
-void nearest_offer(struct nearest *nearest, json_t *origin, const float *vector)
+/* Frees the entries that are no query's neighbour. Waiting until they double keeps that linear. */
+static void sweep(struct nearest *nearest)
 {
-    double length = sqrt(floats_dot(vector, vector, nearest->width));
+    struct entries *held = &nearest->held;
+    size_t kept = 0, neighbours = 0;
 
-    for (size_t i = 0; i < nearest->count; i++) {
-        struct probe *probe = &nearest->probes[i];
-        double product = floats_dot(probe->vector, vector, nearest->width);
-
-        insert_neighbour(probe, nearest->top, origin, length > 0 ? product / length : 0);
+    for (size_t query = 0; query < nearest->queries.count; query++) {
+        for (size_t k = 0; k < nearest->found[query].count; k++, neighbours++)
+            nearest->found[query].list[k].entry->marked = true;
     }
-}
-
-void nearest_write(const struct nearest *nearest, struct buffer *out)
-{
-    for (size_t i = 0; i < nearest->count; i++) {
-        const struct probe *probe = &nearest->probes[i];
-
-        for (size_t k = 0; k < probe->count; k++) {
-            const json_t *origin = probe->neighbours[k].origin;
-
-            json_write(out, json_pack("{sO sO sI sO sO sO* sf}", "query",
-                                      json_object_get(probe->origin, "id"), "query_source",
-                                      json_object_get(probe->origin, "source"), "rank",
-                                      (json_int_t)k + 1, "id", json_object_get(origin, "id"),
-                                      "source", json_object_get(origin, "source"), "title",
-                                      json_object_get(origin, "title"), "similarity",
-                                      probe->neighbours[k].similarity));
-            buffer_puts(out, "\n");
+    for (size_t i = 0; i < held->count; i++) {
+        if (held->list[i]->marked) {
+            held->list[i]->marked = false;
+            held->list[kept++] = held->list[i];
+        } else {
+            entry_free(held->list[i]);
         }
     }
+    held->count = kept;
+    nearest->next_sweep = kept + neighbours;
+}
+
+static bool make_heaps(struct nearest *nearest, struct error *err)
+{
+    size_t count = nearest->queries.count;
+
+    nearest->found = memory_new(count, sizeof *nearest->found, err);
+    nearest->floors = memory_new(count, sizeof *nearest->floors, err);
+    for (size_t i = 0; nearest->floors && i < count; i++)
+        nearest->floors[i] =
+            (float)nearest->threshold - scan_rounding(nearest->query_vectors.width);
+    return nearest->found && nearest->floors;
+}
+
+static bool search_batch(struct nearest *nearest, struct error *err)
+{
+    if (!nearest->found && !make_heaps(nearest, err))
+        return false;
+
+    struct compute_context *ctx = compute_acquire(nearest->backend);
+    scan_products(ctx, &(struct scan){
+                           .rows = nearest->query_vectors.values,
+                           .row_count = nearest->queries.count,
+                           .columns = &nearest->packed_batch,
+                           .floors = nearest->floors,
+                           .visit = consider_pair,
+                           .context = nearest,
+                       });
+    compute_release(ctx);
+    nearest->arrivals += nearest->batch.count;
+    nearest->batch.count = nearest->packed_batch.count = 0;
+    if (nearest->held.count >= nearest->next_sweep)
+        sweep(nearest);
+    return !nearest->out_of_memory || error_no_memory(err);
+}
+
+bool nearest_add_query(struct nearest *nearest, struct entry *entry, const float *vector,
+                       size_t width, struct error *err)
+{
+    nearest->packed_batch.width = width;
+    return entries_take(&nearest->queries, entry, err) &&
+           matrix_add(&nearest->query_vectors, vector, width, err);
+}
+
+bool nearest_offer(struct nearest *nearest, struct entry *entry, const float *vector,
+                   struct error *err)
+{
+    struct matrix *batch = &nearest->batch;
+
+    return entries_take(&nearest->held, entry, err) &&
+           matrix_add(batch, vector, nearest->query_vectors.width, err) &&
+           scan_columns_add(&nearest->packed_batch, matrix_row(batch, batch->count - 1), err) &&
+           (batch->count * batch->width * sizeof(float) < BATCH_BYTES ||
+            search_batch(nearest, err));
+}
+
+bool nearest_finish(struct nearest *nearest, struct error *err)
+{
+    nearest->next_sweep = 0;
+    if (!search_batch(nearest, err))
+        return false;
+    for (size_t i = 0; i < nearest->queries.count; i++) {
+        struct neighbours *found = &nearest->found[i];
+
+        if (found->count > 1)
+            qsort(found->list, found->count, sizeof *found->list, best_first);
+    }
+    return true;
 }
 
 void nearest_release(struct nearest *nearest)
 {
-    for (size_t i = 0; i < nearest->count; i++) {
-        struct probe *probe = &nearest->probes[i];
-
-        while (probe->count > 0)
-            json_decref(probe->neighbours[--probe->count].origin);
-        free(probe->neighbours);
-        free(probe->vector);
-        json_decref(probe->origin);
-    }
-    free(nearest->probes);
-    *nearest = (struct nearest){0};
+    for (size_t i = 0; nearest->found && i < nearest->queries.count; i++)
+        free(nearest->found[i].list);
+    free(nearest->found);
+    free(nearest->floors);
+    entries_release(&nearest->queries);
+    entries_release(&nearest->held);
+    matrix_release(&nearest->query_vectors);
+    matrix_release(&nearest->batch);
+    scan_columns_release(&nearest->packed_batch);
 }

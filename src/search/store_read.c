@@ -1,32 +1,60 @@
-#include "syzencoder/search/store.h"
+#include "store_private.h"
 
-#include "syzencoder/base/floats.h"
+#include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 
-#include <limits.h>
-#include <nettle/base64.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
-struct rows {
-    FILE *files[STORE_PARTS];
-    size_t width;
-    float *vector;
-    char *line;
-    size_t capacity;
-};
+#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
+#define NPY_FLOAT "<f4"
+#else
+#define NPY_FLOAT ">f4"
+#endif
 
-static FILE *open_beside(const char *path, const char *suffix, struct error *err)
+#define MEND "; the embed command that made it mends it"
+
+enum { NPY_PREFIX_SIZE = 10, NPY_TEXT_SIZE = NPY_HEADER_SIZE - NPY_PREFIX_SIZE, WIDEST = 1 << 20 };
+
+void npy_header_of(char header[NPY_HEADER_SIZE + 1], size_t count, size_t width)
 {
-    char *name = memory_format(err, "%s%s", path, suffix);
-    FILE *file = name ? fopen(name, "re") : NULL;
+    static const char prefix[] = {'\x93', 'N', 'U', 'M', 'P', 'Y', 1, 0, NPY_TEXT_SIZE, 0};
+    char text[NPY_TEXT_SIZE];
 
-    if (name && !file)
-        error_from_errno(err, "cannot open %s", name);
-    free(name);
-    return file;
+    memcpy(header, prefix, NPY_PREFIX_SIZE);
+    snprintf(text, sizeof text,
+             "{'descr': '" NPY_FLOAT "', 'fortran_order': False, 'shape': (%zu, %zu), }", count,
+             width);
+    snprintf(header + NPY_PREFIX_SIZE, NPY_TEXT_SIZE + 1, "%-*s\n", NPY_TEXT_SIZE - 1, text);
+}
+
+static bool read_shape(struct store *store, struct error *err)
+{
+    const struct store_file *rows = &store->parts[STORE_ROWS];
+    char header[NPY_HEADER_SIZE + 1] = {0}, expected[NPY_HEADER_SIZE + 1];
+    char *at = fread(header, NPY_HEADER_SIZE, 1, rows->file) == 1
+                   ? strchr(header + NPY_PREFIX_SIZE, '(')
+                   : NULL;
+
+    store->count = at ? strtoull(at + 1, &at, 10) : 0;
+    store->width = at && *at ? strtoull(at + 1, &at, 10) : 0;
+    npy_header_of(expected, store->count, store->width);
+    return (memcmp(header, expected, NPY_HEADER_SIZE) == 0 && store->width > 0 &&
+            store->width <= WIDEST) ||
+           error_set(err, ERROR_INVALID, "the header of %s is not as it was saved" MEND,
+                     rows->path);
+}
+
+static bool open_beside(struct store_file *part, const char *path, const char *suffix,
+                        struct error *err)
+{
+    part->path = memory_format(err, "%s%s", path, suffix);
+    part->file = part->path ? fopen(part->path, "re") : NULL;
+    return part->file || (part->path && error_from_errno(err, "cannot open %s", part->path));
 }
 
 bool store_is_npy(const char *path)
@@ -58,143 +86,175 @@ static bool is_beside_store(const char *path, const char *suffix)
 
 bool store_is_companion(const char *path)
 {
-    return is_beside_store(path, JOURNAL_SUFFIX) || is_beside_store(path, STORE_IDS_SUFFIX);
+    static const char *const suffixes[] = {JOURNAL_SUFFIX, STORE_IDS_SUFFIX, STAGED_SUFFIX,
+                                           JOURNAL_SUFFIX STAGED_SUFFIX,
+                                           STORE_IDS_SUFFIX STAGED_SUFFIX};
+
+    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
+        if (is_beside_store(path, suffixes[i]))
+            return true;
+    }
+    return false;
 }
 
-bool store_check(const char *path, json_t *settings, struct error *err)
+static json_t *open_journal(struct store *store, const char *path, struct error *err)
 {
-    FILE *file = open_beside(path, JOURNAL_SUFFIX, err);
-    bool ok = file && journal_check(file, "its " JOURNAL_SUFFIX " file", settings, err);
+    struct store_file *journal = &store->parts[STORE_JOURNAL];
 
-    if (file)
-        fclose(file);
-    return ok || error_prefix(err, "cannot use %s", path);
+    return open_beside(journal, path, JOURNAL_SUFFIX, err)
+               ? journal_read_settings(journal->file, journal->path, &store->version, err)
+               : NULL;
+}
+
+json_t *store_read_settings(const char *path, struct error *err)
+{
+    struct store store = {0};
+    json_t *settings = open_journal(&store, path, err);
+
+    store_release(&store);
+    return settings;
 }
 
 bool store_names_model(const char *path, char fingerprint[DIGEST_HEX_SIZE])
 {
     struct error ignored;
-    FILE *file = open_beside(path, JOURNAL_SUFFIX, &ignored);
-    json_t *settings = file ? journal_read_settings(file, path, &ignored) : NULL;
+    json_t *settings = store_read_settings(path, &ignored);
     bool named = digest_copy_hex(fingerprint,
                                  json_string_value(json_object_get(settings, "model.safetensors")));
 
     json_decref(settings);
-    if (file)
-        fclose(file);
     return named;
 }
 
-json_t *store_origin_of(const json_t *record, json_t *fallback)
+bool store_reader_start(struct store_reader *reader, const struct store *store, struct error *err)
 {
-    static const char *const members[] = {"id", "source", "title"};
-    json_t *origin = fallback ? json_object() : NULL;
+    const struct store_file *rows = &store->parts[STORE_ROWS];
 
-    for (size_t i = 0; origin && i < COUNT_OF(members); i++) {
-        json_t *value = json_object_get(record, members[i]);
-
-        if (!json_is_string(value) && !json_is_integer(value))
-            value = json_object_get(fallback, members[i]);
-        if (value && json_object_set(origin, members[i], value) != 0) {
-            json_decref(origin);
-            return NULL;
-        }
-    }
-    return origin;
+    reader->store = store;
+    reader->row = memory_new(store->width, sizeof(float), err);
+    reader->result = (struct journal_result){.row = reader->row, .width = store->width};
+    return reader->row && (!rows->path || fseeko(rows->file, NPY_HEADER_SIZE, SEEK_SET) == 0 ||
+                           error_from_errno(err, "cannot read %s", rows->path));
 }
 
-static bool open_rows(struct rows *rows, const char *path, struct error *err)
+enum store_status store_reader_next(struct store_reader *reader)
 {
-    static const char *const suffixes[] = {
-        [STORE_ROWS] = "", [STORE_LINES] = STORE_IDS_SUFFIX, [STORE_JOURNAL] = JOURNAL_SUFFIX};
-
-    for (size_t i = 0; i < STORE_PARTS; i++) {
-        rows->files[i] = open_beside(path, suffixes[i], err);
-        if (!rows->files[i])
-            return false;
-    }
-    return (getline(&rows->line, &rows->capacity, rows->files[STORE_JOURNAL]) > 0 &&
-            fseeko(rows->files[STORE_ROWS], NPY_HEADER_SIZE, SEEK_SET) == 0) ||
-           error_from_errno(err, "cannot read %s", path);
-}
-
-/* Reads a row, and returns the object on its line. */
-static json_t *read_row(struct rows *rows, uint32_t checksum, struct error *err)
-{
-    static const struct json_limits limits = {.depth = 4, .values = 1000};
-    ssize_t size = getline(&rows->line, &rows->capacity, rows->files[STORE_LINES]);
-    size_t row_size = rows->width * sizeof(float);
-
-    if (size > 0 && fread(rows->vector, row_size, 1, rows->files[STORE_ROWS]) == 1 &&
-        journal_checksum(rows->line, (size_t)size, rows->vector, row_size) == checksum)
-        return json_parse(rows->line, (size_t)size, &limits, 0, err);
-    error_set(err, ERROR_INVALID, "it is not as it was saved");
-    return NULL;
-}
-
-bool store_visit_rows(const char *path, size_t width, store_visitor *visit, void *data,
-                      struct error *err)
-{
-    struct rows rows = {.width = width, .vector = memory_new(width, sizeof(float), err)};
+    const struct store *store = reader->store;
     struct journal_entry entry;
-    /* Lines that were saved without a source get the store as theirs. */
-    json_t *fallback = json_pack("{sn so}", "id", "source", json_lossy_string(path, strlen(path)));
-    bool ok = rows.vector && open_rows(&rows, path, err);
+    enum journal_status status =
+        journal_read(store->parts[STORE_JOURNAL].file, store->version, &entry);
 
-    for (size_t index = 0; ok && journal_read(rows.files[STORE_JOURNAL], &entry); index++) {
-        json_t *record = read_row(&rows, entry.checksum, err);
-        json_t *origin = record ? store_origin_of(record, fallback) : NULL;
+    if (status != JOURNAL_ENTRY)
+        return status == JOURNAL_END ? STORE_END : STORE_TORN;
 
-        ok = record ? origin || error_no_memory(err)
-                    : error_prefix(err, "row %zu of %s", index, path);
-        if (ok)
-            visit(data, origin, rows.vector);
-        json_decref(origin);
-        json_decref(record);
+    ssize_t size = getline(&reader->line, &reader->capacity, store->parts[STORE_LINES].file);
+    FILE *rows = store->parts[STORE_ROWS].file;
+    if (size <= 0 || (rows && fread(reader->row, sizeof(float), store->width, rows) < store->width))
+        return STORE_DAMAGED;
+    reader->result.key = entry.key;
+    reader->result.line = reader->line;
+    reader->result.line_size = (size_t)size;
+    return journal_describes(&entry, &reader->result) ? STORE_RESULT : STORE_DAMAGED;
+}
+
+size_t store_reader_skip_lines(struct store_reader *reader)
+{
+    size_t count = 0;
+
+    while (getline(&reader->line, &reader->capacity, reader->store->parts[STORE_LINES].file) > 0)
+        count++;
+    return count;
+}
+
+void store_reader_release(struct store_reader *reader)
+{
+    free(reader->line);
+    free(reader->row);
+}
+
+static bool is_being_written(const struct store_file *named)
+{
+    bool taken = flock(fileno(named->file), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+
+    flock(fileno(named->file), LOCK_UN);
+    return taken;
+}
+
+/*
+ * A matrix counts a row only after the journal has it, so there a killed run can be told from a
+ * journal that was cut. With lines alone it cannot.
+ */
+static bool lists_everything(struct store_reader *reader, size_t count)
+{
+    const struct store *store = reader->store;
+
+    return count >= store->count &&
+           store_reader_skip_lines(reader) <= (store_has(store, STORE_ROWS) ? 1 : 0);
+}
+
+static bool check_ending(struct store_reader *reader, enum store_status status, size_t count,
+                         struct error *err)
+{
+    const struct store *store = reader->store;
+    bool has_rows = store_has(store, STORE_ROWS);
+    const struct store_file *named = &store->parts[has_rows ? STORE_ROWS : STORE_LINES];
+    const char *journal = store->parts[STORE_JOURNAL].path;
+
+    if (status == STORE_END && lists_everything(reader, count))
+        return true;
+    if (status != STORE_DAMAGED && is_being_written(named)) {
+        log_warning("%s is still being written: its first %zu results are used", named->path,
+                    count);
+        return true;
     }
-    for (size_t i = 0; i < STORE_PARTS && rows.files[i]; i++)
-        fclose(rows.files[i]);
-    json_decref(fallback);
-    free(rows.line);
-    free(rows.vector);
+    if (status == STORE_DAMAGED)
+        error_set(err, ERROR_INVALID, "it is not as it was saved" MEND);
+    else if (status == STORE_TORN)
+        error_set(err, ERROR_INVALID, "line %zu of %s is not as it was saved" MEND, count + 2,
+                  journal);
+    else
+        error_set(err, ERROR_INVALID,
+                  "it is not as it was saved: %s does not list it, so one of them was cut or "
+                  "edited, or embed was stopped",
+                  journal);
+    return error_prefix(err, "%s %zu of %s", has_rows ? "row" : "line", count + !has_rows,
+                        named->path);
+}
+
+static bool open_to_read(struct store *store, const char *path, struct error *err)
+{
+    json_t *settings = open_journal(store, path, err);
+    bool ok = settings != NULL;
+
+    json_decref(settings);
+    if (!store_is_npy(path))
+        return ok && open_beside(&store->parts[STORE_LINES], path, "", err);
+    return ok && open_beside(&store->parts[STORE_ROWS], path, "", err) &&
+           open_beside(&store->parts[STORE_LINES], path, STORE_IDS_SUFFIX, err) &&
+           read_shape(store, err);
+}
+
+static bool visit_results(struct store_reader *reader, store_visitor *visit, void *data,
+                          struct error *err)
+{
+    for (size_t count = 0;; count++) {
+        enum store_status status = store_reader_next(reader);
+
+        if (status != STORE_RESULT)
+            return check_ending(reader, status, count, err);
+        if (!visit(data, &reader->result, err))
+            return false;
+    }
+}
+
+bool store_visit(const char *path, store_visitor *visit, void *data, struct error *err)
+{
+    struct store store = {0};
+    struct store_reader reader = {0};
+    bool ok = open_to_read(&store, path, err) && store_reader_start(&reader, &store, err) &&
+              visit_results(&reader, visit, data, err);
+
+    store_reader_release(&reader);
+    store_release(&store);
     return ok;
-}
-
-static bool read_base64(uint8_t *out, size_t size, const char *text, size_t length)
-{
-    struct base64_decode_ctx decoder;
-    size_t done = 0;
-
-    base64_decode_init(&decoder);
-    for (size_t i = 0; i < length; i++) {
-        uint8_t byte;
-        int got = base64_decode_single(&decoder, &byte, text[i]);
-
-        if (got < 0 || done + (size_t)got > size)
-            return false;
-        if (got > 0)
-            out[done++] = byte;
-    }
-    return done == size;
-}
-
-static bool read_numbers(float *vector, size_t width, const json_t *list)
-{
-    for (size_t i = 0; i < width; i++) {
-        if (!json_is_number(json_array_get(list, i)))
-            return false;
-        vector[i] = (float)json_number_value(json_array_get(list, i));
-    }
-    return json_array_size(list) == width;
-}
-
-bool store_read_embedding(float *vector, size_t width, const json_t *record)
-{
-    const json_t *value = json_object_get(record, "embedding");
-    bool ok = json_is_string(value)
-                  ? read_base64((uint8_t *)vector, width * sizeof *vector, json_string_value(value),
-                                json_string_length(value))
-                  : read_numbers(vector, width, value);
-
-    return ok && floats_are_finite(vector, width);
 }

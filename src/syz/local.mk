@@ -25,6 +25,7 @@ libsyz_a_SOURCES = \
 	src/syz/source.h \
 	src/syz/stream.c \
 	src/syz/stream.h \
+	src/syz/twins.c \
 	src/syz/walk.c
 
 UNIT_TESTS += tests/unit/syz tests/unit/coverage tests/unit/reader

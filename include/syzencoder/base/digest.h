@@ -14,6 +14,9 @@ struct digest {
 
 struct digest digest_of(const void *bytes, size_t size);
 
+/* Its first 64 bits. */
+uint64_t digest_short(const void *bytes, size_t size);
+
 /* Copies `text`, which may be NULL, if it is a digest as digest_to_hex() writes one. */
 bool digest_copy_hex(char out[DIGEST_HEX_SIZE], const char *text);
 

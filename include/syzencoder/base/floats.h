@@ -32,6 +32,9 @@ void floats_add(float *sums, const float *values, size_t count);
 
 double floats_dot(const float *a, const float *b, size_t count);
 
+/* Exactly 1 for equal vectors, and 0 if either is zero. */
+double floats_cosine(const float *a, const float *b, size_t count);
+
 /* Scales to unit length. A zero vector stays as it is. */
 void floats_normalize(float *values, size_t count);
 

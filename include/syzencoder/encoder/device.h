@@ -30,5 +30,11 @@ struct device {
 struct device *device_open(const struct device_settings *settings,
                            const struct model_config *config, struct error *err);
 
+/* The host's threads, for other work that should share their slots with the passes. */
+static inline struct backend *device_backend(const struct device *device)
+{
+    return device->cpu;
+}
+
 /* Free whatever was made on it first. */
 void device_close(struct device *device);

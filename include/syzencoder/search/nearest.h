@@ -1,24 +1,53 @@
-/* For each of a few vectors, the nearest by cosine among many that stream past. */
+/*
+ * For each query, the nearest by cosine among candidates that stream past. A matmul screens them a
+ * batch at a time. Those that pass are scored in double precision, so neither the kernels nor the
+ * threads change a result.
+ */
 #pragma once
 
-#include "syzencoder/base/json.h"
+#include "syzencoder/kernels/scan.h"
+#include "syzencoder/search/entry.h"
+#include "syzencoder/search/matrix.h"
 
-/* Set `width` and `top`, and zero the rest. */
-struct nearest {
-    size_t width;
-    size_t top; /* how many to keep for each probe */
-    struct probe *probes;
+struct neighbour {
+    struct entry *entry;
+    double similarity;
+    size_t arrival; /* of equals, the one that came first ranks first */
+};
+
+/* A heap with the worst on top, until nearest_finish() puts the best first. */
+struct neighbours {
+    struct neighbour *list;
     size_t count, capacity;
 };
 
-/* An origin is an object with "id", "source" and perhaps "title". It is held, not copied. */
-bool nearest_add_probe(struct nearest *nearest, json_t *origin, const float *vector,
-                       struct error *err);
+/* Set the first four members, and zero the rest. */
+struct nearest {
+    struct backend *backend;
+    size_t top;        /* how many to keep for each query */
+    double threshold;  /* the least similarity that counts */
+    bool exclude_self; /* by the entries' identities */
 
-/* Of equals, the one that came first ranks first. */
-void nearest_offer(struct nearest *nearest, json_t *origin, const float *vector);
+    struct entries queries;
+    struct neighbours *found; /* [queries.count], once there is a candidate or the end */
 
-/* One JSON line for each probe and rank. */
-void nearest_write(const struct nearest *nearest, struct buffer *out);
+    /* Private. */
+    struct matrix query_vectors, batch;
+    struct scan_columns packed_batch;
+    float *floors;       /* [queries.count] */
+    struct entries held; /* every neighbour and some that no longer are; then the batch */
+    size_t arrivals;     /* before the batch */
+    size_t next_sweep;
+    atomic_bool out_of_memory;
+};
+
+/* Both take the entry, even if they fail. Every query comes before the first candidate. */
+bool nearest_add_query(struct nearest *nearest, struct entry *entry, const float *vector,
+                       size_t width, struct error *err);
+bool nearest_offer(struct nearest *nearest, struct entry *entry, const float *vector,
+                   struct error *err);
+
+/* Completes `found`, and leaves in `held` only the entries that it names. */
+bool nearest_finish(struct nearest *nearest, struct error *err);
 
 void nearest_release(struct nearest *nearest);

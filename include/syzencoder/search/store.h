@@ -8,12 +8,9 @@
 
 #include "syzencoder/base/digest.h"
 #include "syzencoder/base/json.h"
-#include "syzencoder/search/journal.h"
+#include "syzencoder/search/saved_set.h"
 
 #define STORE_IDS_SUFFIX ".ids.jsonl"
-
-/* The same for every shape, so that the header can be rewritten in place. */
-#define NPY_HEADER_SIZE 128
 
 enum store_part { STORE_ROWS, STORE_LINES, STORE_JOURNAL, STORE_PARTS };
 
@@ -25,10 +22,11 @@ struct store_file {
 /* A store that is being written. A zeroed struct is closed. */
 struct store {
     struct store_file parts[STORE_PARTS];
-    size_t width; /* of a row */
+    enum journal_version version;
+    size_t width; /* of a row, or 0 if it has none */
     size_t count; /* of results, earlier runs' included */
     bool resumed; /* store_open() found earlier results, even if it then refused them */
-    struct journal_set saved;
+    struct saved_set saved;
 };
 
 struct store_options {
@@ -46,9 +44,8 @@ static inline bool store_has(const struct store *store, enum store_part part)
 /* Release the store after a failure too. */
 bool store_open(struct store *store, const struct store_options *options, struct error *err);
 
-/* `line` ends with LF. `row`, [width], is ignored unless the store has rows. */
-bool store_append(struct store *store, struct journal_key key, const struct buffer *line,
-                  const float *row, struct error *err);
+/* The result's width is the store's. */
+bool store_append(struct store *store, const struct journal_result *result, struct error *err);
 
 /* Makes what was written survive a power cut. */
 bool store_flush(struct store *store, struct error *err);
@@ -64,23 +61,13 @@ bool store_is_at(const char *path);
 /* Whether it is the journal or the ids that go with a store. */
 bool store_is_companion(const char *path);
 
-/* Fails unless the journal beside `path` agrees with `settings`. */
-bool store_check(const char *path, json_t *settings, struct error *err);
+/* A new reference to the settings in the journal beside `path`. */
+json_t *store_read_settings(const char *path, struct error *err);
 
-/* Returns whether the journal beside `path` has the SHA-256 of a model's weights. */
+/* Returns whether those have the SHA-256 of a model's weights. */
 bool store_names_model(const char *path, char fingerprint[DIGEST_HEX_SIZE]);
 
-/*
- * A new object with the "id", "source" and "title" of a saved line, each taken from `fallback` if
- * the line has none. NULL if `fallback` is, or if memory is out.
- */
-json_t *store_origin_of(const json_t *record, json_t *fallback);
+typedef bool store_visitor(void *data, const struct journal_result *result, struct error *err);
 
-typedef void store_visitor(void *data, json_t *origin, const float *vector);
-
-/* Visits each row of a .npy file that its journal lists. */
-bool store_visit_rows(const char *path, size_t width, store_visitor *visit, void *data,
-                      struct error *err);
-
-/* Returns whether the record's "embedding", in either encoding, is `width` finite numbers. */
-bool store_read_embedding(float *vector, size_t width, const json_t *record);
+/* Visits every result. It is ERROR_INVALID if the files do not hold just what was saved. */
+bool store_visit(const char *path, store_visitor *visit, void *data, struct error *err);

@@ -6,6 +6,7 @@ import subprocess
 import zlib
 from hashlib import sha256
 from pathlib import Path
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -91,7 +92,7 @@ def replace_in(name, old, new):
         (None, ["--normalize"], "normalize false, not true"),
         (None, ["--precision", "int8"], 'precision "f32", not "int8"'),
         (None, ["--model", TINY_ROBERTA], "model.safetensors"),
-        (lambda: replace_in("out.state", '"version":1', '"version":2'), [], "version 2"),
+        (lambda: replace_in("out.state", '"version":3', '"version":4'), [], "version 4"),
         (lambda: replace_in("out", "p0", "q0"), [], "not what out.state describes"),
         (lambda: Path("out.state").unlink(), [], "no out.state"),
     ],
@@ -177,4 +178,5 @@ def test_the_journal_is_as_documented():
         )
     result = Path("out.npy.ids.jsonl").read_bytes() + np.load("out.npy").tobytes()
     keys = [sha256(text.encode()).hexdigest()[:16] for text in ("p0", PROGRAMS[0])]
-    assert entry.split() == [*keys, f"{zlib.crc32(result):08x}"]
+    checksum = zlib.crc32(entry[:-8].encode() + result)
+    assert entry.split() == [*keys, ANY, f"{len(PROGRAMS[0]):08x}", f"{checksum:08x}"]

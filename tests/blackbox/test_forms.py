@@ -237,7 +237,7 @@ def test_saved_vectors_record_their_form(tmp_path):
     model = ("--model", TINY)
     run("embed", path, "-o", tmp_path / "text.npy", *model)
     header = json.loads((tmp_path / "text.npy.state").read_text().splitlines()[0])
-    assert (header["version"], "form" in header["settings"]) == (1, False)
+    assert header["settings"]["form"] == "text"
     assert 'form "text", not "canonical-1"' in refusal(
         "similar", path, tmp_path / "text.npy", "--canonical", *model
     )

@@ -1,0 +1,39 @@
+"""The figures of docs/search.md: what cluster costs in coverage, and how fast it and similar are.
+
+Usage: python3 bench/search EXECUTIONS.jsonl[.xz] [--only coverage|speed]
+It needs NumPy and a build. The vectors that it times are made once, and kept in --work.
+"""
+
+import argparse
+import json
+import lzma
+import os
+from pathlib import Path
+
+import retention
+import speed
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("executions", type=Path, help="programs with call_functions, in order")
+    parser.add_argument("--only", choices=["coverage", "speed"])
+    parser.add_argument("--build", type=Path, default=Path(__file__).parents[2] / "build")
+    parser.add_argument("--work", type=Path, default=CACHE / "syzencoder/bench/search")
+    parser.add_argument("--count", type=int, default=200_000, help="how many vectors to time")
+    arguments = parser.parse_args()
+
+    with (lzma.open if arguments.executions.suffix == ".xz" else open)(arguments.executions) as file:
+        records = [json.loads(line) for line in file]
+    program = str(arguments.build.resolve() / "syzencoder")
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    os.chdir(arguments.work)
+    if arguments.only != "speed":
+        retention.report(program, records)
+    if arguments.only != "coverage":
+        speed.report(program, [record["program"] for record in records], arguments.count)
+
+
+main()

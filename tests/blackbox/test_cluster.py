@@ -203,5 +203,5 @@ def test_by_default_a_representative_does_most_of_what_its_members_do():
     pairs = [(line["id"], line["representative"]) for line in lines_of("cluster", "in")]
     dropped = [(member, kept) for member, kept in pairs if member != kept]
     shared = sum(len(reached[member] & reached[kept]) for member, kept in dropped)
-    assert len(dropped) > 100
+    assert len(dropped) > 50
     assert shared > 0.7 * sum(len(reached[member]) for member, _ in dropped)

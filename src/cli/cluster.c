@@ -68,7 +68,7 @@ static bool add_program(void *data, struct entry *entry, const float *vector, si
 static bool describe_member(struct cluster_member *member, const struct entry *entry,
                             struct error *err)
 {
-    *member = (struct cluster_member){entry->key.length, entry->key.twins};
+    *member = (struct cluster_member){.length = entry->key.length, .twins = entry->key.twins};
     if (member->twins)
         return true;
 
@@ -139,7 +139,7 @@ static struct entry *representative_of(const struct triage *triage, size_t group
 static bool recall_representatives(const struct vectors_run *run, const struct triage *triage,
                                    size_t count, struct error *err)
 {
-    struct entries borrowed = {memory_new(count, sizeof(struct entry *), err), count};
+    struct entries borrowed = {memory_new(count, sizeof(struct entry *), err), .count = count};
 
     for (size_t i = 0; borrowed.list && i < count; i++)
         borrowed.list[i] = representative_of(triage, i);

@@ -144,7 +144,7 @@ static bool show_neighbours(const struct vectors_run *run, const struct nearest 
                             struct error *err)
 {
     const struct entries *lists[] = {&nearest->queries, &nearest->held};
-    struct error missing = {ERROR_NONE};
+    struct error missing = {.kind = ERROR_NONE};
 
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         if (entries_recall(lists[i], run->interrupted, err))
@@ -161,7 +161,7 @@ static bool show_neighbours(const struct vectors_run *run, const struct nearest 
 static bool find_nearest(struct vectors_run *run, struct error *err)
 {
     struct nearest nearest = {run->backend, settings.top, settings.threshold,
-                              settings.exclude_self};
+                              .exclude_self = settings.exclude_self};
     bool ok =
         results_may_print(err) && search(run, &nearest, err) &&
         (settings.show ? show_neighbours(run, &nearest, err) : print_neighbours(&nearest, err));

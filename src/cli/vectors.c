@@ -331,7 +331,7 @@ static bool take_unverified(void *data, const struct reader_item *item, bool *us
 bool vectors_read(struct vectors_run *run, const struct file_list *files,
                   const struct vectors_consumer *consumer, struct error *err)
 {
-    struct feed feed = {run, consumer};
+    struct feed feed = {.run = run, .consumer = consumer};
     struct pipeline_consumer programs = {
         .take = take_program,
         .take_record = take_unverified,

@@ -177,7 +177,8 @@ static bool run_start(struct cluster_run *run, struct error *err)
 bool cluster_assign(const struct clustering *clustering, struct error *err)
 {
     struct turn *turns = order_turns(clustering->members, clustering->vectors->count, err);
-    struct cluster_run run = {clustering, compute_acquire(clustering->backend)};
+    struct cluster_run run = {.clustering = clustering,
+                              .ctx = compute_acquire(clustering->backend)};
     bool ok = turns && run_start(&run, err) && take_turns(&run, turns, err);
 
     compute_release(run.ctx);

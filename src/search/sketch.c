@@ -26,11 +26,16 @@ enum {
 static bool multiply_rows(struct compute_context *ctx, float *out, const struct matrix *left,
                           const float *right, size_t count, struct error *err)
 {
-    return gemm(
-        ctx,
-        &(struct gemm){
-            out, {left->values}, {right, .transposed = true}, left->count, count, left->width},
-        err);
+    struct gemm product = {
+        .out = out,
+        .left.values = left->values,
+        .right = {right, .transposed = true},
+        .M = left->count,
+        .N = count,
+        .K = left->width,
+    };
+
+    return gemm(ctx, &product, err);
 }
 
 /* Rows from all over the matrix. Two samples that start at 0 and 1 have none in common. */
@@ -72,8 +77,13 @@ static bool find_axes(struct compute_context *ctx, float *axes, size_t count,
 {
     float *coordinates = memory_new(sample->count * count, sizeof(float), err);
     struct gemm back = {
-        axes,         {coordinates, .transposed = true}, {sample->values}, count, sample->width,
-        sample->count};
+        .out = axes,
+        .left = {coordinates, .transposed = true},
+        .right.values = sample->values,
+        .M = count,
+        .N = sample->width,
+        .K = sample->count,
+    };
     struct random random = {0};
     bool ok = coordinates != NULL;
 
@@ -93,8 +103,8 @@ static bool try_sketcher(const struct sketcher *sketcher, struct compute_context
                          double *share, struct error *err)
 {
     size_t count = sample->count, passed = 0;
-    struct matrix sketches = {memory_new(count * sketcher->width, sizeof(float), err), count,
-                              sketcher->width};
+    struct matrix sketches = {memory_new(count * sketcher->width, sizeof(float), err),
+                              .count = count, .width = sketcher->width};
     float *bounds = memory_new(count * count, sizeof *bounds, err);
     bool ok = sketches.values && bounds &&
               sketcher_apply(sketcher, ctx, sketches.values, sample, err) &&

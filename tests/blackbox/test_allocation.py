@@ -25,6 +25,7 @@ from harness import (
     wait_until,
 )
 from pressure import ADMIN_KEY, PROGRAM, admin_flags, begin, descriptors
+from saved import lines_of, write_programs
 from training import PROGRAMS as LABELLED
 from training import STAGE3, command_line, files_in
 
@@ -299,3 +300,40 @@ def test_training_fails_cleanly_or_gives_the_usual_result(plan, tmp_path, name, 
         assert "Sanitizer" not in done.stderr, f"allocation {first}: {done.stderr}"
         unharmed = culprit == "allocator" and (done.returncode, result) == (0, usual)
         assert failed or unharmed, f"{first}: {done.stderr}"
+
+
+SEARCHES = {
+    "similar": ("similar", "v.npy", "in", "v.jsonl", "--show", "--exclude-self"),
+    "cluster": ("cluster", "in", "v.npy", "--threshold=1", "--keep=kept.db", "--format=text"),
+    "update": ("embed", "in", "new", "-o", "v.npy", "--update"),
+}
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_search_fails_cleanly_or_gives_the_usual_result(plan, tmp_path, monkeypatch, name):
+    """As for training. No failure may spoil the saved vectors, or drop any."""
+    prepared, folder = tmp_path / "prepared", tmp_path / "work"
+    write_programs(prepared / "in", [PROGRAM, "a()\nb()\n"])
+    (prepared / "new").write_text("c()")
+    monkeypatch.chdir(prepared)
+    for out in "v.npy", "v.jsonl":
+        lines_of("embed", "in", "-o", out, "--model", TINY)
+
+    def attempt():
+        shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree(prepared, folder)
+        command = BUILD / "tests/unit/failing_cli", *SEARCHES[name], "--model", TINY, "--threads=1"
+        options = {"cwd": folder, "env": clean_environment(plan.env), "timeout": PATIENCE}
+        done = subprocess.run(command, capture_output=True, text=True, **options)
+        return done, (done.returncode, done.stdout, files_in(folder))
+
+    done, usual = attempt()
+    assert done.returncode == 0, done.stderr
+    calls = plan.disarm()
+    for first in range(calls - 1, calls - 700, -1 if os.environ.get("EVERY_ALLOCATION") else -59):
+        plan.arm(first, 1)
+        done, result = attempt()
+        failed = done.returncode in (1, 2) and re.search("memory|cannot start", done.stderr)
+        assert failed or result == usual, f"allocation {first}: {done.stderr}"
+        if name == "update":
+            assert len(lines_of("cluster", folder / "v.npy")) in (2, 3), f"allocation {first}"

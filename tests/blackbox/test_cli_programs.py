@@ -208,7 +208,8 @@ def test_similar(daemon, saving):
     nearest = np.argsort(-cosines, kind="stable")[:3]
     assert [line["id"] for line in lines_of(result)] == nearest.tolist()
     assert [line["similarity"] for line in lines_of(result)] == pytest.approx(cosines[nearest])
-    assert result.stderr == ""
+    (warning,) = result.stderr.splitlines()
+    assert "2 of 9 programs were cut" in warning
 
 
 def test_similar_checks_what_was_saved(tmp_path):

@@ -11,6 +11,7 @@
 #include "syzencoder/kernels/gemm.h"
 #include "syzencoder/kernels/learning.h"
 #include "syzencoder/kernels/norm.h"
+#include "syzencoder/kernels/scan.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -296,6 +297,38 @@ START_TEST(column_sums_are_added)
             expected[j % width] += matrix[j];
         add_column_sums(ctx, sums, matrix, rows, width);
         assert_close(sums, expected, width, 5e-6);
+    }
+}
+END_TEST
+
+enum { SCAN_ROWS = 203, SCAN_COLUMNS = 213, SCAN_WIDTH = 37, SCAN_FIRST = 21 };
+
+static void count_visit(void *visits, size_t row, size_t column)
+{
+    ((uint8_t *)visits)[row * SCAN_COLUMNS + column]++;
+}
+
+START_TEST(a_scan_visits_the_products_that_reach_a_floor)
+{
+    start(_i);
+    float *rows = noise((size_t)SCAN_ROWS * SCAN_WIDTH, 1), *floors = noise(SCAN_ROWS, 8);
+    float *plain = noise((size_t)SCAN_COLUMNS * SCAN_WIDTH, 1);
+    uint8_t *visits = scratch(SCAN_ROWS, SCAN_COLUMNS);
+    struct scan_columns columns = {.width = SCAN_WIDTH};
+
+    for (size_t column = 0; column < SCAN_COLUMNS; column++)
+        assert_ok(scan_columns_add(&columns, plain + column * SCAN_WIDTH, &err));
+    scan_products(
+        ctx, &(struct scan){rows, SCAN_ROWS, &columns, SCAN_FIRST, floors, count_visit, visits});
+    scan_columns_release(&columns);
+    for (size_t i = 0; i < (size_t)SCAN_ROWS * SCAN_COLUMNS; i++) {
+        size_t row = i / SCAN_COLUMNS, column = i % SCAN_COLUMNS;
+        double excess = -floors[row];
+
+        for (size_t k = 0; k < SCAN_WIDTH; k++)
+            excess += (double)rows[row * SCAN_WIDTH + k] * plain[column * SCAN_WIDTH + k];
+        if (visits[i] != (excess > 0 && column >= SCAN_FIRST))
+            ck_assert_msg(visits[i] < 2 && fabs(excess) < 1e-5, "row %zu, column %zu", row, column);
     }
 }
 END_TEST
@@ -784,6 +817,7 @@ Suite *test_suite(void)
         a_repacked_linear_has_only_its_new_weights,
         gemm_transposes_and_accumulates_across_tiles,
         column_sums_are_added,
+        a_scan_visits_the_products_that_reach_a_floor,
         gelu_matches_forward_and_backward,
         cross_entropy_gives_losses_and_gradients,
         adamw_moves_the_weights_and_clears_the_gradients,

@@ -107,22 +107,29 @@ static bool check_and_work(struct vectors_run *run, struct error *err)
     return true;
 }
 
+/* Hashing the weights takes a second, so it is skipped where there is no journal to check. */
+static json_t *describe_session(const struct session *session, bool in_full, struct error *err)
+{
+    json_t *own = json_pack("{ss ss}", "pooling", pooling_names[POOLING_MEAN], "form",
+                            form_names[session->form]);
+    json_t *settings = own && in_full ? session_describe(session, own, err) : json_incref(own);
+
+    if (!own)
+        error_no_memory(err);
+    json_decref(own);
+    return settings;
+}
+
 static bool work_with_model(struct session *session, struct operands operands, struct error *err)
 {
     struct vectors_run *run = &current.run;
-    json_t *own = json_pack("{ss}", "pooling", pooling_names[POOLING_MEAN]);
 
     (void)operands;
     run->session = session;
     run->backend = device_backend(session->service->device);
     run->width = session_width(session);
-    /* Hashing the weights takes a second, so it is skipped where there is no journal. */
-    run->settings = first_file(run, true) ? session_describe(session, own, err)
-                                          : json_pack("{ss}", "form", form_names[session->form]);
-    json_decref(own);
-    if (!run->settings)
-        return first_file(run, true) ? false : error_no_memory(err);
-    return check_and_work(run, err);
+    run->settings = describe_session(session, first_file(run, true) != NULL, err);
+    return run->settings && check_and_work(run, err);
 }
 
 /* All must agree with the first, but for what does not change a direction. */

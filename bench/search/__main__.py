@@ -25,7 +25,9 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=200_000, help="how many vectors to time")
     arguments = parser.parse_args()
 
-    with (lzma.open if arguments.executions.suffix == ".xz" else open)(arguments.executions) as file:
+    with (lzma.open if arguments.executions.suffix == ".xz" else open)(
+        arguments.executions
+    ) as file:
         records = [json.loads(line) for line in file]
     program = str(arguments.build.resolve() / "syzencoder")
     arguments.work.mkdir(parents=True, exist_ok=True)

@@ -44,7 +44,7 @@ class Part:
         return float(seen.mean())
 
     def baseline(self, preferred: list[int], size: int) -> str:
-        """Takes `size` programs at random: from `preferred` while those last, then from the rest."""
+        """Draws `size` programs: from `preferred` while those last, then from the rest."""
         random, others = np.random.default_rng(0), np.setdiff1d(range(self.count), preferred)
         shares = [
             self.covered([*random.permutation(preferred), *random.permutation(others)][:size])

@@ -36,7 +36,9 @@ class Timing:
 
 
 def measure(*command: str) -> Timing:
-    done = subprocess.run([sys.executable, "-c", STOPWATCH, *command], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", STOPWATCH, *command], capture_output=True, text=True
+    )
     if done.returncode:
         sys.exit(done.stderr)
     seconds, cpu_seconds, mebibytes = map(float, done.stdout.split())
@@ -54,7 +56,9 @@ def embed_splices(program: str, texts: list[str], count: int, seed: int) -> str:
     splices: dict[str, None] = {}
     while len(splices) < count:
         first, second = generator.sample(short, 2)
-        calls = first[: generator.randint(1, len(first))] + second[generator.randrange(len(second)) :]
+        calls = (
+            first[: generator.randint(1, len(first))] + second[generator.randrange(len(second)) :]
+        )
         splices["".join(calls)] = None
     lines = "".join(json.dumps({"id": i, "program": text}) + "\n" for i, text in enumerate(splices))
     path = f"splices-{seed}.npy"
@@ -84,7 +88,9 @@ def save_random(count: int, width: int) -> str:
         for i, row in enumerate(vectors):
             line, entry = f'{{"id":{i},"source":"random"}}\n', f"{i + 1:016x} " * 3 + f"{1:08x} "
             lines.write(line)
-            print(f"{entry}{zlib.crc32(row, zlib.crc32((entry + line).encode())):08x}", file=journal)
+            print(
+                f"{entry}{zlib.crc32(row, zlib.crc32((entry + line).encode())):08x}", file=journal
+            )
     return "random.npy"
 
 

@@ -68,6 +68,15 @@ bool gemm(struct compute_context *ctx, const struct gemm *args, struct error *er
     return !loop.failure.failed;
 }
 
+bool gemm_on(struct backend *backend, const struct gemm *args, struct error *err)
+{
+    struct compute_context *ctx = compute_acquire(backend);
+    bool ok = gemm(ctx, args, err);
+
+    compute_release(ctx);
+    return ok;
+}
+
 struct column_sum_loop {
     float *sums;
     const float *matrix;

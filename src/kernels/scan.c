@@ -118,16 +118,18 @@ static void scan_band(void *context, size_t index, struct compute_context *ctx)
     }
 }
 
-void scan_products(struct compute_context *ctx, const struct scan *scan)
+void scan_products(struct backend *backend, const struct scan *scan)
 {
     if (scan->row_count == 0 || scan->first_column >= scan->columns->count)
         return;
 
     size_t bands = round_up(divide_up(scan->row_count, TALLEST_BAND),
-                            BANDS_PER_THREAD * ctx->backend->choices.threads);
+                            BANDS_PER_THREAD * backend->choices.threads);
     struct scan_loop loop = {scan, round_up(divide_up(scan->row_count, bands), SHORTEST_BAND)};
+    struct compute_context *ctx = compute_acquire(backend);
 
     parallel_for(ctx, divide_up(scan->row_count, loop.band_rows), scan_band, &loop);
+    compute_release(ctx);
 }
 
 size_t scan_batch_rows(const struct backend *backend)

@@ -21,7 +21,6 @@ struct turn {
 /* A batch meets the earlier representatives on every thread, and then its own one row at a time. */
 struct cluster_run {
     const struct clustering *clustering;
-    struct compute_context *ctx;
     struct sketcher sketcher;
 
     struct scan_columns columns; /* the representatives' sketches */
@@ -86,16 +85,18 @@ static void consider_pair(void *context, size_t scanned_row, size_t column)
 
 static void scan_rows(struct cluster_run *run, size_t first_row, size_t count, size_t first_column)
 {
+    struct scan scan = {
+        .rows = run->sketches + first_row * run->sketcher.width,
+        .row_count = count,
+        .columns = &run->columns,
+        .first_column = first_column,
+        .floors = run->floors + first_row,
+        .visit = consider_pair,
+        .context = run,
+    };
+
     run->first_row = first_row;
-    scan_products(run->ctx, &(struct scan){
-                                .rows = run->sketches + first_row * run->sketcher.width,
-                                .row_count = count,
-                                .columns = &run->columns,
-                                .first_column = first_column,
-                                .floors = run->floors + first_row,
-                                .visit = consider_pair,
-                                .context = run,
-                            });
+    scan_products(run->clustering->backend, &scan);
 }
 
 static bool assign_batch(struct cluster_run *run, struct error *err)
@@ -104,7 +105,7 @@ static bool assign_batch(struct cluster_run *run, struct error *err)
 
     if (*run->clustering->stop)
         return error_set(err, ERROR_CANCELLED, "stopped");
-    if (!sketcher_apply(&run->sketcher, run->ctx, run->sketches, &run->batch, err))
+    if (!sketcher_apply(&run->sketcher, run->clustering->backend, run->sketches, &run->batch, err))
         return false;
     scan_rows(run, 0, run->batch.count, 0);
     for (size_t row = 0; row < run->batch.count; row++) {
@@ -161,7 +162,7 @@ static bool run_start(struct cluster_run *run, struct error *err)
     const struct matrix *vectors = clustering->vectors;
     size_t rows = scan_batch_rows(clustering->backend);
 
-    if (!sketcher_fit(&run->sketcher, run->ctx, vectors, clustering->threshold, err))
+    if (!sketcher_fit(&run->sketcher, clustering->backend, vectors, clustering->threshold, err))
         return false;
     run->columns.width = run->sketcher.width;
     run->representatives = memory_new(vectors->count, sizeof *run->representatives, err);
@@ -177,11 +178,9 @@ static bool run_start(struct cluster_run *run, struct error *err)
 bool cluster_assign(const struct clustering *clustering, struct error *err)
 {
     struct turn *turns = order_turns(clustering->members, clustering->vectors->count, err);
-    struct cluster_run run = {.clustering = clustering,
-                              .ctx = compute_acquire(clustering->backend)};
+    struct cluster_run run = {.clustering = clustering};
     bool ok = turns && run_start(&run, err) && take_turns(&run, turns, err);
 
-    compute_release(run.ctx);
     sketcher_release(&run.sketcher);
     scan_columns_release(&run.columns);
     matrix_release(&run.batch);

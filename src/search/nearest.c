@@ -115,16 +115,15 @@ static bool search_batch(struct nearest *nearest, struct error *err)
     if (!nearest->found && !make_heaps(nearest, err))
         return false;
 
-    struct compute_context *ctx = compute_acquire(nearest->backend);
-    scan_products(ctx, &(struct scan){
-                           .rows = nearest->query_vectors.values,
-                           .row_count = nearest->queries.count,
-                           .columns = &nearest->packed_batch,
-                           .floors = nearest->floors,
-                           .visit = consider_pair,
-                           .context = nearest,
-                       });
-    compute_release(ctx);
+    struct scan scan = {
+        .rows = nearest->query_vectors.values,
+        .row_count = nearest->queries.count,
+        .columns = &nearest->packed_batch,
+        .floors = nearest->floors,
+        .visit = consider_pair,
+        .context = nearest,
+    };
+    scan_products(nearest->backend, &scan);
     nearest->arrivals += nearest->batch.count;
     nearest->batch.count = nearest->packed_batch.count = 0;
     if (nearest->held.count >= nearest->next_sweep)

@@ -23,7 +23,7 @@ enum {
 };
 
 /* out[left's rows][count] = left × right[count][left's width]ᵀ */
-static bool multiply_rows(struct compute_context *ctx, float *out, const struct matrix *left,
+static bool multiply_rows(struct backend *backend, float *out, const struct matrix *left,
                           const float *right, size_t count, struct error *err)
 {
     struct gemm product = {
@@ -35,7 +35,7 @@ static bool multiply_rows(struct compute_context *ctx, float *out, const struct 
         .K = left->width,
     };
 
-    return gemm(ctx, &product, err);
+    return gemm_on(backend, &product, err);
 }
 
 /* Rows from all over the matrix. Two samples that start at 0 and 1 have none in common. */
@@ -72,7 +72,7 @@ static void orthonormalize(float *axes, size_t count, size_t width)
 }
 
 /* Subspace iteration. Rough axes only rule out fewer pairs. */
-static bool find_axes(struct compute_context *ctx, float *axes, size_t count,
+static bool find_axes(struct backend *backend, float *axes, size_t count,
                       const struct matrix *sample, struct error *err)
 {
     float *coordinates = memory_new(sample->count * count, sizeof(float), err);
@@ -90,7 +90,8 @@ static bool find_axes(struct compute_context *ctx, float *axes, size_t count,
     for (size_t i = 0; i < count * sample->width; i++)
         axes[i] = random_next(&random) & 1 ? 1 : -1;
     for (int i = 0; ok && i < ITERATIONS; i++) {
-        ok = multiply_rows(ctx, coordinates, sample, axes, count, err) && gemm(ctx, &back, err);
+        ok = multiply_rows(backend, coordinates, sample, axes, count, err) &&
+             gemm_on(backend, &back, err);
         orthonormalize(axes, count, sample->width);
     }
     free(coordinates);
@@ -98,7 +99,7 @@ static bool find_axes(struct compute_context *ctx, float *axes, size_t count,
 }
 
 /* The share of the sample's pairs that sketches let through, though they are not near. */
-static bool try_sketcher(const struct sketcher *sketcher, struct compute_context *ctx,
+static bool try_sketcher(const struct sketcher *sketcher, struct backend *backend,
                          const struct matrix *sample, const float *cosines, double threshold,
                          double *share, struct error *err)
 {
@@ -107,8 +108,8 @@ static bool try_sketcher(const struct sketcher *sketcher, struct compute_context
                               .count = count, .width = sketcher->width};
     float *bounds = memory_new(count * count, sizeof *bounds, err);
     bool ok = sketches.values && bounds &&
-              sketcher_apply(sketcher, ctx, sketches.values, sample, err) &&
-              multiply_rows(ctx, bounds, &sketches, sketches.values, count, err);
+              sketcher_apply(sketcher, backend, sketches.values, sample, err) &&
+              multiply_rows(backend, bounds, &sketches, sketches.values, count, err);
 
     for (size_t i = 0; ok && i < count * count; i++)
         passed += bounds[i] >= threshold && cosines[i] < threshold && i % (count + 1) != 0;
@@ -118,16 +119,17 @@ static bool try_sketcher(const struct sketcher *sketcher, struct compute_context
     return ok;
 }
 
-static bool choose_width(struct sketcher *sketcher, struct compute_context *ctx, size_t widest,
+static bool choose_width(struct sketcher *sketcher, struct backend *backend, size_t widest,
                          const struct matrix *sample, double threshold, struct error *err)
 {
     float *cosines = memory_new(sample->count * sample->count, sizeof *cosines, err);
-    bool ok = cosines && multiply_rows(ctx, cosines, sample, sample->values, sample->count, err);
+    bool ok =
+        cosines && multiply_rows(backend, cosines, sample, sample->values, sample->count, err);
     double least_cost = (double)sample->width, share;
 
     for (size_t width = WIDTH_STEP; ok && width <= widest && (double)width < least_cost;
          width += WIDTH_STEP) {
-        ok = try_sketcher(&(struct sketcher){width, sketcher->axes}, ctx, sample, cosines,
+        ok = try_sketcher(&(struct sketcher){width, sketcher->axes}, backend, sample, cosines,
                           threshold, &share, err);
 
         double cost = (double)width + share * RESCORING_COST * (double)sample->width;
@@ -140,8 +142,8 @@ static bool choose_width(struct sketcher *sketcher, struct compute_context *ctx,
     return ok;
 }
 
-bool sketcher_fit(struct sketcher *sketcher, struct compute_context *ctx,
-                  const struct matrix *vectors, double threshold, struct error *err)
+bool sketcher_fit(struct sketcher *sketcher, struct backend *backend, const struct matrix *vectors,
+                  double threshold, struct error *err)
 {
     size_t widest = min_size(WIDEST, vectors->width * 3 / 4);
     struct matrix fit = {0}, trial = {0};
@@ -153,8 +155,8 @@ bool sketcher_fit(struct sketcher *sketcher, struct compute_context *ctx,
 
     bool ok = sketcher->axes && take_sample(&fit, vectors, 0, FIT_SAMPLES, err) &&
               take_sample(&trial, vectors, 1, TRIAL_SAMPLES, err) &&
-              find_axes(ctx, sketcher->axes, widest, &fit, err) &&
-              choose_width(sketcher, ctx, widest, &trial, threshold, err);
+              find_axes(backend, sketcher->axes, widest, &fit, err) &&
+              choose_width(sketcher, backend, widest, &trial, threshold, err);
     if (sketcher->width == vectors->width) {
         free(sketcher->axes);
         sketcher->axes = NULL;
@@ -165,7 +167,7 @@ bool sketcher_fit(struct sketcher *sketcher, struct compute_context *ctx,
     return ok;
 }
 
-bool sketcher_apply(const struct sketcher *sketcher, struct compute_context *ctx, float *sketches,
+bool sketcher_apply(const struct sketcher *sketcher, struct backend *backend, float *sketches,
                     const struct matrix *vectors, struct error *err)
 {
     size_t width = sketcher->width;
@@ -177,7 +179,7 @@ bool sketcher_apply(const struct sketcher *sketcher, struct compute_context *ctx
         memcpy(sketches, vectors->values, vectors->count * width * sizeof *sketches);
         return true;
     }
-    if (!multiply_rows(ctx, sketches, vectors, sketcher->axes, width, err))
+    if (!multiply_rows(backend, sketches, vectors, sketcher->axes, width, err))
         return false;
     for (float *sketch = sketches; sketch < sketches + vectors->count * width; sketch += width)
         sketch[width - 1] =

@@ -15,11 +15,11 @@ struct sketcher {
 };
 
 /* Finds the axes, and the width that finds the pairs at `threshold` or above with least work. */
-bool sketcher_fit(struct sketcher *sketcher, struct compute_context *ctx,
-                  const struct matrix *vectors, double threshold, struct error *err);
+bool sketcher_fit(struct sketcher *sketcher, struct backend *backend, const struct matrix *vectors,
+                  double threshold, struct error *err);
 
 /* Fills sketches[vectors->count][sketcher->width]. */
-bool sketcher_apply(const struct sketcher *sketcher, struct compute_context *ctx, float *sketches,
+bool sketcher_apply(const struct sketcher *sketcher, struct backend *backend, float *sketches,
                     const struct matrix *vectors, struct error *err);
 
 void sketcher_release(struct sketcher *sketcher);

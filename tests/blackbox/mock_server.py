@@ -1,6 +1,7 @@
 """A small HTTP server on loopback, and the command-line program to point at it."""
 
 import os
+import pty
 import socket
 import ssl
 import subprocess
@@ -91,3 +92,16 @@ def finish(process):
 
 def run_cli(*arguments, **options):
     return finish(start_cli(*arguments, **options))
+
+
+def shown_on_terminal(stream, *arguments, **options):
+    """What a command that succeeds writes to "stdout" or "stderr", if that is a terminal."""
+    ours, theirs = pty.openpty()
+    process = start_cli(*arguments, **{stream: theirs}, **options)
+    os.close(theirs)
+    shown = b""
+    with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+        while chunk := terminal.read(65536):
+            shown += chunk
+    assert finish(process).returncode == 0
+    return shown.decode().replace("\r\n", "\n")

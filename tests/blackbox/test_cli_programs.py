@@ -2,18 +2,15 @@
 
 import gzip
 import json
-import os
-import pty
 import re
 import struct
 import subprocess
 import zlib
-from contextlib import suppress
 
 import numpy as np
 import pytest
 from harness import CLASSIFIERS, TINY, TINY_ROBERTA, distinct_programs, write_certain_classifier
-from mock_server import finish, run_cli, start_cli
+from mock_server import run_cli, shown_on_terminal
 
 PROGRAMS = [
     "r0 = openat$kvm(0xffffffffffffff9c, &(0x7f0000000000), 0x0, 0x0)\nclose(r0)\n",
@@ -42,15 +39,7 @@ def lines_of(result, status=0):
 
 
 def on_terminal(stream, command, *arguments, **options):
-    ours, theirs = pty.openpty()
-    process = start_cli(command, "--model", TINY, *arguments, **{stream: theirs}, **options)
-    os.close(theirs)
-    shown = b""
-    with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
-        while chunk := terminal.read(65536):
-            shown += chunk
-    assert finish(process).returncode == 0
-    return shown.decode().replace("\r\n", "\n")
+    return shown_on_terminal(stream, command, "--model", TINY, *arguments, **options)
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,8 @@
 
 import json
 import lzma
-import os
-import pty
 import re
 import shutil
-from contextlib import suppress
 from hashlib import sha1
 from itertools import islice
 from pathlib import Path
@@ -14,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import DATA, ROOT, TINY, distinct_programs
-from mock_server import finish, run_cli, start_cli
+from mock_server import run_cli, shown_on_terminal
 from saved import lines_of, refusal, save, unit, write_programs
 
 MODEL = "--model", TINY
@@ -159,15 +156,8 @@ def test_keep_spares_a_database_after_a_slip():
 def test_a_terminal_gets_the_largest_clusters():
     write_programs("in", ["getpid()\n", "sync()\n" * 10, "sync()\n" * 11, *TWINS])
     lines_of("embed", "in", "-o", "v.npy", "--model=scout")
-    ours, theirs = pty.openpty()
-    process = start_cli("cluster", "v.npy", "--threshold=0.999", stdout=theirs)
-    os.close(theirs)
-    shown = b""
-    with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
-        while chunk := terminal.read(65536):
-            shown += chunk
-    assert finish(process).returncode == 0
-    summary, first, second = shown.decode().replace("\r\n", "\n").split("\n\n")
+    shown = shown_on_terminal("stdout", "cluster", "v.npy", "--threshold=0.999")
+    summary, first, second = shown.split("\n\n")
     assert summary == "programs: 7, clusters: 3, near-duplicates at 0.999 or more: 4 (57.1%)"
     assert first.splitlines() == [
         "cluster 1: 4 programs, at 1.000 or more from 4 in in",

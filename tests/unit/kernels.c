@@ -318,8 +318,10 @@ START_TEST(a_scan_visits_the_products_that_reach_a_floor)
 
     for (size_t column = 0; column < SCAN_COLUMNS; column++)
         assert_ok(scan_columns_add(&columns, plain + column * SCAN_WIDTH, &err));
-    scan_products(
-        ctx, &(struct scan){rows, SCAN_ROWS, &columns, SCAN_FIRST, floors, count_visit, visits});
+    compute_release(ctx);
+    scan_products(backend, &(struct scan){rows, SCAN_ROWS, &columns, SCAN_FIRST, floors,
+                                          count_visit, visits});
+    ctx = compute_acquire(backend);
     scan_columns_release(&columns);
     for (size_t i = 0; i < (size_t)SCAN_ROWS * SCAN_COLUMNS; i++) {
         size_t row = i / SCAN_COLUMNS, column = i % SCAN_COLUMNS;

@@ -19,6 +19,9 @@ struct gemm {
 
 bool gemm(struct compute_context *ctx, const struct gemm *args, struct error *err);
 
+/* The same for a caller that holds no slot. */
+bool gemm_on(struct backend *backend, const struct gemm *args, struct error *err);
+
 /* Adds the sum of each column of matrix[rows][width] to `sums`. */
 void add_column_sums(struct compute_context *ctx, float *sums, const float *matrix, size_t rows,
                      size_t width);

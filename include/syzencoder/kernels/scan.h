@@ -30,7 +30,8 @@ struct scan {
     void *context;
 };
 
-void scan_products(struct compute_context *ctx, const struct scan *scan);
+/* Waits for a slot, and spreads to the idle ones. */
+void scan_products(struct backend *backend, const struct scan *scan);
 
 /* How many rows give every thread a full share of work. */
 size_t scan_batch_rows(const struct backend *backend);

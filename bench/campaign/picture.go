@@ -78,8 +78,8 @@ func draw(outcomes [][]outcome, split int) []byte {
 	c.WriteString(`<svg xmlns="http://www.w3.org/2000/svg" width="760" height="344" viewBox="0 0 760 344" ` +
 		`font-family="sans-serif" font-size="13">` + "\n" + `<rect width="760" height="344" fill="#fff"/>` + "\n")
 	c.axes(split)
-	c.curve(outcomes, all, skipped, "skipped", "#0072b2", -4)
-	c.curve(outcomes, positive, kept, "recall", "#d55e00", 4)
+	c.curve(outcomes, all, skipped, "skipped", "#0072b2", -7)
+	c.curve(outcomes, positive, kept, "recall", "#d55e00", 7)
 	c.WriteString("</svg>\n")
 	return c.Bytes()
 }

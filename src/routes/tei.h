@@ -9,9 +9,8 @@
 #define TEI_TAKES_INPUTS                                                                           \
     (TEI_TAKES_TEXT | TAKES(TRUNCATE) | TAKES(TRUNCATION_DIRECTION) | TAKES(OVERFLOW) |            \
      TAKES(MAX_TOKENS))
-#define TEI_TAKES_EMBED                                                                            \
-    (TEI_TAKES_INPUTS | TAKES(NORMALIZE) | TAKES(DIMENSIONS) | TAKES(ENCODING_FORMAT))
-#define TEI_TAKES_PREDICT (TEI_TAKES_INPUTS | TAKES(CLASSIFIER) | TAKES(RAW_SCORES) | TAKES(TOP_K))
+#define TEI_EMBED_OPTIONS   (TAKES(NORMALIZE) | TAKES(DIMENSIONS) | TAKES(ENCODING_FORMAT))
+#define TEI_PREDICT_OPTIONS (TAKES(CLASSIFIER) | TAKES(RAW_SCORES) | TAKES(TOP_K))
 
 /* POST / stands for one of these. */
 extern const struct route tei_embed_route, tei_similarity_route, tei_predict_route;

@@ -88,7 +88,7 @@ static bool similarity_respond(struct exchange *exchange, struct error *err)
 }
 
 const struct route tei_embed_route = {
-    .fields = TEI_TAKES_EMBED,
+    .fields = TEI_TAKES_INPUTS | TEI_EMBED_OPTIONS,
     .prepare = embed_prepare,
     .respond = embed_respond,
 };

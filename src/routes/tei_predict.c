@@ -121,7 +121,7 @@ static bool predict_respond(struct exchange *exchange, struct error *err)
 }
 
 const struct route tei_predict_route = {
-    .fields = TEI_TAKES_PREDICT,
+    .fields = TEI_TAKES_INPUTS | TEI_PREDICT_OPTIONS,
     .prepare = predict_prepare,
     .respond = predict_respond,
 };

@@ -20,6 +20,6 @@ static bool root_prepare(struct exchange *exchange, struct error *err)
 }
 
 const struct route tei_root_route = {
-    .fields = TEI_TAKES_EMBED | TEI_TAKES_PREDICT,
+    .fields = TEI_TAKES_INPUTS | TEI_EMBED_OPTIONS | TEI_PREDICT_OPTIONS,
     .prepare = root_prepare,
 };

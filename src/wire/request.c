@@ -431,7 +431,7 @@ struct query *wire_new_query(const struct wire_request *request, enum query_kind
                              struct error *err)
 {
     struct query_options options = request->options;
-    struct classifier *list[QUERY_MOST_CLASSIFIERS];
+    struct classifier *list[QUERY_MOST_CLASSIFIERS] = {0};
     bool ok = !request->classifier.data ||
               find_classifier(&options.classifier, request, request->classifier, "classifier", err);
 

@@ -4,7 +4,7 @@ import base64
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, SupportsInt, TypeVar
+from typing import Any, SupportsInt, TypeAlias, TypeVar
 from urllib.parse import quote
 
 import numpy as np
@@ -14,7 +14,7 @@ from .transport import Error, Transport
 
 Program = str | bytes
 Programs = Program | Iterable[Program]
-Vectors = NDArray[np.float32]
+Vectors: TypeAlias = NDArray[np.float32]
 Json = dict[str, Any]
 T = TypeVar("T")
 

@@ -130,14 +130,15 @@ def test_refusals_name_their_cause(learner, tmp_path):
 
 def test_a_run_outlasts_a_restart_of_the_daemon(tmp_path):
     with Learner(tmp_path) as learner, start(tmp_path, learner.url, "a", "-") as process:
-        process.stdin.write(lines(e | {"filler": "x" * 300} for e in examples(1000, every=0)))
+        process.stdin.write(lines(e | {"filler": "x" * 300} for e in examples(1400, every=0)))
         process.stdin.flush()
-        wait_until(lambda: learner.get("/v1/classifiers/a").status == 200)
+        # That takes two batches, so the first has been answered.
+        wait_until(lambda: learner.get("/v1/classifiers/a").json.get("examples", 0) > 512)
         learner.kill()
-        process.stdin.write(lines(examples(200, start=1000, every=0)))
+        process.stdin.write(lines(examples(200, start=1400, every=0)))
         process.stdin.close()
         with Learner(tmp_path, "--listen", f"127.0.0.1:{learner.port}"):
-            assert json.loads(process.stdout.read())["total"] == 1200
+            assert json.loads(process.stdout.read())["total"] == 1600
 
 
 class Replica(Learning, Daemon):

@@ -194,10 +194,10 @@ def test_one_daemon_learns_and_both_serve_what_it_learnt(tmp_path: Path) -> None
     answered = 'requests_total{method="POST",route="/v1/classify",status="200"}'
 
     def learn(proxy: Proxy, start: int) -> Any:
-        for offset in range(start, start + 400, 100):
-            body = json.dumps({"examples": examples(100, offset)}).encode()
+        body = json.dumps({"examples": examples(400, start)}).encode()
+        for _ in range(4):
             reply = proxy.request("/v1/classifiers/a/examples", body, "POST", **admin)
-            assert reply.json["total"] == offset + 100
+            assert reply.json["total"] == start + 400
         wait_until(lambda: proxy.request("/v1/classifiers/a", b"", "GET").json["state"] == "idle")
         return proxy.request("/v1/classifiers/a", b"", "GET").json["version"]
 

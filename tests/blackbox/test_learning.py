@@ -7,14 +7,22 @@ import os
 import shutil
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from gate import GatedDaemon
-from harness import CLASSIFIERS, DATA, REACH, Daemon, read_tensors, run_daemon, wait_until
+from harness import (
+    CLASSIFIERS,
+    DATA,
+    REACH,
+    TINY_ROBERTA,
+    Daemon,
+    read_tensors,
+    run_daemon,
+    wait_until,
+)
 from learning import KEY, REACHING, Learner, Learning, events, examples, learner_flags, shuffled
 from test_openapi import OPERATIONS, assert_fields
-
-pytestmark = pytest.mark.threads
 
 URL = "/v1/classifiers/a"
 UNSEEN = examples(64, start=30000)
@@ -272,6 +280,7 @@ def test_no_call_is_encoded_twice(tmp_path):
         assert learner.metric("batch_sequences_total") <= len(explained) < len(calls)
 
 
+@pytest.mark.threads
 def test_classifiers_take_turns(tmp_path):
     with GatedLearner(*learner_flags(tmp_path)) as learner:
         learner.add(examples(400), "a")
@@ -285,6 +294,7 @@ def test_classifiers_take_turns(tmp_path):
         assert first["at"] < learner.settled("b")["trained_at"] < second["at"]
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize("change", ["upload", "delete", "stop"])
 def test_a_round_gives_way_to_a_change(tmp_path, change):
     with GatedLearner(*learner_flags(tmp_path)) as learner:
@@ -300,6 +310,35 @@ def test_a_round_gives_way_to_a_change(tmp_path, change):
             assert learner.settled()["version"] == version
         else:
             assert learner.get(URL).status == learner.get(URL + "/file").status == 404
+
+
+@pytest.mark.threads
+def test_everything_at_once_leaves_the_history_and_the_file_agreeing(learner):
+    def report(name):
+        for start in range(200, 1000, 40):
+            learner.add(examples(40, start), name)
+
+    def ask():
+        assert len(learner.classify(UNSEEN[:4])) == 4
+        assert learner.get("/metrics").status == learner.get(URL + "/file").status == 200
+        assert learner.status()["version"]
+
+    def meddle():
+        learner.upload(REACH.read_bytes())
+        assert learner.roll_back().status in (200, 400)
+        learner.process.send_signal(signal.SIGHUP)
+        assert learner.delete("b").status in (200, 404)
+
+    learner.learn(examples(200))
+    with ThreadPoolExecutor(4) as pool:
+        reports = [pool.submit(report, name) for name in "ab"]
+        others = [pool.submit(work) for work in ([ask] * 9 + [meddle]) * 3]
+        for work in reports + others:
+            work.result()
+    status = learner.settled()
+    assert (status["examples"], status["positives"]) == (1000, 125)
+    served = [entry for entry in status["history"] if entry["event"] != "rejected"]
+    assert served[-1]["version"] == status["version"] == version_of(learner.get(URL + "/file").body)
 
 
 def test_rollback_goes_back_version_by_version(learner):
@@ -341,6 +380,7 @@ def test_a_slow_predecessor_is_judged_on_a_sample(learner):
     assert 200 < last["metrics"]["programs"] == last["predecessor"]["programs"] < 600
 
 
+@pytest.mark.threads
 def test_the_history_follows_the_folder(learner, tmp_path):
     learnt = learner.learn(examples(400))["version"]
     file = tmp_path / "state/a.safetensors"
@@ -433,7 +473,7 @@ def test_a_restart_keeps_everything(tmp_path):
 def test_another_model_learns_again_from_the_same_examples(tmp_path):
     with Learner(tmp_path) as learner:
         learner.learn(examples(400))
-    with Learner(tmp_path, "--round-no-encoder", model="scout") as learner:
+    with Learner(tmp_path, "--round-no-encoder", model=TINY_ROBERTA) as learner:
         assert events(learner.settled()) == ["promoted", "withdrawn", "promoted"]
         assert learner.is_right(UNSEEN) and learner.metric("batches_total") == 0
 

@@ -234,7 +234,7 @@ def test_any_failed_allocation_in_a_batch_or_a_round_is_survived(tmp_path):
                 reply = learner.offer(examples(80), name, reach=["f"])
                 assert reply.status == 200 or reply.error["code"] == "out_of_memory"
                 if reply.status == 200:
-                    learner.wait_for_log(rf"version \w+ of {name} |classifier {name} (failed|is out)")
+                    learner.wait_for_log(rf"version \w+ of {name} | {name} (failed|is out of date)")
             return plan.disarm()
 
         attempt("warm")

@@ -13,6 +13,7 @@ from harness import (
     CLASSIFIERS,
     PATIENCE,
     TINY,
+    TINY_ROBERTA,
     Daemon,
     clean_environment,
     run_daemon,
@@ -207,7 +208,7 @@ def test_a_replica_sends_its_api_key(tmp_path):
 
 def test_a_file_for_another_model_is_refused_once(learner, tmp_path):
     learner.upload(POOLED)
-    with Replica(tmp_path, learner, model="scout") as replica:
+    with Replica(tmp_path, learner, model=TINY_ROBERTA) as replica:
         replica.wait_for_log("cannot follow .*a.safetensors")
         let_it_ask(learner)
         assert (learner.metric(FETCHES), replica.versions()) == (1, {})

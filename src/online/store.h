@@ -11,7 +11,11 @@ enum { STORE_MOST_VERSIONS = 10 }; /* of one classifier */
 
 extern const struct database_schema store_schema;
 
-/* Counts that only rise. A label that goes up from 0 counts as a positive's arrival. */
+/*
+ * Counts that only rise, and start rounds. A label that goes up from 0 counts only until a version
+ * serves: it brings nothing new to judge on, and noise would get try after try at the same
+ * examples.
+ */
 struct arrivals {
     size_t examples, positives;
 };

@@ -43,7 +43,7 @@ static const char version_1[] =
     "CREATE TRIGGER example_raised AFTER UPDATE OF label ON examples BEGIN\n"
     "  UPDATE classifiers SET deepest = max(deepest, new.label),\n"
     "    positives = positives + (old.label = 0),\n"
-    "    arrived_positives = arrived_positives + (old.label = 0)\n"
+    "    arrived_positives = arrived_positives + (old.label = 0 AND entry = 0)\n"
     "  WHERE id = new.classifier; END;\n"
     "CREATE TRIGGER example_dropped AFTER DELETE ON examples BEGIN\n"
     "  UPDATE classifiers SET examples = examples - 1, positives = positives - (old.label > 0),\n"

@@ -220,7 +220,10 @@ def test_shuffled_labels_never_displace_a_good_classifier(learner, first):
         batch = examples(400, start=first and first * (step + 1))
         status = learner.learn(shuffled(batch, step))
         assert status["version"] == good["version"]
-    assert status["rejections"] > 0 and learner.is_right(UNSEEN)
+    assert status["rejections"] == (5 if first else 0)
+    status = learner.learn(examples(400, start=4000))
+    assert (events(status)[-1], status["version"]) == ("rejected", good["version"])
+    assert learner.is_right(UNSEEN)
 
 
 def test_a_candidate_that_is_worse_than_its_predecessor_is_rejected(learner):

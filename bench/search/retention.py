@@ -80,3 +80,13 @@ def report(program: str, records: list[dict[str, Any]]) -> None:
         f"\nAll {part.count} reach {part.functions} functions. One for each of their sets of names "
         f"is {len(part.by_names)} programs, which reach {part.covered(part.by_names):.2%}.\n"
     )
+
+
+def report_corpus(program: str, export: list[dict[str, Any]]) -> None:
+    """The same for what a manager's /coverprogs?jsonl=1 says of its corpus."""
+    for record in export:
+        files = record.pop("coverage") or []
+        record["call_functions"] = [[f["func_name"] for f in file["functions"]] for file in files]
+    part = Part(program, export)
+    for threshold in THRESHOLDS[:4]:
+        part.print_row(f"the corpus of {part.count}, {threshold}", f"--threshold={threshold}")

@@ -42,7 +42,7 @@ cp classifiers/reach.safetensors .
 follow docs/cli.md
 { echo 'import json, numpy' && examples docs/cli.md python; } | python3
 rm corpus.npy*
-follow docs/search.md
+SYZENCODER_MODEL=scout follow docs/search.md
 follow docs/configuration.md
 follow docs/security.md
 

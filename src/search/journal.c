@@ -69,24 +69,30 @@ static bool report_difference(const char *name, json_t *then, json_t *now, struc
     return false;
 }
 
-static json_t *settings_of(json_t *header, const char *path, int *version, struct error *err)
+/* Not json_unpack(), which cannot tell a lack of memory from a bad header. */
+static json_t *settings_of(json_t *header, const char *path, enum journal_version *version,
+                           struct error *err)
 {
+    const char *format = json_string_value(json_object_get(header, "format"));
+    json_int_t number = json_integer_value(json_object_get(header, "version"));
     json_t *saved = json_object_get(header, "settings");
-    const char *format;
 
-    if (json_unpack(header, "{ss si}", "format", &format, "version", version) != 0 ||
-        strcmp(format, FORMAT) != 0 || (*version <= JOURNAL_NEWEST && !json_is_object(saved)))
+    if (!format || strcmp(format, FORMAT) != 0 || number < JOURNAL_OF_TEXT ||
+        (number <= JOURNAL_NEWEST && !json_is_object(saved))) {
         error_set(err, ERROR_INVALID, "%s is damaged", path);
-    else if (*version < JOURNAL_OF_TEXT || *version > JOURNAL_NEWEST)
-        error_set(err, ERROR_INVALID, "%s has version %d, and this program reads up to %d", path,
-                  *version, JOURNAL_NEWEST);
-    else if (*version >= JOURNAL_WITH_FORM && !json_object_get(saved, FORM_KEY))
-        error_set(err, ERROR_INVALID, "%s has version %d, but names no form", path, *version);
-    else if (*version == JOURNAL_OF_TEXT &&
-             json_object_set_new(saved, FORM_KEY, json_string(form_names[FORM_TEXT])) != 0)
+    } else if (number > JOURNAL_NEWEST) {
+        error_set(err, ERROR_INVALID,
+                  "%s has version %" JSON_INTEGER_FORMAT ", and this program reads up to %d", path,
+                  number, JOURNAL_NEWEST);
+    } else if (number >= JOURNAL_WITH_FORM && !json_object_get(saved, FORM_KEY)) {
+        error_set(err, ERROR_INVALID, "%s has version %d, but names no form", path, (int)number);
+    } else if (number == JOURNAL_OF_TEXT &&
+               json_object_set_new(saved, FORM_KEY, json_string(form_names[FORM_TEXT])) != 0) {
         error_no_memory(err);
-    else
+    } else {
+        *version = (enum journal_version)number;
         return json_incref(saved);
+    }
     return NULL;
 }
 
@@ -95,15 +101,13 @@ json_t *journal_read_settings(FILE *file, const char *path, enum journal_version
 {
     static const struct json_limits limits = {.depth = 8, .values = 1000};
     char line[16 * KIB];
-    int number = 0;
 
     if (!fgets(line, sizeof line, file))
         line[0] = '\0';
 
     json_t *header = json_parse(line, strlen(line), &limits, 0, err);
     json_t *saved =
-        header || err->kind != ERROR_MEMORY ? settings_of(header, path, &number, err) : NULL;
-    *version = (enum journal_version)number;
+        header || err->kind != ERROR_MEMORY ? settings_of(header, path, version, err) : NULL;
     json_decref(header);
     return saved;
 }

@@ -42,10 +42,10 @@ static const struct option_spec method_specs[] = {
      "auto is integrated_gradients, or projection for a model that reads each call apart. "
      "occlusion takes a pass for each call; projection takes one, and is rougher.",
      .choices = method_names, .flag_only = true},
-    {"steps", OPTION_COUNT, SESSION_FIELD(query.steps), "N", "50", "Steps of integrated gradients.",
-     .minimum = 1, .flag_only = true},
+    {"steps", OPTION_COUNT, SESSION_FIELD(query.steps), "N",
+     .help = "Steps of integrated gradients: 50, or with --tolerance the first 9.", .minimum = 1, .flag_only = true},
     {"tolerance", OPTION_REAL, SESSION_FIELD(query.tolerance), "DELTA",
-     .help = "Double the steps until the scores add up this closely.", .minimum = 1e-30,
+     .help = "Add steps where the score changes, until the scores add up this closely.", .minimum = 1e-30,
      .flag_only = true},
     {"only-predicted", OPTION_SWITCH, SESSION_FIELD(query.only_predicted),
      .help = "Rank system calls over only the programs that are given --label.", .flag_only = true},
@@ -65,6 +65,7 @@ static json_t *digest_of_text(struct text text)
 static bool save_attributions(struct session *session, struct operands inputs, struct error *err)
 {
     const struct query_options *options = &session->options;
+    size_t steps = options->steps ? options->steps : 50; /* as saved results spell the default */
     char tolerance[32];
 
     /* As text, since a journal keeps only nine digits of a number. */
@@ -73,7 +74,7 @@ static bool save_attributions(struct session *session, struct operands inputs, s
     json_t *own =
         json_pack("{ss? so ss sI ss sI}", "label", settings.label, "reference",
                   digest_of_text(options->reference), "method", method_names[options->method],
-                  "steps", (json_int_t)options->steps, "tolerance", tolerance, "max-steps",
+                  "steps", (json_int_t)steps, "tolerance", tolerance, "max-steps",
                   (json_int_t)session->service->limits.steps);
     return results_save(session, inputs, own, err);
 }

@@ -1,5 +1,6 @@
 /* Projection and integrated gradients. */
 #include "device_ops.h"
+#include "quadrature.h"
 
 #include "syzencoder/base/floats.h"
 
@@ -55,38 +56,6 @@ bool attribute_by_projection(struct attribution *out, struct target target, cons
     return ok;
 }
 
-/* The Legendre polynomial of this degree at x, by Bonnet's recursion, and its slope. */
-static double legendre(double *slope, size_t degree, double x)
-{
-    double previous = 1;
-    double value = x;
-
-    for (size_t n = 2; n <= degree; n++) {
-        double next = ((double)(2 * n - 1) * x * value - (double)(n - 1) * previous) / (double)n;
-
-        previous = value;
-        value = next;
-    }
-    *slope = (double)degree * (previous - x * value) / (1 - x * x);
-    return value;
-}
-
-/* Returns node `index` of the Gauss-Legendre rule with `count` nodes on [0, 1], in rising order. */
-static double gauss_legendre(double *weight, size_t index, size_t count)
-{
-    /* From this guess, Newton's method has a root to the last digit in four steps. */
-    double root = -cos(M_PI * ((double)index + 0.75) / ((double)count + 0.5));
-    double slope = 0;
-
-    for (int step = 0; step < 6; step++) {
-        double value = legendre(&slope, count, root);
-
-        root -= value / slope;
-    }
-    *weight = 1 / ((1 - root * root) * slope * slope);
-    return (1 + root) / 2;
-}
-
 /*
  * The first three phases are one forward pass each. The last is a series of passes, forward and
  * then backward, each over as many points of the path from baseline to input as the device takes.
@@ -101,12 +70,14 @@ struct integrated_gradients {
     struct path_pass pass;
     bool going_backward;
     size_t most_points; /* in a pass */
-    size_t steps_done;
+    size_t steps_done;  /* the rule's nodes that have their gradients */
 
     /* Taken at the first slice, as a request may have thousands of these waiting. */
-    double *sums;     /* [tokens] */
+    struct quadrature rule;
+    double *slopes; /* [steps_done][tokens]: each token's part of a node's slope */
+    size_t slope_capacity;
     double *gradient; /* [hidden] */
-    double *weights;  /* [most_points]: what each point's gradient counts for */
+    double *scales;   /* [most_points]: what each point's gradient was divided by */
     float *reference; /* [hidden] */
     float *alphas;    /* [most_points] */
 };
@@ -127,30 +98,39 @@ struct integrated_gradients *integrated_gradients_new(const struct integrated_gr
         .pass.encoder = args->encoder,
         .most_points = max_size(device->path_tokens / args->input.count, 1),
     };
-    out->steps = args->steps;
     return ig;
+}
+
+static bool choose_rule(struct integrated_gradients *ig, struct error *err)
+{
+    const struct integrated_gradients_args *args = &ig->args;
+
+    if (args->tolerance > 0 && args->most_steps >= 3)
+        return quadrature_simpson(&ig->rule, max_size((args->steps - 1) / 2, 1), err);
+    return quadrature_gauss_legendre(&ig->rule, args->steps, err);
 }
 
 static bool allocate_buffers(struct integrated_gradients *ig, struct error *err)
 {
     size_t tokens = ig->args.input.count, hidden = ig->target.width, points = ig->most_points;
 
-    ig->sums = memory_new(tokens + hidden + points + points * tokens, sizeof(double), err);
+    ig->gradient = memory_new(hidden + points + points * tokens, sizeof(double), err);
     ig->reference = memory_new(hidden + points + points * hidden, sizeof(float), err);
-    if (!ig->sums || !ig->reference)
+    if (!ig->gradient || !ig->reference)
         return false;
-    ig->gradient = ig->sums + tokens;
-    ig->weights = ig->gradient + hidden;
-    ig->pass.dots = ig->weights + points;
+    ig->scales = ig->gradient + hidden;
+    ig->pass.dots = ig->scales + points;
     ig->alphas = ig->reference + hidden;
-    return true;
+    return choose_rule(ig, err);
 }
 
 static void release_buffers(struct integrated_gradients *ig)
 {
-    free(ig->sums);
+    quadrature_release(&ig->rule);
+    free(ig->slopes);
+    free(ig->gradient);
     free(ig->reference);
-    ig->sums = NULL;
+    ig->slopes = ig->gradient = NULL;
     ig->reference = NULL;
 }
 
@@ -174,10 +154,10 @@ static void start_pass(struct integrated_gradients *ig)
     pass->points = 1;
     if (ig->phase != PHASE_PATH)
         return;
-    pass->points = min_size(ig->most_points, ig->out->steps - ig->steps_done);
+    pass->points = min_size(ig->most_points, ig->rule.count - ig->steps_done);
     pass->alphas = ig->alphas;
     for (size_t p = 0; p < pass->points; p++)
-        ig->alphas[p] = (float)gauss_legendre(&ig->weights[p], ig->steps_done + p, ig->out->steps);
+        ig->alphas[p] = (float)ig->rule.nodes[ig->steps_done + p].at;
 }
 
 static void score_endpoint(struct integrated_gradients *ig)
@@ -207,42 +187,62 @@ static void seed_gradients(struct integrated_gradients *ig)
         float *pooled = ig->pass.pooled + p * hidden;
         double size = 1e-300;
 
-        target_value(&ig->target, ig->gradient, pooled);
+        ig->rule.nodes[ig->steps_done + p].value = target_value(&ig->target, ig->gradient, pooled);
         for (size_t k = 0; k < hidden; k++)
             size = fmax(size, fabs(ig->gradient[k]));
         for (size_t k = 0; k < hidden; k++)
             pooled[k] = (float)(ig->gradient[k] / size);
-        ig->weights[p] = ig->weights[p] * size / (double)ig->args.input.count;
+        ig->scales[p] = size / (double)ig->args.input.count;
     }
 }
 
-static enum progress accumulate(struct integrated_gradients *ig, struct error *err)
+/* They are kept, as a node's weight changes when the rule is refined around it. */
+static bool keep_slopes(struct integrated_gradients *ig, struct error *err)
 {
     size_t tokens = ig->args.input.count;
-    struct attribution *out = ig->out;
+    double *slopes = memory_grow(ig->slopes, &ig->slope_capacity, ig->rule.count * tokens,
+                                 sizeof *slopes, err);
 
-    for (size_t p = 0; p < ig->pass.points; p++) {
-        for (size_t token = 0; token < tokens; token++)
-            ig->sums[token] += ig->weights[p] * ig->pass.dots[p * tokens + token];
+    if (!slopes)
+        return false;
+    ig->slopes = slopes;
+    for (size_t p = 0; p < ig->pass.points; p++, ig->steps_done++) {
+        double *row = slopes + ig->steps_done * tokens;
+
+        for (size_t token = 0; token < tokens; token++) {
+            row[token] = ig->scales[p] * ig->pass.dots[p * tokens + token];
+            ig->rule.nodes[ig->steps_done].slope += row[token];
+        }
     }
-    ig->steps_done += ig->pass.points;
-    if (ig->steps_done < out->steps)
-        return PROGRESS_BETWEEN_PASSES;
+    return true;
+}
+
+static bool integrate(struct integrated_gradients *ig, struct error *err)
+{
+    size_t tokens = ig->args.input.count;
 
     for (size_t token = 0; token < tokens; token++) {
-        out->scores[token] = (float)ig->sums[token];
-        ig->sums[token] = 0;
+        double sum = 0;
+
+        for (size_t step = 0; step < ig->rule.count; step++)
+            sum += ig->rule.nodes[step].weight * ig->slopes[step * tokens + token];
+        ig->out->scores[token] = (float)sum;
     }
-    if (!attribution_measure_delta(out, tokens, err))
+    ig->out->steps = ig->rule.count;
+    release_buffers(ig);
+    return attribution_measure_delta(ig->out, tokens, err);
+}
+
+static enum progress finish_pass(struct integrated_gradients *ig, struct error *err)
+{
+    if (!keep_slopes(ig, err))
         return PROGRESS_FAILED;
-    if (fabs(out->delta) <= ig->args.tolerance || out->steps >= ig->args.most_steps) {
-        release_buffers(ig);
-        return PROGRESS_DONE;
-    }
-    /* Two Gauss-Legendre rules share no nodes, so a finer one starts from nothing. */
-    out->steps = min_size(2 * out->steps, ig->args.most_steps);
-    ig->steps_done = 0;
-    return PROGRESS_BETWEEN_PASSES;
+    if (ig->steps_done == ig->rule.count &&
+        !quadrature_refine(&ig->rule, ig->args.tolerance, ig->args.most_steps, err))
+        return PROGRESS_FAILED;
+    if (ig->steps_done < ig->rule.count)
+        return PROGRESS_BETWEEN_PASSES;
+    return integrate(ig, err) ? PROGRESS_DONE : PROGRESS_FAILED;
 }
 
 enum progress integrated_gradients_advance(struct integrated_gradients *ig, struct tape *tape,
@@ -251,13 +251,13 @@ enum progress integrated_gradients_advance(struct integrated_gradients *ig, stru
     const struct device *device = tape->device;
     struct path_pass *pass = &ig->pass;
 
-    if (!ig->sums && !allocate_buffers(ig, err))
+    if (!ig->gradient && !allocate_buffers(ig, err))
         return PROGRESS_FAILED;
     if (ig->going_backward) {
         if (!device->ops->path_backward(tape, pass, err))
             return PROGRESS_FAILED;
         ig->going_backward = pass->layer > 0;
-        return ig->going_backward ? PROGRESS_IN_PASS : accumulate(ig, err);
+        return ig->going_backward ? PROGRESS_IN_PASS : finish_pass(ig, err);
     }
 
     if (pass->layer == 0)

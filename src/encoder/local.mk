@@ -16,4 +16,10 @@ libencoder_a_SOURCES = \
 	src/encoder/device.c \
 	src/encoder/device_ops.h \
 	src/encoder/learner.c \
+	src/encoder/quadrature.c \
+	src/encoder/quadrature.h \
 	src/encoder/target.c
+
+UNIT_TESTS += tests/unit/quadrature
+tests_unit_quadrature_SOURCES = tests/unit/quadrature.c
+tests_unit_quadrature_LDADD = libencoder.a $(TESTING)

@@ -1,10 +1,9 @@
 /* QUERY_ATTRIBUTE: how much each token and call adds to a label, or to a cosine similarity. */
 #include "internal.h"
 
-#include <math.h>
 #include <string.h>
 
-enum { DEFAULT_STEPS = 50 };
+enum { DEFAULT_STEPS = 50, FIRST_STEPS = 9 /* with a tolerance, which adds more */ };
 
 enum { MOST_ARGUMENTS = 32 }; /* that get a score, of one call; a system call has at most 9 */
 
@@ -70,7 +69,7 @@ bool attribution_choose_target(struct query *query, struct error *err)
         return error_blame(err, "steps");
     }
     if (options->steps == 0)
-        options->steps = min_size(DEFAULT_STEPS, most_steps);
+        options->steps = min_size(options->tolerance > 0 ? FIRST_STEPS : DEFAULT_STEPS, most_steps);
 
     query->label = query_reach(query) ? query_reach(query)->steps : LABEL_PREDICTED;
     if (options->label.data)
@@ -96,9 +95,8 @@ static bool plan_integrated_gradients(struct query *query, struct query_result *
         .label = query->label,
         .reference = sequence_of(&query->reference.input),
         .steps = options->steps,
-        /* All the rounds of doubling come to less than three times the last. */
-        .most_steps = min_size(limits->steps, affordable / 3),
-        .tolerance = options->tolerance > 0 ? options->tolerance : INFINITY,
+        .tolerance = options->tolerance,
+        .most_steps = min_size(limits->steps, affordable),
     };
 
     if (options->steps > affordable) {

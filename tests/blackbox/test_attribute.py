@@ -149,15 +149,24 @@ def test_a_reference_that_was_cut_is_reported(daemon):
     assert (cut["reference_truncated"], cut["truncated"]) == (True, False)
 
 
-def test_tolerance_doubles_the_steps_up_to_the_cap(expected):
+def test_tolerance_adds_steps_up_to_the_cap(expected):
     options = {"classifier": "stage1", "steps": 1}
     with Daemon("--classifier-dir", CLASSIFIERS, "--max-steps", 40) as daemon:
         (rough,) = daemon.results("attribute", text_of(expected, 2), **options)
         (fine,) = daemon.results("attribute", text_of(expected, 2), tolerance=1e-4, **options)
         (capped,) = daemon.results("attribute", text_of(expected, 2), tolerance=1e-30, **options)
     assert abs(rough["delta"]) > 1e-4 >= abs(fine["delta"])
-    assert fine["converged"] and fine["steps"] in (2, 4, 8, 16, 32)
-    assert (capped["converged"], capped["steps"]) == (False, 40)
+    assert fine["converged"] and 1 < fine["steps"] < capped["steps"]
+    assert (capped["converged"], capped["steps"]) == (False, 39)
+
+
+@pytest.mark.parametrize("stage", ["stage1", "stage3"])
+def test_a_tight_tolerance_gives_captums_scores(daemon, expected, stage):
+    for label, reference in expected["classifiers"][stage]["third_by_label"].items():
+        options = {"classifier": stage, "label": label, "tolerance": 1e-6}
+        (result,) = daemon.results("attribute", text_of(expected, 2), **options)
+        wanted = np.array(reference["scores"])
+        assert_allclose(scores_of(result), wanted, atol=1e-3 * np.abs(wanted).max())
 
 
 def test_scores_that_do_not_add_up_get_a_warning_and_then_no_weight(daemon, expected):

@@ -160,8 +160,8 @@ def test_attribution_work():
         reply = daemon.post("/v1/attribute", request | {"steps": 6})
         assert_refused(reply, 413, "20 tokens times 6 steps", "--max-attribution-work")
         tight = daemon.results("attribute", PROGRAM, max_tokens=5, steps=1, tolerance=1e-30)[0]
-    # It tried 1, 2, 4 and 6 steps, and 8 more would pass the limit.
-    assert (tight["steps"], tight["converged"]) == (6, False)
+    # Steps are added in pairs, and 21 would pass the limit.
+    assert (tight["steps"], tight["converged"]) == (19, False)
 
 
 @pytest.mark.parametrize("route", ["tokenize", "embed"])

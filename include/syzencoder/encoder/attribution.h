@@ -47,13 +47,13 @@ struct integrated_gradients_args {
     size_t label;              /* or LABEL_PREDICTED */
     struct sequence reference; /* without a head; empty for the input itself */
     size_t steps;
-    size_t most_steps; /* steps double, up to this many, while |delta| exceeds the tolerance */
-    double tolerance;
+    double tolerance;  /* of |delta|, or 0. With one, `steps` are only the first */
+    size_t most_steps; /* however tight the tolerance */
 };
 
 /*
- * Integrated gradients at the output of the embeddings, from a baseline of token 0 everywhere, by
- * Gauss-Legendre quadrature. They are computed in short slices, so that batches can run in between.
+ * Integrated gradients at the output of the embeddings, from a baseline of token 0 everywhere. They
+ * are computed in short slices, so that batches can run in between.
  */
 struct integrated_gradients;
 

@@ -24,7 +24,7 @@ struct buffers {
     float *weights;
     float *in;
     float *out;
-    struct quantized_rows quantized;
+    struct converted_rows converted;
 };
 
 #ifdef __x86_64__
@@ -123,31 +123,39 @@ static double time_layers(struct compute_context *ctx, struct linear *const *lay
     return (clock_seconds() - start) / LAYERS;
 }
 
-/* The two sources take turns, and each keeps its best round. */
+static struct linear *make_linear(struct compute_context *ctx, enum precision precision,
+                                  const struct linear_weights *plain, const float *samples)
+{
+    struct error err;
+    struct linear *linear = precision == PRECISION_F32 ? linear_new(ctx, plain, &err)
+                            : precision == PRECISION_BF16
+                                ? linear_new_bf16(ctx, plain, &err)
+                                : linear_new_int8(ctx, plain, samples, 16, &err);
+
+    require(linear, &err);
+    return linear;
+}
+
+/* The sources take turns, and each keeps its best round. Only oneDNN has bf16. */
 static void compare_matmuls(struct compute_context *const *contexts, struct buffers *buffers,
                             enum precision precision, size_t inputs, size_t outputs)
 {
     static const size_t row_counts[] = {16, 64, 256, 1024};
     struct linear_weights plain = {buffers->weights, buffers->in, outputs, inputs};
     struct linear *layers[SOURCES][LAYERS];
-    struct error err;
+    size_t sources = precision == PRECISION_BF16 ? 1 : SOURCES;
 
-    for (size_t s = 0; s < SOURCES; s++) {
-        for (size_t i = 0; i < LAYERS; i++) {
-            layers[s][i] = precision == PRECISION_F32
-                               ? linear_new(contexts[s], &plain, &err)
-                               : linear_new_int8(contexts[s], &plain, buffers->in, 16, &err);
-            require(layers[s][i], &err);
-        }
-    }
+    for (size_t i = 0; i < sources * LAYERS; i++)
+        layers[i / LAYERS][i % LAYERS] =
+            make_linear(contexts[i / LAYERS], precision, &plain, buffers->in);
     for (const size_t *rows = row_counts; rows < row_counts + COUNT_OF(row_counts); rows++) {
         struct linear_args args = {buffers->out, buffers->in, *rows,
-                                   .quantized = &buffers->quantized};
+                                   .converted = &buffers->converted};
         double giga = 2e-9 * (double)(*rows * inputs * outputs);
         double best[SOURCES] = {0};
 
-        for (size_t turn = 0; turn < ROUNDS * SOURCES; turn++) {
-            size_t s = turn % SOURCES;
+        for (size_t turn = 0; turn < ROUNDS * sources; turn++) {
+            size_t s = turn % sources;
 
             best[s] = fmax(best[s], giga / time_layers(contexts[s], layers[s], &args));
         }
@@ -155,7 +163,7 @@ static void compare_matmuls(struct compute_context *const *contexts, struct buff
                "\"onednn\": %.1f, \"own\": %.1f}\n",
                precision_names[precision], inputs, outputs, *rows, best[0], best[1]);
     }
-    for (size_t i = 0; i < SOURCES * LAYERS; i++)
+    for (size_t i = 0; i < sources * LAYERS; i++)
         linear_free(layers[i / LAYERS][i % LAYERS]);
 }
 
@@ -187,7 +195,7 @@ int main(int argc, char **argv)
         .weights = noise(HIDDEN * WIDEST),
         .in = noise(LONGEST * WIDEST),
         .out = noise(LONGEST * WIDEST),
-        .quantized = {noise(LONGEST * WIDEST), noise(2 * LONGEST), NULL},
+        .converted = {noise(LONGEST * WIDEST), noise(2 * LONGEST), NULL},
     };
     struct compute_context *contexts[SOURCES];
     struct error err;
@@ -200,7 +208,9 @@ int main(int argc, char **argv)
         require(backend, &err);
         contexts[s] = compute_acquire(backend);
     }
-    for (enum precision precision = PRECISION_F32; precision <= PRECISION_INT8; precision++) {
+    for (enum precision precision = PRECISION_F32; precision < PRECISION_COUNT; precision++) {
+        if (!backend_check_precision(&(struct backend_settings){0}, precision, &err))
+            continue;
         compare_matmuls(contexts, &buffers, precision, HIDDEN, WIDEST);
         compare_matmuls(contexts, &buffers, precision, WIDEST, HIDDEN);
     }

@@ -14,6 +14,8 @@ struct device *device_open(const struct device_settings *settings,
     };
     struct device base = {config, *settings, .ops = &cpu_device_ops};
 
+    if (!backend_check_precision(&settings->cpu, settings->precision, err))
+        return NULL;
     base.cpu = backend_new(&settings->cpu, &bounds, err);
     if (!base.cpu)
         return NULL;
@@ -30,6 +32,11 @@ void device_close(struct device *device)
         return;
     backend_free(device->cpu);
     device->ops->close(device);
+}
+
+const char *device_instructions(const struct device *device)
+{
+    return backend_instructions(device->cpu, device->settings.precision);
 }
 
 static struct encoder *load_encoder(struct encoder base, struct error *err)

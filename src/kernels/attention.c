@@ -250,9 +250,9 @@ static float softmax_in_pairs(const struct attention_head *head, float *scores, 
 }
 
 /*
- * For int8 passes: both matmuls in 16-bit integers, and softmax in f32. A dot product may take its
- * terms in any order, so each value is paired with the one half a row later, which halves each
- * matmul's K. D must be even.
+ * For int8 and bf16 passes: both matmuls in 16-bit integers, and softmax in f32. A dot product may
+ * take its terms in any order, so each value is paired with the one half a row later, which halves
+ * each matmul's K. D must be even.
  */
 static void forward_int16(struct attention_head *head, float *out, struct span queries)
 {

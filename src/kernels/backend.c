@@ -1,10 +1,10 @@
 #include "matmul.h"
+#include "onednn.h"
 
 #include "syzencoder/base/cpu.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 const char *const kernel_set_names[] = {"auto", "vnni", "avx512", "avx2", "portable", NULL};
@@ -83,9 +83,17 @@ void backend_free(struct backend *backend)
     free(backend);
 }
 
-bool backend_supports(enum precision precision)
+bool backend_check_precision(const struct backend_settings *settings, enum precision precision,
+                             struct error *err)
 {
-    return own_matmul_supports(precision) && onednn_matmul_supports(precision);
+    if (precision == PRECISION_BF16 && !onednn_has_bf16()) {
+        return error_set(err, ERROR_INVALID,
+                         "--precision bf16 needs a processor with AMX or AVX512-BF16, and oneDNN "
+                         "finds neither: use f32 or int8");
+    }
+    return settings->products != MATMUL_OWN || own_matmul_supports(precision) ||
+           error_set(err, ERROR_INVALID, "--precision %s runs on oneDNN alone, not --products own",
+                     precision_names[precision]);
 }
 
 struct backend_settings backend_choices(const struct backend *backend, enum precision precision)
@@ -100,7 +108,6 @@ struct backend_settings backend_choices(const struct backend *backend, enum prec
 const struct matmul *matmul_for(struct backend *backend, enum precision precision, size_t K,
                                 struct error *err)
 {
-    assert(backend_supports(precision));
     pthread_mutex_lock(&backend->matmuls_lock);
 
     struct matmul **link = &backend->matmuls;
@@ -108,13 +115,24 @@ const struct matmul *matmul_for(struct backend *backend, enum precision precisio
         link = &(*link)->next;
     if (!*link) {
         *link = backend_choices(backend, precision).products == MATMUL_OWN
-                    ? own_matmul_new(precision, K, err)
+                    ? own_matmul_new(precision, K, backend->choices.kernels, err)
                     : onednn_matmul_new(precision, K, backend->choices.threads, err);
     }
     const struct matmul *matmul = *link;
 
     pthread_mutex_unlock(&backend->matmuls_lock);
     return matmul;
+}
+
+const char *backend_instructions(struct backend *backend, enum precision precision)
+{
+    pthread_mutex_lock(&backend->matmuls_lock);
+
+    const struct matmul *matmul = backend->matmuls;
+    while (matmul && matmul->precision != precision)
+        matmul = matmul->next;
+    pthread_mutex_unlock(&backend->matmuls_lock);
+    return matmul ? matmul->instructions : "none";
 }
 
 struct compute_context *compute_acquire(struct backend *backend)

@@ -75,6 +75,7 @@ struct kernels {
 
     void (*add)(float *out, const float *a, const float *b, size_t n);
     void (*scale)(float *out, const float *in, float factor, size_t n);
+    void (*round_to_bf16)(uint16_t *out, const float *in, size_t n);
     void (*gelu)(float *out, const float *in, size_t n);
     void (*gelu_backward)(float *out, const float *gradient, const float *in, size_t n);
     void (*normalize)(float *out, const float *in, const float *gain, const float *bias,

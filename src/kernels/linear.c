@@ -6,7 +6,7 @@
 #include <string.h>
 
 enum {
-    QUANTIZE_ROWS = 8, /* in one task */
+    CONVERT_ROWS = 8, /* in one task */
     ROWS_TO_PREFETCH = 8,
     SECOND_LEVEL = 2, /* the cache level, as __builtin_prefetch() numbers it */
 };
@@ -19,9 +19,9 @@ struct linear_loop {
     struct first_failure failure;
 };
 
-size_t quantized_width(size_t inputs)
+size_t converted_row_size(enum precision precision, size_t inputs)
 {
-    return round_up(inputs, ROTATION);
+    return precision == PRECISION_F32 ? 0 : quantized_width(inputs) * data_types[precision].size;
 }
 
 size_t linear_scratch_size(const struct backend_bounds *bounds)
@@ -30,12 +30,16 @@ size_t linear_scratch_size(const struct backend_bounds *bounds)
     return (BLOCK_COLUMNS + 1) * max_size(BLOCK_ROWS, quantized_width(bounds->width));
 }
 
-void linear_quantize_row(struct compute_context *ctx, const struct linear *linear,
-                         struct quantized_rows *out, size_t row, const float *values)
+void linear_convert_row(struct compute_context *ctx, const struct linear *linear,
+                        struct converted_rows *out, size_t row, const float *values)
 {
     size_t K = linear->matmul->K;
     float *rotated = ctx->scratch.start;
 
+    if (!linear_is_quantized(linear)) {
+        ctx->kernels->round_to_bf16((uint16_t *)out->bytes + row * K, values, K);
+        return;
+    }
     if (linear->inputs < K) {
         memset(rotated + linear->inputs, 0, (K - linear->inputs) * sizeof *rotated);
         values = memcpy(rotated, values, linear->inputs * sizeof *rotated);
@@ -44,15 +48,15 @@ void linear_quantize_row(struct compute_context *ctx, const struct linear *linea
     out->scales[row] = ctx->kernels->quantize(out->bytes + row * K, rotated, K);
 }
 
-static void quantize_rows(void *context, size_t index, struct compute_context *ctx)
+static void convert_rows(void *context, size_t index, struct compute_context *ctx)
 {
     const struct linear_loop *loop = context;
     const struct linear_args *args = loop->args;
-    size_t end = min_size((index + 1) * QUANTIZE_ROWS, args->rows);
+    size_t end = min_size((index + 1) * CONVERT_ROWS, args->rows);
 
-    for (size_t row = index * QUANTIZE_ROWS; row < end; row++) {
-        linear_quantize_row(ctx, loop->linear, args->quantized, row,
-                            args->in + row * loop->linear->inputs);
+    for (size_t row = index * CONVERT_ROWS; row < end; row++) {
+        linear_convert_row(ctx, loop->linear, args->converted, row,
+                           args->in + row * loop->linear->inputs);
     }
 }
 
@@ -82,7 +86,7 @@ static void apply_epilogue(const struct linear_loop *loop, const struct kernels 
         struct column_scales scales = {linear->column_steps + column, linear->column_sums + column,
                                        linear->bias + column};
 
-        kernels->dequantize(biased, sums, args->quantized->scales[row], &scales, n);
+        kernels->dequantize(biased, sums, args->converted->scales[row], &scales, n);
     } else {
         kernels->add(biased, sums, linear->bias + column, n);
     }
@@ -115,8 +119,8 @@ static void make_tile(void *context, size_t index, struct compute_context *ctx)
     };
     struct error err;
 
-    if (linear_is_quantized(linear))
-        tile.in = args->quantized->bytes + first * matmul->K;
+    if (linear_converts_input(linear))
+        tile.in = args->converted->bytes + first * matmul->K * data_types[matmul->precision].size;
     else
         tile.in = args->in + first * matmul->K;
     if (!matmul->methods->multiply(matmul, ctx, &tile, &err)) {
@@ -159,10 +163,10 @@ bool linear_apply(struct compute_context *ctx, const struct linear *linear,
     };
 
     assert(args->rows % ROW_MULTIPLE == 0);
-    if (linear_is_quantized(linear)) {
-        if (args->quantized->ready_for != linear)
-            parallel_for(ctx, divide_up(args->rows, QUANTIZE_ROWS), quantize_rows, &loop);
-        args->quantized->ready_for = NULL;
+    if (linear_converts_input(linear)) {
+        if (args->converted->ready_for != linear)
+            parallel_for(ctx, divide_up(args->rows, CONVERT_ROWS), convert_rows, &loop);
+        args->converted->ready_for = NULL;
     }
     parallel_for(ctx, divide_up(args->rows, loop.tile_rows) * linear->block_count, make_tile,
                  &loop);

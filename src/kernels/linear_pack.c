@@ -119,12 +119,12 @@ bool linear_repack(struct compute_context *ctx, struct linear *linear,
     return pack_blocks(ctx, &loop, err);
 }
 
-static struct linear *linear_new_f32(struct compute_context *ctx,
-                                     const struct linear_weights *plain, bool backward,
-                                     struct error *err)
+static struct linear *linear_new_floats(struct compute_context *ctx, enum precision precision,
+                                        const struct linear_weights *plain, bool backward,
+                                        struct error *err)
 {
     struct linear *linear =
-        linear_allocate(ctx, PRECISION_F32, backward ? plain->inputs : plain->outputs,
+        linear_allocate(ctx, precision, backward ? plain->inputs : plain->outputs,
                         backward ? plain->outputs : plain->inputs, err);
 
     if (!linear)
@@ -140,13 +140,19 @@ static struct linear *linear_new_f32(struct compute_context *ctx,
 struct linear *linear_new(struct compute_context *ctx, const struct linear_weights *plain,
                           struct error *err)
 {
-    return linear_new_f32(ctx, plain, false, err);
+    return linear_new_floats(ctx, PRECISION_F32, plain, false, err);
+}
+
+struct linear *linear_new_bf16(struct compute_context *ctx, const struct linear_weights *plain,
+                               struct error *err)
+{
+    return linear_new_floats(ctx, PRECISION_BF16, plain, false, err);
 }
 
 struct linear *linear_new_backward(struct compute_context *ctx, const struct linear_weights *plain,
                                    struct error *err)
 {
-    return linear_new_f32(ctx, plain, true, err);
+    return linear_new_floats(ctx, PRECISION_F32, plain, true, err);
 }
 
 struct linear *linear_new_int8(struct compute_context *ctx, const struct linear_weights *plain,

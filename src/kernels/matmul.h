@@ -16,20 +16,21 @@ struct matmul {
     const struct matmul_methods *methods;
     enum precision precision;
     size_t K;
-    size_t block_size; /* in bytes */
+    size_t block_size;        /* in bytes */
+    const char *instructions; /* the instruction set that it multiplies with */
     struct matmul *next;
 };
 
 struct matmul_args {
     float *out;
-    const void *in; /* float, or uint8_t if quantised */
+    const void *in; /* in the precision; for int8, unsigned */
     size_t M;
     const void *block;
     const void *upcoming; /* the block that this thread will probably want next */
 };
 
 struct matmul_methods {
-    /* `plain` is [BLOCK_COLUMNS][K] of float or int8_t. */
+    /* `plain` is [BLOCK_COLUMNS][K] of float, or of int8_t if quantised. */
     bool (*pack)(const struct matmul *matmul, struct compute_context *ctx, void *block,
                  const void *plain, struct error *err);
     bool (*multiply)(const struct matmul *matmul, struct compute_context *ctx,
@@ -42,11 +43,11 @@ const struct matmul *matmul_for(struct backend *backend, enum precision precisio
                                 struct error *err);
 
 bool own_matmul_supports(enum precision precision);
-bool onednn_matmul_supports(enum precision precision);
 
 /* Whether ours is faster than oneDNN's, as bench/kernels measured. */
 bool own_matmul_wins(enum precision precision, enum kernel_set kernels);
 
-struct matmul *own_matmul_new(enum precision precision, size_t K, struct error *err);
+struct matmul *own_matmul_new(enum precision precision, size_t K, enum kernel_set kernels,
+                              struct error *err);
 struct matmul *onednn_matmul_new(enum precision precision, size_t K, size_t slots,
                                  struct error *err);

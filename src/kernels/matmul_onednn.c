@@ -1,8 +1,4 @@
-/*
- * Matmuls on oneDNN, as 1×1 convolutions over an image one pixel high: unlike its own matmul, these
- * keep their weights packed on every instruction set and version. Each runs on the calling thread
- * alone.
- */
+/* Matmuls on oneDNN, with packed weights. Each runs on the calling thread alone. */
 #include "matmul.h"
 #include "onednn.h"
 #include "onednn_compat.h"
@@ -15,10 +11,26 @@
 #include <string.h>
 
 static const struct {
-    dnnl_data_type_t input, weights;
+    dnnl_data_type_t input, plain_weights, weights;
 } onednn_types[PRECISION_COUNT] = {
-    [PRECISION_F32] = {dnnl_f32, dnnl_f32},
-    [PRECISION_INT8] = {dnnl_u8, dnnl_s8},
+    [PRECISION_F32] = {dnnl_f32, dnnl_f32, dnnl_f32},
+    [PRECISION_INT8] = {dnnl_u8, dnnl_s8, dnnl_s8},
+    [PRECISION_BF16] = {dnnl_bf16, dnnl_f32, dnnl_bf16},
+};
+
+/*
+ * The ways to multiply, best first. oneDNN's matmul keeps its weights packed only in its batch-
+ * reduce kernels, which not every version has for every processor. A 1×1 convolution over an image
+ * one pixel high is the same sum, and always does. Its newer kernels may want another packing for
+ * each row count, while its older ones have one for each instruction set.
+ */
+static const struct way {
+    bool convolution;
+    dnnl_format_tag_t packing;
+} ways[] = {
+    {false, dnnl_format_tag_any}, {true, dnnl_format_tag_any}, {true, dnnl_OIhw16i16o},
+    {true, dnnl_OIhw4i16o4i},     {true, dnnl_OIhw8i16o2i},    {true, dnnl_OIhw8i8o},
+    {true, dnnl_OIhw2i8o4i},      {true, dnnl_hwio},
 };
 
 /* The only values of M that are compiled. Any other is split into a few of these. */
@@ -43,9 +55,10 @@ struct onednn_slot {
     dnnl_exec_arg_t arguments[STEPS][ARGUMENTS];
 };
 
-/* A step is the convolution for one shape, or the reorder that packs a block. */
+/* A step is the matmul for one shape, or the reorder that packs a block. */
 struct onednn_matmul {
     struct matmul base;
+    struct way way;
     dnnl_engine_t engine;
     dnnl_primitive_attr_t attributes;
     dnnl_primitive_desc_t descriptions[STEPS];
@@ -81,9 +94,19 @@ bool onednn_has_vnni(void)
     return (dnnl_get_effective_cpu_isa() & ~(unsigned)dnnl_cpu_isa_avx512_core) != 0;
 }
 
+static bool onednn_has(dnnl_cpu_isa_t isa)
+{
+    return (~(unsigned)dnnl_get_effective_cpu_isa() & isa) == 0;
+}
+
 bool onednn_has_amx(void)
 {
-    return (~(unsigned)dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_amx) == 0;
+    return onednn_has(dnnl_cpu_isa_avx512_core_amx);
+}
+
+bool onednn_has_bf16(void)
+{
+    return onednn_has(dnnl_cpu_isa_avx512_core_bf16);
 }
 
 static int argument_count(size_t step)
@@ -96,54 +119,73 @@ static const_layout layout_of(const struct onednn_matmul *matmul, size_t step, i
     return dnnl_primitive_desc_query_md(matmul->descriptions[step], roles[role].query, 0);
 }
 
-static bool new_weights_layout(layout *out, const struct matmul *matmul, dnnl_format_tag_t tag,
-                               struct error *err)
+static bool new_weights_layout(layout *out, const struct onednn_matmul *matmul,
+                               dnnl_data_type_t type, dnnl_format_tag_t tag, struct error *err)
 {
-    const dnnl_dims_t dims = {BLOCK_COLUMNS, (dnnl_dim_t)matmul->K, 1, 1};
-    dnnl_data_type_t type = onednn_types[matmul->precision].weights;
+    dnnl_dim_t K = (dnnl_dim_t)matmul->base.K;
 
-    return onednn_check(layout_new(out, dims, type, tag), "describe weights", err);
+    return onednn_check(matmul->way.convolution
+                            ? layout_new(out, 4, (dnnl_dims_t){BLOCK_COLUMNS, K, 1, 1}, type, tag)
+                            : layout_new(out, 2, (dnnl_dims_t){K, BLOCK_COLUMNS}, type, tag),
+                        "describe weights", err);
 }
 
-static bool new_rows_layout(layout *out, size_t rows, size_t width, dnnl_data_type_t type,
-                            struct error *err)
+static bool new_rows_layout(layout *out, const struct onednn_matmul *matmul, size_t shape,
+                            size_t columns, dnnl_data_type_t type, struct error *err)
 {
-    const dnnl_dims_t dims = {1, (dnnl_dim_t)width, 1, (dnnl_dim_t)rows};
+    dnnl_dim_t rows = (dnnl_dim_t)shape_rows[shape], width = (dnnl_dim_t)columns;
 
-    return onednn_check(layout_new(out, dims, type, dnnl_nhwc), "describe rows", err);
+    return onednn_check(matmul->way.convolution
+                            ? layout_new(out, 4, (dnnl_dims_t){1, width, 1, rows}, type, dnnl_nhwc)
+                            : layout_new(out, 2, (dnnl_dims_t){rows, width}, type, dnnl_ab),
+                        "describe rows", err);
 }
 
 static bool describe_shape(struct onednn_matmul *matmul, size_t shape, const_layout weights,
                            struct error *err)
 {
     dnnl_data_type_t type = onednn_types[matmul->base.precision].input;
+    dnnl_primitive_desc_t *out = &matmul->descriptions[shape];
     layout source = NULL;
     layout destination = NULL;
-    bool ok = new_rows_layout(&source, shape_rows[shape], matmul->base.K, type, err) &&
-              new_rows_layout(&destination, shape_rows[shape], BLOCK_COLUMNS, dnnl_f32, err) &&
-              onednn_check(describe_convolution(&matmul->descriptions[shape], matmul->engine,
-                                                source, weights, destination, matmul->attributes),
-                           "plan a product", err);
+    bool ok = new_rows_layout(&source, matmul, shape, matmul->base.K, type, err) &&
+              new_rows_layout(&destination, matmul, shape, BLOCK_COLUMNS, dnnl_f32, err);
+    struct primitive_args args = {matmul->engine, source, weights, destination, matmul->attributes};
 
+    ok = ok && onednn_check(matmul->way.convolution ? describe_convolution(out, args)
+                                                    : describe_matmul(out, args),
+                            "plan a matmul", err);
     layout_free(source);
     layout_free(destination);
     return ok;
 }
 
-static bool is_reference_code(const struct onednn_matmul *matmul, size_t shape)
+/* Such as "brg_matmul:avx512_core_bf16". */
+static const char *implementation_of(const struct onednn_matmul *matmul, size_t shape)
 {
-    const char *name = "";
+    char *name = NULL;
 
     dnnl_primitive_desc_query(matmul->descriptions[shape], dnnl_query_impl_info_str, 0, &name);
-    return strncmp(name, "ref", 3) == 0;
+    return name ? name : "";
 }
 
-/* If `tag` is "any", the first shape chooses the weights' layout, and the others must share it. */
-static bool describe_shapes(struct onednn_matmul *matmul, dnnl_format_tag_t tag, struct error *err)
+/* For a packing that it has no kernel for, oneDNN silently runs code hundreds of times slower. */
+static bool is_fast(const struct onednn_matmul *matmul, size_t shape)
 {
-    layout weights = NULL;
-    bool ok = new_weights_layout(&weights, &matmul->base, tag, err);
+    const char *name = implementation_of(matmul, shape);
 
+    return matmul->way.convolution ? strncmp(name, "ref", 3) != 0 : strncmp(name, "brg", 3) == 0;
+}
+
+/* If the packing is "any", the first shape chooses it, and the others must share it. */
+static bool describe_shapes(struct onednn_matmul *matmul, struct way way, struct error *err)
+{
+    dnnl_data_type_t type = onednn_types[matmul->base.precision].weights;
+    layout weights = NULL;
+
+    matmul->way = way;
+
+    bool ok = new_weights_layout(&weights, matmul, type, way.packing, err);
     for (size_t shape = 0; shape < SHAPES; shape++) {
         dnnl_primitive_desc_destroy(matmul->descriptions[shape]);
         matmul->descriptions[shape] = NULL;
@@ -154,45 +196,40 @@ static bool describe_shapes(struct onednn_matmul *matmul, dnnl_format_tag_t tag,
     return ok;
 }
 
-/*
- * oneDNN's newer kernels want another packing for each row count, and for any other it silently
- * runs reference code, hundreds of times slower. Its older ones have one packing per instruction
- * set.
- */
-static bool choose_packing(struct onednn_matmul *matmul, struct error *err)
+static bool choose_way(struct onednn_matmul *matmul, struct error *err)
 {
-    static const dnnl_format_tag_t packings[] = {
-        dnnl_format_tag_any, dnnl_OIhw16i16o, dnnl_OIhw4i16o4i,
-        dnnl_OIhw8i8o,       dnnl_OIhw2i8o4i, dnnl_hwio,
-    };
-
-    for (size_t i = 0; i < COUNT_OF(packings); i++) {
-        bool fast = describe_shapes(matmul, packings[i], err);
+    for (size_t i = 0; i < COUNT_OF(ways); i++) {
+        bool fast = describe_shapes(matmul, ways[i], err);
 
         if (!fast && err->kind == ERROR_MEMORY)
             return false;
         for (size_t shape = 0; fast && shape < SHAPES; shape++)
-            fast = !is_reference_code(matmul, shape);
+            fast = is_fast(matmul, shape);
         if (fast)
             return true;
     }
-    log_warning("oneDNN has no fast product for this processor: try --products own");
-    return describe_shapes(matmul, dnnl_format_tag_any, err);
+    log_warning("oneDNN has no fast matmul for this processor: try --products own");
+    return describe_shapes(matmul, (struct way){true, dnnl_format_tag_any}, err);
 }
 
 static bool describe_steps(struct onednn_matmul *matmul, struct error *err)
 {
     layout plain = NULL;
-    bool ok =
-        choose_packing(matmul, err) && new_weights_layout(&plain, &matmul->base, dnnl_oihw, err);
+    bool ok = choose_way(matmul, err) &&
+              new_weights_layout(&plain, matmul, onednn_types[matmul->base.precision].plain_weights,
+                                 matmul->way.convolution ? dnnl_oihw : dnnl_ba, err);
     const_layout packed = ok ? layout_of(matmul, 0, WEIGHTS) : NULL;
 
     ok = ok && onednn_check(dnnl_reorder_primitive_desc_create(&matmul->descriptions[REORDER],
                                                                plain, matmul->engine, packed,
                                                                matmul->engine, matmul->attributes),
                             "plan the packing of weights", err);
-    if (ok)
+    if (ok) {
+        const char *name = implementation_of(matmul, 0), *colon = strrchr(name, ':');
+
         matmul->base.block_size = round_up(dnnl_memory_desc_get_size(packed), 64);
+        matmul->base.instructions = colon ? colon + 1 : name;
+    }
     layout_free(plain);
     return ok;
 }
@@ -229,7 +266,7 @@ static bool onednn_prepare(struct onednn_matmul *matmul, struct error *err)
     for (size_t step = 0; ok && step < STEPS; step++) {
         ok = onednn_check(
             dnnl_primitive_create(&matmul->primitives[step], matmul->descriptions[step]),
-            "compile a product (it needs memory that is writable and executable)", err);
+            "compile a matmul (it needs memory that is writable and executable)", err);
     }
     for (size_t i = 0; ok && i < matmul->slot_count; i++)
         ok = prepare_slot(matmul, &matmul->slots[i], err);
@@ -307,11 +344,6 @@ static void onednn_free(struct matmul *base)
     dnnl_primitive_attr_destroy(matmul->attributes);
     dnnl_engine_destroy(matmul->engine);
     free(matmul);
-}
-
-bool onednn_matmul_supports(enum precision precision)
-{
-    return onednn_types[precision].weights != dnnl_data_type_undef;
 }
 
 struct matmul *onednn_matmul_new(enum precision precision, size_t K, size_t slots,

@@ -117,8 +117,17 @@ bool own_matmul_wins(enum precision precision, enum kernel_set kernels)
     return own_matmul_supports(precision) && own_types[precision].wins(kernels);
 }
 
-struct matmul *own_matmul_new(enum precision precision, size_t K, struct error *err)
+struct matmul *own_matmul_new(enum precision precision, size_t K, enum kernel_set kernels,
+                              struct error *err)
 {
+    /* As oneDNN spells them. */
+    static const char *const instructions[] = {
+        [KERNELS_VNNI] = "avx512_core_vnni",
+        [KERNELS_AVX512] = "avx512_core",
+        [KERNELS_AVX2] = "avx2",
+        [KERNELS_PORTABLE] = "portable",
+    };
+    bool spares_vnni = kernels == KERNELS_VNNI && !data_types[precision].quantized;
     struct matmul *matmul = memory_new(1, sizeof *matmul, err);
 
     if (matmul) {
@@ -127,6 +136,7 @@ struct matmul *own_matmul_new(enum precision precision, size_t K, struct error *
             .precision = precision,
             .K = K,
             .block_size = BLOCK_COLUMNS * K * data_types[precision].size,
+            .instructions = instructions[spares_vnni ? KERNELS_AVX512 : kernels],
         };
     }
     return matmul;

@@ -10,7 +10,7 @@ enum { TASK_ROWS = 8 };
 struct norm_loop {
     const struct norm *norm;
     const struct norm_args *args;
-    bool quantize;
+    bool convert;
 };
 
 static void forward_rows(void *context, size_t index, struct compute_context *ctx)
@@ -25,19 +25,19 @@ static void forward_rows(void *context, size_t index, struct compute_context *ct
 
         ctx->kernels->normalize(out, args->in + row * norm->width, norm->gain, norm->bias,
                                 norm->epsilon, norm->width);
-        if (loop->quantize)
-            linear_quantize_row(ctx, args->reader, args->quantized, row, out);
+        if (loop->convert)
+            linear_convert_row(ctx, args->reader, args->converted, row, out);
     }
 }
 
 void norm_forward(struct compute_context *ctx, const struct norm *norm,
                   const struct norm_args *args)
 {
-    struct norm_loop loop = {norm, args, args->reader && linear_is_quantized(args->reader)};
+    struct norm_loop loop = {norm, args, args->reader && linear_converts_input(args->reader)};
 
     parallel_for(ctx, divide_up(args->rows, TASK_ROWS), forward_rows, &loop);
-    if (loop.quantize)
-        args->quantized->ready_for = args->reader;
+    if (loop.convert)
+        args->converted->ready_for = args->reader;
 }
 
 struct norm_backward_loop {

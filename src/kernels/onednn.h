@@ -14,3 +14,6 @@ void onednn_stay_on_this_thread(void);
 /* Whether it will multiply bytes with VNNI or AMX. */
 bool onednn_has_vnni(void);
 bool onednn_has_amx(void);
+
+/* With AVX512-BF16 or AMX. It can emulate them, but then bf16 is slower than f32. */
+bool onednn_has_bf16(void);

@@ -3,6 +3,8 @@
 
 #include "matmul.h"
 
+#include "syzencoder/base/macros.h"
+
 struct linear {
     const struct matmul *matmul;
     size_t inputs;
@@ -19,6 +21,16 @@ struct linear {
     float *column_sums;
 };
 
+static inline size_t quantized_width(size_t inputs)
+{
+    return round_up(inputs, ROTATION);
+}
+
+static inline bool linear_converts_input(const struct linear *linear)
+{
+    return linear->matmul->precision != PRECISION_F32;
+}
+
 static inline bool linear_is_quantized(const struct linear *linear)
 {
     return data_types[linear->matmul->precision].quantized;
@@ -29,6 +41,6 @@ static inline void *linear_block(const struct linear *linear, size_t index)
     return (char *)linear->blocks.start + index * linear->matmul->block_size;
 }
 
-/* Quantises `values` as row number `row` of the linear's input. */
-void linear_quantize_row(struct compute_context *ctx, const struct linear *linear,
-                         struct quantized_rows *out, size_t row, const float *values);
+/* Converts `values` into row number `row` of the linear's input. */
+void linear_convert_row(struct compute_context *ctx, const struct linear *linear,
+                        struct converted_rows *out, size_t row, const float *values);

@@ -5,6 +5,7 @@
 #include "kernels.h"
 
 #include <math.h>
+#include <string.h>
 
 #ifndef USE_PLAIN_LOOPS
 #define USE_PLAIN_LOOPS kernels_use_portable_loops
@@ -25,6 +26,18 @@ static bool any_at_least(const float *in, float floor, size_t n)
     for (size_t i = 0; i < n; i++)
         found |= in[i] >= floor ? -1 : 0;
     return found != 0;
+}
+
+/* To the nearest, and a tie to even. A NaN that arithmetic made stays one. */
+static void round_to_bf16(uint16_t *out, const float *in, size_t n)
+{
+#pragma omp simd
+    for (size_t i = 0; i < n; i++) {
+        uint32_t bits;
+
+        memcpy(&bits, &in[i], sizeof bits);
+        out[i] = (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+    }
 }
 
 /* Two rounds of multiplying and folding make neighbouring counters independent. */
@@ -124,6 +137,7 @@ void USE_PLAIN_LOOPS(struct kernels *kernels)
 {
     kernels->scale = scale;
     kernels->any_at_least = any_at_least;
+    kernels->round_to_bf16 = round_to_bf16;
     kernels->drop = drop;
     kernels->softmax_backward = softmax_backward;
     kernels->normalize_backward = normalize_backward;

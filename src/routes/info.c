@@ -24,7 +24,7 @@ static json_t *describe_service(struct service *service)
     const struct device_settings *device = &service->device->settings;
 
     /* clang-format off */
-    return json_pack("{ss so ss ss sI sI sI sI sI ss ss ss sI sI sI so}",
+    return json_pack("{ss so ss ss sI sI sI sI sI ss ss ss ss sI sI sI so}",
                      "version", PACKAGE_VERSION,
                      "model", json_lossy_string(model->name, strlen(model->name)),
                      "architecture", architecture_names[config->architecture],
@@ -37,6 +37,7 @@ static json_t *describe_service(struct service *service)
                      "precision", precision_names[device->precision],
                      "kernels", kernel_set_names[device->cpu.kernels],
                      "products", matmul_source_names[device->cpu.products],
+                     "instructions", device_instructions(service->device),
                      COUNT("threads", device->cpu.threads),
                      COUNT("workers", device->workers),
                      COUNT("cache_mb", engine->cache_mb),

@@ -12,7 +12,8 @@ const struct option_spec service_model_options[] = {
 
 const struct option_spec service_compute_options[] = {
     {"precision", OPTION_CHOICE, FIELD(device.precision), "TYPE", "f32",
-     "f32 gives PyTorch's answers; int8 is faster and smaller, and close.",
+     "f32 gives PyTorch's answers; bf16 is faster and very close, with AMX or AVX512-BF16; int8 is "
+     "fastest and smallest, and close.",
      .choices = precision_names},
     SERVICE_THREADS_OPTION(FIELD(device.cpu.threads)),
     {"workers", OPTION_COUNT, FIELD(device.workers), "N", "0",

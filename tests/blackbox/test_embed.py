@@ -5,14 +5,17 @@ import itertools
 import json
 import platform
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import TINY, TINY_ROBERTA, Daemon, expected_answers
+from harness import TINY, TINY_ROBERTA, Daemon, expected_answers, run_daemon
 from numpy.testing import assert_allclose
 
+CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
+needs_bf16 = pytest.mark.skipif("avx512_bf16" not in CPU_FLAGS, reason="needs AVX512-BF16")
 VARIANTS = [
     ("--kernels", "portable", "--products", "own", "--threads", 1),
     ("--kernels", "portable", "--products", "onednn", "--threads", 5),
@@ -70,9 +73,8 @@ def test_onednn_int8_is_exact_on_each_instruction_set(isa, expected):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instruction sets")
 @pytest.mark.parametrize("precision", ["f32", "int8"])
 def test_the_widest_kernels_and_the_faster_products_are_the_default(precision):
-    cpu = set(Path("/proc/cpuinfo").read_text().split())
     needs = {"vnni": "avx512_vnni", "avx512": "avx512bw", "avx2": "avx2", "portable": "sse2"}
-    widest = next(name for name, flag in needs.items() if flag in cpu)
+    widest = next(name for name, flag in needs.items() if flag in CPU_FLAGS)
     ours = {"f32": ("vnni", "avx512"), "int8": ("vnni", "avx512", "avx2")}[precision]
     without_amx = {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_VNNI" if widest == "vnni" else "AVX2"}
     with Daemon("--precision", precision, env=without_amx) as daemon:
@@ -81,13 +83,47 @@ def test_the_widest_kernels_and_the_faster_products_are_the_default(precision):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs oneDNN's x86 kernels")
-@pytest.mark.parametrize("precision", ["f32", "int8"])
+@pytest.mark.parametrize("precision", ["f32", "int8", pytest.param("bf16", marks=needs_bf16)])
 def test_onednn_never_falls_back_to_its_reference_code(precision, tmp_path):
     flags, trace = ("--precision", precision, "--products", "onednn"), tmp_path / "trace"
     with trace.open("w") as out, Daemon(*flags, env={"ONEDNN_VERBOSE": "2"}, stdout=out):
         pass
-    products = [line for line in trace.read_text().splitlines() if ",convolution," in line]
+    products = [line for line in trace.read_text().splitlines() if re.search(",(convolution|matmul),", line)]
     assert len(products) > 8 and not [line for line in products if ",ref" in line]
+
+
+@needs_bf16
+@pytest.mark.parametrize("model", [TINY, TINY_ROBERTA], ids=["bert", "roberta"])
+def test_bf16_is_close_and_ignores_its_neighbours(model):
+    texts, vectors = texts_and_vectors(expected_answers(model))
+    with Daemon("--precision", "bf16", "--cache-mb", 0, model=model) as daemon:
+        together = daemon.vectors(texts, raw=True)
+        alone = np.concatenate([daemon.vectors(text, raw=True) for text in texts])
+        info = daemon.get("/v1/info").json
+    assert cosines(together, vectors).min() > 0.9999
+    assert np.abs(together - vectors).max() > 1e-4, "it must really be rounded"
+    assert cosines(together, alone).min() > 0.99999
+    assert info["products"] == "onednn" and re.search("bf16|amx", info["instructions"])
+
+
+@pytest.mark.parametrize("flags", [(), ("--check-config",)])
+def test_bf16_is_refused_without_its_instructions(flags):
+    done = run_daemon("--model", TINY, "--precision=bf16", *flags, env={"ONEDNN_MAX_CPU_ISA": "AVX2"})
+    assert done.returncode == 1 and "AMX or AVX512-BF16" in done.stderr
+
+
+@needs_bf16
+def test_bf16_is_refused_on_our_own_matmul():
+    done = run_daemon("--model", TINY, "--precision=bf16", "--products=own")
+    assert done.returncode == 1 and "--products own" in done.stderr
+
+
+@pytest.mark.skipif("avx2" not in CPU_FLAGS, reason="needs AVX2")
+@pytest.mark.parametrize("products", ["own", "onednn"])
+def test_info_names_the_instructions_in_use(products):
+    flags = "--kernels", "avx2" if products == "own" else "auto", "--products", products
+    with Daemon(*flags, env={"ONEDNN_MAX_CPU_ISA": "AVX2"}) as daemon:
+        assert daemon.get("/v1/info").json["instructions"] == "avx2"
 
 
 @pytest.mark.threads

@@ -160,11 +160,11 @@ static void apply_once(struct linear *linear, const struct linear_args *args)
     linear_free(linear);
 }
 
-static struct quantized_rows *room_for(size_t rows, size_t inputs)
+static struct converted_rows *room_for(size_t rows, size_t inputs)
 {
-    struct quantized_rows *room = scratch(1, sizeof *room);
+    struct converted_rows *room = scratch(1, sizeof *room);
 
-    room->bytes = scratch(rows, quantized_width(inputs));
+    room->bytes = scratch(rows, converted_row_size(PRECISION_BF16, inputs));
     room->scales = scratch(rows, sizeof *room->scales);
     return room;
 }
@@ -191,6 +191,38 @@ START_TEST(linear_adds_bias_and_residual_then_gelu)
         for (size_t j = 0; j < count; j++)
             expected[j] = reference_gelu(args.before_gelu[j]);
         assert_close(args.out, expected, count, 6e-7);
+    }
+}
+END_TEST
+
+/* Rounds to 8 significant bits, with a tie to even. */
+static float *rounded_to_bf16(const float *values, size_t count)
+{
+    float *rounded = scratch(count, sizeof *rounded);
+
+    for (size_t i = 0; i < count; i++) {
+        int exponent;
+        double fraction = frexp(values[i], &exponent);
+
+        rounded[i] = (float)ldexp(nearbyint(256 * fraction), exponent - 8);
+    }
+    return rounded;
+}
+
+START_TEST(bf16_rounds_both_sides_and_sums_in_f32)
+{
+    start(_i);
+    for (size_t i = 0; i < COUNT_OF(linear_shapes); i++) {
+        struct linear_shape s = linear_shapes[i];
+        struct linear_weights w = random_linear(s);
+        struct linear_args args = {output(s.rows * s.outputs), noise(s.rows * s.inputs, 1), s.rows,
+                                   .converted = room_for(s.rows, s.inputs)};
+
+        apply_once(linear_new_bf16(ctx, &w, &err), &args);
+        w.weights = rounded_to_bf16(w.weights, s.outputs * s.inputs);
+        assert_close(args.out,
+                     reference_linear(&w, rounded_to_bf16(args.in, s.rows * s.inputs), s.rows),
+                     s.rows * s.outputs, 5e-6);
     }
 }
 END_TEST
@@ -841,5 +873,9 @@ Suite *test_suite(void)
     tcase_add_checked_fixture(tcase, NULL, stop);
     for (size_t i = 0; i < COUNT_OF(tests); i++)
         tcase_add_loop_test(tcase, tests[i], 0, variants_that_run());
+    for (int i = 0; i < variants_that_run(); i++) {
+        if (backend_check_precision(&variants[i], PRECISION_BF16, &err))
+            tcase_add_loop_test(tcase, bf16_rounds_both_sides_and_sums_in_f32, i, i + 1);
+    }
     return suite;
 }

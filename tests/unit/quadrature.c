@@ -8,6 +8,11 @@ struct jump {
     double place, width, height;
 };
 
+#define END                                                                                        \
+    {                                                                                              \
+        .width = 0                                                                                 \
+    }
+
 static void evaluate(struct quadrature *rule, size_t first, const struct jump *jumps)
 {
     for (struct quadrature_node *n = rule->nodes + first; n < rule->nodes + rule->count; n++) {
@@ -45,7 +50,7 @@ static double moment(const struct quadrature *rule, int power)
 
 START_TEST(a_narrow_jump_takes_few_nodes)
 {
-    struct jump jumps[] = {{0.05 + 0.0893 * _i, 1e-4, 1}, {0}};
+    struct jump jumps[] = {{0.05 + 0.0893 * _i, 1e-4, 1}, END};
     struct quadrature rule = adapt(jumps, 0.01, 800);
 
     ck_assert_double_eq_tol(moment(&rule, 0), 1, 0.01);
@@ -58,7 +63,8 @@ END_TEST
 
 START_TEST(jumps_that_cancel_are_both_found)
 {
-    struct quadrature rule = adapt((struct jump[]){{0.1, 1e-3, 1}, {0.8, 1e-3, -1}, {0}}, 0.01, 800);
+    struct quadrature rule =
+        adapt((struct jump[]){{0.1, 1e-3, 1}, {0.8, 1e-3, -1}, END}, 0.01, 800);
 
     ck_assert_double_eq_tol(moment(&rule, 0), 0, 0.01);
     ck_assert_double_eq_tol(moment(&rule, 1), 0.1 - 0.8, 0.01);
@@ -68,8 +74,8 @@ END_TEST
 
 START_TEST(refining_ends_at_the_cap_or_at_a_true_step)
 {
-    struct quadrature capped = adapt((struct jump[]){{0.3, 0.01, 1}, {0}}, 1e-30, 40);
-    struct quadrature step = adapt((struct jump[]){{0.3, 1e-20, 1}, {0}}, 0.01, 800);
+    struct quadrature capped = adapt((struct jump[]){{0.3, 0.01, 1}, END}, 1e-30, 40);
+    struct quadrature step = adapt((struct jump[]){{0.3, 1e-20, 1}, END}, 0.01, 800);
 
     ck_assert_uint_eq(capped.count, 39);
     ck_assert_uint_lt(step.count, 60);

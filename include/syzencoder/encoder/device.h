@@ -36,5 +36,8 @@ static inline struct backend *device_backend(const struct device *device)
     return device->cpu;
 }
 
+/* The instruction set that its encoders multiply with. */
+const char *device_instructions(const struct device *device);
+
 /* Free whatever was made on it first. */
 void device_close(struct device *device);

@@ -36,11 +36,15 @@ struct backend *backend_new(const struct backend_settings *settings,
 /* Free every linear first. */
 void backend_free(struct backend *backend);
 
-/* Whether the CPU has matmuls in this precision. */
-bool backend_supports(enum precision precision);
+/* Fails, naming what is missing, unless this processor has matmuls in the precision. */
+bool backend_check_precision(const struct backend_settings *settings, enum precision precision,
+                             struct error *err);
 
 /* The settings, with every "auto" resolved. */
 struct backend_settings backend_choices(const struct backend *backend, enum precision precision);
+
+/* The instruction set of the linears made in that precision, such as "avx512_core_bf16". */
+const char *backend_instructions(struct backend *backend, enum precision precision);
 
 /* Waits for a free slot. */
 struct compute_context *compute_acquire(struct backend *backend);

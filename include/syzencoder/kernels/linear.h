@@ -20,6 +20,10 @@ struct linear_weights {
 struct linear *linear_new(struct compute_context *ctx, const struct linear_weights *plain,
                           struct error *err);
 
+/* Weights and inputs are rounded to bf16, and their products are summed in f32. */
+struct linear *linear_new_bf16(struct compute_context *ctx, const struct linear_weights *plain,
+                               struct error *err);
+
 /* The backward pass as a linear: din[rows][inputs] = dout[rows][outputs] × weights. */
 struct linear *linear_new_backward(struct compute_context *ctx, const struct linear_weights *plain,
                                    struct error *err);
@@ -40,21 +44,21 @@ struct byte_scale {
     float step;
 };
 
-/* Room for the input of an int8 linear. */
-struct quantized_rows {
-    uint8_t *bytes;                 /* [rows][quantized_width(inputs)] */
-    struct byte_scale *scales;      /* [rows] */
+/* Room for the input of a linear that is not f32. */
+struct converted_rows {
+    uint8_t *bytes;                 /* [rows][converted_row_size()] */
+    struct byte_scale *scales;      /* [rows]: for int8 */
     const struct linear *ready_for; /* set if a norm has already filled it for this linear */
 };
 
-size_t quantized_width(size_t inputs);
+size_t converted_row_size(enum precision precision, size_t inputs);
 
 /* The steps after the matmul run in the order of their fields, while a tile is still in cache. */
 struct linear_args {
     float *out;      /* [rows][outputs] */
     const float *in; /* [rows][inputs] */
     size_t rows;
-    struct quantized_rows *quantized; /* needed for int8 */
+    struct converted_rows *converted; /* needed unless it is f32 */
 
     struct dropout dropout;
     const float *residual; /* added if set; may be `out` */

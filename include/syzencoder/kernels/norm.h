@@ -14,9 +14,9 @@ struct norm_args {
     float *out; /* [rows][width]; may be `in` */
     const float *in;
     size_t rows;
-    /* If the linear that reads `out` next is int8, each row is quantised for it while in cache. */
+    /* If the linear that reads `out` next is not f32, rows are converted while in cache. */
     const struct linear *reader;
-    struct quantized_rows *quantized;
+    struct converted_rows *converted;
 };
 
 void norm_forward(struct compute_context *ctx, const struct norm *norm,

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-enum precision { PRECISION_F32, PRECISION_INT8, PRECISION_COUNT };
+enum precision { PRECISION_F32, PRECISION_INT8, PRECISION_BF16, PRECISION_COUNT };
 
 struct data_type {
     size_t size;    /* of an element, in bytes */

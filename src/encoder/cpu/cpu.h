@@ -23,7 +23,7 @@ struct cpu_workspace {
     float *states;    /* [rows][hidden] */
     float *attention; /* [rows][hidden] */
     float *wide;      /* [rows][layer_width()] */
-    struct quantized_rows quantized;
+    struct converted_rows converted;
 };
 
 /* forward.c */

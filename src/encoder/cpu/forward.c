@@ -38,8 +38,8 @@ static void cpu_close(struct device *device)
 static struct workspace *cpu_workspace_new(struct device *device, size_t rows, struct error *err)
 {
     size_t hidden = device->config->hidden, width = layer_width(device->config);
-    size_t row_size =
-        (2 * hidden + width) * sizeof(float) + quantized_width(width) + sizeof(struct byte_scale);
+    size_t converted = converted_row_size(device->settings.precision, width);
+    size_t row_size = (2 * hidden + width) * sizeof(float) + converted + sizeof(struct byte_scale);
     struct cpu_workspace *w = memory_new(1, sizeof *w, err);
 
     if (!w || !pages_map(&w->memory, rows, row_size, err)) {
@@ -49,8 +49,8 @@ static struct workspace *cpu_workspace_new(struct device *device, size_t rows, s
     w->states = w->memory.start;
     w->attention = w->states + rows * hidden;
     w->wide = w->attention + rows * hidden;
-    w->quantized.bytes = (uint8_t *)(w->wide + rows * width);
-    w->quantized.scales = (struct byte_scale *)(w->quantized.bytes + rows * quantized_width(width));
+    w->converted.bytes = (uint8_t *)(w->wide + rows * width);
+    w->converted.scales = (struct byte_scale *)(w->converted.bytes + rows * converted);
     return &w->base;
 }
 
@@ -66,7 +66,7 @@ struct activations cpu_activations(struct workspace *workspace)
 
     return (struct activations){
         .batch = &workspace->batch,
-        .quantized = &w->quantized,
+        .converted = &w->converted,
         .input = w->states,
         .qkv = w->wide,
         .attention = w->attention,
@@ -109,7 +109,7 @@ static bool cpu_forward(const struct encoder *encoder, struct workspace *workspa
     bool ok = true;
 
     /* A pass that was stopped leaves this set. */
-    a.quantized->ready_for = NULL;
+    a.converted->ready_for = NULL;
     cpu_embed(ctx, encoder, a.input, a.batch);
     for (size_t i = 0; ok && i < layers; i++) {
         const struct layer *next = i + 1 < layers ? e->layers[i + 1]->packings[e->packing] : NULL;

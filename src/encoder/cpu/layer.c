@@ -41,7 +41,7 @@ struct layer_pass {
 static bool matmul(const struct layer_pass *pass, enum layer_linear which, struct linear_args args)
 {
     args.rows = batch_rows(pass->a->batch);
-    args.quantized = pass->a->quantized;
+    args.converted = pass->a->converted;
     return linear_apply(pass->ctx, pass->layer->linears[which], &args, pass->err);
 }
 
@@ -75,7 +75,7 @@ static void layernorm_forward(const struct layer_pass *pass, enum layer_norm whi
                               struct norm_args args)
 {
     args.rows = batch_rows(pass->a->batch);
-    args.quantized = pass->a->quantized;
+    args.converted = pass->a->converted;
     norm_forward(pass->ctx, &pass->layer->norms[which], &args);
 }
 
@@ -102,7 +102,7 @@ static struct attention attention_of(const struct layer_pass *pass)
         .heads = config->heads,
         .head_size = config->hidden / config->heads,
         .dropout = pass->a->dropouts.attention,
-        .approximate = pass->layer->packing == PACKED_INT8,
+        .approximate = pass->layer->packing == PACKED_INT8 || pass->layer->packing == PACKED_BF16,
     };
 }
 

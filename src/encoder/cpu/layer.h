@@ -22,7 +22,7 @@ void embeddings_backward(struct compute_context *ctx, struct embeddings_args arg
                          float *scratch);
 
 /* How a layer's weights are packed. */
-enum packing { PACKED_F32, PACKED_INT8, PACKED_BACKWARD, PACKINGS };
+enum packing { PACKED_F32, PACKED_INT8, PACKED_BF16, PACKED_BACKWARD, PACKINGS };
 
 struct layer {
     const struct model_config *config;
@@ -39,7 +39,7 @@ struct layer {
  */
 struct activations {
     const struct batch *batch;
-    struct quantized_rows *quantized;
+    struct converted_rows *converted;
     struct dropouts dropouts;
     float *input;
     float *qkv;           /* * [rows][3 × hidden] */

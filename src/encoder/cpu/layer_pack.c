@@ -19,6 +19,8 @@ static struct linear *pack_linear(struct compute_context *ctx, const struct laye
 
     if (packing == PACKED_F32)
         return linear_new(ctx, &weights, err);
+    if (packing == PACKED_BF16)
+        return linear_new_bf16(ctx, &weights, err);
     if (packing == PACKED_BACKWARD)
         return linear_new_backward(ctx, &weights, err);
 

@@ -58,7 +58,10 @@ static bool load_layer(struct loader *loader, size_t index, struct error *err)
 struct encoder *cpu_encoder_new(const struct encoder *base, struct error *err)
 {
     static const enum packing packings[] = {
-        [PRECISION_F32] = PACKED_F32, [PRECISION_INT8] = PACKED_INT8};
+        [PRECISION_F32] = PACKED_F32,
+        [PRECISION_INT8] = PACKED_INT8,
+        [PRECISION_BF16] = PACKED_BF16,
+    };
     const struct device *device = base->device;
     size_t layers = device->config->layers;
     struct cpu_encoder *e = memory_new(1, sizeof *e + layers * sizeof(struct packed_layer *), err);

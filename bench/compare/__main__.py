@@ -14,6 +14,7 @@ from . import (
     attribution,
     cache,
     daemon,
+    explanation,
     lengths,
     machine,
     mini,
@@ -55,6 +56,8 @@ def measure_embedding(
         contenders = []
         for precision in args.precisions:
             for name in args.contenders:
+                if (name, precision) == ("onnxruntime", "bf16"):
+                    continue  # it has none on x86
                 progress(f"starting {name} {precision}")
                 contender = make_contender(args, model, programs, name, precision)
                 stack.callback(contender.close)
@@ -79,6 +82,18 @@ def measure_attribution(args: Namespace, model: Model, programs: list[Program]) 
             ours = stack.enter_context(closing(Daemon(args.build, model, "f32", args.daemon_flags)))
         captum = stack.enter_context(closing(Remote("peer_captum.Attributor", model)))
         return attribution.measure(ours, captum, model, programs, args.steps, args.rounds)
+
+
+def measure_explanation(args: Namespace, model: Model) -> Table:
+    executions = explanation.read_executions(args.programs, model, args.target)
+    folder = explanation.train(args.build, args.cache, model, executions)
+    flags = [*args.daemon_flags, "--classifier-dir", str(folder)]
+    classifier = folder / f"{explanation.NAME}.safetensors"
+    with (
+        closing(Daemon(args.build, model, "f32", flags)) as ours,
+        closing(Remote("peer_captum.Explainer", model, classifier, explanation.LABEL)) as captum,
+    ):
+        return explanation.measure(ours, captum, executions, args.rounds)
 
 
 def measure_lengths(args: Namespace, model: Model, programs: list[Program]) -> Table:
@@ -130,6 +145,8 @@ def run(args: Namespace) -> None:
             tables.append(tokenizing.measure(args.build, model, programs, args.rounds))
         if "attribution" in args.workloads:
             tables += measure_attribution(args, model, programs)
+        if "explanation" in args.workloads:
+            tables.append(measure_explanation(args, model))
         if "lengths" in args.workloads:
             tables.append(measure_lengths(args, model, programs))
         if "training" in args.workloads:

@@ -97,8 +97,9 @@ class Contest:
             {
                 "precision": precision,
                 "contender": name,
-                "cosine": mean_cosine(matrix, reference),
-                "centred_cosine": mean_cosine(matrix - centre, reference - centre),
+                "cosine": cosines(matrix, reference).mean(),
+                "centred_cosine": cosines(matrix - centre, reference - centre).mean(),
+                "worst_centred_cosine": cosines(matrix - centre, reference - centre).min(),
             }
             for (precision, name), matrix in matrices.items()
         ]
@@ -110,9 +111,9 @@ class Contest:
         return [*speeds, self.footprint_table(), *self.accuracy_tables()]
 
 
-def mean_cosine(some: Any, others: Any) -> float:
+def cosines(some: Any, others: Any) -> Any:
     lengths = np.linalg.norm(some, axis=1) * np.linalg.norm(others, axis=1)
-    return float(np.mean((some * others).sum(1) / lengths))
+    return (some * others).sum(1) / lengths
 
 
 def add_ratios(rows: list[Row]) -> None:

@@ -18,6 +18,10 @@ def has_vnni() -> bool:
     return "vnni" in cpu_field("flags")
 
 
+def has_bf16() -> bool:
+    return "avx512_bf16" in cpu_field("flags")
+
+
 def cpus() -> int:
     return len(os.sched_getaffinity(0))
 
@@ -29,7 +33,7 @@ def cores() -> int:
 
 
 def describe() -> str:
-    wanted = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8")
+    wanted = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "avx512_bf16", "amx_int8")
     features = [flag for flag in wanted if flag in cpu_field("flags").split()]
     name = cpu_field("model name") or platform.machine()
     return f"{name} ({', '.join(features) or 'no AVX2'}), {cpus()} threads on {cores()} cores"

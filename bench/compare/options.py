@@ -6,12 +6,12 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 
-from . import daemon, settings, workloads
+from . import daemon, machine, settings, workloads
 
 CONTENDERS = (daemon.NAME, *settings.PEERS)
-PRECISIONS = ("f32", "int8")
+PRECISIONS = ("f32", "bf16", "int8")
 DEFAULT_WORKLOADS = (*workloads.NAMES, "tokenizer")
-OTHER_WORKLOADS = ("attribution", "lengths", "training", "mini")
+OTHER_WORKLOADS = ("attribution", "explanation", "lengths", "training", "mini")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "syzencoder/bench"
 
 
@@ -64,11 +64,13 @@ def parse() -> argparse.Namespace:
         f"also: {', '.join(OTHER_WORKLOADS)}",
     )
     add("--contenders", some_of(*CONTENDERS), "LIST", ",".join(CONTENDERS), "for embedding")
-    add("--precisions", some_of(*PRECISIONS), "LIST", ",".join(PRECISIONS), "for embedding")
-    add("--rounds", count, "N", "7", "how often each workload is run")
+    usable = [name for name in PRECISIONS if name != "bf16" or machine.has_bf16()]
+    add("--precisions", some_of(*PRECISIONS), "LIST", ",".join(usable), "for embedding")
+    add("--rounds", count, "N", "7", "how often each workload is run; programs in explanation")
     add("--count", count, "N", "12", "programs in the corpus workload, and PyTorch's in mini")
     add("--requests", count, "N", "16", "in a round of clients, and at most in a single one")
     add("--steps", count, "N", "16", "of attribution")
+    add("--target", str, "FUNCTION", "", "that the classifier in explanation is to predict")
     add("--batch", count, "N", "32", "programs in a step of training; 4 suit BERT-base")
     add("--training-steps", count, "N", "4", "in a round of training; 2 suit BERT-base")
     add("--dropout", float, "RATE", "0.1", "in training, whatever the model's config says")
@@ -77,4 +79,7 @@ def parse() -> argparse.Namespace:
     )
     add("--daemon-flags", shlex.split, "FLAGS", "", "such as --daemon-flags='--workers 1'")
     add("--cache", Path, "DIR", str(CACHE), "for converted models")
-    return parser.parse_args()
+    args = parser.parse_args()
+    if "explanation" in args.workloads and not args.target:
+        parser.error("the workload explanation needs --target")
+    return args

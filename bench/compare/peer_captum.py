@@ -1,10 +1,13 @@
-"""Captum's integrated gradients of a program's similarity to its own embedding."""
+"""Captum's integrated gradients, of a similarity or of a classifier's probability."""
 
+import json
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from captum.attr import LayerIntegratedGradients
+from safetensors import safe_open
 
 from . import machine
 from .model import Model
@@ -15,7 +18,7 @@ BASELINE_ID = 0
 
 @dataclass
 class Similarity:
-    """The target. It notes when the steps begin: after Captum's passes with no gradient."""
+    """To the program's own vector. It notes when the steps begin, after Captum's other passes."""
 
     bert: torch.nn.Module
     mask: torch.Tensor | None
@@ -58,3 +61,34 @@ class Attributor:
         )
         end = time.perf_counter()
         return end - start, end - target.steps_began, scores[0, : len(ids)].sum(-1).tolist()
+
+
+class Explainer:
+    """Of a pooled classifier's file, each of whose labels is one class."""
+
+    def __init__(self, model: Model, classifier: Path, label: str) -> None:
+        torch.set_num_threads(machine.cpus())
+        with safe_open(classifier, "pt") as file:
+            tensors = {name: file.get_tensor(name) for name in list(file.keys())}
+            labels = json.loads(file.metadata()["labels"])
+        (self.column,) = next(each["classes"] for each in labels if each["name"] == label)
+        self.head = tensors.pop("classifier.weight"), tensors.pop("classifier.bias")
+        self.bert = load_bert(model)
+        self.bert.load_state_dict(self.bert.state_dict() | tensors)
+
+    def probability(self, ids: torch.Tensor) -> torch.Tensor:
+        pooled = self.bert(ids).last_hidden_state.mean(1)
+        return torch.nn.functional.linear(pooled, *self.head).softmax(-1)[:, self.column]
+
+    def explain(self, ids: tuple[int, ...], steps: int, batch: int) -> tuple[float, float]:
+        """Gives the seconds and the delta."""
+        start = time.perf_counter()
+        _, delta = LayerIntegratedGradients(self.probability, self.bert.embeddings).attribute(
+            torch.tensor([ids]),
+            baselines=BASELINE_ID,
+            n_steps=steps,
+            method="gausslegendre",
+            internal_batch_size=batch,
+            return_convergence_delta=True,
+        )
+        return time.perf_counter() - start, delta.item()

@@ -19,9 +19,9 @@ class Runtime:
             "NUM_STREAMS": str(setting.workers),
             "INFERENCE_NUM_THREADS": str(setting.workers * setting.threads),
         }
-        if setting.precision == "f32":
-            config["INFERENCE_PRECISION_HINT"] = "f32"  # or it takes bf16 where it can
-        path = converted / f"{setting.precision}.xml"
+        if setting.precision != "int8":
+            config["INFERENCE_PRECISION_HINT"] = setting.precision
+        path = converted / ("int8.xml" if setting.precision == "int8" else "f32.xml")
         compiled = openvino.Core().compile_model(path, "CPU", config)
         self.idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for _worker in range(setting.workers):

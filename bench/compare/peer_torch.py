@@ -20,6 +20,8 @@ class Runtime:
     def __init__(self, model: Model, _: Path, setting: Setting) -> None:
         torch.set_num_threads(setting.threads)
         self.bert = load_bert(model)
+        if setting.precision == "bf16":
+            self.bert.to(torch.bfloat16)
         if setting.precision == "int8":
             quantization = torch.ao.quantization
             layers = {torch.nn.Linear: quantization.per_channel_dynamic_qconfig}
@@ -28,5 +30,5 @@ class Runtime:
     def embed(self, ids: tuple[int, ...]) -> Vector:
         with torch.inference_mode():
             states = self.bert(torch.tensor([ids])).last_hidden_state
-            vector: Vector = states[0].mean(0).numpy()
+            vector: Vector = states[0].float().mean(0).numpy()
         return vector

@@ -29,8 +29,8 @@ struct tile_matmul {
 
 /*
  * The same in int8, exact until the conversion to float. In each BYTE_GROUP of a column, the
- * weights at 0, 1, 4 and 5 are a set and the rest another. A set's positive weights must not sum
- * past 128, nor its negative ones past -128, so that four products fit in 16 bits.
+ * weights at 0, 1, 4 and 5 are a set and the rest another. Without VNNI, a set's positive weights
+ * must not sum past 128, nor its negative ones past -128, so that four products fit in 16 bits.
  */
 struct tile_matmul_int8 {
     float *out;           /* [M][N] */

@@ -7,6 +7,8 @@
 
 #include "context.h"
 
+#include <string.h>
+
 enum {
     BLOCK_COLUMNS = 64,
     BLOCK_ROWS = 192, /* the largest M: more would push a block with a large K out of the cache */
@@ -20,6 +22,12 @@ struct matmul {
     const char *instructions; /* the instruction set that it multiplies with */
     struct matmul *next;
 };
+
+/* Whether int8 products go straight into 32 bits. Else weights must keep to kernels.h's bound. */
+static inline bool matmul_has_wide_sums(const struct matmul *matmul)
+{
+    return strstr(matmul->instructions, "vnni") || strstr(matmul->instructions, "amx");
+}
 
 struct matmul_args {
     float *out;

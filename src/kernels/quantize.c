@@ -79,7 +79,13 @@ static inline float set_reach(const float *w)
     return 0.5F * (magnitudes + fabsf(w[0] + w[1] + w[4] + w[5]));
 }
 
-static float choose_step(const float *weights, size_t K)
+/* Where sums are wide, one weight may fill a byte, and steps are about a third finer. */
+static float step_for_weights(const struct kernels *kernels, const float *weights, size_t K)
+{
+    return fmaxf(kernels->largest(weights, K, 1, K) / SET_LIMIT, FLT_MIN);
+}
+
+static float step_for_sets(const float *weights, size_t K)
 {
     float widest = FLT_MIN * SET_LIMIT;
 
@@ -111,7 +117,8 @@ void quantize_output(const struct weight_quantizer *quantizer, const struct kern
     memcpy(scratch, weights, linear->inputs * sizeof *scratch);
     kernels->rotate(scratch, scratch, quantizer->zeros, quantizer->gain, K);
 
-    float step = choose_step(scratch, K);
+    float step = matmul_has_wide_sums(linear->matmul) ? step_for_weights(kernels, scratch, K)
+                                                      : step_for_sets(scratch, K);
     float per_step = 1 / step;
 #pragma omp simd reduction(+ : sum)
     for (size_t k = 0; k < K; k++) {

@@ -1,4 +1,4 @@
-"""Explaining a classifier that was trained on coverage: `tolerance` and occlusion, beside Captum."""
+"""Explains a classifier trained on coverage, by `tolerance` and by occlusion, beside Captum."""
 
 import hashlib
 import json

@@ -9,7 +9,7 @@
 #include <string.h>
 
 #define MAX_NAMED_LINES 5
-#define MAX_WARNINGS    (MAX_NAMED_LINES + 5) /* and their count, and one of each other kind */
+#define MAX_WARNINGS    (MAX_NAMED_LINES + 6) /* and their count, and one of each other kind */
 #define NO_BREAK_SPACE  "\xc2\xa0"
 #define EXCERPT_SIZE    40
 #define IDS_DECODED     4096
@@ -330,6 +330,17 @@ static bool warn_of_joined_calls(struct input *input, struct error *err)
                    number));
 }
 
+static bool warn_of_hidden_calls(struct input *input, struct error *err)
+{
+    size_t number = input->program.first_hiding;
+
+    return number == 0 ||
+           add_warning(input, memory_format(err,
+                                            "the comment on line %zu holds calls, which were not "
+                                            "read: its line ends may have been lost",
+                                            number));
+}
+
 /* Text copied from a web page or an email often has no-break spaces, and still looks right. */
 static bool warn_of_no_break_space(struct input *input, struct error *err)
 {
@@ -388,8 +399,8 @@ static bool warnings_collect(const struct reading *reading, struct error *err)
 
     input->warnings = memory_new(MAX_WARNINGS, sizeof *input->warnings, err);
     return input->warnings && warn_of_lines(input, err) && warn_of_joined_calls(input, err) &&
-           warn_of_no_break_space(input, err) && warn_of_opaque_calls(input, err) &&
-           warn_of_dropped_bytes(reading, err);
+           warn_of_hidden_calls(input, err) && warn_of_no_break_space(input, err) &&
+           warn_of_opaque_calls(input, err) && warn_of_dropped_bytes(reading, err);
 }
 
 bool input_warn(struct input *input, char *warning, struct error *err)

@@ -121,3 +121,23 @@ bool line_next_call(const char *source, size_t line_end, struct span *body, stru
     body->start = rest.at;
     return read_call(&rest, name, &body->end);
 }
+
+bool line_hides_call(const char *source, struct span line)
+{
+    struct scanner rest = {source, line.start, line.end};
+    struct span name;
+    size_t end;
+
+    if (!memchr(source + line.start, '#', span_length(line)))
+        return false;
+    skip_indentation(&rest);
+    while (!only_comment_remains(&rest)) {
+        if (!read_call(&rest, &name, &end))
+            return false;
+    }
+    for (size_t at = rest.at + 1; at < line.end; at++) {
+        if (source[at] == '(' && is_name_character(source[at - 1]))
+            return memchr(source + at, ')', line.end - at) != NULL;
+    }
+    return false;
+}

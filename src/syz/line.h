@@ -22,3 +22,6 @@ enum line_kind line_read(const char *source, struct span line, struct span *body
 
 /* On a line of several calls, moves `body` and `name` on to the next. False after the last. */
 bool line_next_call(const char *source, size_t line_end, struct span *body, struct span *name);
+
+/* Whether the line has a comment with something in the shape of a call, as in `a() # b()`. */
+bool line_hides_call(const char *source, struct span line);

@@ -2,6 +2,7 @@
 
 #include "encoding.h"
 #include "line.h"
+#include "scanner.h"
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
@@ -61,6 +62,13 @@ static bool keep_calls(struct program *program, struct program_line line, const 
     return keep_line(program, line, source, err);
 }
 
+static bool is_one_line(const char *source, size_t size, char line_end)
+{
+    struct span text = trim_blanks(source, (struct span){0, size});
+
+    return span_length(text) == 0 || !memchr(source + text.start, line_end, span_length(text));
+}
+
 static bool read_lines(struct program *program, const char *source, size_t size, struct error *err)
 {
     char line_end = size > 0 && memchr(source, '\n', size) ? '\n' : '\r';
@@ -79,8 +87,13 @@ static bool read_lines(struct program *program, const char *source, size_t size,
         if (kind != LINE_BLANK &&
             !(kind == LINE_CALLS ? keep_calls : keep_line)(program, line, source, err))
             return false;
+        if (program->first_hiding == 0 && line_hides_call(source, (struct span){start, end}))
+            program->first_hiding = number;
         start = end + 1;
     }
+    /* Among lines of one call each, a call in a comment was put there on purpose. */
+    if (program->first_joined == 0 && !is_one_line(source, size, line_end))
+        program->first_hiding = 0;
     return buffer_check(&program->text, err);
 }
 

@@ -100,3 +100,17 @@ def test_calls_that_lost_their_line_ends_are_split(daemon, joint):
     joined, clean = daemon.results("embed", [joint.join(calls), "\n".join(calls)])
     assert joined["embedding"] == clean["embedding"]
     assert ["several calls" in warning for warning in joined["warnings"]] == [True]
+
+
+def test_a_comment_that_swallowed_later_calls_gets_a_warning(daemon):
+    programs = {
+        "sync()# and thenr0 = getpid()": True,
+        "sync() getpid() # and then listen(0x3, 0x5) (async)\r\n": True,
+        "sync() getpid()\n# and then listen(0x3, 0x5)\n": True,
+        "sync() # and then (at last) no call": False,
+        "syz_f('# getpid()')": False,
+        "sync()\n# getpid()\nsync() # getpid()\n": False,
+    }
+    results = daemon.results("embed", list(programs))
+    warned = [any("holds calls" in w for w in result.get("warnings", [])) for result in results]
+    assert warned == list(programs.values())

@@ -30,6 +30,7 @@ struct program {
     size_t line_capacity;
     size_t call_count;
     size_t first_joined; /* the number of the first line that had several calls, or 0 */
+    size_t first_hiding; /* likewise with a call in its comment, if line ends seem to be lost */
     size_t source_size;
     struct buffer decoded;   /* a UTF-16 source in UTF-8; the lines' origins then refer to this */
     uint32_t *utf16_offsets; /* where the character of each of those bytes starts in the source */

@@ -17,8 +17,8 @@
 /* Chosen within the first 70% of a real campaign. More iterations change nothing there. */
 static const size_t iterations = 100;
 static const float learning_rate = 0.08F;
-static const float weight_l1 = 0.15F;
-static const float weight_l2 = 0.3F;
+static const float weight_l1 = 0.05F;
+static const float weight_l2 = 0.5F;
 static const float probe_rate = 0.5F; /* of its length */
 static const float probe_l2 = 1;
 static const float share_rate = 0.01F;

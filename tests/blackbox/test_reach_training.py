@@ -51,7 +51,8 @@ def vectors_of_names(model, folder):
 def fitted_logits(path, vectors):
     """Of each of NAMES, at the first step."""
     tensors = read_tensors(path)[0]
-    weights = dict(zip(tensors["reach.features"].tolist(), tensors["reach.feature_weight"][:, 0]))
+    hashes = tensors["reach.features"].tolist()
+    weights = dict(zip(hashes, tensors["reach.feature_weight"][:, 0], strict=True))
     logits = [sum(weights.get(f, 0) for f in reach.features_of_name(name)) for name in NAMES]
     dense = vectors @ tensors["reach.weight"][0] if "reach.weight" in tensors else 0
     return np.array(logits) + dense + tensors["reach.bias"][0]
@@ -81,7 +82,7 @@ def learn(bags, vectors, prior):
     features = np.array([[f in each for f in known] for each in own])
     centred = vectors - vectors.mean(0)
     centred /= np.sqrt((centred**2).sum(1).mean()) or 1
-    weights, bias = Adam(np.zeros(len(known)), 0.08, 0.15, 0.3), Adam(-7, 0.08)
+    weights, bias = Adam(np.zeros(len(known)), 0.08, 0.05, 0.5), Adam(-7, 0.08)
     probe = Adam(np.zeros(vectors.shape[1]), 0.5 / np.sqrt(vectors.shape[1]), l2=1)
     share = Adam(0.6, 0.01)
 
@@ -180,14 +181,14 @@ def test_validation_follows_time(tmp_path):
 def test_twenty_positives_of_a_real_campaign_are_enough(tmp_path):
     """The last of them is the last example, so that no validation can come after it."""
     with lzma.open(ROOT / "data/examples/campaign/earlier.jsonl.xz", "rt") as lines:
-        records = [json.loads(line) for _, line in zip(range(4000), lines)]
+        records = list(map(json.loads, lines))
     end = [i for i, record in enumerate(records) if reaches(record, "key_lookup")][19] + 1
     early = write_records(tmp_path / "early.jsonl", records[:end])
     late = write_records(tmp_path / "late.jsonl", records[end:])
     flags = "--model", TINY, "--no-encoder", "--no-call-labels", "-o", tmp_path / "c.safetensors"
     assert report("finetune", early, "--reach", "key_lookup", *flags)["metrics"]["positives"] == 10
     judged = report("evaluate", late, "--model", TINY, "--classifier", flags[-1])
-    assert judged["average_precision"] > 0.5
+    assert judged["positives"] > 100 and judged["average_precision"] > 0.7
     assert judged["skip"]["recall"] >= 0.85 and judged["skip"]["share"] > 0.5
 
 
@@ -246,6 +247,7 @@ def test_mistakes_are_named(data, tmp_path):
         (("--reach=near", "--validation=0.1"), "--validation is only for"),
         (("--reach=near", "--layers=1"), "--layers is only for"),
         (("--reach=near", "--max-tokens=9"), "--max-tokens is only for"),
+        (("--reach=near", "--canonical=false"), "--canonical=false is only for"),
         (("--reach=near", "--kind=pooled"), "--reach is only for a classifier of --kind reach"),
         (("--recall=0.9",), "--recall is only for"),
         (("--reach=near,,far",), "--reach: a name is empty"),

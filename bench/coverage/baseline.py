@@ -3,24 +3,17 @@
 It shares no code with syzencoder. A call's features are its name, with and without the `$` part;
 the name with each value and its place, four levels deep, where any pointer or blob is one value;
 for a resource, the name and first three arguments of the call that made it; union tags; strings.
-
-Usage: baseline.py EXECUTIONS.jsonl[.xz] FUNCTION...
-Trains on the first 70%, and prints each function's average precision on the rest.
 """
 
-import json
-import lzma
+import functools
 import re
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import average_precision_score
 
 DEPTH = 4
 CALL = re.compile(r"\s*(?:(r\d+) = )?([\w$]+)\((.*)")
@@ -82,49 +75,49 @@ def call_features(program: str) -> list[set[str]]:
     return calls
 
 
+@functools.cache
+def program_features(program: str) -> set[str]:
+    return set().union(*call_features(program))
+
+
+def call_names(program: str) -> list[str]:
+    return [call[2] for line in program.split("\n") if (call := CALL.match(line))]
+
+
+def logistic_regression() -> Any:
+    return LogisticRegression(C=3, l1_ratio=1, solver="liblinear", random_state=0)
+
+
+# The targets often share their programs, so the latest matrices are kept.
+@functools.lru_cache(maxsize=1)
+def vectorizer_of(programs: tuple[str, ...]) -> tuple[Any, Any]:
+    vectorizer = CountVectorizer(analyzer=program_features, binary=True, dtype=np.float64)
+    return vectorizer, vectorizer.fit_transform(programs)
+
+
+@functools.lru_cache(maxsize=1)
+def matrix_of(vectorizer: Any, programs: tuple[str, ...]) -> Any:
+    return vectorizer.transform(programs)
+
+
+def clear_caches() -> None:
+    for function in program_features, vectorizer_of, matrix_of:
+        function.cache_clear()
+
+
 class Baseline:
-    """Parses programs once, and then fits any labels on any run of them."""
+    """A classifier of whole programs."""
 
-    def __init__(self, programs: Iterable[str]) -> None:
-        self.calls = [call_features(program) for program in programs]
-        self.vectorizer = CountVectorizer(analyzer=list, binary=True, dtype=np.float64)
-        self.matrix = self.vectorizer.fit_transform(set().union(*calls) for calls in self.calls)
+    def __init__(self, programs: Sequence[str], labels: Sequence[bool]) -> None:
+        self.vectorizer, matrix = vectorizer_of(tuple(programs))
+        self.model = logistic_regression().fit(matrix, labels)
 
-    def fit(self, labels: Sequence[bool], start: int = 0) -> Any:
-        """Learns from as many programs as there are labels, from the one at `start`."""
-        model = LogisticRegression(C=3, l1_ratio=1, solver="liblinear", random_state=0)
-        return model.fit(self.matrix[start : start + len(labels)], labels)
+    def classify(self, programs: Sequence[str]) -> Floats:
+        matrix = matrix_of(self.vectorizer, tuple(programs))
+        return np.asarray(self.model.predict_proba(matrix)[:, 1])
 
-    def scores(self, model: Any, start: int, end: int | None = None) -> Floats:
-        """The logits of those programs."""
-        return np.asarray(model.decision_function(self.matrix[start:end]))
-
-    def top_call(self, model: Any, program: int) -> int:
+    def top_call(self, program: str) -> int:
         """The index of the call whose features weigh most."""
-        return int(np.argmax(model.decision_function(self.vectorizer.transform(self.calls[program]))))
-
-
-def read_executions(path: Path) -> tuple[list[str], list[set[str]]]:
-    """The programs, and the functions that each one reached."""
-    programs, functions = [], []
-    with lzma.open(path, "rt") if path.suffix == ".xz" else path.open() as lines:
-        for record in map(json.loads, lines):
-            programs.append(record["program"])
-            functions.append({sys.intern(f) for call in record["call_functions"] for f in call})
-    return programs, functions
-
-
-def main(path: str, *targets: str) -> None:
-    programs, functions = read_executions(Path(path))
-    baseline, cut = Baseline(programs), len(programs) * 7 // 10
-    precisions = []
-    for target in targets:
-        labels = [target in reached for reached in functions]
-        scores = baseline.scores(baseline.fit(labels[:cut]), cut)
-        precisions.append(average_precision_score(labels[cut:], scores))
-        print(f"{precisions[-1]:.3f} {target}")
-    print(f"{np.mean(precisions):.3f} mean")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+        columns, weights = self.vectorizer.vocabulary_, self.model.coef_[0]
+        calls = [[columns[f] for f in call if f in columns] for call in call_features(program)]
+        return int(np.argmax([weights[call].sum() for call in calls]))

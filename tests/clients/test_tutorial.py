@@ -30,15 +30,17 @@ def test_the_tutorial_runs_as_written(tmp_path: Path) -> None:
         text=True,
         timeout=5 * PATIENCE,
     )
-    *_, judged, predicted, ranked = map(json.loads, output.splitlines()[1:])
-    # Rounding differs between processors, and training amplifies it.
-    assert judged["macro_f1"] > 0.85
-    assert max(predicted, key=predicted.get) == "received"
-    assert {call["name"] for call in ranked[:2]} < {
-        "socket$inet_tcp",
-        "accept4$inet",
-        "recvfrom$inet",
-    }
+    lines = map(json.loads, output.splitlines()[1:])
+    target, _, from_export, _, from_executions, whole, without_mount, ranked, enabled = lines
+    assert (target["function"], target["programs"]) == ("__fs_parse", 19)
+    assert from_executions["average_precision"] > from_export["average_precision"] > 0.6
+    assert from_executions["skip"]["share"] > 0.9 and from_executions["skip"]["recall"] > 0.85
+    assert whole["results"][0]["label"] == "Reachable" and not whole["results"][0]["skip"]
+    assert without_mount["results"][0]["skip"]
+    table = re.findall(r"^\| `(.*)` \| [\d.]+ \|", page, re.MULTILINE)
+    assert len(table) == 5 and set(table) == {call["name"] for call in ranked[:5]}
+    assert {*table, "openat$fuse"} <= set(enabled)
+    assert len(list(tmp_path.glob("*/corpus.db"))) == 1
 
 
 def run_script(tmp_path: Path, *flags: str, **variables: str) -> Daemon:

@@ -43,10 +43,11 @@ static const struct option_spec method_specs[] = {
      "occlusion takes a pass for each call; projection takes one, and is rougher.",
      .choices = method_names, .flag_only = true},
     {"steps", OPTION_COUNT, SESSION_FIELD(query.steps), "N",
-     .help = "Steps of integrated gradients: 50, or with --tolerance the first 9.", .minimum = 1, .flag_only = true},
-    {"tolerance", OPTION_REAL, SESSION_FIELD(query.tolerance), "DELTA",
-     .help = "Add steps where the score changes, until the scores add up this closely.", .minimum = 1e-30,
+     .help = "Steps of integrated gradients: 50, or with --tolerance the first 9.", .minimum = 1,
      .flag_only = true},
+    {"tolerance", OPTION_REAL, SESSION_FIELD(query.tolerance), "DELTA",
+     .help = "Add steps where the score changes, until the scores add up this closely.",
+     .minimum = 1e-30, .flag_only = true},
     {"only-predicted", OPTION_SWITCH, SESSION_FIELD(query.only_predicted),
      .help = "Rank system calls over only the programs that are given --label.", .flag_only = true},
     SESSION_OVERFLOW_OPTION,
@@ -71,11 +72,10 @@ static bool save_attributions(struct session *session, struct operands inputs, s
     /* As text, since a journal keeps only nine digits of a number. */
     snprintf(tolerance, sizeof tolerance, "%.15g", options->tolerance);
 
-    json_t *own =
-        json_pack("{ss? so ss sI ss sI}", "label", settings.label, "reference",
-                  digest_of_text(options->reference), "method", method_names[options->method],
-                  "steps", (json_int_t)steps, "tolerance", tolerance, "max-steps",
-                  (json_int_t)session->service->limits.steps);
+    json_t *own = json_pack("{ss? so ss sI ss sI}", "label", settings.label, "reference",
+                            digest_of_text(options->reference), "method",
+                            method_names[options->method], "steps", (json_int_t)steps, "tolerance",
+                            tolerance, "max-steps", (json_int_t)session->service->limits.steps);
     return results_save(session, inputs, own, err);
 }
 

@@ -133,10 +133,12 @@ func (d *daemon) stop() error {
 	return <-d.exited
 }
 
-// filter has the client's defaults, but waits for every prediction, so that a slow one shows.
+// filter has the client's defaults, but waits for every prediction, so that a slow one shows, and has
+// room for a campaign's examples at once.
 func (d *daemon) filter(t target, explore float64) (*syzencoder.Filter, error) {
 	options := syzencoder.DefaultOptions()
-	options.Waypoints, options.Explore, options.Timeout = []string{t.function}, explore, time.Hour
+	options.Waypoints, options.Explore = []string{t.function}, explore
+	options.Timeout, options.QueueBytes = time.Hour, 1<<30
 	filter, err := syzencoder.NewFilter(d.client, t.function, options)
 	if err == nil {
 		d.filters = append(d.filters, filter)

@@ -66,16 +66,16 @@ static json_t *digest_of_text(struct text text)
 static bool save_attributions(struct session *session, struct operands inputs, struct error *err)
 {
     const struct query_options *options = &session->options;
-    size_t steps = options->steps ? options->steps : 50; /* as saved results spell the default */
     char tolerance[32];
 
     /* As text, since a journal keeps only nine digits of a number. */
     snprintf(tolerance, sizeof tolerance, "%.15g", options->tolerance);
 
-    json_t *own = json_pack("{ss? so ss sI ss sI}", "label", settings.label, "reference",
-                            digest_of_text(options->reference), "method",
-                            method_names[options->method], "steps", (json_int_t)steps, "tolerance",
-                            tolerance, "max-steps", (json_int_t)session->service->limits.steps);
+    json_t *own =
+        json_pack("{ss? so ss sI ss sI}", "label", settings.label, "reference",
+                  digest_of_text(options->reference), "method", method_names[options->method],
+                  "steps", (json_int_t)options->steps, "tolerance", tolerance, "max-steps",
+                  (json_int_t)session->service->limits.steps);
     return results_save(session, inputs, own, err);
 }
 

@@ -2,6 +2,8 @@
 
 #include "interrupt.h"
 #include "syzencoder/base/digest.h"
+#include "syzencoder/base/log.h"
+#include "syzencoder/search/store.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -90,6 +92,53 @@ static bool start_engine(struct session *session, struct error *err)
                             session_settings.classifier_count, err);
 }
 
+/*
+ * The limit in force, so that giving the default value describes the same run. 0 is no limit or,
+ * with several classifiers, that of each.
+ */
+static size_t tokens_read(const struct session *session)
+{
+    const struct query_options *options = &session->options;
+
+    if (options->max_tokens > 0 || session->kind == QUERY_TOKENIZE || options->classifier_count > 0)
+        return options->max_tokens;
+    return options->classifier ? options->classifier->file->max_tokens
+                               : session->service->model->default_tokens;
+}
+
+/* 0 if it is out of range, which the journal's check will then report. */
+static size_t saved_count(const json_t *saved, const char *name, size_t most)
+{
+    json_int_t count = json_integer_value(json_object_get(saved, name));
+
+    return count > 0 && (uintmax_t)count <= most ? (size_t)count : 0;
+}
+
+/* These two defaults have not always been the same, so without its flag each follows the journal.
+ */
+static bool follow_saved(struct session *session, const char *path, struct error *err)
+{
+    const struct service *service = session->service;
+    struct query_options *options = &session->options;
+
+    if (!path || session->kind == QUERY_TOKENIZE || !store_holds_results(path))
+        return true;
+
+    json_t *saved = store_read_settings(path, err);
+    if (!saved) /* Opening the store will say what is wrong with it. */
+        return err->kind != ERROR_MEMORY;
+
+    size_t tokens = saved_count(saved, "max-tokens", service->model->config.max_tokens);
+    if (options->max_tokens == 0 && tokens > 0 && tokens != tokens_read(session)) {
+        log_info("taking --max-tokens %zu from %s", tokens, path);
+        options->max_tokens = tokens;
+    }
+    if (options->steps == 0)
+        options->steps = saved_count(saved, "steps", service->limits.steps);
+    json_decref(saved);
+    return true;
+}
+
 /* Also learns what the options come to, for this model and classifier. */
 static bool check_options(struct session *session, struct error *err)
 {
@@ -99,6 +148,8 @@ static bool check_options(struct session *session, struct error *err)
         return false;
     session->form = query->input_options.form;
     session->options.method = query->options.method;
+    session->options.steps = query->options.steps;
+    session->options.normalize = query->options.normalize;
     query_free(query);
     return true;
 }
@@ -132,6 +183,8 @@ static enum outcome load_and_work(struct session *session, session_work *work,
         model_choose(&session_settings.service, classifier, resumed, err))
         session->service = service_open(&session_settings.service, session->interrupted, err);
     if (!session->service || (session->kind != QUERY_TOKENIZE && !start_engine(session, err)))
+        return OUTCOME_FAILED;
+    if (!follow_saved(session, session_settings.saved ? session_settings.saved : resumed, err))
         return OUTCOME_FAILED;
     if (!check_options(session, err))
         return err->kind == ERROR_INVALID ? OUTCOME_MISUSED : OUTCOME_FAILED;
@@ -181,17 +234,6 @@ static bool digest_model_file(char hex[DIGEST_HEX_SIZE], const struct service *s
         close(fd);
     free(path);
     return ok;
-}
-
-/* The limit in force, so that giving the default value describes the same run. 0 is no limit. */
-static size_t tokens_read(const struct session *session)
-{
-    const struct query_options *options = &session->options;
-
-    if (options->max_tokens > 0 || session->kind == QUERY_TOKENIZE)
-        return options->max_tokens;
-    return options->classifier ? options->classifier->file->max_tokens
-                               : session->service->model->default_tokens;
 }
 
 json_t *session_describe(const struct session *session, json_t *own, struct error *err)

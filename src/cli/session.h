@@ -12,6 +12,7 @@ struct session_settings {
     char *classifier;
     char *classifiers; /* several paths in its place, each ending with a NUL */
     size_t classifier_count;
+    const char *saved; /* results among the inputs, which the run must agree with */
     char *output;
     bool overwrite;
     bool update;

@@ -176,6 +176,7 @@ static enum outcome choose_and_work(struct vectors_run *run, struct operands ope
 
     if (saved && !first_file(run, false) && !service->model && !service->revision)
         return work_without_model(run, operands, err) ? OUTCOME_DONE : OUTCOME_FAILED;
+    session_settings.saved = saved;
     return choose_model(saved, err) ? session_run(QUERY_EMBED, work_with_model, operands, err)
                                     : OUTCOME_FAILED;
 }

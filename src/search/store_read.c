@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
@@ -71,6 +72,16 @@ bool store_is_at(const char *path)
     return store_is_npy(path) ||
            (snprintf(journal, sizeof journal, "%s" JOURNAL_SUFFIX, path) < PATH_MAX &&
             access(journal, F_OK) == 0);
+}
+
+bool store_holds_results(const char *path)
+{
+    const char *suffix = store_is_npy(path) ? STORE_IDS_SUFFIX : "";
+    char lines[PATH_MAX];
+    struct stat status;
+
+    return snprintf(lines, sizeof lines, "%s%s", path, suffix) < PATH_MAX &&
+           stat(lines, &status) == 0 && status.st_size > 0;
 }
 
 static bool is_beside_store(const char *path, const char *suffix)
@@ -215,7 +226,7 @@ static bool check_ending(struct store_reader *reader, enum store_status status, 
     else
         error_set(err, ERROR_INVALID,
                   "it is not as it was saved: %s does not list it, so one of them was cut or "
-                  "edited, or embed was stopped",
+                  "edited, or embed was stopped" MEND,
                   journal);
     return error_prefix(err, "%s %zu of %s", has_rows ? "row" : "line", count + !has_rows,
                         named->path);

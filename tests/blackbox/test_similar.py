@@ -183,6 +183,20 @@ def test_an_old_journal_is_checked_too(out):
     assert "does not list it" in refusal("similar", out, out)
 
 
+@pytest.mark.parametrize("kept", [9, None], ids=["torn", "whole"])
+def test_what_a_killed_run_left_is_refused_with_its_cure(kept):
+    embed = "embed", "in", "-o", "v.jsonl", *MODEL
+    lines_of(*embed)
+    *lines, last = Path("v.jsonl").read_bytes().splitlines(keepends=True)
+    Path("v.jsonl").write_bytes(b"".join(lines) + last[:kept])
+    journal = Path("v.jsonl.state")
+    journal.write_bytes(DAMAGE["without its last line"](journal.read_bytes()))
+    assert "the embed command that made it mends it" in refusal("similar", "v.jsonl", "v.jsonl")
+    lines_of(*embed)
+    found = lines_of("similar", "v.jsonl", "v.jsonl", "--top=1")
+    assert [line["id"] for line in found] == list(range(len(PROGRAMS)))
+
+
 def test_a_store_that_is_being_written_gives_what_it_has(intact):
     shutil.copytree(intact, ".", dirs_exist_ok=True)
     with Path("v.jsonl").open("a") as writer:

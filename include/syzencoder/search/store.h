@@ -58,6 +58,9 @@ bool store_is_npy(const char *path);
 /* Whether `path` is a .npy file, or has a journal beside it. */
 bool store_is_at(const char *path);
 
+/* Whether a run would go on from it, as a journal alone is only what a removed store left. */
+bool store_holds_results(const char *path);
+
 /* Whether it is the journal or the ids that go with a store. */
 bool store_is_companion(const char *path);
 

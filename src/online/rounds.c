@@ -43,7 +43,7 @@ static size_t positives_missing(const struct online *online, const struct record
     size_t wanted = max_size((size_t)(online->settings->round_growth * positives), 1);
     size_t fresh = record->arrived.positives - record->last_round.positives;
 
-    return record->last_round.positives > 0 ? wanted - min_size(fresh, wanted) : 0;
+    return record->last_round.examples > 0 ? wanted - min_size(fresh, wanted) : 0;
 }
 
 static bool round_is_due(const struct online *online, const struct record *record)

@@ -133,6 +133,15 @@ def test_a_label_that_is_raised_later_is_learnt(learner):
     assert learner.is_right(probe)
 
 
+def test_rounds_rest_when_every_positive_is_a_raised_label(learner):
+    learner.upload(POOLED)
+    batch = examples(40, every=0)
+    learner.add(batch)
+    status = learner.learn([example | {"label": 1} for example in batch[:10]])
+    assert (status["state"], status["positives"]) == ("idle", 10)
+    assert "takes 1 more positive" in status["reason"]
+
+
 def with_coverage(example, form):
     by_call = [
         ["entry", "near", "far"] if REACHING in call else ["entry"] + ["near"] * ("dup" in call)

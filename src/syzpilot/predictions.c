@@ -85,7 +85,9 @@ static bool respond(struct relay_request *relayed, struct error *err)
         return false;
 
     const double *chances = query->results->probabilities;
-    if (waypoints_are_grouped(prediction->waypoints) && query->options.classifier->label_count == 3)
+    const struct classifier *classifier = query->options.classifier;
+    if (waypoints_are_grouped(prediction->waypoints) &&
+        classifier->file->kind == CLASSIFIER_REACH && classifier->label_count == 3)
         buffer_printf(&json, "{\"Unreachable\":%.9g,\"Reach_Shallow\":%.9g,\"Reach_Deep\":%.9g}",
                       chances[0], chances[1], chances[2]);
     else

@@ -185,6 +185,19 @@ def test_waypoints_get_keys_that_the_fuzzer_accepts(shared_site, labels, keys):
         assert min(answer.values()) >= 0 and sum(answer.values()) == pytest.approx(1, abs=1e-3)
 
 
+def test_an_uploaded_classifier_keeps_its_labels_among_many_targets(site):
+    file = (CLASSIFIERS / "stage2.safetensors").read_bytes()
+    for old, new in (b"Unreachable", b"?"), (b"Reach_Deep", b"Unreachable"), (b"?", b"Reach_Deep"):
+        file = file.replace(b'\\"%s\\"' % old, b'\\"%s\\"' % new, 1)
+    (site.folder / f"{FIRST_MODEL}.safetensors").write_bytes(file)
+    daemon = site.start()
+    fuzzer = site.register()
+    fuzzer.send(campaign(count=3), waypoints=21)
+    own = daemon.results("classify", [program(3)], classifier=FIRST_MODEL)[0]["probabilities"]
+    assert list(own) == ["Reach_Deep", "Reach_Shallow", "Unreachable"]
+    assert fuzzer.predict(program(3)) == pytest.approx(own, abs=1e-5)
+
+
 def test_a_target_that_nothing_has_reached_yet_has_its_key(shared_site):
     fuzzer = shared_site.register()
     fuzzer.send(campaign(), waypoints=2)

@@ -39,6 +39,7 @@ type Error struct {
 	Status     int
 	Code       string // such as "not_found"; empty if a proxy answered
 	Message    string
+	Param      string        // the field at fault; empty if there is no one such
 	RetryAfter time.Duration // zero if the reply did not say
 }
 
@@ -162,10 +163,10 @@ func (c *Client) do(ctx context.Context, method, path string, fields map[string]
 func readError(response *http.Response, body []byte) *Error {
 	failure := &Error{Status: response.StatusCode, Message: http.StatusText(response.StatusCode)}
 	var reply struct {
-		Error struct{ Code, Message string }
+		Error struct{ Code, Message, Param string }
 	}
 	if json.Unmarshal(body, &reply) == nil && reply.Error.Message != "" {
-		failure.Code, failure.Message = reply.Error.Code, reply.Error.Message
+		failure.Code, failure.Message, failure.Param = reply.Error.Code, reply.Error.Message, reply.Error.Param
 	}
 	if seconds, err := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16); err == nil {
 		failure.RetryAfter = time.Duration(seconds) * time.Second
@@ -183,9 +184,17 @@ func isTemporary(err error) bool {
 		reply.Status >= http.StatusInternalServerError
 }
 
-// isRefusal is true if a part of the batch may be at fault, so that the rest is worth sending again.
-func isRefusal(err error) bool {
+// isRefusal is true if a part of the batch may be at fault, so that the rest is worth sending again:
+// the batch is too large, or the reply blames one of the params.
+func isRefusal(err error, params ...string) bool {
 	var reply *Error
-	return errors.As(err, &reply) &&
-		(reply.Status == http.StatusBadRequest || reply.Status == http.StatusRequestEntityTooLarge)
+	if !errors.As(err, &reply) {
+		return false
+	}
+	for _, param := range params {
+		if reply.Status == http.StatusBadRequest && reply.Param == param {
+			return true
+		}
+	}
+	return reply.Status == http.StatusRequestEntityTooLarge
 }

@@ -108,7 +108,7 @@ func (f *Filter) answer(ctx context.Context, batch []question) {
 		programs[i] = q.program
 	}
 	predictions, err := f.client.Classify(ctx, f.classifier, programs)
-	if isRefusal(err) && len(batch) > 1 {
+	if isRefusal(err, "programs", "") && len(batch) > 1 {
 		f.answer(ctx, batch[:len(batch)/2])
 		f.answer(ctx, batch[len(batch)/2:])
 		return

@@ -239,3 +239,23 @@ func TestBadOptions(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAnExamplesFaultHalvesABatch(t *testing.T) {
+	for param, want := range map[string]int{`"examples"`: 15, `"reach"`: 1, `null`: 1} {
+		param, requests := param, int32(0)
+		client := mock(t, func(w http.ResponseWriter, _ *http.Request) {
+			atomic.AddInt32(&requests, 1)
+			w.WriteHeader(http.StatusBadRequest)
+			fmt.Fprintf(w, `{"error": {"message": "no", "param": %s}}`, param)
+		})
+		options := patientOptions()
+		options.ReportEvery = patience
+		filter := newFilter(t, client, "a", options)
+		for i := 0; i < 8; i++ {
+			filter.Report(Example{Program: "sync()"})
+		}
+		equal(t, filter.Flush(background), nil)
+		equal(t, filter.Stats(), Stats{Refused: 8})
+		equal(t, int(atomic.LoadInt32(&requests)), want)
+	}
+}

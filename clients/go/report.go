@@ -130,7 +130,7 @@ func (f *Filter) deliver(batch []Example) {
 	if errors.Is(err, ErrClosed) {
 		return
 	}
-	if isRefusal(err) && len(batch) > 1 {
+	if isRefusal(err, "examples") && len(batch) > 1 {
 		f.deliver(batch[:len(batch)/2])
 		f.deliver(batch[len(batch)/2:])
 		return

@@ -84,12 +84,18 @@ bool holdout_is_lopsided(const struct listing *listing, const struct holdout_rul
 {
     struct tally all = tally_first(listing, listing->count), unseen = {0};
     struct error too_few;
-    size_t start;
+    size_t start, new_judges = 0;
 
     for (size_t i = 0; i < listing->count; i++) {
-        if (listing->examples[i].id > rule->seen_through)
-            tally_add(&unseen, listing->examples[i]);
+        struct listed_example example = listing->examples[i];
+
+        if (example.id > rule->seen_through) {
+            tally_add(&unseen, example);
+            new_judges += example.label > 0 && holdout_judges(rule, example);
+        }
     }
+    if (rule->chosen && new_judges < GATE_FEWEST_POSITIVES)
+        return false;
     if (GATE_STALE_ONE_IN * unseen.positives < all.positives &&
         GATE_STALE_ONE_IN * unseen.negatives < all.negatives)
         return false;

@@ -13,6 +13,7 @@ struct holdout_rule {
     int64_t seen_through; /* the predecessor may have learnt from examples up to this id */
     size_t new_positives; /* since the last round */
     bool skip_raised;
+    bool chosen;        /* someone chose the predecessor, so old positives alone cannot unseat it */
     size_t thinning[2]; /* only one negative, or positive, in so many judges; 0 is as 1 */
 };
 

@@ -314,9 +314,9 @@ static bool run(struct round *round, struct error *err)
     if (!window)
         return false;
     round->listing = &window->listing;
-    round->rule = (struct holdout_rule){start->seen_through,
-                                        start->arrived.positives - start->last_round.positives,
-                                        .skip_raised = round->serving != NULL};
+    round->rule = (struct holdout_rule){
+        start->seen_through, start->arrived.positives - start->last_round.positives,
+        .skip_raised = round->serving != NULL, .chosen = start->chosen};
     if (holdout_is_lopsided(round->listing, &round->rule)) {
         round->rule.seen_through = 0;
         if (!window_spread(window, err))
@@ -352,7 +352,8 @@ static bool score_upload(struct round *round, struct online_entry *entry, struct
     spare_slow_predecessor(round);
     if (ok && listing.count > 0 && (ok = predict_by_queries(round, err)))
         entry->metrics = gate_measure(round->predictions, round->prediction_count);
-    if (entry->metrics.positives > 0 && entry->metrics.positives < entry->metrics.programs) {
+    if (entry->metrics.positives >= GATE_FEWEST_POSITIVES &&
+        entry->metrics.positives < entry->metrics.programs) {
         struct verdict verdict = {entry->metrics, .beats_guessing = gate_beats_guessing(
                                                       round->predictions, round->prediction_count)};
 

@@ -56,9 +56,10 @@ static bool round_is_due(const struct online *online, const struct record *recor
            (positives_missing(online, record) == 0 || GATE_STALE_ONE_IN * fresh >= in_use);
 }
 
+/* Without a positive there is nothing to score or to explain. */
 static bool review_is_due(const struct record *record)
 {
-    return record->entry && !record->reviewed;
+    return record->entry && !record->reviewed && record->summary.positives > 0;
 }
 
 static bool has_work(const struct online *online, const struct learning *learning)

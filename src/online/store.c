@@ -32,7 +32,8 @@ static bool read_record(sqlite3_stmt *row, void *data, struct error *err)
     record->reviewed = sqlite3_column_int(row, 14);
     database_copy_text(summary->version, sizeof summary->version, row, 15);
     summary->trained_at = sqlite3_column_double(row, 16);
-    summary->metrics = store_metrics_at(row, 17);
+    record->chosen = sqlite3_column_int(row, 17);
+    summary->metrics = store_metrics_at(row, 18);
     return true;
 }
 
@@ -41,7 +42,9 @@ bool store_read(sqlite3 *db, struct record *record, const char *name, struct err
     static const char sql[] =
         "SELECT c.id, steps, max(steps, deepest, 1), c.examples, c.positives, arrived_examples, "
         "arrived_positives, round_examples, round_positives, round_reason, promotions, "
-        "rejections, c.entry, seen_through, reviewed, h.version, h.at, " STORE_METRICS(
+        "rejections, c.entry, seen_through, reviewed, h.version, h.at, "
+        "(SELECT event IN ('uploaded', 'rolled_back') FROM history WHERE classifier = c.id "
+        "  AND event != 'rejected' ORDER BY id DESC LIMIT 1), " STORE_METRICS(
             "s") " "
                  "FROM classifiers c LEFT JOIN history h ON h.id = c.entry "
                  "LEFT JOIN scores s ON s.entry = c.entry AND NOT s.of_predecessor WHERE name = ?1";

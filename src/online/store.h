@@ -30,6 +30,7 @@ struct record {
     /* Of the version that serves. */
     int64_t entry;        /* in the history; 0 if none serves */
     int64_t seen_through; /* the newest example that it may have learnt from */
+    bool chosen;          /* by an upload or a rollback, and not by the gate */
     bool reviewed;        /* its scores and top calls are done */
 };
 
@@ -113,7 +114,7 @@ struct stored_version {
     char version[CLASSIFIER_VERSION_SIZE];
 };
 
-/* The newest whose entry is before `entry`. */
+/* The newest whose entry is before `entry`, and whose file was kept. */
 bool store_version_before(sqlite3 *db, int64_t classifier, int64_t entry,
                           struct stored_version *out, struct error *err);
 

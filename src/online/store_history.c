@@ -167,7 +167,8 @@ bool store_version_before(sqlite3 *db, int64_t classifier, int64_t entry,
     *out = (struct stored_version){0};
     return database_query(db,
                           "SELECT entry, version FROM versions v JOIN history ON id = entry "
-                          "WHERE v.classifier = ?1 AND entry < ?2 ORDER BY entry DESC LIMIT 1",
+                          "WHERE v.classifier = ?1 AND entry < ?2 AND length(file) > 0 "
+                          "ORDER BY entry DESC LIMIT 1",
                           SQL_VALUES(SQL_INTEGER(classifier), SQL_INTEGER(entry)), read_version,
                           out, err);
 }

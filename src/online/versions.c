@@ -1,7 +1,8 @@
 /*
  * What serves is whatever the classifier folder holds, and the store follows it. A change writes
  * the store, replaces the file, and then commits. A crash between the last two leaves a whole file
- * that the history lacks, and the next start takes note of that as of any upload.
+ * that the history lacks. The next start takes that for a rollback if a rollback would have served
+ * it, and else for an upload.
  */
 #include "internal.h"
 
@@ -71,6 +72,46 @@ static bool notice_withdrawal(struct online *online, struct record *record, cons
            store_end_round(online->db, record, NULL, err);
 }
 
+/* What a rollback would serve. */
+static bool find_earlier(struct online *online, const struct record *record,
+                         struct stored_version *earlier, struct error *err)
+{
+    earlier->entry = INT64_MAX;
+    do {
+        if (!store_version_before(online->db, record->id, earlier->entry, earlier, err))
+            return false;
+    } while (earlier->entry && strcmp(earlier->version, record->summary.version) == 0);
+    return true;
+}
+
+/* Its successor must prove itself on examples that come from now on. */
+static bool notice_rollback(struct online *online, const struct record *record,
+                            const struct stored_version *earlier, struct error *err)
+{
+    char reason[ONLINE_REASON_SIZE];
+    int64_t id;
+
+    snprintf(reason, sizeof reason, "it serves again, in place of %s",
+             record->entry ? record->summary.version : "none");
+
+    struct online_entry entry = entry_of(ONLINE_ROLLED_BACK, earlier->version, reason);
+    return store_serve(online->db, record->id, earlier->entry, INT64_MAX, err) &&
+           store_log(online->db, record->id, &entry, &id, err) &&
+           store_end_round(online->db, record, NULL, err);
+}
+
+static bool notice_file(struct online *online, struct record *record, const char *name,
+                        const struct classifier *serving, struct error *err)
+{
+    struct stored_version earlier = {0};
+
+    if (record->entry && !find_earlier(online, record, &earlier, err))
+        return false;
+    return strcmp(serving->version, earlier.version) == 0
+               ? notice_rollback(online, record, &earlier, err)
+               : notice_upload(online, record, name, serving, err);
+}
+
 bool versions_notice(struct online *online, struct record *record, struct error *err)
 {
     struct online_summary known = record->summary;
@@ -80,7 +121,7 @@ bool versions_notice(struct online *online, struct record *record, struct error 
     bool ok = true;
 
     if (strcmp(serving ? serving->version : "", known.version) != 0) {
-        ok = serving ? notice_upload(online, record, known.name, serving, err)
+        ok = serving ? notice_file(online, record, known.name, serving, err)
                      : notice_withdrawal(online, record, absence.message, err);
         ok = ok && store_read(online->db, record, known.name, err);
     }
@@ -109,26 +150,37 @@ bool versions_promote(struct online *online, const struct record *record,
 }
 
 /* A store that fails must not stop classifiers from being served. The next change tries again. */
+static void end_note(struct online *online, const char *name, bool ok, struct error *err)
+{
+    if (!online_end(online, name, ok, err))
+        log_error("the history of the classifier %s is out of date: %s", name, err->message);
+}
+
 static void take_note(struct online *online, const char *name)
 {
     struct record record;
     struct error err;
     bool ok = online_begin(online, &record, name, &err) && versions_notice(online, &record, &err);
 
-    if (!online_end(online, name, ok, &err))
-        log_error("the history of the classifier %s is out of date: %s", name, err.message);
+    end_note(online, name, ok, &err);
 }
 
 struct classifier *online_put(struct online *online, const char *name, const void *bytes,
                               size_t size, struct error *err)
 {
-    pthread_mutex_lock(&online->store_lock);
+    if (!classifier_check_name(name, err))
+        return NULL;
+
+    struct record record;
+    struct error fault;
+    bool ok =
+        online_begin(online, &record, name, &fault) && versions_notice(online, &record, &fault);
     struct classifier *classifier =
         classifiers_put(online->service->classifiers, name, bytes, size, err);
-    pthread_mutex_unlock(&online->store_lock);
 
-    if (classifier)
-        take_note(online, name);
+    if (ok && classifier && strcmp(classifier->version, record.summary.version) != 0)
+        ok = notice_upload(online, &record, name, classifier, &fault);
+    end_note(online, name, ok, &fault);
     return classifier;
 }
 
@@ -147,54 +199,36 @@ bool online_delete(struct online *online, const char *name, struct error *err)
            (deleted && record.summary.examples == 0);
 }
 
-static bool read_earlier(struct online *online, const struct record *record,
-                         struct stored_version *earlier, struct buffer *file, struct error *err)
+static bool roll_back(struct online *online, const struct record *record, struct error *err)
 {
     const char *name = record->summary.name;
+    struct stored_version earlier;
+    struct buffer file = {0};
 
     if (!record->id)
         return error_set(err, ERROR_NOT_FOUND, "there is no classifier named %s", name);
-    earlier->entry = INT64_MAX;
-    do {
-        if (!store_version_before(online->db, record->id, earlier->entry, earlier, err))
-            return false;
-    } while (earlier->entry && strcmp(earlier->version, record->summary.version) == 0);
-    if (!earlier->entry)
-        return error_set(err, ERROR_INVALID, "%s has no earlier version", name);
-    return store_read_version(online->db, earlier->entry, file, err) &&
-           (file->size > 0 ||
-            error_set(err, ERROR_INVALID, "the file of version %s was not kept: see --state-mb",
-                      earlier->version));
-}
+    if (!find_earlier(online, record, &earlier, err))
+        return false;
+    if (!earlier.entry)
+        return error_set(err, ERROR_INVALID, "%s has no earlier version whose file was kept", name);
 
-/* Its successor must prove itself on examples that come from now on. */
-static bool roll_back(struct online *online, const struct record *record, struct error *err)
-{
-    struct stored_version earlier = {0};
-    struct buffer file = {0};
-    char reason[ONLINE_REASON_SIZE];
-    int64_t id;
-    bool ok = read_earlier(online, record, &earlier, &file, err);
-
-    snprintf(reason, sizeof reason, "it serves again, in place of %s",
-             record->entry ? record->summary.version : "none");
-
-    struct online_entry entry = entry_of(ONLINE_ROLLED_BACK, earlier.version, reason);
-    ok = ok && store_serve(online->db, record->id, earlier.entry, INT64_MAX, err) &&
-         store_log(online->db, record->id, &entry, &id, err) &&
-         store_end_round(online->db, record, NULL, err) &&
-         serve_file(online, record->summary.name, &file, err);
+    bool ok = store_read_version(online->db, earlier.entry, &file, err) &&
+              notice_rollback(online, record, &earlier, err) &&
+              serve_file(online, name, &file, err);
     buffer_release(&file);
     return ok;
 }
 
+/* Once the file serves it has happened, even if the commit fails. */
 bool online_rollback(struct online *online, const char *name, struct error *err)
 {
     struct record record;
-    bool ok = online_begin(online, &record, name, err) && versions_notice(online, &record, err) &&
-              roll_back(online, &record, err);
+    bool served = online_begin(online, &record, name, err) &&
+                  versions_notice(online, &record, err) && roll_back(online, &record, err);
 
-    return online_end(online, name, ok, err);
+    if (!online_end(online, name, served, err) && served)
+        take_note(online, name);
+    return served;
 }
 
 static void list_served(const struct classifier *classifier, void *names)

@@ -132,6 +132,26 @@ static bool attempt(struct guide *guide, const struct task_record *task,
     return ok;
 }
 
+/* With nothing to say, as before the first positive, the classifier is asked again later. */
+static bool replace(struct guide *guide, const struct task_record *task,
+                    struct guidance_record *guidance, struct classifier *classifier,
+                    struct error *err)
+{
+    bool had_any = *guidance->classifier;
+
+    buffer_release(&guidance->body);
+    *guidance = (struct guidance_record){.version = guidance->version};
+    if (!guidance_write(&guidance->body, guidance->version + 1, task, classifier, guide->online,
+                        &guide->pacer, err))
+        return false;
+    if (guidance->body.size > 0) {
+        guidance->version++;
+        memcpy(guidance->classifier, classifier->version, sizeof guidance->classifier);
+    }
+    return (!had_any && guidance->body.size == 0) ||
+           tasks_write_guidance(guide->db, guidance, task->run, err);
+}
+
 /* Replaces guidance that is not from the classifier that serves now, whether or not it was sent. */
 static bool refresh(struct guide *guide, const struct task_record *task,
                     struct guidance_record *guidance, struct error *err)
@@ -141,14 +161,8 @@ static bool refresh(struct guide *guide, const struct task_record *task,
     bool ok = true;
 
     if (classifier && classifier->file->kind == CLASSIFIER_REACH &&
-        strcmp(classifier->version, guidance->classifier) != 0) {
-        buffer_release(&guidance->body);
-        *guidance = (struct guidance_record){.version = guidance->version + 1};
-        memcpy(guidance->classifier, classifier->version, sizeof guidance->classifier);
-        ok = guidance_write(&guidance->body, guidance->version, task, classifier, guide->online,
-                            &guide->pacer, err) &&
-             tasks_write_guidance(guide->db, guidance, task->run, err);
-    }
+        strcmp(classifier->version, guidance->classifier) != 0)
+        ok = replace(guide, task, guidance, classifier, err);
     classifier_drop(classifier);
     return ok;
 }

@@ -369,6 +369,16 @@ def test_rollback_goes_back_version_by_version(learner):
     assert events(learner.learn(examples(400, start=1200)))[-1] == "promoted"
 
 
+def test_negatives_alone_do_not_undo_a_rollback(learner):
+    first = learner.learn(examples(400))
+    learner.learn(examples(400, start=400))
+    assert learner.roll_back().status == 200
+    status = learner.learn(examples(340, start=800, every=0))
+    assert (status["version"], events(status)[-1]) == (first["version"], "rolled_back")
+    assert "have 0 positives" in status["reason"]
+    assert events(learner.learn(examples(400, start=1200)))[-1] == "promoted"
+
+
 def test_a_useless_upload_shows_and_can_be_undone_or_outlearnt(learner):
     good = learner.learn(examples(400))
     version = learner.upload(POOLED)

@@ -113,6 +113,38 @@ def test_a_kill_at_any_stage_of_a_change_leaves_a_whole_version(tmp_path, change
     assert outcomes == {False, True}
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_rollback_that_serves_but_is_not_committed_still_counts(tmp_path, restart):
+    def check(learner):
+        assert "no earlier version" in learner.roll_back().error["message"]
+        assert learner.settled()["version"] == first
+
+    with Learner(tmp_path, "--round-no-encoder") as learner, database(tmp_path) as db:
+        first = learner.learn(examples(160))["version"]
+        assert learner.learn(examples(160, start=160))["version"] != first
+        db.executescript(
+            "CREATE TABLE snag (entry REFERENCES history DEFERRABLE INITIALLY DEFERRED);"
+            "CREATE TRIGGER fail_commit AFTER INSERT ON history"
+            " BEGIN INSERT INTO snag VALUES (-1); END"
+        )
+        assert learner.roll_back().json["version"] == first
+        learner.wait_for_log("the history of the classifier a is out of date")
+        db.execute("DROP TRIGGER fail_commit")
+        if not restart:
+            check(learner)
+    with Learner(tmp_path, "--round-no-encoder") as learner:
+        check(learner)
+        assert events(learner.status()) == ["promoted", "promoted", "rolled_back"]
+
+
+def test_a_rollback_passes_over_a_version_whose_file_was_not_kept(tmp_path):
+    with Learner(tmp_path) as learner, database(tmp_path) as db:
+        files = [(CLASSIFIERS / f"stage{n}.safetensors").read_bytes() for n in (1, 2, 3)]
+        versions = [learner.upload(file) for file in files]
+        assert db.execute("UPDATE versions SET file = NULL WHERE file = ?", [files[1]]).rowcount
+        assert learner.roll_back().json["version"] == versions[0]
+
+
 def limit_files(learner, size):
     """Past that offset no file can be written, as if the disk were full."""
     resource.prlimit(learner.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))

@@ -511,6 +511,25 @@ def test_guidance_follows_the_managers_wishes_and_spares_its_successor(site):
     assert not none.manager.requests and len(weights.manager.requests) == 1
 
 
+def test_a_warm_start_brings_guidance_with_the_first_positives(site):
+    (site.folder / "admin.key").write_text("admin")
+    daemon = site.start("--admin-key-file", site.folder / "admin.key", "--round-no-encoder")
+    warm, teacher = site.register(), site.register()
+    teacher.send(campaign())
+    first_prediction(teacher, "sync()")
+    file = daemon.get(f"/v1/classifiers/{teacher.model}/file").body
+    assert daemon.request("PUT", f"/v1/classifiers/{warm.model}", file, key="admin").status == 200
+    # Tasks are guided in order, so the first has been looked at once a later one has guidance.
+    later = site.register()
+    later.send(campaign())
+    wait_until(lambda: later.manager.applied)
+
+    warm.send(campaign(count=8))
+    guidance = wait_until(lambda: warm.manager.applied)[0]
+    assert guidance["version"] == 1 and guidance["syscall_weights"]
+    assert wait_until(lambda: site.status(warm)["top_calls"])[0]["name"] in CHAIN
+
+
 def test_each_version_that_serves_brings_newer_guidance(site):
     (site.folder / "admin.key").write_text("admin")
     daemon = site.start("--admin-key-file", site.folder / "admin.key")

@@ -38,7 +38,9 @@ static json_t *figure_if(bool defined, double figure)
 static json_t *classifier_report(const struct training *t, const struct metrics *m)
 {
     json_t *precisions = json_array(), *recalls = json_array(), *matrix = json_array();
-    json_t *macro_f1 = figure_if(census_labels_in_use(&t->census) > 1, metrics_macro_f1(m));
+    /* On one label alone, a classifier that knows no other answer would be perfect. */
+    double macro_f1 =
+        census_labels_in_use(&t->census) > 1 ? metrics_macro_f1(m) : metrics_macro_f1_of_all(m);
 
     warn_of_labels(t, m);
     for (size_t label = 0; label < m->label_count; label++) {
@@ -51,7 +53,7 @@ static json_t *classifier_report(const struct training *t, const struct metrics 
         json_append(&precisions, json_real(metrics_of_label(m, label).precision));
         json_append(&recalls, json_real(metrics_of_label(m, label).recall));
     }
-    return json_pack("{sI sf so sf so so so so}", "programs", (json_int_t)m->targets, "accuracy",
+    return json_pack("{sI sf sf sf so so so so}", "programs", (json_int_t)m->targets, "accuracy",
                      metrics_accuracy(m), "macro_f1", macro_f1, "loss", metrics_loss(m), "labels",
                      training_label_names(t), "precision", precisions, "recall", recalls,
                      "confusion_matrix", matrix);

@@ -108,22 +108,20 @@ static bool continues_in_place(void)
            earlier.st_ino == output.st_ino;
 }
 
-/* New labels in place of the earlier classifier's are most likely its own, under other names. */
+/* New labels in place of all the earlier classifier's are most likely its own, under other names.
+ */
 static bool check_inherited_labels(const struct training *t, struct error *err)
 {
     const struct labels *labels = &t->labels;
-    size_t added = labels->count - labels->inherited, missing = 0;
-    const char *lacked = NULL;
+    size_t missing = 0;
 
-    for (size_t i = 0; i < labels->inherited; i++) {
-        if (t->census.counts[i] == 0 && missing++ == 0)
-            lacked = labels->list[i].name;
-    }
-    if (missing > 0 && (added >= missing || missing == labels->inherited))
+    for (size_t i = 0; i < labels->inherited; i++)
+        missing += t->census.counts[i] == 0;
+    if (missing == labels->inherited)
         return error_set(err, ERROR_INVALID,
                          "no program has the classifier's label \"%s\", and \"%s\" is new to it: "
                          "spell the labels as it does, or train afresh without --classifier",
-                         lacked, labels->list[labels->inherited].name);
+                         labels->list[0].name, labels->list[labels->inherited].name);
     for (size_t i = 0; i < labels->count; i++) {
         if (i >= labels->inherited)
             log_info("adding the label \"%s\"", labels->list[i].name);
@@ -170,7 +168,7 @@ static bool split_examples(struct training *t, struct error *err)
 
         if (!named[label])
             log_warning("the label \"%s\" has too few distinct programs to hold one out: it is "
-                        "validated on what it trains on, so the report has no validation score",
+                        "validated on what it trains on, and counts as 0 in the report's macro-F1",
                         t->labels.list[label].name);
         named[label] = true;
     }

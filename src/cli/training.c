@@ -191,6 +191,10 @@ static bool count_labels(struct training *t, struct error *err)
     }
     for (size_t i = 0; i < t->labels.count; i++)
         names[i] = t->labels.list[i].name;
+    if (t->labels.guessed)
+        log_warning("numbers are taken for the classifier's classes, of which 0 is \"%s\": use its "
+                    "names if they mean otherwise",
+                    t->labels.list[0].name);
     return census_log(&t->census, names, t->labels.count, err);
 }
 
@@ -201,7 +205,7 @@ bool training_read(struct training *t, const struct tokenizer *tokenizer, size_t
     if (t->max_tokens == 0 && t->classifier)
         t->max_tokens = t->classifier->max_tokens;
     if (t->max_tokens == 0)
-        t->max_tokens = t->model ? t->model->default_tokens : most_tokens;
+        t->max_tokens = most_tokens;
     if (t->max_tokens > most_tokens)
         return error_set(err, ERROR_INVALID, "--max-tokens is %zu, but the model reads at most %zu",
                          t->max_tokens, most_tokens);

@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -102,10 +103,10 @@ bool training_identify(struct training *t, json_t *own, struct error *err)
     t->identity_digest = digest_of(text, strlen(text));
     free(text);
 
-    /* The data's hash covers this for the digest, which stored files hold and so cannot change. */
-    return (json_object_set_new(t->identity, "--max-tokens",
-                                json_integer((json_int_t)t->max_tokens)) == 0 &&
-            order_identity(t->identity)) ||
+    /* The data's hash covers these for the digest, which stored files hold and so cannot change. */
+    json_t *reading = json_pack("{sI ss*}", CHECKPOINT_LENGTH_KEY, (json_int_t)t->max_tokens,
+                                "--canonical", t->form == FORM_TEXT ? NULL : form_names[t->form]);
+    return (json_object_update_new(t->identity, reading) == 0 && order_identity(t->identity)) ||
            error_no_memory(err);
 }
 
@@ -117,6 +118,21 @@ static bool save_checkpoint(struct training *t, struct error *err)
 
     t->next_checkpoint_at =
         end + fmax(seconds_between_checkpoints, work_per_checkpoint * (end - start));
+    return ok;
+}
+
+/* For a checkpoint that cannot tell other input from a forgotten --max-tokens. */
+static bool set_checkpoint_aside(const struct training *t, struct error *err)
+{
+    char *aside = memory_format(err, "%s.old", t->checkpoint);
+    bool ok = aside && (rename(t->checkpoint, aside) == 0 ||
+                        error_from_errno(err, "cannot rename %s", t->checkpoint));
+
+    if (ok)
+        log_warning("the input or --max-tokens has changed since %s was saved, so training starts "
+                    "again; it is kept as %s, and resumes if moved back",
+                    t->checkpoint, aside);
+    free(aside);
     return ok;
 }
 
@@ -133,6 +149,8 @@ bool training_resume(struct training *t, struct error *err)
     /* A timer runs one command on a file that grows, and must not stay stuck. */
     if (strcmp(err->param, DATA_KEY) != 0)
         return error_prefix(err, "cannot resume (--overwrite starts again)");
+    if (checkpoint_is_first_version(t->checkpoint))
+        return set_checkpoint_aside(t, err) && save_checkpoint(t, err);
     log_warning("the input has changed since %s was saved, so training starts again",
                 t->checkpoint);
     return save_checkpoint(t, err);
@@ -206,20 +224,38 @@ static bool add_figure(json_t *report, const char *name, double value)
     return json_object_set_new(report, name, json_real(value)) == 0;
 }
 
-/* Examples that were also trained on would flatter it. */
-static bool add_validation_figure(json_t *report, const struct training *t, const char *name,
-                                  double value)
-{
-    return t->split.borrowed == 0 ? add_figure(report, name, value)
-                                  : json_object_set_new(report, name, json_null()) == 0;
-}
-
 static size_t examples_held_out(const struct training *t)
 {
     return t->split.validation.count - t->split.borrowed;
 }
 
-static json_t *make_report(const struct training *t, struct error *err)
+struct score {
+    double loss, macro_f1;
+};
+
+/* Scores the best weights on what they never trained on. A label that is not among it counts as 0.
+ */
+static bool score_best(struct training *t, struct score *score, struct error *err)
+{
+    const struct trainer_state *s = trainer_state(t->trainer);
+    struct subset held_out = {t->split.validation.examples, examples_held_out(t)};
+    bool complete = t->split.borrowed == 0 && census_labels_in_use(&t->census) == t->labels.count;
+    struct metrics m = {0};
+
+    *score = (struct score){s->best_loss, s->best_macro_f1};
+    if (complete || held_out.count == 0)
+        return true;
+    t->activity = "validating: ";
+
+    bool ok = trainer_restore_best(t->trainer, err) &&
+              trainer_evaluate(t->trainer, &m, subset_examples(held_out), err);
+    if (ok)
+        *score = (struct score){metrics_loss(&m), metrics_macro_f1_of_all(&m)};
+    metrics_release(&m);
+    return ok;
+}
+
+static json_t *make_report(const struct training *t, struct score score, struct error *err)
 {
     const struct trainer_state *s = trainer_state(t->trainer);
     const struct run_statistics *run = &t->statistics;
@@ -229,10 +265,11 @@ static json_t *make_report(const struct training *t, struct error *err)
         "{sI sI sI sI}", "programs", (json_int_t)t->programs, "held_out",
         (json_int_t)(t->coverage ? t->coverage->held_out : examples_held_out(t)), "steps",
         (json_int_t)s->step, "best_step", (json_int_t)(validated ? s->best_step : s->step));
-    bool ok = !validated || add_validation_figure(report, t, "validation_loss", s->best_loss);
+    bool scored = validated && examples_held_out(t) > 0;
+    bool ok = !scored || add_figure(report, "validation_loss", score.loss);
 
-    if (ok && validated && t->labels.count > 0)
-        ok = add_validation_figure(report, t, "validation_macro_f1", s->best_macro_f1);
+    if (ok && scored && t->labels.count > 0)
+        ok = add_figure(report, "validation_macro_f1", score.macro_f1);
     if (ok && add_figure(report, "tokens_per_second", speed) &&
         training_report_truncated(report, t))
         return report;
@@ -244,14 +281,15 @@ static json_t *make_report(const struct training *t, struct error *err)
 json_t *training_run(struct training *t, const struct training_loop *loop, struct error *err)
 {
     const struct trainer_state *state = trainer_state(t->trainer);
+    struct score score;
 
     t->statistics.started_at = clock_seconds();
     t->next_checkpoint_at = t->statistics.started_at + seconds_between_checkpoints;
     log_info("training for up to %zu steps of %zu %s at a rate of %.3g; %zu %s are held out",
              h->steps, h->batch, examples_noun(t), h->learning_rate, examples_held_out(t),
              examples_noun(t));
-    if (train(t, loop, err))
-        return loop->publish(t, err) && file_remove(t->checkpoint, err) ? make_report(t, err)
+    if (train(t, loop, err) && score_best(t, &score, err))
+        return loop->publish(t, err) && file_remove(t->checkpoint, err) ? make_report(t, score, err)
                                                                         : NULL;
 
     struct error cause = *err;

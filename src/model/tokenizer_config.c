@@ -76,6 +76,20 @@ static const json_t *find_added(const struct model *model, const char *key, cons
     return NULL;
 }
 
+/* pretrain names such a token even if only the vocabulary has it. Programs do not spell it. */
+static bool is_plain_mask(const struct tokenizer *tokenizer, const char *content)
+{
+    if (strcmp(content, "<mask>") != 0 && strcmp(content, "[MASK]") != 0)
+        return false;
+    for (uint32_t id = 0; id < tokenizer_size(tokenizer); id++) {
+        const char *piece = tokenizer_piece(tokenizer, id);
+
+        if (piece && strcmp(piece, content) == 0)
+            return true;
+    }
+    return false;
+}
+
 /* A token is a string, or an object with its content. Anything else names none. */
 static bool check_token(const struct model *model, const char *key, const json_t *token,
                         struct error *err)
@@ -84,7 +98,8 @@ static bool check_token(const struct model *model, const char *key, const json_t
     const char *content =
         json_string_value(json_is_object(token) ? json_object_get(token, "content") : token);
 
-    if (!content || !*content)
+    if (!content || !*content ||
+        (strcmp(key, "mask_token") == 0 && is_plain_mask(model->tokenizer, content)))
         return true;
 
     const json_t *entry = find_added(model, key, content, err);

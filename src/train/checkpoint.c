@@ -94,7 +94,22 @@ static bool check_format(const struct safetensors *file, struct error *err)
            safetensors_verify(file, err);
 }
 
-/* Version 1 records fewer keys. */
+bool checkpoint_is_first_version(const char *path)
+{
+    struct error ignored;
+    struct safetensors *file = safetensors_open(path, path, &ignored);
+    bool first = file && is_first_version(file);
+
+    safetensors_close(file);
+    return first;
+}
+
+static bool refuse_key(const char *key, struct error *err)
+{
+    error_set(err, ERROR_INVALID, "it is from a run that differs in its %s", key);
+    return error_blame(err, key);
+}
+
 static bool check_identity(const struct safetensors *file, const json_t *identity,
                            struct error *err)
 {
@@ -103,13 +118,11 @@ static bool check_identity(const struct safetensors *file, const json_t *identit
     const json_t *value;
     bool same = saved != NULL;
 
+    json_object_foreach (saved, key, value)
+        same = same && (json_object_get(identity, key) || refuse_key(key, err));
     json_object_foreach ((json_t *)identity, key, value) {
-        const json_t *its = json_object_get(saved, key);
-
-        if (same && (its ? !json_equal(value, its) : !is_first_version(file))) {
-            error_set(err, ERROR_INVALID, "it is from a run that differs in its %s", key);
-            same = error_blame(err, key);
-        }
+        if (!is_first_version(file) || strcmp(key, CHECKPOINT_LENGTH_KEY) != 0)
+            same = same && (json_equal(value, json_object_get(saved, key)) || refuse_key(key, err));
     }
     json_decref(saved);
     return same;

@@ -106,23 +106,43 @@ static bool read_number(const char *name, long long *number)
     return end != name && *end == '\0';
 }
 
+static bool is_unreachable(const char *name)
+{
+    return strcasecmp(name, "Unreachable") == 0;
+}
+
+/* Whether `name` is what data calls 0: "false", "Unreachable", or "no_crash" beside "crash". */
+static bool is_negative(const char *name, const char *other)
+{
+    static const char *const prefixes[] = {"un", "no", "non", "not"};
+
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
+        size_t length = strlen(prefixes[i]);
+
+        if (strncasecmp(name, prefixes[i], length) == 0 &&
+            strcasecmp(name + length + (fold(name[length]) == '_'), other) == 0)
+            return true;
+    }
+    return value_of(name) == 0 || is_unreachable(name);
+}
+
 /*
- * SyzPilot's data has class numbers, where its classifiers have names for groups of classes, the
- * first of them Unreachable. For those, a number stands for the label that has that class. Our own
- * classes are in the order of their names, which says nothing of what a number means.
+ * SyzPilot's data has class numbers, where its classifiers have names for groups of classes. So a
+ * number stands for the label that has that class, unless any label is itself a number. Our own
+ * classes are in the order of their names, which is the wrong one if a negative is not the first.
  */
-static bool look_up_class(const struct labels *labels, size_t *index, const char *name)
+static bool look_up_class(struct labels *labels, size_t *index, const char *name)
 {
     long long number, own;
     bool found = false;
 
-    if (labels->inherited == 0 || strcmp(labels->list[0].name, "Unreachable") != 0 ||
-        !read_number(name, &number))
+    if (!read_number(name, &number))
         return false;
     for (size_t i = labels->inherited; i-- > 0;) {
         const struct label *label = &labels->list[i];
 
-        if (read_number(label->name, &own))
+        if (read_number(label->name, &own) ||
+            (i > 0 && is_negative(label->name, labels->list[0].name)))
             return false;
         for (size_t k = 0; k < label->class_count; k++) {
             if (label->classes[k] == (size_t)number) {
@@ -131,10 +151,13 @@ static bool look_up_class(const struct labels *labels, size_t *index, const char
             }
         }
     }
+    if (found && !is_unreachable(labels->list[0].name) &&
+        !label_names_are_twins(labels->list[*index].name, name))
+        labels->guessed = true;
     return found;
 }
 
-static bool look_up(const struct labels *labels, size_t *index, const char *name)
+static bool look_up(struct labels *labels, size_t *index, const char *name)
 {
     for (*index = 0; *index < labels->count; ++*index) {
         /* A stored classifier's names may have blanks. */

@@ -54,18 +54,28 @@ double metrics_accuracy(const struct metrics *metrics)
     return ratio(correct, metrics->targets);
 }
 
-double metrics_macro_f1(const struct metrics *metrics)
+static double mean_f1(const struct metrics *metrics, bool of_all)
 {
     double sum = 0;
-    size_t seen = 0;
+    size_t count = 0;
 
     for (size_t label = 0; label < metrics->label_count; label++) {
         struct label_metrics own = metrics_of_label(metrics, label);
 
         sum += own.f1;
-        seen += own.seen;
+        count += of_all || own.seen;
     }
-    return seen > 0 ? sum / (double)seen : 0;
+    return count > 0 ? sum / (double)count : 0;
+}
+
+double metrics_macro_f1(const struct metrics *metrics)
+{
+    return mean_f1(metrics, false);
+}
+
+double metrics_macro_f1_of_all(const struct metrics *metrics)
+{
+    return mean_f1(metrics, true);
 }
 
 bool evaluate_objective(struct metrics *metrics, const struct encoder *encoder,

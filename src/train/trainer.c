@@ -184,6 +184,16 @@ bool trainer_keep_if_best(struct trainer *trainer, const struct metrics *validat
     return true;
 }
 
+bool trainer_restore_best(struct trainer *trainer, struct error *err)
+{
+    for (size_t i = trainer->parameters.first_trainable; i < trainer->parameters.count; i++) {
+        const struct parameter_group *group = &trainer->parameters.groups[i];
+
+        memcpy(group->values, group->best, group->layout.floats * sizeof(float));
+    }
+    return !trainer->learner || learner_reload(trainer->learner, err);
+}
+
 const struct trainer_state *trainer_state(const struct trainer *trainer)
 {
     return &trainer->state;

@@ -298,6 +298,36 @@ def test_a_stored_checkpoint_resumes_for_its_own_run_only(tmp_path, stored):
     assert_close_tensors(tmp_path / "resumed", tmp_path / "unbroken")
 
 
+def test_version_1_is_kept_when_its_length_differs_and_resumes_whatever_the_folder_s(tmp_path):
+    model = shutil.copytree(STORED / "model", tmp_path / "model")
+    (model / "tokenizer_config.json").write_text('{"model_max_length": 6}')
+    flags = [flag for flag in LONG_RUN if "--max-tokens" not in flag]
+    arguments = *FINETUNE, PROGRAMS, *flags, "--model", model, "--layers=1", "-o", tmp_path / "c"
+    checkpoint = shutil.copyfile(STORED / "finetune.checkpoint", tmp_path / "c.checkpoint")
+    assert "differs in its --canonical" in refusal(*arguments, "--canonical")
+    assert f"kept as {checkpoint}.old" in run(*arguments, "--max-tokens=5").stderr
+    os.rename(f"{checkpoint}.old", checkpoint)
+    assert "resuming from step 60" in run(*arguments).stderr
+
+
+@pytest.mark.parametrize(("first", "then"), [("true", "false"), ("false", "true")])
+def test_a_run_in_another_form_does_not_replace_a_checkpoint(tmp_path, first, then):
+    arguments = (
+        *FINETUNE,
+        PROGRAMS,
+        *LONG_RUN,
+        "--max-tokens=64",
+        "--layers=0",
+        "-o",
+        tmp_path / "c",
+    )
+    stop_at(1, signal.SIGINT, *arguments, f"--canonical={first}")
+    before = files_in(tmp_path)
+    assert "differs in its --canonical" in refusal(*arguments, f"--canonical={then}")
+    assert files_in(tmp_path) == before
+    assert "resuming from step" in run(*arguments, f"--canonical={first}").stderr
+
+
 @pytest.mark.parametrize("name", ["model/model.safetensors", "labelled.jsonl"])
 def test_only_a_classifier_is_replaced_without_asking(model_copy, tmp_path, name):
     data = labelled(tmp_path, [0, 1])

@@ -56,9 +56,25 @@ def test_a_label_that_cannot_be_held_out_is_not_ignored_and_flatters_nothing(wor
     work.write(["no"] * 30 + ["yes"])
     done = run(*work.finetune(*POOLED))
     result = json.loads(done.stdout)
-    assert (result["validation_macro_f1"], result["validation_loss"]) == (None, None)
+    assert result["validation_macro_f1"] == 0.5
     assert result["held_out"] == 3 and 'the label "yes" has too few' in done.stderr
     assert report(*work.evaluate())["confusion_matrix"] == [[30, 0], [0, 1]]
+
+
+def test_the_reported_loss_is_of_what_is_held_out(work):
+    """Of five programs one is held out, so the loss is that of one of them."""
+    work.write(["no"] * 5 + ["yes"])
+    loss = report(*work.finetune(*POOLED))["validation_loss"]
+    losses = []
+    for line in work.data.read_text().splitlines()[:5]:
+        work.data.write_text(line)
+        losses.append(report(*work.evaluate())["loss"])
+    assert pytest.approx(loss, rel=1e-3) in losses
+
+
+def test_with_nothing_held_out_there_is_no_score(work):
+    work.write(["no", "yes"] * 2)
+    assert not {"validation_loss", "validation_macro_f1"} & report(*work.finetune(*POOLED)).keys()
 
 
 def test_a_classifier_that_never_finds_a_label_says_so(work):
@@ -72,13 +88,13 @@ def test_a_classifier_that_never_finds_a_label_says_so(work):
 
 @pytest.mark.parametrize("kind", [POOLED, REACH])
 @pytest.mark.parametrize("only", [0, 1])
-def test_one_label_alone_gets_no_score(work, kind, only):
+def test_one_label_alone_gets_no_flattering_score(work, kind, only):
     work.write([0, 1] * 10)
     run(*work.finetune(*kind))
     work.write([only] * 5, ["ab"[only] * 30] * 5)
     done = run(*work.evaluate())
     judged = json.loads(done.stdout)
-    assert (judged["accuracy"], judged["macro_f1"]) == (1, None)
+    assert (judged["accuracy"], judged["macro_f1"]) == (1, 0.5)
     assert judged.get("average_precision") is None
     assert f'no program has the label "{1 - only}"' in done.stderr
 
@@ -147,9 +163,7 @@ def test_a_label_for_each_line_is_refused(work):
     ("labels", "words"),
     [
         (["No", "Yes"], 'has no label "No", but has "no"'),
-        ([0, 1], 'has no label "0", but has "no"'),
         (["miss", "hit"], 'label "no", and "hit" is new'),
-        (["no", "hit"], 'label "yes", and "hit" is new'),
         (["no", "no"], "needs two"),
     ],
 )
@@ -159,13 +173,41 @@ def test_going_on_with_other_spellings_is_refused(work, earlier, labels, words):
     assert work.output.read_bytes() == earlier
 
 
-def test_numbers_do_not_stand_for_our_own_names(work):
-    """In order of name, Reachable is class 0."""
-    work.write(["Unreachable", "Reachable"] * 5)
+@pytest.mark.parametrize("names", [["0", "1", "2"], ["idle", "leak", "hang"]])
+def test_a_new_label_is_added_though_an_old_one_is_lacking(work, names):
+    work.write(names[:2] * 10)
     run(*work.finetune(*POOLED))
-    assert json.loads(read_tensors(work.output)[1]["labels"])[0]["name"] == "Reachable"
+    work.write(names[::2] * 10, ["a" * 30, "c" * 30] * 10)
+    done = run(*work.go_on())
+    assert f'no program has the label "{names[1]}"' in done.stderr
+    assert json.loads(done.stdout)["validation_macro_f1"] == pytest.approx(2 / 3)
+    assert report(*work.evaluate())["labels"] == names
+
+
+@pytest.mark.parametrize(
+    ("names", "guessed"),
+    [([False, True], False), (["no", "yes"], False), (["negative", "positive"], True)],
+)
+def test_numbers_stand_for_names_in_their_order(work, names, guessed):
+    work.write(names * 10)
+    run(*work.finetune(*POOLED))
+    work.write([0, 1] * 10)
+    for command in work.go_on(), work.evaluate():
+        done = run(*command)
+        assert ("numbers are taken for" in done.stderr) == guessed
+    assert json.loads(done.stdout)["confusion_matrix"] == [[10, 0], [0, 10]]
+
+
+@pytest.mark.parametrize(
+    "names", [["Unreachable", "Reachable"], ["no", "Yes"], ["no_crash", "crash"]]
+)
+def test_numbers_do_not_stand_for_names_in_the_wrong_order(work, names):
+    work.write(names * 5)
+    run(*work.finetune(*POOLED))
+    assert json.loads(read_tensors(work.output)[1]["labels"])[0]["name"] == names[1]
     work.write([0, 1] * 5)
     assert 'has no label "0"' in refusal(*work.evaluate())
+    assert '"0"' in refusal(*work.go_on())
 
 
 @pytest.mark.parametrize(("pairs", "flags"), [(15, ()), (2, ()), (15, ("--validation=0",))])

@@ -305,6 +305,18 @@ def test_a_bad_line_is_named_before_anything_is_written(tmp_path, line):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_model_opens_whose_mask_is_only_in_the_vocabulary(tmp_path):
+    tokenizer = json.loads((TINY / "tokenizer.json").read_text())
+    mask = tokenizer["added_tokens"].pop()
+    assert mask["content"] == "<mask>"
+    tokenizer["model"]["vocab"]["<mask>"] = mask["id"]
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    run("pretrain", PROGRAMS, *SHAPE, *BRIEFLY, "-o", tmp_path)
+    assert report("evaluate", PROGRAMS, "--model", tmp_path)["programs"] == len(RECORDS)
+    (tmp_path / "tokenizer_config.json").write_text('{"mask_token": "[MASK]"}')
+    assert "does not add" in refusal("evaluate", PROGRAMS, "--model", tmp_path)
+
+
 def test_a_tokenizer_needs_a_mask(tmp_path):
     text = (TINY / "tokenizer.json").read_text().replace("<mask>", "<other>")
     (tmp_path / "tokenizer.json").write_text(text)

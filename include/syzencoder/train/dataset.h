@@ -67,6 +67,7 @@ struct labels {
     size_t class_count;
     size_t inherited; /* how many are an earlier classifier's */
     bool closed;      /* a new one is an error */
+    bool guessed;     /* a number was taken for a label whose name does not confirm it */
 };
 
 bool labels_inherit(struct labels *labels, const struct head *head, struct error *err);

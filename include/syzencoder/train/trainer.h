@@ -103,6 +103,9 @@ bool trainer_evaluate(struct trainer *trainer, struct metrics *metrics,
 /* Records a validation. If it is the best, by macro-F1 and then loss, keeps the weights: true. */
 bool trainer_keep_if_best(struct trainer *trainer, const struct metrics *validation);
 
+/* After a validation and the last step: makes the best weights the current ones. */
+bool trainer_restore_best(struct trainer *trainer, struct error *err);
+
 struct trainer_state {
     size_t step;             /* how many are done */
     size_t validations;      /* likewise */
@@ -131,3 +134,8 @@ bool trainer_save_checkpoint(const struct trainer *trainer, const char *path,
  * of `identity` that differs as the error's `param`. */
 bool trainer_load_checkpoint(struct trainer *trainer, const char *path, const json_t *identity,
                              struct error *err);
+
+/* Version 1 lacks this key of the identity, so a difference in it shows only in the data's hash. */
+#define CHECKPOINT_LENGTH_KEY "--max-tokens"
+
+bool checkpoint_is_first_version(const char *path);

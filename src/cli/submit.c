@@ -154,20 +154,30 @@ static bool ask_for_waypoints(struct submission *s, struct error *err)
                      "it has coverage and no \"label\", so name a function with --reach");
 }
 
-/* Leaves the label in `s->waypoints`. */
+static bool is_given(const json_t *member)
+{
+    return member && !json_is_null(member);
+}
+
+/* Leaves the labels in `s->waypoints`. */
 static bool find_label(struct submission *s, const json_t *record, size_t calls, struct error *err)
 {
+    struct waypoints *found = &s->waypoints;
     const json_t *label = json_object_get(record, "label");
+    const json_t *call_labels = json_object_get(record, "call_labels");
 
-    if (coverage_is_in(record) && (settings.targets || !label)) {
+    if (coverage_is_in(record) && (settings.targets || !is_given(label))) {
         s->used_coverage = true;
-        return (s->waypoints.count > 0 || ask_for_waypoints(s, err)) &&
-               waypoints_label(&s->waypoints, record, calls, err);
+        return (found->count > 0 || ask_for_waypoints(s, err)) &&
+               waypoints_label(found, record, calls, err);
     }
-    s->waypoints.call_labels = NULL;
-    return label ? waypoints_read_label(&s->waypoints.label, label, err)
-                 : error_set(err, ERROR_INVALID,
-                             "expected a JSON line or a CSV row with a \"label\", or coverage");
+    if (!is_given(label))
+        return error_set(err, ERROR_INVALID,
+                         "expected a JSON line or a CSV row with a \"label\", or coverage");
+    found->call_labels = is_given(call_labels) ? found->room : NULL;
+    return waypoints_read_label(&found->label, label, err) &&
+           (!found->call_labels ||
+            waypoints_read_call_labels(found->room, call_labels, calls, found->label, err));
 }
 
 static bool write_example(struct submission *s, const struct program *program, struct error *err)
@@ -210,6 +220,13 @@ static bool add_example(void *context, const struct reader_item *item, struct er
     return ok;
 }
 
+static bool send_in_lull(void *context, struct error *err)
+{
+    struct submission *s = context;
+
+    return (send_batch(s) && !*s->stop) || error_set(err, ERROR_CANCELLED, "not read");
+}
+
 /* A function may be yet to be reached, so this is no error. */
 static void warn_of_unreached(const struct submission *s)
 {
@@ -221,13 +238,20 @@ static void warn_of_unreached(const struct submission *s)
     }
 }
 
-/* What comes before a bad line is sent, however the batches happen to fall. */
+/* What comes before a bad line or Ctrl-C is sent, however the batches happen to fall. */
 static bool send_all(struct submission *s, char *const *paths, size_t count, struct error *err)
 {
+    const struct reader_lull lull = {send_in_lull, s};
+    struct reader *reader = reader_new(paths, count, &inputs_filter, err);
+
+    if (!reader)
+        return false;
+    reader_follow(reader, &lull);
     meter_start(&s->meter, 0);
 
-    bool ok = reader_visit(paths, count, &inputs_filter, add_example, s, s->stop, err);
-    if (!*s->stop && !send_batch(s)) {
+    bool ok = reader_visit_rest(reader, add_example, s, s->stop, err);
+    reader_free(reader);
+    if (!send_batch(s)) {
         *err = s->failure;
         ok = error_prefix(err, "%s", s->address);
     }
@@ -255,7 +279,7 @@ static enum outcome connect_and_send(struct submission *s, struct operands opera
     }
     if (settings.key_file && !(key = key_read(settings.key_file, err)))
         return OUTCOME_FAILED;
-    s->remote = remote_new(&(struct remote_settings){s->address, key, .stop = s->stop}, err);
+    s->remote = remote_new(&(struct remote_settings){.address = s->address, .key = key}, err);
     free(key);
     if (!s->remote)
         return err->kind == ERROR_INVALID ? OUTCOME_MISUSED : OUTCOME_FAILED;

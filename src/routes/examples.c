@@ -71,20 +71,10 @@ static bool label_by_coverage(struct submission *submission, struct online_examp
 static bool read_call_labels(struct online_example *example, const json_t *list, size_t calls,
                              struct error *err)
 {
-    if (json_array_size(list) != calls)
-        return error_set(err, ERROR_INVALID,
-                         "\"call_labels\" must have a label for each of the %zu calls", calls);
-
     uint8_t *labels = memory_new(calls, sizeof *labels, err);
+
     example->call_labels = labels;
-    for (size_t i = 0, label; labels && i < calls; i++) {
-        if (!waypoints_read_label(&label, json_array_get(list, i), err))
-            return error_prefix(err, "call_labels[%zu]", i);
-        if (label > example->label)
-            return error_set(err, ERROR_INVALID, "call_labels[%zu] is deeper than \"label\"", i);
-        labels[i] = (uint8_t)label;
-    }
-    return labels != NULL;
+    return labels && waypoints_read_call_labels(labels, list, calls, example->label, err);
 }
 
 /* Text that is no program has none, and online_add() will say what is wrong with it. */

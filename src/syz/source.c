@@ -14,13 +14,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#define FIRST_LOOK (16 * KIB)
+#define FIRST_LOOK      (16 * KIB)
+#define LIVE_FIRST_LOOK 16 /* less than any labelled program */
 
 /* A spreadsheet may have a title and notes above its header. */
 #define MOST_LINES_ABOVE_HEADER 32
 
 struct reader {
     struct walk *walk;
+    const struct reader_lull *lull;
     struct source source;
 };
 
@@ -132,7 +134,8 @@ static bool is_named_as_table(const char *path)
 static bool recognise_text(struct source *source, struct error *err)
 {
     for (size_t size = 0; !source->read;) {
-        const char *bytes = stream_peek(&source->stream, 2 * size + 1, &size);
+        size_t step = source->stream.lull ? 0 : size;
+        const char *bytes = stream_peek(&source->stream, size + step + 1, &size);
         bool last_look = source->stream.ended || size > SOURCE_MAX_SIZE;
 
         if (!encoding_decode(&source->line, source->encoding, bytes, size, err))
@@ -147,7 +150,8 @@ static bool recognise_text(struct source *source, struct error *err)
 static bool recognise(struct source *source, struct error *err)
 {
     size_t size;
-    const char *bytes = stream_peek(&source->stream, FIRST_LOOK, &size);
+    const char *bytes =
+        stream_peek(&source->stream, source->stream.lull ? LIVE_FIRST_LOOK : FIRST_LOOK, &size);
 
     /* Only its name tells an empty database from an empty program. */
     if (size == 0 && corpus_is_path(source->path))
@@ -172,7 +176,8 @@ static bool recognise_crash(struct source *source, struct error *err)
 }
 
 /* Close the source after a failure too. */
-static bool source_open(struct source *source, const char *path, struct error *err)
+static bool source_open(struct source *source, const char *path, const struct reader_lull *lull,
+                        struct error *err)
 {
     bool is_standard = strcmp(path, "-") == 0;
 
@@ -181,7 +186,7 @@ static bool source_open(struct source *source, const char *path, struct error *e
         is_standard ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
     if (source->fd < 0)
         return error_from_errno(err, "%s", source->path);
-    return (stream_open(&source->stream, source->fd, err) && recognise_crash(source, err) &&
+    return (stream_open(&source->stream, source->fd, lull, err) && recognise_crash(source, err) &&
             (source->read || recognise(source, err))) ||
            error_prefix(err, "%s", source->path);
 }
@@ -298,6 +303,11 @@ bool reader_ignore(struct reader *reader, int fd, struct error *err)
     return walk_ignore(reader->walk, fd, err);
 }
 
+void reader_follow(struct reader *reader, const struct reader_lull *lull)
+{
+    reader->lull = lull;
+}
+
 enum reader_status reader_next(struct reader *reader, struct reader_item *item, struct error *err)
 {
     enum reader_status status;
@@ -311,7 +321,7 @@ enum reader_status reader_next(struct reader *reader, struct reader_item *item, 
         enum walk_status found = walk_next(reader->walk, &path, err);
         if (found == WALK_END)
             return READER_END;
-        if (found == WALK_FAULT || !source_open(&reader->source, path, err)) {
+        if (found == WALK_FAULT || !source_open(&reader->source, path, reader->lull, err)) {
             source_close(&reader->source);
             return READER_FAULT;
         }
@@ -319,8 +329,8 @@ enum reader_status reader_next(struct reader *reader, struct reader_item *item, 
     return status;
 }
 
-static bool visit_all(struct reader *reader, reader_visitor *visit, void *context,
-                      const atomic_bool *stop, struct error *err)
+bool reader_visit_rest(struct reader *reader, reader_visitor *visit, void *context,
+                       const atomic_bool *stop, struct error *err)
 {
     for (bool any = false;; any = true) {
         struct reader_item item;
@@ -342,7 +352,7 @@ bool reader_visit(char *const *paths, size_t count, const struct walk_filter *fi
                   reader_visitor *visit, void *context, const atomic_bool *stop, struct error *err)
 {
     struct reader *reader = reader_new(paths, count, filter, err);
-    bool ok = reader && visit_all(reader, visit, context, stop, err);
+    bool ok = reader && reader_visit_rest(reader, visit, context, stop, err);
 
     reader_free(reader);
     return ok;

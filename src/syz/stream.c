@@ -2,14 +2,20 @@
 
 #include "syzencoder/base/macros.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <string.h>
 #include <unistd.h>
 
 #define CHUNK_SIZE (16 * KIB)
+#define GZIP_MAGIC "\037\213"
 #define XZ_MAGIC   "\3757zXZ" /* with its NUL */
 
 /* xz -9 needs 65 MiB. */
 #define XZ_MAX_MEMORY (256 * MIB)
+
+enum { LULL_MS = 250 };
 
 /* Appends a chunk of the file. Returns false once there is no more, for whatever reason. */
 static bool read_file(struct stream *stream, struct buffer *out)
@@ -30,6 +36,41 @@ static bool read_file(struct stream *stream, struct buffer *out)
         error_set(&stream->failure, ERROR_INVALID, "the gzip data is %s",
                   code == Z_BUF_ERROR ? "cut short" : "damaged");
     return false;
+}
+
+/* As read_file(), but with whatever has come: gzread() would wait for a whole chunk. */
+static bool read_pipe(struct stream *stream, struct buffer *out)
+{
+    const struct reader_lull *lull = stream->lull;
+    int ready = poll(&(struct pollfd){stream->fd, .events = POLLIN}, 1, LULL_MS);
+
+    if (ready == 0 && !lull->notify(lull->context, &stream->failure))
+        return false;
+
+    char chunk[CHUNK_SIZE];
+    ssize_t got = ready < 0 ? -1 : read(stream->fd, chunk, sizeof chunk);
+    if (got < 0)
+        return error_from_errno(&stream->failure, "cannot read");
+    buffer_append(out, chunk, (size_t)got);
+    return buffer_check(out, &stream->failure) && got > 0;
+}
+
+/* Waits for a pipe's first byte, and copies it without taking it. */
+static bool notice_pipe(struct stream *stream, const struct reader_lull *lull, struct error *err)
+{
+    int copy[2];
+    char first;
+
+    if (pipe2(copy, O_CLOEXEC) != 0)
+        return error_from_errno(err, "cannot read");
+
+    ssize_t got = tee(stream->fd, copy[1], 1, 0);
+    bool ok = got >= 0 || errno != EINTR || error_from_errno(err, "cannot read");
+    if (got == 1 && read(copy[0], &first, 1) == 1 && first != *GZIP_MAGIC && first != *XZ_MAGIC)
+        stream->lull = lull;
+    close(copy[0]);
+    close(copy[1]);
+    return ok;
 }
 
 static void offer_packed(struct stream *stream)
@@ -95,10 +136,13 @@ static void read_chunk(struct stream *stream)
         buffer_truncate(held, kept);
         stream->taken = 0;
     }
-    stream->ended = !(stream->packed.data ? read_xz(stream, held) : read_file(stream, held));
+    if (stream->lull)
+        stream->ended = !read_pipe(stream, held);
+    else
+        stream->ended = !(stream->packed.data ? read_xz(stream, held) : read_file(stream, held));
 }
 
-bool stream_open(struct stream *stream, int fd, struct error *err)
+bool stream_open(struct stream *stream, int fd, const struct reader_lull *lull, struct error *err)
 {
     struct buffer *held = &stream->held;
 
@@ -107,6 +151,9 @@ bool stream_open(struct stream *stream, int fd, struct error *err)
         close(fd);
         return error_no_memory(err);
     }
+    stream->fd = fd;
+    if (lull && !notice_pipe(stream, lull, err))
+        return false;
     read_chunk(stream);
     if (held->size >= sizeof XZ_MAGIC && memcmp(held->data, XZ_MAGIC, sizeof XZ_MAGIC) == 0)
         start_xz(stream);
@@ -125,7 +172,7 @@ void stream_close(struct stream *stream)
 
 bool stream_is_plain_file(const struct stream *stream, int fd)
 {
-    return !stream->packed.data && gzdirect(stream->file) &&
+    return !stream->lull && !stream->packed.data && gzdirect(stream->file) &&
            lseek(fd, 0, SEEK_CUR) == gztell(stream->file);
 }
 

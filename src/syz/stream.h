@@ -3,6 +3,8 @@
 
 #include "encoding.h"
 
+#include "syzencoder/syz/reader.h"
+
 #include <lzma.h>
 #include <zlib.h>
 
@@ -13,15 +15,17 @@ struct stream {
     struct buffer packed; /* xz data from the file; never allocated for other data */
     bool file_ended;      /* and it has no more of that */
     struct buffer held;
-    size_t taken;         /* of the bytes that are held */
-    bool ended;           /* no more bytes will come */
+    size_t taken; /* of the bytes that are held */
+    bool ended;   /* no more bytes will come */
+    int fd;
+    const struct reader_lull *lull; /* NULL unless it is a pipe that is read as its bytes come */
     struct error failure; /* why it ended early; reported once the bytes before it are read */
 };
 
 enum stream_line { STREAM_LINE, STREAM_LINE_TOO_LONG, STREAM_END, STREAM_FAILED };
 
-/* Takes `fd`, after a failure too. */
-bool stream_open(struct stream *stream, int fd, struct error *err);
+/* Takes `fd`, after a failure too. `lull` may be NULL. */
+bool stream_open(struct stream *stream, int fd, const struct reader_lull *lull, struct error *err);
 void stream_close(struct stream *stream);
 
 /* Whether the bytes lie at the same offsets in `fd`, the stream's file, which can seek. */

@@ -94,3 +94,21 @@ bool waypoints_read_label(size_t *label, const json_t *value, struct error *err)
                      "Reach_Func1 to Reach_Func%d, 0 to %d, false or true",
                      REACH_MOST_STEPS, REACH_MOST_STEPS);
 }
+
+bool waypoints_read_call_labels(uint8_t *labels, const json_t *list, size_t calls, size_t label,
+                                struct error *err)
+{
+    if (calls > INPUT_MAX_CALLS)
+        return error_set(err, ERROR_TOO_LARGE, "the program has over %d calls", INPUT_MAX_CALLS);
+    if (json_array_size(list) != calls)
+        return error_set(err, ERROR_INVALID,
+                         "\"call_labels\" must have a label for each of the %zu calls", calls);
+    for (size_t i = 0, own = 0; i < calls; i++) {
+        if (!waypoints_read_label(&own, json_array_get(list, i), err))
+            return error_prefix(err, "call_labels[%zu]", i);
+        if (own > label)
+            return error_set(err, ERROR_INVALID, "call_labels[%zu] is deeper than \"label\"", i);
+        labels[i] = (uint8_t)own;
+    }
+    return true;
+}

@@ -1,10 +1,14 @@
 """`syzencoder submit`, and replicas that follow a learner."""
 
+import fcntl
 import gzip
 import json
+import lzma
+import signal
 import socket
 import sqlite3
 import subprocess
+import termios
 from contextlib import closing
 
 import pytest
@@ -99,6 +103,46 @@ def test_coverage_gives_the_examples_that_the_route_would_make(learner, tmp_path
     assert learner.status()["targets"] == ["near", "far"]
 
 
+def test_call_labels_and_nulls_mean_what_they_do_to_the_route(learner, tmp_path):
+    batch = [
+        {"program": "a()\nb()", "label": 1, "call_labels": [0, "Reachable"]},
+        {"program": "c()", "label": None, "call_functions": [["f"]]},
+        {"program": "d()", "label": 0, "call_labels": None},
+    ]
+    learner.add(batch[2:], reach=["f"])
+    submit(tmp_path, learner.url, "a", "-", text=lines(batch))
+    assert [row[1:] for row in rows(tmp_path, "a")] == [(0, None), (1, b"\0\1"), (1, b"\1")]
+
+
+def test_a_packed_pipe_is_read(learner, tmp_path):
+    for count, pack in (8, gzip.compress), (16, lzma.compress):
+        with start(tmp_path, learner.url, "a", "-") as process:
+            process.stdin.buffer.write(pack(lines(examples(count)).encode()))
+            assert json.loads(process.communicate(timeout=PATIENCE)[0])["total"] == count
+
+
+def test_a_pipe_is_sent_when_it_goes_quiet_and_at_ctrl_c(learner, tmp_path):
+    def write(text):
+        process.stdin.write(text)
+        process.stdin.flush()
+
+    def is_drained():
+        return fcntl.ioctl(process.stdin, termios.FIONREAD, bytes(4)) == bytes(4)
+
+    with start(tmp_path, learner.url, "a", "-") as process:
+        for count in 1, 3:
+            write(lines(examples(count)))
+            wait_until(lambda n=count: learner.get("/v1/classifiers/a").json.get("examples") == n)
+        # It reads the start of a line only when it is done with those before.
+        for text in lines(examples(5)), "{":
+            write(text)
+            wait_until(is_drained)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(PATIENCE) == -signal.SIGINT
+        assert "the first 9 programs are stored" in process.stderr.read()
+    assert learner.status()["examples"] == 5
+
+
 def test_a_function_that_nothing_reached_gets_a_warning(learner, tmp_path):
     text = lines(with_coverage(example, "functions") for example in examples(16))
     report, log = submit(tmp_path, learner.url, "a", "-", "--reach", "neer", text=text)
@@ -107,7 +151,11 @@ def test_a_function_that_nothing_reached_gets_a_warning(learner, tmp_path):
 
 @pytest.mark.parametrize(
     ("bad", "words"),
-    [({"program": "b()", "label": "so-so"}, "how far"), ({"program": "b()"}, '"label"')],
+    [
+        ({"program": "b()", "label": "so-so"}, "how far"),
+        ({"program": "b()"}, '"label"'),
+        ({"program": "b()", "label": 0, "call_labels": [1]}, "deeper"),
+    ],
 )
 def test_a_bad_line_ends_the_run_after_those_before_it(learner, tmp_path, bad, words):
     text = lines([*examples(5), bad, *examples(5, start=5)])

@@ -37,6 +37,15 @@ void reader_free(struct reader *reader);
 /* Skips the file that is open as `fd` if it is in an input folder: for the caller's own output. */
 bool reader_ignore(struct reader *reader, int fd, struct error *err);
 
+/* Told when a pipe has gone quiet, before the reader waits on. If it fails, so does the read. */
+struct reader_lull {
+    bool (*notify)(void *context, struct error *err);
+    void *context;
+};
+
+/* From now on a pipe that is not packed yields each line as it comes. `lull` is not copied. */
+void reader_follow(struct reader *reader, const struct reader_lull *lull);
+
 enum reader_status reader_next(struct reader *reader, struct reader_item *item, struct error *err);
 
 typedef bool reader_visitor(void *context, const struct reader_item *item, struct error *err);
@@ -47,3 +56,7 @@ typedef bool reader_visitor(void *context, const struct reader_item *item, struc
  */
 bool reader_visit(char *const *paths, size_t count, const struct walk_filter *filter,
                   reader_visitor *visit, void *context, const atomic_bool *stop, struct error *err);
+
+/* The same, for a reader that the caller has set up. */
+bool reader_visit_rest(struct reader *reader, reader_visitor *visit, void *context,
+                       const atomic_bool *stop, struct error *err);

@@ -32,3 +32,7 @@ void waypoints_release(struct waypoints *waypoints);
 
 /* Reads a "label" that says how far a program came: what reach_label_parse() takes, in any type. */
 bool waypoints_read_label(size_t *label, const json_t *value, struct error *err);
+
+/* Reads "call_labels": one for each of the `calls`, and none deeper than the program's `label`. */
+bool waypoints_read_call_labels(uint8_t *labels, const json_t *list, size_t calls, size_t label,
+                                struct error *err);

@@ -71,7 +71,13 @@ def train(build: Path, cache: Path, model: Model, executions: list[Execution]) -
         progress(f"training {output}")
         folder.mkdir(parents=True, exist_ok=True)
         labelled.write_text(lines)
-        command = [build / "syzencoder", "finetune", labelled, "--model", model.folder]
+        command: list[Path | str] = [
+            build / "syzencoder",
+            "finetune",
+            labelled,
+            "--model",
+            model.folder,
+        ]
         subprocess.run([*command, "-o", output], stdout=subprocess.DEVNULL, check=True)
     return folder
 
@@ -148,8 +154,8 @@ def measure(ours: Daemon, captum: Remote, executions: list[Execution], count: in
     chance = statistics.fmean(statistics.fmean(execution.reached) for execution in judged)
     tokens = statistics.fmean(len(program.ids) for program in programs)
     note = (
-        f"Means over {len(programs)} later programs that reached the target, of {tokens:.0f} tokens "
-        f"on average and 2 to {MOST_CALLS} calls. Of {len(judged)} such programs, occlusion's top "
-        f"call had reached it in {right:.0%}, and a random call in {chance:.0%}."
+        f"Means over {len(programs)} later programs that reached the target, of {tokens:.0f} "
+        f"tokens on average and 2 to {MOST_CALLS} calls. Of {len(judged)} such programs, "
+        f"occlusion's top call had reached it in {right:.0%}, and a random call in {chance:.0%}."
     )
     return Table("explanation", note, rows)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MOST_PROGRAMS = 1000
+TOKENIZED_AT_ONCE = 512  # on all cores; an encoding also holds what was cut off
 
 
 @dataclass(frozen=True)
@@ -45,22 +46,34 @@ def read_texts(path: Path, most: int | None) -> list[str]:
         raise RuntimeError(f'{path} has a line that is not {{"program": TEXT}}') from None
 
 
-def read_all_programs(path: Path, model: Model, most: int | None = None) -> list[Program]:
+def tokenize(texts: list[str], model: Model) -> list[Program]:
     from tokenizers import Tokenizer  # here, to keep it out of the peers' memory
 
     tokenizer = Tokenizer.from_file(str(model.tokenizer))
     tokenizer.no_padding()
     tokenizer.enable_truncation(model.max_tokens)
-    programs = (Program(text, tuple(tokenizer.encode(text).ids)) for text in read_texts(path, most))
+    programs = []
+    for first in range(0, len(texts), TOKENIZED_AT_ONCE):
+        some = texts[first : first + TOKENIZED_AT_ONCE]
+        encoded = zip(some, tokenizer.encode_batch_fast(some), strict=True)
+        programs += [Program(text, tuple(encoding.ids)) for text, encoding in encoded]
     return [program for program in programs if program.ids]
 
 
-def read_programs(path: Path, model: Model, at_least: int) -> list[Program]:
-    """The file's first programs, less repeats, which the daemon would compute only once."""
+def without_repeats(programs: list[Program]) -> list[Program]:
+    """The daemon would compute a repeat only once."""
     distinct: dict[tuple[int, ...], Program] = {}
-    for program in read_all_programs(path, model, max(MOST_PROGRAMS, at_least)):
+    for program in programs:
         distinct.setdefault(program.ids, program)
     return list(distinct.values())
+
+
+def read_all_programs(path: Path, model: Model, most: int | None = None) -> list[Program]:
+    return tokenize(read_texts(path, most), model)
+
+
+def read_programs(path: Path, model: Model, at_least: int) -> list[Program]:
+    return without_repeats(read_all_programs(path, model, max(MOST_PROGRAMS, at_least)))
 
 
 def nearest(programs: list[Program], tokens: int, count: int) -> list[Program]:

@@ -8,7 +8,7 @@ for a resource, the name and first three arguments of the call that made it; uni
 import functools
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +30,7 @@ TOKEN = re.compile(
 )
 
 Place = tuple[int, ...]
-Floats = NDArray[np.float64]
+Floats: TypeAlias = NDArray[np.float64]
 
 
 def values_of(arguments: str) -> Iterator[tuple[Place, str, str]]:

@@ -200,8 +200,8 @@ static void seed_gradients(struct integrated_gradients *ig)
 static bool keep_slopes(struct integrated_gradients *ig, struct error *err)
 {
     size_t tokens = ig->args.input.count;
-    double *slopes = memory_grow(ig->slopes, &ig->slope_capacity, ig->rule.count * tokens,
-                                 sizeof *slopes, err);
+    double *slopes =
+        memory_grow(ig->slopes, &ig->slope_capacity, ig->rule.count * tokens, sizeof *slopes, err);
 
     if (!slopes)
         return false;

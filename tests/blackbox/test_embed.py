@@ -88,7 +88,9 @@ def test_onednn_never_falls_back_to_its_reference_code(precision, tmp_path):
     flags, trace = ("--precision", precision, "--products", "onednn"), tmp_path / "trace"
     with trace.open("w") as out, Daemon(*flags, env={"ONEDNN_VERBOSE": "2"}, stdout=out):
         pass
-    products = [line for line in trace.read_text().splitlines() if re.search(",(convolution|matmul),", line)]
+    products = [
+        line for line in trace.read_text().splitlines() if re.search(",(convolution|matmul),", line)
+    ]
     assert len(products) > 8 and not [line for line in products if ",ref" in line]
 
 
@@ -108,7 +110,9 @@ def test_bf16_is_close_and_ignores_its_neighbours(model):
 
 @pytest.mark.parametrize("flags", [(), ("--check-config",)])
 def test_bf16_is_refused_without_its_instructions(flags):
-    done = run_daemon("--model", TINY, "--precision=bf16", *flags, env={"ONEDNN_MAX_CPU_ISA": "AVX2"})
+    done = run_daemon(
+        "--model", TINY, "--precision=bf16", *flags, env={"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    )
     assert done.returncode == 1 and "AMX or AVX512-BF16" in done.stderr
 
 

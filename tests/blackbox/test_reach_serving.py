@@ -90,7 +90,9 @@ def test_probabilities_and_skip_are_numpys(server):
 def test_every_call_is_read_however_much_comes_before(server):
     before = f'write(0x1, &AUTO="{"ab" * 50_000}", 0x0)\n' + "sync()\n" * 999
     (result,) = server.results("classify", before + PROGRAM, classifier="sparse")
-    wanted = reach.probabilities(np.vstack([np.tile(BIAS, (1000, 1)), sparse_logits()]), CALIBRATION)
+    wanted = reach.probabilities(
+        np.vstack([np.tile(BIAS, (1000, 1)), sparse_logits()]), CALIBRATION
+    )
     assert_allclose(list(result["probabilities"].values()), wanted, atol=1e-6)
     assert not result["truncated"]
 
@@ -116,7 +118,8 @@ def test_a_list_may_mix_kinds_and_encoders(tmp_path):
     with Daemon("--classifier-dir", tmp_path, "--cache-mb", 0) as daemon:
         alone = [daemon.results("classify", programs, classifier=name) for name in names]
         together = daemon.results("classify", programs, classifiers=names)
-        assert together == [dict(zip(names, results)) for results in zip(*alone)]
+        by_program = zip(*alone, strict=True)
+        assert together == [dict(zip(names, results, strict=True)) for results in by_program]
         assert [("skip" in results[0]) for results in alone] == [False, True, False, False]
 
         in_query = daemon.post(f"/v1/classify?classifiers={','.join(names)}", PROGRAM)
@@ -167,7 +170,10 @@ def test_scores_are_integrated_gradients_and_add_up(server, method, label):
     for _, call, argument, weights in FEATURES[1:-1]:
         own = result["calls"][call]["arguments"][argument]
         assert own["score"] == pytest.approx(gains[call] @ weights, abs=2e-5)
-    assert [PROGRAM[a["start"] : a["end"]] for a in result["calls"][3]["arguments"]] == ["r1", "0x5"]
+    assert [PROGRAM[a["start"] : a["end"]] for a in result["calls"][3]["arguments"]] == [
+        "r1",
+        "0x5",
+    ]
 
 
 def test_occlusion_leaves_each_call_out(server):

@@ -135,7 +135,7 @@ def test_completion_offers_every_command_and_flag() -> None:
 
 
 def test_completion_offers_choices_and_leaves_the_rest_to_file_names() -> None:
-    assert complete("syzencoderd", "--precision", "") == ["f32", "int8"]
+    assert complete("syzencoderd", "--precision", "") == ["f32", "int8", "bf16"]
     assert complete("syzencoderd", "--precision", "=", "i") == ["int8"]
     assert complete("syzencoder", "ping", "--log-level", "") == [
         "error",

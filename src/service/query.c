@@ -148,16 +148,17 @@ static void result_release(struct query_result *result)
 
 void query_free(struct query *query)
 {
-    if (!query)
-        return;
-    job_free(query->job);
-    query_free(query->next);
-    for (size_t i = 0; i < query->count; i++)
-        result_release(&query->results[i]);
-    result_release(&query->reference);
-    classifier_drop(query->options.classifier);
-    free(query->results);
-    free(query);
+    /* The first has the job, which may write into any of the chain, so it ends before they do. */
+    for (struct query *next; query; query = next) {
+        next = query->next;
+        job_free(query->job);
+        for (size_t i = 0; i < query->count; i++)
+            result_release(&query->results[i]);
+        result_release(&query->reference);
+        classifier_drop(query->options.classifier);
+        free(query->results);
+        free(query);
+    }
 }
 
 /* A call's name is whole, however little of it was read. */

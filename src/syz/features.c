@@ -258,6 +258,7 @@ static void add_resource(struct extractor *e, uint64_t place, const struct argum
     add_users(e, FACT_USER, &maker->users);
 }
 
+/* NOLINTBEGIN(misc-no-recursion): ARGUMENT_MAX_DEPTH bounds it */
 static void add_argument(struct extractor *e, uint64_t place, const struct argument *argument,
                          size_t depth);
 
@@ -317,6 +318,7 @@ static void add_argument(struct extractor *e, uint64_t place, const struct argum
         add(e, FACT_KIND, e->call->name, mix(place, argument->kind));
     }
 }
+/* NOLINTEND(misc-no-recursion) */
 
 static bool passes_resource_on(const char *base, size_t size)
 {

@@ -37,7 +37,8 @@ static void add_losses(double *losses, const struct reach_set *set, const struct
             peak = logit > peak ? logit : peak;
         }
         peak += head->bias[row];
-        losses[row] += weight * fmin(log1p(exp(bag->positive ? -peak : peak)), largest_loss);
+        losses[row] +=
+            weight * fmin(log1p(exp((double)(bag->positive ? -peak : peak))), largest_loss);
     }
 }
 

@@ -191,17 +191,17 @@ static void serve_state(struct http_request *request, void *context)
 }
 
 static const struct http_route routes[] = {
-    {"GET", "/", HTTP_ACCESS_OPEN, false, serve_page, .data = "<p>hello</p>"},
-    {"GET", "/state", HTTP_ACCESS_OPEN, false, serve_state, .data = NULL},
-    {"POST", "/release", HTTP_ACCESS_OPEN, false, serve_release, .data = NULL},
-    {"POST", "/echo", HTTP_ACCESS_USER, false, serve_echo, .data = NULL},
-    {"POST", "/hold", HTTP_ACCESS_USER, false, serve_hold, .data = NULL},
-    {"POST", "/never", HTTP_ACCESS_USER, false, serve_never, .data = NULL},
-    {"POST", "/error/{kind}", HTTP_ACCESS_USER, false, serve_error, .data = NULL},
-    {"POST", "/starve/{passes}", HTTP_ACCESS_USER, false, serve_starve, .data = NULL},
-    {"GET", "/bytes/{count}", HTTP_ACCESS_USER, false, serve_bytes, .data = NULL},
-    {"GET", "/things/{name}", HTTP_ACCESS_USER, false, serve_description, .data = NULL},
-    {"PUT", "/things/{name}", HTTP_ACCESS_ADMIN, true, serve_echo, .data = NULL},
+    {"GET", "/", HTTP_ACCESS_OPEN, .serve = serve_page, .data = "<p>hello</p>"},
+    {"GET", "/state", HTTP_ACCESS_OPEN, .serve = serve_state},
+    {"POST", "/release", HTTP_ACCESS_OPEN, .serve = serve_release},
+    {"POST", "/echo", HTTP_ACCESS_USER, .serve = serve_echo},
+    {"POST", "/hold", HTTP_ACCESS_USER, .serve = serve_hold},
+    {"POST", "/never", HTTP_ACCESS_USER, .serve = serve_never},
+    {"POST", "/error/{kind}", HTTP_ACCESS_USER, .serve = serve_error},
+    {"POST", "/starve/{passes}", HTTP_ACCESS_USER, .serve = serve_starve},
+    {"GET", "/bytes/{count}", HTTP_ACCESS_USER, .serve = serve_bytes},
+    {"GET", "/things/{name}", HTTP_ACCESS_USER, .serve = serve_description},
+    {"PUT", "/things/{name}", HTTP_ACCESS_ADMIN, .upload = true, .serve = serve_echo},
 };
 
 static void observe(const struct http_outcome *outcome, void *context)

@@ -202,7 +202,7 @@ static float *rounded_to_bf16(const float *values, size_t count)
 
     for (size_t i = 0; i < count; i++) {
         int exponent;
-        double fraction = frexp(values[i], &exponent);
+        double fraction = frexpf(values[i], &exponent);
 
         rounded[i] = (float)ldexp(nearbyint(256 * fraction), exponent - 8);
     }

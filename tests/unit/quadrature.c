@@ -8,15 +8,10 @@ struct jump {
     double place, width, height;
 };
 
-#define END                                                                                        \
-    {                                                                                              \
-        .width = 0                                                                                 \
-    }
-
-static void evaluate(struct quadrature *rule, size_t first, const struct jump *jumps)
+static void evaluate(struct quadrature *rule, size_t first, const struct jump *jumps, size_t count)
 {
     for (struct quadrature_node *n = rule->nodes + first; n < rule->nodes + rule->count; n++) {
-        for (const struct jump *j = jumps; j->width > 0; j++) {
+        for (const struct jump *j = jumps; j < jumps + count; j++) {
             double risen = 1 / (1 + exp((j->place - n->at) / j->width));
 
             n->value += j->height * risen;
@@ -25,14 +20,15 @@ static void evaluate(struct quadrature *rule, size_t first, const struct jump *j
     }
 }
 
-static struct quadrature adapt(const struct jump *jumps, double tolerance, size_t most)
+static struct quadrature adapt(const struct jump *jumps, size_t count, double tolerance,
+                               size_t most)
 {
     struct quadrature rule = {0};
     struct error err;
 
     assert_ok(quadrature_simpson(&rule, 4, &err));
     for (size_t done = 0; done < rule.count;) {
-        evaluate(&rule, done, jumps);
+        evaluate(&rule, done, jumps, count);
         done = rule.count;
         assert_ok(quadrature_refine(&rule, tolerance, most, &err));
     }
@@ -50,8 +46,8 @@ static double moment(const struct quadrature *rule, int power)
 
 START_TEST(a_narrow_jump_takes_few_nodes)
 {
-    struct jump jumps[] = {{0.05 + 0.0893 * _i, 1e-4, 1}, END};
-    struct quadrature rule = adapt(jumps, 0.01, 800);
+    struct jump jumps[] = {{0.05 + 0.0893 * _i, 1e-4, 1}};
+    struct quadrature rule = adapt(jumps, 1, 0.01, 800);
 
     ck_assert_double_eq_tol(moment(&rule, 0), 1, 0.01);
     ck_assert_double_eq_tol(moment(&rule, 1), jumps[0].place, 0.01);
@@ -63,8 +59,7 @@ END_TEST
 
 START_TEST(jumps_that_cancel_are_both_found)
 {
-    struct quadrature rule =
-        adapt((struct jump[]){{0.1, 1e-3, 1}, {0.8, 1e-3, -1}, END}, 0.01, 800);
+    struct quadrature rule = adapt((struct jump[]){{0.1, 1e-3, 1}, {0.8, 1e-3, -1}}, 2, 0.01, 800);
 
     ck_assert_double_eq_tol(moment(&rule, 0), 0, 0.01);
     ck_assert_double_eq_tol(moment(&rule, 1), 0.1 - 0.8, 0.01);
@@ -74,8 +69,8 @@ END_TEST
 
 START_TEST(refining_ends_at_the_cap_or_at_a_true_step)
 {
-    struct quadrature capped = adapt((struct jump[]){{0.3, 0.01, 1}, END}, 1e-30, 40);
-    struct quadrature step = adapt((struct jump[]){{0.3, 1e-20, 1}, END}, 0.01, 800);
+    struct quadrature capped = adapt((struct jump[]){{0.3, 0.01, 1}}, 1, 1e-30, 40);
+    struct quadrature step = adapt((struct jump[]){{0.3, 1e-20, 1}}, 1, 0.01, 800);
 
     ck_assert_uint_eq(capped.count, 39);
     ck_assert_uint_lt(step.count, 60);

@@ -24,10 +24,10 @@ struct http_route {
     const char *path; /* a segment in braces, as in "/things/{name}", matches any one */
     enum http_access access;
     bool upload; /* its body is held to `upload_bytes` in place of `body_bytes` */
+    bool greedy; /* its braces match all the rest of the path, slashes included */
     /* Called once the body is in. It leads, now or later, to one http_reply() or http_fail(). */
     void (*serve)(struct http_request *request, void *context);
-    const void *data; /* for `serve`, through http_request_route() */
-    bool greedy;      /* its braces match all the rest of the path, slashes included */
+    const void *data;               /* for `serve`, through http_request_route() */
     http_error_writer *write_error; /* NULL for the server's own way */
 };
 

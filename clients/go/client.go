@@ -27,6 +27,9 @@ var defaultHTTP = &http.Client{Transport: &http.Transport{
 	IdleConnTimeout:     20 * time.Second, // less than the daemon's --header-seconds
 }}
 
+// From this many bytes, JSON would double what a program costs the daemon, so it goes as plain text.
+const largeProgram = 16 << 10
+
 // A Client talks to one daemon. It is safe for concurrent use.
 type Client struct {
 	URL  string       // such as "http://localhost:8470"
@@ -58,9 +61,16 @@ type Prediction struct {
 
 // Classify returns a prediction for each program, in order. One refused program fails them all.
 func (c *Client) Classify(ctx context.Context, classifier string, programs []string) ([]Prediction, error) {
-	request := map[string]any{"classifier": classifier, "programs": programs}
 	var reply struct{ Results []Prediction }
-	if err := c.do(ctx, http.MethodPost, "/v1/classify", request, &reply); err != nil {
+	var err error
+	if len(programs) == 1 && len(programs[0]) >= largeProgram {
+		path := "/v1/classify?classifier=" + url.QueryEscape(classifier)
+		err = c.send(ctx, http.MethodPost, path, "text/plain", strings.NewReader(programs[0]), &reply)
+	} else {
+		request := map[string]any{"classifier": classifier, "programs": programs}
+		err = c.do(ctx, http.MethodPost, "/v1/classify", request, &reply)
+	}
+	if err != nil {
 		return nil, err
 	}
 	if len(reply.Results) != len(programs) {
@@ -129,11 +139,15 @@ func (c *Client) do(ctx context.Context, method, path string, fields map[string]
 			return err
 		}
 	}
-	request, err := http.NewRequestWithContext(ctx, method, strings.TrimRight(c.URL, "/")+path, &body)
+	return c.send(ctx, method, path, "application/json", &body, result)
+}
+
+func (c *Client) send(ctx context.Context, method, path, contentType string, body io.Reader, result any) error {
+	request, err := http.NewRequestWithContext(ctx, method, strings.TrimRight(c.URL, "/")+path, body)
 	if err != nil {
 		return err
 	}
-	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("Content-Type", contentType)
 	if c.Key != "" {
 		request.Header.Set("Authorization", "Bearer "+c.Key)
 	}

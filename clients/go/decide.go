@@ -47,7 +47,13 @@ func (f *Filter) ask(ctx context.Context, program string) Decision {
 	defer cancel()
 
 	q := question{program, make(chan Decision, 1)}
-	for questions := f.questions; ; {
+	questions := f.questions
+	if len(program) >= largeProgram {
+		// It would gain nothing from a batch, and would hold up the others.
+		go f.answerInTime([]question{q})
+		questions = nil
+	}
+	for {
 		select {
 		case questions <- q:
 			questions = nil
@@ -78,13 +84,17 @@ func (f *Filter) sendQuestions() {
 	for {
 		select {
 		case first := <-f.questions:
-			ctx, cancel := context.WithTimeout(f.ctx, f.options.Timeout)
-			f.answer(ctx, f.gather(first))
-			cancel()
+			f.answerInTime(f.gather(first))
 		case <-f.ctx.Done():
 			return
 		}
 	}
+}
+
+func (f *Filter) answerInTime(batch []question) {
+	ctx, cancel := context.WithTimeout(f.ctx, f.options.Timeout)
+	defer cancel()
+	f.answer(ctx, batch)
 }
 
 // gather adds the questions that are already waiting. It never waits for more.

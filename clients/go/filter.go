@@ -12,6 +12,7 @@ import (
 const (
 	batchPrograms = 256
 	batchBytes    = 1 << 20
+	reportBytes   = 64 << 10 // of examples: storing more at once holds a core that predictions need
 )
 
 var (

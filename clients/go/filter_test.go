@@ -259,3 +259,17 @@ func TestOnlyAnExamplesFaultHalvesABatch(t *testing.T) {
 		equal(t, int(atomic.LoadInt32(&requests)), want)
 	}
 }
+
+func TestALargeProgramGoesAloneAsPlainText(t *testing.T) {
+	program := strings.Repeat("sync()\n", largeProgram)
+	client := mock(t, func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		equal(t, string(body) == program, true)
+		equal(t, r.Header.Get("Content-Type"), "text/plain")
+		equal(t, r.URL.Query().Get("classifier"), "reach")
+		io.WriteString(w, `{"results": [{"skip": true}]}`)
+	})
+	decision := newFilter(t, client, "reach", patientOptions()).Decide(background, []byte(program))
+	equal(t, decision.Err, nil)
+	equal(t, decision.Run, false)
+}

@@ -38,7 +38,7 @@ func (q *exampleQueue) push(example Example, limit int) bool {
 
 func (q *exampleQueue) peek() []Example {
 	count := 0
-	for size := 0; count < len(q.examples) && count < batchPrograms && size < batchBytes; count++ {
+	for size := 0; count < len(q.examples) && count < batchPrograms && size < reportBytes; count++ {
 		size += q.examples[count].size()
 	}
 	return append([]Example(nil), q.examples[:count]...)

@@ -6,6 +6,7 @@
 
 #include <setjmp.h>
 #include <stdlib.h>
+#include <string.h>
 
 /*
  * jansson's parser does not survive a failed allocation: it drops a byte of a string, reads past a
@@ -91,22 +92,34 @@ static json_t *load(const char *text, size_t size, size_t flags, struct error *e
     return root;
 }
 
+/* Where the string that opens at `at` closes: at the first quote after an even run of backslashes.
+ */
+static size_t string_end(const char *text, size_t at, size_t size)
+{
+    for (const char *quote; (quote = memchr(text + at + 1, '"', size - at - 1));) {
+        size_t backslashes = 0;
+
+        at = (size_t)(quote - text);
+        while (text[at - 1 - backslashes] == '\\')
+            backslashes++;
+        if (backslashes % 2 == 0)
+            return at;
+    }
+    return size;
+}
+
 /* Every value but the outermost follows an opening bracket or a comma. */
 static bool check_limits(const char *text, size_t size, const struct json_limits *limits,
                          struct error *err)
 {
     size_t depth = 0;
     size_t values = 1;
-    bool in_string = false;
 
     for (size_t i = 0; i < size; i++) {
         char c = text[i];
 
-        if (in_string && c == '\\')
-            i++;
-        in_string ^= c == '"';
-        if (in_string)
-            continue;
+        if (c == '"')
+            i = string_end(text, i, size);
         values += c == '[' || c == '{' || c == ',';
         depth += c == '[' || c == '{';
         depth -= depth > 0 && (c == ']' || c == '}');

@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 /* A request that wakes takes the core at once, yet a host that is kept busy leaves a quarter. */
-enum { NICENESS = 5 };
+enum { NICENESS = 10 };
 
 static const double longest_backoff = 60;
 

@@ -37,12 +37,24 @@ static void skip_string(struct scanner *line, char quote)
     }
 }
 
+/* Most of a call is here, so this loop is kept tight. It stops at a quote, a parenthesis or a #. */
+static void skip_plain_text(struct scanner *line)
+{
+    static const bool stops[256] = {
+        ['\''] = true, ['"'] = true, ['('] = true, [')'] = true, ['#'] = true};
+    size_t at = line->at;
+
+    while (at < line->end && !stops[(unsigned char)line->source[at]])
+        at++;
+    line->at = at;
+}
+
 /* Reads "(...)" and the blanks after it. `end` is where the closing parenthesis ends. */
 static bool read_parentheses(struct scanner *line, size_t *end)
 {
     if (!next_is(line, '('))
         return false;
-    for (size_t depth = 0; !only_comment_remains(line);) {
+    for (size_t depth = 0; !only_comment_remains(line); skip_plain_text(line)) {
         char c = line->source[line->at++];
 
         if (c == '\'' || c == '"') {

@@ -150,17 +150,17 @@ static void append_bytes(const struct bpe *bpe, struct bpe_word *word, const uns
     }
 }
 
-static bool append_if_known(const struct bpe *bpe, struct bpe_word *word, const char *bytes,
-                            size_t size, struct error *err)
+/* Sets `*id` to the model's token for the whole word, or to NO_TOKEN. */
+static bool find_word(const struct bpe *bpe, struct bpe_word *word, const char *bytes, size_t size,
+                      uint32_t *id, struct error *err)
 {
     buffer_truncate(&word->spelling, 0);
     alphabet_spell(&word->spelling, bytes, size);
     if (!buffer_check(&word->spelling, err))
         return false;
-
-    uint32_t id = vocabulary_find(bpe->vocabulary, word->spelling.data, word->spelling.size);
-    if (id != NO_TOKEN && bpe->vocabulary->pieces[id].in_model)
-        append_symbol(word, id, 0, size);
+    *id = vocabulary_find(bpe->vocabulary, word->spelling.data, word->spelling.size);
+    if (*id != NO_TOKEN && !bpe->vocabulary->pieces[*id].in_model)
+        *id = NO_TOKEN;
     return true;
 }
 
@@ -187,15 +187,22 @@ static bool word_reserve(struct bpe_word *word, size_t size, struct error *err)
 bool bpe_encode(const struct bpe *bpe, struct bpe_word *word, const char *bytes, size_t size,
                 struct error *err)
 {
+    uint32_t id = NO_TOKEN;
+
     word->count = word->dropped = 0;
     if (!word_reserve(word, size, err))
         return false;
-    if (bpe->ignore_merges && !append_if_known(bpe, word, bytes, size, err))
+    if ((bpe->ignore_merges || size > 1) && !find_word(bpe, word, bytes, size, &id, err))
         return false;
-    if (word->count == 0)
-        append_bytes(bpe, word, (const unsigned char *)bytes, size);
+    if (id != NO_TOKEN && (bpe->ignore_merges || bpe->merges_whole[id])) {
+        append_symbol(word, id, 0, size);
+        return true;
+    }
+    append_bytes(bpe, word, (const unsigned char *)bytes, size);
     if (word->count > 1)
         merge_symbols(bpe, word);
+    if (word->count == 1 && word->dropped == 0 && word->symbols[0].id == id)
+        bpe->merges_whole[id] = true;
     return true;
 }
 
@@ -347,7 +354,8 @@ bool bpe_parse(struct bpe *bpe, struct vocabulary *vocabulary, json_t *json, siz
     bool ok = check_supported(json, err) &&
               parse_vocabulary(vocabulary, json_object_get(json, "vocab"), spare, err) &&
               find_bytes(bpe, unknown, &scratch, err) &&
-              parse_merges(bpe, json_object_get(json, "merges"), &scratch, err);
+              parse_merges(bpe, json_object_get(json, "merges"), &scratch, err) &&
+              (bpe->merges_whole = memory_new(vocabulary->size, sizeof(atomic_bool), err));
     buffer_release(&scratch);
     return ok;
 }
@@ -355,5 +363,6 @@ bool bpe_parse(struct bpe *bpe, struct vocabulary *vocabulary, json_t *json, siz
 void bpe_release(struct bpe *bpe)
 {
     free(bpe->merges);
+    free(bpe->merges_whole);
     *bpe = (struct bpe){0};
 }

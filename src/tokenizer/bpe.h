@@ -4,6 +4,7 @@
 #include "vocabulary.h"
 
 #include <jansson.h>
+#include <stdatomic.h>
 
 /* A zeroed struct is empty. */
 struct bpe {
@@ -14,6 +15,9 @@ struct bpe {
     bool ignore_merges;   /* a word that is in the vocabulary is one token */
     struct merge *merges; /* a hash table */
     size_t merge_mask;
+    /* By id: merging this token's bytes has been seen to give it, so that need not be done again.
+     */
+    atomic_bool *merges_whole;
 };
 
 /* A token of a word, and the range of the word's bytes from its first to its last. */

@@ -48,14 +48,18 @@ bool alphabet_byte_of(uint32_t letter, unsigned char *byte)
 
 void alphabet_spell(struct buffer *out, const char *bytes, size_t size)
 {
+    char *next = buffer_extend(out, 2 * size);
+
+    if (!next)
+        return;
     for (size_t i = 0; i < size; i++) {
         uint32_t letter = letter_of(bytes[i]);
 
-        if (letter < 0x80)
-            buffer_append(out, &bytes[i], 1);
-        else
-            buffer_append(out, (unsigned char[]){0xc0 | letter >> 6, 0x80 | (letter & 0x3f)}, 2);
+        if (letter >= 0x80)
+            *next++ = (char)(0xc0 | letter >> 6);
+        *next++ = (char)(letter < 0x80 ? letter : 0x80 | (letter & 0x3f));
     }
+    buffer_truncate(out, (size_t)(next - out->data));
 }
 
 bool alphabet_read(struct buffer *out, const char *text, size_t size)

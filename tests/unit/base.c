@@ -149,6 +149,11 @@ START_TEST(json_is_held_to_its_limits)
                  ERROR_TOO_LARGE, "more than 1 deep");
     assert_fails(json_parse(text, strlen(text), &(struct json_limits){2, 3}, 0, &err),
                  ERROR_TOO_LARGE, "more than 3 values");
+
+    static const char after_a_backslash[] = "[\"\\\\\", [1]]";
+    assert_fails(json_parse(after_a_backslash, strlen(after_a_backslash),
+                            &(struct json_limits){1, 9}, 0, &err),
+                 ERROR_TOO_LARGE, "more than 1 deep");
 }
 END_TEST
 

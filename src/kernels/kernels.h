@@ -12,6 +12,7 @@ enum {
     PANEL = 16,     /* columns of a right-hand matrix that are stored together */
     ROTATION = 64,  /* values that rotate() mixes */
     BYTE_GROUP = 8, /* terms that an int8 matmul sums in 16 bits, as two sets of four */
+    SQUARE = 64,    /* the side of the matrix in update_square() */
 };
 
 /* out[M][N] = left[M][K] × right[K][N] */
@@ -107,6 +108,10 @@ struct kernels {
     struct byte_scale (*quantize)(uint8_t *out, const float *in, size_t n);
     void (*dequantize)(float *out, const float *in, struct byte_scale row,
                        const struct column_scales *columns, size_t n);
+
+    /* matrix += column ⊗ row, and then out = next × matrix. Vectors are [SQUARE], and apart. */
+    void (*update_square)(float *out, float *matrix, const float *column, const float *row,
+                          const float *next);
 };
 
 /* The best set that this processor runs. */

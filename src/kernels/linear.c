@@ -26,8 +26,9 @@ size_t converted_row_size(enum precision precision, size_t inputs)
 
 size_t linear_scratch_size(const struct backend_bounds *bounds)
 {
-    /* The scratch holds a tile while multiplying, and an unpacked block and a row while packing. */
-    return (BLOCK_COLUMNS + 1) * max_size(BLOCK_ROWS, quantized_width(bounds->width));
+    /* The scratch holds a tile while multiplying, and a block's floats and bytes while packing. */
+    return (BLOCK_COLUMNS + BLOCK_COLUMNS / sizeof(float)) *
+           max_size(BLOCK_ROWS, quantized_width(bounds->width));
 }
 
 void linear_convert_row(struct compute_context *ctx, const struct linear *linear,

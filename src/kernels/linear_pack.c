@@ -50,11 +50,10 @@ static void gather_columns(const struct pack_loop *loop, struct compute_context 
 static void gather_quantized(const struct pack_loop *loop, struct compute_context *ctx, void *plain,
                              size_t first, size_t count)
 {
-    size_t K = loop->linear->matmul->K;
-    float *row = (float *)ctx->scratch.start + BLOCK_COLUMNS * K;
+    float *scratch = (float *)plain + BLOCK_COLUMNS * loop->linear->matmul->K / sizeof(float);
 
-    for (size_t i = 0; i < count; i++)
-        quantize_output(loop->quantizer, ctx->kernels, (int8_t *)plain + i * K, row, first + i);
+    (void)ctx;
+    quantize_block(loop->quantizer, plain, scratch, first, count);
 }
 
 static void pack_block(void *context, size_t index, struct compute_context *ctx)
@@ -160,9 +159,10 @@ struct linear *linear_new_int8(struct compute_context *ctx, const struct linear_
 {
     struct linear *linear =
         linear_allocate(ctx, PRECISION_INT8, plain->outputs, plain->inputs, err);
-    struct weight_quantizer quantizer;
+    struct weight_quantizer quantizer = {
+        .kernels = ctx->kernels, .linear = linear, .source = plain};
     struct pack_loop loop = {linear, plain, gather_quantized, .quantizer = &quantizer};
-    bool ok = linear && weight_quantizer_init(&quantizer, linear, plain, samples, count, err);
+    bool ok = linear && weight_quantizer_init(&quantizer, samples, count, err);
 
     if (ok) {
         ok = pack_blocks(ctx, &loop, err);

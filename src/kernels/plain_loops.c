@@ -40,6 +40,29 @@ static void round_to_bf16(uint16_t *out, const float *in, size_t n)
     }
 }
 
+static void update_square(float *restrict out, float *restrict matrix, const float *column,
+                          const float *row, const float *next)
+{
+    enum { ROWS = 4 }; /* to each load of `row` and store of `out` */
+
+    memset(out, 0, SQUARE * sizeof *out);
+    for (size_t top = 0; top < SQUARE; top += ROWS) {
+#pragma omp simd
+        for (size_t j = 0; j < SQUARE; j++) {
+            float sum = out[j], factor = row[j];
+
+#pragma GCC unroll 4
+            for (size_t i = 0; i < ROWS; i++) {
+                float cell = matrix[(top + i) * SQUARE + j] + column[top + i] * factor;
+
+                matrix[(top + i) * SQUARE + j] = cell;
+                sum += next[top + i] * cell;
+            }
+            out[j] = sum;
+        }
+    }
+}
+
 /* Two rounds of multiplying and folding make neighbouring counters independent. */
 static inline uint32_t scramble(uint32_t counter)
 {
@@ -138,6 +161,7 @@ void USE_PLAIN_LOOPS(struct kernels *kernels)
     kernels->scale = scale;
     kernels->any_at_least = any_at_least;
     kernels->round_to_bf16 = round_to_bf16;
+    kernels->update_square = update_square;
     kernels->drop = drop;
     kernels->softmax_backward = softmax_backward;
     kernels->normalize_backward = normalize_backward;

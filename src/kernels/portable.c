@@ -7,17 +7,6 @@
 
 #include <math.h>
 
-/* Unlike fmaxf() and fminf(), these are one instruction, and keep a NaN in `x`. */
-static inline float at_least(float x, float bound)
-{
-    return x < bound ? bound : x;
-}
-
-static inline float at_most(float x, float bound)
-{
-    return x > bound ? bound : x;
-}
-
 static inline float polynomial(const float *coefficients, size_t count, float x)
 {
     float value = coefficients[0];

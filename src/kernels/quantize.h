@@ -8,24 +8,37 @@
  *   rotate   a Walsh-Hadamard transform spreads what peaks remain over ROTATION channels
  *
  * Then weights get a scale per output and inputs a scale per row, so no row affects another.
+ *
+ * Rounding each weight to the nearest level leaves errors that all tokens share, which pooling does
+ * not average out. So, as in GPTQ, a weight goes up or down to cancel the error of those before it
+ * on a sketch of the inputs.
  */
 #pragma once
 
 #include "packed.h"
 
 struct weight_quantizer {
+    const struct kernels *kernels;
     struct linear *linear;
     const struct linear_weights *source;
-    float *gain;  /* [K]: undoes the input's gain and the rotation's */
-    float *zeros; /* [K] */
+
+    float *gain;     /* [K]: undoes the input's gain and the rotation's */
+    float *zeros;    /* [K] */
+    float *sketch;   /* [K][SKETCH]: typical inputs, one to a column */
+    float *feedback; /* [K + 1][SKETCH]: a weight's nudge for the error on each; then zeros */
 };
 
-/* Sets the linear's input shift and gain from `samples`, [count][inputs]. */
-bool weight_quantizer_init(struct weight_quantizer *quantizer, struct linear *linear,
-                           const struct linear_weights *source, const float *samples, size_t count,
+/*
+ * Given the first three fields, sets the rest, and the linear's input shift and gain. `samples` is
+ * [count][inputs].
+ */
+bool weight_quantizer_init(struct weight_quantizer *quantizer, const float *samples, size_t count,
                            struct error *err);
 void weight_quantizer_release(struct weight_quantizer *quantizer);
 
-/* Writes one output's weights, and sets its step, sum and bias. `out` and `scratch` are [K]. */
-void quantize_output(const struct weight_quantizer *quantizer, const struct kernels *kernels,
-                     int8_t *out, float *scratch, size_t output);
+/*
+ * Writes the weights of `count` outputs from `first` on, and sets their steps, sums and biases.
+ * `out` and `scratch` are [BLOCK_COLUMNS][K].
+ */
+void quantize_block(const struct weight_quantizer *quantizer, int8_t *out, float *scratch,
+                    size_t first, size_t count);

@@ -549,6 +549,35 @@ START_TEST(int8_is_close_despite_an_offset_and_a_huge_channel)
 }
 END_TEST
 
+/*
+ * A program's tokens share much, and so do their errors. What they share here has a norm of 16, and
+ * steps are at least 0.001, so the nearest levels would leave a deviation of 16 × 0.001 / √12.
+ */
+START_TEST(int8_errors_cancel_on_what_rows_share)
+{
+    const struct linear_shape s = {256, 768, 70};
+    start(_i);
+    struct linear_weights w = random_linear(s);
+    float *shared = noise(s.inputs, 1);
+    float *in = noise(2 * s.rows * s.inputs, 1); /* the inputs, and then the samples */
+    struct linear_args args = {output(s.rows * s.outputs), in, s.rows, room_for(s.rows, s.inputs),
+                               .gelu = false};
+
+    for (size_t j = 0; j < 2 * s.rows * s.inputs; j++)
+        in[j] += shared[j % s.inputs] * (j / s.inputs < 3 * s.rows / 2 ? 1.0F : -1.0F);
+    apply_once(linear_new_int8(ctx, &w, in + s.rows * s.inputs, s.rows, &err), &args);
+
+    const double *expected = reference_linear(&w, in, s.rows);
+    for (size_t column = 0; column < s.outputs; column++) {
+        double error = 0;
+
+        for (size_t j = column; j < s.rows * s.outputs; j += s.outputs)
+            error += (args.out[j] - expected[j]) / (double)s.rows;
+        ck_assert_double_eq_tol(error, 0, 0.004);
+    }
+}
+END_TEST
+
 /* A lone value rotates into a flat row, so every weight and nearly every input is at its limit. */
 START_TEST(int8_does_not_saturate)
 {
@@ -858,6 +887,7 @@ Suite *test_suite(void)
         dropout_drops_its_share_independently_and_scales_the_rest,
         a_linear_drops_the_same_places_and_spares_the_residual,
         int8_is_close_despite_an_offset_and_a_huge_channel,
+        int8_errors_cancel_on_what_rows_share,
         int8_does_not_saturate,
         norm_matches_forward_and_backward,
         norm_adds_the_gradients_of_its_gain_and_bias,

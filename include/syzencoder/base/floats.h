@@ -21,6 +21,17 @@ static inline float float_of(uint32_t bits)
     return (union float_bits){.bits = bits}.real;
 }
 
+/* Unlike fmaxf() and fminf(), these are one instruction, and keep a NaN in `x`. */
+static inline float at_least(float x, float bound)
+{
+    return x < bound ? bound : x;
+}
+
+static inline float at_most(float x, float bound)
+{
+    return x > bound ? bound : x;
+}
+
 static inline double sigmoid(double logit)
 {
     return 1 / (1 + exp(-logit));

@@ -7,25 +7,31 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Each is cut to this many tokens. Changing either changes every int8 result a little. */
-enum { SAMPLE_TOKENS = 128 };
+/* Each sample is cut to this many tokens. Changing either changes every int8 result a little. */
+enum { SAMPLE_TOKENS = 320 };
 
-static const char *const samples[] = {
-    "r0 = openat$ptmx(0xffffffffffffff9c, &(0x7f0000000040), 0x80202, 0x0)\n"
-    "ioctl$TIOCSETD(r0, 0x5423, &(0x7f00000000c0)=0x15)\n",
+#define TERMINAL                                                                                   \
+    "r0 = openat$ptmx(0xffffffffffffff9c, &(0x7f0000000040), 0x80202, 0x0)\n"                      \
+    "ioctl$TIOCSETD(r0, 0x5423, &(0x7f00000000c0)=0x15)\n"
+#define NETLINK                                                                                    \
+    "r0 = socket$nl_route(0x10, 0x3, 0x0)\n"                                                       \
+    "sendmsg$nl_route(r0, &(0x7f0000000280)={0x0, 0x0, &(0x7f00000001c0)=[@ANYRES32=r1, "          \
+    "@IFLA_MTU={0x8, 0x4, 0x7ff}]}, 0x1)\n"
+#define XATTR                                                                                      \
+    "setxattr$user(&(0x7f0000001300)='./file0\\x00', &(0x7f0000001340)={{0x2, 0x6}, "              \
+    "\"7c9e41b0d58a2f63ee1704c9ab35d86f\", [0x9, 0xfffffffb]}, 0x2d, 0x1)\n"
 
-    "r0 = socket$nl_route(0x10, 0x3, 0x0)\n"
-    "sendmsg$nl_route(r0, &(0x7f0000000280)={0x0, 0x0, &(0x7f00000001c0)=[@ANYRES32=r1, "
-    "@IFLA_MTU={0x8, 0x4, 0x7ff}]}, 0x1)\n",
+/* A long program shifts all its tokens' states, so one sample is long. */
+static const char *const samples[] = {TERMINAL, NETLINK, XATTR, (TERMINAL NETLINK XATTR)};
 
-    "setxattr$user(&(0x7f0000001300)='./file0\\x00', &(0x7f0000001340)={{0x2, 0x6}, "
-    "\"7c9e41b0d58a2f63ee1704c9ab35d86f\", [0x9, 0xfffffffb]}, 0x2d, 0x1)\n",
-};
+static size_t sample_limit(const struct model *model)
+{
+    return min_size(tokenizer_overhead(model->tokenizer) + SAMPLE_TOKENS, model->config.max_tokens);
+}
 
 static bool add_samples(struct batch *batch, const struct model *model, struct error *err)
 {
-    size_t overhead = tokenizer_overhead(model->tokenizer);
-    size_t limit = min_size(overhead + SAMPLE_TOKENS, model->config.max_tokens);
+    size_t limit = sample_limit(model);
     struct tokens tokens = {0};
     bool ok = true;
 
@@ -43,8 +49,8 @@ static bool add_samples(struct batch *batch, const struct model *model, struct e
 struct workspace *calibration_new(struct compute_context *ctx, const struct encoder *encoder,
                                   struct error *err)
 {
-    size_t longest = tokenizer_overhead(encoder->model->tokenizer) + SAMPLE_TOKENS;
-    struct workspace *workspace = workspace_new(encoder->device, COUNT_OF(samples) * longest, err);
+    struct workspace *workspace =
+        workspace_new(encoder->device, COUNT_OF(samples) * sample_limit(encoder->model), err);
 
     if (!workspace || !add_samples(&workspace->batch, encoder->model, err)) {
         workspace_free(workspace);

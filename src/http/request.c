@@ -74,13 +74,13 @@ static void recount_bytes(struct http_request *request)
     request->held_bytes = held;
 }
 
-/* A request that is alone may pass the limit, or it could never be served. */
+/* A request alone may pass the limit, or it could never be served. A scrape is no company. */
 static bool fits_beside(const struct http_server *server, size_t others, size_t size,
                         struct error *err)
 {
     size_t limit = server->settings.limits.buffered_bytes;
 
-    return others == 0 || (others <= limit && size <= limit - others) ||
+    return others <= SMALL_REPLY_BYTES || (others <= limit && size <= limit - others) ||
            error_set(err, ERROR_BUSY,
                      "other requests and their replies fill the server's %zu bytes of buffers",
                      limit);

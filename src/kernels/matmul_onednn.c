@@ -169,12 +169,17 @@ static const char *implementation_of(const struct onednn_matmul *matmul, size_t 
     return name ? name : "";
 }
 
-/* For a packing that it has no kernel for, oneDNN silently runs code hundreds of times slower. */
+/*
+ * For a packing that it has no kernel for, oneDNN silently runs code hundreds of times slower. With
+ * AVX2 alone, its matmul is a sixth slower than its convolution.
+ */
 static bool is_fast(const struct onednn_matmul *matmul, size_t shape)
 {
     const char *name = implementation_of(matmul, shape);
 
-    return matmul->way.convolution ? strncmp(name, "ref", 3) != 0 : strncmp(name, "brg", 3) == 0;
+    if (matmul->way.convolution)
+        return strncmp(name, "ref", 3) != 0;
+    return strncmp(name, "brg", 3) == 0 && strcmp(name, "brg_matmul:avx2") != 0;
 }
 
 /* If the packing is "any", the first shape chooses it, and the others must share it. */

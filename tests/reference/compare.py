@@ -101,8 +101,8 @@ def check_int8(setup: Setup) -> Iterator[Figure]:
     def unit(vectors: Any) -> Any:
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
-    def cosine(a: Any, b: Any) -> float:
-        return float((unit(a) * unit(b)).sum(1).mean())
+    def cosines(a: Any, b: Any) -> Any:
+        return (unit(a) * unit(b)).sum(1)
 
     def neighbours(vectors: Any) -> list[set[int]]:
         return [set(row[1:11]) for row in np.argsort(-unit(vectors) @ unit(vectors).T)]
@@ -112,10 +112,12 @@ def check_int8(setup: Setup) -> Iterator[Figure]:
         exact = daemon.vectors(texts)
     with setup.daemon("--precision", "int8") as daemon:
         rough = daemon.vectors(texts)
-    centre = exact.mean(0)
+    centred = cosines(rough - exact.mean(0), exact - exact.mean(0))
     kept = [len(a & b) / 10 for a, b in zip(neighbours(exact), neighbours(rough), strict=True)]
-    yield Figure(f"int8 mean cosine to f32, on {len(texts)} programs", cosine(rough, exact), 0.999)
-    yield Figure("the same less the f32 mean", cosine(rough - centre, exact - centre), 0.99)
+    mean = cosines(rough, exact).mean()
+    yield Figure(f"int8 mean cosine to f32, on {len(texts)} programs", mean, 0.999)
+    yield Figure("the same less the f32 mean", centred.mean(), 0.99)
+    yield Figure("the worst of those", centred.min(), 0.97)
     yield Figure("share of ten nearest neighbours kept", float(np.mean(kept)), 0.9)
 
 

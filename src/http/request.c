@@ -79,8 +79,9 @@ static bool fits_beside(const struct http_server *server, size_t others, size_t 
                         struct error *err)
 {
     size_t limit = server->settings.limits.buffered_bytes;
+    bool alone = others <= min_size(SMALL_REPLY_BYTES, limit / 16);
 
-    return others <= SMALL_REPLY_BYTES || (others <= limit && size <= limit - others) ||
+    return alone || (others <= limit && size <= limit - others) ||
            error_set(err, ERROR_BUSY,
                      "other requests and their replies fill the server's %zu bytes of buffers",
                      limit);

@@ -1,6 +1,6 @@
 #!/bin/bash
-# The examples of the reference pages, with mini and the files that they name. scripts/test-packages
-# runs this in the system that clone.sh has built in, with no network but loopback.
+# The examples of the reference pages, with the bundled models and the files that they name.
+# scripts/test-packages runs this in the system that clone.sh has built in, on loopback alone.
 set -euxo pipefail
 # shellcheck source=tests/delivery/docs.sh
 source /checks/docs.sh
@@ -25,7 +25,12 @@ systemctl() {
 }
 
 curl() {
-    command curl --fail-with-body --silent --show-error "$@" | cut -c -200
+    command curl --fail-with-body --silent --show-error \
+        --retry "${retries:-0}" --retry-all-errors --retry-delay 1 "$@" | cut -c -200
+}
+
+less() {
+    tail -n 3
 }
 
 cd "$(mktemp -d)"
@@ -48,8 +53,20 @@ follow docs/security.md
 
 syzencoderd --classifier-dir classifiers --admin-key-file admin.key
 follow docs/api.md
-follow docs/attribution.md
+follow docs/attribution.md 1
 follow docs/clients.md
 examples docs/clients.md python 1 | python3
 follow docs/training.md
-follow docs/classifiers.md 2
+follow docs/classifiers.md 3
+
+unset SYZENCODER_MODEL
+rm -r classifiers
+ln -s /src/data .
+xz -dc data/examples/campaign/earlier.jsonl.xz >executions.jsonl
+xz -dc data/examples/campaign/later.jsonl.xz >later.jsonl
+follow docs/classifiers.md 1
+follow docs/attribution.md 2
+follow docs/page.md
+# Its last request fails until the first round has ended.
+retries=60 follow docs/learning.md 1
+follow docs/syzpilot.md

@@ -55,15 +55,15 @@ syzencoderd --classifier-dir classifiers --admin-key-file admin.key
 follow docs/api.md
 follow docs/attribution.md 1
 follow docs/clients.md
-examples docs/clients.md python 1 | python3
+examples docs/clients.md python 1 | PYTHONPATH=/src/clients/python python3
 follow docs/training.md
 follow docs/classifiers.md 3
 
 unset SYZENCODER_MODEL
 rm -r classifiers
 ln -s /src/data .
-xz -dc data/examples/campaign/earlier.jsonl.xz >executions.jsonl
-xz -dc data/examples/campaign/later.jsonl.xz >later.jsonl
+cp data/examples/campaign/earlier.jsonl.xz executions.jsonl
+cp data/examples/campaign/later.jsonl.xz later.jsonl
 follow docs/classifiers.md 1
 follow docs/attribution.md 2
 follow docs/page.md

@@ -256,12 +256,14 @@ def test_buffered_bodies():
 
 
 def test_a_small_request_does_not_shut_out_one_that_needs_all_the_buffers():
-    with Daemon("--max-buffered-bytes", MIB) as daemon:
-        with begin(daemon, "POST /v1/embed", "Content-Length: 100") as small:
-            small.sendall(bytes(99))
-            wait_until(lambda: daemon.metric("buffered_bytes") == 99)
-            assert embed(daemon, long_programs(20), pooling="tokens").status == 200
-            assert embed(daemon, PROGRAM + "\n" * 2 * MIB).status == 200
+    with (
+        Daemon("--max-buffered-bytes", MIB) as daemon,
+        begin(daemon, "POST /v1/embed", "Content-Length: 100") as small,
+    ):
+        small.sendall(bytes(99))
+        wait_until(lambda: daemon.metric("buffered_bytes") == 99)
+        assert embed(daemon, long_programs(20), pooling="tokens").status == 200
+        assert embed(daemon, PROGRAM + "\n" * 2 * MIB).status == 200
 
 
 def test_replies_count_against_the_buffers_before_they_are_computed():

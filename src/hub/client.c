@@ -1,12 +1,12 @@
 #include "client.h"
 
 #include "environment.h"
+#include "progress.h"
 #include "syzencoder/base/clock.h"
 #include "syzencoder/base/environment.h"
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/memory.h"
-#include "syzencoder/base/terminal.h"
 
 #include <curl/curl.h>
 #include <inttypes.h>
@@ -24,9 +24,6 @@ enum {
     MOST_REDIRECTS = 10
 };
 
-static const double seconds_between_bars = 0.1;
-static const double seconds_between_lines = 5;
-
 struct hub_client {
     CURLM *multi; /* curl_easy_perform() would see the stop flag only once a second */
     CURL *curl;
@@ -34,15 +31,6 @@ struct hub_client {
     const atomic_bool *stop;
     struct sigaction on_broken_pipe; /* the handler to restore */
     char curl_message[CURL_ERROR_SIZE];
-};
-
-/* A download on standard error: a bar on a terminal, else a log line now and then. */
-struct hub_progress {
-    const char *name; /* NULL until started */
-    int64_t first, done;
-    int64_t total; /* or -1 */
-    double started_at, shown_at;
-    bool on_terminal;
 };
 
 /* One request and its reply. A transient failure is ERROR_UNAVAILABLE. */
@@ -71,77 +59,6 @@ bool hub_sleep(double seconds, const atomic_bool *stop, struct error *err)
         poll(NULL, 0, STOP_POLL_MS);
     }
     return false;
-}
-
-static void progress_format(char *out, size_t size, const struct hub_progress *progress)
-{
-    double done = (double)progress->done;
-    double total = (double)progress->total;
-    double seconds = progress->shown_at - progress->started_at;
-    double speed = seconds > 0 ? (done - (double)progress->first) / seconds : 0;
-
-    if (total > 0)
-        snprintf(out, size, "%d%% of %.1f MB, %.1f MB/s", (int)(100 * done / total), total / 1e6,
-                 speed / 1e6);
-    else
-        snprintf(out, size, "%.1f MB, %.1f MB/s", done / 1e6, speed / 1e6);
-}
-
-static void progress_draw(const struct hub_progress *progress)
-{
-    static const char full[] = "########################";
-    int width = sizeof full - 1;
-    double share = progress->total > 0 ? (double)progress->done / (double)progress->total : 0;
-    char figures[64];
-    char line[160];
-
-    progress_format(figures, sizeof figures, progress);
-    snprintf(line, sizeof line, "%-17s [%-*.*s] %s", progress->name, width, (int)(share * width),
-             full, figures);
-    terminal_redraw(line);
-}
-
-static void progress_start(struct hub_progress *progress, const char *name, int64_t done,
-                           int64_t total)
-{
-    double now = clock_seconds();
-
-    *progress = (struct hub_progress){
-        name, done, done, total, now, now, terminal_is_capable(STDERR_FILENO)};
-    if (progress->on_terminal)
-        progress_draw(progress);
-    else if (done > 0)
-        log_info("resuming %s after %.1f MB", name, (double)done / 1e6);
-    else
-        log_info("downloading %s", name);
-}
-
-static void progress_update(struct hub_progress *progress, int64_t done)
-{
-    double now = clock_seconds();
-    double interval = progress->on_terminal ? seconds_between_bars : seconds_between_lines;
-    char figures[64];
-
-    progress->done = done;
-    if (now - progress->shown_at < interval)
-        return;
-    progress->shown_at = now;
-    if (progress->on_terminal) {
-        progress_draw(progress);
-    } else {
-        progress_format(figures, sizeof figures, progress);
-        log_info("%s: %s", progress->name, figures);
-    }
-}
-
-/* Leaves the terminal at the start of a line. */
-static void progress_end(struct hub_progress *progress)
-{
-    if (!progress->on_terminal)
-        return;
-    progress->shown_at = clock_seconds();
-    progress_draw(progress);
-    log_put("\n");
 }
 
 bool hub_partial_empty(struct hub_partial *partial, struct error *err)
@@ -176,7 +93,7 @@ static bool begin_body(struct attempt *attempt)
     /* A server may ignore the range and send everything. */
     if (reply->status == 200 && !hub_partial_empty(attempt->partial, attempt->err))
         return false;
-    progress_start(&attempt->progress, file->name, attempt->partial->size, file->size);
+    hub_progress_start(&attempt->progress, file->name, attempt->partial->size, file->size);
     return true;
 }
 
@@ -194,7 +111,7 @@ static bool take_body(struct attempt *attempt, const char *bytes, size_t size)
     if (!file_write(partial->fd, partial->path, bytes, size, attempt->err))
         return false;
     partial->size += (int64_t)size;
-    progress_update(&attempt->progress, partial->size);
+    hub_progress_update(&attempt->progress, partial->size);
     return true;
 }
 
@@ -413,7 +330,7 @@ static bool attempt_run(struct hub_client *client, const char *url, struct attem
 
     bool ok =
         client_follow(client, url, &code, attempt->err) && attempt_succeeded(client, attempt, code);
-    progress_end(&attempt->progress);
+    hub_progress_end(&attempt->progress);
     return ok;
 }
 

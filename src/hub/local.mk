@@ -10,4 +10,6 @@ libhub_a_SOURCES = \
 	src/hub/environment.c \
 	src/hub/environment.h \
 	src/hub/headers.c \
-	src/hub/headers.h
+	src/hub/headers.h \
+	src/hub/progress.c \
+	src/hub/progress.h

@@ -160,13 +160,8 @@ static float step_for_sets(const float *weights, size_t K)
 {
     float widest = FLT_MIN * SET_LIMIT;
 
-    for (const float *group = weights; group < weights + K; group += BYTE_GROUP) {
-        float first = set_reach(group);
-        float second = set_reach(group + 2);
-        float reach = first > second ? first : second;
-
-        widest = reach > widest ? reach : widest;
-    }
+    for (const float *group = weights; group < weights + K; group += BYTE_GROUP)
+        widest = at_least(widest, at_least(set_reach(group + 2), set_reach(group)));
     return widest / SET_LIMIT;
 }
 

@@ -17,7 +17,7 @@ RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         ca-certificates libcsv3 libcurl4 libdnnl2 libinih1 libjansson4 liblzma5 libmicrohttpd12 \
         libnettle8 libnghttp2-14 libpcre2-8-0 libprotobuf-c1 libsqlite3-0 libsystemd0 libuv1 \
-        zlib1g \
+        libarchive13 libxxhash0 libyajl2 zlib1g \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 8470 syzencoder \
     && useradd --uid 8470 --gid 8470 --home-dir /var/lib/syzencoder syzencoder \

@@ -1,4 +1,4 @@
-# One library per folder of src/. A program or test links the ones it needs, highest layer first.
+# One library per folder of src/.
 
 AM_CPPFLAGS = -include config.h -I$(srcdir)/include $(DEPS_CFLAGS) $(SYSTEMD_CFLAGS) \
 	$(CHECK_CFLAGS) -DSYSCONFDIR='"$(sysconfdir)"' -DPKGDATADIR='"$(pkgdatadir)"' \
@@ -9,6 +9,11 @@ VECTOR_CFLAGS = -fopenmp-simd -fno-math-errno -fno-trapping-math
 AM_CFLAGS = -std=c11 -pthread $(VECTOR_CFLAGS) $(WARNING_CFLAGS) $(HARDENING_CFLAGS)
 AM_LDFLAGS = $(HARDENING_LDFLAGS)
 LIBS += $(DEPS_LIBS) $(DNNL_LIBS)
+
+# Highest first, as the linker needs them. It takes only what a program uses.
+LAYERS = libroutes.a libsyzpilot.a libwire.a libonline.a libservice.a libtrain.a libsearch.a \
+	libreach.a libresults.a libengine.a libencoder.a libinput.a libmodel.a libhub.a libformats.a \
+	libhttp.a libgrpc.a libremote.a libdb.a $(KERNELS) libtokenizer.a libsyz.a libbase.a
 
 bin_PROGRAMS =
 check_PROGRAMS =
@@ -22,6 +27,8 @@ EXTRA_DIST = .dockerignore CONTRIBUTING.md Dockerfile LICENSE README.md clients 
 
 include src/base/local.mk
 include src/syz/local.mk
+include src/db/local.mk
+include src/formats/local.mk
 include src/tokenizer/local.mk
 include src/kernels/local.mk
 include src/http/local.mk
@@ -32,6 +39,8 @@ include src/hub/local.mk
 include src/input/local.mk
 include src/encoder/local.mk
 include src/engine/local.mk
+include src/results/local.mk
+include src/reach/local.mk
 include src/train/local.mk
 include src/search/local.mk
 include src/service/local.mk

@@ -16,7 +16,8 @@ AC_SUBST([ARFLAGS], [cr])
 
 PKG_CHECK_MODULES([DEPS], [libmicrohttpd >= 0.9.75 jansson >= 2.14 libuv >= 1.43 libpcre2-8 >= 10.39
                            libcurl >= 7.81 zlib liblzma inih nettle sqlite3 >= 3.37
-                           libnghttp2 >= 1.43 libprotobuf-c >= 1.3])
+                           libnghttp2 >= 1.43 libprotobuf-c >= 1.3 libarchive >= 3.6 yajl >= 2.1
+                           libxxhash >= 0.8])
 AC_CHECK_PROGS([PROTOC_C], [protoc-c])
 AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is needed (protobuf-c-compiler)])])
 dnl Not searched for: under -Werror, clang fails any such probe for a function that it has built in.

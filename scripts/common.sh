@@ -40,6 +40,7 @@ want_build_packages() {
     want automake command -v automake
     want pkg-config command -v pkg-config
     want ca-certificates has_certificates
+    want libarchive-dev pkg-config libarchive
     want libcsv-dev compiles csv.h
     want libcurl4-openssl-dev pkg-config libcurl
     want libdnnl-dev compiles dnnl.h
@@ -52,6 +53,8 @@ want_build_packages() {
     want libprotobuf-c-dev pkg-config libprotobuf-c
     want libsqlite3-dev pkg-config sqlite3
     want libuv1-dev pkg-config libuv
+    want libxxhash-dev pkg-config libxxhash
+    want libyajl-dev pkg-config yajl
     want nettle-dev pkg-config nettle
     want protobuf-c-compiler command -v protoc-c
     want zlib1g-dev pkg-config zlib

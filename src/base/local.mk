@@ -8,6 +8,7 @@ libbase_a_SOURCES = \
 	src/base/error.c \
 	src/base/file.c \
 	src/base/floats.c \
+	src/base/hash.c \
 	src/base/json.c \
 	src/base/key.c \
 	src/base/listener.c \

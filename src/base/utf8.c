@@ -65,3 +65,24 @@ void utf8_append_lossy(struct buffer *out, const char *text, size_t size)
         }
     }
 }
+
+/* With the no-break, zero-width and ideographic spaces, and a byte order mark. */
+static bool is_blank(uint32_t c)
+{
+    return c == ' ' || (c >= '\t' && c <= '\r') || c == 0xa0 || (c >= 0x2000 && c <= 0x200b) ||
+           c == 0x202f || c == 0x3000 || c == 0xfeff;
+}
+
+struct span utf8_trim(const char *text)
+{
+    struct span kept = {0, 0};
+
+    for (size_t at = 0, size = strlen(text), length; at < size; at += length) {
+        uint32_t c;
+
+        length = utf8_decode(text + at, size - at, &c);
+        if (!is_blank(c))
+            kept = (struct span){kept.end > 0 ? kept.start : at, at + length};
+    }
+    return kept;
+}

@@ -3,7 +3,7 @@
 #include "results.h"
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
-#include "syzencoder/syz/corpus.h"
+#include "syzencoder/formats/corpus.h"
 #include "vectors.h"
 
 #include <math.h>

@@ -1,5 +1,5 @@
 #include "results.h"
-#include "syzencoder/search/store.h"
+#include "syzencoder/results/store.h"
 
 static const struct option_spec specs[] = {
     {"pooling", OPTION_CHOICE, SESSION_FIELD(query.pooling), "KIND", "mean",

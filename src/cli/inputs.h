@@ -1,7 +1,7 @@
 /* What every command that reads programs shares: which files of a folder it takes. */
 #pragma once
 
-#include "syzencoder/syz/walk.h"
+#include "syzencoder/formats/walk.h"
 
 extern struct walk_filter inputs_filter;
 extern const struct option_spec inputs_options[];

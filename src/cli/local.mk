@@ -49,7 +49,7 @@ syzencoder_SOURCES = \
 	src/cli/training_loop.c \
 	src/cli/vectors.c \
 	src/cli/vectors.h
-syzencoder_LDADD = libwire.a libsearch.a libtrain.a libremote.a $(SERVICE)
+syzencoder_LDADD = $(LAYERS)
 
 # The same program, with allocations that tests/blackbox/test_allocation.py can make fail.
 check_PROGRAMS += tests/unit/failing_cli

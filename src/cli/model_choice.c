@@ -2,7 +2,7 @@
 
 #include "syzencoder/base/log.h"
 #include "syzencoder/hub/locate.h"
-#include "syzencoder/search/store.h"
+#include "syzencoder/results/store.h"
 
 #include <string.h>
 

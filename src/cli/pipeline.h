@@ -5,8 +5,8 @@
 #pragma once
 
 #include "session.h"
-#include "syzencoder/search/update.h"
-#include "syzencoder/syz/reader.h"
+#include "syzencoder/formats/reader.h"
+#include "syzencoder/results/update.h"
 
 struct pipeline_result {
     json_t *origin;   /* see pipeline_origin_of() */

@@ -3,9 +3,9 @@
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/log.h"
-#include "syzencoder/syz/reader.h"
-#include "syzencoder/train/reach.h"
-#include "syzencoder/train/waypoints.h"
+#include "syzencoder/formats/reader.h"
+#include "syzencoder/reach/fit.h"
+#include "syzencoder/reach/waypoints.h"
 
 #include <stdlib.h>
 #include <string.h>

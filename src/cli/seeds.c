@@ -2,7 +2,7 @@
 
 #include "results.h"
 #include "syzencoder/base/log.h"
-#include "syzencoder/syz/corpus.h"
+#include "syzencoder/formats/corpus.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 #include "interrupt.h"
 #include "syzencoder/base/digest.h"
 #include "syzencoder/base/log.h"
-#include "syzencoder/search/store.h"
+#include "syzencoder/results/store.h"
 
 #include <fcntl.h>
 #include <limits.h>

@@ -8,10 +8,10 @@
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/key.h"
 #include "syzencoder/base/log.h"
+#include "syzencoder/formats/reader.h"
+#include "syzencoder/reach/waypoints.h"
 #include "syzencoder/remote/remote.h"
 #include "syzencoder/service/classifiers.h"
-#include "syzencoder/syz/reader.h"
-#include "syzencoder/train/waypoints.h"
 
 #include <poll.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 #include "results.h"
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/log.h"
-#include "syzencoder/syz/coverage.h"
+#include "syzencoder/formats/coverage.h"
+#include "syzencoder/formats/reader.h"
 #include "syzencoder/syz/program.h"
-#include "syzencoder/syz/reader.h"
 
 #include <stdlib.h>
 #include <string.h>

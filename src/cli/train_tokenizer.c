@@ -7,8 +7,8 @@
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
+#include "syzencoder/formats/reader.h"
 #include "syzencoder/syz/form.h"
-#include "syzencoder/syz/reader.h"
 #include "syzencoder/tokenizer/trainer.h"
 
 #include <dirent.h>

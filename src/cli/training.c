@@ -3,9 +3,10 @@
 #include "interrupt.h"
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/log.h"
+#include "syzencoder/base/utf8.h"
+#include "syzencoder/formats/coverage.h"
+#include "syzencoder/formats/reader.h"
 #include "syzencoder/input/input.h"
-#include "syzencoder/syz/coverage.h"
-#include "syzencoder/syz/reader.h"
 
 #include <math.h>
 #include <signal.h>
@@ -100,7 +101,7 @@ bool training_label_name(char name[TRAINING_LABEL_SIZE], const json_t *value, st
 {
     char number[TRAINING_LABEL_SIZE];
     const char *text = spell_label(number, value);
-    struct span kept = label_trim(text);
+    struct span kept = utf8_trim(text);
 
     if (!value)
         return error_set(err, ERROR_INVALID,

@@ -3,7 +3,7 @@
 #include "interrupt.h"
 #include "results.h"
 #include "syzencoder/base/log.h"
-#include "syzencoder/search/embedding.h"
+#include "syzencoder/results/embedding.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -9,8 +9,7 @@ syzencoderd_SOURCES = \
 	src/daemon/settings.h \
 	src/daemon/supervisor.c \
 	src/daemon/supervisor.h
-syzencoderd_LDADD = libroutes.a libsyzpilot.a libwire.a libhttp.a libgrpc.a \
-	$(ONLINE) $(SERVICE) $(SYSTEMD_LIBS)
+syzencoderd_LDADD = $(LAYERS) $(SYSTEMD_LIBS)
 
 # The same daemon, with allocations that tests/blackbox/test_allocation.py can make fail.
 check_PROGRAMS += tests/unit/failing_daemon

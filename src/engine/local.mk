@@ -14,5 +14,4 @@ libengine_a_SOURCES = \
 
 UNIT_TESTS += tests/unit/engine
 tests_unit_engine_SOURCES = tests/unit/engine.c
-tests_unit_engine_LDADD = libengine.a libencoder.a libmodel.a libinput.a libtokenizer.a libsyz.a \
-	$(KERNELS) $(TESTING)
+tests_unit_engine_LDADD = $(LAYERS) $(TESTING)

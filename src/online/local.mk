@@ -1,6 +1,5 @@
 noinst_LIBRARIES += libonline.a
 libonline_a_SOURCES = \
-	src/online/database.c \
 	src/online/examples.c \
 	src/online/follower.c \
 	src/online/gate.c \
@@ -20,5 +19,3 @@ libonline_a_SOURCES = \
 	src/online/versions.c \
 	src/online/window.c \
 	src/online/window.h
-
-ONLINE = libonline.a libtrain.a libremote.a

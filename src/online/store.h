@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "syzencoder/online/database.h"
+#include "syzencoder/db/database.h"
 #include "syzencoder/online/online.h"
 
 enum { STORE_MOST_VERSIONS = 10 }; /* of one classifier */

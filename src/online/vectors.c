@@ -1,7 +1,7 @@
 #include "vectors.h"
 
 #include "syzencoder/base/log.h"
-#include "syzencoder/online/database.h"
+#include "syzencoder/db/database.h"
 
 #include <stdlib.h>
 #include <string.h>

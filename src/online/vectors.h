@@ -6,7 +6,7 @@
 
 #include "syzencoder/online/pacer.h"
 
-#include "syzencoder/train/reach.h"
+#include "syzencoder/reach/fit.h"
 
 struct vector_store;
 

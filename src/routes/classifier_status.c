@@ -1,7 +1,7 @@
 /* GET /v1/classifiers/NAME, and POST /v1/classifiers/NAME/rollback, which answers the same. */
 #include "route.h"
 
-#include "syzencoder/train/reach.h"
+#include "syzencoder/reach/fit.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* POST /v1/classifiers/NAME/examples */
 #include "route.h"
 
-#include "syzencoder/train/waypoints.h"
+#include "syzencoder/reach/waypoints.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "syzencoder/search/entry.h"
 
 #include "syzencoder/base/memory.h"
-#include "syzencoder/syz/corpus.h"
+#include "syzencoder/formats/corpus.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #include "syzencoder/search/entry.h"
 
 #include "syzencoder/base/memory.h"
-#include "syzencoder/syz/reader.h"
+#include "syzencoder/formats/reader.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -12,7 +12,3 @@ libservice_a_SOURCES = \
 	src/service/relay.c \
 	src/service/service.c \
 	src/service/settings.c
-
-# The service and all that is below it.
-SERVICE = libservice.a libengine.a libencoder.a libinput.a libmodel.a libhub.a $(KERNELS) \
-	libtokenizer.a libsyz.a libbase.a

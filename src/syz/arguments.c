@@ -1,6 +1,6 @@
 #include "syzencoder/syz/arguments.h"
 
-#include "scanner.h"
+#include "syzencoder/syz/scanner.h"
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"

@@ -1,7 +1,7 @@
 /* Says what was given in place of a program. */
-#include "source.h"
-
 #include "syzencoder/syz/program.h"
+
+#include "syzencoder/base/macros.h"
 
 #include <string.h>
 

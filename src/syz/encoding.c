@@ -1,4 +1,4 @@
-#include "encoding.h"
+#include "syzencoder/syz/encoding.h"
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"

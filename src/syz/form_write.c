@@ -1,7 +1,7 @@
 /* Writes canonical-1 and calls-1. Both are stored formats: docs/forms.md is their specification. */
 #include "syzencoder/syz/form.h"
 
-#include "scanner.h"
+#include "syzencoder/syz/scanner.h"
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"

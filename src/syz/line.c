@@ -1,6 +1,6 @@
-#include "line.h"
+#include "syzencoder/syz/line.h"
 
-#include "scanner.h"
+#include "syzencoder/syz/scanner.h"
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/utf8.h"

@@ -1,8 +1,8 @@
 #include "syzencoder/syz/program.h"
 
-#include "encoding.h"
-#include "line.h"
-#include "scanner.h"
+#include "syzencoder/syz/encoding.h"
+#include "syzencoder/syz/line.h"
+#include "syzencoder/syz/scanner.h"
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"

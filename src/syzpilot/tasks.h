@@ -2,7 +2,7 @@
 #pragma once
 
 #include "syzencoder/base/network.h"
-#include "syzencoder/online/database.h"
+#include "syzencoder/db/database.h"
 #include "syzencoder/service/classifiers.h"
 
 enum { TASK_NAMES_BYTES = 400, TASK_ID_SIZE = TASK_NAMES_BYTES + 32 };

@@ -15,7 +15,7 @@ static inline size_t slots_for(size_t count)
 }
 
 /* FNV-1a. */
-static inline size_t hash_bytes(const char *bytes, size_t size)
+static inline size_t fnv_bytes(const char *bytes, size_t size)
 {
     uint64_t value = 0xcbf29ce484222325;
 

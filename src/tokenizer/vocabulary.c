@@ -96,7 +96,7 @@ bool vocabulary_reserve(struct vocabulary *vocabulary, size_t count, struct erro
 /* The slot that holds the spelling, or else the empty one where it belongs. */
 static uint32_t *find_slot(const struct vocabulary *vocabulary, const char *spelling, size_t size)
 {
-    for (size_t i = hash_bytes(spelling, size);; i++) {
+    for (size_t i = fnv_bytes(spelling, size);; i++) {
         uint32_t *slot = &vocabulary->slots[i & vocabulary->slot_mask];
 
         if (*slot == NO_TOKEN)

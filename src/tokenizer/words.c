@@ -10,7 +10,7 @@
 /* The slot that holds the word, or else the empty one where it belongs. */
 static uint32_t *find_slot(const struct words *words, const char *bytes, size_t size)
 {
-    for (size_t i = hash_bytes(bytes, size);; i++) {
+    for (size_t i = fnv_bytes(bytes, size);; i++) {
         uint32_t *slot = &words->slots[i & (words->slot_count - 1)];
 
         if (*slot == 0)

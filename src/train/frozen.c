@@ -2,7 +2,7 @@
 
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/floats.h"
-#include "syzencoder/syz/crc.h"
+#include "syzencoder/formats/crc.h"
 
 #include <assert.h>
 #include <errno.h>

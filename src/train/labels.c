@@ -8,27 +8,6 @@
 #include <string.h>
 #include <strings.h>
 
-/* With the no-break, zero-width and ideographic spaces, and a byte order mark. */
-static bool is_blank(uint32_t c)
-{
-    return c == ' ' || (c >= '\t' && c <= '\r') || c == 0xa0 || (c >= 0x2000 && c <= 0x200b) ||
-           c == 0x202f || c == 0x3000 || c == 0xfeff;
-}
-
-struct span label_trim(const char *name)
-{
-    struct span kept = {0, 0};
-
-    for (size_t at = 0, size = strlen(name), length; at < size; at += length) {
-        uint32_t c;
-
-        length = utf8_decode(name + at, size - at, &c);
-        if (!is_blank(c))
-            kept = (struct span){kept.end > 0 ? kept.start : at, at + length};
-    }
-    return kept;
-}
-
 /* NaN, which equals nothing, if the name is neither a number nor a truth value. */
 static long double value_of(const char *name)
 {
@@ -162,7 +141,7 @@ static bool look_up(struct labels *labels, size_t *index, const char *name)
     for (*index = 0; *index < labels->count; ++*index) {
         /* A stored classifier's names may have blanks. */
         const char *own = labels->list[*index].name;
-        struct span kept = label_trim(own);
+        struct span kept = utf8_trim(own);
 
         if (span_length(kept) == strlen(name) && memcmp(own + kept.start, name, strlen(name)) == 0)
             return true;

@@ -1,7 +1,7 @@
 /* Any journal is refused, or gives entries whose keys would be written just as they were read. */
 #include "scratch.h"
 
-#include "syzencoder/search/journal.h"
+#include "syzencoder/results/journal.h"
 
 #include <inttypes.h>
 

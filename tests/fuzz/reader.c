@@ -1,8 +1,8 @@
 /* The input is a file of any kind: corpus.db, an execution log, JSON Lines, CSV, packed or not. */
-#include "syzencoder/syz/reader.h"
+#include "syzencoder/formats/reader.h"
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
-#include "syzencoder/syz/coverage.h"
+#include "syzencoder/formats/coverage.h"
 
 #include <assert.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "testing.h"
 
 #include "syzencoder/base/macros.h"
-#include "syzencoder/syz/coverage.h"
+#include "syzencoder/formats/coverage.h"
 
 #include <stdlib.h>
 

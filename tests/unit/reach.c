@@ -1,8 +1,8 @@
 /* The features of calls, and the reach trainer as the daemon drives it. */
 #include "testing.h"
 
+#include "syzencoder/reach/fit.h"
 #include "syzencoder/syz/features.h"
-#include "syzencoder/train/reach.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/utf8.h"
-#include "syzencoder/syz/reader.h"
+#include "syzencoder/formats/reader.h"
 
 #include <fcntl.h>
 #include <stdio.h>

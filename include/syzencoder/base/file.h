@@ -4,6 +4,7 @@
 #include "syzencoder/base/buffer.h"
 
 #include <stdint.h>
+#include <sys/stat.h>
 
 /* Appends the file's bytes to `out`. More than `limit` of them is ERROR_TOO_LARGE. */
 bool file_read(const char *path, size_t limit, struct buffer *out, struct error *err);
@@ -43,6 +44,12 @@ void file_sweep_beside(const char *path);
 
 /* Removes `path` and flushes its folder. */
 bool file_remove(const char *path, struct error *err);
+
+/* Whether two results of stat() are of one file. */
+static inline bool file_is_same(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
 
 /* Like mkdir -p. */
 bool file_make_folders(const char *path, struct error *err);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "syzencoder/base/buffer.h"
+#include "syzencoder/base/span.h"
 
 #include <stdint.h>
 
@@ -37,3 +38,6 @@ size_t utf8_mark_size(const char *text, size_t size);
 
 /* Appends `text` with U+FFFD in place of whatever is not UTF-8. */
 void utf8_append_lossy(struct buffer *out, const char *text, size_t size);
+
+/* All of a text but the blanks at its ends. */
+struct span utf8_trim(const char *text);

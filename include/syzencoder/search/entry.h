@@ -2,7 +2,7 @@
 #pragma once
 
 #include "syzencoder/base/json.h"
-#include "syzencoder/search/journal.h"
+#include "syzencoder/results/journal.h"
 
 #include <stdatomic.h>
 

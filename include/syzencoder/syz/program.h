@@ -53,6 +53,9 @@ bool program_parse(struct program *program, const char *source, size_t size, boo
  */
 bool program_check(const struct program *program, const char *source, struct error *err);
 
+/* Fails if the bytes start as a known format that is not a program's text. */
+bool diagnose_format(const char *bytes, size_t size, struct error *err);
+
 void program_release(struct program *program);
 
 /*

@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "syzencoder/formats/coverage.h"
 #include "syzencoder/input/input.h"
-#include "syzencoder/syz/coverage.h"
 #include "syzencoder/train/dataset.h"
 
 struct reached_function {

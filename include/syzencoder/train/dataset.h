@@ -1,6 +1,7 @@
 /* Examples as token ids, their labels, and their split into training and validation subsets. */
 #pragma once
 
+#include "syzencoder/base/progress.h"
 #include "syzencoder/encoder/encoder.h"
 #include "syzencoder/input/input.h"
 #include "syzencoder/model/classifier.h"
@@ -48,16 +49,11 @@ static inline const struct example *examples_next(struct example_iterator *examp
 struct example_iterator examples_fill_batch(struct example_iterator *rest, struct batch *batch,
                                             size_t most_rows);
 
-/* Called after each pass with the iterator's `next` and `end`. If it fails, so does the work. */
-struct pass_callback {
-    bool (*call)(void *context, size_t done, size_t total, struct error *err); /* or NULL */
-    void *context;
-};
-
+/* Reports the iterator's `next` and `end`. */
 static inline bool pass_callback_call(struct pass_callback callback, struct example_iterator rest,
                                       struct error *err)
 {
-    return !callback.call || callback.call(callback.context, rest.next, rest.end, err);
+    return pass_report(callback, rest.next, rest.end, err);
 }
 
 /* The labels of a classifier in training. A zeroed struct is empty. */
@@ -72,9 +68,6 @@ struct labels {
 
 bool labels_inherit(struct labels *labels, const struct head *head, struct error *err);
 void labels_release(struct labels *labels);
-
-/* The part of a name that counts: all but the blanks at its ends. */
-struct span label_trim(const char *name);
 
 /* Whether two names are likely one label, spelt in two ways: "Idle" and "idle", "1.0" and "true".
  */

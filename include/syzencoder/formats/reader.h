@@ -1,0 +1,62 @@
+/*
+ * Streams the programs in files and folders. A file is known by its content: one program, a
+ * corpus.db, an execution log, JSON Lines or CSV, plain, gzip or xz. Only one program's text is
+ * held at a time, and nothing is ever written to an input.
+ */
+#pragma once
+
+#include "syzencoder/formats/walk.h"
+
+#include <jansson.h>
+#include <stdatomic.h>
+
+struct reader;
+
+enum reader_status {
+    READER_PROGRAM,
+    READER_FAULT, /* a file or record is bad; the error names it, and reading can go on */
+    READER_END,
+};
+
+/* All of it lasts until the next read. */
+struct reader_item {
+    const char *id;     /* a key, a record's own id, or else the place; any bytes but NUL */
+    const char *place;  /* PATH, PATH:LINE or PATH:KEY, for messages */
+    const char *source; /* the file's path, or "stdin" */
+    const char *title;  /* of the crash that a manager keeps the file for, else NULL */
+    const char *text;   /* as it was saved: pass it to program_parse() or input_prepare() */
+    size_t size;
+    json_t *record; /* a JSON line or a CSV row, else NULL; a fault may have one too */
+};
+
+/* `paths` and `filter`, which may be NULL, must outlive the reader. "-" is standard input. */
+struct reader *reader_new(char *const *paths, size_t count, const struct walk_filter *filter,
+                          struct error *err);
+void reader_free(struct reader *reader);
+
+/* Skips the file that is open as `fd` if it is in an input folder: for the caller's own output. */
+bool reader_ignore(struct reader *reader, int fd, struct error *err);
+
+/* Told when a pipe has gone quiet, before the reader waits on. If it fails, so does the read. */
+struct reader_lull {
+    bool (*notify)(void *context, struct error *err);
+    void *context;
+};
+
+/* From now on a pipe that is not packed yields each line as it comes. `lull` is not copied. */
+void reader_follow(struct reader *reader, const struct reader_lull *lull);
+
+enum reader_status reader_next(struct reader *reader, struct reader_item *item, struct error *err);
+
+typedef bool reader_visitor(void *context, const struct reader_item *item, struct error *err);
+
+/*
+ * Visits every program, and stops at the first bad one with an error that gives its place. No
+ * program at all is an error too. `stop` may be NULL.
+ */
+bool reader_visit(char *const *paths, size_t count, const struct walk_filter *filter,
+                  reader_visitor *visit, void *context, const atomic_bool *stop, struct error *err);
+
+/* The same, for a reader that the caller has set up. */
+bool reader_visit_rest(struct reader *reader, reader_visitor *visit, void *context,
+                       const atomic_bool *stop, struct error *err);

@@ -1,0 +1,98 @@
+/*
+ * Training a classifier of kind reach (model/reach.h). There is no thread, clock or file here:
+ *
+ *   reach_set_add for each program, oldest first
+ *   reach_set_encode, or reach_set_unencoded and reach_set_mark_encoded around an engine's job
+ *   reach_fit, then classifier_serialize_reach
+ *
+ * and again as examples come. Whatever takes a const set may run on several threads at once.
+ */
+#pragma once
+
+#include "syzencoder/base/progress.h"
+#include "syzencoder/encoder/encoder.h"
+#include "syzencoder/input/input.h"
+#include "syzencoder/model/classifier.h"
+#include "syzencoder/model/coverage_head.h"
+
+enum {
+    REACH_FEWEST_EXAMPLES = 5,     /* of positives, and of negatives, to fit at all */
+    REACH_FEWEST_TO_VALIDATE = 20, /* with fewer positives, a model has no metrics */
+    REACH_LABEL_SIZE = 16,
+};
+
+/* Examples in the order of time. Equal calls are kept, and encoded, only once. */
+struct reach_set;
+
+/* `width` is the encoder's, or 0 for a set without vectors. */
+struct reach_set *reach_set_new(size_t width, struct error *err);
+void reach_set_free(struct reach_set *set);
+
+/*
+ * Appends a program that was prepared in FORM_CALLS. Its label is how many waypoints it passed.
+ * `call_labels` is the same for each call, or NULL. A failure adds no example.
+ */
+bool reach_set_add(struct reach_set *set, const struct input *input, size_t label,
+                   const uint8_t *call_labels, struct error *err);
+
+/* Does nothing unless `label` is deeper than the example's. Its calls' labels are replaced too. */
+void reach_set_raise(struct reach_set *set, size_t example, size_t label,
+                     const uint8_t *call_labels);
+
+/* The memory that its contents take. */
+size_t reach_set_bytes(const struct reach_set *set);
+
+size_t reach_set_count(const struct reach_set *set);
+size_t reach_set_label(const struct reach_set *set, size_t example);
+
+/* How many of the first `count` examples have at least that label. */
+size_t reach_set_count_reaching(const struct reach_set *set, size_t count, size_t label);
+
+/* How many distinct calls still lack their vector. */
+size_t reach_set_unencoded_count(const struct reach_set *set);
+
+/* What the encoder must do for one of those, from 0. It points into the set until the next add. */
+struct pooling reach_set_unencoded(struct reach_set *set, size_t index);
+
+/* Says that the first `count` of those have been written. */
+void reach_set_mark_encoded(struct reach_set *set, size_t count);
+
+/* Does all that on a borrowed encoder. What was done before a failure is kept. */
+bool reach_set_encode(struct reach_set *set, const struct encoder *encoder,
+                      struct pass_callback after_pass, struct error *err);
+
+/* Fails, with a message for a user, if the first `count` examples are too few to fit. */
+bool reach_check_counts(const struct reach_set *set, size_t count, struct error *err);
+
+struct reach_args {
+    size_t count; /* how many examples to learn from, from the first */
+    size_t steps;
+    const char *const *targets;       /* [steps] functions, or NULL if they are not known */
+    const struct coverage_head *head; /* the encoder's; may be NULL or empty */
+    double recall;                    /* the share of positives that `skip` is to let through */
+    bool no_encoder;                  /* weigh the features alone */
+    bool no_call_labels;
+    struct pass_callback progress; /* called every few milliseconds; a failure stops the fit */
+};
+
+/*
+ * Fills an empty `model`, with its calibration, threshold and metrics. Those come from models that
+ * learnt from earlier examples and predicted later ones. The same set and arguments give the same
+ * model. Too few positives or negatives are ERROR_INVALID. Release `model` after a failure too.
+ */
+bool reach_fit(struct reach_model *model, const struct reach_set *set,
+               const struct reach_args *args, struct error *err);
+
+/* Fills `logits`, [examples][steps], for reach_predict(). Any model of the same encoder will do. */
+bool reach_set_score(const struct reach_set *set, const struct reach_model *model,
+                     struct span examples, double *logits, struct error *err);
+
+/* Judges any such model on some examples. `confusion` is [steps + 1][steps + 1], or NULL. */
+bool reach_evaluate(struct reach_metrics *metrics, size_t *confusion, const struct reach_set *set,
+                    const struct reach_model *model, struct span examples, struct error *err);
+
+/* Unreachable, and then Reachable or Reach_Func1 and on. Returns `name`, or a constant. */
+const char *reach_label_name(char name[REACH_LABEL_SIZE], size_t label, size_t steps);
+
+/* Returns whether `name` is one of those, or a number, false or true. */
+bool reach_label_parse(const char *name, size_t *label);

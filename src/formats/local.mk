@@ -1,0 +1,25 @@
+noinst_LIBRARIES += libformats.a
+libformats_a_SOURCES = \
+	src/formats/corpus.c \
+	src/formats/corpus_format.h \
+	src/formats/corpus_write.c \
+	src/formats/coverage.c \
+	src/formats/crash.c \
+	src/formats/crash.h \
+	src/formats/crc.c \
+	src/formats/csv_table.c \
+	src/formats/execution_log.c \
+	src/formats/json_lines.c \
+	src/formats/source.c \
+	src/formats/source.h \
+	src/formats/stream.c \
+	src/formats/stream.h \
+	src/formats/walk.c
+
+UNIT_TESTS += tests/unit/coverage
+tests_unit_coverage_SOURCES = tests/unit/coverage.c
+tests_unit_coverage_LDADD = $(LAYERS) $(TESTING)
+
+UNIT_TESTS += tests/unit/reader
+tests_unit_reader_SOURCES = tests/unit/reader.c
+tests_unit_reader_LDADD = $(LAYERS) $(TESTING)

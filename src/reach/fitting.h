@@ -1,0 +1,105 @@
+/* What the files of the reach trainer share. */
+#pragma once
+
+#include "syzencoder/base/hash.h"
+#include "syzencoder/reach/fit.h"
+
+/* A zeroed struct is empty. */
+struct id_list {
+    uint32_t *ids;
+    size_t count, capacity;
+};
+
+/* The tokens of a call. Calls that differ only in what their form leaves out share one. */
+struct reach_sequence {
+    size_t start;     /* in the set's tokens */
+    struct span rows; /* all of them, for its pooling */
+};
+
+struct reach_call {
+    struct span features; /* in the set's call_features */
+    uint32_t sequence;
+};
+
+struct reach_example {
+    struct span calls; /* in the set's example_calls and call_labels */
+    uint8_t label;
+    bool has_call_labels;
+};
+
+struct reach_set {
+    size_t width;
+    struct hash_index features;
+
+    struct hash_index sequence_index;
+    struct reach_sequence *sequences; /* [sequence_index.count] */
+    float *vectors;                   /* [sequence_index.count][width] */
+    size_t sequence_capacity, vector_capacity;
+    size_t encoded; /* how many have their vector */
+    struct id_list tokens;
+
+    struct hash_index call_index;
+    struct reach_call *calls; /* [call_index.count] */
+    size_t call_capacity;
+    struct id_list call_features;
+
+    struct reach_example *examples;
+    size_t count, capacity;
+    struct id_list example_calls;
+    struct id_list call_labels;
+};
+
+static inline const float *reach_vector(const struct reach_set *set, size_t call)
+{
+    return set->vectors + set->calls[call].sequence * set->width;
+}
+
+/* In single precision, which is twice as fast as floats_dot(). */
+static inline float reach_dot(const float *a, const float *b, size_t count)
+{
+    float sum = 0;
+
+#pragma omp simd reduction(+ : sum) simdlen(16)
+    for (size_t i = 0; i < count; i++)
+        sum += a[i] * b[i];
+    return sum;
+}
+
+/* Fails if some call lacks its vector of that width, unless that is 0. */
+bool reach_set_check_vectors(const struct reach_set *set, size_t width, struct error *err);
+
+/* Calls of which at least one passed a step, or none did. */
+struct bag {
+    struct span calls;
+    bool positive;
+};
+
+/* What one step learns from. */
+struct bags {
+    struct bag *list;
+    size_t count, positives;
+    uint32_t *calls; /* the bags' calls end to end, as the set numbers them */
+    size_t call_count;
+};
+
+/* A call's logit, but for its features: weights · vector + bias. */
+struct probe {
+    float *weights; /* [width] */
+    float bias;
+};
+
+/*
+ * Sets a zeroed `probe` to what the coverage head knows of a step: the row of its target, or else a
+ * mixture of the rows that best explain the bags, of which some must be positive and some not.
+ */
+bool reach_prior(struct probe *probe, const struct reach_set *set, const struct bags *bags,
+                 const struct reach_args *args, size_t step, struct error *err);
+
+/* Fills an empty `model` from the first `args->count` examples, with no calibration. */
+bool reach_learn(struct reach_model *model, const struct reach_set *set,
+                 const struct reach_args *args, struct error *err);
+
+/* Sets the metrics from `logits`, [examples][steps]. `confusion` may be NULL. */
+bool reach_measure(struct reach_metrics *metrics, size_t *confusion, const struct reach_set *set,
+                   const struct reach_model *model, struct span examples, const double *logits,
+                   struct error *err);

@@ -1,0 +1,13 @@
+noinst_LIBRARIES += libreach.a
+libreach_a_SOURCES = \
+	src/reach/fit.c \
+	src/reach/fitting.h \
+	src/reach/learn.c \
+	src/reach/metrics.c \
+	src/reach/prior.c \
+	src/reach/set.c \
+	src/reach/waypoints.c
+
+UNIT_TESTS += tests/unit/reach
+tests_unit_reach_SOURCES = tests/unit/reach.c
+tests_unit_reach_LDADD = $(LAYERS) $(TESTING)

@@ -1,6 +1,9 @@
 /* The labels of a reach classifier, and how well it predicts them. */
+#include "syzencoder/reach/metrics.h"
+
 #include "fitting.h"
 
+#include "syzencoder/base/random.h"
 #include "syzencoder/encoder/target.h"
 
 #include <stdio.h>
@@ -31,63 +34,136 @@ bool reach_label_parse(const char *name, size_t *label)
            *label <= REACH_MOST_STEPS;
 }
 
-struct scored {
-    double score;
-    bool positive;
-};
+/* A daemon runs hundreds of rounds, and noise must not pass in any of them. */
+enum { SHUFFLES = 10000 };
+static const double least_lift = 0.2; /* of the way from guessing to a perfect average precision */
 
-static int highest_first(const void *left, const void *right)
+struct reach_outcome reach_outcome_of(const struct reach_model *model, const double *logits,
+                                      size_t label, double weight)
 {
-    const struct scored *a = left, *b = right;
+    double probabilities[REACH_MOST_STEPS + 1];
+    struct reach_prediction prediction = reach_predict(model, probabilities, logits);
 
-    return (a->score < b->score) - (a->score > b->score);
+    return (struct reach_outcome){
+        .weight = weight,
+        .chance = prediction.chance,
+        .likelihood = probabilities[min_size(label, model->steps)],
+        .positive = label > 0,
+        .predicted = prediction.label > 0,
+        .skip = prediction.skip,
+    };
 }
 
-/* As in scikit-learn: the precision at each distinct score, weighted by the recall that it adds. */
-static double average_precision(struct scored *scored, size_t count)
+static int likeliest_first(const void *left, const void *right)
 {
-    size_t found = 0, counted = 0;
-    double sum = 0;
+    const struct reach_outcome *a = left, *b = right;
 
-    qsort(scored, count, sizeof *scored, highest_first);
+    return (a->chance < b->chance) - (a->chance > b->chance);
+}
+
+static double share(double part, double whole)
+{
+    return whole > 0 ? part / whole : 0;
+}
+
+/* As in scikit-learn: the precision at each distinct chance, times the recall that it adds. */
+static double average_precision(const struct reach_outcome *sorted, size_t count, bool weighted)
+{
+    double seen = 0, found = 0, counted = 0, sum = 0;
+
     for (size_t i = 0; i < count; i++) {
-        found += scored[i].positive;
-        if (i + 1 == count || scored[i + 1].score != scored[i].score) {
-            sum += (double)(found - counted) * (double)found / (double)(i + 1);
+        double weight = weighted ? sorted[i].weight : 1;
+
+        seen += weight;
+        found += weight * sorted[i].positive;
+        if (i + 1 == count || sorted[i + 1].chance != sorted[i].chance) {
+            sum += (found - counted) * share(found, seen);
             counted = found;
         }
     }
-    return found > 0 ? sum / (double)found : 0;
+    return share(sum, found);
+}
+
+struct reach_metrics reach_metrics_of(struct reach_outcome *outcomes, size_t count)
+{
+    struct reach_metrics metrics = {.programs = count};
+    double all = 0, positive = 0, loss = 0, skipped = 0, kept = 0;
+
+    qsort(outcomes, count, sizeof *outcomes, likeliest_first);
+    for (const struct reach_outcome *o = outcomes; o < outcomes + count; o++) {
+        metrics.positives += o->positive;
+        all += o->weight;
+        positive += o->weight * o->positive;
+        loss += o->weight * cross_entropy_of(o->likelihood);
+        skipped += o->weight * o->skip;
+        kept += o->weight * (o->positive && !o->skip);
+    }
+    metrics.average_precision = average_precision(outcomes, count, true);
+    metrics.loss = share(loss, all);
+    metrics.skip_share = share(skipped, all);
+    metrics.skip_recall = share(kept, positive);
+    return metrics;
+}
+
+double reach_base_rate(const struct reach_outcome *outcomes, size_t count)
+{
+    double all = 0, positive = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        all += outcomes[i].weight;
+        positive += outcomes[i].weight * outcomes[i].positive;
+    }
+    return share(positive, all);
+}
+
+/* Puts the positives in random ranks. Returns whether their average precision is `goal` or more. */
+static bool shuffle_reaches(double goal, size_t count, size_t positives, struct random *random)
+{
+    double missing = goal * (double)positives; /* from the sum of the precisions */
+
+    for (size_t rank = 0, left = positives; left > 0; rank++) {
+        if ((double)left * (double)positives / (double)(rank + left) < missing)
+            return false; /* even if all the rest came next */
+        if (random_below(random, count - rank) < left)
+            missing -= (double)(positives - --left) / (double)(rank + 1);
+    }
+    return missing < 1e-9;
+}
+
+/* The permutation test counts each example once, since a weight is no further evidence. */
+bool reach_beats_guessing(struct reach_outcome *outcomes, size_t count)
+{
+    struct reach_metrics metrics = reach_metrics_of(outcomes, count);
+    double guessing = reach_base_rate(outcomes, count);
+    double unweighted = average_precision(outcomes, count, false);
+    struct random random = {0};
+    bool beats = metrics.average_precision > guessing + least_lift * (1 - guessing);
+
+    for (size_t i = 0; beats && i < SHUFFLES; i++)
+        beats = !shuffle_reaches(unweighted, count, metrics.positives, &random);
+    return beats;
 }
 
 bool reach_measure(struct reach_metrics *metrics, size_t *confusion, const struct reach_set *set,
                    const struct reach_model *model, struct span examples, const double *logits,
                    struct error *err)
 {
-    size_t count = span_length(examples), steps = model->steps, skipped = 0, kept_positives = 0;
-    struct scored *scored = memory_new(count, sizeof *scored, err);
+    size_t count = span_length(examples), steps = model->steps;
+    struct reach_outcome *outcomes = memory_new(count, sizeof *outcomes, err);
 
-    if (!scored)
+    if (!outcomes)
         return false;
-    *metrics = (struct reach_metrics){.programs = count};
     for (size_t i = 0; i < count; i++) {
         double probabilities[REACH_MOST_STEPS + 1];
-        struct reach_prediction prediction =
-            reach_predict(model, probabilities, logits + i * steps);
         size_t label = min_size(set->examples[examples.start + i].label, steps);
 
-        scored[i] = (struct scored){prediction.chance, label > 0};
-        metrics->positives += label > 0;
-        metrics->loss += cross_entropy_of(probabilities[label]) / (double)count;
-        skipped += prediction.skip;
-        kept_positives += label > 0 && !prediction.skip;
+        outcomes[i] = reach_outcome_of(model, logits + i * steps, label, 1);
         if (confusion)
-            confusion[label * (steps + 1) + prediction.label]++;
+            confusion[label * (steps + 1) +
+                      reach_predict(model, probabilities, logits + i * steps).label]++;
     }
-    metrics->average_precision = average_precision(scored, count);
-    metrics->skip_share = (double)skipped / (double)max_size(count, 1);
-    metrics->skip_recall = (double)kept_positives / (double)max_size(metrics->positives, 1);
-    free(scored);
+    *metrics = reach_metrics_of(outcomes, count);
+    free(outcomes);
     return true;
 }
 

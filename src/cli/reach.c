@@ -367,8 +367,8 @@ bool reach_judge(struct training *t, struct metrics *metrics, struct reach_metri
 
     bool ok = metrics->confusion && examples_read(&e, model->width > 0, err) &&
               examples_encode(&e, err) &&
-              reach_evaluate(own, metrics->confusion, e.set, model,
-                             (struct span){0, reach_set_count(e.set)}, err);
+              reach_set_evaluate(own, metrics->confusion, e.set, model,
+                                 (struct span){0, reach_set_count(e.set)}, err);
     if (ok && own->positives < REACH_FEWEST_TO_VALIDATE)
         log_warning("%zu positives are too few for these figures to mean much", own->positives);
     metrics->targets = own->programs;

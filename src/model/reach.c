@@ -4,13 +4,13 @@
 #include "syzencoder/base/floats.h"
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/memory.h"
-#include "syzencoder/syz/features.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define FEATURES        "reach.features"
 #define FEATURE_WEIGHTS "reach.feature_weight"
+#define CALL_NAMES      "reach.calls"
 #define WEIGHTS         "reach.weight"
 #define BIAS            "reach.bias"
 #define CALIBRATION     "reach.calibration"
@@ -22,9 +22,23 @@ void reach_model_release(struct reach_model *model)
     free(model->features);
     free(model->feature_weights);
     free(model->weights);
+    free(model->call_names);
     for (size_t step = 0; step < REACH_MOST_STEPS; step++)
         free(model->targets[step]);
     *model = (struct reach_model){0};
+}
+
+static int compare_hashes(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+
+    return (a > b) - (a < b);
+}
+
+bool reach_knows_call(const struct reach_model *model, uint64_t name)
+{
+    return !model->call_names ||
+           bsearch(&name, model->call_names, model->call_name_count, sizeof name, compare_hashes);
 }
 
 /* A binary search without branches, which hashes would only mislead. */
@@ -93,32 +107,43 @@ struct reach_prediction reach_predict(const struct reach_model *model, double *p
     return prediction;
 }
 
+static bool read_hashes(uint64_t **hashes, size_t *count, const struct safetensors *file,
+                        const char *name, struct error *err)
+{
+    struct shape shape;
+
+    if (!safetensors_find(file, name, &shape) || shape.columns > MOST_FEATURES)
+        return error_set(err, ERROR_INVALID, "%s must be there, with at most %d hashes", name,
+                         MOST_FEATURES);
+    *count = shape.columns;
+    *hashes = memory_new(*count, sizeof **hashes, err);
+    if (!*hashes || !safetensors_read_u64(file, *hashes, name, *count, err))
+        return false;
+    for (size_t i = 1; i < *count; i++) {
+        if ((*hashes)[i] <= (*hashes)[i - 1])
+            return error_set(err, ERROR_INVALID, "%s must rise", name);
+    }
+    return true;
+}
+
+/* Version 2 of the features only adds to version 1, whose files have no weight for the rest. */
 static bool read_features(struct reach_model *model, const struct safetensors *file,
                           struct error *err)
 {
     const char *version = safetensors_metadata(file, "features_version");
-    struct shape shape;
 
-    if (!version || strcmp(version, FEATURES_VERSION) != 0)
+    if (!version || (strcmp(version, "1") != 0 && strcmp(version, "2") != 0))
         return error_set(err, ERROR_INVALID,
-                         "its features_version is %.20s, and this release knows only %s",
-                         version ? version : "(none)", FEATURES_VERSION);
-    if (!safetensors_find(file, FEATURES, &shape) || shape.columns > MOST_FEATURES)
-        return error_set(err, ERROR_INVALID, FEATURES " must be there, with at most %d hashes",
-                         MOST_FEATURES);
-
-    size_t count = model->feature_count = shape.columns;
-    model->features = memory_new(count, sizeof *model->features, err);
-    model->feature_weights = memory_new(count * model->steps, sizeof(float), err);
-    if (!model->features || !model->feature_weights ||
-        !safetensors_read_u64(file, model->features, FEATURES, count, err))
+                         "its features_version is %.20s, and this release reads 1 and 2",
+                         version ? version : "(none)");
+    if (!read_hashes(&model->features, &model->feature_count, file, FEATURES, err) ||
+        (safetensors_find(file, CALL_NAMES, NULL) &&
+         !read_hashes(&model->call_names, &model->call_name_count, file, CALL_NAMES, err)))
         return false;
-    for (size_t i = 1; i < count; i++) {
-        if (model->features[i] <= model->features[i - 1])
-            return error_set(err, ERROR_INVALID, FEATURES " must rise");
-    }
-    return safetensors_read(file, model->feature_weights, FEATURE_WEIGHTS,
-                            matrix_shape(count, model->steps), err);
+    model->feature_weights = memory_new(model->feature_count * model->steps, sizeof(float), err);
+    return model->feature_weights &&
+           safetensors_read(file, model->feature_weights, FEATURE_WEIGHTS,
+                            matrix_shape(model->feature_count, model->steps), err);
 }
 
 static bool read_tensors(struct reach_model *model, const struct safetensors *file, size_t hidden,
@@ -135,7 +160,8 @@ static bool read_tensors(struct reach_model *model, const struct safetensors *fi
         !safetensors_read(file, (float *)model->calibration, CALIBRATION, matrix_shape(steps, 2),
                           err))
         return false;
-    return safetensors_tensor_count(file) == (model->width > 0 ? 5 : 4) ||
+    return safetensors_tensor_count(file) ==
+               4U + (model->width > 0) + (model->call_names != NULL) ||
            error_set(err, ERROR_INVALID, "it has tensors that a reach classifier does not use");
 }
 
@@ -223,6 +249,8 @@ void reach_model_list_tensors(struct tensor_list *list, const struct reach_model
     size_t steps = model->steps;
 
     tensor_list_add_u64(list, FEATURES, model->feature_count, model->features);
+    if (model->call_names)
+        tensor_list_add_u64(list, CALL_NAMES, model->call_name_count, model->call_names);
     tensor_list_add(list, FEATURE_WEIGHTS, matrix_shape(model->feature_count, steps),
                     model->feature_weights);
     if (model->width > 0)
@@ -252,7 +280,7 @@ json_t *reach_targets_json(const struct reach_model *model)
 
 json_t *reach_model_metadata(const struct reach_model *model)
 {
-    return json_pack("{ss so so so so}", "features_version", FEATURES_VERSION, "targets",
+    return json_pack("{ss so so so so}", "features_version", "2", "targets",
                      json_stringify(reach_targets_json(model)), "threshold",
                      json_sprintf("%.17g", model->threshold), "recall",
                      json_sprintf("%.15g", model->recall), "metrics",

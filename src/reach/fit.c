@@ -16,12 +16,6 @@ static const double fold_starts[] = {0.5, 0.75};
 static const struct calibration usual = {0.85F, 0};
 static const double slope_precision = 25, intercept_precision = 2, least_slope = 0.05;
 
-/* Predictions out of time. There are none if the examples do not allow it. */
-struct validation {
-    struct span examples;
-    double *logits; /* [examples][steps] */
-};
-
 bool reach_check_counts(const struct reach_set *set, size_t count, struct error *err)
 {
     size_t positives = reach_set_count_reaching(set, count, 1);
@@ -44,21 +38,21 @@ static size_t count_holding(const struct reach_set *set, size_t positives)
     return count;
 }
 
-static bool predict_fold(struct validation *validation, const struct reach_set *set,
+static bool predict_fold(struct scores *validation, const struct reach_set *set,
                          struct reach_args args, struct span fold, struct error *err)
 {
-    double *logits = validation->logits + (fold.start - validation->examples.start) * args.steps;
     struct reach_model model = {0};
 
     args.count = fold.start;
 
     bool ok =
-        reach_learn(&model, set, &args, err) && reach_set_score(set, &model, fold, logits, err);
+        reach_learn(&model, set, &args, err) && scores_fill(validation, set, &model, fold, err);
     reach_model_release(&model);
     return ok;
 }
 
-static bool validate(struct validation *validation, const struct reach_set *set,
+/* Predicts later examples from earlier ones, or none if the examples do not allow it. */
+static bool validate(struct scores *validation, const struct reach_set *set,
                      const struct reach_args *args, struct error *err)
 {
     size_t positives = reach_set_count_reaching(set, args->count, 1);
@@ -74,18 +68,16 @@ static bool validate(struct validation *validation, const struct reach_set *set,
     if (positives < REACH_FEWEST_TO_VALIDATE ||
         min_size(early_negatives, late_negatives) < REACH_FEWEST_EXAMPLES)
         return true;
-    validation->examples = (struct span){bounds[0], args->count};
-    validation->logits = memory_new(args->count - bounds[0], args->steps * sizeof(double), err);
 
-    bool ok = validation->logits != NULL;
+    bool ok = scores_init(validation, (struct span){bounds[0], args->count}, args->steps, err);
     for (size_t i = 0; ok && i < COUNT_OF(fold_starts); i++)
         ok = predict_fold(validation, set, *args, (struct span){bounds[i], bounds[i + 1]}, err);
     return ok;
 }
 
 /* Platt scaling by Newton's method, with a Gaussian prior, on the programs that came to `step`. */
-static struct calibration calibrate(const struct validation *validation,
-                                    const struct reach_set *set, size_t step, size_t steps)
+static struct calibration calibrate(const struct scores *validation, const struct reach_set *set,
+                                    size_t step, size_t steps)
 {
     double slope = usual.slope, intercept = usual.intercept;
 
@@ -95,12 +87,13 @@ static struct calibration calibrate(const struct validation *validation,
         double di = intercept_precision * (intercept - usual.intercept), ii = intercept_precision;
 
         for (size_t i = 0; i < span_length(validation->examples); i++) {
-            size_t label = set->examples[validation->examples.start + i].label;
+            const struct reach_example *example = &set->examples[validation->examples.start + i];
             double logit = validation->logits[i * steps + step];
             double chance = sigmoid(slope * logit + intercept);
-            double miss = chance - (label > step), curvature = chance * (1 - chance);
+            double miss = example->weight * (chance - (example->label > step));
+            double curvature = example->weight * chance * (1 - chance);
 
-            if (label < step)
+            if (example->label < step)
                 continue;
             ds += miss * logit;
             di += miss;
@@ -130,40 +123,70 @@ static struct calibration calibrate(const struct validation *validation,
  * kinds that no fold showed, the more so the fewer there were, and such programs score near the
  * base rate. An encoder that was trained on these very programs flatters validation, too.
  */
-static double threshold_ceiling(size_t positives, size_t count, double recall)
+static double threshold_ceiling(const struct reach_set *set, size_t count, double recall)
 {
-    double base_odds = (double)positives / (double)(count - positives);
+    size_t positives = reach_set_count_reaching(set, count, 1);
+    double weights[2] = {0}; /* of the negatives, and of the positives */
+
+    for (size_t i = 0; i < count; i++)
+        weights[set->examples[i].label > 0] += set->examples[i].weight;
+
+    double base_odds = weights[1] / weights[0];
     double miss_odds = (1 - recall) / recall;
     double experience = (double)positives / ((double)positives + 40);
 
     return log(base_odds * 25 * miss_odds * miss_odds * experience);
 }
 
+struct positive {
+    double logit, weight;
+};
+
 static int lowest_first(const void *left, const void *right)
 {
-    double a = *(const double *)left, b = *(const double *)right;
+    const struct positive *a = left, *b = right;
 
-    return (a > b) - (a < b);
+    return (a->logit > b->logit) - (a->logit < b->logit);
 }
 
-static bool choose_threshold(struct reach_model *model, const struct validation *validation,
+/* The highest logit up to which lie at most `misses` positives of mean weight, or else the lowest.
+ */
+static double quantile_of(struct positive *positives, size_t count, double misses)
+{
+    double total = 0;
+    size_t at = 0;
+
+    qsort(positives, count, sizeof *positives, lowest_first);
+    for (size_t i = 0; i < count; i++)
+        total += positives[i].weight;
+
+    double left = misses * (total / (double)count) - positives[0].weight;
+    while (at + 1 < count && left >= positives[at + 1].weight)
+        left -= positives[++at].weight;
+    return positives[at].logit;
+}
+
+static bool choose_threshold(struct reach_model *model, const struct scores *validation,
                              const struct reach_set *set, size_t count, struct error *err)
 {
-    double logit = threshold_ceiling(reach_set_count_reaching(set, count, 1), count, model->recall);
-    double *positives = memory_new(span_length(validation->examples), sizeof *positives, err);
+    double logit = threshold_ceiling(set, count, model->recall);
+    struct positive *positives =
+        memory_new(span_length(validation->examples), sizeof *positives, err);
     size_t found = 0;
 
     if (!positives)
         return false;
     for (size_t i = 0; i < span_length(validation->examples); i++) {
-        if (set->examples[validation->examples.start + i].label > 0)
-            positives[found++] = validation->logits[i * model->steps];
+        const struct reach_example *example = &set->examples[validation->examples.start + i];
+
+        if (example->label > 0)
+            positives[found++] =
+                (struct positive){validation->logits[i * model->steps], example->weight};
     }
-    qsort(positives, found, sizeof *positives, lowest_first);
 
     /* One more positive falls below the k-th lowest of n with a chance of k / (n + 1). */
     double misses = (1 - model->recall) * (double)(found + 1);
-    double quantile = found > 0 ? positives[misses >= 1 ? (size_t)misses - 1 : 0] : logit;
+    double quantile = found > 0 ? quantile_of(positives, found, misses) : logit;
     /* A quantile that rests on one or two programs is believed only in part. */
     if (quantile < logit)
         logit += (quantile - logit) * misses / (misses + 2);
@@ -175,7 +198,7 @@ static bool choose_threshold(struct reach_model *model, const struct validation 
 bool reach_fit(struct reach_model *model, const struct reach_set *set,
                const struct reach_args *args, struct error *err)
 {
-    struct validation validation = {0};
+    struct scores validation = {0};
     bool ok = reach_check_counts(set, args->count, err) && validate(&validation, set, args, err) &&
               reach_learn(model, set, args, err);
 
@@ -188,8 +211,7 @@ bool reach_fit(struct reach_model *model, const struct reach_set *set,
         ok = !target || model->targets[step];
     }
     ok = ok && choose_threshold(model, &validation, set, args->count, err) &&
-         reach_measure(&model->metrics, NULL, set, model, validation.examples, validation.logits,
-                       err);
-    free(validation.logits);
+         scores_measure(&model->metrics, NULL, &validation, set, model, err);
+    scores_release(&validation);
     return ok;
 }

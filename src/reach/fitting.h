@@ -23,6 +23,7 @@ struct reach_call {
 
 struct reach_example {
     struct span calls; /* in the set's example_calls and call_labels */
+    float weight;
     uint8_t label;
     bool has_call_labels;
 };
@@ -49,6 +50,12 @@ struct reach_set {
     struct id_list call_labels;
 };
 
+/* The first feature of a call, which stands for its whole name. */
+static inline uint32_t reach_call_name(const struct reach_set *set, size_t call)
+{
+    return set->call_features.ids[set->calls[call].features.start];
+}
+
 static inline const float *reach_vector(const struct reach_set *set, size_t call)
 {
     return set->vectors + set->calls[call].sequence * set->width;
@@ -71,6 +78,7 @@ bool reach_set_check_vectors(const struct reach_set *set, size_t width, struct e
 /* Calls of which at least one passed a step, or none did. */
 struct bag {
     struct span calls;
+    float weight; /* its example's */
     bool positive;
 };
 
@@ -98,6 +106,25 @@ bool reach_prior(struct probe *probe, const struct reach_set *set, const struct 
 /* Fills an empty `model` from the first `args->count` examples, with no calibration. */
 bool reach_learn(struct reach_model *model, const struct reach_set *set,
                  const struct reach_args *args, struct error *err);
+
+/* What some models said of a run of examples. */
+struct scores {
+    struct span examples;
+    double *logits; /* [examples][steps], not yet calibrated */
+    bool *may_skip; /* [examples] */
+};
+
+bool scores_init(struct scores *scores, struct span examples, size_t steps, struct error *err);
+void scores_release(struct scores *scores);
+
+/* Fills in those of `part`. */
+bool scores_fill(struct scores *scores, const struct reach_set *set,
+                 const struct reach_model *model, struct span part, struct error *err);
+
+/* Under the model's calibration and threshold. `confusion` may be NULL. */
+bool scores_measure(struct reach_metrics *metrics, size_t *confusion, const struct scores *scores,
+                    const struct reach_set *set, const struct reach_model *model,
+                    struct error *err);
 
 /* Sets the metrics from `logits`, [examples][steps]. `confusion` may be NULL. */
 bool reach_measure(struct reach_metrics *metrics, size_t *confusion, const struct reach_set *set,

@@ -69,11 +69,11 @@ struct problem {
     float *gradients; /* [call_count]: of the loss by each logit */
 };
 
-static void add_bag(struct bags *bags, size_t first, bool positive)
+static void add_bag(struct bags *bags, size_t first, float weight, bool positive)
 {
     if (first == bags->call_count)
         return;
-    bags->list[bags->count++] = (struct bag){{first, bags->call_count}, positive};
+    bags->list[bags->count++] = (struct bag){{first, bags->call_count}, weight, positive};
     bags->positives += positive;
 }
 
@@ -89,11 +89,11 @@ static void add_bags(struct bags *bags, const struct reach_set *set,
         if (!by_call || labels[i] <= step)
             bags->calls[bags->call_count++] = calls[i];
     }
-    add_bag(bags, first, !by_call && example->label > step);
+    add_bag(bags, first, example->weight, !by_call && example->label > step);
     for (size_t i = example->calls.start; by_call && i < example->calls.end; i++) {
         if (labels[i] > step) {
             bags->calls[bags->call_count++] = calls[i];
-            add_bag(bags, bags->call_count - 1, true);
+            add_bag(bags, bags->call_count - 1, example->weight, true);
         }
     }
 }
@@ -272,7 +272,7 @@ static void backward_bags(struct problem *p)
         for (size_t i = bag->calls.start; i < bag->calls.end; i++)
             sum += p->odds[p->bag_calls[i]];
 
-        float factor = (bag->positive ? -1 / sum : 1) / (1 + sum);
+        float factor = bag->weight * (bag->positive ? -1 / sum : 1) / (1 + sum);
         for (size_t i = bag->calls.start; i < bag->calls.end; i++)
             p->gradients[p->bag_calls[i]] += factor * p->odds[p->bag_calls[i]];
     }
@@ -476,6 +476,28 @@ static bool keep_features(struct reach_model *model, const float *by_feature,
     return true;
 }
 
+static bool keep_call_names(struct reach_model *model, const struct reach_set *set, size_t count,
+                            struct error *err)
+{
+    bool *seen = memory_new(set->features.count, sizeof *seen, err);
+    size_t calls = count > 0 ? set->examples[count - 1].calls.end : 0;
+
+    model->call_names = memory_new(set->call_index.count, sizeof *model->call_names, err);
+
+    bool ok = seen && model->call_names;
+    for (size_t i = 0; ok && i < calls; i++) {
+        uint32_t name = reach_call_name(set, set->example_calls.ids[i]);
+
+        if (!seen[name])
+            model->call_names[model->call_name_count++] = set->features.hashes[name];
+        seen[name] = true;
+    }
+    if (ok)
+        qsort(model->call_names, model->call_name_count, sizeof *model->call_names, by_hash);
+    free(seen);
+    return ok;
+}
+
 bool reach_learn(struct reach_model *model, const struct reach_set *set,
                  const struct reach_args *args, struct error *err)
 {
@@ -488,7 +510,8 @@ bool reach_learn(struct reach_model *model, const struct reach_set *set,
     bool ok = by_feature && model->weights && reach_set_check_vectors(set, model->width, err);
     for (size_t step = 0; ok && step < args->steps; step++)
         ok = learn_step(model, by_feature, set, args, step, err);
-    ok = ok && keep_features(model, by_feature, &set->features, err);
+    ok = ok && keep_features(model, by_feature, &set->features, err) &&
+         keep_call_names(model, set, args->count, err);
     free(by_feature);
     return ok;
 }

@@ -5,6 +5,7 @@ libreach_a_SOURCES = \
 	src/reach/learn.c \
 	src/reach/metrics.c \
 	src/reach/prior.c \
+	src/reach/scores.c \
 	src/reach/set.c \
 	src/reach/waypoints.c
 

@@ -56,7 +56,8 @@ static bool sample_losses(double *losses, const struct reach_set *set, const str
 
         if (seen[bag->positive]++ % stride != 0)
             continue;
-        add_losses(losses, set, bags, bag, args->head, (double)stride / (double)bags->positives);
+        add_losses(losses, set, bags, bag, args->head,
+                   bag->weight * (double)stride / (double)bags->positives);
         if (!pass_report(args->progress, i + 1, bags->count, err))
             return false;
     }

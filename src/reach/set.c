@@ -114,13 +114,20 @@ static bool reserve_example(struct reach_set *set, size_t calls, struct error *e
            id_list_reserve(&set->call_labels, calls, err);
 }
 
-static void set_labels(struct reach_set *set, struct reach_example *example, size_t label,
+void reach_set_relabel(struct reach_set *set, size_t example, size_t label,
                        const uint8_t *call_labels)
 {
-    example->label = (uint8_t)min_size(label, REACH_MOST_STEPS);
-    example->has_call_labels = call_labels != NULL;
-    for (size_t i = 0; call_labels && i < span_length(example->calls); i++)
-        set->call_labels.ids[example->calls.start + i] = call_labels[i];
+    struct reach_example *own = &set->examples[example];
+
+    own->label = (uint8_t)min_size(label, REACH_MOST_STEPS);
+    own->has_call_labels = call_labels != NULL;
+    for (size_t i = 0; call_labels && i < span_length(own->calls); i++)
+        set->call_labels.ids[own->calls.start + i] = call_labels[i];
+}
+
+void reach_set_weigh(struct reach_set *set, size_t example, double weight)
+{
+    set->examples[example].weight = (float)weight;
 }
 
 bool reach_set_add(struct reach_set *set, const struct input *input, size_t label,
@@ -143,8 +150,8 @@ bool reach_set_add(struct reach_set *set, const struct input *input, size_t labe
     if (!ok)
         return false;
     set->example_calls.count = set->call_labels.count = calls.end;
-    set->examples[set->count].calls = calls;
-    set_labels(set, &set->examples[set->count++], label, call_labels);
+    set->examples[set->count] = (struct reach_example){calls, .weight = 1};
+    reach_set_relabel(set, set->count++, label, call_labels);
     return true;
 }
 
@@ -152,7 +159,7 @@ void reach_set_raise(struct reach_set *set, size_t example, size_t label,
                      const uint8_t *call_labels)
 {
     if (label > set->examples[example].label)
-        set_labels(set, &set->examples[example], label, call_labels);
+        reach_set_relabel(set, example, label, call_labels);
 }
 
 static size_t hash_index_bytes(const struct hash_index *index, size_t bytes_each)
@@ -180,6 +187,11 @@ size_t reach_set_count(const struct reach_set *set)
 size_t reach_set_label(const struct reach_set *set, size_t example)
 {
     return set->examples[example].label;
+}
+
+double reach_set_weight(const struct reach_set *set, size_t example)
+{
+    return set->examples[example].weight;
 }
 
 size_t reach_set_count_reaching(const struct reach_set *set, size_t count, size_t label)
@@ -291,4 +303,18 @@ bool reach_set_score(const struct reach_set *set, const struct reach_model *mode
     free(is_known);
     free(own);
     return ok;
+}
+
+bool reach_set_may_skip(const struct reach_set *set, const struct reach_model *model,
+                        size_t example)
+{
+    struct span calls = set->examples[example].calls;
+
+    for (size_t i = calls.start; i < calls.end; i++) {
+        uint32_t name = reach_call_name(set, set->example_calls.ids[i]);
+
+        if (!reach_knows_call(model, set->features.hashes[name]))
+            return false;
+    }
+    return true;
 }

@@ -178,11 +178,48 @@ START_TEST(labels_can_be_raised_but_not_lowered)
         reach_set_raise(set, i, 0, NULL);
     }
     assert_ok(reach_fit(&fitted, set, &args, &err));
-    assert_ok(reach_evaluate(&later, NULL, set, &fitted, (struct span){100, 120}, &err));
+    assert_ok(reach_set_evaluate(&later, NULL, set, &fitted, (struct span){100, 120}, &err));
     ck_assert_uint_eq(later.positives, 5);
     ck_assert_double_eq_tol(later.average_precision, 1, 1e-12);
     ck_assert_double_eq(later.skip_recall, 1);
     ck_assert_double_eq(later.skip_share, 0.75);
+    reach_model_release(&fitted);
+}
+
+/* Half of the programs that listen are positive, and so the chance that one is follows the weights.
+ */
+START_TEST(an_example_counts_as_often_as_its_weight_says)
+{
+    struct reach_args args = {800, 1, .recall = 0.9};
+    struct reach_model fitted = {0};
+    struct reach_metrics own;
+    double logit, probabilities[2];
+
+    add_programs(800, true);
+    for (size_t i = 0; i < 800; i += 8) {
+        reach_set_relabel(set, i, 0, NULL);
+        reach_set_weigh(set, i, 4);
+    }
+    assert_ok(reach_fit(&fitted, set, &args, &err));
+    assert_ok(reach_set_score(set, &fitted, (struct span){4, 5}, &logit, &err));
+    ck_assert_double_eq_tol(reach_predict(&fitted, probabilities, &logit).chance, 1.0 / 5, 0.03);
+    assert_ok(reach_set_evaluate(&own, NULL, set, &fitted, (struct span){0, 800}, &err));
+    ck_assert_double_eq_tol(own.skip_share, 6.0 / 11, 1e-12);
+    reach_model_release(&fitted);
+}
+
+START_TEST(a_program_with_a_call_that_training_never_saw_may_not_be_skipped)
+{
+    struct reach_model fitted = {0};
+
+    add("bind$inet(0x1)\n", 0);
+    add_programs(100, true);
+    add("bind$inet(0x7)\nclose(0x9)\n", 0);
+    add("close(0x1)\nbind$unix(0x1)\n", 0);
+    assert_ok(reach_fit(&fitted, set,
+                        &(struct reach_args){101, 1, .recall = 0.9, .no_encoder = true}, &err));
+    ck_assert(reach_set_may_skip(set, &fitted, 101));
+    ck_assert(!reach_set_may_skip(set, &fitted, 102));
     reach_model_release(&fitted);
 }
 
@@ -220,6 +257,8 @@ Suite *test_suite(void)
     tcase_add_checked_fixture(tcase, start, stop);
     tcase_add_test(tcase, only_a_new_call_needs_the_encoder);
     tcase_add_test(tcase, labels_can_be_raised_but_not_lowered);
+    tcase_add_test(tcase, an_example_counts_as_often_as_its_weight_says);
+    tcase_add_test(tcase, a_program_with_a_call_that_training_never_saw_may_not_be_skipped);
     tcase_add_loop_test(tcase, a_callback_stops_a_fit_at_once, 0, 2);
     return suite;
 }

@@ -46,6 +46,10 @@ struct reach_model {
     float bias[REACH_MOST_STEPS];
     struct calibration calibration[REACH_MOST_STEPS];
 
+    /* The first feature of each call that it learnt from, rising. NULL if its file has no list. */
+    uint64_t *call_names;
+    size_t call_name_count;
+
     double threshold;                /* skip a program whose chance at the first step is lower */
     double recall;                   /* what the threshold was chosen for */
     char *targets[REACH_MOST_STEPS]; /* the function of each step; NULL if labels were given */
@@ -53,6 +57,12 @@ struct reach_model {
 };
 
 void reach_model_release(struct reach_model *model);
+
+/*
+ * `name` is a call's first feature. A program with a call that the model does not know is never
+ * skipped. A model with no list knows every call.
+ */
+bool reach_knows_call(const struct reach_model *model, uint64_t name);
 
 /* A feature's weights, [steps], or NULL if they are all zero. */
 const float *reach_feature_weights(const struct reach_model *model, uint64_t feature);

@@ -39,11 +39,22 @@ bool reach_set_add(struct reach_set *set, const struct input *input, size_t labe
 void reach_set_raise(struct reach_set *set, size_t example, size_t label,
                      const uint8_t *call_labels);
 
+/* Replaces an example's label, and its calls' labels. */
+void reach_set_relabel(struct reach_set *set, size_t example, size_t label,
+                       const uint8_t *call_labels);
+
+/*
+ * Says how many programs of the stream an example stands for, which is 1 at first and must be above
+ * 0. Learning, calibration, the threshold and the metrics all count it that many times.
+ */
+void reach_set_weigh(struct reach_set *set, size_t example, double weight);
+
 /* The memory that its contents take. */
 size_t reach_set_bytes(const struct reach_set *set);
 
 size_t reach_set_count(const struct reach_set *set);
 size_t reach_set_label(const struct reach_set *set, size_t example);
+double reach_set_weight(const struct reach_set *set, size_t example);
 
 /* How many of the first `count` examples have at least that label. */
 size_t reach_set_count_reaching(const struct reach_set *set, size_t count, size_t label);
@@ -87,7 +98,15 @@ bool reach_fit(struct reach_model *model, const struct reach_set *set,
 bool reach_set_score(const struct reach_set *set, const struct reach_model *model,
                      struct span examples, double *logits, struct error *err);
 
+/* Whether the model may skip that example: it knows all of its calls. */
+bool reach_set_may_skip(const struct reach_set *set, const struct reach_model *model,
+                        size_t example);
+
 /* Judges any such model on some examples. `confusion` is [steps + 1][steps + 1], or NULL. */
+bool reach_set_evaluate(struct reach_metrics *metrics, size_t *confusion,
+                        const struct reach_set *set, const struct reach_model *model,
+                        struct span examples, struct error *err);
+
 bool reach_evaluate(struct reach_metrics *metrics, size_t *confusion, const struct reach_set *set,
                     const struct reach_model *model, struct span examples, struct error *err);
 

@@ -19,7 +19,7 @@ static bool count_program(void *context, const struct reader_item *item, struct 
     struct program program = {0};
     bool ok =
         program_parse(&program, item->text, item->size, false, err) &&
-        coverage_read(&census->coverage, &census->table, item->record, program.call_count, err);
+        coverage_count(&census->coverage, &census->table, item->coverage, program.call_count, err);
 
     program_release(&program);
     return ok;

@@ -118,6 +118,7 @@ static bool scan_header(struct source *source, struct error *err)
                          version);
     if (!peek(source, size))
         return error_set(err, ERROR_INVALID, "this corpus.db ends within its header");
+    source->user_version = version == 1 ? 0 : load64(peek(source, size) + 8);
     return take(source, size, err);
 }
 

@@ -9,7 +9,10 @@ libformats_a_SOURCES = \
 	src/formats/crc.c \
 	src/formats/csv_table.c \
 	src/formats/execution_log.c \
+	src/formats/functions.c \
 	src/formats/json_lines.c \
+	src/formats/raw_coverage.c \
+	src/formats/raw_coverage.h \
 	src/formats/source.c \
 	src/formats/source.h \
 	src/formats/stream.c \

@@ -199,6 +199,8 @@ static void forget_item(struct source *source)
     buffer_release(&source->place);
     json_decref(source->record);
     source->record = NULL;
+    raw_coverage_free(source->coverage);
+    source->coverage = NULL;
 }
 
 static void source_close(struct source *source)
@@ -219,7 +221,8 @@ static enum reader_status source_next(struct source *source, struct reader_item 
 
     enum reader_status status = source->read ? source->read(source, err) : READER_END;
     if (!buffer_check(&source->text, err) || !buffer_check(&source->id, err) ||
-        !buffer_check(&source->place, err))
+        !buffer_check(&source->place, err) ||
+        !raw_coverage_of_json(&source->coverage, source->record, err))
         status = READER_FAULT;
 
     const char *place = source->place.data ? source->place.data : source->path;
@@ -231,6 +234,8 @@ static enum reader_status source_next(struct source *source, struct reader_item 
         .text = source->text.data ? source->text.data : "",
         .size = source->text.size,
         .record = source->record,
+        .coverage = source->coverage,
+        .user_version = source->corpus ? &source->user_version : NULL,
     };
     if (status == READER_FAULT)
         error_prefix(err, "%s", place);

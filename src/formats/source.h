@@ -34,6 +34,7 @@ struct source {
 
     struct buffer text, place, id;
     json_t *record;
+    struct raw_coverage *coverage;
     struct buffer title; /* allocated only for a crash's file */
 
     struct buffer line;
@@ -41,6 +42,7 @@ struct source {
     struct log_header header; /* in a log, the one that began the next program */
     size_t programs_read;
     struct corpus *corpus;
+    uint64_t user_version;
     struct csv_table *table;
 };
 

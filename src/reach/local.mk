@@ -2,11 +2,13 @@ noinst_LIBRARIES += libreach.a
 libreach_a_SOURCES = \
 	src/reach/fit.c \
 	src/reach/fitting.h \
+	src/reach/labels.c \
 	src/reach/learn.c \
 	src/reach/metrics.c \
 	src/reach/prior.c \
 	src/reach/scores.c \
 	src/reach/set.c \
+	src/reach/targets.c \
 	src/reach/waypoints.c
 
 UNIT_TESTS += tests/unit/reach

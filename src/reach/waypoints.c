@@ -20,7 +20,8 @@ bool waypoints_add(struct waypoints *waypoints, const char *name, struct error *
     }
     if (waypoints->count == REACH_MOST_STEPS)
         return error_set(err, ERROR_INVALID, "there may be at most %d", REACH_MOST_STEPS);
-    if (!function_table_add(&waypoints->functions, name, &waypoints->ids[waypoints->count], err))
+    if (!function_table_add(&waypoints->functions, name, strlen(name),
+                            &waypoints->ids[waypoints->count], err))
         return false;
     waypoints->names[waypoints->count++] = name;
     return true;

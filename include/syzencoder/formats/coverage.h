@@ -1,32 +1,28 @@
 /*
- * The kernel functions that a program reached, from the JSON record that holds it:
+ * The kernel functions that a program reached, from these members of its record:
  *
  *   "coverage"        a manager's /coverprogs?jsonl=1: files, their functions, and their blocks
  *   "functions"       a list of names
  *   "call_functions"  one such list for each call
+ *
+ * A record with several of them gives their union. A function whose blocks are listed is reached
+ * only if one of them was hit.
  */
 #pragma once
 
-#include "syzencoder/base/buffer.h"
-#include "syzencoder/base/span.h"
+#include "syzencoder/formats/functions.h"
 
 #include <jansson.h>
-#include <stdint.h>
 
-struct function {
-    char *name;
-    size_t programs;               /* that reached it */
-    size_t last_record, last_call; /* the reader's marks, which keep a name from counting twice */
-};
+/* A record's coverage as it was written. A reader's item has one, and so can a request's JSON. */
+struct raw_coverage;
 
-/* Functions by id, which they get in the order that they first come. A zeroed struct is empty. */
-struct function_table {
-    struct function *list;
-    size_t count, capacity;
-    size_t programs; /* all that were counted */
-    json_t *ids;     /* by name */
-    size_t marks;
-};
+/* `*raw` is a new one, or NULL if `record` has none of the members. Fails only for memory. */
+bool raw_coverage_of_json(struct raw_coverage **raw, const json_t *record, struct error *err);
+void raw_coverage_free(struct raw_coverage *raw);
+
+/* Whether it is from a manager's export, whose programs are in no order. `raw` may be NULL. */
+bool raw_coverage_is_export(const struct raw_coverage *raw);
 
 /* Distinct ids, in no order. */
 struct function_set {
@@ -39,44 +35,35 @@ struct function_ids {
     size_t count, capacity;
 };
 
-/* One program's. A zeroed struct is empty, and one struct may read record after record. */
+/* One program's, as ids in a table. A zeroed struct is empty, and may count record after record. */
 struct coverage {
     struct function_ids program;
+    struct function_ids places;  /* of those functions whose files are given */
     struct function_ids by_call; /* the calls' sets, end to end */
     struct span *calls;          /* each one's part of that */
     size_t call_count;           /* 0 unless the record has "call_functions" */
     size_t call_capacity;
 };
 
-/* Whether `record`, which may be NULL, has any of the three members. */
-bool coverage_is_in(const json_t *record);
-
 /*
- * Reads the coverage of a program with `call_count` calls, and counts it in `table`. A record with
- * several forms gives their union. In a manager's form, a function whose blocks are listed is
- * reached only if one of them was hit. A record without coverage is ERROR_INVALID. A failure counts
- * nothing, but may leave names in the table that no program reached.
+ * Fills `coverage` for a program with `call_count` calls, and counts it in `table`. NULL and bad
+ * coverage are ERROR_INVALID. A failure counts nothing, but may leave names in the table that no
+ * program reached.
  */
-bool coverage_read(struct coverage *coverage, struct function_table *table, const json_t *record,
-                   size_t call_count, struct error *err);
+bool coverage_count(struct coverage *coverage, struct function_table *table,
+                    const struct raw_coverage *raw, size_t call_count, struct error *err);
 
 void coverage_release(struct coverage *coverage);
 
-/* These last until the next read. */
+/* These last until the next count. */
 struct function_set coverage_of_program(const struct coverage *coverage);
 struct function_set coverage_of_call(const struct coverage *coverage, size_t call);
 
 bool function_set_has(struct function_set set, uint32_t id);
 
-/* Gives a name its id, counting nothing: so a target can have one before any record is read. */
-bool function_table_add(struct function_table *table, const char *name, uint32_t *id,
-                        struct error *err);
-
-/* Returns whether the table has the name. */
-bool function_table_find(const struct function_table *table, const char *name, uint32_t *id);
-
-/* Fails unless some program reached `name`, with the nearest spellings among those reached. */
+/* Going away. */
+bool coverage_is_in(const json_t *record);
+bool coverage_read(struct coverage *coverage, struct function_table *table, const json_t *record,
+                   size_t call_count, struct error *err);
 bool function_table_require(const struct function_table *table, const char *name,
                             struct error *err);
-
-void function_table_release(struct function_table *table);

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "syzencoder/formats/coverage.h"
 #include "syzencoder/formats/walk.h"
 
 #include <jansson.h>
@@ -26,7 +27,10 @@ struct reader_item {
     const char *title;  /* of the crash that a manager keeps the file for, else NULL */
     const char *text;   /* as it was saved: pass it to program_parse() or input_prepare() */
     size_t size;
-    json_t *record; /* a JSON line or a CSV row, else NULL; a fault may have one too */
+    /* The other members of a JSON line or a CSV row, else NULL. A fault may have them too. */
+    json_t *record;
+    const struct raw_coverage *coverage; /* or NULL */
+    const uint64_t *user_version;        /* of the corpus.db that it is from, else NULL */
 };
 
 /* `paths` and `filter`, which may be NULL, must outlive the reader. "-" is standard input. */

@@ -1,0 +1,70 @@
+/*
+ * Kernel functions by name, and the files that they lie in.
+ *
+ * A compiler's clones, such as f.isra.0 and f.part.0.cold, are the function f. Static functions in
+ * two files may share a name, and FILE:FUNCTION tells them apart.
+ */
+#pragma once
+
+#include "syzencoder/base/hash.h"
+#include "syzencoder/base/span.h"
+
+/* The parts of [FILE:]FUNCTION[.CLONE], without blanks around them. */
+struct function_name {
+    struct span file, function;
+};
+
+struct function_name function_name_parse(const char *text, size_t size);
+
+/* All the functions of one name. */
+struct function {
+    char *name;
+    size_t programs; /* that reached it */
+    uint32_t places; /* the first of them, or HASH_ABSENT */
+
+    /* The reader's marks, which keep a name from counting twice. */
+    size_t last_record, last_call, places_in_record;
+};
+
+/* A name in one file. */
+struct function_place {
+    uint32_t function;
+    uint32_t next; /* of the same name, or HASH_ABSENT */
+    size_t programs;
+    struct span lines; /* from the first that was hit to the last; empty if none was given */
+    /*
+     * A manager also lists a function under the headers whose code was inlined into it. So a header
+     * that one record has beside another file of the name is no function of its own.
+     */
+    bool is_inlined_header;
+    size_t last_record;
+};
+
+/* Functions and places get their ids in the order that they come. A zeroed struct is empty. */
+struct function_table {
+    struct function *list;
+    size_t count, capacity;
+    struct function_place *places;
+    size_t place_count, place_capacity;
+    size_t programs; /* all that were counted */
+    struct strings names, place_names;
+    struct buffer scratch;
+    size_t marks;
+};
+
+/* Finds or adds a function, counting nothing. Its name has no file and no clone's suffix. */
+bool function_table_add(struct function_table *table, const char *name, size_t size, uint32_t *id,
+                        struct error *err);
+
+/* The same for its place in a file. */
+bool function_table_add_place(struct function_table *table, uint32_t function, const char *file,
+                              size_t size, uint32_t *id, struct error *err);
+
+/* FILE:FUNCTION, which lasts until the next addition. */
+const char *function_table_place_name(const struct function_table *table, uint32_t place);
+
+/* Appends the reached functions whose names are near `name`, with commas between. */
+void function_table_suggest(const struct function_table *table, const char *name,
+                            struct buffer *out);
+
+void function_table_release(struct function_table *table);

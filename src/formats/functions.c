@@ -1,0 +1,197 @@
+#include "syzencoder/formats/functions.h"
+
+#include "syzencoder/base/macros.h"
+#include "syzencoder/base/memory.h"
+#include "syzencoder/base/utf8.h"
+#include "syzencoder/syz/scanner.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+/* Linux allows a symbol 512 bytes, and has some 200,000 functions. */
+enum { LONGEST_NAME = 1024, MOST_FUNCTIONS = 1 << 21, MOST_SUGGESTIONS = 5 };
+
+/* What GCC and Clang append to the name of a function's copy or part, besides numbers. */
+static bool is_clone_word(const char *word, size_t size)
+{
+    static const char *const words[] = {"isra",     "constprop",  "part",        "cold",  "llvm",
+                                        "lto_priv", "localalias", "specialized", "__uniq"};
+
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (strlen(words[i]) == size && memcmp(words[i], word, size) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Other dots stay: the names of Go's functions, as in gVisor, are full of them. */
+static size_t end_before_clones(const char *text, struct span name)
+{
+    bool is_number = true;
+
+    for (size_t at = name.end, word_end = at; at > name.start + 1; at--) {
+        if (text[at - 1] != '.') {
+            is_number &= isdigit((unsigned char)text[at - 1]) != 0;
+            continue;
+        }
+        if (is_clone_word(text + at, word_end - at))
+            name.end = at - 1;
+        else if (!is_number)
+            break;
+        word_end = at - 1;
+        is_number = true;
+    }
+    return name.end;
+}
+
+struct function_name function_name_parse(const char *text, size_t size)
+{
+    const char *colon = memchr(text, ':', size);
+    size_t start = colon ? (size_t)(colon - text) + 1 : 0;
+
+    /* C++ and Rust have :: within names. */
+    if (start == size || text[start] == ':')
+        start = 0;
+
+    struct function_name name = {trim_blanks(text, (struct span){0, start - (start > 0)}),
+                                 trim_blanks(text, (struct span){start, size})};
+    if (memchr(text, '.', size))
+        name.function.end = end_before_clones(text, name.function);
+    return name;
+}
+
+static bool check_new(const char *name, size_t size, size_t count, struct error *err)
+{
+    for (size_t i = 0; i < size; i++) {
+        if (iscntrl((unsigned char)name[i]))
+            return error_set(err, ERROR_INVALID, "a name has a control character");
+    }
+    if (size > LONGEST_NAME || !utf8_is_valid(name, size))
+        return error_set(err, ERROR_INVALID, "a name is not UTF-8, or has over %d bytes",
+                         LONGEST_NAME);
+    return count < MOST_FUNCTIONS ||
+           error_set(err, ERROR_TOO_LARGE, "there are over %d functions", MOST_FUNCTIONS);
+}
+
+bool function_table_add(struct function_table *table, const char *name, size_t size, uint32_t *id,
+                        struct error *err)
+{
+    if ((*id = strings_find(&table->names, name, size)) != HASH_ABSENT)
+        return true;
+
+    struct function *list =
+        memory_grow(table->list, &table->capacity, table->count + 1, sizeof *list, err);
+    if (!list)
+        return false;
+    table->list = list;
+
+    char *copy = check_new(name, size, table->count, err) ? memory_copy(name, size, err) : NULL;
+    if (!copy || !strings_add(&table->names, name, size, id, err)) {
+        free(copy);
+        return false;
+    }
+    list[table->count++] = (struct function){copy, .places = HASH_ABSENT};
+    return true;
+}
+
+bool function_table_add_place(struct function_table *table, uint32_t function, const char *file,
+                              size_t size, uint32_t *id, struct error *err)
+{
+    struct buffer *name = &table->scratch;
+
+    buffer_truncate(name, 0);
+    buffer_append(name, file, size);
+    buffer_append(name, ":", 1);
+    buffer_puts(name, table->list[function].name);
+    if (!buffer_check(name, err))
+        return false;
+    if ((*id = strings_find(&table->place_names, name->data, name->size)) != HASH_ABSENT)
+        return true;
+
+    struct function_place *places = memory_grow(table->places, &table->place_capacity,
+                                                table->place_count + 1, sizeof *places, err);
+    if (!places)
+        return false;
+    table->places = places;
+    if (!check_new(file, size, table->place_count, err) ||
+        !strings_add(&table->place_names, name->data, name->size, id, err))
+        return false;
+    places[table->place_count++] =
+        (struct function_place){.function = function, .next = table->list[function].places};
+    table->list[function].places = *id;
+    return true;
+}
+
+const char *function_table_place_name(const struct function_table *table, uint32_t place)
+{
+    return strings_get(&table->place_names, place, NULL);
+}
+
+void function_table_release(struct function_table *table)
+{
+    for (size_t id = 0; id < table->count; id++)
+        free(table->list[id].name);
+    free(table->list);
+    free(table->places);
+    strings_release(&table->names);
+    strings_release(&table->place_names);
+    buffer_release(&table->scratch);
+    *table = (struct function_table){0};
+}
+
+/* Levenshtein's, ignoring case. `known` is a name in the table. */
+static size_t edit_distance(const char *wanted, const char *known)
+{
+    size_t row[LONGEST_NAME + 1], length = strlen(known);
+
+    for (size_t k = 0; k <= length; k++)
+        row[k] = k;
+    for (; *wanted; wanted++) {
+        size_t diagonal = row[0]++;
+
+        for (size_t k = 0; k < length; k++) {
+            bool differ = tolower((unsigned char)*wanted) != tolower((unsigned char)known[k]);
+            size_t best = min_size(diagonal + differ, min_size(row[k], row[k + 1]) + 1);
+
+            diagonal = row[k + 1];
+            row[k + 1] = best;
+        }
+    }
+    return row[length];
+}
+
+/*
+ * SIZE_MAX unless `known` is a slip away from `wanted`, or one holds the other, as in
+ * __x64_sys_bind and bind, or in foo and a report's foo+0x1f/0x80.
+ */
+static size_t nearness(const char *wanted, const char *known)
+{
+    size_t distance = edit_distance(wanted, known);
+    bool nested = strcasestr(known, wanted) || strstr(wanted, known) == wanted;
+
+    return nested || distance <= 1 + strlen(wanted) / 4 ? distance : SIZE_MAX;
+}
+
+void function_table_suggest(const struct function_table *table, const char *name,
+                            struct buffer *out)
+{
+    struct suggestion {
+        const char *name;
+        size_t distance;
+    } best[MOST_SUGGESTIONS + 1]; /* the nearest first; the last is scratch */
+    size_t count = 0;
+
+    for (size_t id = 0; id < table->count; id++) {
+        const struct function *f = &table->list[id];
+        size_t distance = f->programs > 0 ? nearness(name, f->name) : SIZE_MAX, at = count;
+
+        if (distance == SIZE_MAX)
+            continue;
+        for (; at > 0 && best[at - 1].distance > distance; at--)
+            best[at] = best[at - 1];
+        best[at] = (struct suggestion){f->name, distance};
+        count += count < MOST_SUGGESTIONS;
+    }
+    for (size_t i = 0; i < count; i++)
+        buffer_printf(out, "%s%s", i > 0 ? ", " : "", best[i].name);
+}

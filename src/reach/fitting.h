@@ -125,8 +125,3 @@ bool scores_fill(struct scores *scores, const struct reach_set *set,
 bool scores_measure(struct reach_metrics *metrics, size_t *confusion, const struct scores *scores,
                     const struct reach_set *set, const struct reach_model *model,
                     struct error *err);
-
-/* Sets the metrics from `logits`, [examples][steps]. `confusion` may be NULL. */
-bool reach_measure(struct reach_metrics *metrics, size_t *confusion, const struct reach_set *set,
-                   const struct reach_model *model, struct span examples, const double *logits,
-                   struct error *err);

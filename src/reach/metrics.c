@@ -1,10 +1,9 @@
 /* The labels of a reach classifier, and how well it predicts them. */
 #include "syzencoder/reach/metrics.h"
 
-#include "fitting.h"
-
 #include "syzencoder/base/random.h"
 #include "syzencoder/encoder/target.h"
+#include "syzencoder/reach/fit.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -142,38 +141,4 @@ bool reach_beats_guessing(struct reach_outcome *outcomes, size_t count)
     for (size_t i = 0; beats && i < SHUFFLES; i++)
         beats = !shuffle_reaches(unweighted, count, metrics.positives, &random);
     return beats;
-}
-
-bool reach_measure(struct reach_metrics *metrics, size_t *confusion, const struct reach_set *set,
-                   const struct reach_model *model, struct span examples, const double *logits,
-                   struct error *err)
-{
-    size_t count = span_length(examples), steps = model->steps;
-    struct reach_outcome *outcomes = memory_new(count, sizeof *outcomes, err);
-
-    if (!outcomes)
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        double probabilities[REACH_MOST_STEPS + 1];
-        size_t label = min_size(set->examples[examples.start + i].label, steps);
-
-        outcomes[i] = reach_outcome_of(model, logits + i * steps, label, 1);
-        if (confusion)
-            confusion[label * (steps + 1) +
-                      reach_predict(model, probabilities, logits + i * steps).label]++;
-    }
-    *metrics = reach_metrics_of(outcomes, count);
-    free(outcomes);
-    return true;
-}
-
-bool reach_evaluate(struct reach_metrics *metrics, size_t *confusion, const struct reach_set *set,
-                    const struct reach_model *model, struct span examples, struct error *err)
-{
-    double *logits = memory_new(span_length(examples), model->steps * sizeof *logits, err);
-    bool ok = logits && reach_set_score(set, model, examples, logits, err) &&
-              reach_measure(metrics, confusion, set, model, examples, logits, err);
-
-    free(logits);
-    return ok;
 }

@@ -5,7 +5,19 @@
 
 static void append_description(const struct classifier *classifier, void *list)
 {
-    json_append(list, wire_describe_classifier(classifier));
+    json_t *description = wire_describe_classifier(classifier);
+
+    if (description && classifier->skip_suspended &&
+        json_object_set_new(description, "skip_suspended", json_true()) != 0) {
+        json_decref(description);
+        description = NULL;
+    }
+    json_append(list, description);
+}
+
+static void append_deletion(const struct classifier_deletion *deletion, void *list)
+{
+    json_append(list, json_pack("{ss ss}", "name", deletion->name, "version", deletion->version));
 }
 
 static void append_if_waiting(const struct online_summary *summary, void *list)
@@ -16,12 +28,14 @@ static void append_if_waiting(const struct online_summary *summary, void *list)
 
 static bool list_classifiers(struct exchange *exchange, struct error *err)
 {
-    json_t *list = json_array(), *waiting = json_array();
+    json_t *list = json_array(), *waiting = json_array(), *deleted = json_array();
 
     classifiers_visit(exchange->request.service->classifiers, append_description, &list);
+    classifiers_visit_deletions(exchange->request.service->classifiers, append_deletion, &deleted);
     if (exchange->online)
         online_visit(exchange->online, append_if_waiting, &waiting);
-    json_write(&exchange->reply, json_pack("{so so}", "classifiers", list, "waiting", waiting));
+    json_write(&exchange->reply, json_pack("{so so so}", "classifiers", list, "waiting", waiting,
+                                           "deleted", deleted));
     return buffer_check(&exchange->reply, err);
 }
 

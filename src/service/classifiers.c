@@ -32,6 +32,12 @@ struct classifiers {
     pthread_mutex_t changing;
     pthread_mutex_t lock;
     struct list entries; /* in order of name */
+
+    struct classifier_deletion deletions[CLASSIFIER_MOST_DELETIONS]; /* a ring; some are blank */
+    size_t deletion_count;                                           /* ever made */
+
+    classifier_explainer *explain;
+    void *explain_data;
 };
 
 struct classifier *classifier_load(struct engine *engine, struct model *model, const char *name,
@@ -144,6 +150,83 @@ static void entry_discard(struct classifiers *set, struct entry *entry)
     free(entry);
 }
 
+static struct classifier_deletion *find_deletion(struct classifiers *set, const char *name)
+{
+    for (size_t i = 0; i < min_size(set->deletion_count, CLASSIFIER_MOST_DELETIONS); i++) {
+        if (strcmp(set->deletions[i].name, name) == 0)
+            return &set->deletions[i];
+    }
+    return NULL;
+}
+
+void classifiers_note_deletion(struct classifiers *set, const char *name, const char *version)
+{
+    pthread_mutex_lock(&set->lock);
+
+    const struct entry *entry = find_entry(set, name);
+    struct classifier_deletion *deletion = find_deletion(set, name);
+    if (!entry || !entry->serving) {
+        if (!deletion)
+            deletion = &set->deletions[set->deletion_count++ % CLASSIFIER_MOST_DELETIONS];
+        snprintf(deletion->name, sizeof deletion->name, "%s", name);
+        snprintf(deletion->version, sizeof deletion->version, "%s", version);
+    }
+    pthread_mutex_unlock(&set->lock);
+}
+
+void classifiers_visit_deletions(struct classifiers *set,
+                                 void (*visit)(const struct classifier_deletion *, void *data),
+                                 void *data)
+{
+    pthread_mutex_lock(&set->lock);
+    for (size_t i = 0; i < min_size(set->deletion_count, CLASSIFIER_MOST_DELETIONS); i++) {
+        if (*set->deletions[i].name)
+            visit(&set->deletions[i], data);
+    }
+    pthread_mutex_unlock(&set->lock);
+}
+
+static const char *marker_path(char path[PATH_MAX], const struct classifiers *set, const char *name,
+                               const char *version)
+{
+    snprintf(path, PATH_MAX, "%s/%s.%s.no-skip", set->folder, name, version);
+    return path;
+}
+
+void classifiers_suspend_skip(struct classifiers *set, const char *name, const char *version,
+                              bool suspended)
+{
+    struct classifier *serving = classifiers_peek(set, name);
+    bool serves = serving && strcmp(serving->version, version) == 0;
+    bool changed = !serves || atomic_exchange(&serving->skip_suspended, suspended) != suspended;
+    char path[PATH_MAX];
+
+    classifier_drop(serving);
+    if (!changed || !set->folder)
+        return;
+    marker_path(path, set, name, version);
+    if (suspended ? mknod(path, S_IFREG | 0600, 0) != 0 && errno != EEXIST
+                  : unlink(path) != 0 && errno != ENOENT)
+        log_warning("cannot change %s: %s", path, strerror(errno));
+}
+
+static void read_marker(const struct classifiers *set, struct classifier *classifier)
+{
+    char path[PATH_MAX];
+
+    marker_path(path, set, classifier->name, classifier->version);
+    classifier->skip_suspended = access(path, F_OK) == 0;
+}
+
+/* Call it when the entry's version stops serving for good. */
+static void remove_marker(const struct classifiers *set, const struct entry *entry)
+{
+    char path[PATH_MAX];
+
+    if (entry && entry->serving && entry->serving->skip_suspended)
+        unlink(marker_path(path, set, entry->name, entry->serving->version));
+}
+
 static void entry_publish(struct classifiers *set, struct entry *entry)
 {
     struct entry *old = find_entry(set, entry->name);
@@ -156,7 +239,13 @@ static void entry_publish(struct classifiers *set, struct entry *entry)
     if (old)
         list_remove(&old->link);
     list_append(place, &entry->link);
+
+    struct classifier_deletion *deletion = find_deletion(set, entry->name);
+    if (deletion && entry->serving)
+        *deletion->name = '\0';
     pthread_mutex_unlock(&set->lock);
+    if (old && old->serving && strcmp(old->serving->version, entry->serving->version) != 0)
+        remove_marker(set, old);
     entry_discard(set, old);
     if (entry->serving)
         log_info("serving the classifier %s", entry->name);
@@ -170,6 +259,8 @@ static bool entry_load(struct classifiers *set, struct entry *entry, const char 
     if (stat(path, &entry->loaded) != 0)
         return error_from_errno(err, "cannot open %s", file_name);
     entry->serving = classifier_load(set->engine, set->model, entry->name, path, file_name, err);
+    if (entry->serving)
+        read_marker(set, entry->serving);
     return entry->serving != NULL;
 }
 
@@ -177,8 +268,8 @@ static bool entry_is_current(const struct entry *entry)
 {
     struct stat now;
 
-    return entry->serving && stat(entry->path, &now) == 0 && now.st_ino == entry->loaded.st_ino &&
-           now.st_size == entry->loaded.st_size &&
+    return entry && entry->serving && stat(entry->path, &now) == 0 &&
+           file_is_same(&now, &entry->loaded) && now.st_size == entry->loaded.st_size &&
            memcmp(&now.st_ctim, &entry->loaded.st_ctim, sizeof now.st_ctim) == 0;
 }
 
@@ -187,7 +278,7 @@ static void refresh_entry(struct classifiers *set, const char *name)
     struct entry *old = find_entry(set, name);
     struct error err;
 
-    if (old && entry_is_current(old))
+    if (entry_is_current(old))
         return;
 
     struct entry *entry = entry_new(set, name, &err);
@@ -247,6 +338,17 @@ bool classifiers_scan(struct classifiers *set, struct error *err)
     return true;
 }
 
+void classifiers_refresh(struct classifiers *set, const char *name)
+{
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof path, "%s/%s" SUFFIX, set->folder, name);
+    pthread_mutex_lock(&set->changing);
+    if (access(path, F_OK) == 0)
+        refresh_entry(set, name);
+    pthread_mutex_unlock(&set->changing);
+}
+
 static struct entry *entry_to_change(struct classifiers *set, const char *name, struct error *err)
 {
     if (set->folder)
@@ -255,12 +357,46 @@ static struct entry *entry_to_change(struct classifiers *set, const char *name, 
     return NULL;
 }
 
-static bool entry_save(struct classifiers *set, struct entry *entry, const void *bytes, size_t size,
-                       struct error *err)
+/* The inode's number makes a name that no other such file has. */
+static bool set_aside(const char *path, struct error *err)
+{
+    char aside[PATH_MAX];
+    struct stat status;
+
+    if (lstat(path, &status) != 0)
+        return true;
+    snprintf(aside, sizeof aside, "%s.aside-%ju", path, (uintmax_t)status.st_ino);
+    if (rename(path, aside) != 0)
+        return error_from_errno(err, "cannot rename %s", path);
+    log_warning("%s was in the way, and is now %s", path, aside);
+    return true;
+}
+
+/* In a private folder, such as a state folder, files are private too. */
+static void match_folder_mode(const struct classifiers *set, int fd)
+{
+    struct stat folder;
+
+    if (stat(set->folder, &folder) == 0 && !(folder.st_mode & (S_IRWXG | S_IRWXO)))
+        fchmod(fd, 0600);
+}
+
+static bool entry_save(struct classifiers *set, struct entry *entry,
+                       const struct classifier_change *change, struct error *err)
 {
     struct staged_file staged;
-    bool ok = file_stage(&staged, entry->path, bytes, size, err) &&
-              entry_load(set, entry, staged.path, err) && file_publish(&staged, entry->path, err);
+    bool ok = file_stage(&staged, entry->path, change->bytes, change->size, err);
+
+    if (ok)
+        match_folder_mode(set, staged.fd);
+    ok = ok && entry_load(set, entry, staged.path, err);
+    if (ok && change->commit) {
+        bool replaceable = !change->keep_old && entry_is_current(find_entry(set, entry->name));
+
+        ok = change->commit(entry->serving, change->data, err) &&
+             (replaceable || set_aside(entry->path, err));
+    }
+    ok = ok && file_publish(&staged, entry->path, err);
 
     /* Renaming changed the file's time. */
     if (ok)
@@ -272,14 +408,14 @@ static bool entry_save(struct classifiers *set, struct entry *entry, const void 
     return ok;
 }
 
-struct classifier *classifiers_put(struct classifiers *set, const char *name, const void *bytes,
-                                   size_t size, struct error *err)
+static struct classifier *apply_change(struct classifiers *set, const char *name,
+                                       const struct classifier_change *change, struct error *err)
 {
     struct entry *entry = entry_to_change(set, name, err);
     struct classifier *classifier = NULL;
 
     pthread_mutex_lock(&set->changing);
-    if (entry && entry_save(set, entry, bytes, size, err)) {
+    if (entry && entry_save(set, entry, change, err)) {
         classifier = classifier_hold(entry->serving);
         entry_publish(set, entry);
     } else {
@@ -287,6 +423,21 @@ struct classifier *classifiers_put(struct classifiers *set, const char *name, co
     }
     pthread_mutex_unlock(&set->changing);
     return classifier;
+}
+
+struct classifier *classifiers_put(struct classifiers *set, const char *name, const void *bytes,
+                                   size_t size, struct error *err)
+{
+    return apply_change(set, name, &(struct classifier_change){bytes, .size = size}, err);
+}
+
+bool classifiers_change(struct classifiers *set, const char *name,
+                        const struct classifier_change *change, struct error *err)
+{
+    struct classifier *classifier = apply_change(set, name, change, err);
+
+    classifier_drop(classifier);
+    return classifier != NULL;
 }
 
 bool classifiers_delete(struct classifiers *set, const char *name, struct error *err)
@@ -303,8 +454,14 @@ bool classifiers_delete(struct classifiers *set, const char *name, struct error 
     if (!ok && err->kind == ERROR_NOT_FOUND)
         ok = entry || error_set(err, ERROR_NOT_FOUND, "there is no classifier named %s", name);
     if (ok) {
+        char version[CLASSIFIER_VERSION_SIZE] = "";
+
+        if (entry && entry->serving)
+            memcpy(version, entry->serving->version, sizeof version);
         log_info("deleted the classifier %s", name);
+        remove_marker(set, entry);
         entry_discard(set, entry);
+        classifiers_note_deletion(set, name, version);
     }
     pthread_mutex_unlock(&set->changing);
     entry_discard(set, named);
@@ -327,7 +484,26 @@ struct classifier *classifiers_find(struct classifiers *set, const char *name, s
     else
         classifier = classifier_hold(entry->serving);
     pthread_mutex_unlock(&set->lock);
+    if (!entry && set->explain)
+        set->explain(name, set->explain_data, err);
     return classifier;
+}
+
+struct classifier *classifiers_peek(struct classifiers *set, const char *name)
+{
+    pthread_mutex_lock(&set->lock);
+
+    const struct entry *entry = find_entry(set, name);
+    struct classifier *classifier =
+        entry && entry->serving ? classifier_hold(entry->serving) : NULL;
+    pthread_mutex_unlock(&set->lock);
+    return classifier;
+}
+
+void classifiers_on_absence(struct classifiers *set, classifier_explainer *explain, void *data)
+{
+    set->explain = explain;
+    set->explain_data = data;
 }
 
 void classifiers_visit(struct classifiers *set,

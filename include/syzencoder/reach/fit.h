@@ -107,9 +107,6 @@ bool reach_set_evaluate(struct reach_metrics *metrics, size_t *confusion,
                         const struct reach_set *set, const struct reach_model *model,
                         struct span examples, struct error *err);
 
-bool reach_evaluate(struct reach_metrics *metrics, size_t *confusion, const struct reach_set *set,
-                    const struct reach_model *model, struct span examples, struct error *err);
-
 /* Unreachable, and then Reachable or Reach_Func1 and on. Returns `name`, or a constant. */
 const char *reach_label_name(char name[REACH_LABEL_SIZE], size_t label, size_t steps);
 

@@ -3,9 +3,9 @@
 
 #include "syzencoder/engine/engine.h"
 
-enum { CLASSIFIER_NAME_SIZE = 101, CLASSIFIER_VERSION_SIZE = 17 };
+enum { CLASSIFIER_NAME_SIZE = 101, CLASSIFIER_VERSION_SIZE = 17, CLASSIFIER_MOST_DELETIONS = 1024 };
 
-/* Read-only, and alive for as long as somebody holds it. */
+/* Read-only but for its atomics, and alive for as long as somebody holds it. */
 struct classifier {
     char name[CLASSIFIER_NAME_SIZE];
     char version[CLASSIFIER_VERSION_SIZE]; /* the start of its file's SHA-256 */
@@ -15,6 +15,7 @@ struct classifier {
     const struct encoder *encoder; /* the base's, or `derived` */
     struct encoder *derived;
     atomic_size_t holders;
+    atomic_bool skip_suspended; /* it fails on recent examples, so `skip` must be false */
 };
 
 /* Loads a file from anywhere; messages name it `shown_path`. The caller holds the result. */
@@ -41,8 +42,16 @@ void classifiers_free(struct classifiers *set);
  */
 bool classifiers_scan(struct classifiers *set, struct error *err);
 
-/* The caller holds the result. */
+/* Loads one name's file, if it is there and has changed. */
+void classifiers_refresh(struct classifiers *set, const char *name);
+
+/* The caller holds the result of both. The second gives NULL without asking why. */
 struct classifier *classifiers_find(struct classifiers *set, const char *name, struct error *err);
+struct classifier *classifiers_peek(struct classifiers *set, const char *name);
+
+/* Lets `explain`, which may be NULL, improve the error of classifiers_find(). Not thread-safe. */
+typedef void classifier_explainer(const char *name, void *data, struct error *err);
+void classifiers_on_absence(struct classifiers *set, classifier_explainer *explain, void *data);
 
 /* Calls `visit` for each, in order of name, with the set locked. */
 void classifiers_visit(struct classifiers *set,
@@ -54,4 +63,41 @@ void classifiers_visit(struct classifiers *set,
 struct classifier *classifiers_put(struct classifiers *set, const char *name, const void *bytes,
                                    size_t size, struct error *err);
 
+struct classifier_change {
+    const void *bytes;
+    size_t size;
+    /* Called once the file is checked and on disk, and before it serves. A failure stops it. */
+    bool (*commit)(const struct classifier *next, void *data, struct error *err);
+    void *data;
+    bool keep_old; /* the file that serves has no other copy */
+};
+
+/*
+ * As classifiers_put(), for a change that no user asked for. A file in the way that does not serve,
+ * or is to be kept, is renamed to NAME.safetensors.aside-N.
+ */
+bool classifiers_change(struct classifiers *set, const char *name,
+                        const struct classifier_change *change, struct error *err);
+
+/*
+ * Sets `skip_suspended` of one version, which need not serve yet. An empty file beside the
+ * classifier's keeps that over a restart.
+ */
+void classifiers_suspend_skip(struct classifiers *set, const char *name, const char *version,
+                              bool suspended);
+
 bool classifiers_delete(struct classifiers *set, const char *name, struct error *err);
+
+/* Replicas drop a classifier only if it is one of these. It is forgotten when the name serves. */
+struct classifier_deletion {
+    char name[CLASSIFIER_NAME_SIZE];
+    char version[CLASSIFIER_VERSION_SIZE]; /* the last that served; may be empty */
+};
+
+/* classifiers_delete() does this too. */
+void classifiers_note_deletion(struct classifiers *set, const char *name, const char *version);
+
+/* With the set locked. */
+void classifiers_visit_deletions(struct classifiers *set,
+                                 void (*visit)(const struct classifier_deletion *, void *data),
+                                 void *data);

@@ -209,7 +209,7 @@ static bool enrol(struct vocabulary *vocabulary, const char *content, bool speci
 {
     *id = vocabulary_find(vocabulary, content, strlen(content));
     if (*id == NO_TOKEN) {
-        *id = vocabulary->count;
+        *id = vocabulary->spellings.index.count;
         if (!vocabulary_add(vocabulary, content, *id, err))
             return false;
     }

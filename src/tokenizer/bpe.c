@@ -2,7 +2,6 @@
 #include "bpe.h"
 
 #include "fields.h"
-#include "hash.h"
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
@@ -229,16 +228,13 @@ static bool check_supported(json_t *json, struct error *err)
     return true;
 }
 
-static bool parse_vocabulary(struct vocabulary *vocabulary, json_t *json, size_t spare,
-                             struct error *err)
+static bool parse_vocabulary(struct vocabulary *vocabulary, json_t *json, struct error *err)
 {
     const char *spelling;
     json_t *id;
 
     if (json_object_size(json) == 0)
         return error_set(err, ERROR_INVALID, "vocab must map at least one token to its id");
-    if (!vocabulary_reserve(vocabulary, json_object_size(json) + spare, err))
-        return false;
     json_object_foreach (json, spelling, id) {
         struct piece *piece = vocabulary_add(
             vocabulary, spelling, json_is_integer(id) ? json_integer_value(id) : -1, err);
@@ -324,10 +320,12 @@ static bool is_version_line(const json_t *json)
 static bool parse_merges(struct bpe *bpe, const json_t *json, struct buffer *scratch,
                          struct error *err)
 {
-    size_t slots = slots_for(json_array_size(json));
+    size_t slots = 2;
 
     if (!json_is_array(json))
         return error_set(err, ERROR_INVALID, "merges must be a list");
+    while (slots < 2 * json_array_size(json))
+        slots *= 2;
     bpe->merges = memory_new(slots, sizeof *bpe->merges, err);
     if (!bpe->merges)
         return false;
@@ -341,8 +339,7 @@ static bool parse_merges(struct bpe *bpe, const json_t *json, struct buffer *scr
     return true;
 }
 
-bool bpe_parse(struct bpe *bpe, struct vocabulary *vocabulary, json_t *json, size_t spare,
-               struct error *err)
+bool bpe_parse(struct bpe *bpe, struct vocabulary *vocabulary, json_t *json, struct error *err)
 {
     const char *unknown = json_string_value(json_object_get(json, "unk_token"));
     struct buffer scratch = {0};
@@ -352,7 +349,7 @@ bool bpe_parse(struct bpe *bpe, struct vocabulary *vocabulary, json_t *json, siz
     bpe->ignore_merges = json_is_true(json_object_get(json, "ignore_merges"));
 
     bool ok = check_supported(json, err) &&
-              parse_vocabulary(vocabulary, json_object_get(json, "vocab"), spare, err) &&
+              parse_vocabulary(vocabulary, json_object_get(json, "vocab"), err) &&
               find_bytes(bpe, unknown, &scratch, err) &&
               parse_merges(bpe, json_object_get(json, "merges"), &scratch, err) &&
               (bpe->merges_whole = memory_new(vocabulary->size, sizeof(atomic_bool), err));

@@ -12,11 +12,11 @@ struct bpe {
     uint32_t byte_ids[256]; /* NO_TOKEN where the vocabulary lacks the byte */
     uint32_t unknown_id;    /* stands in for such a byte, unless it is NO_TOKEN too */
     bool fuse_unknown;
-    bool ignore_merges;   /* a word that is in the vocabulary is one token */
-    struct merge *merges; /* a hash table */
+    bool ignore_merges; /* a word that is in the vocabulary is one token */
+    struct merge
+        *merges; /* a hash table with the merges in its slots: base/hash.h is slower here */
     size_t merge_mask;
-    /* By id: merging this token's bytes has been seen to give it, so that need not be done again.
-     */
+    /* By id: merging this token's bytes is known to give the token, so it can be skipped. */
     atomic_bool *merges_whole;
 };
 
@@ -41,12 +41,8 @@ struct bpe_word {
     struct buffer spelling;
 };
 
-/*
- * Reads the "model" of a tokenizer.json into an empty `bpe` and an empty `vocabulary`, leaving room
- * there for `spare` more tokens. Release both after a failure too.
- */
-bool bpe_parse(struct bpe *bpe, struct vocabulary *vocabulary, json_t *json, size_t spare,
-               struct error *err);
+/* Reads the "model" of a tokenizer.json. Both start empty; release them after a failure too. */
+bool bpe_parse(struct bpe *bpe, struct vocabulary *vocabulary, json_t *json, struct error *err);
 void bpe_release(struct bpe *bpe);
 
 /* Whether the byte has no token, and there is no unknown token either. */

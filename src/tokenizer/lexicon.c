@@ -42,8 +42,7 @@ bool lexicon_init(struct lexicon *lexicon, size_t capacity, struct error *err)
     lexicon->sizes = memory_new(capacity, sizeof *lexicon->sizes, err);
     lexicon->parts = memory_new(capacity, sizeof *lexicon->parts, err);
 
-    bool ok =
-        lexicon->sizes && lexicon->parts && vocabulary_reserve(&lexicon->vocabulary, capacity, err);
+    bool ok = lexicon->sizes && lexicon->parts;
     for (size_t i = 0; ok && i < LEXICON_SPECIAL_COUNT; i++)
         ok = add_token(lexicon, special_tokens[i], 0, err);
     /* In Hugging Face's order, since ids break ties. */

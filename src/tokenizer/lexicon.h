@@ -38,7 +38,7 @@ bool lexicon_write(struct buffer *out, const struct lexicon *lexicon,
 
 static inline size_t lexicon_count(const struct lexicon *lexicon)
 {
-    return lexicon->vocabulary.count;
+    return lexicon->vocabulary.spellings.index.count;
 }
 
 static inline bool lexicon_is_full(const struct lexicon *lexicon)

@@ -7,7 +7,6 @@ libtokenizer_a_SOURCES = \
 	src/tokenizer/encode.c \
 	src/tokenizer/fields.c \
 	src/tokenizer/fields.h \
-	src/tokenizer/hash.h \
 	src/tokenizer/lexicon.c \
 	src/tokenizer/lexicon.h \
 	src/tokenizer/merger.c \

@@ -1,8 +1,6 @@
 /* The words lie end to end, a cell for each byte and a vacant one after each word. */
 #include "merger.h"
 
-#include "hash.h"
-
 #include "syzencoder/base/memory.h"
 
 #include <stdlib.h>
@@ -41,12 +39,10 @@ struct heap_entry {
  */
 struct pairs {
     uint64_t min_frequency;
-    struct pair_count *counts;
-    size_t count;
+    struct hash_index index;
+    struct pair_count *counts; /* by a pair's number */
     size_t capacity;
-    size_t ranked;   /* how many of the counts */
-    uint32_t *slots; /* a hash table of their indexes, from 1 */
-    size_t slot_count;
+    size_t ranked;           /* how many of the counts the heap has seen */
     struct heap_entry *heap; /* those that are frequent enough */
     size_t heap_count;
     size_t heap_capacity;
@@ -58,44 +54,35 @@ struct merger {
     struct cell *cells;
 };
 
+/* No two pairs share a key, as each step can be undone. */
 static uint64_t key_of(struct pair pair)
 {
-    return (uint64_t)pair.left << 32 | pair.right;
+    uint64_t mixed = ((uint64_t)pair.left << 32 | pair.right) * 0x9e3779b97f4a7c15;
+
+    return mixed ^ mixed >> 32;
 }
 
-/* The slot that holds the pair, or else the empty one where it belongs. */
-static uint32_t *find_slot(const struct pairs *pairs, struct pair pair)
+/* NULL for a pair that was never added. */
+static struct pair_count *count_of(const struct pairs *pairs, struct pair pair)
 {
-    for (size_t i = key_of(pair) * 0x9e3779b97f4a7c15 >> 32;; i++) {
-        uint32_t *slot = &pairs->slots[i & (pairs->slot_count - 1)];
+    uint32_t number = hash_index_find(&pairs->index, key_of(pair));
 
-        if (*slot == 0 || key_of(pairs->counts[*slot - 1].pair) == key_of(pair))
-            return slot;
-    }
+    return number == HASH_ABSENT ? NULL : &pairs->counts[number];
 }
 
-static struct pair_count *count_of(const struct pairs *pairs, struct pair known)
+static struct pair_count *count_new(struct pairs *pairs, struct pair pair, struct error *err)
 {
-    return &pairs->counts[*find_slot(pairs, known) - 1];
-}
-
-static bool pairs_grow(struct pairs *pairs, struct error *err)
-{
-    if (pairs->count >= UINT32_MAX / 4)
-        return error_set(err, ERROR_TOO_LARGE,
-                         "there are too many distinct pairs: train on a sample of the programs");
-
     struct pair_count *counts =
-        memory_grow(pairs->counts, &pairs->capacity, pairs->count + 1, sizeof *counts, err);
-    if (!counts)
-        return false;
-    pairs->counts = counts;
-    free(pairs->slots);
-    pairs->slot_count = slots_for(pairs->capacity);
-    pairs->slots = memory_new(pairs->slot_count, sizeof *pairs->slots, err);
-    for (size_t i = 0; pairs->slots && i < pairs->count; i++)
-        *find_slot(pairs, counts[i].pair) = i + 1;
-    return pairs->slots != NULL;
+        memory_grow(pairs->counts, &pairs->capacity, pairs->index.count + 1, sizeof *counts, err);
+    uint32_t number;
+
+    if (counts)
+        pairs->counts = counts;
+    if (!counts || !hash_index_reserve(&pairs->index, 1, err))
+        return NULL;
+    hash_index_add(&pairs->index, key_of(pair), &number);
+    counts[number] = (struct pair_count){.pair = pair};
+    return &counts[number];
 }
 
 static bool add_place(struct places *places, uint32_t place, struct error *err)
@@ -116,36 +103,12 @@ static void forget_places(struct pair_count *counted)
     counted->places = (struct places){0};
 }
 
-static bool pairs_add(struct pairs *pairs, struct pair pair, uint32_t place, uint32_t weight,
-                      struct error *err)
-{
-    if (pairs->count == pairs->capacity && !pairs_grow(pairs, err))
-        return false;
-
-    uint32_t *slot = find_slot(pairs, pair);
-    if (*slot == 0) {
-        pairs->counts[pairs->count++] = (struct pair_count){.pair = pair};
-        *slot = pairs->count;
-    }
-
-    struct pair_count *counted = &pairs->counts[*slot - 1];
-    counted->frequency += weight;
-    return add_place(&counted->places, place, err);
-}
-
-/* Does nothing to a pair that was never added. */
-static void pairs_subtract(struct pairs *pairs, struct pair pair, uint32_t weight)
-{
-    uint32_t slot = *find_slot(pairs, pair);
-
-    if (slot != 0)
-        pairs->counts[slot - 1].frequency -= weight;
-}
-
 /* The most frequent pair first; of equals, the one with the lowest ids. */
 static bool goes_before(struct heap_entry a, struct heap_entry b)
 {
-    return a.frequency != b.frequency ? a.frequency > b.frequency : key_of(a.pair) < key_of(b.pair);
+    if (a.frequency != b.frequency)
+        return a.frequency > b.frequency;
+    return a.pair.left != b.pair.left ? a.pair.left < b.pair.left : a.pair.right < b.pair.right;
 }
 
 static bool heap_push(struct pairs *pairs, struct heap_entry rank, struct error *err)
@@ -204,7 +167,7 @@ static void heap_correct_top(struct pairs *pairs)
 /* Brings the heap up to date, after adding and subtracting. */
 static bool pairs_rank(struct pairs *pairs, struct error *err)
 {
-    for (; pairs->ranked < pairs->count; pairs->ranked++) {
+    for (; pairs->ranked < pairs->index.count; pairs->ranked++) {
         struct pair_count *counted = &pairs->counts[pairs->ranked];
 
         if (counted->frequency < pairs->min_frequency)
@@ -232,13 +195,22 @@ static bool count_pair(struct merger *merger, uint32_t place, struct error *err)
 {
     struct pair pair = pair_at(merger, place);
 
-    return pair.right == VACANT || !lexicon_fits(merger->lexicon, pair) ||
-           pairs_add(&merger->pairs, pair, place, merger->cells[place].weight, err);
+    if (pair.right == VACANT || !lexicon_fits(merger->lexicon, pair))
+        return true;
+
+    struct pair_count *counted = count_of(&merger->pairs, pair);
+    if (!counted && !(counted = count_new(&merger->pairs, pair, err)))
+        return false;
+    counted->frequency += merger->cells[place].weight;
+    return add_place(&counted->places, place, err);
 }
 
 static void discount_pair(struct merger *merger, uint32_t place)
 {
-    pairs_subtract(&merger->pairs, pair_at(merger, place), merger->cells[place].weight);
+    struct pair_count *counted = count_of(&merger->pairs, pair_at(merger, place));
+
+    if (counted)
+        counted->frequency -= merger->cells[place].weight;
 }
 
 static bool lay_word(struct merger *merger, uint32_t start, const struct bpe_word *word,
@@ -265,14 +237,14 @@ struct merger *merger_new(struct lexicon *lexicon, const struct words *words, co
         return NULL;
     merger->lexicon = lexicon;
     merger->pairs.min_frequency = min_frequency;
-    merger->cells = memory_new(words->text.size + words->count, sizeof *merger->cells, err);
+    merger->cells = memory_new(words->strings.text.size, sizeof *merger->cells, err);
 
     bool ok = merger->cells != NULL;
-    for (size_t i = 0; ok && i < words->count; i++) {
-        const struct word *word = &words->list[i];
+    for (size_t i = 0, size; ok && i < words->strings.index.count; i++) {
+        const char *word = strings_get(&words->strings, i, &size);
 
-        ok = bpe_encode(bpe, &encoded, words->text.data + word->start, word->size, err) &&
-             lay_word(merger, word->start + i, &encoded, word->count, err);
+        ok = bpe_encode(bpe, &encoded, word, size, err) &&
+             lay_word(merger, word - words->strings.text.data, &encoded, words->counts[i], err);
     }
     bpe_word_release(&encoded);
     if (ok && pairs_rank(&merger->pairs, err))
@@ -327,10 +299,10 @@ void merger_free(struct merger *merger)
 {
     if (!merger)
         return;
-    for (size_t i = 0; i < merger->pairs.count; i++)
+    for (size_t i = 0; i < merger->pairs.index.count; i++)
         free(merger->pairs.counts[i].places.list);
     free(merger->pairs.counts);
-    free(merger->pairs.slots);
+    hash_index_release(&merger->pairs.index);
     free(merger->pairs.heap);
     free(merger->cells);
     free(merger);

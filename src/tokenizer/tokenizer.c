@@ -127,8 +127,7 @@ static bool parse_stages(struct tokenizer *tokenizer, json_t *json, struct error
     struct vocabulary *vocabulary = &tokenizer->vocabulary;
     json_t *added = json_object_get(json, "added_tokens");
 
-    if (!bpe_parse(&tokenizer->bpe, vocabulary, json_object_get(json, "model"),
-                   json_array_size(added), err))
+    if (!bpe_parse(&tokenizer->bpe, vocabulary, json_object_get(json, "model"), err))
         return error_prefix(err, "model");
     if (!fields_flatten(json_object_get(json, "normalizer"), "normalizers", refuse_member, NULL,
                         err))

@@ -1,12 +1,9 @@
 #include "vocabulary.h"
 
-#include "hash.h"
-
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 #include "syzencoder/base/utf8.h"
 
-#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -80,35 +77,6 @@ bool alphabet_read(struct buffer *out, const char *text, size_t size)
     return true;
 }
 
-bool vocabulary_reserve(struct vocabulary *vocabulary, size_t count, struct error *err)
-{
-    size_t slots = slots_for(count);
-
-    vocabulary->slots = memory_new(slots, sizeof *vocabulary->slots, err);
-    if (!vocabulary->slots)
-        return false;
-    for (size_t i = 0; i < slots; i++)
-        vocabulary->slots[i] = NO_TOKEN;
-    vocabulary->slot_mask = slots - 1;
-    return true;
-}
-
-/* The slot that holds the spelling, or else the empty one where it belongs. */
-static uint32_t *find_slot(const struct vocabulary *vocabulary, const char *spelling, size_t size)
-{
-    for (size_t i = fnv_bytes(spelling, size);; i++) {
-        uint32_t *slot = &vocabulary->slots[i & vocabulary->slot_mask];
-
-        if (*slot == NO_TOKEN)
-            return slot;
-
-        const struct piece *piece = &vocabulary->pieces[*slot];
-        if (piece->size == size &&
-            memcmp(vocabulary_spelling(vocabulary, piece), spelling, size) == 0)
-            return slot;
-    }
-}
-
 static bool claim_id(struct vocabulary *vocabulary, long long id, struct error *err)
 {
     if (id < 0 || id > MAX_ID)
@@ -117,7 +85,7 @@ static bool claim_id(struct vocabulary *vocabulary, long long id, struct error *
         return error_set(err, ERROR_INVALID, "another token has its id, %lld", id);
 
     struct piece *pieces =
-        memory_grow(vocabulary->pieces, &vocabulary->capacity, id + 1, sizeof *pieces, err);
+        memory_grow(vocabulary->pieces, &vocabulary->piece_capacity, id + 1, sizeof *pieces, err);
     if (!pieces)
         return false;
     vocabulary->pieces = pieces;
@@ -129,23 +97,28 @@ static bool claim_id(struct vocabulary *vocabulary, long long id, struct error *
 struct piece *vocabulary_add(struct vocabulary *vocabulary, const char *spelling, long long id,
                              struct error *err)
 {
-    size_t start = vocabulary->text.size, size = strlen(spelling);
+    struct strings *spellings = &vocabulary->spellings;
+    size_t start = spellings->text.size, size = strlen(spelling);
+    uint32_t number, *ids = memory_grow(vocabulary->ids, &vocabulary->id_capacity,
+                                        spellings->index.count + 1, sizeof *ids, err);
 
-    assert(vocabulary->count < vocabulary->slot_mask);
-    buffer_append(&vocabulary->text, spelling, size + 1);
-    if (!buffer_check(&vocabulary->text, err) || !claim_id(vocabulary, id, err)) {
+    if (ids)
+        vocabulary->ids = ids;
+    if (!ids || !claim_id(vocabulary, id, err) ||
+        !strings_add(spellings, spelling, size, &number, err)) {
         error_prefix(err, "token '%.64s'", spelling);
         return NULL;
     }
+    ids[number] = id;
     vocabulary->pieces[id] = (struct piece){.start = start, .size = size, .exists = true};
-    *find_slot(vocabulary, spelling, size) = id;
-    vocabulary->count++;
     return &vocabulary->pieces[id];
 }
 
 uint32_t vocabulary_find(const struct vocabulary *vocabulary, const char *spelling, size_t size)
 {
-    return *find_slot(vocabulary, spelling, size);
+    uint32_t number = strings_find(&vocabulary->spellings, spelling, size);
+
+    return number == HASH_ABSENT ? NO_TOKEN : vocabulary->ids[number];
 }
 
 const struct piece *vocabulary_piece(const struct vocabulary *vocabulary, uint32_t id)
@@ -155,8 +128,8 @@ const struct piece *vocabulary_piece(const struct vocabulary *vocabulary, uint32
 
 void vocabulary_release(struct vocabulary *vocabulary)
 {
-    buffer_release(&vocabulary->text);
+    strings_release(&vocabulary->spellings);
     free(vocabulary->pieces);
-    free(vocabulary->slots);
+    free(vocabulary->ids);
     *vocabulary = (struct vocabulary){0};
 }

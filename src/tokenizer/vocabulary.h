@@ -5,9 +5,7 @@
  */
 #pragma once
 
-#include "syzencoder/base/buffer.h"
-
-#include <stdint.h>
+#include "syzencoder/base/hash.h"
 
 #define NO_TOKEN             UINT32_MAX
 #define ALPHABET_LAST_LETTER 0x143
@@ -22,7 +20,7 @@ void alphabet_spell(struct buffer *out, const char *bytes, size_t size);
 bool alphabet_read(struct buffer *out, const char *text, size_t size);
 
 struct piece {
-    uint32_t start; /* in the vocabulary's text */
+    uint32_t start; /* in the text of the spellings */
     uint32_t size;
     bool exists;   /* ids may have gaps */
     bool in_model; /* spelled in the byte alphabet; else it is only an added token, and literal */
@@ -32,17 +30,12 @@ struct piece {
 
 /* A zeroed struct is empty. */
 struct vocabulary {
-    struct buffer text; /* every spelling, with a NUL after each */
-    struct piece *pieces;
-    size_t size; /* one more than the largest id */
-    size_t capacity;
-    size_t count;
-    uint32_t *slots; /* a hash table of ids */
-    size_t slot_mask;
+    struct strings spellings; /* its index counts the tokens */
+    uint32_t *ids;            /* by a spelling's number */
+    struct piece *pieces;     /* by id */
+    size_t size;              /* one more than the largest id */
+    size_t id_capacity, piece_capacity;
 };
-
-/* Makes room to look up `count` tokens, which is as many as may be added. Call it first. */
-bool vocabulary_reserve(struct vocabulary *vocabulary, size_t count, struct error *err);
 
 /* Adds a token whose spelling is new. The result lasts until the next is added. */
 struct piece *vocabulary_add(struct vocabulary *vocabulary, const char *spelling, long long id,
@@ -57,7 +50,7 @@ const struct piece *vocabulary_piece(const struct vocabulary *vocabulary, uint32
 static inline const char *vocabulary_spelling(const struct vocabulary *vocabulary,
                                               const struct piece *piece)
 {
-    return vocabulary->text.data + piece->start;
+    return vocabulary->spellings.text.data + piece->start;
 }
 
 void vocabulary_release(struct vocabulary *vocabulary);

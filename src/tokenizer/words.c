@@ -1,86 +1,55 @@
 #include "words.h"
 
-#include "hash.h"
-
 #include "syzencoder/base/memory.h"
 
+#include <nettle/sha2.h>
 #include <stdlib.h>
-#include <string.h>
-
-/* The slot that holds the word, or else the empty one where it belongs. */
-static uint32_t *find_slot(const struct words *words, const char *bytes, size_t size)
-{
-    for (size_t i = fnv_bytes(bytes, size);; i++) {
-        uint32_t *slot = &words->slots[i & (words->slot_count - 1)];
-
-        if (*slot == 0)
-            return slot;
-
-        const struct word *word = &words->list[*slot - 1];
-        if (word->size == size && memcmp(words->text.data + word->start, bytes, size) == 0)
-            return slot;
-    }
-}
-
-static bool words_grow(struct words *words, struct error *err)
-{
-    struct word *list =
-        memory_grow(words->list, &words->capacity, words->count + 1, sizeof *list, err);
-
-    if (!list)
-        return false;
-    words->list = list;
-    free(words->slots);
-    words->slot_count = slots_for(words->capacity);
-    words->slots = memory_new(words->slot_count, sizeof *words->slots, err);
-    for (size_t i = 0; words->slots && i < words->count; i++)
-        *find_slot(words, words->text.data + list[i].start, list[i].size) = i + 1;
-    return words->slots != NULL;
-}
-
-static bool words_append(struct words *words, const char *bytes, size_t size, struct error *err)
-{
-    if (words->text.size + size + words->count + 1 >= UINT32_MAX)
-        return error_set(err, ERROR_TOO_LARGE,
-                         "the distinct words take over 4 GiB: train on a sample of the programs");
-    words->list[words->count++] = (struct word){words->text.size, size, .count = 0};
-    buffer_append(&words->text, bytes, size);
-    return buffer_check(&words->text, err);
-}
 
 bool words_add(struct words *words, const char *bytes, size_t size, struct error *err)
 {
-    if (words->count == words->capacity && !words_grow(words, err))
-        return false;
+    size_t count = words->strings.index.count;
+    uint32_t number;
 
-    uint32_t *slot = find_slot(words, bytes, size);
-    if (*slot == 0) {
-        if (!words_append(words, bytes, size, err))
-            return false;
-        *slot = words->count;
+    if (!strings_add(&words->strings, bytes, size, &number, err))
+        return false;
+    if (number < count) {
+        words->counts[number] += words->counts[number] < UINT32_MAX;
+        return true;
     }
 
-    struct word *word = &words->list[*slot - 1];
-    word->count += word->count < UINT32_MAX;
-    return true;
+    uint32_t *counts = memory_grow(words->counts, &words->capacity, count + 1, sizeof *counts, err);
+    if (!counts)
+        return false;
+    words->counts = counts;
+    counts[number] = 1;
+    return words->strings.text.size < UINT32_MAX ||
+           error_set(err, ERROR_TOO_LARGE,
+                     "the distinct words take over 4 GiB: train on a sample of the programs");
 }
 
+/* Of two digests: that of the words end to end, and that of their starts, sizes and counts. */
 struct digest words_digest(const struct words *words)
 {
-    if (words->count == 0)
-        return digest_of("", 0);
+    struct sha256_ctx text, table;
+    struct digest parts[2];
 
-    struct digest parts[] = {
-        digest_of(words->text.data, words->text.size),
-        digest_of(words->list, words->count * sizeof *words->list),
-    };
-    return digest_of(parts, sizeof parts);
+    sha256_init(&text);
+    sha256_init(&table);
+    for (size_t i = 0, start = 0, size; i < words->strings.index.count; i++, start += size) {
+        const char *word = strings_get(&words->strings, i, &size);
+        const uint32_t row[] = {start, size, words->counts[i]};
+
+        sha256_update(&text, size, (const uint8_t *)word);
+        sha256_update(&table, sizeof row, (const uint8_t *)row);
+    }
+    sha256_digest(&text, DIGEST_SIZE, parts[0].bytes);
+    sha256_digest(&table, DIGEST_SIZE, parts[1].bytes);
+    return words->strings.index.count > 0 ? digest_of(parts, sizeof parts) : parts[0];
 }
 
 void words_release(struct words *words)
 {
-    buffer_release(&words->text);
-    free(words->list);
-    free(words->slots);
+    strings_release(&words->strings);
+    free(words->counts);
     *words = (struct words){0};
 }

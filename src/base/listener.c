@@ -1,5 +1,7 @@
 #include "syzencoder/base/listener.h"
 
+#include "syzencoder/base/file.h"
+
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -267,8 +269,7 @@ void listener_close(struct listener *listener)
 {
     struct stat file;
 
-    if (listener->path && lstat(listener->path, &file) == 0 &&
-        file.st_dev == listener->file.st_dev && file.st_ino == listener->file.st_ino)
+    if (listener->path && lstat(listener->path, &file) == 0 && file_is_same(&file, &listener->file))
         unlink(listener->path);
     listener->path = NULL;
     /* No shutdown(): it would also end an inherited socket for whoever passed it to us. */

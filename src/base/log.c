@@ -120,6 +120,18 @@ static size_t write_escaped(char *out, const char *text)
     return used;
 }
 
+void log_hide_passwords(char *text)
+{
+    while ((text = strstr(text, "://"))) {
+        text += strlen("://");
+
+        /* The last "@" of the word, as a password may hold "@" or "/" unescaped. */
+        const char *at = memrchr(text, '@', strcspn(text, " \n"));
+        if (at)
+            memmove(text, at + 1, strlen(at));
+    }
+}
+
 void log_write(enum log_level level, const char *format, ...)
 {
     char message[MESSAGE_SIZE];
@@ -131,6 +143,7 @@ void log_write(enum log_level level, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
+    log_hide_passwords(message);
 
     size_t used = write_prefix(line, level);
     used += write_escaped(line + used, message);

@@ -43,7 +43,7 @@ static bool wait_until_ready(struct remote *remote, const char *address, struct 
 
     while (!is_ready(remote, err)) {
         if (err->kind == ERROR_INVALID || clock_seconds() >= deadline)
-            return error_prefix(err, "no daemon is ready at %s", address);
+            return error_prefix(err, "no daemon is ready at %s", remote_name(address));
         poll(NULL, 0, PAUSE_MS);
     }
     return true;

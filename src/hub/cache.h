@@ -1,21 +1,54 @@
+/*
+ * One model's part of the Hugging Face cache:
+ *
+ *     models--ORG--NAME/blobs/CHECKSUM          the bytes
+ *     models--ORG--NAME/snapshots/COMMIT/FILE   a link to them
+ *     models--ORG--NAME/refs/REVISION           the commit that a branch or tag stood for
+ *
+ * They are written in that order, so a reader needs no lock, and no right to write.
+ */
 #pragma once
 
-#include "syzencoder/hub/hub.h"
+#include "headers.h"
 
-#include <stddef.h>
+#include <jansson.h>
+#include <limits.h>
+
+#define HUB_WEIGHTS     "model.safetensors"
+#define HUB_SHARD_INDEX HUB_WEIGHTS ".index.json"
 
 /* Names and revisions are no longer than this, so every path in the cache fits in PATH_MAX. */
 enum { HUB_LONGEST_NAME = 200 };
 
-/* Whether `path` is a file whose SHA-256 is `fingerprint`. */
-bool hub_file_has_digest(const char *path, const char *fingerprint);
-
-/* model_find(), among the whole snapshots in the cache. */
-bool hub_cache_find(const char *fingerprint, char **model, char **revision, struct error *err);
-
 /* Whether `text` is up to `most` words with slashes between, safe in a path and in a URL. */
 bool hub_is_words(const char *text, size_t most);
 
-/* Returns the folder of the model's snapshot, for the caller to free. Downloads what it lacks. */
-char *hub_cache_pull(const char *model, const char *revision, const atomic_bool *stop,
-                     struct error *err);
+struct snapshot {
+    char root[PATH_MAX - 4 * HUB_LONGEST_NAME];
+    char folder[sizeof "models---" + HUB_LONGEST_NAME];
+    char commit[HUB_SHA1_DIGITS + 1];
+};
+
+/* Sets the root and the folder. */
+bool snapshot_init(struct snapshot *snapshot, const char *model, struct error *err);
+
+/* Whether the cache holds all of the revision. Sets the commit if it does. */
+bool snapshot_is_whole(struct snapshot *snapshot, const char *revision);
+
+/* Both return `out`: the path of a name in one of the model's subfolders, or in the snapshot. */
+char *snapshot_path(char out[PATH_MAX], const struct snapshot *snapshot, const char *subfolder,
+                    const char *name);
+char *snapshot_file(char out[PATH_MAX], const struct snapshot *snapshot, const char *name);
+
+bool snapshot_has(const struct snapshot *snapshot, const char *name);
+json_t *snapshot_json(const struct snapshot *snapshot, const char *name, struct error *err);
+
+/* Names the first shard that the index lists and the snapshot lacks, or leaves `name` empty. */
+bool snapshot_find_missing_shard(const struct snapshot *snapshot, char name[HUB_LONGEST_NAME + 1],
+                                 struct error *err);
+
+/* Whether `folder` holds weights whose SHA-256 is `fingerprint`. */
+bool hub_has_weights(const char *folder, const char *fingerprint);
+
+/* model_find(), among the whole snapshots in the cache. */
+bool hub_cache_find(const char *fingerprint, char **model, char **revision, struct error *err);

@@ -1,8 +1,8 @@
 /* What the hub says of a file, in the headers of a reply and of the redirects that led to it. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "syzencoder/remote/client.h"
+
 #include <string.h>
 
 enum { HUB_SHA1_DIGITS = 40, HUB_SHA256_DIGITS = 64 };
@@ -24,29 +24,12 @@ static inline bool hub_is_hash(const char *text, size_t digits)
     return strspn(text, "0123456789abcdef") == digits && !text[digits];
 }
 
-struct hub_reply {
-    long status;
-    bool delimited; /* a body that is cut short will be noticed */
-    bool names_commit;
-    int64_t length; /* or -1 */
-    char etag[HUB_SHA256_DIGITS + 1];
-    char error_code[32];
-    char error_message[200];
-    int64_t reset_seconds; /* until the rate limit is lifted, or -1 */
-};
+/* Takes the commit, checksum and size from one reply. Values that make no sense count as missing.
+ */
+void hub_headers_describe(struct hub_file *file, const struct transfer *reply, bool redirected);
 
-struct hub_headers {
-    struct hub_reply reply; /* the latest */
-    bool redirected;
-    char commit[HUB_SHA1_DIGITS + 1];
-    char linked_etag[HUB_SHA256_DIGITS + 1];
-    int64_t linked_size; /* or -1 */
-};
+/* Whether a body that is cut short will be noticed. */
+bool hub_headers_delimit_body(const struct transfer *reply);
 
-void hub_headers_init(struct hub_headers *headers);
-
-/* Takes a status line or a header. Values that make no sense count as missing. */
-void hub_headers_add(struct hub_headers *headers, const char *line, size_t size);
-
-/* Fills in the commit, checksum and size. */
-void hub_headers_describe(const struct hub_headers *headers, struct hub_file *file);
+/* The seconds that the hub wants us to wait before the next request, or 0. */
+int64_t hub_headers_pause(const struct transfer *reply);

@@ -1,17 +1,13 @@
 /* What --model names: a folder, a bundled model, or a model on the hub. */
 #include "syzencoder/hub/locate.h"
 
-#include "cache.h"
+#include "download.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
+#include "syzencoder/base/stop.h"
 
-#include <ctype.h>
 #include <libgen.h>
-#include <limits.h>
-#include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -19,23 +15,6 @@ const char *const bundled_models[] = {"mini", "scout", NULL};
 
 /* From the program's own folder: in a build, and in an installation that may have been moved. */
 static const char *const nearby[] = {"bundled", "../share/syzencoder"};
-
-bool hub_is_words(const char *text, size_t most)
-{
-    size_t words = 1;
-
-    for (const char *c = text;; c++) {
-        bool starts_word = c == text || c[-1] == '/';
-
-        if (isalnum((unsigned char)*c) || *c == '_')
-            continue;
-        if (starts_word || !strchr("./-", *c))
-            return false;
-        if (!*c)
-            return words <= most && c - text <= HUB_LONGEST_NAME;
-        words += *c == '/';
-    }
-}
 
 static bool check_names(const char *model, const char *revision, struct error *err)
 {
@@ -49,20 +28,39 @@ static bool check_names(const char *model, const char *revision, struct error *e
         return hub_is_words(revision, SIZE_MAX) ||
                error_set(err, ERROR_INVALID, "'%s' is not a branch, tag or commit", revision);
     if (strstr(model, "://"))
-        return error_set(err, ERROR_INVALID, "%s is a URL; name the model as OWNER/NAME", model);
+        return error_set(err, ERROR_INVALID, "the model is a URL; name it as OWNER/NAME");
     return error_from_errno(err, "'%s' is not a hub name, and cannot be opened as a folder", model);
 }
 
-char *hub_locate(const char *model, const char *revision, const atomic_bool *stop,
-                 struct error *err)
+static bool download(struct snapshot *snapshot, const char *model, const char *revision,
+                     const atomic_bool *stop, struct error *err)
 {
-    struct stat status;
+    const char *offline = hub_offline_variable();
 
-    if (stat(model, &status) == 0 && S_ISDIR(status.st_mode))
-        return memory_copy(model, strlen(model), err);
+    if (!stop_check(stop, err))
+        return false;
+    if (offline)
+        return error_set(err, ERROR_NOT_FOUND,
+                         "%s is not a folder, its revision %s is not in %s, and %s "
+                         "forbids a download",
+                         model, revision, snapshot->root, offline);
+    return hub_download(snapshot, model, revision, stop, err) ||
+           error_prefix(err, "cannot download %s", model);
+}
+
+static char *locate_on_hub(const char *model, const char *revision, const atomic_bool *stop,
+                           struct error *err)
+{
+    struct snapshot snapshot = {0};
+    char path[PATH_MAX];
+
     if (!revision)
         revision = strcmp(model, HUB_DEFAULT_MODEL) == 0 ? HUB_DEFAULT_REVISION : "main";
-    return check_names(model, revision, err) ? hub_cache_pull(model, revision, stop, err) : NULL;
+    if (check_names(model, revision, err) && snapshot_init(&snapshot, model, err) &&
+        (snapshot_is_whole(&snapshot, revision) || download(&snapshot, model, revision, stop, err)))
+        return memory_format(err, "%s",
+                             snapshot_path(path, &snapshot, "snapshots", snapshot.commit));
+    return NULL;
 }
 
 static bool holds_model(const char *folder)
@@ -94,32 +92,26 @@ static char *locate_bundled(const char *name, struct error *err)
 char *model_locate(const char *model, const char *revision, const atomic_bool *stop,
                    struct error *err)
 {
+    struct stat status;
+
     for (const char *const *name = bundled_models; *name; name++) {
         if (strcmp(model, *name) == 0 && !holds_model(model))
             return locate_bundled(model, err);
     }
-    return hub_locate(model, revision, stop, err);
-}
-
-static bool bundled_has_weights(const char *name, const char *fingerprint)
-{
-    struct error ignored;
-    char *folder = model_locate(name, NULL, NULL, &ignored);
-    char *path = folder ? memory_format(&ignored, "%s/model.safetensors", folder) : NULL;
-    bool has = path && hub_file_has_digest(path, fingerprint);
-
-    free(path);
-    free(folder);
-    return has;
+    if (stat(model, &status) == 0 && S_ISDIR(status.st_mode))
+        return memory_copy(model, strlen(model), err);
+    return locate_on_hub(model, revision, stop, err);
 }
 
 bool model_find(const char *fingerprint, char **model, char **revision, struct error *err)
 {
     for (const char *const *name = bundled_models; *name; name++) {
-        if (bundled_has_weights(*name, fingerprint)) {
-            *model = memory_copy(*name, strlen(*name), err);
-            return *model != NULL;
-        }
+        char *folder = model_locate(*name, NULL, NULL, err);
+        bool found = folder && hub_has_weights(folder, fingerprint);
+
+        free(folder);
+        if (found)
+            return (*model = memory_copy(*name, strlen(*name), err)) != NULL;
     }
     return hub_cache_find(fingerprint, model, revision, err);
 }

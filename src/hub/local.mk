@@ -1,15 +1,14 @@
-# The hub client, apart from the rest so that only what downloads needs libcurl.
-
 noinst_LIBRARIES += libhub.a
 libhub_a_SOURCES = \
 	src/hub/hub.c \
+	src/hub/blob.c \
 	src/hub/cache.c \
 	src/hub/cache.h \
 	src/hub/client.c \
 	src/hub/client.h \
+	src/hub/download.c \
+	src/hub/download.h \
 	src/hub/environment.c \
 	src/hub/environment.h \
 	src/hub/headers.c \
-	src/hub/headers.h \
-	src/hub/progress.c \
-	src/hub/progress.h
+	src/hub/headers.h

@@ -2,14 +2,13 @@
 
 #include "syzencoder/base/clock.h"
 #include "syzencoder/base/log.h"
+#include "syzencoder/base/stop.h"
 #include "syzencoder/remote/remote.h"
 
 #include <errno.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #define FIELD(member) offsetof(struct follower_settings, member)
 #define ROUTE         "/v1/classifiers"
@@ -36,8 +35,6 @@ struct follower {
     pthread_t thread;
     bool started;
     atomic_bool stopping;
-    pthread_mutex_t lock;
-    pthread_cond_t stopped;
 };
 
 /* As an object of name to version. */
@@ -111,7 +108,7 @@ static void delete_dropped(struct follower *follower, const json_t *listed)
 static void report(struct follower *follower, const struct error *err)
 {
     if (err->kind != ERROR_CANCELLED && strcmp(err->message, follower->logged.message) != 0)
-        log_warning("cannot follow %s: %s", follower->settings->address, err->message);
+        log_warning("cannot follow %s: %s", remote_name(follower->settings->address), err->message);
     follower->logged = *err;
 }
 
@@ -143,28 +140,18 @@ static bool catch_up(struct follower *follower)
     return level;
 }
 
-static void rest(struct follower *follower)
-{
-    double seconds, fraction = modf(clock_seconds() + follower->settings->seconds, &seconds);
-    struct timespec until = {(time_t)seconds, (long)(fraction * 1e9)};
-
-    pthread_mutex_lock(&follower->lock);
-    while (!follower->stopping &&
-           pthread_cond_timedwait(&follower->stopped, &follower->lock, &until) == 0)
-        continue;
-    pthread_mutex_unlock(&follower->lock);
-}
-
 static void *follower_main(void *argument)
 {
     struct follower *follower = argument;
+    struct error ignored;
 
-    for (; !follower->stopping; rest(follower)) {
+    for (; !follower->stopping;
+         stop_sleep(follower->settings->seconds, &follower->stopping, &ignored)) {
         if (!catch_up(follower))
             continue;
         follower->level_at = clock_seconds();
         if (follower->logged.kind != ERROR_NONE)
-            log_info("following %s again", follower->settings->address);
+            log_info("following %s again", remote_name(follower->settings->address));
         follower->logged = (struct error){0};
     }
     return NULL;
@@ -184,18 +171,12 @@ struct follower *follower_start(struct classifiers *classifiers,
                                 struct error *err)
 {
     struct follower *follower = memory_new(1, sizeof *follower, err);
-    pthread_condattr_t monotonic;
 
     if (!follower)
         return NULL;
     follower->classifiers = classifiers;
     follower->settings = settings;
     follower->level_at = clock_seconds();
-    pthread_mutex_init(&follower->lock, NULL);
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&follower->stopped, &monotonic);
-    pthread_condattr_destroy(&monotonic);
     follower->refused = json_object();
     follower->remote = remote_new(
         &(struct remote_settings){settings->address, key, .stop = &follower->stopping}, err);
@@ -214,17 +195,12 @@ void follower_free(struct follower *follower)
 {
     if (!follower)
         return;
-    pthread_mutex_lock(&follower->lock);
     follower->stopping = true;
-    pthread_cond_signal(&follower->stopped);
-    pthread_mutex_unlock(&follower->lock);
     if (follower->started)
         pthread_join(follower->thread, NULL);
     remote_free(follower->remote);
     json_decref(follower->listed);
     json_decref(follower->refused);
-    pthread_cond_destroy(&follower->stopped);
-    pthread_mutex_destroy(&follower->lock);
     free(follower);
 }
 

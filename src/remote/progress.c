@@ -7,76 +7,58 @@
 #include <stdio.h>
 #include <unistd.h>
 
-static const double seconds_between_bars = 0.1;
-static const double seconds_between_lines = 5;
+static const double seconds_between_bars = 0.1, seconds_between_lines = 5;
 
-static void progress_format(char *out, size_t size, const struct hub_progress *progress)
-{
-    double done = (double)progress->done;
-    double total = (double)progress->total;
-    double seconds = progress->shown_at - progress->started_at;
-    double speed = seconds > 0 ? (done - (double)progress->first) / seconds : 0;
-
-    if (total > 0)
-        snprintf(out, size, "%d%% of %.1f MB, %.1f MB/s", (int)(100 * done / total), total / 1e6,
-                 speed / 1e6);
-    else
-        snprintf(out, size, "%.1f MB, %.1f MB/s", done / 1e6, speed / 1e6);
-}
-
-static void progress_draw(const struct hub_progress *progress)
+static void show(struct progress *progress)
 {
     static const char full[] = "########################";
     int width = sizeof full - 1;
-    double share = progress->total > 0 ? (double)progress->done / (double)progress->total : 0;
-    char figures[64];
-    char line[160];
+    double share = progress->total > 0 ? progress->done / progress->total : 0;
+    double seconds = (progress->shown_at = clock_seconds()) - progress->started_at;
+    double speed = seconds > 0 ? (progress->done - progress->first) / seconds : 0;
+    char figures[64], line[160];
 
-    progress_format(figures, sizeof figures, progress);
+    if (progress->total > 0)
+        snprintf(figures, sizeof figures, "%d%% of %.1f MB, %.1f MB/s", (int)(100 * share),
+                 progress->total / 1e6, speed / 1e6);
+    else
+        snprintf(figures, sizeof figures, "%.1f MB, %.1f MB/s", progress->done / 1e6, speed / 1e6);
     snprintf(line, sizeof line, "%-17s [%-*.*s] %s", progress->name, width, (int)(share * width),
              full, figures);
-    terminal_redraw(line);
+    if (progress->on_terminal)
+        terminal_redraw(line);
+    else
+        log_info("%s: %s", progress->name, figures);
 }
 
-void hub_progress_start(struct hub_progress *progress, const char *name, int64_t done,
-                        int64_t total)
+void progress_start(struct progress *progress, const char *name, int64_t done, int64_t left)
 {
-    double now = clock_seconds();
-
-    *progress = (struct hub_progress){
-        name, done, done, total, now, now, terminal_is_capable(STDERR_FILENO)};
+    progress->name = name;
+    progress->first = progress->done = (double)done;
+    progress->total = left < 0 ? 0 : (double)done + (double)left;
+    progress->started_at = progress->shown_at = clock_seconds();
+    progress->on_terminal = terminal_is_capable(STDERR_FILENO);
     if (progress->on_terminal)
-        progress_draw(progress);
+        show(progress);
     else if (done > 0)
-        log_info("resuming %s after %.1f MB", name, (double)done / 1e6);
+        log_info("resuming %s after %.1f MB", name, progress->done / 1e6);
     else
         log_info("downloading %s", name);
 }
 
-void hub_progress_update(struct hub_progress *progress, int64_t done)
+void progress_add(struct progress *progress, size_t bytes)
 {
-    double now = clock_seconds();
     double interval = progress->on_terminal ? seconds_between_bars : seconds_between_lines;
-    char figures[64];
 
-    progress->done = done;
-    if (now - progress->shown_at < interval)
-        return;
-    progress->shown_at = now;
-    if (progress->on_terminal) {
-        progress_draw(progress);
-    } else {
-        progress_format(figures, sizeof figures, progress);
-        log_info("%s: %s", progress->name, figures);
-    }
+    progress->done += (double)bytes;
+    if (progress->name && clock_seconds() - progress->shown_at >= interval)
+        show(progress);
 }
 
-/* Leaves the terminal at the start of a line. */
-void hub_progress_end(struct hub_progress *progress)
+void progress_end(struct progress *progress)
 {
-    if (!progress->on_terminal)
-        return;
-    progress->shown_at = clock_seconds();
-    progress_draw(progress);
-    log_put("\n");
+    if (progress->on_terminal) {
+        show(progress);
+        log_put("\n");
+    }
 }

@@ -1,25 +1,25 @@
 #include "syzencoder/remote/remote.h"
 
-#include "syzencoder/base/environment.h"
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
+#include "syzencoder/remote/client.h"
 
-#include <curl/curl.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define LARGEST_REPLY (1024 * MIB)
 
-enum { CONNECT_SECONDS = 10, SILENT_SECONDS = 120 };
+enum { SILENT_SECONDS = 120 };
 
 static const struct json_limits reply_limits = {.depth = 16, .values = 1000000};
 
 struct remote {
-    CURL *curl;
-    struct curl_slist *headers;
-    char *base; /* a URL with no slash at its end */
+    struct client *client;
+    char *address, *key;
+    double timeout;
     const atomic_bool *stop;
+    char *base; /* a URL with no slash at its end */
     long status;
 };
 
@@ -39,6 +39,13 @@ static bool ends_with_port(const char *address)
     return port >= 1 && port <= 65535;
 }
 
+const char *remote_name(const char *address)
+{
+    const char *at = after_prefix(address, "unix:") ? NULL : strrchr(address, '@');
+
+    return at ? at + 1 : address;
+}
+
 static char *base_of(const char *address, struct error *err)
 {
     static const char *const wildcards[][2] = {
@@ -51,7 +58,8 @@ static char *base_of(const char *address, struct error *err)
     if (after_prefix(address, "http://") || after_prefix(address, "https://"))
         return memory_copy(address, length - (address[length - 1] == '/'), err);
     if (strchr(address, '/') || !ends_with_port(address)) {
-        error_set(err, ERROR_INVALID, "expected HOST:PORT, unix:PATH or a URL, not '%s'", address);
+        error_set(err, ERROR_INVALID, "expected HOST:PORT, unix:PATH or a URL, not '%s'",
+                  remote_name(address));
         return NULL;
     }
     for (size_t i = 0; i < COUNT_OF(wildcards); i++) {
@@ -63,64 +71,17 @@ static char *base_of(const char *address, struct error *err)
     return memory_format(err, "http://%s", address);
 }
 
-static size_t take_bytes(char *bytes, size_t one, size_t size, void *data)
-{
-    struct buffer *reply = data;
-
-    (void)one;
-    if (size > LARGEST_REPLY - reply->size)
-        return 0;
-    buffer_append(reply, bytes, size);
-    return reply->failed ? 0 : size;
-}
-
-static int should_stop(void *data, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
-                       curl_off_t sent)
-{
-    const struct remote *remote = data;
-
-    (void)to_get, (void)got, (void)to_send, (void)sent;
-    return *remote->stop;
-}
-
-static bool configure(struct remote *remote, const struct remote_settings *settings)
-{
-    const char *authorities = environment_certificates();
-    CURL *curl = remote->curl;
-
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_bytes);
-    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, should_stop);
-    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, remote);
-    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, (long)!settings->stop);
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, remote->headers);
-    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, settings->key ? CURLAUTH_BEARER : CURLAUTH_BASIC);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)(settings->timeout * 1000));
-    if (settings->timeout == 0) {
-        curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
-        curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)SILENT_SECONDS);
-        curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    }
-
-    /* A proxy from the environment would answer for itself, or reach its own loopback. */
-    return !curl_easy_setopt(curl, CURLOPT_PROXY, "") &&
-           !curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, settings->key) &&
-           !curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH,
-                             after_prefix(settings->address, "unix:")) &&
-           !(authorities && curl_easy_setopt(curl, CURLOPT_CAINFO, authorities));
-}
-
 struct remote *remote_new(const struct remote_settings *settings, struct error *err)
 {
     struct remote *remote = memory_new(1, sizeof *remote, err);
 
-    if (remote && (remote->base = base_of(settings->address, err))) {
+    if (remote && (remote->base = base_of(settings->address, err)) &&
+        (remote->address = memory_format(err, "%s", settings->address)) &&
+        (!settings->key || (remote->key = memory_format(err, "%s", settings->key))) &&
+        (remote->client = client_new(err))) {
+        remote->timeout = settings->timeout;
         remote->stop = settings->stop;
-        remote->curl = curl_easy_init();
-        remote->headers = curl_slist_append(NULL, "Content-Type: application/json");
-        if (remote->curl && remote->headers && configure(remote, settings))
-            return remote;
-        error_no_memory(err);
+        return remote;
     }
     remote_free(remote);
     return NULL;
@@ -130,34 +91,28 @@ void remote_free(struct remote *remote)
 {
     if (!remote)
         return;
-    curl_easy_cleanup(remote->curl);
-    curl_slist_free_all(remote->headers);
+    client_free(remote->client);
+    free(remote->address);
+    free(remote->key);
     free(remote->base);
     free(remote);
 }
 
 static enum error_kind kind_of_status(long status)
 {
-    switch (status) {
-    case 400:
-        return ERROR_INVALID;
-    case 401:
-        return ERROR_UNAUTHENTICATED;
-    case 403:
-        return ERROR_FORBIDDEN;
-    case 404:
-        return ERROR_NOT_FOUND;
-    case 413:
-        return ERROR_TOO_LARGE;
-    case 429:
-        return ERROR_BUSY;
-    case 502:
-    case 503:
-    case 504:
-        return ERROR_UNAVAILABLE;
-    default:
-        return ERROR_SYSTEM;
-    }
+    static const struct {
+        long status;
+        enum error_kind kind;
+    } kinds[] = {
+        {400, ERROR_INVALID},     {401, ERROR_UNAUTHENTICATED}, {403, ERROR_FORBIDDEN},
+        {404, ERROR_NOT_FOUND},   {413, ERROR_TOO_LARGE},       {429, ERROR_BUSY},
+        {502, ERROR_UNAVAILABLE}, {503, ERROR_UNAVAILABLE},     {504, ERROR_UNAVAILABLE},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        if (kinds[i].status == status)
+            return kinds[i].kind;
+    return ERROR_SYSTEM;
 }
 
 static bool report_refusal(long status, const struct buffer *reply, struct error *err)
@@ -172,43 +127,44 @@ static bool report_refusal(long status, const struct buffer *reply, struct error
     return false;
 }
 
-static bool report_failure(CURLcode code, struct error *err)
+static bool ask(struct remote *remote, const char *path, const struct buffer *json, bool deletes,
+                struct buffer *reply, struct error *err)
 {
-    if (code == CURLE_WRITE_ERROR)
-        return error_set(err, ERROR_TOO_LARGE, "the reply has over %zu bytes", LARGEST_REPLY);
-    if (code == CURLE_ABORTED_BY_CALLBACK)
-        return error_set(err, ERROR_CANCELLED, "interrupted");
-    return error_set(err, code == CURLE_URL_MALFORMAT ? ERROR_INVALID : ERROR_UNAVAILABLE, "%s",
-                     curl_easy_strerror(code));
+    char *url = memory_format(err, "%s%s", remote->base, path);
+    struct transfer transfer = {
+        .url = url,
+        .socket_path = after_prefix(remote->address, "unix:"),
+        .key = remote->key,
+        .json = json,
+        .deletes = deletes,
+        .timeout = remote->timeout,
+        .silent_seconds = remote->timeout > 0 ? 0 : SILENT_SECONDS,
+        .limit = LARGEST_REPLY,
+    };
+    bool answered = url && client_run(remote->client, &transfer, remote->stop, err);
+
+    remote->status = answered ? transfer.status : 0;
+    buffer_release(reply);
+    *reply = transfer.body;
+    transfer.body = (struct buffer){0};
+    transfer_release(&transfer);
+    free(url);
+    return answered && (remote->status == 200 || report_refusal(remote->status, reply, err));
 }
 
 bool remote_request(struct remote *remote, const char *path, const struct buffer *json,
                     struct buffer *reply, struct error *err)
 {
-    CURL *curl = remote->curl;
-    char *url = memory_format(err, "%s%s", remote->base, path);
-    bool named = url && curl_easy_setopt(curl, CURLOPT_URL, url) == CURLE_OK;
+    return ask(remote, path, json, false, reply, err);
+}
 
-    free(url);
-    remote->status = 0;
-    buffer_truncate(reply, 0);
-    if (!named)
-        return error_no_memory(err);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, reply);
-    if (json) {
-        curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)json->size);
-        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, json->data);
-    } else {
-        curl_easy_setopt(curl, CURLOPT_HTTPGET, 1L);
-    }
+bool remote_delete(struct remote *remote, const char *path, struct error *err)
+{
+    struct buffer reply = {0};
+    bool ok = ask(remote, path, NULL, true, &reply, err);
 
-    CURLcode code = curl_easy_perform(curl);
-    if (!buffer_check(reply, err))
-        return false;
-    if (code != CURLE_OK)
-        return report_failure(code, err);
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &remote->status);
-    return remote->status == 200 || report_refusal(remote->status, reply, err);
+    buffer_release(&reply);
+    return ok;
 }
 
 json_t *remote_request_json(struct remote *remote, const char *path, const struct buffer *json,

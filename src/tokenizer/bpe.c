@@ -235,6 +235,8 @@ static bool parse_vocabulary(struct vocabulary *vocabulary, json_t *json, struct
 
     if (json_object_size(json) == 0)
         return error_set(err, ERROR_INVALID, "vocab must map at least one token to its id");
+    if (!hash_index_reserve(&vocabulary->spellings.index, json_object_size(json), err))
+        return false;
     json_object_foreach (json, spelling, id) {
         struct piece *piece = vocabulary_add(
             vocabulary, spelling, json_is_integer(id) ? json_integer_value(id) : -1, err);

@@ -7,17 +7,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct hub_headers headers;
-    struct hub_file file;
+    struct transfer reply = {.status = size % 2 ? 200 : 429};
+    struct hub_file file = {.size = -1};
 
-    hub_headers_init(&headers);
-    for (size_t start = 0, end = 1; end <= size; end++) {
-        if (end == size || data[end - 1] == '\n') {
-            hub_headers_add(&headers, (const char *)data + start, end - start);
-            start = end;
-        }
-    }
-    hub_headers_describe(&headers, &file);
+    for (size_t i = 0; i < size; i++)
+        buffer_append(&reply.headers, strchr("\r\n", data[i]) ? "" : (const char *)data + i, 1);
+    buffer_append(&reply.headers, "", 1);
+    hub_headers_describe(&file, &reply, false);
+    hub_headers_delimit_body(&reply);
+    assert(hub_headers_pause(&reply) >= 0);
+    transfer_release(&reply);
     assert(!*file.commit || hub_is_hash(file.commit, HUB_SHA1_DIGITS));
     assert(!*file.checksum || hub_is_hash(file.checksum, HUB_SHA1_DIGITS) ||
            hub_is_hash(file.checksum, HUB_SHA256_DIGITS));

@@ -26,7 +26,10 @@ size_t log_dropped_lines(void);
 /* Writes `text` as it is, in order with the lines. */
 void log_put(const char *text);
 
-/* Control characters and invalid UTF-8 are escaped, so user text cannot forge a line. */
+/* Takes the user name and password out of each URL in `text`. */
+void log_hide_passwords(char *text);
+
+/* Hides passwords, and escapes control characters and invalid UTF-8, which could forge a line. */
 void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 
 #define log_error(...)   log_write(LOG_LEVEL_ERROR, __VA_ARGS__)

@@ -17,6 +17,9 @@ struct remote_settings {
 
 struct remote;
 
+/* The part of an address that messages may show: what follows any user name and password. */
+const char *remote_name(const char *address);
+
 /* Does not connect yet. An address of no such form is ERROR_INVALID. */
 struct remote *remote_new(const struct remote_settings *settings, struct error *err);
 void remote_free(struct remote *remote);
@@ -32,6 +35,8 @@ bool remote_request(struct remote *remote, const char *path, const struct buffer
 /* The same, for a reply that is a JSON object. */
 json_t *remote_request_json(struct remote *remote, const char *path, const struct buffer *json,
                             struct error *err);
+
+bool remote_delete(struct remote *remote, const char *path, struct error *err);
 
 /* The last request's HTTP status, or 0 if it got none. */
 long remote_status(const struct remote *remote);

@@ -1,0 +1,24 @@
+/* A flag by which a signal or another thread ends long work. NULL is a flag that is never set. */
+#pragma once
+
+#include "syzencoder/base/clock.h"
+#include "syzencoder/base/error.h"
+
+#include <poll.h>
+#include <stdatomic.h>
+
+enum { STOP_POLL_MS = 50 };
+
+/* Both fail with ERROR_CANCELLED once the flag is set. */
+static inline bool stop_check(const atomic_bool *stop, struct error *err)
+{
+    return !stop || !*stop || error_set(err, ERROR_CANCELLED, "interrupted");
+}
+
+static inline bool stop_sleep(double seconds, const atomic_bool *stop, struct error *err)
+{
+    for (double end = clock_seconds() + seconds, left = seconds; left > 0 && stop_check(stop, err);
+         left = end - clock_seconds())
+        poll(NULL, 0, (int)clock_earliest(clock_milliseconds(left), STOP_POLL_MS));
+    return stop_check(stop, err);
+}

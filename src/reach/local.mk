@@ -7,9 +7,14 @@ libreach_a_SOURCES = \
 	src/reach/metrics.c \
 	src/reach/prior.c \
 	src/reach/scores.c \
+	src/reach/scorer.c \
 	src/reach/set.c \
 	src/reach/targets.c \
 	src/reach/waypoints.c
+
+UNIT_TESTS += tests/unit/scorer
+tests_unit_scorer_SOURCES = tests/unit/scorer.c
+tests_unit_scorer_LDADD = $(LAYERS) $(TESTING)
 
 UNIT_TESTS += tests/unit/reach
 tests_unit_reach_SOURCES = tests/unit/reach.c

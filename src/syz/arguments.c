@@ -230,6 +230,12 @@ static bool parse_pointer(struct parser *parser, struct argument *node, size_t d
     if (!take_keyword(parser, "AUTO")) {
         if (!take(parser, '(') || !take_number(parser, &node->pointer.address))
             return false;
+
+        /* Older reproducers place data by an offset from a page. */
+        uint64_t above = 0, below = 0;
+        if (!take_operand(parser, '+', &above) || !take_operand(parser, '-', &below))
+            return false;
+        node->pointer.address += above - below;
         if (next_is(&parser->line, '/'))
             node->kind = ARGUMENT_REGION;
         if (!take_operand(parser, '/', &node->pointer.size) || !take(parser, ')'))

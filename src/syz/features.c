@@ -21,7 +21,8 @@ enum {
     MAKER_ARGUMENTS = 4, /* the first ones, which say what it makes */
     RECENT_USERS = 4,
     MOST_FILES = 64,
-    SEEN_SLOTS = 4 * FEATURES_MOST_PER_CALL,
+    MOST_PLACED = 256, /* features of a call that version 1 has */
+    SEEN_SLOTS = 2 * FEATURES_MOST_PER_CALL,
 };
 
 /* These values are hashed, so they are part of the format. */
@@ -42,6 +43,8 @@ enum fact {
     FACT_REQUEST,
     FACT_USER,
     FACT_FILE_USER,
+    FACT_DEEP_TAG, /* from version 2 on */
+    FACT_DEEP_STRING,
 };
 
 struct summary;
@@ -89,8 +92,7 @@ static uint64_t mix(uint64_t hash, uint64_t value)
     return hash ^ hash >> 31;
 }
 
-/* FNV-1a. */
-static uint64_t hash_bytes(const void *bytes, size_t size)
+static uint64_t fnv1a(const void *bytes, size_t size)
 {
     uint64_t hash = 0xcbf29ce484222325;
 
@@ -99,22 +101,36 @@ static uint64_t hash_bytes(const void *bytes, size_t size)
     return hash;
 }
 
+/* The slot that has the feature, or else the empty one where it belongs. */
+static uint16_t *seen_slot(struct extractor *e, uint64_t hash)
+{
+    size_t slot = hash % SEEN_SLOTS;
+
+    while (e->seen[slot] && e->out->hashes[e->first + e->seen[slot] - 1] != hash)
+        slot = (slot + 1) % SEEN_SLOTS;
+    return &e->seen[slot];
+}
+
+static uint64_t feature(enum fact fact, uint64_t subject, uint64_t detail)
+{
+    return mix(mix(fact, subject), detail);
+}
+
 static void add(struct extractor *e, enum fact fact, uint64_t subject, uint64_t detail)
 {
     struct features *out = e->out;
-    uint64_t hash = mix(mix(fact, subject), detail);
-    size_t slot = hash % SEEN_SLOTS;
+    uint64_t hash = feature(fact, subject, detail);
 
     if (e->room == 0)
         return;
     e->room--;
-    for (; e->seen[slot]; slot = (slot + 1) % SEEN_SLOTS) {
-        if (out->hashes[e->first + e->seen[slot] - 1] == hash)
-            return;
-    }
+
+    uint16_t *slot = seen_slot(e, hash);
+    if (*slot)
+        return;
     out->hashes[out->count] = hash;
     out->sources[out->count++] = e->source;
-    e->seen[slot] = (uint16_t)(out->count - e->first);
+    *slot = (uint16_t)(out->count - e->first);
 }
 
 static void add_both(struct extractor *e, enum fact fact, uint64_t place, uint64_t value)
@@ -194,7 +210,7 @@ static void add_file_users(struct extractor *e, uint64_t name)
 static void add_data(struct extractor *e, uint64_t place, const struct argument *data)
 {
     struct string string = read_string(e->arguments, data);
-    uint64_t whole = hash_bytes(string.bytes, string.size);
+    uint64_t whole = fnv1a(string.bytes, string.size);
 
     if (string.size == 0) {
         add(e, FACT_MAGNITUDE, e->call->name, mix(~place, magnitude(data->size)));
@@ -206,7 +222,7 @@ static void add_data(struct extractor *e, uint64_t place, const struct argument 
         return;
     for (size_t end = 1; end < string.size; end++) {
         if (string.bytes[end] == '/')
-            add(e, FACT_FOLDER, 0, hash_bytes(string.bytes, end));
+            add(e, FACT_FOLDER, 0, fnv1a(string.bytes, end));
     }
     add_file_users(e, whole);
 }
@@ -258,6 +274,11 @@ static void add_resource(struct extractor *e, uint64_t place, const struct argum
     add_users(e, FACT_USER, &maker->users);
 }
 
+static uint64_t tag_of(const struct extractor *e, const struct argument *choice)
+{
+    return fnv1a(e->arguments->text + choice->name.start, span_length(choice->name));
+}
+
 /* NOLINTBEGIN(misc-no-recursion): ARGUMENT_MAX_DEPTH bounds it */
 static void add_argument(struct extractor *e, uint64_t place, const struct argument *argument,
                          size_t depth);
@@ -284,9 +305,7 @@ static void add_argument(struct extractor *e, uint64_t place, const struct argum
     const struct argument *child = argument_child(argument);
     uint64_t tag;
 
-    e->source = argument->text;
-    if (child)
-        e->source.end = child->text.start;
+    e->source = argument_head(argument);
     switch (argument->kind) {
     case ARGUMENT_NUMBER:
         add_number(e, place, argument->number, depth);
@@ -304,7 +323,7 @@ static void add_argument(struct extractor *e, uint64_t place, const struct argum
             add_argument(e, mix(place, argument->pointer.squashed), child, depth);
         break;
     case ARGUMENT_UNION:
-        tag = hash_bytes(e->arguments->text + argument->name.start, span_length(argument->name));
+        tag = tag_of(e, argument);
         add_both(e, FACT_TAG, 0, tag);
         if (child && depth < MOST_DEPTH)
             add_argument(e, mix(place, tag), child, depth + 1);
@@ -319,6 +338,32 @@ static void add_argument(struct extractor *e, uint64_t place, const struct argum
     }
 }
 /* NOLINTEND(misc-no-recursion) */
+
+/*
+ * The tags or the strings that add_argument() did not reach, such as a netlink message's. They have
+ * facts of their own, so a classifier of version 1 gives them no weight.
+ */
+static void add_deep(struct extractor *e, const struct argument *list, enum argument_kind kind)
+{
+    for (const struct argument *node = list; node < list + list->extent; node++) {
+        if (node->kind != kind)
+            continue;
+        e->room = FEATURES_MOST_PER_CALL - (e->out->count - e->first);
+        e->source = argument_head(node);
+        if (kind == ARGUMENT_UNION) {
+            uint64_t tag = tag_of(e, node);
+
+            if (!*seen_slot(e, feature(FACT_TAG, e->call->base, mix(0, tag))))
+                add(e, FACT_DEEP_TAG, e->call->base, tag);
+            continue;
+        }
+
+        struct string string = read_string(e->arguments, node);
+        uint64_t whole = fnv1a(string.bytes, string.size);
+        if (string.size > 0 && !*seen_slot(e, feature(FACT_STRING, 0, whole)))
+            add(e, FACT_DEEP_STRING, e->call->base, whole);
+    }
+}
 
 static bool passes_resource_on(const char *base, size_t size)
 {
@@ -338,10 +383,10 @@ static size_t summarize_name(struct summary *summary, const char *name, size_t s
     size_t base = dollar ? (size_t)(dollar - name) : size;
     const char *underscore = memchr(name + base, '_', size - base);
 
-    summary->name = hash_bytes(name, size);
+    summary->name = fnv1a(name, size);
     summary->family =
-        mix(FACT_FAMILY, hash_bytes(name, underscore ? (size_t)(underscore - name) : size));
-    summary->base = mix(FACT_NAME, hash_bytes(name, base));
+        mix(FACT_FAMILY, fnv1a(name, underscore ? (size_t)(underscore - name) : size));
+    summary->base = mix(FACT_NAME, fnv1a(name, base));
     return base;
 }
 
@@ -362,7 +407,7 @@ static void summarize(struct extractor *e, struct summary *summary, const struct
         } else if (plain->kind == ARGUMENT_DATA) {
             struct string string = read_string(e->arguments, plain);
 
-            summary->values[index] = hash_bytes(string.bytes, string.size);
+            summary->values[index] = fnv1a(string.bytes, string.size);
         } else if (plain->kind == ARGUMENT_RESOURCE && !summary->maker) {
             summary->maker = maker_of(e, plain);
         }
@@ -388,9 +433,11 @@ static void add_call(struct extractor *e, size_t index)
     add_both(e, FACT_NAME, 0, 0);
     add(e, FACT_FAMILY, e->call->family, 0);
     argument_for_each (argument, call->arguments) {
-        e->room = min_size(MOST_PER_ARGUMENT, FEATURES_MOST_PER_CALL - (e->out->count - e->first));
+        e->room = min_size(MOST_PER_ARGUMENT, MOST_PLACED - (e->out->count - e->first));
         add_argument(e, ++position, argument, 0);
     }
+    add_deep(e, call->arguments, ARGUMENT_UNION);
+    add_deep(e, call->arguments, ARGUMENT_DATA);
     e->out->calls[e->out->call_count++] = (struct span){e->first, e->out->count};
 }
 

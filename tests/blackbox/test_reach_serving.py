@@ -214,7 +214,7 @@ def test_a_bad_file_is_explained(server, tmp_path):
     for new_tensors, new_metadata, words in [
         ({}, {"kind": "forest"}, "its kind is forest"),
         ({}, {"form": "text"}, "must be calls-1"),
-        ({}, {"features_version": "2"}, "features_version is 2"),
+        ({}, {"features_version": "3"}, "features_version is 3"),
         ({}, {"threshold": "1.5"}, "threshold must be a number from 0 to 1"),
         ({}, {"targets": '["f"]'}, "a function for each step"),
         ({}, {"metrics": "{}"}, "metrics: "),

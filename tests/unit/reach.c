@@ -79,7 +79,8 @@ START_TEST(a_call_has_a_bounded_number_of_distinct_features)
 
     buffer_puts(&text, "f(");
     for (int i = 0; i < 5000; i++)
-        buffer_printf(&text, "%s%d%s", i % 100 ? "" : "{[1, 1], ", i, i % 100 < 99 ? ", " : "}, ");
+        buffer_printf(&text, "%s@t%d=%d%s", i % 100 ? "" : "{[1, 1], ", i, i,
+                      i % 100 < 99 ? ", " : "}, ");
     buffer_puts(&text, "0)");
 
     struct extracted *e = extract(text.data);
@@ -92,7 +93,7 @@ START_TEST(a_call_has_a_bounded_number_of_distinct_features)
     buffer_release(&text);
 }
 
-/* Stored classifiers hold these hashes. If this fails, the change needs a new FEATURES_VERSION. */
+/* Stored classifiers hold these hashes. If this fails, the change needs a new features_version. */
 START_TEST(version_1_of_the_features_never_changes)
 {
     static const char program[] =
@@ -104,7 +105,24 @@ START_TEST(version_1_of_the_features_never_changes)
         "&(0x7f0000ffc000/0x3000)=nil, &AUTO={AUTO, 0x81, \"\"/16, \"$eJw=\"}, "
         "&AUTO='./d/file0\\x00')\n";
 
-    ck_assert_uint_eq(last_call(program), 18202277346528790029U);
+    struct extracted *e = extract(program);
+    uint64_t sum = 0;
+
+    /* Version 2 adds only the array's fifth tag, at the end. */
+    for (size_t i = e->features.calls[e->features.call_count - 1].start; i < e->features.count - 1;
+         i++)
+        sum += e->features.hashes[i];
+    ck_assert_uint_eq(sum, 18202277346528790029U);
+    extracted_free(e);
+}
+
+START_TEST(tags_and_strings_count_at_any_depth)
+{
+    uint64_t first = last_call("f(&AUTO={{[{[@bridge={'lo'}]}]}})");
+
+    ck_assert_uint_ne(first, last_call("f(&AUTO={{[{[@vxlan={'lo'}]}]}})"));
+    ck_assert_uint_ne(first, last_call("f(&AUTO={{[{[@bridge={'eth0'}]}]}})"));
+    ck_assert_uint_ne(last_call("f([0, 0, 0, 0, @a])"), last_call("f([0, 0, 0, 0, @b])"));
 }
 
 static struct model *model;
@@ -251,6 +269,7 @@ Suite *test_suite(void)
     tcase_add_test(tcase, spelling_addresses_and_unrelated_calls_change_no_feature);
     tcase_add_test(tcase, makers_and_earlier_users_change_features);
     tcase_add_test(tcase, a_call_has_a_bounded_number_of_distinct_features);
+    tcase_add_test(tcase, tags_and_strings_count_at_any_depth);
     tcase_add_test(tcase, version_1_of_the_features_never_changes);
 
     tcase = test_case(suite, "trainer");

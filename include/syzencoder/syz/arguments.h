@@ -73,6 +73,14 @@ static inline const struct argument *argument_child(const struct argument *argum
     return argument->extent > 1 ? argument + 1 : NULL;
 }
 
+/* A node's text up to its first child. */
+static inline struct span argument_head(const struct argument *argument)
+{
+    const struct argument *child = argument_child(argument);
+
+    return (struct span){argument->text.start, child ? child->text.start : argument->text.end};
+}
+
 /*
  * Fills an empty `arguments`. Odd text is no error: a call that does not parse has one opaque
  * argument. Over a million nodes are ERROR_TOO_LARGE. Release `arguments` after a failure too.

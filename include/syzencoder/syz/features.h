@@ -1,15 +1,14 @@
 /*
  * What a linear model may weigh of each call, as 64-bit hashes: its name, its arguments with their
  * places, and what made and used its resources before. Classifier files store these hashes, so any
- * change to them needs a new version. docs/classifiers.md lists them.
+ * change to them needs a new version. Version 2 only adds to version 1, so one extraction serves
+ * both. A call's first feature is its whole name. docs/classifiers.md lists the rest.
  */
 #pragma once
 
 #include "syzencoder/syz/arguments.h"
 
-#define FEATURES_VERSION "1"
-
-enum { FEATURES_MOST_PER_CALL = 256 };
+enum { FEATURES_MOST_PER_CALL = 512 };
 
 /* A zeroed struct is empty. */
 struct features {

@@ -1,8 +1,6 @@
 bin_PROGRAMS += syzencoder
 syzencoder_SOURCES = \
 	src/cli/attribute.c \
-	src/cli/census.c \
-	src/cli/census.h \
 	src/cli/classify.c \
 	src/cli/cluster.c \
 	src/cli/command.h \
@@ -22,8 +20,6 @@ syzencoder_SOURCES = \
 	src/cli/meter.h \
 	src/cli/model_choice.c \
 	src/cli/model_choice.h \
-	src/cli/model_folder.c \
-	src/cli/model_folder.h \
 	src/cli/output_lock.c \
 	src/cli/output_lock.h \
 	src/cli/ping.c \
@@ -31,8 +27,6 @@ syzencoder_SOURCES = \
 	src/cli/pipeline.h \
 	src/cli/pretrain.c \
 	src/cli/pull.c \
-	src/cli/reach.c \
-	src/cli/reach.h \
 	src/cli/results.c \
 	src/cli/results.h \
 	src/cli/seeds.c \
@@ -46,7 +40,6 @@ syzencoder_SOURCES = \
 	src/cli/train_tokenizer.c \
 	src/cli/training.c \
 	src/cli/training.h \
-	src/cli/training_loop.c \
 	src/cli/vectors.c \
 	src/cli/vectors.h
 syzencoder_LDADD = $(LAYERS)

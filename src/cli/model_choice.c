@@ -4,13 +4,12 @@
 #include "syzencoder/hub/locate.h"
 #include "syzencoder/results/store.h"
 
-#include <string.h>
-
 const struct option_spec model_choice_options[] = {
     {"model", OPTION_TEXT, offsetof(struct service_settings, model), "MODEL",
-     .help =
-         SERVICE_MODEL_HELP " Without it, the model that made the classifier or the saved "
-                            "results, if it is bundled or cached, and else " HUB_DEFAULT_MODEL "."},
+     .help = SERVICE_MODEL_HELP " Without it, the model that made the classifier or the saved "
+                                "results, if it is bundled or cached, and else scout for similar, "
+                                "cluster and finetune --reach, and " HUB_DEFAULT_MODEL
+                                " for the rest."},
     SERVICE_REVISION_OPTION,
     {0},
 };
@@ -29,8 +28,8 @@ static bool follow_file(struct service_settings *settings, const char *path,
     return true;
 }
 
-bool model_choose(struct service_settings *settings, const char *classifier, const char *store,
-                  struct error *err)
+bool model_choose_or(struct service_settings *settings, const char *classifier, const char *store,
+                     const char *usual, struct error *err)
 {
     char fingerprint[DIGEST_HEX_SIZE];
     bool named = !settings->model && !settings->revision &&
@@ -40,6 +39,6 @@ bool model_choose(struct service_settings *settings, const char *classifier, con
     if (named && !follow_file(settings, classifier ? classifier : store, fingerprint, err))
         return false;
     if (!settings->model)
-        settings->model = memory_copy(HUB_DEFAULT_MODEL, strlen(HUB_DEFAULT_MODEL), err);
+        settings->model = memory_format(err, "%s", settings->revision ? HUB_DEFAULT_MODEL : usual);
     return settings->model != NULL;
 }

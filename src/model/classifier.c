@@ -138,12 +138,11 @@ static bool read_label(struct head *head, json_t *entry, struct error *err)
 static bool read_labels(struct classifier_file *classifier, struct error *err)
 {
     struct head *head = &classifier->head;
-    const char *text = metadata(classifier->file, "labels", "[]");
-    json_t *list = json_parse(text, strlen(text), &(struct json_limits){4, 100000}, 0, err);
+    json_t *list = safetensors_metadata_json(classifier->file, "labels", err);
     size_t count = json_array_size(list);
 
     if (!list)
-        return error_prefix(err, "labels");
+        return false;
     if (count < 2 || count > HEAD_MOST_CLASSES)
         error_set(err, ERROR_INVALID, "labels must list from 2 to %d labels", HEAD_MOST_CLASSES);
     else
@@ -323,16 +322,14 @@ struct tensor_group head_tensors(size_t class_count, size_t width)
     return group;
 }
 
-static void write_label(struct buffer *out, const struct label *label)
+static json_t *label_json(const struct label *label)
 {
-    buffer_puts(out, "{\"name\":");
-    json_write_string(out, label->name, strlen(label->name));
-    buffer_puts(out, ",\"classes\":[");
-    for (size_t i = 0; i < label->class_count; i++) {
-        json_write_separator(out, i);
-        buffer_printf(out, "%zu", label->classes[i]);
-    }
-    buffer_puts(out, label->reduction == REDUCE_MAX ? "],\"reduce\":\"max\"}" : "]}");
+    json_t *classes = json_array();
+
+    for (size_t i = 0; i < label->class_count; i++)
+        json_append(&classes, json_integer((json_int_t)label->classes[i]));
+    return json_pack("{ss so ss*}", "name", label->name, "classes", classes, "reduce",
+                     label->reduction == REDUCE_MAX ? "max" : NULL);
 }
 
 /* What every file has, and then the members of `own`. Takes `own`. */
@@ -340,24 +337,19 @@ static json_t *common_metadata(enum classifier_kind kind, enum form form, struct
                                json_t *own, struct error *err)
 {
     const char *fingerprint = model_fingerprint(base, err);
-    bool first = kind == CLASSIFIER_POOLED && form == FORM_TEXT;
-    json_t *metadata = first ? json_object() : safetensors_checked_metadata();
-    json_t *common = json_pack("{ss ss ss so}", "format", FORMAT, "format_version",
-                               first ? "1" : "2", "base_sha256", fingerprint, "base_name",
-                               json_lossy_string(base->name, strlen(base->name)));
-    json_t *newer =
-        first ? json_object()
-              : json_pack("{ss ss}", "kind", classifier_kind_names[kind], "form", form_names[form]);
+    json_t *metadata = safetensors_checked_metadata();
+    json_t *common =
+        json_pack("{ss ss ss so ss ss}", "format", FORMAT, "format_version", "2", "base_sha256",
+                  fingerprint, "base_name", json_lossy_string(base->name, strlen(base->name)),
+                  "kind", classifier_kind_names[kind], "form", form_names[form]);
 
-    if (json_object_update(metadata, common) != 0 || json_object_update(metadata, newer) != 0 ||
-        json_object_update(metadata, own) != 0) {
+    if (json_object_update(metadata, common) != 0 || json_object_update(metadata, own) != 0) {
         if (fingerprint)
             error_no_memory(err);
         json_decref(metadata);
         metadata = NULL;
     }
     json_decref(common);
-    json_decref(newer);
     json_decref(own);
     return metadata;
 }
@@ -365,18 +357,13 @@ static json_t *common_metadata(enum classifier_kind kind, enum form form, struct
 json_t *classifier_metadata(const struct head *head, struct model *base, enum form form,
                             size_t max_tokens, struct error *err)
 {
-    struct buffer labels = {0};
+    json_t *labels = json_array();
 
-    buffer_puts(&labels, "[");
-    for (size_t i = 0; i < head->label_count; i++) {
-        json_write_separator(&labels, i);
-        write_label(&labels, &head->labels[i]);
-    }
-    buffer_puts(&labels, "]");
+    for (size_t i = 0; i < head->label_count; i++)
+        json_append(&labels, label_json(&head->labels[i]));
 
-    json_t *own = json_pack("{ss so}", "labels", labels.failed ? NULL : labels.data, "max_tokens",
+    json_t *own = json_pack("{so so}", "labels", json_stringify(labels), "max_tokens",
                             json_sprintf("%zu", max_tokens));
-    buffer_release(&labels);
     return common_metadata(CLASSIFIER_POOLED, form, base, own, err);
 }
 

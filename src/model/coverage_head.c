@@ -19,16 +19,13 @@ struct tensor_group coverage_head_tensors(size_t count, size_t width)
 }
 
 /* Metadata holds only strings, so the list is there as JSON text. */
-json_t *coverage_head_metadata(json_t *names)
+json_t *coverage_head_metadata(const struct coverage_head *head)
 {
-    struct buffer list = {0};
+    json_t *names = json_array();
 
-    json_write(&list, names);
-
-    json_t *metadata =
-        list.failed ? NULL : json_pack("{ss ss}", VERSION_KEY, HEAD_VERSION, NAMES_KEY, list.data);
-    buffer_release(&list);
-    return metadata;
+    for (size_t row = 0; row < head->count; row++)
+        json_append(&names, json_string(head->names[row]));
+    return json_pack("{ss so}", VERSION_KEY, HEAD_VERSION, NAMES_KEY, json_stringify(names));
 }
 
 static bool read_names(struct coverage_head *head, const char *text, struct error *err)

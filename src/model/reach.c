@@ -165,22 +165,10 @@ static bool read_tensors(struct reach_model *model, const struct safetensors *fi
            error_set(err, ERROR_INVALID, "it has tensors that a reach classifier does not use");
 }
 
-static json_t *parse_metadata(const struct safetensors *file, const char *key, struct error *err)
-{
-    const char *text = safetensors_metadata(file, key);
-    json_t *value =
-        text ? json_parse(text, strlen(text), &(struct json_limits){4, 1000}, JSON_DECODE_ANY, err)
-             : json_null();
-
-    if (!value)
-        error_prefix(err, "%s", key);
-    return value;
-}
-
 static bool read_share(double *share, const struct safetensors *file, const char *key,
                        struct error *err)
 {
-    json_t *value = parse_metadata(file, key, err);
+    json_t *value = safetensors_metadata_json(file, key, err);
 
     *share = json_is_number(value) ? json_number_value(value) : -1;
     json_decref(value);
@@ -191,7 +179,7 @@ static bool read_share(double *share, const struct safetensors *file, const char
 static bool read_targets(struct reach_model *model, const struct safetensors *file,
                          struct error *err)
 {
-    json_t *list = parse_metadata(file, "targets", err);
+    json_t *list = safetensors_metadata_json(file, "targets", err);
     size_t count = json_array_size(list);
     bool ok = list != NULL;
 
@@ -210,7 +198,7 @@ static bool read_targets(struct reach_model *model, const struct safetensors *fi
 static bool read_metrics(struct reach_metrics *metrics, const struct safetensors *file,
                          struct error *err)
 {
-    json_t *object = parse_metadata(file, "metrics", err);
+    json_t *object = safetensors_metadata_json(file, "metrics", err);
     json_int_t programs = 0, positives = 0;
     json_error_t failure;
     bool ok = object != NULL;
@@ -224,6 +212,7 @@ static bool read_metrics(struct reach_metrics *metrics, const struct safetensors
                  ? error_no_memory(err)
                  : error_set(err, ERROR_INVALID, "metrics: %s", failure.text);
     }
+    metrics->precision = metrics->recall = NAN;
     metrics->programs = (size_t)programs;
     metrics->positives = (size_t)positives;
     json_decref(object);

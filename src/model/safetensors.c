@@ -272,6 +272,19 @@ const char *safetensors_metadata(const struct safetensors *file, const char *key
         json_object_get(json_object_get(file->shards->header, METADATA_KEY), key));
 }
 
+json_t *safetensors_metadata_json(const struct safetensors *file, const char *key,
+                                  struct error *err)
+{
+    const char *text = safetensors_metadata(file, key);
+    json_t *value = text ? json_parse(text, strlen(text), &(struct json_limits){8, 100000},
+                                      JSON_DECODE_ANY, err)
+                         : json_null();
+
+    if (!value)
+        error_prefix(err, "%s", key);
+    return value;
+}
+
 bool safetensors_check_format(const struct safetensors *file, const char *format,
                               const char *version, struct error *err)
 {

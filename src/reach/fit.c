@@ -190,8 +190,31 @@ static bool choose_threshold(struct reach_model *model, const struct scores *val
     /* A quantile that rests on one or two programs is believed only in part. */
     if (quantile < logit)
         logit += (quantile - logit) * misses / (misses + 2);
-    model->threshold = sigmoid(calibration_apply(model->calibration[0], logit));
+    /* Above a half, a program would be both predicted to reach and skipped. */
+    model->unproven_threshold = fmin(sigmoid(calibration_apply(model->calibration[0], logit)), 0.5);
     free(positives);
+    return true;
+}
+
+/* Lets the model skip only if it has beaten guessing on later programs, and then measures it. */
+static bool judge(struct reach_model *model, const struct scores *validation,
+                  const struct reach_set *set, bool unordered, struct error *err)
+{
+    size_t count = span_length(validation->examples);
+    struct reach_outcome *outcomes;
+
+    model->threshold = model->unproven_threshold;
+    outcomes = scores_outcomes(validation, set, model, err);
+    if (!outcomes)
+        return false;
+    model->beats_guessing = count > 0 && reach_beats_guessing(outcomes, count);
+    if (!model->beats_guessing || unordered)
+        model->threshold = 0;
+    for (size_t i = 0; i < count; i++)
+        outcomes[i].skip &= model->beats_guessing;
+    if (!unordered)
+        model->metrics = reach_metrics_of(outcomes, count);
+    free(outcomes);
     return true;
 }
 
@@ -211,7 +234,7 @@ bool reach_fit(struct reach_model *model, const struct reach_set *set,
         ok = !target || model->targets[step];
     }
     ok = ok && choose_threshold(model, &validation, set, args->count, err) &&
-         scores_measure(&model->metrics, NULL, &validation, set, model, err);
+         judge(model, &validation, set, args->unordered, err);
     scores_release(&validation);
     return ok;
 }

@@ -3,6 +3,7 @@
 
 #include "syzencoder/base/hash.h"
 #include "syzencoder/reach/fit.h"
+#include "syzencoder/reach/metrics.h"
 
 /* A zeroed struct is empty. */
 struct id_list {
@@ -121,7 +122,6 @@ void scores_release(struct scores *scores);
 bool scores_fill(struct scores *scores, const struct reach_set *set,
                  const struct reach_model *model, struct span part, struct error *err);
 
-/* Under the model's calibration and threshold. `confusion` may be NULL. */
-bool scores_measure(struct reach_metrics *metrics, size_t *confusion, const struct scores *scores,
-                    const struct reach_set *set, const struct reach_model *model,
-                    struct error *err);
+/* A new array, [examples], under the model's calibration and threshold. */
+struct reach_outcome *scores_outcomes(const struct scores *scores, const struct reach_set *set,
+                                      const struct reach_model *model, struct error *err);

@@ -1,5 +1,6 @@
 noinst_LIBRARIES += libreach.a
 libreach_a_SOURCES = \
+	src/reach/examples.c \
 	src/reach/fit.c \
 	src/reach/fitting.h \
 	src/reach/labels.c \
@@ -9,6 +10,7 @@ libreach_a_SOURCES = \
 	src/reach/scores.c \
 	src/reach/scorer.c \
 	src/reach/set.c \
+	src/reach/tally.c \
 	src/reach/targets.c \
 	src/reach/waypoints.c
 

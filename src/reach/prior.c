@@ -6,8 +6,10 @@
 #include "fitting.h"
 
 #include "syzencoder/base/floats.h"
+#include "syzencoder/formats/functions.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { SAMPLED_POSITIVES = 64, SAMPLED_NEGATIVES = 256, MOST_SAMPLED_CALLS = 64 };
 
@@ -79,12 +81,27 @@ static void mix_rows(struct probe *probe, const struct coverage_head *head, doub
         add_row(probe, head, row, (float)(losses[row] / total));
 }
 
+/* A head knows neither files nor clones, unless it is older and has a row for each clone. */
+static bool find_row(const struct coverage_head *head, const char *target, size_t *row)
+{
+    struct span wanted = function_name_parse(target, strlen(target)).function;
+
+    for (*row = 0; *row < head->count; ++*row) {
+        const char *name = head->names[*row];
+
+        if (strncmp(name, target + wanted.start, span_length(wanted)) == 0 &&
+            span_length(function_name_parse(name, strlen(name)).function) == span_length(wanted))
+            return true;
+    }
+    return false;
+}
+
 bool reach_prior(struct probe *probe, const struct reach_set *set, const struct bags *bags,
                  const struct reach_args *args, size_t step, struct error *err)
 {
     size_t own;
 
-    if (args->targets && coverage_head_find(args->head, args->targets[step], &own)) {
+    if (args->targets && find_row(args->head, args->targets[step], &own)) {
         add_row(probe, args->head, own, 1);
         return true;
     }

@@ -1,7 +1,7 @@
 #include "fitting.h"
 
 #include "syzencoder/base/random.h"
-#include "syzencoder/syz/features.h"
+#include "syzencoder/reach/scorer.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -261,7 +261,7 @@ bool reach_set_check_vectors(const struct reach_set *set, size_t width, struct e
            error_set(err, ERROR_INVALID, "some calls have not been encoded");
 }
 
-static void score_call(const struct reach_set *set, const struct reach_model *model, size_t call,
+static void score_call(const struct reach_set *set, const struct scorer *scorer, size_t call,
                        double *logits)
 {
     struct span features = set->calls[call].features;
@@ -269,8 +269,8 @@ static void score_call(const struct reach_set *set, const struct reach_model *mo
 
     for (size_t i = features.start; i < features.end; i++)
         hashes[i - features.start] = set->features.hashes[set->call_features.ids[i]];
-    reach_call_logits(model, logits, hashes, span_length(features),
-                      model->width > 0 ? reach_vector(set, call) : NULL);
+    scorer_call(scorer, logits, hashes, span_length(features),
+                scorer_width(scorer) > 0 ? reach_vector(set, call) : NULL);
 }
 
 bool reach_set_score(const struct reach_set *set, const struct reach_model *model,
@@ -284,7 +284,8 @@ bool reach_set_score(const struct reach_set *set, const struct reach_model *mode
     double *known = memory_new(set->call_index.count, row_size, err); /* [calls][steps] */
     bool *is_known = memory_new(set->call_index.count, sizeof *is_known, err);
     double *own = memory_new(longest, row_size, err); /* one example's */
-    bool ok = known && is_known && own && reach_set_check_vectors(set, model->width, err);
+    struct scorer *scorer = scorer_new(&model, 1, err);
+    bool ok = scorer && known && is_known && own && reach_set_check_vectors(set, model->width, err);
 
     for (size_t i = examples.start; ok && i < examples.end; i++) {
         struct span calls = set->examples[i].calls;
@@ -293,12 +294,13 @@ bool reach_set_score(const struct reach_set *set, const struct reach_model *mode
             size_t call = set->example_calls.ids[calls.start + k];
 
             if (!is_known[call])
-                score_call(set, model, call, known + call * steps);
+                score_call(set, scorer, call, known + call * steps);
             is_known[call] = true;
             memcpy(own + k * steps, known + call * steps, row_size);
         }
-        reach_pool(model, logits + (i - examples.start) * steps, own, span_length(calls));
+        scorer_pool(scorer, logits + (i - examples.start) * steps, own, span_length(calls));
     }
+    scorer_free(scorer);
     free(known);
     free(is_known);
     free(own);

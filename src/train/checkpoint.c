@@ -37,17 +37,6 @@ static json_t *as_text(const json_t *value)
     return string;
 }
 
-static json_t *from_text(const struct safetensors *file, const char *key, struct error *err)
-{
-    const char *text = safetensors_metadata(file, key);
-    json_t *value = json_parse(text ? text : "", text ? strlen(text) : 0,
-                               &(struct json_limits){8, 100000}, 0, err);
-
-    if (!value)
-        error_prefix(err, "%s", key);
-    return value;
-}
-
 bool trainer_save_checkpoint(const struct trainer *trainer, const char *path,
                              const json_t *identity, struct error *err)
 {
@@ -94,16 +83,6 @@ static bool check_format(const struct safetensors *file, struct error *err)
            safetensors_verify(file, err);
 }
 
-bool checkpoint_is_first_version(const char *path)
-{
-    struct error ignored;
-    struct safetensors *file = safetensors_open(path, path, &ignored);
-    bool first = file && is_first_version(file);
-
-    safetensors_close(file);
-    return first;
-}
-
 static bool refuse_key(const char *key, struct error *err)
 {
     error_set(err, ERROR_INVALID, "it is from a run that differs in its %s", key);
@@ -113,7 +92,7 @@ static bool refuse_key(const char *key, struct error *err)
 static bool check_identity(const struct safetensors *file, const json_t *identity,
                            struct error *err)
 {
-    json_t *saved = from_text(file, "run", err);
+    json_t *saved = safetensors_metadata_json(file, "run", err);
     const char *key;
     const json_t *value;
     bool same = saved != NULL;
@@ -124,13 +103,16 @@ static bool check_identity(const struct safetensors *file, const json_t *identit
         if (!is_first_version(file) || strcmp(key, CHECKPOINT_LENGTH_KEY) != 0)
             same = same && (json_equal(value, json_object_get(saved, key)) || refuse_key(key, err));
     }
+    /* Blame would start the run again, though only its length may have been forgotten. */
+    if (!same && is_first_version(file))
+        error_blame(err, "");
     json_decref(saved);
     return same;
 }
 
 static bool read_state(const struct safetensors *file, struct trainer_state *s, struct error *err)
 {
-    json_t *saved = from_text(file, STATE_KEY, err);
+    json_t *saved = safetensors_metadata_json(file, STATE_KEY, err);
     json_int_t step, validations, validated_at, without_progress, best_step;
 
     if (!saved)

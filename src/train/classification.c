@@ -1,7 +1,6 @@
 /* The objective of a classifier: cross-entropy of a linear head on the mean of the final states. */
 #include "trainer_private.h"
 
-#include "syzencoder/base/floats.h"
 #include "syzencoder/encoder/target.h"
 
 #include <stdlib.h>
@@ -19,25 +18,14 @@ static struct classification *classification_of(struct objective *objective)
     return CONTAINER_OF(objective, struct classification, base);
 }
 
-/*
- * Sets `pooled` to the plain mean of the means of an example's sequences, and returns those. They
- * start at `first`. [tokens][hidden] to [hidden]
- */
+/* Sets `pooled` for the example whose sequences start at `first`, and returns those. */
 static struct span pool_example(struct classification *c, const struct pass *pass,
                                 const struct example *example, size_t first)
 {
-    size_t hidden = c->head.width, count = example_sequences(example);
-    float *mean = c->pooled + hidden;
+    struct span own = {first, first + (pass->pooled ? 1 : example_sequences(example))};
 
-    memset(c->pooled, 0, hidden * sizeof *c->pooled);
-    for (size_t i = first; i < first + count; i++) {
-        struct span rows = pass->batch->sequences[i];
-
-        floats_mean(mean, pass->states + rows.start * hidden, span_length(rows), hidden);
-        for (size_t k = 0; k < hidden; k++)
-            c->pooled[k] += mean[k] / (float)count;
-    }
-    return (struct span){first, first + count};
+    examples_pool(c->pooled, pass->batch, pass->states, own, c->head.width);
+    return own;
 }
 
 static bool classification_measure(struct objective *objective, struct metrics *metrics,
@@ -149,10 +137,7 @@ static bool classification_set_up(struct trainer *trainer, const struct classifi
         memcpy(head.weights, old->weights, old->class_count * hidden * sizeof *values);
         memcpy(head.bias, old->bias, old->class_count * sizeof *values);
     }
-    if (c->first_trainable > 0) {
-        trainer->frozen = c->frozen;
-        trainer->base = c->base;
-    }
+    trainer->frozen = c->frozen;
     trainer->objective = classification_new(&head, parameters_head(parameters)->gradients, err);
     return trainer->objective != NULL;
 }

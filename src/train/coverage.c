@@ -12,7 +12,6 @@
 #include "syzencoder/base/floats.h"
 #include "syzencoder/base/random.h"
 #include "syzencoder/encoder/wide_head.h"
-#include "syzencoder/model/coverage_head.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -257,21 +256,15 @@ static void start_at_odds(float *bias, const struct coverage_args *args)
         bias[row] = (float)log((bias[row] + 1.0) / ((double)calls - bias[row] + 1));
 }
 
-static bool inherit_rows(struct plain_linear head, const struct coverage_set *set,
-                         const struct model *model, struct error *err)
+static void inherit_rows(struct plain_linear head, const struct coverage_args *args)
 {
-    struct coverage_head earlier;
-    bool ok = coverage_head_load(&earlier, model, err);
-
-    for (size_t row = 0, old; ok && row < head.outputs; row++) {
-        if (!coverage_head_find(&earlier, set->functions[row].name, &old))
+    for (size_t row = 0, old; row < head.outputs; row++) {
+        if (!coverage_head_find(args->earlier, args->set->functions[row].name, &old))
             continue;
-        memcpy(head.weights + row * head.inputs, earlier.weights + old * head.inputs,
+        memcpy(head.weights + row * head.inputs, args->earlier->weights + old * head.inputs,
                head.inputs * sizeof(float));
-        head.bias[row] = earlier.bias[old];
+        head.bias[row] = args->earlier->bias[old];
     }
-    coverage_head_release(&earlier);
-    return ok;
 }
 
 struct trainer *trainer_new_coverage(const struct trainer_args *args,
@@ -289,8 +282,8 @@ struct trainer *trainer_new_coverage(const struct trainer_args *args,
     const struct parameter_group *group = parameters_head(&trainer->parameters);
     struct plain_linear head = linear_of(group, group->values);
     start_at_odds(head.bias, coverage);
-    if (!args->model || inherit_rows(head, coverage->set, args->model, err))
-        trainer->objective = coverage_new(trainer, coverage, err);
+    inherit_rows(head, coverage);
+    trainer->objective = coverage_new(trainer, coverage, err);
     if (trainer->objective)
         return trainer;
     trainer_free(trainer);

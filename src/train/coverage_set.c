@@ -1,8 +1,6 @@
 #include "syzencoder/train/coverage_set.h"
 
-#include "syzencoder/base/json.h"
 #include "syzencoder/base/random.h"
-#include "syzencoder/model/coverage_head.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -36,13 +34,13 @@ static bool add_copy(struct coverage_set *set, const struct input_window *calls,
     return dataset_add_windows(&set->copies, calls, call_count, set->table.programs - 1, err);
 }
 
-bool coverage_set_add(struct coverage_set *set, const struct input *input, const json_t *record,
-                      size_t most_tokens, struct error *err)
+bool coverage_set_add(struct coverage_set *set, const struct input *input,
+                      const struct reader_item *item, size_t most_tokens, struct error *err)
 {
     const struct input_window *calls = input->windows;
     size_t count = input->window_count, first = count;
 
-    if (!coverage_read(&set->latest, &set->table, record, count, err))
+    if (!coverage_count(&set->latest, &set->table, item->coverage, count, err))
         return false;
     for (size_t i = 0; i < set->latest.call_count; i++) {
         if (!add_copy(set, &calls[i], 1, coverage_of_call(&set->latest, i), err))
@@ -63,29 +61,37 @@ static int by_name(const void *left, const void *right)
     return strcmp(((const struct function *)left)->name, ((const struct function *)right)->name);
 }
 
-static bool choose_functions(struct coverage_set *set, size_t fewest_programs, struct error *err)
+bool coverage_set_choose(struct coverage_set *set, size_t fewest_programs,
+                         const struct coverage_head *earlier, struct error *err)
 {
-    size_t bytes = 0;
+    size_t bytes = 0, row;
 
     set->functions = memory_new(set->table.count, sizeof *set->functions, err);
     if (!set->functions)
         return false;
     for (size_t id = 0; id < set->table.count; id++) {
-        if (set->table.list[id].programs >= fewest_programs) {
-            set->functions[set->function_count++] = set->table.list[id];
-            bytes += strlen(set->table.list[id].name);
+        const struct function *function = &set->table.list[id];
+
+        if (function->programs < fewest_programs)
+            continue;
+        set->functions[set->function_count++] = *function;
+        if (!coverage_head_find(earlier, function->name, &row)) {
+            bytes += strlen(function->name);
+            set->head_rows++;
         }
     }
+    for (row = 0; row < earlier->count; row++, set->head_rows++)
+        bytes += strlen(earlier->names[row]);
     if (set->function_count == 0)
         return error_set(err, ERROR_INVALID,
                          "no function was reached by %zu of the %zu programs: give more programs, "
                          "or lower --min-programs",
                          fewest_programs, set->table.programs);
-    if (set->function_count > MOST_FUNCTIONS || bytes > MOST_NAME_BYTES)
+    if (set->head_rows > MOST_FUNCTIONS || bytes > MOST_NAME_BYTES)
         return error_set(err, ERROR_TOO_LARGE,
                          "%zu functions with %zu bytes of names are too many for a head: raise "
                          "--min-programs",
-                         set->function_count, bytes);
+                         set->head_rows, bytes);
     qsort(set->functions, set->function_count, sizeof *set->functions, by_name);
     return true;
 }
@@ -200,10 +206,8 @@ static void release_copies(struct coverage_set *set)
 }
 
 bool coverage_set_finish(struct coverage_set *set, struct dataset *dataset, struct split *split,
-                         size_t fewest_programs, double share, struct error *err)
+                         double share, struct error *err)
 {
-    if (!choose_functions(set, fewest_programs, err))
-        return false;
     set->held_out =
         min_size((size_t)lround((double)set->table.programs * share), set->table.programs - 1);
     set->targets = memory_new(set->copies.count, sizeof *set->targets, err);
@@ -224,13 +228,31 @@ bool coverage_set_finish(struct coverage_set *set, struct dataset *dataset, stru
     return ok;
 }
 
-json_t *coverage_set_metadata(const struct coverage_set *set)
+bool coverage_set_head(struct coverage_head *head, const struct coverage_set *set,
+                       const float *trained, const struct coverage_head *earlier, size_t width,
+                       struct error *err)
 {
-    json_t *names = json_array();
+    head->names = memory_new(set->head_rows, sizeof *head->names, err);
+    head->weights = memory_new(set->head_rows, (width + 1) * sizeof(float), err);
+    if (!head->names || !head->weights)
+        return false;
+    head->width = width;
+    head->bias = head->weights + set->head_rows * width;
+    for (size_t own = 0, old = 0; head->count < set->head_rows; head->count++) {
+        int order = own == set->function_count ? 1 : -1; /* below 0 if the set's name comes next */
 
-    for (size_t row = 0; row < set->function_count; row++)
-        json_append(&names, json_string(set->functions[row].name));
-    return coverage_head_metadata(names);
+        if (own < set->function_count && old < earlier->count)
+            order = strcmp(set->functions[own].name, earlier->names[old]);
+        head->names[head->count] = order <= 0 ? set->functions[own].name : earlier->names[old];
+        head->bias[head->count] =
+            order <= 0 ? trained[set->function_count * width + own] : earlier->bias[old];
+        memcpy(head->weights + head->count * width,
+               order <= 0 ? trained + own * width : earlier->weights + old * width,
+               width * sizeof(float));
+        own += order <= 0;
+        old += order >= 0;
+    }
+    return true;
 }
 
 void coverage_set_release(struct coverage_set *set)

@@ -1,5 +1,6 @@
 #include "syzencoder/train/dataset.h"
 
+#include "syzencoder/base/floats.h"
 #include "syzencoder/base/random.h"
 
 #include <math.h>
@@ -33,6 +34,21 @@ struct example_iterator examples_fill_batch(struct example_iterator *rest, struc
     return taken;
 }
 
+void examples_pool(float *out, const struct batch *batch, const float *states,
+                   struct span sequences, size_t width)
+{
+    float *mean = out + width;
+
+    memset(out, 0, width * sizeof *out);
+    for (size_t i = sequences.start; i < sequences.end; i++) {
+        struct span rows = batch->sequences[i];
+
+        floats_mean(mean, states + rows.start * width, span_length(rows), width);
+        for (size_t k = 0; k < width; k++)
+            out[k] += mean[k] / (float)span_length(sequences);
+    }
+}
+
 bool dataset_take(struct dataset *dataset, struct example *example, struct error *err)
 {
     struct example *examples = memory_grow(dataset->examples, &dataset->capacity,
@@ -44,7 +60,6 @@ bool dataset_take(struct dataset *dataset, struct example *example, struct error
     examples[dataset->count] = *example;
     examples[dataset->count].number = dataset->count;
     dataset->count++;
-    dataset->tokens += example->count;
     example->ids = NULL;
     return true;
 }
@@ -74,13 +89,6 @@ bool dataset_add_windows(struct dataset *dataset, const struct input_window *win
     bool ok = dataset_take(dataset, &example, err);
     free((void *)example.ids);
     return ok;
-}
-
-bool dataset_add(struct dataset *dataset, struct sequence tokens, size_t label, struct error *err)
-{
-    struct input_window window = {.ids = tokens.ids, .count = tokens.count};
-
-    return dataset_add_windows(dataset, &window, 1, label, err);
 }
 
 void dataset_release(struct dataset *dataset)

@@ -1,6 +1,8 @@
+/* The labels of a pooled classifier, which are names with no order. */
 #include "syzencoder/train/dataset.h"
 
 #include "syzencoder/base/utf8.h"
+#include "syzencoder/reach/labels.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -27,20 +29,14 @@ static int fold(char c)
     return c == ' ' || c == '-' ? '_' : tolower((unsigned char)c);
 }
 
-bool label_names_are_twins(const char *first, const char *second)
+/* Whether two names are one label in two spellings: "Idle" and "idle", "1.0" and "true". */
+static bool look_alike(const char *first, const char *second)
 {
     size_t same = 0;
 
     while (first[same] && fold(first[same]) == fold(second[same]))
         same++;
     return first[same] == second[same] || value_of(first) == value_of(second);
-}
-
-bool label_refuse_twins(const char *first, const char *second, struct error *err)
-{
-    return error_set(err, ERROR_INVALID,
-                     "the labels \"%s\" and \"%s\" look like two spellings of one: use only one",
-                     first, second);
 }
 
 static bool append(struct labels *labels, const struct label *like, struct error *err)
@@ -85,58 +81,24 @@ static bool read_number(const char *name, long long *number)
     return end != name && *end == '\0';
 }
 
-static bool is_unreachable(const char *name)
+/* SyzPilot's data has class numbers, where its classifiers have names for groups of classes. */
+static bool find_class(const struct labels *labels, size_t *index, const char *name)
 {
-    return strcasecmp(name, "Unreachable") == 0;
-}
+    long long number;
 
-/* Whether `name` is what data calls 0: "false", "Unreachable", or "no_crash" beside "crash". */
-static bool is_negative(const char *name, const char *other)
-{
-    static const char *const prefixes[] = {"un", "no", "non", "not"};
-
-    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
-        size_t length = strlen(prefixes[i]);
-
-        if (strncasecmp(name, prefixes[i], length) == 0 &&
-            strcasecmp(name + length + (fold(name[length]) == '_'), other) == 0)
-            return true;
-    }
-    return value_of(name) == 0 || is_unreachable(name);
-}
-
-/*
- * SyzPilot's data has class numbers, where its classifiers have names for groups of classes. So a
- * number stands for the label that has that class, unless any label is itself a number. Our own
- * classes are in the order of their names, which is the wrong one if a negative is not the first.
- */
-static bool look_up_class(struct labels *labels, size_t *index, const char *name)
-{
-    long long number, own;
-    bool found = false;
-
-    if (!read_number(name, &number))
+    if (labels->inherited == 0 || strcmp(labels->list[0].name, "Unreachable") != 0 ||
+        !read_number(name, &number))
         return false;
-    for (size_t i = labels->inherited; i-- > 0;) {
-        const struct label *label = &labels->list[i];
-
-        if (read_number(label->name, &own) ||
-            (i > 0 && is_negative(label->name, labels->list[0].name)))
-            return false;
-        for (size_t k = 0; k < label->class_count; k++) {
-            if (label->classes[k] == (size_t)number) {
-                *index = i;
-                found = true;
-            }
+    for (*index = 0; *index < labels->inherited; ++*index) {
+        for (size_t k = 0; k < labels->list[*index].class_count; k++) {
+            if (labels->list[*index].classes[k] == (size_t)number)
+                return true;
         }
     }
-    if (found && !is_unreachable(labels->list[0].name) &&
-        !label_names_are_twins(labels->list[*index].name, name))
-        labels->guessed = true;
-    return found;
+    return false;
 }
 
-static bool look_up(struct labels *labels, size_t *index, const char *name)
+static bool find_or_add(struct labels *labels, size_t *index, const char *name, struct error *err)
 {
     for (*index = 0; *index < labels->count; ++*index) {
         /* A stored classifier's names may have blanks. */
@@ -146,23 +108,17 @@ static bool look_up(struct labels *labels, size_t *index, const char *name)
         if (span_length(kept) == strlen(name) && memcmp(own + kept.start, name, strlen(name)) == 0)
             return true;
     }
-    return look_up_class(labels, index, name);
-}
+    for (*index = 0; *index < labels->count; ++*index) {
+        const char *own = labels->list[*index].name;
 
-bool labels_find(struct labels *labels, size_t *index, const char *name, struct error *err)
-{
-    if (look_up(labels, index, name))
-        return true;
-    for (size_t i = 0; i < labels->count; i++) {
-        const char *own = labels->list[i].name;
-
-        if (!label_names_are_twins(own, name))
-            continue;
-        if (i >= labels->inherited)
-            return label_refuse_twins(own, name, err);
-        return error_set(err, ERROR_INVALID, "the classifier has no label \"%s\", but has \"%s\"",
-                         name, own);
+        if (look_alike(own, name))
+            return *index < labels->inherited ||
+                   error_set(err, ERROR_INVALID,
+                             "the labels \"%s\" and \"%s\" look like two spellings of one", own,
+                             name);
     }
+    if (find_class(labels, index, name))
+        return true;
     if (labels->closed)
         return error_set(err, ERROR_INVALID, "the classifier has no label \"%s\"", name);
     if (labels->class_count == HEAD_MOST_CLASSES || labels->count == HEAD_MOST_CLASSES)
@@ -171,6 +127,15 @@ bool labels_find(struct labels *labels, size_t *index, const char *name, struct 
     size_t own_class = labels->class_count++;
     *index = labels->count;
     return append(labels, &(struct label){(char *)name, REDUCE_MEAN, &own_class, 1}, err);
+}
+
+bool labels_read(struct labels *labels, size_t *index, const struct reader_item *item,
+                 struct error *err)
+{
+    char name[LABEL_SIZE];
+
+    return label_read_name(name, item->record, item->coverage != NULL, err) &&
+           find_or_add(labels, index, name, err);
 }
 
 static int by_name(const void *left, const void *right)

@@ -5,13 +5,22 @@ libtrain_a_SOURCES = \
 	src/train/coverage.c \
 	src/train/coverage_set.c \
 	src/train/dataset.c \
+	src/train/evaluate.c \
+	src/train/finetune.c \
 	src/train/frozen.c \
 	src/train/labels.c \
+	src/train/loop.c \
 	src/train/masked_lm.c \
 	src/train/metrics.c \
+	src/train/model_folder.c \
+	src/train/model_folder.h \
 	src/train/optimizer.c \
 	src/train/parameters.c \
 	src/train/parameters.h \
+	src/train/pretrain.c \
+	src/train/run.c \
+	src/train/run.h \
+	src/train/tokenizer.c \
 	src/train/trainer.c \
 	src/train/trainer_private.h
 

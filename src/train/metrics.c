@@ -54,7 +54,7 @@ double metrics_accuracy(const struct metrics *metrics)
     return ratio(correct, metrics->targets);
 }
 
-static double mean_f1(const struct metrics *metrics, bool of_all)
+double metrics_macro_f1(const struct metrics *metrics)
 {
     double sum = 0;
     size_t count = 0;
@@ -63,19 +63,9 @@ static double mean_f1(const struct metrics *metrics, bool of_all)
         struct label_metrics own = metrics_of_label(metrics, label);
 
         sum += own.f1;
-        count += of_all || own.seen;
+        count += own.seen;
     }
     return count > 0 ? sum / (double)count : 0;
-}
-
-double metrics_macro_f1(const struct metrics *metrics)
-{
-    return mean_f1(metrics, false);
-}
-
-double metrics_macro_f1_of_all(const struct metrics *metrics)
-{
-    return mean_f1(metrics, true);
 }
 
 bool evaluate_objective(struct metrics *metrics, const struct encoder *encoder,

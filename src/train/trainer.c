@@ -1,5 +1,6 @@
 #include "trainer_private.h"
 
+#include "syzencoder/base/file.h"
 #include "syzencoder/base/random.h"
 
 #include <math.h>
@@ -74,7 +75,7 @@ static bool forward(struct trainer *t, struct pass *pass, struct example_iterato
                     uint64_t mask_seed, struct dropouts dropouts, struct error *err)
 {
     /* If only the head learns, the cache has one row for an example: its mean. */
-    size_t most_rows = t->parameters.first_trainable > t->parameters.config->layers ? 1 : SIZE_MAX;
+    bool pooled = t->parameters.first_trainable > t->parameters.config->layers;
 
     if (!t->learner)
         t->learner = parameters_new_learner(&t->parameters, t->args.device, err);
@@ -82,13 +83,10 @@ static bool forward(struct trainer *t, struct pass *pass, struct example_iterato
         return false;
 
     struct batch *batch = &t->learner->batch;
-    *pass = (struct pass){examples_fill_batch(rest, batch, most_rows), batch,
-                          .states = t->learner->states};
+    *pass = (struct pass){examples_fill_batch(rest, batch, pooled ? 1 : SIZE_MAX), batch,
+                          .states = t->learner->states, .pooled = pooled};
     if (t->objective->mask)
         t->objective->mask(t->objective, pass, mask_seed);
-    if (t->base &&
-        !frozen_cache_add(t->frozen, t->base, pass->examples, (struct pass_callback){0}, err))
-        return false;
     if (t->frozen && !frozen_cache_read(t->frozen, t->learner->input, pass->examples, err))
         return false;
     return learner_forward(t->learner, dropouts, err);
@@ -184,16 +182,6 @@ bool trainer_keep_if_best(struct trainer *trainer, const struct metrics *validat
     return true;
 }
 
-bool trainer_restore_best(struct trainer *trainer, struct error *err)
-{
-    for (size_t i = trainer->parameters.first_trainable; i < trainer->parameters.count; i++) {
-        const struct parameter_group *group = &trainer->parameters.groups[i];
-
-        memcpy(group->values, group->best, group->layout.floats * sizeof(float));
-    }
-    return !trainer->learner || learner_reload(trainer->learner, err);
-}
-
 const struct trainer_state *trainer_state(const struct trainer *trainer)
 {
     return &trainer->state;
@@ -207,17 +195,32 @@ bool trainer_is_finished(const struct trainer *trainer)
            (h->patience > 0 && trainer->state.without_progress >= h->patience);
 }
 
-bool trainer_save_weights(const struct trainer *trainer, const char *path, json_t *metadata,
+static const float *best_values(const struct trainer *trainer, const struct parameter_group *group)
+{
+    return trainer->state.validations > 0 ? group->best : group->values;
+}
+
+const float *trainer_best_head(const struct trainer *trainer)
+{
+    return best_values(trainer, parameters_head(&trainer->parameters));
+}
+
+bool trainer_save_weights(const struct trainer *trainer, const char *path,
+                          const struct coverage_head *other_head, json_t *metadata,
                           struct error *err)
 {
+    struct tensor_group head = other_head
+                                   ? coverage_head_tensors(other_head->count, other_head->width)
+                                   : parameters_head(&trainer->parameters)->layout;
     struct tensor_list list = {0};
 
-    for (size_t i = 0; i < trainer->parameters.count; i++) {
+    for (size_t i = 0; i + 1 < trainer->parameters.count; i++) {
         const struct parameter_group *group = &trainer->parameters.groups[i];
 
-        tensor_group_list(&group->layout, &list,
-                          trainer->state.validations > 0 ? group->best : group->values);
+        tensor_group_list(&group->layout, &list, best_values(trainer, group));
     }
+    tensor_group_list(&head, &list, other_head ? other_head->weights : trainer_best_head(trainer));
+    file_sweep_beside(path);
 
     bool ok = safetensors_write(path, &list, metadata, err);
     tensor_list_release(&list);

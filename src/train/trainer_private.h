@@ -12,6 +12,7 @@ struct pass {
     struct batch *batch;
     float *states; /* [tokens][hidden]: the final ones */
     struct masked_positions masked;
+    bool pooled; /* each example is one row, its mean */
 };
 
 /* Replaces a sequence's states with their gradient, given gradient[hidden], that of their mean. */
@@ -47,9 +48,8 @@ struct trainer {
     struct trainer_state state;
     struct parameters parameters;
     struct objective *objective;
-    struct learner *learner;     /* made for the first pass, once the weights are in place */
-    struct frozen_cache *frozen; /* NULL if the embeddings learn */
-    const struct encoder *base;  /* adds to that, unless it is NULL */
+    struct learner *learner;           /* made for the first pass, once the weights are in place */
+    const struct frozen_cache *frozen; /* NULL if the embeddings learn */
 };
 
 /* Its caller adds the parameters and the objective. */

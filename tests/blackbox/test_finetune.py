@@ -298,15 +298,25 @@ def test_a_stored_checkpoint_resumes_for_its_own_run_only(tmp_path, stored):
     assert_close_tensors(tmp_path / "resumed", tmp_path / "unbroken")
 
 
-def test_version_1_is_kept_when_its_length_differs_and_resumes_whatever_the_folder_s(tmp_path):
+def test_frozen_layers_of_version_1_are_upgraded_whole(tmp_path):
+    arguments = *FINETUNE, PROGRAMS, *LONG_RUN, "--model", STORED / "model", "--layers=1"
+    frozen = shutil.copyfile(STORED / "finetune.frozen", tmp_path / "c.frozen")
+    stop_at(1, signal.SIGINT, *arguments, "-o", tmp_path / "c")
+    old, new = (STORED / "finetune.frozen").read_bytes(), frozen.read_bytes()
+    assert new.startswith(b"syzencoder-frozen 2\n") and len(new) == len(old) + 4 * len(RECORDS)
+    assert new[-36:-4] == old[-32:]
+    assert "computing the frozen" not in run(*arguments, "-o", tmp_path / "c").stderr
+
+
+def test_version_1_is_refused_when_its_length_differs_and_resumes_whatever_the_folder_s(tmp_path):
     model = shutil.copytree(STORED / "model", tmp_path / "model")
     (model / "tokenizer_config.json").write_text('{"model_max_length": 6}')
     flags = [flag for flag in LONG_RUN if "--max-tokens" not in flag]
     arguments = *FINETUNE, PROGRAMS, *flags, "--model", model, "--layers=1", "-o", tmp_path / "c"
     checkpoint = shutil.copyfile(STORED / "finetune.checkpoint", tmp_path / "c.checkpoint")
     assert "differs in its --canonical" in refusal(*arguments, "--canonical")
-    assert f"kept as {checkpoint}.old" in run(*arguments, "--max-tokens=5").stderr
-    os.rename(f"{checkpoint}.old", checkpoint)
+    assert "--overwrite starts again" in refusal(*arguments, "--max-tokens=5")
+    assert checkpoint.read_bytes() == (STORED / "finetune.checkpoint").read_bytes()
     assert "resuming from step 60" in run(*arguments).stderr
 
 

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 from harness import TINY, read_tensors
+from reach import pack_checked
 from training import refusal, report, run, write_records
 
 POOLED = "--kind=pooled", "--layers=0", "--steps=20", "--learning-rate=0.1", "--validate-every=2"
@@ -56,20 +57,9 @@ def test_a_label_that_cannot_be_held_out_is_not_ignored_and_flatters_nothing(wor
     work.write(["no"] * 30 + ["yes"])
     done = run(*work.finetune(*POOLED))
     result = json.loads(done.stdout)
-    assert result["validation_macro_f1"] == 0.5
+    assert result["validation_macro_f1"] is result["validation_loss"] is None
     assert result["held_out"] == 3 and 'the label "yes" has too few' in done.stderr
     assert report(*work.evaluate())["confusion_matrix"] == [[30, 0], [0, 1]]
-
-
-def test_the_reported_loss_is_of_what_is_held_out(work):
-    """Of five programs one is held out, so the loss is that of one of them."""
-    work.write(["no"] * 5 + ["yes"])
-    loss = report(*work.finetune(*POOLED))["validation_loss"]
-    losses = []
-    for line in work.data.read_text().splitlines()[:5]:
-        work.data.write_text(line)
-        losses.append(report(*work.evaluate())["loss"])
-    assert pytest.approx(loss, rel=1e-3) in losses
 
 
 def test_with_nothing_held_out_there_is_no_score(work):
@@ -80,7 +70,7 @@ def test_with_nothing_held_out_there_is_no_score(work):
 def test_a_classifier_that_never_finds_a_label_says_so(work):
     work.write(["no"] * 30 + ["yes"])
     log = run(*work.finetune(*POOLED, "--learning-rate=1e-6")).stderr
-    assert "no better than always predicting" in log
+    assert "little better than guessing" in log
     judged = run(*work.evaluate())
     assert 'finds none of the programs labelled "yes"' in judged.stderr
     assert json.loads(judged.stdout)["macro_f1"] == pytest.approx(60 / 61 / 2)
@@ -94,13 +84,13 @@ def test_one_label_alone_gets_no_flattering_score(work, kind, only):
     work.write([only] * 5, ["ab"[only] * 30] * 5)
     done = run(*work.evaluate())
     judged = json.loads(done.stdout)
-    assert (judged["accuracy"], judged["macro_f1"]) == (1, 0.5)
+    assert (judged["accuracy"], judged["macro_f1"]) == (1, None)
     assert judged.get("average_precision") is None
     assert f'no program has the label "{1 - only}"' in done.stderr
 
 
 @pytest.mark.parametrize(
-    "twins",
+    "alike",
     [
         (1, True),
         (True, "True"),
@@ -111,9 +101,9 @@ def test_one_label_alone_gets_no_flattering_score(work, kind, only):
         ("Reach_Func1", "reach func1"),
     ],
 )
-def test_twins_are_refused_by_name(work, twins):
-    work.write(["other", *twins])
-    first, second = (json.dumps(name).strip('"') for name in twins)
+def test_two_spellings_of_a_label_are_refused_by_name(work, alike):
+    work.write(["other", *alike])
+    first, second = (json.dumps(name).strip('"') for name in alike)
     message = refusal(*work.finetune(*POOLED))
     assert f'{work.data}:3: the labels "{first}" and "{second}"' in message
 
@@ -125,10 +115,10 @@ def test_names_that_only_look_alike_are_kept_apart(work):
     assert report(*work.evaluate())["labels"] == names
 
 
-def test_twins_are_refused_for_kind_reach(work):
+def test_any_spelling_of_a_depth_is_that_depth(work):
     work.write([0, 1, True] * 10)
-    assert 'the labels "1" and "true"' in refusal(*work.finetune(*REACH))
-    assert '"yes" and "Yes"' in run(*work.finetune("--labels=no,yes,Yes"), status=2).stderr
+    trained = report(*work.finetune(*REACH))
+    assert (trained["labels"], trained["positives"]) == (["0", "1"], 20)
 
 
 @pytest.mark.parametrize("kind", [POOLED, (*REACH, "--labels=busy,idle")])
@@ -146,8 +136,10 @@ def test_blanks_are_trimmed_and_every_run_counts_labels_and_conflicts(work, kind
 
 
 def test_a_stored_label_with_blanks_is_still_found(work, earlier):
-    assert earlier.count(b'\\"yes\\"') == 1
-    work.output.write_bytes(earlier.replace(b'\\"yes\\"', b'\\"ye \\"'))
+    tensors, metadata = read_tensors(work.output)
+    del metadata["checksum"]
+    metadata["labels"] = metadata["labels"].replace('"yes"', '"ye "')
+    work.output.write_bytes(pack_checked(tensors, metadata))
     work.write(["no", "ye "] * 2)
     assert report(*work.evaluate())["confusion_matrix"] == [[2, 0], [0, 2]]
 
@@ -162,7 +154,6 @@ def test_a_label_for_each_line_is_refused(work):
 @pytest.mark.parametrize(
     ("labels", "words"),
     [
-        (["No", "Yes"], 'has no label "No", but has "no"'),
         (["miss", "hit"], 'label "no", and "hit" is new'),
         (["no", "no"], "needs two"),
     ],
@@ -180,31 +171,26 @@ def test_a_new_label_is_added_though_an_old_one_is_lacking(work, names):
     work.write(names[::2] * 10, ["a" * 30, "c" * 30] * 10)
     done = run(*work.go_on())
     assert f'no program has the label "{names[1]}"' in done.stderr
-    assert json.loads(done.stdout)["validation_macro_f1"] == pytest.approx(2 / 3)
+    assert json.loads(done.stdout)["validation_macro_f1"] == 1
     assert report(*work.evaluate())["labels"] == names
 
 
 @pytest.mark.parametrize(
-    ("names", "guessed"),
-    [([False, True], False), (["no", "yes"], False), (["negative", "positive"], True)],
+    ("names", "later"),
+    [([False, True], [0, 1]), (["no", "Yes"], [0, 1]), (["idle", "busy"], ["Idle", "BUSY"])],
 )
-def test_numbers_stand_for_names_in_their_order(work, names, guessed):
+def test_another_spelling_of_a_classifier_s_label_is_that_label(work, names, later):
     work.write(names * 10)
     run(*work.finetune(*POOLED))
-    work.write([0, 1] * 10)
-    for command in work.go_on(), work.evaluate():
-        done = run(*command)
-        assert ("numbers are taken for" in done.stderr) == guessed
-    assert json.loads(done.stdout)["confusion_matrix"] == [[10, 0], [0, 10]]
+    work.write(later * 10)
+    run(*work.go_on())
+    assert report(*work.evaluate())["confusion_matrix"] == [[10, 0], [0, 10]]
 
 
-@pytest.mark.parametrize(
-    "names", [["Unreachable", "Reachable"], ["no", "Yes"], ["no_crash", "crash"]]
-)
-def test_numbers_do_not_stand_for_names_in_the_wrong_order(work, names):
+@pytest.mark.parametrize("names", [["Unreachable", "Reachable"], ["negative", "positive"]])
+def test_numbers_are_not_guessed_to_stand_for_names(work, names):
     work.write(names * 5)
     run(*work.finetune(*POOLED))
-    assert json.loads(read_tensors(work.output)[1]["labels"])[0]["name"] == names[1]
     work.write([0, 1] * 5)
     assert 'has no label "0"' in refusal(*work.evaluate())
     assert '"0"' in refusal(*work.go_on())
@@ -218,15 +204,39 @@ def test_a_worse_classifier_never_replaces_the_one_it_started_from(work, earlier
     assert work.output.read_bytes() == earlier
 
 
-@pytest.mark.parametrize("shuffled", [False, True])
-def test_a_reach_classifier_that_guesses_says_so(work, shuffled):
+@pytest.mark.parametrize("kind", [POOLED, REACH])
+def test_a_classifier_that_guesses_skips_nothing_and_replaces_no_other(work, kind):
     chance = random.Random(1)
-    calls = chance.choices("abcde", k=400)
-    labels = [int(call == "a") for call in calls]
-    if shuffled:
-        chance.shuffle(labels)
+    calls = [letter * 30 for letter in chance.choices("abc", k=400)]
+    labels = [int(call[0] == "a") for call in calls]
     work.write(labels, calls)
-    assert ("little better than guessing" in run(*work.finetune(*REACH)).stderr) == shuffled
+    assert "guessing" not in run(*work.finetune(*kind)).stderr
+    good = work.output.read_bytes()
+
+    chance.shuffle(labels)
+    work.write(labels, calls)
+    assert "--overwrite replaces it" in refusal(*work.finetune(*kind))
+    assert work.output.read_bytes() == good
+    done = run(*work.finetune(*kind, "--overwrite"))
+    assert "little better than guessing" in done.stderr and work.output.read_bytes() != good
+    if kind == REACH:
+        nothing = {"share": 0, "recall": 1}
+        assert json.loads(done.stdout)["metrics"]["skip"] == nothing
+        assert report(*work.evaluate())["skip"] == nothing
+
+
+@pytest.mark.parametrize("strays", [[11], [2], [11, 11, 12], ["Reach_Func3"] * 2])
+def test_a_stray_depth_is_refused(work, strays):
+    work.write([0, 1] * 30 + strays)
+    assert f'"{strays[0]}" looks like a slip' in refusal(*work.finetune(*REACH))
+    assert not work.output.exists()
+
+
+def test_depths_may_have_gaps_and_be_rare_once_listed(work):
+    work.write([0, 1, 4] * 5)
+    assert report(*work.finetune(*REACH))["labels"] == ["0", "1", "2", "3", "4"]
+    work.write([0, 1] * 30 + [2])
+    assert len(report(*work.finetune(*REACH, "--labels=0,1,2", "--overwrite"))["labels"]) == 3
 
 
 def test_a_row_without_a_label_is_named_for_a_classifier_of_coverage(work):

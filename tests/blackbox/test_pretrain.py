@@ -183,6 +183,7 @@ def test_an_unfinished_model_is_not_taken_for_the_result(killed):
     ],
 )
 def test_the_checkpoint_of_another_run_is_refused_and_kept(killed, change, words):
+    (killed / "pretrain.checkpoint.partial-abcdef").write_text("as a kill in a save leaves it")
     before = files_in(killed)
     message = refusal(*CONTINUED, *change, "-o", killed)
     assert f"differs in its {words}" in message and "--overwrite" in message

@@ -86,13 +86,17 @@ def test_other_coverage_of_the_same_programs_is_another_run(trained, tmp_path):
     assert "already holds another model" in refusal(*NEW, data, *LONG_RUN, "-o", trained)
 
 
-def test_going_on_keeps_the_rows_that_the_data_still_has(trained, tmp_path):
+def test_going_on_keeps_every_row(trained, tmp_path):
     records = [{"program": "a()", "functions": ["a_new_one", "fput"]}] * 5
     data = write_records(tmp_path / "data.jsonl", records)
     run(*PRETRAIN, data, "--model", trained, "--epochs=0", "-o", tmp_path / "out")
-    head = head_of(tmp_path / "out")
-    assert list(head) == ["a_new_one", "fput"] and not head["a_new_one"][:-1].any()
-    assert np.array_equal(head["fput"], head_of(trained)["fput"])
+    head, old = head_of(tmp_path / "out"), head_of(trained)
+    assert list(head) == ["a_new_one", *old] and not head["a_new_one"][:-1].any()
+    assert all(np.array_equal(head[name], old[name]) for name in old)
+
+    run(*PRETRAIN, data, "--model", trained, "--steps=3", "-o", tmp_path / "more")
+    head = head_of(tmp_path / "more")
+    assert [name for name in old if not np.array_equal(head[name], old[name])] == ["fput"]
 
 
 def test_a_program_that_is_longer_than_a_pass_is_cut_with_a_warning(tmp_path):

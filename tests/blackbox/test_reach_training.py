@@ -193,24 +193,26 @@ def test_twenty_positives_of_a_real_campaign_are_enough(tmp_path):
 
 
 def test_few_positives_get_a_plain_message_and_no_score(tmp_path):
-    def attempt(positives, negatives, status=0):
+    def attempt(positives, negatives, *more, status=0):
         records = [{"program": "a()", "functions": ["f"]}] * positives
         records += [{"program": "b()", "functions": []}] * negatives
         data = write_records(tmp_path / "a.jsonl", records)
         flags = "--reach", "f", "--model", TINY, "-o", tmp_path / "c.safetensors"
-        return run("finetune", data, *flags, status=status)
+        return run("finetune", data, *flags, *more, status=status)
 
     assert "too few positives to learn from: 4 of 54" in attempt(4, 50, status=1).stderr
     assert "too few negatives to learn from: 0 of 50" in attempt(50, 0, status=1).stderr
     assert not (tmp_path / "c.safetensors").exists()
     # Sorted by label, any number of them has no order in time.
-    for done in attempt(19, 50), attempt(50, 50):
+    for done in attempt(19, 50), attempt(50, 50, "--overwrite"):
         assert "too few examples to measure" in done.stderr
         assert json.loads(done.stdout)["metrics"] is None
+    assert "--overwrite replaces it" in attempt(18, 50, status=1).stderr
+    attempt(50, 50)  # The same bytes again replace nothing.
 
     none = write_records(tmp_path / "none.jsonl", [{"program": "b()", "functions": []}])
     judged = report("evaluate", none, "--model", TINY, "--classifier", tmp_path / "c.safetensors")
-    assert (judged["average_precision"], judged["skip"]) == (None, {"share": 1, "recall": None})
+    assert (judged["average_precision"], judged["skip"]) == (None, {"share": 0, "recall": None})
 
 
 def test_a_higher_recall_lowers_the_threshold(data, tmp_path):
@@ -240,7 +242,7 @@ def test_mistakes_are_named(data, tmp_path):
         return run(*command, *flags, status=status).stderr
 
     assert "near" in finetune("--reach", "naer", status=1).splitlines()[-1]
-    assert "finetune --reach learns from coverage" in finetune(status=1)
+    assert "name a function with --reach" in finetune(status=1)
     assert "name a function with --reach" in finetune("--kind=reach", status=1)
     for flags, words in [
         (("--reach=near", "--epochs=3"), "--epochs is only for a classifier of --kind pooled"),

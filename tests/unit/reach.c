@@ -216,13 +216,13 @@ START_TEST(an_example_counts_as_often_as_its_weight_says)
     add_programs(800, true);
     for (size_t i = 0; i < 800; i += 8) {
         reach_set_relabel(set, i, 0, NULL);
-        reach_set_weigh(set, i, 4);
+        reach_set_weigh(set, i, 2);
     }
     assert_ok(reach_fit(&fitted, set, &args, &err));
     assert_ok(reach_set_score(set, &fitted, (struct span){4, 5}, &logit, &err));
-    ck_assert_double_eq_tol(reach_predict(&fitted, probabilities, &logit).chance, 1.0 / 5, 0.03);
+    ck_assert_double_eq_tol(reach_predict(&fitted, probabilities, &logit).chance, 1.0 / 3, 0.03);
     assert_ok(reach_set_evaluate(&own, NULL, set, &fitted, (struct span){0, 800}, &err));
-    ck_assert_double_eq_tol(own.skip_share, 6.0 / 11, 1e-12);
+    ck_assert_double_eq_tol(own.skip_share, 6.0 / 9, 1e-12);
     reach_model_release(&fitted);
 }
 

@@ -4,7 +4,6 @@
  */
 #include "testing.h"
 
-#include "../../src/encoder/device_ops.h"
 #include "../../src/kernels/kernels.h"
 #include "../../src/train/trainer_private.h"
 
@@ -16,6 +15,7 @@
 #include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define TRAINING TEST_DATA "/training"
 
@@ -411,18 +411,6 @@ START_TEST(copies_of_a_program_stay_on_one_side)
 }
 END_TEST
 
-/* The device's own table, but for a forward pass that counts. */
-static struct device_ops counting_ops;
-static atomic_size_t forward_passes, forward_sequences;
-
-static bool counting_forward(const struct encoder *encoder, struct workspace *workspace,
-                             const struct forward_args *args, struct error *error)
-{
-    forward_passes++;
-    forward_sequences += workspace->batch.count;
-    return cpu_device_ops.forward(encoder, workspace, args, error);
-}
-
 enum { EXAMPLES = 48, EXAMPLE_TOKENS = 30, HEAD_ONLY = 4 /* the model has 3 layers */ };
 
 static struct encoder *base;
@@ -440,9 +428,11 @@ static void add_example(void)
 
     for (size_t i = 0; i < EXAMPLE_TOKENS; i++)
         ids[i] = (uint32_t)(30 + 20 * (number % 2) + random_below(&random, 10));
-    assert_ok(labels_find(&two_labels, &label, names[number % 2], &err) &&
-              dataset_add(&examples_in_memory, (struct sequence){ids, EXAMPLE_TOKENS - number % 5},
-                          label, &err));
+    struct reader_item item = {.record = json_pack("{ss}", "label", names[number % 2])};
+    struct input_window window = {.ids = ids, .count = EXAMPLE_TOKENS - number % 5};
+    assert_ok(labels_read(&two_labels, &label, &item, &err) &&
+              dataset_add_windows(&examples_in_memory, &window, 1, label, &err));
+    json_decref(item.record);
 }
 
 static void start_serving(void)
@@ -451,9 +441,6 @@ static void start_serving(void)
 
     assert_ok(model = model_open(TEST_DATA "/tiny", "tiny", &err));
     assert_ok(device = device_open(&settings, &model->config, &err));
-    counting_ops = *device->ops;
-    counting_ops.forward = counting_forward;
-    device->ops = &counting_ops;
     assert_ok(base = encoder_new(device, model, &err));
     while (examples_in_memory.count < EXAMPLES)
         add_example();
@@ -474,16 +461,24 @@ static void renew_cache(size_t first_trainable)
 {
     frozen_cache_free(frozen);
     frozen = NULL;
-    if (first_trainable > 0)
-        assert_ok(frozen = frozen_cache_new(&model->config, first_trainable - 1, &err));
-    forward_passes = forward_sequences = 0;
+    if (first_trainable == 0)
+        return;
+
+    static char path[32];
+    snprintf(path, sizeof path, "/tmp/frozen-XXXXXX");
+    close(mkstemp(path));
+    assert_ok(frozen = frozen_cache_new(&model->config, first_trainable - 1, &examples_in_memory,
+                                        path, &err));
+    assert_ok(frozen_cache_open(frozen, &(struct digest){0}, &err) &&
+              frozen_cache_fill(frozen, base, (struct pass_callback){0}, &err));
+    unlink(path);
 }
 
 static struct trainer *train_on(struct example_iterator examples, size_t first_trainable,
                                 size_t steps, struct pass_callback after_pass)
 {
     struct trainer_args args = {device, model, {.steps = steps, .learning_rate = 0.01}, after_pass};
-    struct classification_args own = {&two_labels, NULL, first_trainable, frozen, base};
+    struct classification_args own = {&two_labels, NULL, first_trainable, frozen};
     struct trainer *trainer = trainer_new_classification(&args, &own, &err);
     struct step_metrics step;
 
@@ -537,44 +532,9 @@ START_TEST(a_step_counts_the_tokens_of_its_examples)
 
     struct trainer *trainer = train_on(all, _i, 0, (struct pass_callback){0});
     assert_ok(trainer_step(trainer, &step, all, &err));
-    ck_assert_uint_eq(step.tokens, examples_in_memory.tokens);
+    ck_assert_uint_eq(step.tokens,
+                      EXAMPLES * EXAMPLE_TOKENS - (9 * 10 + 3)); /* see add_example() */
     trainer_free(trainer);
-}
-END_TEST
-
-START_TEST(one_new_example_costs_one_forward_pass)
-{
-    struct pass_callback none = {0};
-
-    renew_cache(_i);
-    loss_after(_i, 2, none);
-    ck_assert_uint_eq(forward_sequences, EXAMPLES);
-
-    forward_passes = forward_sequences = 0;
-    add_example();
-
-    double loss = loss_after(_i, 2, none);
-    ck_assert_uint_eq(forward_passes, 1);
-    ck_assert_uint_eq(forward_sequences, 1);
-    renew_cache(_i);
-    ck_assert_double_eq(loss, loss_after(_i, 2, none));
-}
-END_TEST
-
-/* A rare label's examples are repeated so. This also fills the cache out of order. */
-START_TEST(an_example_that_comes_twice_in_a_step_is_computed_once)
-{
-    const struct example *all = examples_in_memory.examples;
-    const struct example *repeated[] = {&all[9], &all[2], &all[9]};
-    struct pass_callback none = {0};
-
-    renew_cache(_i);
-    trainer_free(train_on(subset_examples((struct subset){repeated, 3}), _i, 1, none));
-    ck_assert_uint_eq(forward_sequences, 2);
-
-    double loss = loss_after(_i, 2, none);
-    renew_cache(_i);
-    ck_assert_double_eq(loss, loss_after(_i, 2, none));
 }
 END_TEST
 
@@ -681,9 +641,6 @@ Suite *test_suite(void)
     tcase_add_checked_fixture(tcase, start_serving, stop_serving);
     tcase_add_loop_test(tcase, a_classifier_learns_from_examples_in_memory, 0, HEAD_ONLY + 1);
     tcase_add_loop_test(tcase, a_step_counts_the_tokens_of_its_examples, 0, HEAD_ONLY + 1);
-    tcase_add_loop_test(tcase, one_new_example_costs_one_forward_pass, 1, HEAD_ONLY + 1);
-    tcase_add_loop_test(tcase, an_example_that_comes_twice_in_a_step_is_computed_once, 1,
-                        HEAD_ONLY + 1);
     tcase_add_loop_test(tcase, training_and_serving_share_a_device_and_neither_result_changes, 0,
                         HEAD_ONLY + 1);
     return suite;

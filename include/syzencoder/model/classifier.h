@@ -61,10 +61,7 @@ bool classifier_file_names_base(const char *path, char fingerprint[DIGEST_HEX_SI
 /* Whether it is a classifier file for any base model. */
 bool is_classifier_file(const char *path);
 
-/*
- * For writing one of kind pooled: the head's tensors, weights first, and the file's metadata. That
- * is version 1 for FORM_TEXT, so that older releases read it.
- */
+/* For writing one of kind pooled: the head's tensors, weights first, and the file's metadata. */
 struct tensor_group head_tensors(size_t class_count, size_t width);
 json_t *classifier_metadata(const struct head *head, struct model *base, enum form form,
                             size_t max_tokens, struct error *err);

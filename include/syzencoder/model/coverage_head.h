@@ -26,5 +26,5 @@ bool coverage_head_find(const struct coverage_head *head, const char *function, 
 /* The weights and then the bias, as a file names them. */
 struct tensor_group coverage_head_tensors(size_t count, size_t width);
 
-/* What a file's metadata must gain for a head with these names, or NULL. Takes the sorted array. */
-json_t *coverage_head_metadata(json_t *names);
+/* What a file's metadata must gain for this head, or NULL. */
+json_t *coverage_head_metadata(const struct coverage_head *head);

@@ -18,9 +18,10 @@ enum { REACH_MOST_STEPS = 16 };
 struct reach_metrics {
     size_t programs, positives; /* both 0 if nothing was measured */
     double average_precision;
-    double loss;        /* the mean cross-entropy of the labels */
-    double skip_share;  /* of all the programs */
-    double skip_recall; /* the share of the positives that are not skipped */
+    double loss;              /* the mean cross-entropy of the labels */
+    double precision, recall; /* of the likeliest label; NaN from a file, which lacks them */
+    double skip_share;        /* of all the programs */
+    double skip_recall;       /* the share of the positives that are not skipped */
 };
 
 /* A new object, which is JSON's null if nothing was measured. NULL if memory is out. */
@@ -54,6 +55,10 @@ struct reach_model {
     double recall;                   /* what the threshold was chosen for */
     char *targets[REACH_MOST_STEPS]; /* the function of each step; NULL if labels were given */
     struct reach_metrics metrics;    /* on programs later than those that it had learnt from */
+
+    /* Only a fit sets these. Its threshold is 0 unless it beat guessing on later programs. */
+    bool beats_guessing;       /* on programs that it had not learnt from */
+    double unproven_threshold; /* for a caller with proof of its own */
 };
 
 void reach_model_release(struct reach_model *model);

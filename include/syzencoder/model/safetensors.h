@@ -50,6 +50,10 @@ const char *safetensors_display_name(const struct safetensors *file);
 /* NULL if there is no such key. */
 const char *safetensors_metadata(const struct safetensors *file, const char *key);
 
+/* A new value from the JSON text under that key, which is JSON's null if there is none. */
+json_t *safetensors_metadata_json(const struct safetensors *file, const char *key,
+                                  struct error *err);
+
 /* For our own kinds of file, whose "format" is syzencoder-KIND, with a "format_version". */
 bool safetensors_check_format(const struct safetensors *file, const char *format,
                               const char *version, struct error *err);

@@ -83,6 +83,7 @@ struct reach_args {
     double recall;                    /* the share of positives that `skip` is to let through */
     bool no_encoder;                  /* weigh the features alone */
     bool no_call_labels;
+    bool unordered; /* the examples are not in the order of time, so none is known to be later */
     struct pass_callback progress; /* called every few milliseconds; a failure stops the fit */
 };
 

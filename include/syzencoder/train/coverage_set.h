@@ -6,6 +6,7 @@
 
 #include "syzencoder/formats/coverage.h"
 #include "syzencoder/input/input.h"
+#include "syzencoder/model/coverage_head.h"
 #include "syzencoder/train/dataset.h"
 
 struct reached_function {
@@ -27,9 +28,11 @@ struct coverage_set {
     struct function_ids ids;    /* what they reached, end to end, */
     size_t *ends, end_capacity; /* and where each one's end */
 
-    /* From coverage_set_finish() on. */
-    struct function *functions; /* [function_count]: the head's rows, in the order of their names */
+    /* From coverage_set_choose() and coverage_set_finish() on. */
+    struct function
+        *functions; /* [function_count]: the rows that learn, in the order of their names */
     size_t function_count;
+    size_t head_rows;                /* those, and an earlier head's others */
     struct coverage_target *targets; /* [target_count], by an example's number */
     size_t target_count;
     size_t held_out; /* programs */
@@ -37,18 +40,26 @@ struct coverage_set {
 };
 
 /* `input` is in FORM_CALLS. An example keeps as many of its last calls as fit in `most_tokens`. */
-bool coverage_set_add(struct coverage_set *set, const struct input *input, const json_t *record,
-                      size_t most_tokens, struct error *err);
+bool coverage_set_add(struct coverage_set *set, const struct input *input,
+                      const struct reader_item *item, size_t most_tokens, struct error *err);
+
+/* Keeps the functions that at least `fewest_programs` reached, if they fit beside `earlier`'s. */
+bool coverage_set_choose(struct coverage_set *set, size_t fewest_programs,
+                         const struct coverage_head *earlier, struct error *err);
 
 /*
- * Keeps the functions that at least `fewest_programs` reached, and fills an empty dataset and
- * split. The last `share` of the programs is held out, since a random one has its mutants on both
- * sides.
+ * Then fills an empty dataset and split. The last `share` of the programs is held out, since a
+ * random one has its mutants on both sides.
  */
 bool coverage_set_finish(struct coverage_set *set, struct dataset *dataset, struct split *split,
-                         size_t fewest_programs, double share, struct error *err);
+                         double share, struct error *err);
 
-/* What a file's metadata must gain for a head with these functions, or NULL. */
-json_t *coverage_set_metadata(const struct coverage_set *set);
+/*
+ * Fills an empty head with the set's functions, whose weights and then biases are `trained`, and
+ * with `earlier`'s rows for all others. It borrows their names.
+ */
+bool coverage_set_head(struct coverage_head *head, const struct coverage_set *set,
+                       const float *trained, const struct coverage_head *earlier, size_t width,
+                       struct error *err);
 
 void coverage_set_release(struct coverage_set *set);

@@ -3,6 +3,7 @@
 
 #include "syzencoder/base/progress.h"
 #include "syzencoder/encoder/encoder.h"
+#include "syzencoder/formats/reader.h"
 #include "syzencoder/input/input.h"
 #include "syzencoder/model/classifier.h"
 
@@ -14,7 +15,7 @@ struct example {
     size_t count;
     size_t label;
     uint64_t hash; /* of the ids and a seed: decides its masks and its side of a split */
-    size_t number; /* its key in a frozen cache, so never reused; counts from 0 */
+    size_t number; /* in its dataset, from 0 */
 
     /* Where further sequences start in `ids`, if the encoder is to read it in parts. */
     const uint32_t *breaks;
@@ -49,6 +50,10 @@ static inline const struct example *examples_next(struct example_iterator *examp
 struct example_iterator examples_fill_batch(struct example_iterator *rest, struct batch *batch,
                                             size_t most_rows);
 
+/* out[width] = the mean of those sequences' mean states. It needs room for a second such row. */
+void examples_pool(float *out, const struct batch *batch, const float *states,
+                   struct span sequences, size_t width);
+
 /* Reports the iterator's `next` and `end`. */
 static inline bool pass_callback_call(struct pass_callback callback, struct example_iterator rest,
                                       struct error *err)
@@ -63,34 +68,23 @@ struct labels {
     size_t class_count;
     size_t inherited; /* how many are an earlier classifier's */
     bool closed;      /* a new one is an error */
-    bool guessed;     /* a number was taken for a label whose name does not confirm it */
 };
 
 bool labels_inherit(struct labels *labels, const struct head *head, struct error *err);
 void labels_release(struct labels *labels);
 
-/* Whether two names are likely one label, spelt in two ways: "Idle" and "idle", "1.0" and "true".
- */
-bool label_names_are_twins(const char *first, const char *second);
-
-/* Refuses such a pair by name, and returns false. */
-bool label_refuse_twins(const char *first, const char *second, struct error *err);
-
-/* Finds or adds the label that a trimmed `name` stands for. The twin of another is refused. */
-bool labels_find(struct labels *labels, size_t *index, const char *name, struct error *err);
+/* Finds or adds the label of an item. A new one that looks like another new one is refused. */
+bool labels_read(struct labels *labels, size_t *index, const struct reader_item *item,
+                 struct error *err);
 
 /* A zeroed struct is empty. */
 struct dataset {
     uint64_t seed; /* of the examples' hashes */
     struct example *examples;
     size_t count, capacity;
-    size_t tokens;
 };
 
-/* Copies the ids. Earlier examples may move, but keep their numbers. */
-bool dataset_add(struct dataset *dataset, struct sequence tokens, size_t label, struct error *err);
-
-/* The same for one example of several sequences, which must fit in a pass together. */
+/* Copies the ids of one example, whose windows must fit in a pass. Earlier examples may move. */
 bool dataset_add_windows(struct dataset *dataset, const struct input_window *windows, size_t count,
                          size_t label, struct error *err);
 

@@ -25,9 +25,6 @@ struct label_metrics metrics_of_label(const struct metrics *metrics, size_t labe
 double metrics_accuracy(const struct metrics *metrics);
 double metrics_macro_f1(const struct metrics *metrics);
 
-/* The mean over every label, in which one that does not occur counts as 0. */
-double metrics_macro_f1_of_all(const struct metrics *metrics);
-
 /* Both run the encoder as serving does, in its device's precision. */
 bool evaluate_classifier(struct metrics *metrics, const struct encoder *encoder,
                          const struct head *head, struct example_iterator examples,

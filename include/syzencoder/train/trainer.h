@@ -53,16 +53,15 @@ struct classification_args {
     const struct labels *labels;
     const struct classifier_file *earlier; /* to go on from, or NULL */
     size_t first_trainable;                /* a layer index; past the last, only the head learns */
-
-    /* For the layers below that, if there are any. */
-    struct frozen_cache *frozen;
-    const struct encoder *base; /* with `earlier`'s layers; NULL if the cache has every example */
+    const struct frozen_cache
+        *frozen; /* the layers below that, filled by the first pass; or NULL */
 };
 
 struct coverage_args {
-    const struct coverage_set *set;   /* finished */
-    struct example_iterator training; /* its examples that are not held out */
-    double vector_weight;             /* of the vectors' part of the loss */
+    const struct coverage_set *set;      /* finished */
+    struct example_iterator training;    /* its examples that are not held out */
+    const struct coverage_head *earlier; /* the model's head, which may be empty */
+    double vector_weight;                /* of the vectors' part of the loss */
 };
 
 struct trainer;
@@ -77,7 +76,7 @@ struct trainer *trainer_new_masked_lm(const struct trainer_args *args,
                                       const struct tokenizer *tokenizer,
                                       struct example_iterator corpus, struct error *err);
 
-/* Every layer learns. The head keeps the model's rows for those functions that the set has. */
+/* Every layer learns. The head has the set's functions, and starts from any earlier rows. */
 struct trainer *trainer_new_coverage(const struct trainer_args *args,
                                      const struct coverage_args *coverage, struct error *err);
 
@@ -103,9 +102,6 @@ bool trainer_evaluate(struct trainer *trainer, struct metrics *metrics,
 /* Records a validation. If it is the best, by macro-F1 and then loss, keeps the weights: true. */
 bool trainer_keep_if_best(struct trainer *trainer, const struct metrics *validation);
 
-/* After a validation and the last step: makes the best weights the current ones. */
-bool trainer_restore_best(struct trainer *trainer, struct error *err);
-
 struct trainer_state {
     size_t step;             /* how many are done */
     size_t validations;      /* likewise */
@@ -122,8 +118,13 @@ const struct trainer_state *trainer_state(const struct trainer *trainer);
 /* Whether its steps or its patience have run out. */
 bool trainer_is_finished(const struct trainer *trainer);
 
-/* Writes the best weights, or the current ones if none were validated. Takes `metadata`. */
-bool trainer_save_weights(const struct trainer *trainer, const char *path, json_t *metadata,
+/* The head's best values, or the current ones if none were validated, as its tensors lie. */
+const float *trainer_best_head(const struct trainer *trainer);
+
+/* Writes such weights, with `other_head` in place of the head unless it is NULL. Takes `metadata`.
+ */
+bool trainer_save_weights(const struct trainer *trainer, const char *path,
+                          const struct coverage_head *other_head, json_t *metadata,
                           struct error *err);
 
 /* `identity` is an object of all that decides the run's result. docs/training.md has the format. */
@@ -137,5 +138,3 @@ bool trainer_load_checkpoint(struct trainer *trainer, const char *path, const js
 
 /* Version 1 lacks this key of the identity, so a difference in it shows only in the data's hash. */
 #define CHECKPOINT_LENGTH_KEY "--max-tokens"
-
-bool checkpoint_is_first_version(const char *path);

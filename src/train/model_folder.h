@@ -1,16 +1,7 @@
 /* The model folder that pretraining writes, with the config and tokenizer that go in it. */
 #pragma once
 
-#include "syzencoder/train/trainer.h"
-
-/* What a model is trained to predict. */
-enum model_objective { OBJECTIVE_MLM, OBJECTIVE_COVERAGE };
-
-/* A new model's shape. Zeros are those of the bundled model for the objective. */
-struct new_model {
-    char *tokenizer; /* a tokenizer.json; NULL for the folder's own, or else the bundled one */
-    size_t layers, hidden, heads, intermediate;
-};
+#include "syzencoder/train/job.h"
 
 /* The files beside the weights. */
 enum folder_text { TEXT_TOKENIZER, TEXT_CONFIG, TEXT_TOKENIZER_CONFIG, FOLDER_TEXTS };
@@ -21,7 +12,7 @@ struct model_folder {
     enum model_objective objective;
     enum tristate canonical;
 
-    char *weights_path;
+    char *weights_path, *text_paths[FOLDER_TEXTS];
     struct buffer texts[FOLDER_TEXTS];
     struct tokenizer *tokenizer;
     struct model_config config;
@@ -38,7 +29,7 @@ void model_folder_release(struct model_folder *folder);
 bool model_folder_check_vacant(const struct model_folder *folder, const char *run, bool *done,
                                struct error *err);
 
-/* Writes the best weights. `run` marks them as that run's result, and is NULL until it ends. Takes
- * `head`, an object with the head's metadata. */
+/* Writes the best weights, with any `head`. `run` marks them as its result, or is NULL till it
+ * ends. */
 bool model_folder_publish(const struct model_folder *folder, const struct trainer *trainer,
-                          const char *run, json_t *head, struct error *err);
+                          const char *run, const struct coverage_head *head, struct error *err);

@@ -1,15 +1,14 @@
 #include "model_folder.h"
+#include "run.h"
 
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/hub/locate.h"
-#include "syzencoder/tokenizer/trainer.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define RUN_KEY  "syzencoder_run"
@@ -36,20 +35,6 @@ static bool read_from(const char *folder, const char *name, struct buffer *out, 
     char *path = memory_format(err, "%s/%s", folder, name);
     bool ok = path && file_read(path, 256 * MIB, out, err);
 
-    free(path);
-    return ok;
-}
-
-static bool write_into(const char *folder, const char *name, const struct buffer *text,
-                       struct error *err)
-{
-    char *path = memory_format(err, "%s/%s", folder, name);
-
-    if (!path)
-        return false;
-    file_sweep_beside(path);
-
-    bool ok = file_replace(path, text->data, text->size, err);
     free(path);
     return ok;
 }
@@ -150,6 +135,10 @@ static bool settle_config(struct model_folder *folder, json_t *config, struct er
 
     bool ok = settle_form(folder, config, err) && print_json(text, json_incref(config), err);
     json_decref(config);
+    for (size_t i = 0; ok && i < FOLDER_TEXTS; i++) {
+        folder->text_paths[i] = memory_format(err, "%s/%s", folder->path, text_names[i]);
+        ok = folder->text_paths[i] != NULL;
+    }
     if (!ok)
         return false;
     folder->weights_path = memory_format(err, "%s/model.safetensors", folder->path);
@@ -203,20 +192,14 @@ bool model_folder_plan_new(struct model_folder *folder, const struct new_model *
     return settle_config(folder, config, err);
 }
 
-static bool is_same_folder(const char *one, const char *other)
-{
-    struct stat a, b;
-
-    return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
-
 bool model_folder_plan_like(struct model_folder *folder, const char *source, struct error *err)
 {
     struct buffer text = {0};
     json_t *config = NULL;
+    struct stat ours, theirs;
 
-    if (is_same_folder(folder->path, source))
+    if (stat(folder->path, &ours) == 0 && stat(source, &theirs) == 0 &&
+        file_is_same(&ours, &theirs))
         return error_set(err, ERROR_INVALID,
                          "%s holds the model to start from: choose another folder", folder->path);
     if (read_tokenizer(folder, source, err) && read_from(source, "config.json", &text, err))
@@ -228,10 +211,11 @@ bool model_folder_plan_like(struct model_folder *folder, const char *source, str
 void model_folder_release(struct model_folder *folder)
 {
     free(folder->weights_path);
-    for (size_t i = 0; i < FOLDER_TEXTS; i++)
+    for (size_t i = 0; i < FOLDER_TEXTS; i++) {
+        free(folder->text_paths[i]);
         buffer_release(&folder->texts[i]);
+    }
     tokenizer_free(folder->tokenizer);
-    *folder = (struct model_folder){0};
 }
 
 static bool was_made_by(const char *path, const char *run)
@@ -248,15 +232,8 @@ static bool was_made_by(const char *path, const char *run)
 /* Whether the file is there with other contents than ours. One that cannot be read is. */
 static bool has_other(const struct model_folder *folder, enum folder_text which)
 {
-    const struct buffer *ours = &folder->texts[which];
-    struct buffer text = {0};
-    struct error why;
-    bool other = read_from(folder->path, text_names[which], &text, &why)
-                     ? text.size != ours->size || memcmp(text.data, ours->data, text.size) != 0
-                     : why.kind != ERROR_NOT_FOUND;
-
-    buffer_release(&text);
-    return other;
+    return access(folder->text_paths[which], F_OK) == 0 &&
+           !run_file_holds(folder->text_paths[which], &folder->texts[which]);
 }
 
 static bool has_weights(const struct model_folder *folder)
@@ -281,21 +258,26 @@ bool model_folder_check_vacant(const struct model_folder *folder, const char *ru
 static bool publish_text(const struct model_folder *folder, enum folder_text which,
                          struct error *err)
 {
+    const struct buffer *text = &folder->texts[which];
+
+    file_sweep_beside(folder->text_paths[which]);
     return (!has_weights(folder) || !has_other(folder, which) ||
             file_remove(folder->weights_path, err)) &&
-           write_into(folder->path, text_names[which], &folder->texts[which], err);
+           file_replace(folder->text_paths[which], text->data, text->size, err);
 }
 
 bool model_folder_publish(const struct model_folder *folder, const struct trainer *trainer,
-                          const char *run, json_t *head, struct error *err)
+                          const char *run, const struct coverage_head *head, struct error *err)
 {
     json_t *metadata = json_pack("{ss ss*}", "format", "pt", RUN_KEY, run);
-    bool ok = json_object_update_new(metadata, head) == 0 || error_no_memory(err);
+    bool ok = json_object_update_new(metadata,
+                                     head ? coverage_head_metadata(head) : json_object()) == 0 ||
+              error_no_memory(err);
 
-    file_sweep_beside(folder->weights_path);
     for (enum folder_text which = 0; ok && which < FOLDER_TEXTS; which++)
         ok = publish_text(folder, which, err);
-    ok = ok && trainer_save_weights(trainer, folder->weights_path, json_incref(metadata), err);
+    ok =
+        ok && trainer_save_weights(trainer, folder->weights_path, head, json_incref(metadata), err);
     json_decref(metadata);
     return ok;
 }

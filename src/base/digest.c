@@ -8,15 +8,21 @@
 #include <string.h>
 #include <sys/stat.h>
 
-struct digest digest_of(const void *bytes, size_t size)
+struct digest digest_of_parts(const struct iovec *parts, size_t count)
 {
     struct sha256_ctx hash;
     struct digest digest;
 
     sha256_init(&hash);
-    sha256_update(&hash, size, bytes);
+    for (size_t i = 0; i < count; i++)
+        sha256_update(&hash, parts[i].iov_len, parts[i].iov_base);
     sha256_digest(&hash, DIGEST_SIZE, digest.bytes);
     return digest;
+}
+
+struct digest digest_of(const void *bytes, size_t size)
+{
+    return digest_of_parts(&(struct iovec){(void *)bytes, size}, 1);
 }
 
 uint64_t digest_short(const void *bytes, size_t size)

@@ -2,8 +2,10 @@
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
+#include "syzencoder/base/span.h"
 #include "syzencoder/base/utf8.h"
 
+#include <ctype.h>
 #include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
@@ -132,6 +134,144 @@ static bool check_limits(const char *text, size_t size, const struct json_limits
            error_set(err, ERROR_TOO_LARGE, "the JSON has more than %zu values", limits->values);
 }
 
+/*
+ * jansson reads a string at about 30 cycles a byte, and a request is nearly all programs. So long
+ * strings of ASCII are lifted out and decoded here, and jansson parses what is left.
+ */
+enum { LONG_STRING = 128 };
+
+struct lifted {
+    size_t ordinal; /* among the text's strings, keys included */
+    struct span decoded;
+};
+
+struct lifting {
+    struct buffer rest;    /* the text, with those strings empty */
+    struct buffer decoded; /* their values, end to end */
+    struct buffer list;    /* of struct lifted */
+    size_t strings, done;  /* put_back() has passed so many strings, and so many of the list */
+};
+
+static bool is_ascii_without_controls(const char *text, size_t size)
+{
+    unsigned char odd = 0;
+
+#pragma omp simd reduction(| : odd)
+    for (size_t i = 0; i < size; i++)
+        odd |= (signed char)text[i] < ' ';
+    return !odd;
+}
+
+/* What an escape stands for if that is ASCII, or else 0. Go writes the & of a pointer as \u0026. */
+static char unescape(const char *escape)
+{
+    static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
+    const char *letter = strchr(letters, escape[1]);
+
+    if (letter)
+        return meanings[letter - letters];
+    if (strncmp(escape, "\\u00", 4) != 0 || escape[4] < '0' || escape[4] > '7' ||
+        !isxdigit(escape[5]))
+        return 0;
+    return (char)((escape[4] - '0') << 4 |
+                  (escape[5] > '9' ? (escape[5] | ' ') - 'a' + 10 : escape[5] - '0'));
+}
+
+/* Appends the value of what lies between two quotes, or returns false. */
+static bool decode(struct buffer *out, const char *text, const char *end)
+{
+    if (!is_ascii_without_controls(text, (size_t)(end - text)))
+        return false;
+    for (const char *escape; (escape = memchr(text, '\\', (size_t)(end - text)));) {
+        char meaning = unescape(escape);
+
+        if (!meaning)
+            return false;
+        buffer_append(out, text, (size_t)(escape - text));
+        buffer_append(out, &meaning, 1);
+        text = escape + (escape[1] == 'u' ? 6 : 2);
+    }
+    buffer_append(out, text, (size_t)(end - text));
+    return true;
+}
+
+/* Of the string that ends before `at`: something follows it, and not a key's colon. */
+static bool is_value(const char *text, size_t at, size_t size)
+{
+    while (at < size && isspace((unsigned char)text[at]))
+        at++;
+    return at < size && text[at] != ':';
+}
+
+static void lift(struct lifting *lifting, const char *text, size_t size)
+{
+    size_t copied = 0, ordinal = 0, end = 0;
+
+    for (const char *quote; end < size && (quote = memchr(text + end, '"', size - end)); end++) {
+        size_t start = (size_t)(quote - text) + 1;
+        struct lifted lifted = {ordinal++, {.start = lifting->decoded.size}};
+
+        end = string_end(text, start - 1, size);
+        if (end - start < LONG_STRING || !is_value(text, end + 1, size) ||
+            !decode(&lifting->decoded, text + start, text + end))
+            continue;
+        lifted.decoded.end = lifting->decoded.size;
+        buffer_append(&lifting->list, &lifted, sizeof lifted);
+        buffer_append(&lifting->rest, text + copied, start - copied);
+        copied = end;
+    }
+    if (copied > 0)
+        buffer_append(&lifting->rest, text + copied, size - copied);
+}
+
+/* jansson keeps the text's order. NOLINTNEXTLINE(misc-no-recursion): the limits bound it */
+static bool put_back(struct lifting *lifting, json_t *value)
+{
+    const struct lifted *next = (struct lifted *)lifting->list.data + lifting->done;
+    const char *key;
+    json_t *child;
+    size_t index;
+    bool ok = true;
+
+    if (lifting->done * sizeof *next == lifting->list.size)
+        return true;
+    if (json_is_string(value) && lifting->strings++ == next->ordinal) {
+        lifting->done++;
+        return json_string_setn_nocheck(value, lifting->decoded.data + next->decoded.start,
+                                        span_length(next->decoded)) == 0;
+    }
+    json_array_foreach (value, index, child)
+        ok = ok && put_back(lifting, child);
+    json_object_foreach (value, key, child) {
+        lifting->strings++;
+        ok = ok && put_back(lifting, child);
+    }
+    return ok;
+}
+
+/* Bad JSON is parsed again as it came, so that the error's column is right. */
+static json_t *load_lifted(const char *text, size_t size, size_t flags, struct error *err)
+{
+    struct lifting lifting = {0};
+    json_t *root = NULL;
+
+    lift(&lifting, text, size);
+
+    bool ok = buffer_check(&lifting.rest, err) && buffer_check(&lifting.decoded, err) &&
+              buffer_check(&lifting.list, err);
+    if (ok && lifting.list.size > 0) {
+        root = load(lifting.rest.data, lifting.rest.size, flags, err);
+        ok = root ? put_back(&lifting, root) || error_no_memory(err) : err->kind == ERROR_INVALID;
+    }
+    buffer_release(&lifting.rest);
+    buffer_release(&lifting.decoded);
+    buffer_release(&lifting.list);
+    if (ok)
+        return root ? root : load(text, size, flags, err);
+    json_decref(root);
+    return NULL;
+}
+
 json_t *json_parse(const char *text, size_t size, const struct json_limits *limits, size_t flags,
                    struct error *err)
 {
@@ -139,75 +279,5 @@ json_t *json_parse(const char *text, size_t size, const struct json_limits *limi
 
     if (!check_limits(text, size, limits, err))
         return NULL;
-    return load(text + mark, size - mark, flags | JSON_REJECT_DUPLICATES, err);
-}
-
-static int append_chunk(const char *chunk, size_t size, void *out)
-{
-    buffer_append(out, chunk, size);
-    return 0;
-}
-
-void json_write_digits(struct buffer *out, json_t *value, int digits)
-{
-    size_t flags = JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits);
-
-    if (!value || json_dump_callback(value, append_chunk, out, flags) != 0)
-        out->failed = true;
-    json_decref(value);
-}
-
-void json_write(struct buffer *out, json_t *value)
-{
-    json_write_digits(out, value, 9);
-}
-
-json_t *json_stringify(json_t *value)
-{
-    struct buffer text = {0};
-
-    json_write(&text, value);
-
-    json_t *string = text.failed ? NULL : json_stringn(text.data, text.size);
-    buffer_release(&text);
-    return string;
-}
-
-void json_append(json_t **array, json_t *element)
-{
-    if (json_array_append_new(*array, element) != 0) {
-        json_decref(*array);
-        *array = NULL;
-    }
-}
-
-json_t *json_lossy_string(const char *text, size_t size)
-{
-    if (utf8_is_valid(text, size))
-        return json_stringn_nocheck(size > 0 ? text : "", size);
-
-    struct buffer valid = {0};
-    utf8_append_lossy(&valid, text, size);
-    json_t *string = valid.failed ? NULL : json_stringn_nocheck(valid.data, valid.size);
-    buffer_release(&valid);
-    return string;
-}
-
-void json_write_string(struct buffer *out, const char *text, size_t size)
-{
-    json_write(out, json_lossy_string(text, size));
-}
-
-void json_write_floats(struct buffer *out, const float *values, size_t count)
-{
-    buffer_puts(out, "[");
-    for (size_t i = 0; i < count; i++)
-        buffer_printf(out, "%s%.9g", i > 0 ? "," : "", values[i]);
-    buffer_puts(out, "]");
-}
-
-void json_write_separator(struct buffer *out, size_t index)
-{
-    if (index > 0)
-        buffer_puts(out, ",");
+    return load_lifted(text + mark, size - mark, flags | JSON_REJECT_DUPLICATES, err);
 }

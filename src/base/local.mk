@@ -1,6 +1,7 @@
 noinst_LIBRARIES += libbase.a
 libbase_a_SOURCES = \
 	src/base/buffer.c \
+	src/base/cache.c \
 	src/base/cgroup.h \
 	src/base/clock.c \
 	src/base/cpu.c \
@@ -10,6 +11,7 @@ libbase_a_SOURCES = \
 	src/base/floats.c \
 	src/base/hash.c \
 	src/base/json.c \
+	src/base/json_write.c \
 	src/base/key.c \
 	src/base/listener.c \
 	src/base/log.c \

@@ -45,13 +45,14 @@ void job_free(struct job *job)
 
 static struct digest pooling_key(const struct encoder *encoder, const struct pooling *pooling)
 {
-    struct digest parts[] = {
-        digest_of(&encoder->serial, sizeof encoder->serial),
-        digest_of(pooling->sequence.ids, pooling->sequence.count * sizeof(uint32_t)),
-        digest_of(pooling->spans, pooling->span_count * sizeof(struct span)),
+    size_t count = pooling->sequence.count, head[] = {encoder->serial, count};
+    struct iovec parts[] = {
+        {head, sizeof head},
+        {(void *)pooling->sequence.ids, count * sizeof(uint32_t)},
+        {(void *)pooling->spans, pooling->span_count * sizeof(struct span)},
     };
 
-    return digest_of(parts, sizeof parts);
+    return digest_of_parts(parts, COUNT_OF(parts));
 }
 
 bool job_add_pooling(struct job *job, const struct pooling *pooling, struct error *err)

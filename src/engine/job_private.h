@@ -2,7 +2,7 @@
 #pragma once
 
 #include "batcher.h"
-#include "cache.h"
+#include "syzencoder/base/cache.h"
 
 #include "syzencoder/engine/job.h"
 

@@ -4,8 +4,6 @@ libengine_a_SOURCES = \
 	src/engine/background.h \
 	src/engine/batcher.c \
 	src/engine/batcher.h \
-	src/engine/cache.c \
-	src/engine/cache.h \
 	src/engine/engine.c \
 	src/engine/job.c \
 	src/engine/job_private.h \

@@ -12,21 +12,32 @@ static struct span own_tokens(const struct tokens *tokens)
     return (struct span){tokens->leading, tokens->count - tokens->trailing};
 }
 
+static bool wants_offsets(const struct reading *reading)
+{
+    return reading->input->form != FORM_CALLS || !reading->options->call_cache;
+}
+
 /* Replaces `tokens` with those of a part of the text. */
 static bool tokenize(const struct reading *reading, struct tokens *tokens, struct span part,
                      size_t limit, struct error *err)
 {
-    if (!tokenizer_encode(reading->tokenizer, tokens, reading->text->data + part.start,
-                          span_length(part), limit, err))
+    const char *text = reading->text->data + part.start;
+
+    if (!(wants_offsets(reading)
+              ? tokenizer_encode(reading->tokenizer, tokens, text, span_length(part), limit, err)
+              : call_cache_encode(reading->options->call_cache, reading->tokenizer, tokens, text,
+                                  span_length(part), limit, err)))
         return false;
+    tokens->first_dropped += part.start;
 
     struct span own = own_tokens(tokens);
     if (span_length(own) == 0)
         return error_set(err, ERROR_INVALID, "the text gives no token%s",
                          tokens->dropped > 0 ? ": the vocabulary lacks its bytes" : "");
+    if (!wants_offsets(reading))
+        return true;
     for (struct span *at = tokens->offsets + own.start; at < tokens->offsets + own.end; at++)
         *at = span_in_program(reading, (struct span){part.start + at->start, part.start + at->end});
-    tokens->first_dropped += part.start;
     return true;
 }
 
@@ -225,7 +236,8 @@ static bool read_each_call(const struct reading *reading, struct error *err)
              add_call(input, &call, err);
     }
     tokens_release(&call);
-    return ok && find_calls(input, err);
+    input->call_count = input->window_count;
+    return ok && (!wants_offsets(reading) || find_calls(input, err));
 }
 
 static bool read_tokens(struct reading *reading, struct error *err)
@@ -282,7 +294,7 @@ bool input_prepare(struct input *input, const struct tokenizer *tokenizer, const
     bool ok = program_parse(&input->program, source, size, options->raw, err) &&
               program_check(&input->program, source, err) && read_tokens(&reading, err) &&
               windows_fill(input, err) && warnings_collect(&reading, err) &&
-              forget_unread_lines(input, err);
+              (!wants_offsets(&reading) || forget_unread_lines(input, err));
     form_text_release(&reading.form);
     return ok;
 }
@@ -310,7 +322,7 @@ bool input_from_ids(struct input *input, const struct tokenizer *tokenizer, cons
         input->windows[input->window_count++] = (struct input_window){copy, kept, {0, kept}};
     }
     tokens_release(&frame);
-    return ok && warn_of_foreign_ids(input, tokenizer, ids, count, err);
+    return ok;
 }
 
 void input_release(struct input *input)

@@ -1,5 +1,5 @@
 noinst_LIBRARIES += libinput.a
-libinput_a_SOURCES = src/input/input.c src/input/reading.h src/input/warnings.c
+libinput_a_SOURCES = src/input/call_cache.c src/input/input.c src/input/reading.h src/input/warnings.c
 
 UNIT_TESTS += tests/unit/input
 tests_unit_input_SOURCES = tests/unit/input.c

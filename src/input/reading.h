@@ -19,6 +19,3 @@ static inline struct span span_in_program(const struct reading *reading, struct 
 
 /* What a client should know about text that was accepted. */
 bool warnings_collect(const struct reading *reading, struct error *err);
-
-bool warn_of_foreign_ids(struct input *input, const struct tokenizer *tokenizer,
-                         const uint32_t *ids, size_t count, struct error *err);

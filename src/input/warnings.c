@@ -9,18 +9,27 @@
 #include <string.h>
 
 #define MAX_NAMED_LINES 5
-#define MAX_WARNINGS    (MAX_NAMED_LINES + 6) /* and their count, and one of each other kind */
 #define NO_BREAK_SPACE  "\xc2\xa0"
 #define EXCERPT_SIZE    40
-#define IDS_DECODED     4096
 
-/* Takes `warning`, which is NULL if it could not be made. */
-static bool add_warning(struct input *input, char *warning)
+bool input_warn(struct input *input, char *warning, struct error *err)
 {
-    if (warning)
-        input->warnings[input->warning_count++] = warning;
-    return warning != NULL;
+    size_t capacity = input->warning_count;
+    char **warnings = warning ? memory_grow(input->warnings, &capacity, input->warning_count + 1,
+                                            sizeof *warnings, err)
+                              : NULL;
+
+    if (!warnings) {
+        free(warning);
+        return false;
+    }
+    input->warnings = warnings;
+    warnings[input->warning_count++] = warning;
+    return true;
 }
+
+/* Formats a warning. It expects `input` and `err` in scope. */
+#define WARN(...) input_warn(input, memory_format(err, __VA_ARGS__), err)
 
 /* Appends the start of `text`, in whole characters that are safe to print. */
 static void append_excerpt(struct buffer *out, const char *text, size_t size)
@@ -47,8 +56,7 @@ static bool warn_of_line(struct input *input, const struct program_line *line, s
     append_excerpt(&excerpt, input->program.text.data + line->body.start, span_length(line->body));
 
     bool ok = buffer_check(&excerpt, err) &&
-              add_warning(input, memory_format(err, "line %zu is not a call: %s", line->number,
-                                               excerpt.data));
+              WARN("line %zu is not a call: %s", line->number, excerpt.data);
     buffer_release(&excerpt);
     return ok;
 }
@@ -58,13 +66,13 @@ static bool warn_of_lines(struct input *input, struct error *err)
     const struct program *program = &input->program;
     size_t total = program->line_count - program->call_count;
 
-    for (size_t i = 0; input->warning_count < min_size(total, MAX_NAMED_LINES); i++) {
+    for (size_t i = 0, end = input->warning_count + min_size(total, MAX_NAMED_LINES);
+         input->warning_count < end; i++) {
         if (!program_line_is_call(&program->lines[i]) &&
             !warn_of_line(input, &program->lines[i], err))
             return false;
     }
-    return total <= MAX_NAMED_LINES ||
-           add_warning(input, memory_format(err, "%zu lines in all are not calls", total));
+    return total <= MAX_NAMED_LINES || WARN("%zu lines in all are not calls", total);
 }
 
 static bool warn_of_joined_calls(struct input *input, struct error *err)
@@ -72,38 +80,34 @@ static bool warn_of_joined_calls(struct input *input, struct error *err)
     size_t number = input->program.first_joined;
 
     return number == 0 ||
-           add_warning(
-               input,
-               memory_format(
-                   err,
-                   "line %zu has several calls, which were split: its line ends may have been lost",
-                   number));
+           WARN("line %zu has several calls, which were split: its line ends may have been lost",
+                number);
 }
 
 static bool warn_of_hidden_calls(struct input *input, struct error *err)
 {
     size_t number = input->program.first_hiding;
 
-    return number == 0 ||
-           add_warning(input, memory_format(err,
-                                            "the comment on line %zu holds calls, which were not "
-                                            "read: its line ends may have been lost",
-                                            number));
+    return number == 0 || WARN("the comment on line %zu holds calls, which were not "
+                               "read: its line ends may have been lost",
+                               number);
 }
 
 /* Text copied from a web page or an email often has no-break spaces, and still looks right. */
 static bool warn_of_no_break_space(struct input *input, struct error *err)
 {
     const struct buffer *text = &input->program.text;
-    const char *found = memmem(text->data, text->size, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE));
+    /* Nearly every program is ASCII, and memchr() shows that many times faster. */
+    const char *found = memchr(text->data, NO_BREAK_SPACE[0], text->size)
+                            ? memmem(text->data, text->size, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE))
+                            : NULL;
 
     if (!found)
         return true;
 
     size_t at = (size_t)(found - text->data);
     size_t offset = program_source_span(&input->program, (struct span){at, at + 1}).start;
-    return add_warning(
-        input, memory_format(err, "a no-break space at offset %zu is not read as a blank", offset));
+    return WARN("a no-break space at offset %zu is not read as a blank", offset);
 }
 
 static bool warn_of_opaque_calls(struct input *input, struct error *err)
@@ -118,11 +122,9 @@ static bool warn_of_opaque_calls(struct input *input, struct error *err)
         if (first && first->kind == ARGUMENT_OPAQUE && count++ == 0)
             offset = program_source_span(&input->program, call->text).start;
     }
-    return count == 0 ||
-           add_warning(input, memory_format(err,
-                                            "the arguments of %zu call%s do not parse, "
-                                            "starting at offset %zu",
-                                            count, count == 1 ? "" : "s", offset));
+    return count == 0 || WARN("the arguments of %zu call%s do not parse, "
+                              "starting at offset %zu",
+                              count, count == 1 ? "" : "s", offset);
 }
 
 static bool warn_of_dropped_bytes(const struct reading *reading, struct error *err)
@@ -136,53 +138,21 @@ static bool warn_of_dropped_bytes(const struct reading *reading, struct error *e
     unsigned char byte = reading->text->data[first];
     struct span place = span_in_program(reading, (struct span){first, first + 1});
     size_t offset = program_source_span(&input->program, place).start;
-    return add_warning(input, memory_format(err,
-                                            "dropped %zu byte%s that the vocabulary lacks, "
-                                            "starting with 0x%02x at offset %zu",
-                                            count, count == 1 ? "" : "s", byte, offset));
+    return WARN("dropped %zu byte%s that the vocabulary lacks, "
+                "starting with 0x%02x at offset %zu",
+                count, count == 1 ? "" : "s", byte, offset);
 }
 
+/* What the model misses comes first. As text, it reads even a line that is not a call. */
 bool warnings_collect(const struct reading *reading, struct error *err)
 {
     struct input *input = reading->input;
+    bool as_text = input->form == FORM_TEXT;
 
-    input->warnings = memory_new(MAX_WARNINGS, sizeof *input->warnings, err);
-    return input->warnings && warn_of_lines(input, err) && warn_of_joined_calls(input, err) &&
-           warn_of_hidden_calls(input, err) && warn_of_no_break_space(input, err) &&
-           warn_of_opaque_calls(input, err) && warn_of_dropped_bytes(reading, err);
-}
-
-bool input_warn(struct input *input, char *warning, struct error *err)
-{
-    size_t capacity = input->warning_count;
-    char **warnings = warning ? memory_grow(input->warnings, &capacity, input->warning_count + 1,
-                                            sizeof *warnings, err)
-                              : NULL;
-
-    if (!warnings) {
-        free(warning);
+    if (!(as_text || warn_of_lines(input, err)) || !warn_of_hidden_calls(input, err) ||
+        !warn_of_opaque_calls(input, err))
         return false;
-    }
-    input->warnings = warnings;
-    return add_warning(input, warning);
-}
-
-/* Another tokenizer's ids often lie within our vocabulary, but never spell a call in it. */
-bool warn_of_foreign_ids(struct input *input, const struct tokenizer *tokenizer,
-                         const uint32_t *ids, size_t count, struct error *err)
-{
-    struct buffer text = {0};
-    struct program program = {0};
-    bool ok = (tokenizer_decode(tokenizer, &text, ids, min_size(count, IDS_DECODED), true, err) &&
-               program_parse(&program, text.data ? text.data : "", text.size, false, err)) ||
-              err->kind == ERROR_INVALID;
-
-    if (ok && program.call_count == 0) {
-        input->warnings = memory_new(1, sizeof *input->warnings, err);
-        ok = input->warnings &&
-             add_warning(input, memory_format(err, "the ids spell no call: " INPUT_FOREIGN_IDS));
-    }
-    program_release(&program);
-    buffer_release(&text);
-    return ok;
+    input->misread = input->warning_count > 0;
+    return (!as_text || warn_of_lines(input, err)) && warn_of_joined_calls(input, err) &&
+           warn_of_no_break_space(input, err) && warn_of_dropped_bytes(reading, err);
 }

@@ -1,14 +1,16 @@
 noinst_LIBRARIES += libreach.a
 libreach_a_SOURCES = \
 	src/reach/examples.c \
+	src/reach/explain.c \
 	src/reach/fit.c \
 	src/reach/fitting.h \
 	src/reach/labels.c \
 	src/reach/learn.c \
 	src/reach/metrics.c \
 	src/reach/prior.c \
-	src/reach/scores.c \
 	src/reach/scorer.c \
+	src/reach/scorer_cache.c \
+	src/reach/scores.c \
 	src/reach/set.c \
 	src/reach/tally.c \
 	src/reach/targets.c \

@@ -3,5 +3,6 @@
 
 const struct route classify_route = {
     .kind = QUERY_CLASSIFY,
-    .fields = TAKES_PROGRAMS | TAKES(OVERFLOW) | TAKES(CLASSIFIER) | TAKES(CLASSIFIERS),
+    .fields =
+        TAKES_PROGRAMS | TAKES(OVERFLOW) | TAKES(CLASSIFIER) | TAKES(CLASSIFIERS) | TAKES(COMPACT),
 };

@@ -3,17 +3,23 @@
 
 #include <string.h>
 
+static bool add_input(void *data, const json_t *element, struct error *err)
+{
+    const struct exchange *exchange = data;
+
+    return wire_add_whole(exchange->query, &exchange->request, element, err);
+}
+
 static bool embeddings_prepare(struct exchange *exchange, struct error *err)
 {
     struct wire_request *request = &exchange->request;
     bool is_single = json_is_number(json_array_get(request->inputs, 0));
 
-    if (!wire_check_dimensions(request, err))
-        return false;
     request->options.normalize = true;
-    exchange->query = query_new(request->service, QUERY_EMBED, &request->options, err);
-    return exchange->query && wire_for_each(request, "input", is_single, wire_add_program_or_ids,
-                                            exchange->query, err);
+    exchange->query = wire_new_whole_query(request, err);
+    return exchange->query &&
+           wire_for_each(request, "input", is_single, add_input, exchange, err) &&
+           (wire_check_native_ids(request, err) || error_blame(err, "input"));
 }
 
 static bool embeddings_respond(struct exchange *exchange, struct error *err)
@@ -37,8 +43,9 @@ static bool embeddings_respond(struct exchange *exchange, struct error *err)
 }
 
 const struct route openai_embeddings_route = {
-    .fields = TAKES(INPUT) | TAKES(MODEL) | TAKES(ENCODING_FORMAT) | TAKES(DIMENSIONS) |
-              TAKES(USER) | TAKES(RAW) | TAKES(CANONICAL) | TAKES(OVERFLOW) | TAKES(MAX_TOKENS),
+    .fields = TAKES(INPUT) | TAKES(NATIVE_IDS) | TAKES(MODEL) | TAKES(ENCODING_FORMAT) |
+              TAKES(DIMENSIONS) | TAKES(USER) | TAKES(RAW) | TAKES(CANONICAL) | TAKES(OVERFLOW) |
+              TAKES(MAX_TOKENS),
     .prepare = embeddings_prepare,
     .respond = embeddings_respond,
 };

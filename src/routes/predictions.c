@@ -13,7 +13,7 @@ static bool predictions_prepare(struct exchange *exchange, struct error *err)
     }
     request->classifier = (struct text){request->name, strlen(request->name)};
     exchange->query = wire_read_query(request, QUERY_CLASSIFY, err);
-    return exchange->query != NULL;
+    return exchange->query && wire_refuse_misread(exchange->query, err);
 }
 
 static bool predictions_respond(struct exchange *exchange, struct error *err)

@@ -66,13 +66,18 @@ bool tei_check(const struct wire_request *request, struct error *err)
         error_set(err, ERROR_INVALID, "this route gives only floats; /v1/embeddings has base64");
         return error_blame(err, "encoding_format");
     }
-    return wire_check_dimensions(request, err);
+    return true;
 }
 
 bool tei_start_query(struct exchange *exchange, enum query_kind kind, struct error *err)
 {
-    if (tei_check(&exchange->request, err))
-        exchange->query = wire_new_query(&exchange->request, kind, err);
+    struct wire_request *request = &exchange->request;
+
+    if (request->truncation_direction >= DIRECTION_LEFT) /* it wants a cut, so no windows */
+        request->given |= TAKES(TRUNCATE);
+    if (tei_check(request, err))
+        exchange->query = kind == QUERY_EMBED ? wire_new_whole_query(request, err)
+                                              : wire_new_query(request, kind, err);
     return exchange->query != NULL;
 }
 
@@ -87,21 +92,18 @@ static bool check_last_cut(const struct exchange *exchange, struct error *err)
         wish = "only its end can be cut, with the truncation_direction Right";
     return !wish || !query_truncated(query, query->count - 1) ||
            error_set(err, ERROR_INVALID, "the program does not fit in %zu tokens, and %s",
-                     query->input_options.max_tokens, wish);
+                     query->readings->input_options.max_tokens, wish);
 }
 
-bool tei_add_program(void *data, const json_t *element, struct error *err)
+bool tei_add_input(void *data, const json_t *element, struct error *err)
 {
     const struct exchange *exchange = data;
+    struct query *query = exchange->query;
 
-    return wire_add_program(exchange->query, element, err) && check_last_cut(exchange, err);
-}
-
-bool tei_add_program_or_ids(void *data, const json_t *element, struct error *err)
-{
-    const struct exchange *exchange = data;
-
-    return wire_add_program_or_ids(exchange->query, element, err) && check_last_cut(exchange, err);
+    if (!json_is_string(element) && !(exchange->route->fields & TAKES(NATIVE_IDS)))
+        return error_set(err, ERROR_INVALID, "a program must be a string");
+    return wire_add_whole(query, &exchange->request, element, err) &&
+           check_last_cut(exchange, err) && wire_refuse_misread(query, err);
 }
 
 bool tei_expect_more(struct exchange *exchange, size_t bytes, struct error *err)

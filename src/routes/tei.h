@@ -9,7 +9,8 @@
 #define TEI_TAKES_INPUTS                                                                           \
     (TEI_TAKES_TEXT | TAKES(TRUNCATE) | TAKES(TRUNCATION_DIRECTION) | TAKES(OVERFLOW) |            \
      TAKES(MAX_TOKENS))
-#define TEI_EMBED_OPTIONS   (TAKES(NORMALIZE) | TAKES(DIMENSIONS) | TAKES(ENCODING_FORMAT))
+#define TEI_EMBED_OPTIONS                                                                          \
+    (TAKES(NATIVE_IDS) | TAKES(NORMALIZE) | TAKES(DIMENSIONS) | TAKES(ENCODING_FORMAT))
 #define TEI_PREDICT_OPTIONS (TAKES(CLASSIFIER) | TAKES(RAW_SCORES) | TAKES(TOP_K))
 
 /* POST / stands for one of these. */
@@ -24,10 +25,10 @@ bool tei_check(const struct wire_request *request, struct error *err);
 bool tei_start_query(struct exchange *exchange, enum query_kind kind, struct error *err);
 
 /*
- * Add to the query of the exchange that is `data`: a program, or else also a list of token ids.
- * They refuse to cut it against the request's wish.
+ * Adds to the query of the exchange that is `data`: a program or, if the route takes them, token
+ * ids. Refuses one that was misread, or cut against the request's wish.
  */
-wire_visitor tei_add_program, tei_add_program_or_ids;
+wire_visitor tei_add_input;
 
 /* For a reply that is wordier than the query's estimate. Holds the sum to --max-reply-bytes. */
 bool tei_expect_more(struct exchange *exchange, size_t bytes, struct error *err);

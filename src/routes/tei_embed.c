@@ -9,7 +9,8 @@ static bool embed_inputs(struct exchange *exchange, struct error *err)
     bool is_single = json_is_number(json_array_get(request->inputs, 0));
 
     return tei_start_query(exchange, QUERY_EMBED, err) &&
-           wire_for_each(request, "inputs", is_single, tei_add_program_or_ids, exchange, err);
+           wire_for_each(request, "inputs", is_single, tei_add_input, exchange, err) &&
+           wire_check_native_ids(request, err);
 }
 
 static bool embed_prepare(struct exchange *exchange, struct error *err)
@@ -63,11 +64,11 @@ static bool similarity_prepare(struct exchange *exchange, struct error *err)
     request->options.normalize = true;
     if (!tei_start_query(exchange, QUERY_EMBED, err))
         return false;
-    if (!tei_add_program(exchange, source, err)) {
+    if (!tei_add_input(exchange, source, err)) {
         error_prefix(err, "source_sentence");
         return error_blame(err, "inputs");
     }
-    return wire_for_each(request, "sentences", false, tei_add_program, exchange, err);
+    return wire_for_each(request, "sentences", false, tei_add_input, exchange, err);
 }
 
 static bool similarity_respond(struct exchange *exchange, struct error *err)
@@ -81,7 +82,7 @@ static bool similarity_respond(struct exchange *exchange, struct error *err)
         double cosine = floats_dot(source->values, query->results[i].vectors.values, source->width);
 
         json_write_separator(reply, i - 1);
-        buffer_printf(reply, "%.9g", fmax(-1, fmin(cosine, 1)));
+        json_write_real(reply, fmax(-1, fmin(cosine, 1)));
     }
     buffer_puts(reply, "]");
     return buffer_check(reply, err);
@@ -94,7 +95,7 @@ const struct route tei_embed_route = {
 };
 
 const struct route tei_embed_all_route = {
-    .fields = TEI_TAKES_INPUTS,
+    .fields = TEI_TAKES_INPUTS | TAKES(NATIVE_IDS),
     .prepare = embed_all_prepare,
     .respond = embed_respond,
 };

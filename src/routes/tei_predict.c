@@ -8,31 +8,31 @@
 
 enum { SCORE_BYTES = 32 }; /* the keys around a label and its score */
 
-struct census {
+struct roll_call {
     size_t count;
     char name[CLASSIFIER_NAME_SIZE]; /* of the last */
 };
 
 static void count_classifier(const struct classifier *classifier, void *data)
 {
-    struct census *census = data;
+    struct roll_call *seen = data;
 
-    census->count++;
-    memcpy(census->name, classifier->name, sizeof census->name);
+    seen->count++;
+    memcpy(seen->name, classifier->name, sizeof seen->name);
 }
 
 /* TEI's clients name no classifier, as it has only one. */
-static bool name_only_classifier(struct wire_request *request, struct census *census,
+static bool name_only_classifier(struct wire_request *request, struct roll_call *seen,
                                  struct error *err)
 {
-    classifiers_visit(request->service->classifiers, count_classifier, census);
-    request->classifier = (struct text){census->name, strlen(census->name)};
-    if (census->count == 1)
+    classifiers_visit(request->service->classifiers, count_classifier, seen);
+    request->classifier = (struct text){seen->name, strlen(seen->name)};
+    if (seen->count == 1)
         return true;
-    if (census->count == 0)
+    if (seen->count == 0)
         return error_set(err, ERROR_NOT_FOUND, "there is no classifier");
     error_set(err, ERROR_INVALID, "there are %zu classifiers, so name one, as in ?classifier=%s",
-              census->count, census->name);
+              seen->count, seen->name);
     return error_blame(err, "classifier");
 }
 
@@ -42,20 +42,20 @@ static bool add_sequence(void *exchange, const json_t *sequence, struct error *e
     if (json_array_size(sequence) > 1)
         return error_set(err, ERROR_INVALID,
                          "a classifier reads no pairs; a batch is [[PROGRAM], [PROGRAM], ...]");
-    return tei_add_program(exchange,
-                           json_is_array(sequence) ? json_array_get(sequence, 0) : sequence, err);
+    return tei_add_input(exchange, json_is_array(sequence) ? json_array_get(sequence, 0) : sequence,
+                         err);
 }
 
 static bool predict_prepare(struct exchange *exchange, struct error *err)
 {
     struct wire_request *request = &exchange->request;
     struct reply_shape *shape = &exchange->shape;
-    struct census census = {0};
+    struct roll_call seen = {0};
 
     shape->single = !json_is_array(json_array_get(request->inputs, 0));
     shape->raw_scores = request->raw_scores;
 
-    bool ok = (request->classifier.data || name_only_classifier(request, &census, err)) &&
+    bool ok = (request->classifier.data || name_only_classifier(request, &seen, err)) &&
               tei_start_query(exchange, QUERY_CLASSIFY, err);
     request->classifier = (struct text){0};
     if (!ok || !wire_for_each(request, "inputs", shape->single, add_sequence, exchange, err))

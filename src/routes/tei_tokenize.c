@@ -9,7 +9,7 @@ static bool tokenize_prepare(struct exchange *exchange, struct error *err)
 
     exchange->shape.without_markers = request->add_special_tokens == TRISTATE_FALSE;
     return tei_start_query(exchange, QUERY_TOKENIZE, err) &&
-           wire_for_each(request, "inputs", false, tei_add_program, exchange, err) &&
+           wire_for_each(request, "inputs", false, tei_add_input, exchange, err) &&
            tei_expect_more(exchange, exchange->query->tokens * TOKEN_KEY_BYTES, err);
 }
 

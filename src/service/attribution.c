@@ -31,7 +31,7 @@ static bool read_reference(struct query *query, struct text text, struct error *
     const struct tokenizer *tokenizer = query->service->model->tokenizer;
 
     if (input_prepare(&query->reference.input, tokenizer, text.data, text.size,
-                      &query->input_options, err))
+                      &query->readings->input_options, err))
         return true;
     error_prefix(err, "reference");
     return error_blame(err, "reference");
@@ -41,7 +41,7 @@ static bool read_reference(struct query *query, struct text text, struct error *
 static bool choose_method(struct query *query, struct error *err)
 {
     enum attribution_method *method = &query->options.method;
-    bool by_call = query->input_options.form == FORM_CALLS && !query_reach(query);
+    bool by_call = query->readings->input_options.form == FORM_CALLS && !query_reach(query);
 
     if (*method == METHOD_AUTO)
         *method = by_call ? METHOD_PROJECTION : METHOD_INTEGRATED_GRADIENTS;
@@ -89,7 +89,7 @@ static bool plan_integrated_gradients(struct query *query, struct query_result *
     const struct query_options *options = &query->options;
     size_t affordable = limits->attribution_work / query->tokens;
     struct integrated_gradients_args args = {
-        .encoder = query_encoder(query),
+        .encoder = query->readings->encoder,
         .input = sequence_of(&result->input),
         .head = head_of(query),
         .label = query->label,
@@ -113,7 +113,7 @@ static bool check_occlusion_work(const struct query *query, struct error *err)
     size_t work = 0, most = query->service->limits.attribution_work;
 
     /* Calls that are read apart need no pass again. */
-    if (query->input_options.form == FORM_CALLS)
+    if (query->readings->input_options.form == FORM_CALLS)
         return true;
     for (size_t i = 0; i < query->count; i++)
         work += query->results[i].input.tokens.count * query->results[i].input.call_count;

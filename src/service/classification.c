@@ -1,104 +1,128 @@
-/*
- * QUERY_CLASSIFY. A list of classifiers has a query for each, chained by `next`. Those that read a
- * program in the same way share the input, the features and the vectors of one, their `reader`.
- */
+/* QUERY_CLASSIFY, for one classifier or a list of them. */
 #include "internal.h"
 
-#include <stdlib.h>
+#include "syzencoder/reach/scorer_cache.h"
 
-static bool reads_alike(const struct query *a, const struct query *b)
+static bool is_reach(const struct query_classifier *member)
 {
-    return query_encoder(a) == query_encoder(b) && !query_reach(a) == !query_reach(b) &&
-           a->input_options.form == b->input_options.form &&
-           a->input_options.max_tokens == b->input_options.max_tokens;
+    return member->classifier->file->kind == CLASSIFIER_REACH;
 }
 
-struct query *classification_find_reader(struct query *first, const struct query *query)
+/* Gives each reading of kind reach the scorer of its classifiers, in the query's order. */
+bool classification_borrow_scorers(struct query *query, struct error *err)
 {
-    while (!reads_alike(first, query))
-        first = first->next;
-    return first;
-}
+    for (size_t r = 0; r < query->reading_count; r++) {
+        const struct classifier_file *files[QUERY_MOST_CLASSIFIERS];
+        size_t count = 0;
 
-static bool needs_vectors(const struct query *reader)
-{
-    for (const struct query *query = reader; query; query = query->next) {
-        if (query->reader == reader && (!query_reach(query) || query_reach(query)->width > 0))
-            return true;
+        for (size_t i = 0; i < query->classifier_count; i++) {
+            if (query->classifiers[i].reading == r && is_reach(&query->classifiers[i]))
+                files[count++] = query->classifiers[i].classifier->file;
+        }
+        if (count == 0)
+            continue;
+        query->readings[r].scorer = scorer_cache_borrow(query->service->scorers, files, count, err);
+        if (!query->readings[r].scorer)
+            return false;
     }
-    return false;
+    return true;
 }
 
-bool classification_plan(struct query *first, struct error *err)
+bool classification_plan(struct query *query, struct error *err)
 {
     bool ok = true;
 
-    for (struct query *query = first; ok && query; query = query->next) {
-        enum pooling_kind pooling = query_reach(query) ? POOLING_CALLS : POOLING_MEAN;
+    for (size_t r = 0; ok && r < query->reading_count; r++) {
+        const struct scorer *scorer = query->readings[r].scorer;
 
-        if (!needs_vectors(query))
+        if (scorer && scorer_width(scorer) == 0)
             continue;
-        ok = job_use_encoder(first->job, query_encoder(query), err);
+        ok = job_use_encoder(query->job, query->readings[r].encoder, err);
         for (size_t i = 0; ok && i < query->count; i++)
-            ok = pooling_plan(first, &query->results[i], pooling, err);
+            ok = pooling_plan(query, query_as_read(query, i, r),
+                              scorer ? POOLING_CALLS : POOLING_MEAN, err);
     }
     return ok;
 }
 
-static bool predict_reach(const struct reach_model *model, struct query_result *result,
-                          const struct query_result *read, const struct features *features,
+/* When in doubt, a program runs: a classifier skips only what it read whole and has seen before. */
+static bool predict_reach(const struct query *query, size_t program, size_t reading,
                           struct error *err)
 {
-    double *call_logits = memory_new(features->call_count, model->steps * sizeof(double), err);
-    double logits[REACH_MOST_STEPS];
+    struct query_result *result = &query->results[program];
+    const struct query_result *read = query_as_read(query, program, reading);
+    double logits[QUERY_MOST_CLASSIFIERS * REACH_MOST_STEPS], *own = logits;
+    struct features features = {0};
+    uint64_t known = 0;
+    bool ok = features_extract(&features, &read->input.arguments, err) &&
+              scorer_program(query->readings[reading].scorer, logits, &known, &features,
+                             read->vectors.values, err);
 
-    if (!call_logits)
-        return false;
-    for (size_t i = 0; i < features->call_count; i++) {
-        struct span own = features->calls[i];
+    features_release(&features);
+    for (size_t i = 0; ok && i < query->classifier_count; i++) {
+        const struct query_classifier *member = &query->classifiers[i];
+        const struct reach_model *model = &member->classifier->file->reach;
 
-        reach_call_logits(model, call_logits + i * model->steps, features->hashes + own.start,
-                          span_length(own),
-                          model->width > 0 ? read->vectors.values + i * model->width : NULL);
+        if (member->reading != reading)
+            continue;
+
+        bool is_sure = known & 1 && !read->input.misread;
+        bool unlikely = reach_predict(model, result->probabilities + member->first_label, own).skip;
+        result->skip |= (uint64_t)(unlikely && is_sure) << i;
+        result->doubtful |= !is_sure;
+        own += model->steps;
+        known >>= 1;
     }
-    reach_pool(model, logits, call_logits, features->call_count);
-    free(call_logits);
-
-    struct reach_prediction prediction = reach_predict(model, result->probabilities, logits);
-    result->label = prediction.label;
-    result->skip = prediction.skip;
-    return true;
+    return ok;
 }
 
-/* `features` are extracted at their first use. */
-static bool predict(const struct query *query, size_t program, struct features *features,
-                    struct error *err)
+static void predict_pooled(const struct query *query, size_t program, size_t reading)
 {
-    const struct classifier *classifier = query->options.classifier;
     struct query_result *result = &query->results[program];
-    struct query_result *read = &query->reader->results[program];
+    struct query_result *read = query_as_read(query, program, reading);
 
-    result->probabilities = memory_new(classifier->label_count, sizeof(double), err);
+    pooling_finish(&read->vectors);
+    result->doubtful |= read->input.misread;
+    for (size_t i = 0; i < query->classifier_count; i++) {
+        const struct query_classifier *member = &query->classifiers[i];
+
+        if (member->reading == reading)
+            head_predict(&member->classifier->file->head,
+                         result->probabilities + member->first_label, read->vectors.values);
+    }
+}
+
+bool classification_finish(const struct query *query, size_t program, struct error *err)
+{
+    struct query_result *result = &query->results[program];
+
+    result->probabilities = memory_new(query->label_count, sizeof(double), err);
     if (!result->probabilities)
         return false;
-    if (query_reach(query)) {
-        return (features->calls || features_extract(features, &read->input.arguments, err)) &&
-               predict_reach(query_reach(query), result, read, features, err);
+    for (size_t r = 0; r < query->reading_count; r++) {
+        if (!query->readings[r].scorer)
+            predict_pooled(query, program, r);
+        else if (!predict_reach(query, program, r, err))
+            return false;
     }
-    if (result == read)
-        pooling_finish(&read->vectors);
-    result->label =
-        head_predict(&classifier->file->head, result->probabilities, read->vectors.values);
+    result->label = query_answer(query, program, 0).label;
     return true;
 }
 
-bool classification_finish(struct query *first, size_t program, struct error *err)
+struct query_answer query_answer(const struct query *query, size_t program, size_t classifier)
 {
-    struct features features = {0};
-    bool ok = true;
+    const struct query_classifier *member = &query->classifiers[classifier];
+    const struct query_result *result = &query->results[program];
+    struct query_answer answer = {
+        .classifier = member->classifier,
+        .input = &query_as_read(query, program, member->reading)->input,
+        .probabilities = result->probabilities + member->first_label,
+        .skip = result->skip >> classifier & 1,
+    };
 
-    for (const struct query *query = first; ok && query; query = query->next)
-        ok = predict(query, program, &features, err);
-    features_release(&features);
-    return ok;
+    for (size_t label = 1; label < member->classifier->label_count; label++) {
+        if (answer.probabilities[label] > answer.probabilities[answer.label])
+            answer.label = label;
+    }
+    return answer;
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "syzencoder/service/query.h"
-#include "syzencoder/syz/features.h"
 
 size_t pooling_vector_count(const struct input *input, enum pooling_kind pooling);
 
@@ -17,10 +16,9 @@ void pooling_finish(struct vectors *vectors);
 bool pooling_plan_terms(struct query *query, struct query_result *result, struct error *err);
 void pooling_finish_terms(struct query_result *result);
 
-/* Of the chain from `first`, which must hold `query`: the first that reads programs as it does. */
-struct query *classification_find_reader(struct query *first, const struct query *query);
-bool classification_plan(struct query *first, struct error *err);
-bool classification_finish(struct query *first, size_t program, struct error *err);
+bool classification_borrow_scorers(struct query *query, struct error *err);
+bool classification_plan(struct query *query, struct error *err);
+bool classification_finish(const struct query *query, size_t program, struct error *err);
 
 /* Checks the options, and sets the query's label or reference from them. */
 bool attribution_choose_target(struct query *query, struct error *err);
@@ -50,11 +48,4 @@ void occlusion_score_call(struct query_result *result, size_t call, double loss)
 static inline struct sequence sequence_of(const struct input *input)
 {
     return (struct sequence){input->tokens.ids, input->tokens.count};
-}
-
-static inline const struct encoder *query_encoder(const struct query *query)
-{
-    const struct classifier *classifier = query->options.classifier;
-
-    return classifier ? classifier->encoder : engine_encoder(query->service->engine);
 }

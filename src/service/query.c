@@ -1,6 +1,8 @@
 #include "internal.h"
 
 #include "syzencoder/base/floats.h"
+#include "syzencoder/base/hash.h"
+#include "syzencoder/reach/scorer_cache.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -23,114 +25,157 @@ const char *const method_names[] = {"auto", "integrated_gradients", "projection"
                                     NULL};
 const char *const overflow_names[] = {"truncate", "error", "window", NULL};
 
-static bool choose_form(struct query *query, struct error *err)
+static bool choose_form(enum form *form, const struct query *query,
+                        const struct classifier *classifier, struct error *err)
 {
     const struct query_options *options = &query->options;
-    enum form *form = &query->input_options.form;
 
     if (!form_choose(form, options->canonical, query->service->model->config.form,
-                     options->classifier ? &options->classifier->file->form : NULL, err))
+                     classifier ? &classifier->file->form : NULL, err))
         return false;
     if (!options->raw || *form == FORM_TEXT)
         return true;
     error_set(err, ERROR_INVALID, "raw cannot go with the form %s%s", form_names[*form],
-              options->classifier ? "" : ": set canonical to false");
+              classifier ? "" : ": set canonical to false");
     return error_blame(err, "raw");
 }
 
 /* Tokenizing needs no encoder, so it may read past the model's length. */
-static bool choose_input_options(struct query *query, struct error *err)
+static bool choose_length(size_t *length, const struct query *query,
+                          const struct classifier *classifier, struct error *err)
 {
-    const struct query_options *options = &query->options;
     const struct model *model = query->service->model;
     size_t fewest = tokenizer_overhead(model->tokenizer) + 1;
     size_t most = query->kind == QUERY_TOKENIZE ? SIZE_MAX : model->config.max_tokens;
     size_t usual = query->kind == QUERY_TOKENIZE ? SIZE_MAX : model->default_tokens;
 
-    if (options->classifier)
-        usual = options->classifier->file->max_tokens;
-
-    query->input_options = (struct input_options){
-        .raw = options->raw,
-        .overflow = options->overflow,
-        .max_tokens = options->max_tokens ? options->max_tokens : usual,
-        .max_windows = query->service->limits.windows,
-    };
-    if (query->input_options.max_tokens < fewest)
+    if (classifier)
+        usual = classifier->file->max_tokens;
+    *length = query->options.max_tokens ? query->options.max_tokens : usual;
+    if (*length < fewest)
         error_set(err, ERROR_INVALID, "max_tokens must be at least %zu for this model", fewest);
-    else if (query->input_options.max_tokens > most)
+    else if (*length > most)
         error_set(err, ERROR_INVALID, "max_tokens must be at most %zu for this model", most);
     else
         return true;
     return error_blame(err, "max_tokens");
 }
 
-static bool choose_target(struct query *query, struct error *err)
+/* How a classifier reads programs or, with none, how the model does. */
+static bool choose_reading(struct query_reading *reading, const struct query *query,
+                           const struct classifier *classifier, struct error *err)
 {
-    if (query->kind == QUERY_CLASSIFY && !query->options.classifier) {
-        error_set(err, ERROR_INVALID, "the field classifier is missing");
-        return error_blame(err, "classifier");
-    }
-    return query->kind != QUERY_ATTRIBUTE || attribution_choose_target(query, err);
+    const struct query_options *options = &query->options;
+    const struct service *service = query->service;
+    bool needs_no_offsets = query->kind == QUERY_CLASSIFY ||
+                            (query->kind == QUERY_EMBED && options->pooling == POOLING_MEAN);
+
+    *reading = (struct query_reading){
+        .encoder = classifier        ? classifier->encoder
+                   : service->engine ? engine_encoder(service->engine)
+                                     : NULL,
+        .input_options = {.raw = options->raw,
+                          .overflow = options->overflow,
+                          .max_windows = service->limits.windows,
+                          .call_cache = needs_no_offsets ? service->call_cache : NULL},
+    };
+    return choose_length(&reading->input_options.max_tokens, query, classifier, err) &&
+           choose_form(&reading->input_options.form, query, classifier, err);
 }
 
-static struct query *query_new_single(struct service *service, enum query_kind kind,
-                                      const struct query_options *options, struct error *err)
+static bool reads_alike(const struct classifier *a, const struct classifier *b)
 {
-    struct query *query = memory_new(1, sizeof *query, err);
-
-    if (!query)
-        return NULL;
-    *query = (struct query){.service = service, .kind = kind, .options = *options, .reader = query};
-    query->options.classifiers = NULL;
-    query->options.normalize |= service->model->normalizes && options->pooling == POOLING_MEAN;
-    if (options->classifier)
-        classifier_hold(options->classifier);
-    if (!choose_input_options(query, err) || !choose_form(query, err) ||
-        !choose_target(query, err)) {
-        query_free(query);
-        return NULL;
-    }
-    return query;
+    return a->encoder == b->encoder && a->file->kind == b->file->kind &&
+           a->file->form == b->file->form && a->file->max_tokens == b->file->max_tokens;
 }
 
-static bool check_classifiers(const struct query_options *options, struct error *err)
+/* Any text may double when it is escaped. */
+static size_t estimate_answer(const struct query *query, const struct classifier *classifier)
 {
-    if (options->classifier)
-        return error_set(err, ERROR_INVALID, "give a classifier or a list of them, not both");
-    for (size_t i = 0; i < options->classifier_count; i++) {
+    size_t size = RESULT_BYTES + strlen(classifier->name);
+
+    if (query->options.compact)
+        return FLOAT_BYTES + sizeof "false,";
+    for (size_t i = 0; i < classifier->label_count; i++)
+        size += 2 * (strlen(classifier->labels[i].name) + FLOAT_BYTES);
+    return size;
+}
+
+static bool add_classifier(struct query *query, struct classifier *classifier, struct error *err)
+{
+    const struct query_classifier *alike = query->classifiers;
+    struct query_classifier *added = &query->classifiers[query->classifier_count++];
+
+    *added = (struct query_classifier){classifier_hold(classifier), query->reading_count,
+                                       query->label_count};
+    query->label_count += classifier->label_count;
+    query->answer_bytes += estimate_answer(query, classifier);
+    while (!reads_alike(alike->classifier, classifier))
+        alike++;
+    added->reading = alike->reading;
+    return alike != added ||
+           choose_reading(&query->readings[query->reading_count++], query, classifier, err);
+}
+
+static bool add_list(struct query *query, struct classifier *const *list, struct error *err)
+{
+    uint64_t names[QUERY_MOST_CLASSIFIERS];
+
+    if (query->options.classifier) {
+        error_set(err, ERROR_INVALID, "give a classifier or a list of them, not both");
+        return error_blame(err, "classifiers");
+    }
+    query->options.classifier = list[0];
+    for (size_t i = 0; i < query->options.classifier_count; i++) {
+        names[i] = hash_bytes(list[i]->name, strlen(list[i]->name));
         for (size_t k = 0; k < i; k++) {
-            if (strcmp(options->classifiers[i]->name, options->classifiers[k]->name) == 0)
-                return error_set(err, ERROR_INVALID, "the classifier %s comes twice",
-                                 options->classifiers[i]->name);
+            if (names[k] == names[i] && strcmp(list[k]->name, list[i]->name) == 0) {
+                error_set(err, ERROR_INVALID, "the classifier %s comes twice", list[i]->name);
+                return error_blame(err, "classifiers");
+            }
         }
+        if (!add_classifier(query, list[i], err))
+            return error_prefix(err, "%s", list[i]->name);
     }
     return true;
+}
+
+static bool choose_readings(struct query *query, const struct query_options *options,
+                            struct error *err)
+{
+    size_t most = max_size(options->classifier_count, 1);
+
+    query->readings = memory_new(most, sizeof *query->readings, err);
+    query->classifiers = memory_new(most, sizeof *query->classifiers, err);
+    if (!query->readings || !query->classifiers)
+        return false;
+    if (options->classifier_count > 0)
+        return add_list(query, options->classifiers, err);
+    if (options->classifier)
+        return add_classifier(query, options->classifier, err);
+    if (query->kind != QUERY_CLASSIFY)
+        return choose_reading(&query->readings[query->reading_count++], query, NULL, err);
+    error_set(err, ERROR_INVALID, "the field classifier is missing");
+    return error_blame(err, "classifier");
 }
 
 struct query *query_new(struct service *service, enum query_kind kind,
                         const struct query_options *options, struct error *err)
 {
-    struct query_options own = *options;
-    struct query *first = NULL, **last = &first;
+    struct query *query = memory_new(1, sizeof *query, err);
 
-    if (options->classifier_count == 0)
-        return query_new_single(service, kind, options, err);
-    if (!check_classifiers(options, err)) {
-        error_blame(err, "classifiers");
+    if (!query)
         return NULL;
+    *query = (struct query){.service = service, .kind = kind, .options = *options};
+    query->options.classifiers = NULL;
+    query->options.normalize |= service->model->normalizes && options->pooling == POOLING_MEAN;
+    if (choose_readings(query, options, err) && classification_borrow_scorers(query, err) &&
+        (kind != QUERY_ATTRIBUTE || attribution_choose_target(query, err))) {
+        query->input_options = query->readings->input_options;
+        return query;
     }
-    for (size_t i = 0; i < options->classifier_count; i++, last = &(*last)->next) {
-        own.classifier = options->classifiers[i];
-        *last = query_new_single(service, kind, &own, err);
-        if (!*last) {
-            error_prefix(err, "%s", own.classifier->name);
-            query_free(first);
-            return NULL;
-        }
-        (*last)->reader = classification_find_reader(first, *last);
-    }
-    return first;
+    query_free(query);
+    return NULL;
 }
 
 static void result_release(struct query_result *result)
@@ -140,25 +185,35 @@ static void result_release(struct query_result *result)
     free(result->vectors.fragments);
     free(result->vectors.owners);
     free(result->probabilities);
+    free(result->rereads);
     free(result->attribution.scores);
     free(result->call_scores);
     free(result->argument_scores);
     free(result->occluded_ids);
 }
 
+static void release_program(struct query *query, size_t program)
+{
+    for (size_t r = query->reading_count; r-- > 0;)
+        result_release(query_as_read(query, program, r));
+}
+
 void query_free(struct query *query)
 {
-    /* The first has the job, which may write into any of the chain, so it ends before they do. */
-    for (struct query *next; query; query = next) {
-        next = query->next;
-        job_free(query->job);
-        for (size_t i = 0; i < query->count; i++)
-            result_release(&query->results[i]);
-        result_release(&query->reference);
-        classifier_drop(query->options.classifier);
-        free(query->results);
-        free(query);
-    }
+    if (!query)
+        return;
+    job_free(query->job);
+    for (size_t i = 0; i < query->count; i++)
+        release_program(query, i);
+    result_release(&query->reference);
+    for (size_t i = 0; i < query->reading_count; i++)
+        scorer_cache_give_back(query->service->scorers, query->readings[i].scorer);
+    for (size_t i = 0; i < query->classifier_count; i++)
+        classifier_drop(query->classifiers[i].classifier);
+    free(query->readings);
+    free(query->classifiers);
+    free(query->results);
+    free(query);
 }
 
 /* A call's name is whole, however little of it was read. */
@@ -181,15 +236,16 @@ static size_t estimate_form(const struct query *query, const struct input *input
     return size;
 }
 
-/* What one program adds to the reply. Any text may double when it is escaped. */
+/* What one reading of a program adds to the reply. Each classifier may repeat its warnings. */
 static size_t estimate_result(const struct query *query, const struct input *input)
 {
     const struct query_options *options = &query->options;
     size_t width = query->service->model->config.hidden;
-    size_t size = RESULT_BYTES + (query->reader == query ? estimate_form(query, input) : 0);
+    size_t size = RESULT_BYTES + estimate_form(query, input);
+    size_t repeats = options->compact ? 1 : max_size(query->classifier_count, 1);
 
     for (size_t i = 0; i < input->warning_count; i++)
-        size += 2 * strlen(input->warnings[i]) + 3;
+        size += repeats * (2 * strlen(input->warnings[i]) + 3);
 
     switch (query->kind) {
     case QUERY_TOKENIZE:
@@ -202,9 +258,6 @@ static size_t estimate_result(const struct query *query, const struct input *inp
             size += estimate_calls(input);
         break;
     case QUERY_CLASSIFY:
-        size += strlen(options->classifier->name);
-        for (size_t i = 0; i < options->classifier->label_count; i++)
-            size += 2 * (strlen(options->classifier->labels[i].name) + FLOAT_BYTES);
         break;
     case QUERY_ATTRIBUTE:
         /* A call comes again in the ranking. The vectors that are held meanwhile count too. */
@@ -231,61 +284,50 @@ static size_t room_in_reply(const struct query *query)
     return query->service->limits.reply_bytes - query->reply_bytes;
 }
 
-/* Where the query's next program is read into. It counts only once it is accepted. */
-static struct input *next_input(const struct query *query)
-{
-    return &query->results[query->count].input;
-}
-
-static bool make_room_for_result(struct query *query, struct error *err)
+/* The result of the query's next program, which counts only once it is accepted. */
+static struct query_result *start_result(struct query *query, struct error *err)
 {
     struct query_result *results =
         memory_grow(query->results, &query->capacity, query->count + 1, sizeof *results, err);
 
     if (!results)
-        return false;
+        return NULL;
     query->results = results;
-    results[query->count] = (struct query_result){0};
+
+    struct query_result *result = &results[query->count];
+    *result = (struct query_result){0};
+    if (query->reading_count == 1)
+        return result;
+    result->rereads = memory_new(query->reading_count - 1, sizeof *result, err);
+    return result->rereads ? result : NULL;
+}
+
+/* Accepts that program if it was `read` and fits the reply, or drops it. */
+static bool settle_result(struct query *query, bool read, struct error *err)
+{
+    size_t size = query->answer_bytes, tokens = 0;
+
+    for (size_t r = 0; read && r < query->reading_count; r++) {
+        const struct input *input = &query_as_read(query, query->count, r)->input;
+
+        size += estimate_result(query, input);
+        tokens += input->tokens.count;
+    }
+    if (!read || size > room_in_reply(query)) {
+        release_program(query, query->count);
+        return read && service_refuse_large_reply(query->service, err);
+    }
+    query->count++;
+    query->tokens += tokens;
+    query->reply_bytes += size;
     return true;
 }
 
-static bool make_room_for_results(struct query *first, struct error *err)
-{
-    for (struct query *query = first; query; query = query->next) {
-        if (!make_room_for_result(query, err))
-            return false;
-    }
-    return true;
-}
-
-/* Accepts the next input of the whole chain if it was `read` and fits the reply, or drops it. */
-static bool settle_input(struct query *first, bool read, struct error *err)
-{
-    size_t size = 0, tokens = 0;
-
-    for (const struct query *query = first; read && query; query = query->next) {
-        size += estimate_result(query, next_input(query->reader));
-        tokens += next_input(query)->tokens.count;
-    }
-
-    bool ok =
-        read && (size <= room_in_reply(first) || service_refuse_large_reply(first->service, err));
-    for (struct query *query = first; query; query = query->next) {
-        if (ok)
-            query->count++;
-        else
-            input_release(next_input(query));
-    }
-    first->tokens += ok ? tokens : 0;
-    first->reply_bytes += ok ? size : 0;
-    return ok;
-}
-
-static bool read_input(struct query *query, struct text program, struct error *err)
+static bool read_input(struct query *query, size_t reading, struct text program, struct error *err)
 {
     const struct tokenizer *tokenizer = query->service->model->tokenizer;
-    struct input_options options = query->input_options;
-    struct input *input = next_input(query);
+    struct input_options options = query->readings[reading].input_options;
+    struct input *input = &query_as_read(query, query->count, reading)->input;
 
     /* Stop tokenizing where the reply is sure to be refused. */
     if (query->kind == QUERY_TOKENIZE) {
@@ -301,28 +343,29 @@ bool query_add(struct query *query, struct text program, struct error *err)
 {
     bool read = true;
 
-    if (!make_room_for_results(query, err))
+    if (!start_result(query, err))
         return false;
-    for (struct query *each = query; read && each; each = each->next)
-        read = each->reader != each || read_input(each, program, err);
-    return settle_input(query, read, err);
+    for (size_t r = 0; read && r < query->reading_count; r++)
+        read = read_input(query, r, program, err);
+    return settle_result(query, read, err);
 }
 
 bool query_add_ids(struct query *query, const uint32_t *ids, size_t count, struct error *err)
 {
     const struct tokenizer *tokenizer = query->service->model->tokenizer;
-    size_t most = query->input_options.max_tokens;
+    size_t most = query->readings->input_options.max_tokens;
+    struct query_result *result = start_result(query, err);
 
-    return make_room_for_results(query, err) &&
-           settle_input(query, input_from_ids(next_input(query), tokenizer, ids, count, most, err),
-                        err);
+    return result &&
+           settle_result(query, input_from_ids(&result->input, tokenizer, ids, count, most, err),
+                         err);
 }
 
 bool query_plan(struct query *query, struct error *err)
 {
     if (query->kind == QUERY_TOKENIZE)
         return true;
-    query->job = job_new(query_encoder(query), err);
+    query->job = job_new(query->readings->encoder, err);
 
     bool ok = query->job != NULL;
     if (ok && query->kind == QUERY_CLASSIFY)

@@ -2,8 +2,12 @@
 
 #include "syzencoder/base/log.h"
 #include "syzencoder/hub/locate.h"
+#include "syzencoder/input/call_cache.h"
+#include "syzencoder/reach/scorer_cache.h"
 
 #include <stdlib.h>
+
+enum { CALL_CACHE_DIVISOR = 4 }; /* a call's tokens take about a quarter of its vector's room */
 
 struct service *service_open(const struct service_settings *settings, const atomic_bool *stop,
                              struct error *err)
@@ -57,6 +61,10 @@ bool service_start(struct service *service, const struct service_settings *setti
         service->engine = engine_new(service->device, service->model, &settings->engine, err);
     if (!service->engine)
         return false;
+    service->call_cache = call_cache_new(settings->engine.cache_mb * MIB / CALL_CACHE_DIVISOR, err);
+    service->scorers = scorer_cache_new(err);
+    if (!service->call_cache || !service->scorers)
+        return false;
     service->classifiers =
         classifiers_new(service->engine, service->model, settings->classifier_dir, err);
     return service->classifiers && classifiers_scan(service->classifiers, err);
@@ -66,6 +74,8 @@ void service_free(struct service *service)
 {
     if (!service)
         return;
+    call_cache_free(service->call_cache);
+    scorer_cache_free(service->scorers);
     classifiers_free(service->classifiers);
     engine_free(service->engine);
     device_close(service->device);

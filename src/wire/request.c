@@ -9,6 +9,9 @@
 
 #define AT(member) offsetof(struct wire_request, member)
 
+#define FOREIGN_IDS                                                                                \
+    "these may be another tokenizer's ids (in LangChain, set check_embedding_ctx_length=False)"
+
 enum field_type {
     TYPE_VALUE,
     TYPE_FIELDS,
@@ -39,6 +42,7 @@ static const struct field_spec {
     [FIELD_ENCODING] = {"encoding", TYPE_CHOICE, AT(options.encoding), encoding_names},
     [FIELD_CLASSIFIER] = {"classifier", TYPE_TEXT, AT(classifier), NULL},
     [FIELD_CLASSIFIERS] = {"classifiers", TYPE_NAMES, AT(classifiers), NULL},
+    [FIELD_COMPACT] = {"compact", TYPE_SWITCH, AT(options.compact), NULL},
     [FIELD_LABEL] = {"label", TYPE_TEXT, AT(options.label), NULL},
     [FIELD_REFERENCE] = {"reference", TYPE_TEXT, AT(options.reference), NULL},
     [FIELD_METHOD] = {"method", TYPE_CHOICE, AT(options.method), method_names},
@@ -49,6 +53,7 @@ static const struct field_spec {
     [FIELD_SKIP_SPECIAL_TOKENS] = {"skip_special_tokens", TYPE_SWITCH, AT(skip_special_tokens),
                                    NULL},
     [FIELD_INPUT] = {"input", TYPE_VALUE, AT(inputs), NULL},
+    [FIELD_NATIVE_IDS] = {"native_ids", TYPE_SWITCH, AT(native_ids), NULL},
     [FIELD_MODEL] = {"model", TYPE_TEXT, AT(ignored), NULL},
     [FIELD_ENCODING_FORMAT] = {"encoding_format", TYPE_CHOICE, AT(options.encoding),
                                encoding_names},
@@ -382,32 +387,63 @@ bool wire_add_program(void *data, const json_t *element, struct error *err)
     return query_add(data, text_of(element), err);
 }
 
-bool wire_add_program_or_ids(void *data, const json_t *element, struct error *err)
+bool wire_refuse_misread(const struct query *query, struct error *err)
 {
-    struct query *query = data;
+    const struct input *input = &query->results[query->count - 1].input;
 
-    if (!json_is_array(element))
-        return wire_add_program(query, element, err);
-    if (json_array_size(element) == 0)
+    return !input->misread || error_set(err, ERROR_INVALID, "the program cannot be read whole: %s",
+                                        input->warnings[0]);
+}
+
+/* Another tokenizer's ids often lie within our vocabulary, and would give a vector. */
+bool wire_check_native_ids(const struct wire_request *request, struct error *err)
+{
+    for (size_t i = 0; !request->native_ids && i < json_array_size(request->inputs); i++) {
+        if (!json_is_string(json_array_get(request->inputs, i)))
+            return error_set(err, ERROR_INVALID, FOREIGN_IDS ": if not, set native_ids to true");
+    }
+    return true;
+}
+
+struct query *wire_new_whole_query(struct wire_request *request, struct error *err)
+{
+    size_t width = request->service->model->config.hidden;
+
+    if (!(request->given & (TAKES(OVERFLOW) | TAKES(MAX_TOKENS) | TAKES(TRUNCATE))))
+        request->options.overflow = OVERFLOW_WINDOW;
+    if (request->dimensions == 0 || request->dimensions == width)
+        return wire_new_query(request, QUERY_EMBED, err);
+    error_set(err, ERROR_INVALID, "this model's vectors have %zu dimensions, and no other", width);
+    error_blame(err, "dimensions");
+    return NULL;
+}
+
+static bool add_ids(struct query *query, const json_t *list, struct error *err)
+{
+    if (json_array_size(list) == 0)
         return error_set(err, ERROR_INVALID, "there is no token to embed");
 
-    uint32_t *ids = wire_read_ids(element, query->service->model->config.vocabulary, err);
+    uint32_t *ids = wire_read_ids(list, query->service->model->config.vocabulary, err);
     if (!ids && err->kind == ERROR_INVALID)
-        return error_prefix(err, "%s", INPUT_FOREIGN_IDS);
+        return error_prefix(err, FOREIGN_IDS);
 
-    bool ok = ids && query_add_ids(query, ids, json_array_size(element), err);
+    bool ok = ids && query_add_ids(query, ids, json_array_size(list), err);
     free(ids);
     return ok;
 }
 
-bool wire_check_dimensions(const struct wire_request *request, struct error *err)
+bool wire_add_whole(struct query *query, const struct wire_request *request, const json_t *element,
+                    struct error *err)
 {
-    size_t width = request->service->model->config.hidden;
-
-    if (request->dimensions == 0 || request->dimensions == width)
-        return true;
-    error_set(err, ERROR_INVALID, "this model's vectors have %zu dimensions, and no other", width);
-    return error_blame(err, "dimensions");
+    if (!(json_is_array(element) ? add_ids(query, element, err)
+                                 : wire_add_program(query, element, err)))
+        return false;
+    return request->options.overflow != OVERFLOW_WINDOW || request->truncate == TRISTATE_TRUE ||
+           !query_truncated(query, query->count - 1) ||
+           error_set(
+               err, ERROR_INVALID,
+               "only its first %zu tokens can be read: set overflow to truncate if those will do",
+               query->results[query->count - 1].input.tokens.count);
 }
 
 static bool add_programs(struct query *query, const struct wire_request *request, struct error *err)

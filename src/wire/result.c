@@ -9,9 +9,9 @@ static const char *boolean(bool value)
     return value ? "true" : "false";
 }
 
-static void write_label(struct buffer *out, const struct query *query, size_t label)
+static void write_text(struct buffer *out, const char *name)
 {
-    json_write(out, json_string(query->options.classifier->labels[label].name));
+    json_write_string(out, name, strlen(name));
 }
 
 static void write_call_scores(struct buffer *out, const struct query_result *result, size_t call)
@@ -111,16 +111,23 @@ static void write_embeddings(struct buffer *out, const struct query_options *opt
         write_calls(out, result);
 }
 
+static void write_probabilities(struct buffer *out, const struct classifier *classifier,
+                                const double *probabilities)
+{
+    buffer_puts(out, "{");
+    for (size_t i = 0; i < classifier->label_count; i++) {
+        json_write_separator(out, i);
+        write_text(out, classifier->labels[i].name);
+        buffer_puts(out, ":");
+        json_write_real(out, probabilities[i]);
+    }
+    buffer_puts(out, "}");
+}
+
 void wire_write_probabilities(struct buffer *out, const struct query *query,
                               const struct query_result *result)
 {
-    buffer_puts(out, "{");
-    for (size_t i = 0; i < query->options.classifier->label_count; i++) {
-        json_write_separator(out, i);
-        write_label(out, query, i);
-        buffer_printf(out, ":%.9g", result->probabilities[i]);
-    }
-    buffer_puts(out, "}");
+    write_probabilities(out, query->options.classifier, result->probabilities);
 }
 
 static void write_scored_tokens(struct buffer *out, const struct tokenizer *tokenizer,
@@ -164,19 +171,16 @@ static void write_attribution(struct buffer *out, const struct query *query,
         buffer_puts(out, ",\"reference_truncated\":true");
     if (options->classifier) {
         buffer_puts(out, ",\"label\":");
-        write_label(out, query, attribution->label);
+        write_text(out, options->classifier->labels[attribution->label].name);
         buffer_puts(out, ",\"predicted\":");
-        write_label(out, query, attribution->predicted);
+        write_text(out, options->classifier->labels[attribution->predicted].name);
     }
     write_scored_tokens(out, query->service->model->tokenizer, result);
     write_calls(out, result);
 }
 
-void wire_write_input_summary(struct buffer *out, const struct query *query,
-                              const struct query_result *result)
+static void write_summary(struct buffer *out, const struct query *query, const struct input *input)
 {
-    const struct input *input = &query->reader->results[result - query->results].input;
-
     buffer_printf(out, "\"token_count\":%zu,\"truncated\":%s", input->tokens.count,
                   boolean(input->tokens.truncated));
     if (query->options.overflow == OVERFLOW_WINDOW)
@@ -184,25 +188,75 @@ void wire_write_input_summary(struct buffer *out, const struct query *query,
     buffer_puts(out, ",\"warnings\":[");
     for (size_t i = 0; i < input->warning_count; i++) {
         json_write_separator(out, i);
-        json_write(out, json_string(input->warnings[i]));
+        write_text(out, input->warnings[i]);
     }
     buffer_puts(out, "]");
 }
 
-static void write_prediction(struct buffer *out, const struct query *query,
-                             const struct query_result *result)
+void wire_write_input_summary(struct buffer *out, const struct query *query,
+                              const struct query_result *result)
 {
-    buffer_puts(out, "\"probabilities\":");
-    wire_write_probabilities(out, query, result);
-    buffer_puts(out, ",\"label\":");
-    write_label(out, query, result->label);
-    if (query_reach(query))
-        buffer_printf(out, ",\"skip\":%s", boolean(result->skip));
-    buffer_printf(out, ",\"version\":\"%s\"", query->options.classifier->version);
+    write_summary(out, query, &result->input);
 }
 
-static void write_single(struct buffer *out, const struct query *query,
-                         const struct query_result *result)
+static void write_answer(struct buffer *out, const struct query *query, struct query_answer answer)
+{
+    const struct classifier *classifier = answer.classifier;
+
+    buffer_puts(out, "\"probabilities\":");
+    write_probabilities(out, classifier, answer.probabilities);
+    buffer_puts(out, ",\"label\":");
+    write_text(out, classifier->labels[answer.label].name);
+    if (classifier->file->kind == CLASSIFIER_REACH)
+        buffer_puts(out, answer.skip ? ",\"skip\":true" : ",\"skip\":false");
+    buffer_printf(out, ",\"version\":\"%s\",", classifier->version);
+    write_summary(out, query, answer.input);
+}
+
+/* A score is the probability of a classifier's last label. A cut for any classifier shows. */
+static void write_compact(struct buffer *out, const struct query *query, size_t program)
+{
+    const struct query_result *result = &query->results[program];
+    const struct input *shown = &result->input;
+
+    buffer_puts(out, "\"scores\":[");
+    for (size_t i = 0; i < query->classifier_count; i++) {
+        const struct query_classifier *member = &query->classifiers[i];
+        const struct input *input = &query_as_read(query, program, member->reading)->input;
+
+        json_write_separator(out, i);
+        json_write_real(
+            out, result->probabilities[member->first_label + member->classifier->label_count - 1]);
+        shown = input->tokens.truncated ? input : shown;
+    }
+    buffer_puts(out, "],\"skip\":[");
+    for (size_t i = 0; i < query->classifier_count; i++) {
+        json_write_separator(out, i);
+        buffer_puts(out, boolean(result->skip >> i & 1));
+    }
+    buffer_puts(out, "],");
+    write_summary(out, query, shown);
+}
+
+static void write_answers(struct buffer *out, const struct query *query, size_t program)
+{
+    if (query->options.compact) {
+        write_compact(out, query, program);
+        return;
+    }
+    if (query->options.classifier_count == 0)
+        write_answer(out, query, query_answer(query, program, 0));
+    for (size_t i = 0; i < query->options.classifier_count; i++) {
+        json_write_separator(out, i);
+        write_text(out, query->classifiers[i].classifier->name);
+        buffer_puts(out, ":{");
+        write_answer(out, query, query_answer(query, program, i));
+        buffer_puts(out, "}");
+    }
+}
+
+void wire_write_result(struct buffer *out, const struct query *query,
+                       const struct query_result *result)
 {
     switch (query->kind) {
     case QUERY_TOKENIZE:
@@ -211,34 +265,15 @@ static void write_single(struct buffer *out, const struct query *query,
     case QUERY_EMBED:
         write_embeddings(out, &query->options, result);
         break;
-    case QUERY_CLASSIFY:
-        write_prediction(out, query, result);
-        break;
     case QUERY_ATTRIBUTE:
         write_attribution(out, query, result);
         break;
-    }
-    buffer_puts(out, ",");
-    wire_write_input_summary(out, query, result);
-}
-
-void wire_write_result(struct buffer *out, const struct query *query,
-                       const struct query_result *result)
-{
-    size_t program = (size_t)(result - query->results);
-
-    if (query->options.classifier_count == 0) {
-        write_single(out, query, result);
+    case QUERY_CLASSIFY:
+        write_answers(out, query, (size_t)(result - query->results));
         return;
     }
-    for (const struct query *each = query; each; each = each->next) {
-        const char *name = each->options.classifier->name;
-
-        json_write_string(out, name, strlen(name));
-        buffer_puts(out, ":{");
-        write_single(out, each, &each->results[program]);
-        buffer_puts(out, each->next ? "}," : "}");
-    }
+    buffer_puts(out, ",");
+    write_summary(out, query, &result->input);
 }
 
 void wire_open_results(struct buffer *out, const struct service *service)
@@ -257,6 +292,10 @@ void wire_write_results(struct buffer *out, const struct query *query)
 {
     if (query->kind == QUERY_CLASSIFY && query->options.classifier_count == 0)
         buffer_printf(out, "\"version\":\"%s\",", query->options.classifier->version);
+    for (size_t i = 0; query->options.compact && i < query->options.classifier_count; i++)
+        buffer_printf(out, "%s\"%s\"%s", i == 0 ? "\"versions\":[" : ",",
+                      query->classifiers[i].classifier->version,
+                      i + 1 == query->classifier_count ? "]," : "");
     wire_open_results(out, query->service);
     for (size_t i = 0; i < query->count; i++) {
         json_write_separator(out, i);

@@ -76,6 +76,7 @@ def test_an_upload_has_a_limit_of_its_own(tmp_path):
     [("embed", "programs", "a()"), ("embeddings", "input", [9]), ("detokenize", "ids", [9])],
 )
 def test_programs_in_a_request(daemon, route, field, element):
+    route += "?native_ids=true" if route == "embeddings" else ""
     assert daemon.post(f"/v1/{route}", {field: [element] * 2048}).status == 200
     assert_refused(daemon.post(f"/v1/{route}", {field: [element] * 2049}), 413, 2049, 2048)
 

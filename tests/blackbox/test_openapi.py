@@ -27,7 +27,7 @@ SAMPLES = {
     "/v1/embed": [ONE, ONE | WINDOW | {"pooling": "calls"}],
     "/v1/tokenize": [ONE],
     "/v1/detokenize": [{"ids": [[7]]}],
-    "/v1/classify": [ONE | WINDOW | {"classifier": "stage1"}, ONE | {"classifier": "reach"}],
+    "/v1/classify": [ONE | WINDOW | {"classifier": "stage1"}, ONE | {"classifier": "reach"}, ONE | {"classifiers": ["reach"], "compact": True}],
     "/v1/attribute": [
         {"programs": "close(0x3)", "classifier": "stage1", "tolerance": 1},
         ONE | {"reference": "getpid()\n" * 9, "max_tokens": 8, "method": "projection"},
@@ -60,7 +60,8 @@ def json_schema(message):
 def described_fields(schema, prefix=""):
     schema = resolve(schema)
     if "anyOf" in schema:
-        yield from described_fields(schema["anyOf"][0], prefix)
+        for choice in schema["anyOf"]:
+            yield from described_fields(choice, prefix)
     if "items" in schema:
         yield from described_fields(schema["items"], prefix)
     for name, member in schema.get("properties", {}).items():

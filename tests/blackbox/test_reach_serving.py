@@ -87,6 +87,52 @@ def test_probabilities_and_skip_are_numpys(server):
         assert reply.json["version"] == result["version"] == digest[:16]
 
 
+@pytest.mark.parametrize(
+    ("program", "cause"),
+    [
+        ("sync()\nlisten(r1,\n 0x5)\n", "line 2 is not a call"),
+        ("sync() # a comment listen(r1, 0x5)", "holds calls"),
+        ("sync()\nclose(0x3 0x4)\n", "do not parse"),
+    ],
+)
+def test_a_program_that_was_not_read_whole_is_never_skipped(server, program, cause):
+    (result,) = server.results("classify", program, classifier="sparse")
+    assert result["probabilities"]["Unreachable"] > 0.8 and not result["skip"]
+    for path in "/predict?classifier=sparse", "/embed", "/predictions/sparse":
+        reply = server.post(path, {"data" if "predictions" in path else "inputs": program})
+        assert reply.status in (400, 422) and cause.encode() in reply.body
+
+
+def test_an_older_pointer_is_the_address_that_it_works_out_to(server):
+    old, new = (f"mmap(&({at}/0x1000)=nil, &({at})={{0x2}})" for at in ("0x7f00-0x10", "0x7ef0"))
+    for fields in {}, {"canonical": True}:
+        first, second = server.results("embed", [old, new], **fields)
+        assert first == second
+
+
+def test_cached_calls_give_the_same_answers(server):
+    programs = [PROGRAM, PROGRAM.replace("0x2, 0x1", "0xa, 0x1"), PROGRAM.replace("r0 = ", "")] * 2
+    with Daemon("--classifier-dir", server.folder, model=server.model) as cached:
+        for fields in {}, {"max_tokens": 5}, {}:
+            wanted = server.results("classify", programs, classifier="full", **fields)
+            assert cached.results("classify", programs, classifier="full", **fields) == wanted
+
+
+def test_a_compact_reply_has_the_last_labels_and_skip(server):
+    fields = {"programs": [PROGRAM, "sync()"], "classifiers": ["twin", "sparse", "full"]}
+    whole = server.post("/v1/classify", fields).json["results"]
+    reply = server.post("/v1/classify", fields | {"compact": True}).json
+    assert reply["versions"] == [answer["version"] for answer in whole[0].values()]
+    assert reply["results"] == [
+        {
+            "scores": [answer["probabilities"][LABELS[-1]] for answer in result.values()],
+            "skip": [answer["skip"] for answer in result.values()],
+        }
+        | {key: result["full"][key] for key in ("token_count", "truncated", "warnings")}
+        for result in whole
+    ]
+
+
 def test_every_call_is_read_however_much_comes_before(server):
     before = f'write(0x1, &AUTO="{"ab" * 50_000}", 0x0)\n' + "sync()\n" * 999
     (result,) = server.results("classify", before + PROGRAM, classifier="sparse")

@@ -47,7 +47,9 @@ def vectors(expected):
 def test_embed(daemon, expected, texts, vectors, path):
     ids = expected["programs"][0]["ids"]
     for inputs, count in [(texts[0], 1), (ids, 1), ([ids, *texts[1:]], 3)]:
-        np.testing.assert_allclose(answer(daemon, path, inputs), unit(vectors[:count]), atol=1e-5)
+        got = answer(daemon, path, inputs, native_ids=True)
+        np.testing.assert_allclose(got, unit(vectors[:count]), atol=1e-5)
+    assert_error(daemon.post(path, {"inputs": [ids]}), 400, "Validation", "native_ids")
     for fields in ({"normalize": False}, {"normalize": None, "parameters": {"normalize": False}}):
         np.testing.assert_allclose(answer(daemon, path, texts, **fields), vectors, atol=1e-4)
 
@@ -107,7 +109,7 @@ def test_tokenize_and_decode(roberta):
 
 def test_a_cut_shows_or_is_refused(daemon, expected):
     long = expected["programs"][5]
-    vectors = answer(daemon, "/embed", long["text"], cut=True, normalize=False)
+    vectors = answer(daemon, "/embed", long["text"], cut=True, normalize=False, truncate=True)
     np.testing.assert_allclose(vectors, [long["vector"]], atol=1e-4)
     answer(daemon, "/embed", long["text"], truncate=False, overflow="window")
 
@@ -120,11 +122,28 @@ def test_a_cut_shows_or_is_refused(daemon, expected):
         ("/similarity", lambda text: {"source_sentence": "sync()", "sentences": [text]}),
     ]:
         inputs = make("sync()\n" * 9)
+        path += "?native_ids=true" if path == "/embed" else ""
         answer(daemon, path, inputs, cut=True, max_tokens=9)
         for wish in ({"truncate": False}, {"truncation_direction": "Left"}):
             answer(daemon, path, make("sync()"), max_tokens=9, **wish)
             reply = daemon.post(path, {"inputs": inputs, "max_tokens": 9, "parameters": wish})
             assert_error(reply, 422, "Validation", "does not fit in 9 tokens")
+
+
+def test_programs_that_only_start_alike_are_told_apart(daemon, expected):
+    start = expected["programs"][5]["text"]
+    inputs = {"source_sentence": start + "sync()\n" * 300, "sentences": [start + "pipe(0x1)\n" * 300]}
+    assert answer(daemon, "/similarity", inputs)[0] < 0.999
+    assert answer(daemon, "/similarity", inputs, cut=True, truncate=True) == [pytest.approx(1)]
+    reply = daemon.post("/embed", {"inputs": start * 16})
+    assert_error(reply, 422, "Validation", "set overflow to truncate")
+
+
+def test_the_longest_input_of_a_model_of_calls_is_a_whole_programs():
+    with Daemon(model="scout") as daemon:
+        longest = daemon.get("/info").json["max_input_length"]
+        (result,) = daemon.results("embed", f"f({', '.join(['0x1'] * 40)})\n" * 4096)
+        assert (result["token_count"], result["truncated"]) == (longest, False)
 
 
 ONE = {"inputs": "sync()"}

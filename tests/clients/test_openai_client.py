@@ -27,7 +27,9 @@ def assert_direction(vector: Any, program: Any) -> None:
 def test_embeddings(daemon: Daemon, expected: Any, options: Any, form: str, count: int) -> None:
     programs = expected["programs"][:count]
     inputs = programs[0][form] if count == 1 else [program[form] for program in programs]
-    reply = client_of(daemon).embeddings.create(model="any", input=inputs, **options)
+    reply = client_of(daemon).embeddings.create(
+        model="any", input=inputs, extra_body={"native_ids": form == "ids"}, **options
+    )
 
     type(reply).model_validate(reply.to_dict(), strict=True)
     assert [item.index for item in reply.data] == list(range(count))

@@ -6,6 +6,7 @@
 
 #include "syzencoder/base/memory.h"
 #include "syzencoder/encoder/target.h"
+#include "syzencoder/reach/scorer.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -40,9 +41,12 @@ static void predict_reach(const struct reach_model *model)
 
     for (size_t i = 0; i < model->width; i++)
         vector[i] = (float)i - 7;
-    reach_call_logits(model, calls, model->features, model->feature_count, vector);
-    reach_call_logits(model, calls + model->steps, &(uint64_t){1}, 1, vector);
-    reach_pool(model, logits, calls, 2);
+
+    struct scorer *scorer = scorer_new(&model, 1, &err);
+    scorer_call(scorer, calls, model->features, model->feature_count, vector);
+    scorer_call(scorer, calls + model->steps, &(uint64_t){1}, 1, vector);
+    scorer_pool(scorer, logits, calls, 2);
+    scorer_free(scorer);
     reach_predict(model, probabilities, logits);
     for (size_t i = 0; i <= model->steps; i++)
         total += probabilities[i];

@@ -11,6 +11,7 @@
 
 #include <fcntl.h>
 #include <glob.h>
+#include <math.h>
 #include <netdb.h>
 #include <signal.h>
 #include <stdio.h>
@@ -137,6 +138,81 @@ START_TEST(a_sweep_takes_its_path_literally)
 }
 END_TEST
 
+/* Long strings are decoded apart from the rest, so jansson alone is the reference. */
+START_TEST(long_strings_parse_as_jansson_parses_them)
+{
+    static const char *const pieces[] = {"",
+                                         "\\n\\\\\\\"\\/\\b\\f\\r\\t",
+                                         "\\u0026\\u003C\\u007f",
+                                         "\\u00e9",
+                                         "\xc3\xa9",
+                                         "\\ud83d\\ude00",
+                                         "\\u0000",
+                                         "\\ud83d",
+                                         "\\u00",
+                                         "\\u002g",
+                                         "\\x",
+                                         "\n",
+                                         "\xff",
+                                         "\\",
+                                         "\""};
+    static const char *const shapes[] = {"{\"a\":[\"b\",%s,{\"c\":%s}],%s :\"d\",\"e\":%s}",
+                                         "[%s,%s,%s,%s", "[%s %s,%s,%s]", "{%s:1,%s:%s,\"a\":%s}"};
+    const char *piece = pieces[_i % COUNT_OF(pieces)];
+    struct buffer text = {0};
+    char string[400];
+    json_error_t failure;
+    struct error err;
+
+    snprintf(string, sizeof string, "\"%s%0200d%s\"", piece, 0, piece);
+    for (const char *at = shapes[_i / COUNT_OF(pieces)]; *at; at++) {
+        if (*at == '%')
+            buffer_puts(&text, string), at++;
+        else
+            buffer_append(&text, at, 1);
+    }
+
+    json_t *wanted =
+        json_loadb(text.data, text.size, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &failure);
+    json_t *got =
+        json_parse(text.data, text.size, &(struct json_limits){9, 99}, JSON_ALLOW_NUL, &err);
+    ck_assert(wanted ? json_equal(got, wanted) : !got && strstr(err.message, failure.text));
+    json_decref(wanted);
+    json_decref(got);
+    buffer_release(&text);
+}
+
+START_TEST(reals_are_written_as_printf_writes_them)
+{
+    static const double edges[] = {0,
+                                   1,
+                                   0.5,
+                                   9.9,
+                                   1e-4,
+                                   1e-5,
+                                   1e-14,
+                                   0.99999999996,
+                                   0.9999999994,
+                                   9.99999999996e-5,
+                                   0.1025390625,
+                                   1e30};
+    struct random random = {1};
+
+    for (size_t i = 0; i < 100000; i++) {
+        double value = i < COUNT_OF(edges)
+                           ? edges[i]
+                           : (float)(random_normal(&random) * pow(10, 2 - (double)(i % 20)));
+        struct buffer out = {0};
+        char wanted[32];
+
+        snprintf(wanted, sizeof wanted, "%.9g", value);
+        json_write_real(&out, value);
+        if (strcmp(out.data, wanted) != 0)
+            ck_abort_msg("%s is not %s", out.data, wanted);
+        buffer_release(&out);
+    }
+}
+
 START_TEST(json_is_held_to_its_limits)
 {
     static const char text[] = "[[1], \"[[,\\\"[[,\"]";
@@ -245,6 +321,8 @@ Suite *test_suite(void)
     tcase_add_test(tcase, a_failed_write_leaves_the_old_file_and_no_other);
     tcase_add_test(tcase, a_replaced_file_follows_the_umask);
     tcase_add_test(tcase, a_sweep_takes_its_path_literally);
+    tcase_add_loop_test(tcase, long_strings_parse_as_jansson_parses_them, 0, 15 * 4);
+    tcase_add_test(tcase, reals_are_written_as_printf_writes_them);
     tcase_add_test(tcase, json_is_held_to_its_limits);
     tcase_add_test(tcase, a_file_hashes_to_the_published_vector);
     tcase_add_test(tcase, user_text_cannot_forge_a_log_line);

@@ -3,7 +3,7 @@
  * kinds of work, and $GATE_FD a pipe. Each byte in the pipe lets one batch or file through, and
  * closing it lets everything through. See tests/blackbox/gate.py.
  */
-#include "../../src/engine/cache.h"
+#include "syzencoder/base/cache.h"
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/encoder/attribution.h"

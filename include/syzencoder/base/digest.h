@@ -5,6 +5,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/uio.h>
 
 enum { DIGEST_SIZE = 32, DIGEST_HEX_SIZE = 2 * DIGEST_SIZE + 1 };
 
@@ -13,6 +14,9 @@ struct digest {
 };
 
 struct digest digest_of(const void *bytes, size_t size);
+
+/* Of several runs of bytes, end to end. */
+struct digest digest_of_parts(const struct iovec *parts, size_t count);
 
 /* Its first 64 bits. */
 uint64_t digest_short(const void *bytes, size_t size);

@@ -37,7 +37,8 @@ json_t *json_lossy_string(const char *text, size_t size);
 
 void json_write_string(struct buffer *out, const char *text, size_t size);
 
-/* With the nine digits that read back as the same float. The values must be finite. */
+/* As "%.9g" does: nine digits read back as the same float. The values must be finite. */
+void json_write_real(struct buffer *out, double value);
 void json_write_floats(struct buffer *out, const float *values, size_t count);
 
 /* Writes a comma unless `index` is 0. */

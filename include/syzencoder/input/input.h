@@ -1,8 +1,8 @@
 /* From a program as a user sent it to the tokens that the encoder reads. */
 #pragma once
 
+#include "syzencoder/input/call_cache.h"
 #include "syzencoder/syz/form.h"
-#include "syzencoder/tokenizer/tokenizer.h"
 
 enum overflow { OVERFLOW_TRUNCATE, OVERFLOW_ERROR, OVERFLOW_WINDOW };
 
@@ -19,6 +19,9 @@ struct input_options {
     enum overflow overflow;
     size_t max_tokens;  /* SIZE_MAX for no limit */
     size_t max_windows; /* for OVERFLOW_WINDOW: what lies past them is truncated */
+
+    /* With this, FORM_CALLS is quicker, but its tokens have no offsets and `calls` is NULL. */
+    struct call_cache *call_cache;
 };
 
 /* A call that at least one token was read from. A token belongs to the call it starts in. */
@@ -57,6 +60,8 @@ struct input {
     uint32_t *window_ids; /* the storage of their ids, if there are several windows */
     char **warnings;      /* a few, in UTF-8: lines that are not calls, bytes that were dropped */
     size_t warning_count;
+    bool misread; /* the model misses a line or a call's arguments, and the first warning says which
+                   */
 };
 
 /*
@@ -71,9 +76,6 @@ bool input_warn(struct input *input, char *warning, struct error *err);
 
 /* Where in the program's text the last token ends. Not for an input made from ids. */
 size_t input_bytes_read(const struct input *input);
-
-#define INPUT_FOREIGN_IDS                                                                          \
-    "these may be another tokenizer's ids (in LangChain, set check_embedding_ctx_length=False)"
 
 /* Fills an empty `input` with ids that a client has made itself. It has no text and no calls. */
 bool input_from_ids(struct input *input, const struct tokenizer *tokenizer, const uint32_t *ids,

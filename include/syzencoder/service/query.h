@@ -10,9 +10,10 @@
 #pragma once
 
 #include "syzencoder/input/input.h"
+#include "syzencoder/reach/scorer.h"
 #include "syzencoder/service/service.h"
 
-enum { QUERY_MOST_CLASSIFIERS = 64 };
+enum { QUERY_MOST_CLASSIFIERS = SCORER_MOST_MODELS };
 
 enum query_kind { QUERY_TOKENIZE, QUERY_EMBED, QUERY_CLASSIFY, QUERY_ATTRIBUTE };
 enum pooling_kind { POOLING_MEAN, POOLING_CALLS, POOLING_TOKENS };
@@ -50,8 +51,9 @@ struct query_options {
     /* QUERY_CLASSIFY may have this list in place of the one. It is read by query_new() alone. */
     struct classifier *const *classifiers;
     size_t classifier_count;
+    bool compact; /* a result has one score for each classifier, and no names */
 
-    struct classifier *classifier; /* the query holds a reference */
+    struct classifier *classifier; /* in a query, the first of any list */
     struct text label;             /* these two are read by query_new() alone */
     struct text reference;
     enum attribution_method method; /* query_new() resolves METHOD_AUTO */
@@ -92,9 +94,12 @@ struct query_result {
 
     struct vectors vectors; /* QUERY_EMBED */
 
-    double *probabilities; /* QUERY_CLASSIFY: [label_count] */
-    size_t label;          /* the likeliest */
-    bool skip;             /* only from a classifier of kind reach */
+    /* QUERY_CLASSIFY. With a list of classifiers, query_answer() picks out each one's. */
+    double *probabilities; /* of each classifier's labels, end to end */
+    size_t label;          /* the first classifier's likeliest */
+    uint64_t skip; /* bit `i` is set if classifier `i` lets a fuzzer leave the program out */
+    bool doubtful; /* it was misread, or has a call that some classifier does not know */
+    struct query_result *rereads; /* its input and vectors for each further reading */
 
     struct attribution attribution; /* QUERY_ATTRIBUTE */
     bool reliable;                  /* if not, the scores may be noise, and a warning says why */
@@ -103,12 +108,31 @@ struct query_result {
     uint32_t *occluded_ids; /* what the passes of occlusion read */
 };
 
+/* One way to read programs. Classifiers that read alike share its input, features and vectors. */
+struct query_reading {
+    const struct encoder *encoder;
+    struct input_options input_options;
+    const struct scorer *scorer; /* for classifiers of kind reach; NULL for the others */
+};
+
+struct query_classifier {
+    struct classifier *classifier; /* the query holds a reference */
+    size_t reading;
+    size_t first_label; /* in a result's probabilities */
+};
+
 /* Read-only outside service/. */
 struct query {
     struct service *service;
     enum query_kind kind;
     struct query_options options;
-    struct input_options input_options;
+    struct input_options input_options; /* the first reading's */
+    struct query_reading *readings;     /* only a list of classifiers can need more than one */
+    size_t reading_count;
+    struct query_classifier *classifiers;
+    size_t classifier_count;
+    size_t label_count;           /* of all the classifiers */
+    size_t answer_bytes;          /* that they add to the reply for each program */
     struct query_result *results; /* [count], in the order of query_add() */
     size_t count;
     size_t capacity;
@@ -118,10 +142,6 @@ struct query {
 
     size_t label; /* attribution explains this label, or else the similarity to `reference` */
     struct query_result reference;
-
-    /* With a list of classifiers, this query is the first one's, and owns those of the others. */
-    struct query *next;
-    struct query *reader; /* whose results have this one's inputs: itself, or an earlier one */
 };
 
 /* The model of the query's classifier, if that is of kind reach. */
@@ -133,13 +153,35 @@ static inline const struct reach_model *query_reach(const struct query *query)
                                                                     : NULL;
 }
 
+/* A program's result, or the part of it that another reading than the first has made. */
+static inline struct query_result *query_as_read(const struct query *query, size_t program,
+                                                 size_t reading)
+{
+    struct query_result *result = &query->results[program];
+
+    return reading == 0 ? result : &result->rereads[reading - 1];
+}
+
 /* Whether a program was cut, for any of the query's classifiers. */
 static inline bool query_truncated(const struct query *query, size_t program)
 {
-    while (query && !query->results[program].input.tokens.truncated)
-        query = query->next;
-    return query != NULL;
+    bool cut = false;
+
+    for (size_t i = 0; i < query->reading_count; i++)
+        cut |= query_as_read(query, program, i)->input.tokens.truncated;
+    return cut;
 }
+
+/* What one of the classifiers says of one program. */
+struct query_answer {
+    const struct classifier *classifier;
+    const struct input *input;
+    const double *probabilities; /* [label_count] */
+    size_t label;                /* the likeliest */
+    bool skip;
+};
+
+struct query_answer query_answer(const struct query *query, size_t program, size_t classifier);
 
 struct query *query_new(struct service *service, enum query_kind kind,
                         const struct query_options *options, struct error *err);

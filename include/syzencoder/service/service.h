@@ -61,9 +61,11 @@ struct service {
     struct service_limits limits;
     char *folder; /* the model's */
     struct model *model;
-    struct device *device; /* these three are NULL until service_start() */
+    struct device *device; /* the rest are NULL until service_start() */
     struct engine *engine;
     struct classifiers *classifiers;
+    struct call_cache *call_cache;
+    struct scorer_cache *scorers;
 };
 
 /* Finds or downloads the model, which is enough to tokenize. `stop` is as for hub_locate(). */

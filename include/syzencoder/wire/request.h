@@ -16,6 +16,7 @@ enum wire_field {
     FIELD_ENCODING,
     FIELD_CLASSIFIER,
     FIELD_CLASSIFIERS,
+    FIELD_COMPACT,
     FIELD_LABEL,
     FIELD_REFERENCE,
     FIELD_METHOD,
@@ -25,6 +26,7 @@ enum wire_field {
     FIELD_IDS,
     FIELD_SKIP_SPECIAL_TOKENS,
     FIELD_INPUT,
+    FIELD_NATIVE_IDS,
     FIELD_MODEL,
     FIELD_ENCODING_FORMAT,
     FIELD_DIMENSIONS,
@@ -76,6 +78,7 @@ struct wire_request {
     struct text ignored;
     size_t dimensions;
     bool skip_special_tokens;
+    bool native_ids; /* token ids in the request are this model's */
     const json_t *reach;
     bool skip_bad;
     enum tristate truncate;
@@ -108,11 +111,22 @@ bool wire_for_each(const struct wire_request *request, const char *name, bool is
 /* Adds a JSON string to the query that is `data`. */
 wire_visitor wire_add_program;
 
-/* The same, or else a list of token ids. */
-wire_visitor wire_add_program_or_ids;
+/* Fails for a reply that has no room for warnings, if the query's last program was misread. */
+bool wire_refuse_misread(const struct query *query, struct error *err);
 
-/* The field `dimensions` may only confirm the model's width. */
-bool wire_check_dimensions(const struct wire_request *request, struct error *err);
+/*
+ * For OpenAI's and TEI's routes, whose clients show neither a cut nor a warning. Starts a query of
+ * kind QUERY_EMBED that reads long programs in windows, unless the request says how to cut them.
+ */
+struct query *wire_new_whole_query(struct wire_request *request, struct error *err);
+
+/* Adds a program or a list of token ids to such a query. It is not cut unless the request asks. */
+bool wire_add_whole(struct query *query, const struct wire_request *request, const json_t *element,
+                    struct error *err);
+
+/* After adding them: fails if there were token ids, unless the request says they are this model's.
+ */
+bool wire_check_native_ids(const struct wire_request *request, struct error *err);
 
 /* A new array of the whole numbers in `list`, which must each be below `bound`. */
 uint32_t *wire_read_ids(const json_t *list, size_t bound, struct error *err);

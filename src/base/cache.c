@@ -1,4 +1,4 @@
-#include "cache.h"
+#include "syzencoder/base/cache.h"
 
 #include "syzencoder/base/memory.h"
 
@@ -53,7 +53,7 @@ bool table_remove(struct table *table, struct table_node *node)
     return true;
 }
 
-enum { BYTES_PER_BUCKET = 2048, MALLOC_OVERHEAD = 16, FEWEST_ENTRIES = 16 };
+enum { BYTES_PER_BUCKET = 256, MALLOC_OVERHEAD = 16, FEWEST_ENTRIES = 16 };
 
 struct cache_entry {
     struct table_node keyed;
@@ -96,18 +96,28 @@ void cache_release(struct cache *cache)
     table_release(&cache->table);
 }
 
-bool cache_get(struct cache *cache, const struct digest *key, void *out)
+const void *cache_find(struct cache *cache, const struct digest *key, size_t *size)
 {
     struct table_node *found = table_find(&cache->table, key);
 
     if (!found)
-        return false;
+        return NULL;
 
     struct cache_entry *entry = CONTAINER_OF(found, struct cache_entry, keyed);
-    memcpy(out, entry->result, entry->size);
     list_remove(&entry->use);
     list_append(&cache->by_use, &entry->use);
-    return true;
+    *size = entry->size;
+    return entry->result;
+}
+
+bool cache_get(struct cache *cache, const struct digest *key, void *out)
+{
+    size_t size;
+    const void *result = cache_find(cache, key, &size);
+
+    if (result)
+        memcpy(out, result, size);
+    return result != NULL;
 }
 
 void cache_put(struct cache *cache, const struct digest *key, const void *result, size_t size)

@@ -1,4 +1,7 @@
-/* A hash table keyed by digests, and the LRU cache of results built on it. Neither has a lock. */
+/*
+ * An LRU cache keyed by digests. Its table, unlike base/hash.h's, can remove a key and never
+ * allocates. Neither has a lock.
+ */
 #pragma once
 
 #include "syzencoder/base/digest.h"
@@ -33,6 +36,9 @@ struct cache {
 
 bool cache_init(struct cache *cache, size_t capacity, struct error *err);
 void cache_release(struct cache *cache);
+
+/* The result, which lasts until the next cache_put(), or NULL. */
+const void *cache_find(struct cache *cache, const struct digest *key, size_t *size);
 
 /* Copies the result to `out` if it is there. */
 bool cache_get(struct cache *cache, const struct digest *key, void *out);

@@ -103,7 +103,8 @@ static void conclude(struct grpc_call *call, enum grpc_status status, const char
 {
     const struct grpc_settings *settings = &call->server->settings;
     const struct grpc_outcome outcome = {call->method, status, message,
-                                         clock_seconds() - call->started};
+                                         clock_seconds() - call->started,
+                                         call->prefix.size > 0 || call->with_method};
 
     enter(call, GRPC_ENDED);
     log_debug("call %s %s %.1f ms%s%s", call->head.path, grpc_status_names[status],
@@ -137,7 +138,9 @@ static bool refuse(struct grpc_call *call, enum grpc_status status, const char *
 void grpc_call_detach(struct grpc_call *call)
 {
     if (call->phase != GRPC_ENDED)
-        conclude(call, GRPC_CANCELLED, "the client left");
+        conclude(call, GRPC_CANCELLED,
+                 call->prefix.size > 0 ? "the client left in the middle of a message"
+                                       : "the client left");
     call->connection->idle_since = grpc_now(call->server);
     call->connection = NULL;
     list_remove(&call->link);
@@ -195,7 +198,6 @@ static bool fill(struct grpc_call *call, struct buffer *to, size_t size)
 
     if (moved > 0) {
         buffer_append(to, call->backlog.data + call->backlog_taken, moved);
-        grpc_session_give_credit(call, moved);
         call->backlog_taken += moved;
     }
     if (call->backlog.failed || to->failed)
@@ -242,7 +244,7 @@ static void serve(struct grpc_call *call)
 
 static void read_message(struct grpc_call *call)
 {
-    size_t size;
+    size_t size = 0;
     bool whole = fill(call, &call->prefix, GRPC_PREFIX_SIZE) && accept_prefix(call, &size) &&
                  fill(call, &call->message, size);
     bool streaming = call->method->streaming;
@@ -250,6 +252,7 @@ static void read_message(struct grpc_call *call)
 
     if (call->phase == GRPC_ENDED)
         return;
+    grpc_session_give_credit(call, size - call->message.size);
     if (whole && !streaming && call->backlog.size > 0)
         end(call, GRPC_INTERNAL, "the method takes one message, and more came");
     else if (whole && (streaming || call->half_closed))

@@ -128,8 +128,8 @@ void grpc_session_go_away(struct grpc_connection *connection);
 void grpc_session_send_reply(struct grpc_call *call);
 void grpc_session_send_status(struct grpc_call *call, enum grpc_status status, const char *message);
 
-/* Lets the client send this many more bytes. */
-void grpc_session_give_credit(struct grpc_call *call, size_t size);
+/* Lets the client send the `wanted` bytes that a message still lacks, and a little beyond. */
+void grpc_session_give_credit(struct grpc_call *call, size_t wanted);
 
 struct grpc_call *grpc_call_new(struct grpc_connection *connection, int32_t stream,
                                 struct error *err);

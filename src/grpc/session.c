@@ -9,8 +9,10 @@
 enum {
     /* A client holds further calls back, where ours past the budget fail. */
     STREAMS_PER_CONNECTION = 256,
-    /* Each stream keeps HTTP/2's own window of 64 KiB, which is the one that bounds memory. */
-    CONNECTION_WINDOW = 1 << 20,
+    /* What a client may send beyond the message that we have agreed to take. It bounds memory. */
+    SPARE_WINDOW = NGHTTP2_INITIAL_WINDOW_SIZE,
+    /* The bytes in flight, for a large message: enough for 80 MB/s over a round trip of 200 ms. */
+    WIDEST_WINDOW = 16 << 20,
     RESPONSE_FIELDS = 3,
 };
 
@@ -182,7 +184,7 @@ bool grpc_session_open(struct grpc_connection *connection)
     return create_session(connection) &&
            nghttp2_submit_settings(connection->session, NGHTTP2_FLAG_NONE, &streams, 1) == 0 &&
            nghttp2_session_set_local_window_size(connection->session, NGHTTP2_FLAG_NONE, 0,
-                                                 CONNECTION_WINDOW) == 0;
+                                                 WIDEST_WINDOW) == 0;
 }
 
 /* It names the last call that we took, and a client sends any later one again elsewhere. */
@@ -197,10 +199,16 @@ void grpc_session_go_away(struct grpc_connection *connection)
     connection->going_away = true;
 }
 
-void grpc_session_give_credit(struct grpc_call *call, size_t size)
+void grpc_session_give_credit(struct grpc_call *call, size_t wanted)
 {
-    check_submitted(call->connection,
-                    nghttp2_session_consume_stream(call->connection->session, call->stream, size));
+    nghttp2_session *session = call->connection->session;
+    int32_t window = (int32_t)min_size(wanted, WIDEST_WINDOW) + SPARE_WINDOW -
+                     (int32_t)(call->backlog.size - call->backlog_taken);
+    int32_t more = window - nghttp2_session_get_stream_local_window_size(session, call->stream);
+
+    if (more >= SPARE_WINDOW / 2 && !call->half_closed)
+        check_submitted(call->connection, nghttp2_submit_window_update(session, NGHTTP2_FLAG_NONE,
+                                                                       call->stream, more));
 }
 
 static nghttp2_nv field(const char *name, const char *value)

@@ -251,14 +251,16 @@ void http_request_abandon(struct http_request *request, const struct error *err)
         request->abandon(request->abandon_data);
 }
 
-static enum log_level level_for(const struct http_outcome *outcome)
+static enum log_level level_for(const struct http_outcome *outcome, const struct error *err)
 {
     unsigned status = outcome->status;
     /* Probes ask many times a second while a model downloads. */
     bool not_ready = status == MHD_HTTP_SERVICE_UNAVAILABLE && outcome->route &&
                      outcome->route->access == HTTP_ACCESS_OPEN;
+    /* So do fuzzers, for a classifier that still waits for examples. */
+    bool not_there_yet = status == MHD_HTTP_NOT_FOUND && err->param[0];
 
-    if (status < MHD_HTTP_BAD_REQUEST || not_ready)
+    if (status < MHD_HTTP_BAD_REQUEST || not_ready || not_there_yet)
         return LOG_LEVEL_DEBUG;
     if (status == MHD_HTTP_INTERNAL_SERVER_ERROR || status == MHD_HTTP_FAILED_DEPENDENCY)
         return LOG_LEVEL_ERROR;
@@ -275,7 +277,7 @@ void http_request_end(struct http_request *request, const struct error *failure)
         .seconds = clock_seconds() - request->started,
     };
 
-    log_write(level_for(&outcome), "request %s: %s %.200s %u %.1f ms%s%s",
+    log_write(level_for(&outcome, &request->error), "request %s: %s %.200s %u %.1f ms%s%s",
               request->reply.request_id, request->method, request->target.path, outcome.status,
               1e3 * outcome.seconds, message[0] ? ": " : "", message);
     if (settings->observe)

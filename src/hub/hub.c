@@ -51,15 +51,19 @@ static bool download(struct snapshot *snapshot, const char *model, const char *r
 static char *locate_on_hub(const char *model, const char *revision, const atomic_bool *stop,
                            struct error *err)
 {
+    bool is_default = strcmp(model, HUB_DEFAULT_MODEL) == 0;
     struct snapshot snapshot = {0};
     char path[PATH_MAX];
 
     if (!revision)
-        revision = strcmp(model, HUB_DEFAULT_MODEL) == 0 ? HUB_DEFAULT_REVISION : "main";
+        revision = is_default ? HUB_DEFAULT_REVISION : "main";
     if (check_names(model, revision, err) && snapshot_init(&snapshot, model, err) &&
         (snapshot_is_whole(&snapshot, revision) || download(&snapshot, model, revision, stop, err)))
         return memory_format(err, "%s",
                              snapshot_path(path, &snapshot, "snapshots", snapshot.commit));
+    if (is_default && err->kind != ERROR_CANCELLED && err->kind != ERROR_MEMORY)
+        error_prefix(err,
+                     "SyzEncoder cannot be had (--model scout is bundled, and needs no download)");
     return NULL;
 }
 

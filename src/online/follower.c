@@ -27,8 +27,9 @@ struct follower {
     struct classifiers *classifiers;
     const struct follower_settings *settings;
     struct remote *remote;
-    json_t *listed;  /* the learner's last list, as an object of name to version */
-    json_t *refused; /* the same, of files that cannot serve here and so are not fetched again */
+    json_t *seen; /* an object, whose keys are the names that the learner has listed */
+    json_t
+        *refused; /* name to version, of files that cannot serve here and are not fetched again */
     struct error logged;
     _Atomic double level_at; /* by clock_seconds() */
 
@@ -37,34 +38,17 @@ struct follower {
     atomic_bool stopping;
 };
 
-/* As an object of name to version. */
-static json_t *fetch_list(struct follower *follower, struct error *err)
+static const char *text_at(const json_t *entry, const char *key)
 {
-    json_t *reply = remote_request_json(follower->remote, ROUTE, NULL, err);
-    json_t *list = json_object_get(reply, "classifiers"), *versions = json_object(), *entry;
-    bool ok = reply && (versions || error_no_memory(err)) &&
-              (json_is_array(list) || error_set(err, ERROR_SYSTEM, "it lists no classifiers"));
+    const char *text = json_string_value(json_object_get(entry, key));
 
-    for (size_t i = 0; ok && (entry = json_array_get(list, i)); i++) {
-        const char *name = json_string_value(json_object_get(entry, "name"));
-        json_t *version = json_object_get(entry, "version");
-
-        ok = name && json_is_string(version)
-                 ? classifier_check_name(name, err) &&
-                       (json_object_set(versions, name, version) == 0 || error_no_memory(err))
-                 : error_set(err, ERROR_SYSTEM, "it is too old to say which versions it serves");
-    }
-    json_decref(reply);
-    if (!ok)
-        json_decref(versions);
-    return ok ? versions : NULL;
+    return text ? text : "";
 }
 
-static bool serves(const struct follower *follower, const char *name, const json_t *version)
+static bool serves(const struct follower *follower, const json_t *entry)
 {
-    struct error absence;
-    struct classifier *own = classifiers_find(follower->classifiers, name, &absence);
-    bool same = own && strcmp(own->version, json_string_value(version)) == 0;
+    struct classifier *own = classifiers_peek(follower->classifiers, text_at(entry, "name"));
+    bool same = own && strcmp(own->version, text_at(entry, "version")) == 0;
 
     classifier_drop(own);
     return same;
@@ -88,27 +72,55 @@ static bool fetch_file(struct follower *follower, const char *name, json_t *vers
     return classifier != NULL;
 }
 
-/* Only what the learner was seen to drop: one that starts empty must not wipe a new replica. */
-static void delete_dropped(struct follower *follower, const json_t *listed)
+/* Brings one entry of the learner's list here. Its name and version both become paths. */
+static bool follow_entry(struct follower *follower, const json_t *entry, struct error *err)
 {
-    const char *name;
-    const json_t *version;
+    const char *name = text_at(entry, "name"), *version = text_at(entry, "version");
+
+    if (!classifier_check_name(name, err))
+        return false;
+    if (strlen(version) != CLASSIFIER_VERSION_SIZE - 1 ||
+        version[strspn(version, "0123456789abcdef")])
+        return error_set(err, ERROR_SYSTEM, "it does not say which version of %s serves", name);
+    json_object_set_new(follower->seen, name, json_null());
+    classifiers_suspend_skip(follower->classifiers, name, version,
+                             json_is_true(json_object_get(entry, "skip_suspended")));
+    if (serves(follower, entry))
+        return true;
+    /* Its fault was logged when it was fetched. */
+    if (strcmp(version, text_at(follower->refused, name)) == 0)
+        return error_set(err, ERROR_CANCELLED, "refused before");
+    return fetch_file(follower, name, json_object_get(entry, "version"), err);
+}
+
+/* A file of our own that only shares its name with a deleted classifier stays. */
+static void follow_deletion(struct follower *follower, const json_t *entry)
+{
+    const char *name = text_at(entry, "name");
     struct error err;
 
-    json_object_foreach (follower->listed, name, version) {
-        if (json_object_get(listed, name))
-            continue;
-        json_object_del(follower->refused, name);
-        if (!classifiers_delete(follower->classifiers, name, &err) && err.kind != ERROR_NOT_FOUND)
-            log_error("cannot delete the classifier %s: %s", name, err.message);
-    }
+    if (!json_object_get(follower->seen, name) && !serves(follower, entry))
+        return;
+    if (!classifiers_delete(follower->classifiers, name, &err) && err.kind != ERROR_NOT_FOUND)
+        log_error("cannot delete the classifier %s: %s", name, err.message);
+    json_object_del(follower->seen, name);
+    json_object_del(follower->refused, name);
+}
+
+static bool is_listed(const json_t *list, const char *name)
+{
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (strcmp(text_at(json_array_get(list, i), "name"), name) == 0)
+            return true;
+    return false;
 }
 
 /* A fault that lasts is logged once. */
 static void report(struct follower *follower, const struct error *err)
 {
-    if (err->kind != ERROR_CANCELLED && strcmp(err->message, follower->logged.message) != 0)
-        log_warning("cannot follow %s: %s", remote_name(follower->settings->address), err->message);
+    if (err->kind == ERROR_CANCELLED || strcmp(err->message, follower->logged.message) == 0)
+        return;
+    log_warning("cannot follow %s: %s", remote_name(follower->settings->address), err->message);
     follower->logged = *err;
 }
 
@@ -116,27 +128,25 @@ static void report(struct follower *follower, const struct error *err)
 static bool catch_up(struct follower *follower)
 {
     struct error err;
-    json_t *listed = fetch_list(follower, &err), *version;
-    const char *name;
-    bool level = true;
+    json_t *reply = remote_request_json(follower->remote, ROUTE, NULL, &err), *entry;
+    const json_t *list = json_object_get(reply, "classifiers");
+    bool level =
+        reply && (json_is_array(list) || error_set(&err, ERROR_SYSTEM, "it lists no classifiers"));
+    size_t i;
 
-    if (!listed) {
+    if (!level)
         report(follower, &err);
-        return false;
-    }
-    delete_dropped(follower, listed);
-    json_decref(follower->listed);
-    follower->listed = listed;
-    json_object_foreach (listed, name, version) {
-        if (serves(follower, name, version))
-            continue;
-        if (follower->stopping || json_equal(version, json_object_get(follower->refused, name))) {
-            level = false;
-        } else if (!fetch_file(follower, name, version, &err)) {
+    /* A name that is merely absent stays, as the learner may have lost its folder. */
+    json_array_foreach (json_object_get(reply, "deleted"), i, entry)
+        if (!is_listed(list, text_at(entry, "name")))
+            follow_deletion(follower, entry);
+    json_array_foreach (list, i, entry) {
+        if (!follow_entry(follower, entry, &err)) {
             level = false;
             report(follower, &err);
         }
     }
+    json_decref(reply);
     return level;
 }
 
@@ -145,15 +155,14 @@ static void *follower_main(void *argument)
     struct follower *follower = argument;
     struct error ignored;
 
-    for (; !follower->stopping;
-         stop_sleep(follower->settings->seconds, &follower->stopping, &ignored)) {
+    do {
         if (!catch_up(follower))
             continue;
         follower->level_at = clock_seconds();
         if (follower->logged.kind != ERROR_NONE)
             log_info("following %s again", remote_name(follower->settings->address));
         follower->logged = (struct error){0};
-    }
+    } while (stop_sleep(follower->settings->seconds, &follower->stopping, &ignored));
     return NULL;
 }
 
@@ -177,10 +186,11 @@ struct follower *follower_start(struct classifiers *classifiers,
     follower->classifiers = classifiers;
     follower->settings = settings;
     follower->level_at = clock_seconds();
+    follower->seen = json_object();
     follower->refused = json_object();
     follower->remote = remote_new(
         &(struct remote_settings){settings->address, key, .stop = &follower->stopping}, err);
-    if (follower->remote && (follower->refused || error_no_memory(err))) {
+    if (follower->remote && ((follower->seen && follower->refused) || error_no_memory(err))) {
         errno = pthread_create(&follower->thread, NULL, follower_main, follower);
         follower->started = errno == 0;
         if (follower->started)
@@ -199,7 +209,7 @@ void follower_free(struct follower *follower)
     if (follower->started)
         pthread_join(follower->thread, NULL);
     remote_free(follower->remote);
-    json_decref(follower->listed);
+    json_decref(follower->seen);
     json_decref(follower->refused);
     free(follower);
 }

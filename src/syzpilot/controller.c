@@ -31,7 +31,15 @@ static bool has_same_callback(const struct task_record *a, const struct task_rec
     return a->callback_port == b->callback_port && ip_address_equal(&a->host, &b->host);
 }
 
-/* A manager that crashes never unregisters. Of those that look dead, the longest silent. */
+/* One that has sent no batch goes first, and then the longest silent. */
+static bool gives_way_before(const struct task *a, const struct task *b)
+{
+    bool a_is_empty = a->record.waypoints == 0, b_is_empty = b->record.waypoints == 0;
+
+    return a_is_empty != b_is_empty ? a_is_empty : a->heard < b->heard;
+}
+
+/* A manager that crashes never unregisters. */
 static struct task *find_dead_task(const struct syzpilot *pilot, const struct task_record *newcomer)
 {
     struct task *found = NULL;
@@ -41,7 +49,7 @@ static struct task *find_dead_task(const struct syzpilot *pilot, const struct ta
         bool dead = task->record.callback_port == 0 || has_same_callback(&task->record, newcomer) ||
                     clock_seconds() - task->heard >= pilot->settings->idle_seconds;
 
-        if (dead && (!found || task->heard < found->heard))
+        if (dead && (!found || gives_way_before(task, found)))
             found = task;
     }
     return found;
@@ -67,37 +75,14 @@ static bool begin_registration(struct update *update, struct error *err)
     return change->added != NULL;
 }
 
-/* Ended tasks leave their classifiers behind, and without a bound those would pile up. */
-static bool delete_expired(struct syzpilot *pilot, struct error *err)
-{
-    char model[CLASSIFIER_NAME_SIZE];
-
-    while (tasks_find_expired(pilot->db, model, pilot->settings->tasks, err)) {
-        if (!model[0])
-            return true;
-        if (online_delete(pilot->online, model, err))
-            log_info("deleted the classifier %s, as %zu tasks have ended since its own", model,
-                     pilot->settings->tasks);
-        else if (err->kind != ERROR_NOT_FOUND)
-            break;
-        if (!tasks_forget(pilot->db, model, err))
-            break;
-    }
-    return false;
-}
-
 static bool store_change(struct update *update, struct error *err)
 {
     struct change *change = change_of(update);
     struct syzpilot *pilot = update->pilot;
     int64_t removed = change->removed ? change->removed->record.run : 0;
 
-    if (change->added ? !tasks_add(pilot->db, &change->record, removed, err)
-                      : !tasks_end(pilot->db, removed, err))
-        return false;
-    if (!delete_expired(pilot, err))
-        log_error("cannot delete an ended task's classifier: %s", err->message);
-    return true;
+    return change->added ? tasks_add(pilot->db, &change->record, removed, err)
+                         : tasks_end(pilot->db, removed, err);
 }
 
 static json_t *admit(struct syzpilot *pilot, struct task *task, const struct task_record *record)

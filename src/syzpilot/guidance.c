@@ -2,7 +2,7 @@
  * Attributes the newest programs that went deepest. A call's weight is its share of their scores. A
  * template is one program's best call, after the calls that made its resources.
  */
-#include "guidance.h"
+#include "internal.h"
 
 #include "syzencoder/base/json.h"
 #include "syzencoder/service/ranking.h"
@@ -19,6 +19,9 @@ enum {
     LONGEST_NAME = 128,
 };
 
+/* The share of the fuzzer's seeds that it should choose for having a preferred call. */
+static const double preferred_ratio = 0.5;
+
 struct mutation_template {
     json_t *calls;
     double score;
@@ -31,6 +34,18 @@ struct evidence {
     struct mutation_template templates[MOST_PROGRAMS];
     size_t template_count;
 };
+
+/* syzkaller takes these calls only from seeds. The fuzzer drops a whole template that has one. */
+static bool is_never_generated(const char *name)
+{
+    static const char *const starts[] = {"syz_mount_image", "syz_read_part_table",
+                                         "syz_kvm_assert_"};
+
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (strncmp(name, starts[i], strlen(starts[i])) == 0)
+            return true;
+    return false;
+}
 
 /* The names of a call and the makers behind it, in the program's order. */
 static json_t *list_with_makers(const struct arguments *arguments, size_t last, struct error *err)
@@ -49,7 +64,7 @@ static json_t *list_with_makers(const struct arguments *arguments, size_t last, 
     for (size_t i = 0; names && i <= last; i++) {
         struct span name = arguments->calls[i].name;
 
-        if (needed[i])
+        if (needed[i] && !is_never_generated(arguments->text + name.start))
             json_append(&names, json_lossy_string(arguments->text + name.start,
                                                   min_size(span_length(name), LONGEST_NAME)));
     }
@@ -60,19 +75,26 @@ static json_t *list_with_makers(const struct arguments *arguments, size_t last, 
 static bool add_template(struct evidence *evidence, const struct query_result *result,
                          struct error *err)
 {
+    const struct arguments *arguments = &result->input.arguments;
     size_t best = 0, at = 0;
+    double score = 0;
 
-    for (size_t call = 1; call < result->input.call_count; call++)
-        if (result->call_scores[call].whole > result->call_scores[best].whole)
+    for (size_t call = 0; call < result->input.call_count; call++) {
+        if (result->call_scores[call].whole > score &&
+            !is_never_generated(arguments->text + arguments->calls[call].name.start)) {
             best = call;
+            score = result->call_scores[call].whole;
+        }
+    }
+    if (score == 0)
+        return true;
 
-    double score = result->call_scores[best].whole;
-    json_t *calls = list_with_makers(&result->input.arguments, best, err);
+    json_t *calls = list_with_makers(arguments, best, err);
     if (!calls)
         return error_no_memory(err);
     while (at < evidence->template_count && !json_equal(evidence->templates[at].calls, calls))
         at++;
-    if (score > 0 && json_array_size(calls) <= MOST_TEMPLATE_CALLS) {
+    if (json_array_size(calls) <= MOST_TEMPLATE_CALLS) {
         if (at == evidence->template_count)
             evidence->templates[evidence->template_count++].calls = json_incref(calls);
         evidence->templates[at].score += score;
@@ -133,13 +155,26 @@ static json_t *describe_weights(const struct ranking *ranking, size_t count)
     for (size_t i = 0; i < count; i++) {
         const struct ranking_row *row = ranking->rows[i];
 
-        if (json_object_setn_new(weights, row->name, strnlen(row->name, LONGEST_NAME),
+        if (!is_never_generated(row->name) &&
+            json_object_setn_new(weights, row->name, strnlen(row->name, LONGEST_NAME),
                                  json_real(row->weight)) != 0) {
             json_decref(weights);
             return NULL;
         }
     }
     return weights;
+}
+
+/* These choose among the seeds, so the calls that are never generated count too. */
+static json_t *describe_hints(const struct ranking *ranking, size_t count)
+{
+    json_t *names = json_array();
+
+    for (size_t i = 0; i < count; i++)
+        json_append(&names, json_lossy_string(ranking->rows[i]->name,
+                                              strnlen(ranking->rows[i]->name, LONGEST_NAME)));
+    return json_pack("{s:o, s:f}", "preferred_syscalls", names, "preferred_ratio",
+                     count > 0 ? preferred_ratio : 0);
 }
 
 static int best_first(const void *left, const void *right)
@@ -178,10 +213,11 @@ static void write_body(struct buffer *out, int64_t version, const struct task_re
     /* Guidance with neither would clear what the fuzzer has. */
     if (weights + templates > 0)
         json_write(out,
-                   json_pack("{s:I, s:s, s:o, s:o}", "version", (json_int_t)version, "timestamp",
-                             timestamp, "syscall_weights",
+                   json_pack("{s:I, s:s, s:o, s:o, s:o}", "version", (json_int_t)version,
+                             "timestamp", timestamp, "syscall_weights",
                              describe_weights(&evidence->ranking, weights), "mutation_templates",
-                             describe_templates(evidence->templates, templates)));
+                             describe_templates(evidence->templates, templates), "generation_hints",
+                             describe_hints(&evidence->ranking, weights)));
 }
 
 bool guidance_write(struct buffer *out, int64_t version, const struct task_record *task,

@@ -3,17 +3,22 @@
  *   controller.c    POST /register and /unregister
  *   receiver.c      StreamTrainingData, on each task's port
  *   predictions.c   Predictions, on one port for all
- *   guide.c         the thread that sends guidance, which knows the tasks only from the database
+ *   guide.c         the thread that stores guidance, which knows the tasks only from the database
+ *   guidance.c      what it says
+ *   courier.c       the thread that sends it
  *   metrics.c
  */
 #pragma once
 
-#include "guide.h"
+#include "courier.h"
 #include "settings.h"
-#include "tasks.h"
 
 #include "syzencoder/grpc/server.h"
+#include "syzencoder/online/online.h"
+#include "syzencoder/online/pacer.h"
 #include "syzencoder/service/relay.h"
+
+#include <semaphore.h>
 
 enum method { METHOD_PREDICTIONS, METHOD_TRAINING, METHOD_COUNT };
 enum batch_result { BATCH_STORED, BATCH_RESENT, BATCH_REJECTED, BATCH_RETRY, BATCH_RESULT_COUNT };
@@ -55,13 +60,21 @@ struct syzpilot_counts {
     double prediction_seconds;                           /* of those that succeeded */
 };
 
+struct guide {
+    struct pacer pacer;
+    sem_t wakeups;
+    pthread_t thread;
+    bool started;
+};
+
 struct syzpilot {
     const struct syzpilot_settings *settings;
     struct addresses addresses;
     struct service *service;
     struct online *online;
-    struct guide *guide;
-    sqlite3 *db; /* for updates */
+    struct tasks *db;
+    struct guide guide;
+    struct courier *courier;
 
     uv_loop_t *loop;
     struct relay *relay;
@@ -91,6 +104,14 @@ void task_admit(struct task *task);
 
 /* Closes its port, and frees it in time. */
 void task_end(struct task *task);
+
+bool guide_start(struct syzpilot *pilot, struct error *err);
+void guide_stop(struct guide *guide);
+
+/* The body of POST /guidance, or nothing if there is nothing to say. The kind must be reach. */
+bool guidance_write(struct buffer *out, int64_t version, const struct task_record *task,
+                    struct classifier *classifier, struct online *online, struct pacer *pacer,
+                    struct error *err);
 
 bool controller_start(struct syzpilot *pilot, const struct http_settings *http, struct error *err);
 void receiver_serve(struct grpc_call *call, void *port);

@@ -1,10 +1,10 @@
 noinst_LIBRARIES += libsyzpilot.a
 libsyzpilot_a_SOURCES = \
 	src/syzpilot/controller.c \
+	src/syzpilot/courier.c \
+	src/syzpilot/courier.h \
 	src/syzpilot/guidance.c \
-	src/syzpilot/guidance.h \
 	src/syzpilot/guide.c \
-	src/syzpilot/guide.h \
 	src/syzpilot/internal.h \
 	src/syzpilot/messages.c \
 	src/syzpilot/messages.h \

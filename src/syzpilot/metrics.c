@@ -14,10 +14,9 @@ void syzpilot_count_call(const struct grpc_outcome *outcome, void *port)
     pilot->counts.calls[method][outcome->status]++;
     if (method == METHOD_PREDICTIONS && outcome->status == GRPC_OK)
         pilot->counts.prediction_seconds += outcome->seconds;
-    /* The fuzzer cancels each stream once it has the reply. Any other failure holds up its batches.
-     */
+    /* The fuzzer cancels each stream once it has the reply. Anything else holds up its batches. */
     if (method == METHOD_TRAINING && outcome->status != GRPC_OK &&
-        outcome->status != GRPC_CANCELLED)
+        (outcome->status != GRPC_CANCELLED || outcome->unanswered))
         log_warning("task %s: a stream of batches failed: %s",
                     CONTAINER_OF(port, struct task, receiver)->record.id, outcome->message);
 }
@@ -31,7 +30,7 @@ static void write_results(struct buffer *out, const struct syzpilot *pilot)
 {
     static const char *const batches[BATCH_RESULT_COUNT] = {"stored", "resent", "rejected",
                                                             "retry"};
-    static const char *const attempts[GUIDE_RESULT_COUNT] = {"delivered", "refused", "failed"};
+    static const char *const attempts[COURIER_RESULT_COUNT] = {"delivered", "refused", "failed"};
     const struct syzpilot_counts *counts = &pilot->counts;
 
     metric_declare(out, "syzpilot_registrations_total", "counter",
@@ -43,8 +42,9 @@ static void write_results(struct buffer *out, const struct syzpilot *pilot)
     for (size_t i = 0; i < BATCH_RESULT_COUNT; i++)
         write_result(out, "syzpilot_batches_total", batches[i], counts->batches[i]);
     metric_declare(out, "syzpilot_guidance_total", "counter", "Attempts to send guidance.");
-    for (enum guide_result i = 0; i < GUIDE_RESULT_COUNT; i++)
-        write_result(out, "syzpilot_guidance_total", attempts[i], guide_attempts(pilot->guide, i));
+    for (enum courier_result i = 0; i < COURIER_RESULT_COUNT; i++)
+        write_result(out, "syzpilot_guidance_total", attempts[i],
+                     courier_attempts(pilot->courier, i));
 }
 
 static void write_calls(struct buffer *out, const struct syzpilot_counts *counts)

@@ -11,12 +11,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The fuzzer neither skips nor smashes on a tie, and takes these keys for any number of targets. */
+#define NO_OPINION "{\"Unreachable\":0.5,\"Reachable\":0.5}"
+
 struct prediction {
     struct relay_request relayed;
     struct syzpilot *pilot;
     struct grpc_call *call;
     size_t waypoints;
-    struct buffer reply;
+    bool has_no_classifier;
+    struct buffer json;
 };
 
 static struct prediction *prediction_of(struct relay_request *relayed)
@@ -44,17 +48,15 @@ static bool find_task(struct prediction *prediction, const char *model, struct e
     return found || error_set(err, ERROR_NOT_FOUND, "no task has the model '%.120s'", model);
 }
 
-static struct query *new_query(struct service *service, const char *model, struct error *err)
+static struct query *new_query(struct prediction *prediction, const char *model, struct error *err)
 {
+    struct service *service = prediction->pilot->service;
     struct query_options options = {.classifier =
                                         classifiers_find(service->classifiers, model, err)};
+    struct query *query =
+        options.classifier ? query_new(service, QUERY_CLASSIFY, &options, err) : NULL;
 
-    if (!options.classifier) {
-        error_set(err, ERROR_UNAVAILABLE, "no classifier serves as %s yet", model);
-        return NULL;
-    }
-
-    struct query *query = query_new(service, QUERY_CLASSIFY, &options, err);
+    prediction->has_no_classifier = !options.classifier;
     classifier_drop(options.classifier);
     return query;
 }
@@ -66,7 +68,7 @@ static bool prepare(struct relay_request *relayed, struct error *err)
 
     if (prediction_read(&request, grpc_call_message(prediction->call), err) &&
         find_task(prediction, request.model, err))
-        relayed->query = new_query(prediction->pilot->service, request.model, err);
+        relayed->query = new_query(prediction, request.model, err);
 
     bool ok = relayed->query && query_add(relayed->query, request.program, err) &&
               query_plan(relayed->query, err);
@@ -79,7 +81,7 @@ static bool respond(struct relay_request *relayed, struct error *err)
 {
     struct prediction *prediction = prediction_of(relayed);
     struct query *query = relayed->query;
-    struct buffer json = {0};
+    struct buffer *json = &prediction->json;
 
     if (!query_finish(query, err))
         return false;
@@ -88,23 +90,28 @@ static bool respond(struct relay_request *relayed, struct error *err)
     const struct classifier *classifier = query->options.classifier;
     if (waypoints_are_grouped(prediction->waypoints) &&
         classifier->file->kind == CLASSIFIER_REACH && classifier->label_count == 3)
-        buffer_printf(&json, "{\"Unreachable\":%.9g,\"Reach_Shallow\":%.9g,\"Reach_Deep\":%.9g}",
+        buffer_printf(json, "{\"Unreachable\":%.9g,\"Reach_Shallow\":%.9g,\"Reach_Deep\":%.9g}",
                       chances[0], chances[1], chances[2]);
     else
-        wire_write_probabilities(&json, query, query->results);
-    prediction_write_reply(&prediction->reply, &json);
-    buffer_release(&json);
+        wire_write_probabilities(json, query, query->results);
     return true;
 }
 
 static void finish(struct relay_request *relayed, const struct error *failure)
 {
     struct prediction *prediction = prediction_of(relayed);
+    struct buffer reply = {0};
 
-    if (failure)
+    /* The fuzzer prints two lines for each failure, and a first classifier can take hours. */
+    if (prediction->has_no_classifier)
+        buffer_puts(&prediction->json, NO_OPINION);
+    if (failure && !prediction->has_no_classifier) {
         grpc_fail(prediction->call, failure);
-    else
-        grpc_reply(prediction->call, &prediction->reply);
+    } else {
+        prediction_write_reply(&reply, &prediction->json);
+        grpc_reply(prediction->call, &reply);
+    }
+    buffer_release(&prediction->json);
     free(prediction);
 }
 

@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct delivery {
     struct update update;
@@ -47,8 +48,12 @@ static bool store_batch(struct syzpilot *pilot, const struct task_record *task,
                                           .skip_bad = true};
     struct online_receipt receipt;
 
-    return online_add(pilot->online, task->model, &examples, &receipt, err) &&
-           tasks_add_batch(pilot->db, task->run, batch->id, &batch->digest, batch->waypoints, err);
+    if (!online_add(pilot->online, task->model, &examples, &receipt, err))
+        return false;
+    if (receipt.accepted < batch->count)
+        log_info("task %s, batch %" PRId64 ": left out %zu texts that are no programs", task->id,
+                 batch->id, batch->count - receipt.accepted);
+    return tasks_add_batch(pilot->db, task->run, batch->id, &batch->digest, batch->waypoints, err);
 }
 
 /* The fuzzer sets a rejected batch aside for good, so only a fault of the batch may cause that. */
@@ -65,7 +70,10 @@ static enum batch_result take_batch(struct delivery *delivery, struct error *err
         return err->kind == ERROR_INVALID ? BATCH_REJECTED : BATCH_RETRY;
     if (resent)
         return BATCH_RESENT;
-    return store_batch(pilot, task, batch, err) ? BATCH_STORED : BATCH_RETRY;
+    if (store_batch(pilot, task, batch, err))
+        return BATCH_STORED;
+    return err->kind == ERROR_TOO_LARGE && strcmp(err->param, "examples") == 0 ? BATCH_REJECTED
+                                                                               : BATCH_RETRY;
 }
 
 static bool store_delivery(struct update *update, struct error *err)

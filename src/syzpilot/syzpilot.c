@@ -188,11 +188,13 @@ struct syzpilot *syzpilot_open(const struct syzpilot_settings *settings, const c
     pthread_mutex_init(&pilot->lock, NULL);
     list_init(&pilot->tasks);
     list_init(&pilot->updates);
+    pacer_init(&pilot->guide.pacer, service);
+    sem_init(&pilot->guide.wakeups, 0, 0);
     if (addresses_read(&pilot->addresses, settings, err))
         pilot->db = tasks_open(folder, err);
     if (pilot->db && load_tasks(pilot, err))
-        pilot->guide = guide_start(folder, service, online, &pilot->addresses.allowed, err);
-    if (pilot->guide)
+        pilot->courier = courier_start(pilot->db, &pilot->addresses.allowed, err);
+    if (pilot->courier && guide_start(pilot, err))
         return pilot;
     syzpilot_close(pilot);
     return NULL;
@@ -202,18 +204,15 @@ void syzpilot_close(struct syzpilot *pilot)
 {
     if (!pilot)
         return;
-    guide_stop(pilot->guide);
+    guide_stop(&pilot->guide);
+    courier_stop(pilot->courier);
     list_for_each (node, &pilot->tasks)
         free(CONTAINER_OF(node, struct task, link));
-    database_close(pilot->db);
+    tasks_close(pilot->db);
+    pacer_release(&pilot->guide.pacer);
+    sem_destroy(&pilot->guide.wakeups);
     pthread_mutex_destroy(&pilot->lock);
     free(pilot);
-}
-
-void syzpilot_on_promotion(const char *name, void *pilot)
-{
-    (void)name;
-    guide_wake(((struct syzpilot *)pilot)->guide);
 }
 
 static void on_reopen(uv_timer_t *timer);

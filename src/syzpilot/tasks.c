@@ -1,12 +1,22 @@
 #include "tasks.h"
 
+#include "syzencoder/base/log.h"
+#include "syzencoder/db/database.h"
+
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-/* Of each task. A fuzzer resends only its oldest unanswered one, and a program counts once anyway.
- */
-enum { BATCHES_KEPT = 1024 };
+enum {
+    BATCHES_KEPT = 1024, /* of each task; a fuzzer resends only its oldest unanswered one */
+    ENDED_KEPT = 64,     /* for their ports. Their classifiers stay in any case */
+};
+
+struct tasks {
+    sqlite3 *db;
+    pthread_mutex_t lock;
+};
 
 static const char *const migrations[] = {
     "CREATE TABLE tasks ("
@@ -40,11 +50,39 @@ static const char *const migrations[] = {
     NULL,
 };
 
-sqlite3 *tasks_open(const char *folder, struct error *err)
+struct tasks *tasks_open(const char *folder, struct error *err)
 {
     static const struct database_schema schema = {.file = "syzpilot.db", .migrations = migrations};
+    struct tasks *tasks = memory_new(1, sizeof *tasks, err);
 
-    return database_open(folder, &schema, err);
+    if (tasks && (tasks->db = database_open(folder, &schema, err))) {
+        pthread_mutex_init(&tasks->lock, NULL);
+        return tasks;
+    }
+    free(tasks);
+    return NULL;
+}
+
+void tasks_close(struct tasks *tasks)
+{
+    if (!tasks)
+        return;
+    database_close(tasks->db);
+    pthread_mutex_destroy(&tasks->lock);
+    free(tasks);
+}
+
+/* The pair goes around every use of the database. The second passes a result on. */
+static sqlite3 *lock(struct tasks *tasks)
+{
+    pthread_mutex_lock(&tasks->lock);
+    return tasks->db;
+}
+
+static bool unlock(struct tasks *tasks, bool ok)
+{
+    pthread_mutex_unlock(&tasks->lock);
+    return ok;
 }
 
 static bool read_task(sqlite3_stmt *row, void *data, struct error *err)
@@ -65,32 +103,61 @@ static bool read_task(sqlite3_stmt *row, void *data, struct error *err)
     return ip_address_parse(&task->host, host, err) || error_prefix(err, "the task %s", task->id);
 }
 
-bool tasks_find_next(sqlite3 *db, struct task_record *task, int64_t run, struct error *err)
+bool tasks_find_next(struct tasks *tasks, struct task_record *task, int64_t run, struct error *err)
 {
     task->run = 0;
-    return database_query(db,
-                          "SELECT run, id, model, host, callback_port, receiver_port,"
-                          "  prediction_port, wants_weights, wants_templates, waypoints "
-                          "FROM tasks WHERE run > ?1 AND ended IS NULL ORDER BY run LIMIT 1",
-                          SQL_VALUES(SQL_INTEGER(run)), read_task, task, err);
+    return unlock(tasks,
+                  database_query(lock(tasks),
+                                 "SELECT run, id, model, host, callback_port, receiver_port,"
+                                 "  prediction_port, wants_weights, wants_templates, waypoints "
+                                 "FROM tasks WHERE run > ?1 AND ended IS NULL ORDER BY run LIMIT 1",
+                                 SQL_VALUES(SQL_INTEGER(run)), read_task, task, err));
 }
 
-bool tasks_find_newest_port(sqlite3 *db, unsigned *port, struct error *err)
+void tasks_visit_guided(struct tasks *tasks, const struct networks *allowed,
+                        bool (*visit)(const struct task_record *, void *data, struct error *err),
+                        void *data)
+{
+    struct task_record task = {0};
+    struct error err;
+
+    while (tasks_find_next(tasks, &task, task.run, &err)) {
+        if (task.run == 0)
+            return;
+        if (task.callback_port != 0 && (task.wants_weights || task.wants_templates) &&
+            networks_contain(allowed, &task.host) && !visit(&task, data, &err))
+            log_error("task %s: no guidance: %s", task.id, err.message);
+    }
+    log_error("no guidance: %s", err.message);
+}
+
+bool tasks_find_newest_port(struct tasks *tasks, unsigned *port, struct error *err)
 {
     int64_t found;
-    bool ok = database_integer(
-        db, &found, "SELECT receiver_port FROM tasks ORDER BY run DESC LIMIT 1", NULL, err);
+    bool ok =
+        database_integer(lock(tasks), &found,
+                         "SELECT receiver_port FROM tasks ORDER BY run DESC LIMIT 1", NULL, err);
 
     *port = (unsigned)found;
-    return ok;
+    return unlock(tasks, ok);
 }
 
-bool tasks_end(sqlite3 *db, int64_t run, struct error *err)
+static bool end_task(sqlite3 *db, int64_t run, struct error *err)
 {
     return database_run(db,
                         "UPDATE tasks SET ended = (SELECT coalesce(max(ended), 0) + 1 FROM tasks) "
                         "WHERE run = ?1",
-                        SQL_VALUES(SQL_INTEGER(run)), err);
+                        SQL_VALUES(SQL_INTEGER(run)), err) &&
+           database_run(db, "DELETE FROM tasks WHERE ended <= (SELECT max(ended) FROM tasks) - ?1",
+                        SQL_VALUES(SQL_INTEGER(ENDED_KEPT)), err);
+}
+
+bool tasks_end(struct tasks *tasks, int64_t run, struct error *err)
+{
+    sqlite3 *db = lock(tasks);
+    bool ok = database_begin(db, err) && end_task(db, run, err);
+
+    return unlock(tasks, database_end(db, ok, err));
 }
 
 static void append_run(char *text, size_t size, int64_t run)
@@ -118,8 +185,9 @@ static bool insert_task(sqlite3 *db, struct task_record *task, const char *host,
         err);
 }
 
-bool tasks_add(sqlite3 *db, struct task_record *task, int64_t displaced, struct error *err)
+bool tasks_add(struct tasks *tasks, struct task_record *task, int64_t displaced, struct error *err)
 {
+    sqlite3 *db = lock(tasks);
     char host[INET6_ADDRSTRLEN];
 
     ip_address_format(host, &task->host);
@@ -129,52 +197,30 @@ bool tasks_add(sqlite3 *db, struct task_record *task, int64_t displaced, struct 
               database_run(
                   db, "UPDATE tasks SET callback_port = 0 WHERE host = ?1 AND callback_port = ?2",
                   SQL_VALUES(SQL_TEXT(host), SQL_INTEGER(task->callback_port)), err) &&
-              tasks_end(db, displaced, err) && insert_task(db, task, host, err);
-    return database_end(db, ok, err);
+              end_task(db, displaced, err) && insert_task(db, task, host, err);
+    return unlock(tasks, database_end(db, ok, err));
 }
 
-static bool read_model(sqlite3_stmt *row, void *model, struct error *err)
-{
-    (void)err;
-    database_copy_text(model, CLASSIFIER_NAME_SIZE, row, 0);
-    return true;
-}
-
-bool tasks_find_expired(sqlite3 *db, char model[CLASSIFIER_NAME_SIZE], size_t kept,
-                        struct error *err)
-{
-    model[0] = '\0';
-    return database_query(db,
-                          "SELECT model FROM (SELECT model,"
-                          "  rank() OVER (PARTITION BY waypoints > 0 ORDER BY ended DESC) AS age"
-                          "  FROM tasks WHERE ended IS NOT NULL) WHERE age > ?1 LIMIT 1",
-                          SQL_VALUES(SQL_INTEGER(kept)), read_model, model, err);
-}
-
-bool tasks_forget(sqlite3 *db, const char *model, struct error *err)
-{
-    return database_run(db, "DELETE FROM tasks WHERE model = ?1", SQL_VALUES(SQL_TEXT(model)), err);
-}
-
-bool tasks_find_batch(sqlite3 *db, bool *found, int64_t run, int64_t id,
+bool tasks_find_batch(struct tasks *tasks, bool *found, int64_t run, int64_t id,
                       const struct digest *digest, struct error *err)
 {
     enum { ABSENT, SAME, OTHER };
     int64_t stored;
+    bool ok = database_integer(
+        lock(tasks), &stored, "SELECT 1 + (sha256 != ?3) FROM batches WHERE run = ?1 AND id = ?2",
+        SQL_VALUES(SQL_INTEGER(run), SQL_INTEGER(id), SQL_BLOB(digest->bytes, DIGEST_SIZE)), err);
 
-    if (!database_integer(
-            db, &stored, "SELECT 1 + (sha256 != ?3) FROM batches WHERE run = ?1 AND id = ?2",
-            SQL_VALUES(SQL_INTEGER(run), SQL_INTEGER(id), SQL_BLOB(digest->bytes, DIGEST_SIZE)),
-            err))
+    if (!unlock(tasks, ok))
         return false;
     *found = stored == SAME;
     return stored != OTHER ||
            error_set(err, ERROR_INVALID, "batch %" PRId64 " came before with other content", id);
 }
 
-bool tasks_add_batch(sqlite3 *db, int64_t run, int64_t id, const struct digest *digest,
+bool tasks_add_batch(struct tasks *tasks, int64_t run, int64_t id, const struct digest *digest,
                      size_t waypoints, struct error *err)
 {
+    sqlite3 *db = lock(tasks);
     bool ok = database_begin(db, err) &&
               database_run(db, "UPDATE tasks SET waypoints = ?2 WHERE run = ?1 AND waypoints = 0",
                            SQL_VALUES(SQL_INTEGER(run), SQL_INTEGER(waypoints)), err) &&
@@ -186,7 +232,7 @@ bool tasks_add_batch(sqlite3 *db, int64_t run, int64_t id, const struct digest *
                            "DELETE FROM batches WHERE serial IN (SELECT serial FROM batches"
                            "  WHERE run = ?1 ORDER BY serial DESC LIMIT -1 OFFSET ?2)",
                            SQL_VALUES(SQL_INTEGER(run), SQL_INTEGER(BATCHES_KEPT)), err);
-    return database_end(db, ok, err);
+    return unlock(tasks, database_end(db, ok, err));
 }
 
 static bool read_guidance(sqlite3_stmt *row, void *data, struct error *err)
@@ -203,20 +249,38 @@ static bool read_guidance(sqlite3_stmt *row, void *data, struct error *err)
     return buffer_check(&guidance->body, err);
 }
 
-bool tasks_read_guidance(sqlite3 *db, struct guidance_record *guidance, int64_t run,
+bool tasks_read_guidance(struct tasks *tasks, struct guidance_record *guidance, int64_t run,
                          struct error *err)
 {
-    return database_query(
-        db, "SELECT version, classifier, body, attempts, due FROM guidance WHERE run = ?1",
+    bool ok = database_query(
+        lock(tasks), "SELECT version, classifier, body, attempts, due FROM guidance WHERE run = ?1",
         SQL_VALUES(SQL_INTEGER(run)), read_guidance, guidance, err);
+
+    return unlock(tasks, ok);
 }
 
-bool tasks_write_guidance(sqlite3 *db, const struct guidance_record *guidance, int64_t run,
+bool tasks_write_guidance(struct tasks *tasks, const struct guidance_record *guidance, int64_t run,
                           struct error *err)
 {
-    return database_run(db, "REPLACE INTO guidance VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
-                        SQL_VALUES(SQL_INTEGER(run), SQL_INTEGER(guidance->version),
-                                   SQL_TEXT(guidance->classifier), SQL_TEXT(guidance->body.data),
-                                   SQL_INTEGER(guidance->attempts), SQL_REAL(guidance->due)),
-                        err);
+    bool ok = database_run(lock(tasks), "REPLACE INTO guidance VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+                           SQL_VALUES(SQL_INTEGER(run), SQL_INTEGER(guidance->version),
+                                      SQL_TEXT(guidance->classifier), SQL_TEXT(guidance->body.data),
+                                      SQL_INTEGER(guidance->attempts), SQL_REAL(guidance->due)),
+                           err);
+
+    return unlock(tasks, ok);
+}
+
+bool tasks_note_attempt(struct tasks *tasks, const struct guidance_record *guidance, int64_t run,
+                        bool again, struct error *err)
+{
+    bool ok = database_run(
+        lock(tasks),
+        "UPDATE guidance SET body = iif(?3, body, NULL), attempts = ?4, due = ?5 "
+        "WHERE run = ?1 AND version = ?2",
+        SQL_VALUES(SQL_INTEGER(run), SQL_INTEGER(guidance->version), SQL_INTEGER(again),
+                   SQL_INTEGER(guidance->attempts), SQL_REAL(guidance->due)),
+        err);
+
+    return unlock(tasks, ok);
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "syzencoder/base/network.h"
-#include "syzencoder/db/database.h"
 #include "syzencoder/service/classifiers.h"
 
 enum { TASK_NAMES_BYTES = 400, TASK_ID_SIZE = TASK_NAMES_BYTES + 32 };
@@ -20,33 +19,30 @@ struct task_record {
     size_t waypoints; /* 0 until its first batch */
 };
 
-/* Close it with database_close(). Each thread opens its own. */
-sqlite3 *tasks_open(const char *folder, struct error *err);
+/* Safe from any thread. They share one connection, as two that write can corrupt SQLite's WAL. */
+struct tasks *tasks_open(const char *folder, struct error *err);
+void tasks_close(struct tasks *tasks);
 
 /* The first after `run` that has not ended. Its own `run` is 0 if there is none. */
-bool tasks_find_next(sqlite3 *db, struct task_record *task, int64_t run, struct error *err);
+bool tasks_find_next(struct tasks *tasks, struct task_record *task, int64_t run, struct error *err);
+
+/* Visits those that want guidance and are in `allowed`, with no lock held. Failures are logged. */
+void tasks_visit_guided(struct tasks *tasks, const struct networks *allowed,
+                        bool (*visit)(const struct task_record *, void *data, struct error *err),
+                        void *data);
 
 /* The receiver's port of the task that registered last, ended or not. It is 0 if there is none. */
-bool tasks_find_newest_port(sqlite3 *db, unsigned *port, struct error *err);
+bool tasks_find_newest_port(struct tasks *tasks, unsigned *port, struct error *err);
 
-/* Gives the task its run, and appends that to its id and model. `displaced` ends, unless it is 0.
- */
-bool tasks_add(sqlite3 *db, struct task_record *task, int64_t displaced, struct error *err);
+/* Gives the task its run, and appends that to its id and model. Any `displaced` run ends. */
+bool tasks_add(struct tasks *tasks, struct task_record *task, int64_t displaced, struct error *err);
 
-bool tasks_end(sqlite3 *db, int64_t run, struct error *err);
-
-/*
- * The classifier of a task that ended before the last `kept` did, or else an empty name. Tasks that
- * sent nothing are counted apart, so a manager that keeps failing to start pushes out no other.
- */
-bool tasks_find_expired(sqlite3 *db, char model[CLASSIFIER_NAME_SIZE], size_t kept,
-                        struct error *err);
-bool tasks_forget(sqlite3 *db, const char *model, struct error *err);
+bool tasks_end(struct tasks *tasks, int64_t run, struct error *err);
 
 /* Sets whether it was stored before. An id that had other content is ERROR_INVALID. */
-bool tasks_find_batch(sqlite3 *db, bool *found, int64_t run, int64_t id,
+bool tasks_find_batch(struct tasks *tasks, bool *found, int64_t run, int64_t id,
                       const struct digest *digest, struct error *err);
-bool tasks_add_batch(sqlite3 *db, int64_t run, int64_t id, const struct digest *digest,
+bool tasks_add_batch(struct tasks *tasks, int64_t run, int64_t id, const struct digest *digest,
                      size_t waypoints, struct error *err);
 
 /* A task's latest guidance. */
@@ -59,7 +55,11 @@ struct guidance_record {
 };
 
 /* `guidance` starts zeroed, and its body needs releasing after a failure too. */
-bool tasks_read_guidance(sqlite3 *db, struct guidance_record *guidance, int64_t run,
+bool tasks_read_guidance(struct tasks *tasks, struct guidance_record *guidance, int64_t run,
                          struct error *err);
-bool tasks_write_guidance(sqlite3 *db, const struct guidance_record *guidance, int64_t run,
+bool tasks_write_guidance(struct tasks *tasks, const struct guidance_record *guidance, int64_t run,
                           struct error *err);
+
+/* Updates the attempts and the time, or else drops the body. A newer version is left alone. */
+bool tasks_note_attempt(struct tasks *tasks, const struct guidance_record *guidance, int64_t run,
+                        bool again, struct error *err);

@@ -2,10 +2,12 @@
 
 import os
 import pty
+import select
 import socket
 import ssl
 import subprocess
 import threading
+import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -38,7 +40,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def reply(self, status, headers=None, body=b""):
         self.begin(status, {"Content-Length": len(body), **(headers or {})})
-        if self.command == "GET":
+        if self.command != "HEAD":
             self.wfile.write(body)
 
 
@@ -64,6 +66,36 @@ def serving(answer, host="127.0.0.1", path=None, certificate=None):
             yield None if path else server.server_port
         finally:
             server.shutdown()
+
+
+@contextmanager
+def slow_link(host, port, seconds):
+    """A proxy for one connection, which holds the server's bytes back and passes them on in bursts.
+
+    Gives its port, and a list with the size of each burst.
+    """
+    bursts = []
+
+    def upstream(client, server):
+        with suppress(OSError):
+            while data := client.recv(1 << 20):
+                server.sendall(data)
+            server.shutdown(socket.SHUT_WR)
+
+    def run():
+        with suppress(OSError), listener.accept()[0] as client:
+            with socket.create_connection((host, port)) as server:
+                threading.Thread(target=upstream, args=(client, server), daemon=True).start()
+                while select.select([server], [], []):
+                    time.sleep(seconds)
+                    if not (data := server.recv(1 << 20)):
+                        return
+                    bursts.append(len(data))
+                    client.sendall(data)
+
+    with socket.create_server((host, 0)) as listener:
+        threading.Thread(target=run, daemon=True).start()
+        yield listener.getsockname()[1], bursts
 
 
 def start_cli(*arguments, variables=None, **options):

@@ -37,8 +37,8 @@ def failure(call, *arguments, **options):
 class Raw:
     """A connection that takes no reply beyond the first window."""
 
-    def __init__(self, port):
-        self.socket = socket.create_connection(("127.0.0.1", port), timeout=PATIENCE)
+    def __init__(self, port, host="127.0.0.1"):
+        self.socket = socket.create_connection((host, port), timeout=PATIENCE)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.h2 = h2_connection.H2Connection()
         self.h2.initiate_connection()
@@ -230,6 +230,17 @@ def test_a_busy_stream_gets_no_credit_and_holds_up_no_other(start):
     assert raw.wait_for(events.DataReceived).data == first
     raw.sync()
     assert raw.h2.local_flow_control_window(stream) > 0
+
+
+def test_the_window_opens_for_a_large_message_and_no_further(start):
+    raw = start().raw()
+    message = framed(b"hold" + bytes(10**6))
+    stream = raw.call(MANY, message[:5])
+    raw.sync()
+    assert raw.h2.local_flow_control_window(stream) == len(message) - 5 + WINDOW
+    raw.send(stream, message[5:] + bytes(WINDOW))
+    raw.sync()
+    assert raw.h2.local_flow_control_window(stream) == 0
 
 
 def test_past_each_limit_a_call_fails_at_once(start):

@@ -8,6 +8,7 @@ import random
 import resource
 import shutil
 import signal
+import socket
 import subprocess
 import threading
 import time
@@ -15,7 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from mock_server import PATIENCE, finish, serving, start_cli
+from harness import TINY, Daemon, run_daemon
+from mock_server import PATIENCE, finish, run_cli, serving, start_cli
 
 COMMIT = "c0ffee" + "0" * 34
 WEIGHTS = "model.safetensors"
@@ -450,6 +452,45 @@ def test_what_is_no_name_never_reaches_the_hub(hub, tmp_path, arguments, words):
     (tmp_path / "notes.txt").touch()
     assert_refused(hub.pull(*arguments), words)
     assert not hub.requests
+
+
+def test_the_default_model_names_the_bundled_one_when_it_cannot_be_had(hub):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": hub.home}
+    assert_refused(
+        run_cli("embed", "-", variables=offline, stdin=subprocess.DEVNULL), "--model scout"
+    )
+    run = run_daemon("--listen", "127.0.0.1:0", env={name: str(v) for name, v in offline.items()})
+    assert run.returncode == 1 and "--model scout" in run.stderr
+    assert "scout" not in hub.pull(variables=offline).stderr
+
+
+@pytest.mark.parametrize("password", ["s3cret", "s3cret/s3cret@s3cret", "s3cret s3cret" * 30])
+def test_no_password_in_a_url_is_shown(hub, tmp_path, password):
+    with serving(lambda request: request.reply(400)) as port:
+        address = f"user:{password}@127.0.0.1:{port}"
+        runs = [hub.pull(variables={"HF_ENDPOINT": f"http://{address}"})]
+        runs.append(hub.pull(f"http://{address}/org/name"))
+        for url in f"http://{address}", f"odd://{address}", address:
+            runs.append(run_cli("ping", url))
+            process = hub.start(variables={"http_proxy": url})
+            lines = process.stderr.readline() + process.stderr.readline()
+            process.terminate()
+            finish(process)
+            assert "config.json" in lines and "s3cret" not in lines
+            follow = "--model", TINY, "--classifier-dir", tmp_path, "--follow", url
+            runs.append(run_daemon(*follow, "--check-config"))
+        assert [run.stderr for run in runs if "s3cret" in run.stderr] == []
+        with Daemon("--classifier-dir", tmp_path, "--follow", f"http://{address}") as replica:
+            replica.wait_for_log(f"cannot follow 127.0.0.1:{port}")
+            assert "s3cret" not in replica.log
+
+
+def test_the_log_hides_the_password_of_any_url():
+    with Daemon() as daemon:
+        with socket.create_connection(("127.0.0.1", daemon.port)) as client:
+            client.sendall(b"GET http://user:s3cret@localhost/x HTTP/1.0\r\n\r\n")
+            daemon.wait_for_log("GET http://localhost/x 404")
+        assert "s3cret" not in daemon.log
 
 
 def test_a_token_cannot_add_a_header(hub):

@@ -2,19 +2,23 @@
 
 import itertools
 import json
+import os
 import random
 import re
 import resource
+import select
 import shutil
 import signal
 import socket
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 import pytest
 from gate import GatedDaemon
 from harness import BUILD, CLASSIFIERS, DATA, PATIENCE, ROOT, TINY, Daemon, run_daemon, wait_until
+from mock_server import slow_link
 from test_allocation import FAILING_DAEMON, Plan
 
 grpc = pytest.importorskip("grpc")
@@ -37,6 +41,7 @@ Status = grpc.StatusCode
 PORT = 30999
 FIRST_MODEL = "syzpilot-kvm-1"
 FIXTURE = DATA / "syzpilot/version1"
+NO_OPINION = {"Unreachable": 0.5, "Reachable": 0.5}
 CHAIN = {
     "openat$kvm": "r0 = openat$kvm(0xffffffffffffff9c, 0x0, 0x0, 0x0)",
     "ioctl$KVM_CREATE_VM": "r1 = ioctl$KVM_CREATE_VM(r0, 0xae01, 0x0)",
@@ -68,14 +73,8 @@ def failure(call, *arguments):
 
 
 def first_prediction(fuzzer, text):
-    def attempt():
-        try:
-            return fuzzer.predict(text)
-        except grpc.RpcError as error:
-            assert error.code() == Status.UNAVAILABLE
-            return None
-
-    return wait_until(attempt)
+    wait_until(lambda: fuzzer.predict(program(3)) != NO_OPINION)
+    return fuzzer.predict(text)
 
 
 class Site:
@@ -141,8 +140,7 @@ def test_a_fuzzer_from_registration_to_exit(site):
         "model_name": FIRST_MODEL,
         "model_version": "1.0",
     }
-    code, message = failure(fuzzer.predict, "getpid()")
-    assert code == Status.UNAVAILABLE and "no classifier serves" in message
+    assert fuzzer.predict("getpid()") == NO_OPINION
 
     fuzzer.send(campaign())
     reaching = first_prediction(fuzzer, program(3, 900))
@@ -157,10 +155,16 @@ def test_a_fuzzer_from_registration_to_exit(site):
         {"type": "sequence", "syscalls": list(CHAIN), "priority": 1, "insert_mode": "prefix"}
     ]
 
+    assert guidance["generation_hints"]["preferred_syscalls"] == list(weights)
+    assert 0 < guidance["generation_hints"]["preferred_ratio"] <= 1
+
     wait_until(lambda: site.count("guidance", "delivered") == 1)
     assert site.count("registrations", "accepted") == site.count("batches", "stored") == 1
     assert daemon.metric("syzpilot_examples_total") == 200 and daemon.metric("syzpilot_tasks") == 1
-    assert daemon.metric('syzpilot_calls_total{method="Predictions",status="OK"}') == 2
+    answered = 'syzpilot_calls_total{method="Predictions",status="OK"}'
+    before = daemon.metric(answered)
+    fuzzer.predict("getpid()")
+    assert daemon.metric(answered) == before + 1
 
     assert site.post(fuzzer.unregister_path)[0] == 200
     assert site.post(fuzzer.unregister_path)[0] == 404
@@ -296,6 +300,33 @@ def test_a_bad_batch_is_rejected_whole(shared_site):
     assert shared_site.status(fuzzer)["examples"] == 2
 
 
+def test_a_program_too_long_to_store_is_rejected_by_name(shared_site):
+    fuzzer = shared_site.register()
+    reply = fuzzer.deliver(batch(1, [GOOD, example("sync()\n" * 4097, 1)]))
+    assert reply[:3] == (1, "rejected", 0) and re.search(r"\[1\].* 4096 calls", reply[3])
+
+
+def test_a_large_batch_crosses_a_slow_link_in_few_round_trips(site):
+    """A window of 64 KiB would need over 300."""
+    site.start()
+    near = site.register()
+    texts = [f'write(0x{i:x}, &(0x7f0000000000)="{"ab" * 500_000}")\n' for i in range(20)]
+    with slow_link(site.host, near.task["receiver_port"], 0.05) as (port, bursts):
+        far = Fuzzer(site.stack, site.host, near.task | {"receiver_port": port}, near.manager)
+        far.send([(text, 0) for text in texts])
+    assert len(bursts) < 200 and site.status(near)["examples"] == 20
+
+
+def test_a_batch_that_is_cut_off_is_logged(site):
+    h2 = pytest.importorskip("test_grpc_layer")
+    daemon = site.start()
+    raw = h2.Raw(site.register().task["receiver_port"], site.host)
+    with raw.socket:
+        raw.call(TRAINING, h2.framed(b"start", size=10**6))
+        raw.sync()
+    daemon.wait_for_log("kvm@1: a stream of batches failed: the client left in the middle")
+
+
 def test_one_stream_may_carry_many_batches(shared_site):
     fuzzer = shared_site.register()
     batches = [batch(i + 1, [example(program(0, i), 0)]) for i in range(5)]
@@ -387,7 +418,7 @@ def test_the_first_stored_format_opens_and_a_later_one_is_left_alone(site):
     fuzzer = Fuzzer(site.stack, site.host, task, manager)
     assert fuzzer.deliver(batch(1, [GOOD]))[1] == "rejected"
     assert fuzzer.deliver(batch(2, [GOOD]))[1] == "success"
-    assert failure(fuzzer.predict, "sync()")[0] == Status.UNAVAILABLE
+    assert fuzzer.predict("sync()") == NO_OPINION
     assert wait_until(lambda: manager.applied)[0]["mutation_templates"][0]["syscalls"] == list(
         CHAIN
     )
@@ -453,15 +484,40 @@ def test_at_the_limit_only_a_dead_task_gives_way(site):
     assert [site.post(fuzzer.unregister_path)[0] for fuzzer in (first, second)] == [200, 404]
 
 
-def test_only_the_newest_ended_tasks_keep_their_classifiers(site):
+def test_a_task_with_no_data_gives_way_first(site):
+    site.start("--syzpilot-max-tasks", 2, "--syzpilot-idle-seconds", 0)
+    older = site.register()
+    older.send([("sync()\n", 0)])
+    empty = site.register()
+    site.register()
+    assert [site.post(fuzzer.unregister_path)[0] for fuzzer in (older, empty)] == [200, 404]
+
+
+def test_no_ended_task_loses_its_classifier(site):
+    site.add_classifier()
     daemon = site.start("--syzpilot-max-tasks", 1)
-    for sends in True, True, False, False:
-        fuzzer = site.register()
+    manager = Manager(site.stack)
+    for sends in False, True, True:
+        fuzzer = site.register(manager)
         if sends:
             fuzzer.send([("sync()\n", 0)])
         assert site.post(fuzzer.unregister_path)[0] == 200
-    kept = [daemon.get(f"/v1/classifiers/{fuzzer.model}").status for fuzzer in site.fuzzers[:2]]
-    assert kept == [404, 200]
+    for _ in range(70):
+        task = site.post("/register", manager.registration())[1]
+        assert site.post(f"/unregister/{task['task_id']}")[0] == 200
+    assert daemon.get(f"/v1/classifiers/{FIRST_MODEL}/file").status == 200
+    assert [site.status(fuzzer)["examples"] for fuzzer in site.fuzzers] == [0, 1, 1]
+    with closing(sqlite3.connect(site.folder / "syzpilot.db")) as db:
+        assert db.execute("SELECT count(*) FROM tasks").fetchone() == (64,)
+
+
+def test_the_database_has_one_connection(site):
+    daemon = site.start()
+    fuzzer = site.register()
+    fuzzer.send(campaign())
+    wait_until(lambda: site.count("guidance", "delivered"))
+    descriptors = Path(f"/proc/{daemon.process.pid}/fd").iterdir()
+    assert [os.path.realpath(fd) for fd in descriptors].count(f"{site.folder}/syzpilot.db") == 1
 
 
 def test_other_networks_get_no_connection_on_any_port(site):
@@ -543,6 +599,39 @@ def test_each_version_that_serves_brings_newer_guidance(site):
     wait_until(lambda: len(applied) == 3)
     assert [guidance["version"] for guidance in applied] == [1, 2, 3]
     assert [g["mutation_templates"][0]["syscalls"] == ["bpf"] for g in applied[:2]] == [False, True]
+
+
+def test_guidance_leaves_out_calls_that_the_fuzzer_cannot_generate(shared_site):
+    mount = "r0 = syz_mount_image$ext4(0x0, 0x0, 0x0)\n"
+    kinds = [("", 0), (mount, 0), ("fchdir(0x3)\n", 0), (mount + "fchdir(r0)\n", 1)]
+    kinds.append(("syz_mount_image$xfs(0x0, 0x0, 0x0)\n", 1))
+    fuzzer = shared_site.register()
+    fuzzer.send([(program(0, i) + kinds[i % 5][0], kinds[i % 5][1]) for i in range(200)])
+    guidance = wait_until(lambda: fuzzer.manager.applied)[0]
+    assert guidance["mutation_templates"][0]["syscalls"] == ["fchdir"]
+    assert "syz_mount_image$xfs" in guidance.pop("generation_hints")["preferred_syscalls"]
+    assert "syz_mount_image" not in json.dumps(guidance)
+
+
+def test_what_a_manager_rejects_of_guidance_is_logged(shared_site):
+    fuzzer = shared_site.register()
+    counts = {"status": "applied", "rejected_weights": 2, "rejected_templates": 1}
+    fuzzer.manager.faults.append([200, {}, json.dumps(counts).encode()])
+    fuzzer.send(campaign())
+    shared_site.daemon.wait_for_log("warning .* rejected 2 weights and 1 templates")
+
+
+def test_silent_managers_hold_up_no_other(site):
+    """In turn, all four would have failed before the healthy one was called."""
+    site.start("--round-no-encoder")
+    servers = [site.stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(4)]
+    for server in servers:
+        site.register(http_port=server.getsockname()[1]).send(campaign())
+    healthy = site.register()
+    healthy.send(campaign())
+    wait_until(lambda: healthy.manager.applied)
+    wait_until(lambda: len(select.select(servers, [], [], 0)[0]) == 4)
+    assert site.count("guidance", "failed") < 4
 
 
 def test_a_stop_does_not_wait_for_a_silent_manager(site):

@@ -94,6 +94,21 @@ def test_it_waits_for_the_model(slow_model: Any) -> None:
         assert vectors.result().shape == (1, 40)
 
 
+def test_a_key_is_trimmed_and_never_shown(tmp_path: Path) -> None:
+    (tmp_path / "api.key").write_text("s3cret\n")
+    with Daemon("--api-key-file", tmp_path / "api.key") as daemon:
+        for key in "s3cret\n", "\ufeff s3cret\r\n":
+            assert Client(daemon.url, key=key).info()
+    for url, key in [
+        (daemon.url, "s3cret\nx"),
+        (daemon.url, "s3cret\u20ac"),
+        ("http://a:s3cret@b", ""),
+    ]:
+        with pytest.raises(ValueError) as caught:
+            Client(url, key=key)
+        assert "s3cret" not in repr(caught.value)
+
+
 def test_learning(tmp_path: Path, key_file: Path) -> None:
     reached = np.arange(200) % 5 == 0
     programs = [

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import numpy as np
 from numpy.typing import NDArray
 
-from .transport import Error, Transport
+from .transport import Error, Transport, clean_key, clean_url
 
 Program = str | bytes
 Programs = Program | Iterable[Program]
@@ -84,7 +84,7 @@ class Client:
     ) -> None:
         if batch_size < 1:
             raise ValueError("batch_size must be at least 1")
-        self._transport = Transport(url.rstrip("/"), key, timeout)
+        self._transport = Transport(clean_url(url), clean_key(key), timeout)
         self._batch_size = batch_size
 
     def info(self) -> Json:

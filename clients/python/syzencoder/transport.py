@@ -27,6 +27,21 @@ def read_error(reply: HTTPError) -> Error:
         return Error(f"{reply.code} {reply.reason}", reply.code)
 
 
+def clean_key(key: str | None) -> str | None:
+    """Without a file's final newline. http.client would quote a bad key in its own error."""
+    key = (key or "").removeprefix("\ufeff").strip()
+    if not all("!" <= character <= "~" for character in key):
+        raise ValueError("the key must be printable ASCII with no blanks inside it")
+    return key or None
+
+
+def clean_url(url: str) -> str:
+    """urllib cannot send a URL's password, and would quote it in its error."""
+    if "@" in url:
+        raise ValueError("the URL must have no user name or password: pass key= in their place")
+    return url.rstrip("/")
+
+
 @dataclass(frozen=True)
 class Transport:
     url: str

@@ -61,6 +61,7 @@ struct grpc_outcome {
     enum grpc_status status;          /* GRPC_CANCELLED if the client left first */
     const char *message;
     double seconds;
+    bool unanswered; /* a message had begun to come, and got no reply */
 };
 
 /* What the pointers here point to must outlive the server. */

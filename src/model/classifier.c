@@ -20,19 +20,6 @@ static const char *metadata(const struct safetensors *file, const char *key, con
     return value ? value : fallback;
 }
 
-/* Returns the version, or 0 if this is no classifier that we can read. */
-static int read_version(const struct safetensors *file, struct error *err)
-{
-    if (safetensors_check_format(file, FORMAT, "1", err))
-        return 1;
-    if (safetensors_check_format(file, FORMAT, "2", err))
-        return 2;
-    if (strcmp(metadata(file, "format", ""), FORMAT) == 0)
-        error_set(err, ERROR_INVALID, "its format_version is %.20s, and this release reads 1 and 2",
-                  metadata(file, "format_version", "(none)"));
-    return 0;
-}
-
 static bool read_choice(int *index, const struct safetensors *file, const char *key,
                         const char *const *names, struct error *err)
 {
@@ -49,12 +36,11 @@ static bool read_choice(int *index, const struct safetensors *file, const char *
 static bool read_kind_and_form(struct classifier_file *classifier, struct error *err)
 {
     const struct safetensors *file = classifier->file;
-    int version = read_version(file, err), kind, form;
+    int version = safetensors_check_format(file, FORMAT, err), kind, form;
 
     if (version < 2)
         return version == 1;
-    if (!safetensors_verify(file, err) ||
-        !read_choice(&kind, file, "kind", classifier_kind_names, err) ||
+    if (!read_choice(&kind, file, "kind", classifier_kind_names, err) ||
         !read_choice(&form, file, "form", form_names, err))
         return false;
     classifier->kind = (enum classifier_kind)kind;
@@ -98,8 +84,9 @@ static bool read_classes(struct label *label, const json_t *classes, size_t clas
     return true;
 }
 
-static bool add_label_named(struct head *head, const char *name, struct error *err)
+static bool read_name(struct head *head, json_t *entry, struct error *err)
 {
+    const char *name = json_string_value(entry);
     struct label *label = &head->labels[head->label_count++];
 
     if (!name)
@@ -132,31 +119,26 @@ static bool read_label(struct head *head, json_t *entry, struct error *err)
     label->reduction = strcmp(reduce, "max") == 0 ? REDUCE_MAX : REDUCE_MEAN;
     if (label->reduction == REDUCE_MEAN && strcmp(reduce, "mean") != 0)
         return error_set(err, ERROR_INVALID, "reduce must be \"mean\" or \"max\"");
-    return add_label_named(head, name, err) && read_classes(label, classes, head->class_count, err);
+    return read_name(head, json_object_get(entry, "name"), err) &&
+           read_classes(label, classes, head->class_count, err);
 }
 
-static bool read_labels(struct classifier_file *classifier, struct error *err)
+typedef bool label_reader(struct head *head, json_t *entry, struct error *err);
+
+static bool read_labels(struct head *head, const struct safetensors *file, label_reader *read,
+                        struct error *err)
 {
-    struct head *head = &classifier->head;
-    json_t *list = safetensors_metadata_json(classifier->file, "labels", err);
+    json_t *list = safetensors_metadata_json(file, "labels", err);
     size_t count = json_array_size(list);
 
-    if (!list)
-        return false;
-    if (count < 2 || count > HEAD_MOST_CLASSES)
-        error_set(err, ERROR_INVALID, "labels must list from 2 to %d labels", HEAD_MOST_CLASSES);
-    else
+    if (count >= 2 && count <= HEAD_MOST_CLASSES)
         head->labels = memory_new(count, sizeof *head->labels, err);
+    else if (list)
+        error_set(err, ERROR_INVALID, "labels must list from 2 to %d labels", HEAD_MOST_CLASSES);
 
     bool ok = head->labels != NULL;
-    for (size_t i = 0; ok && i < count; i++) {
-        json_t *entry = json_array_get(list, i);
-
-        ok = (classifier->kind == CLASSIFIER_REACH
-                  ? add_label_named(head, json_string_value(entry), err)
-                  : read_label(head, entry, err)) ||
-             error_prefix(err, "label %zu", i);
-    }
+    for (size_t i = 0; ok && i < count; i++)
+        ok = read(head, json_array_get(list, i), err) || error_prefix(err, "label %zu", i);
     json_decref(list);
     return ok;
 }
@@ -177,26 +159,18 @@ static bool read_max_tokens(struct classifier_file *classifier, const struct mod
     return true;
 }
 
-static bool read_metadata(struct classifier_file *classifier, struct model *base, struct error *err)
+static bool read_pooled_labels(struct classifier_file *classifier, size_t hidden, struct error *err)
 {
     struct shape shape;
 
-    if (!read_kind_and_form(classifier, err) || !check_origin(classifier->file, base, err) ||
-        !read_max_tokens(classifier, base, err))
-        return false;
-    if (classifier->kind == CLASSIFIER_REACH) {
-        return read_labels(classifier, err) &&
-               reach_model_read(&classifier->reach, classifier->file,
-                                classifier->head.label_count - 1, base->config.hidden, err);
-    }
     if (!safetensors_find(classifier->file, HEAD_BIAS, &shape) || shape.columns == 0 ||
         shape.columns > HEAD_MOST_CLASSES) {
         return error_set(err, ERROR_INVALID, HEAD_BIAS " must be there, with from 1 to %d classes",
                          HEAD_MOST_CLASSES);
     }
     classifier->head.class_count = shape.columns;
-    classifier->head.width = base->config.hidden;
-    return read_labels(classifier, err);
+    classifier->head.width = hidden;
+    return read_labels(&classifier->head, classifier->file, read_label, err);
 }
 
 static bool read_head(struct head *head, const struct safetensors *file, struct error *err)
@@ -246,16 +220,25 @@ static bool check_groups(struct classifier_file *classifier, struct error *err)
 static bool read_file(struct classifier_file *classifier, struct model *base, struct error *err)
 {
     const struct safetensors *file = classifier->file;
+    struct head *head = &classifier->head;
+    size_t hidden = base->config.hidden;
     struct digest digest;
+    bool ok = read_kind_and_form(classifier, err) && check_origin(file, base, err) &&
+              read_max_tokens(classifier, base, err);
+    bool pooled = classifier->kind == CLASSIFIER_POOLED;
 
     classifier->weights = weights_in(file, &base->config);
-    if (!read_metadata(classifier, base, err))
+    if (ok && pooled)
+        ok = read_pooled_labels(classifier, hidden, err);
+    else if (ok)
+        ok = read_labels(head, file, read_name, err) &&
+             reach_model_read(&classifier->reach, file, head->label_count - 1, hidden, err);
+    if (!ok)
         return error_prefix(err, "%s", safetensors_display_name(file));
     if (!safetensors_digest(file, &digest, err))
         return false;
     digest_to_hex(classifier->sha256, &digest);
-    return classifier->kind == CLASSIFIER_REACH ||
-           (read_head(&classifier->head, file, err) && check_groups(classifier, err));
+    return !pooled || (read_head(head, file, err) && check_groups(classifier, err));
 }
 
 struct classifier_file *classifier_file_open(const char *path, const char *display_name,
@@ -307,7 +290,7 @@ bool is_classifier_file(const char *path)
 {
     struct error ignored;
     struct safetensors *file = safetensors_open(path, path, &ignored);
-    bool is = file && read_version(file, &ignored) > 0;
+    bool is = file && strcmp(metadata(file, "format", ""), FORMAT) == 0;
 
     safetensors_close(file);
     return is;
@@ -337,21 +320,14 @@ static json_t *common_metadata(enum classifier_kind kind, enum form form, struct
                                json_t *own, struct error *err)
 {
     const char *fingerprint = model_fingerprint(base, err);
-    json_t *metadata = safetensors_checked_metadata();
-    json_t *common =
-        json_pack("{ss ss ss so ss ss}", "format", FORMAT, "format_version", "2", "base_sha256",
-                  fingerprint, "base_name", json_lossy_string(base->name, strlen(base->name)),
-                  "kind", classifier_kind_names[kind], "form", form_names[form]);
+    json_t *common = json_pack("{ss so ss ss}", "base_sha256", fingerprint, "base_name",
+                               json_lossy_string(base->name, strlen(base->name)), "kind",
+                               classifier_kind_names[kind], "form", form_names[form]);
+    json_t *all = safetensors_own_metadata(FORMAT, json_merged(common, own));
 
-    if (json_object_update(metadata, common) != 0 || json_object_update(metadata, own) != 0) {
-        if (fingerprint)
-            error_no_memory(err);
-        json_decref(metadata);
-        metadata = NULL;
-    }
-    json_decref(common);
-    json_decref(own);
-    return metadata;
+    if (fingerprint && !all)
+        error_no_memory(err);
+    return all;
 }
 
 json_t *classifier_metadata(const struct head *head, struct model *base, enum form form,

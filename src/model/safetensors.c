@@ -285,19 +285,38 @@ json_t *safetensors_metadata_json(const struct safetensors *file, const char *ke
     return value;
 }
 
-bool safetensors_check_format(const struct safetensors *file, const char *format,
-                              const char *version, struct error *err)
+static bool verify(const struct safetensors *file, struct error *err)
+{
+    const char *recorded = safetensors_metadata(file, "checksum");
+    struct digest digest;
+    char actual[DIGEST_HEX_SIZE];
+
+    if (!recorded)
+        return error_set(err, ERROR_INVALID, "it has no checksum");
+    if (!digest_of_file_from(&digest, file->shards->file.fd, "the file", SAFETENSORS_CHECKSUM_END,
+                             err))
+        return false;
+    digest_to_hex(actual, &digest);
+    return strcmp(recorded, actual) == 0 ||
+           error_set(err, ERROR_INVALID, "it is damaged: its content does not match its checksum");
+}
+
+int safetensors_check_format(const struct safetensors *file, const char *format, struct error *err)
 {
     const char *its_format = safetensors_metadata(file, "format");
-    const char *its_version = safetensors_metadata(file, "format_version");
+    const char *version = safetensors_metadata(file, "format_version");
 
     if (!its_format || strcmp(its_format, format) != 0)
         return error_set(err, ERROR_INVALID, "not a %s: its format is not %s",
                          strchr(format, '-') + 1, format);
-    return (its_version && strcmp(its_version, version) == 0) ||
-           error_set(err, ERROR_INVALID,
-                     "its format_version is %.20s, and the newest that this release reads is %s",
-                     its_version ? its_version : "(none)", version);
+    if (!version || (strcmp(version, "1") != 0 && strcmp(version, "2") != 0))
+        return error_set(err, ERROR_INVALID,
+                         "its format_version is %.20s, and the newest that this release reads is 2",
+                         version ? version : "(none)");
+    /* A checksum beside version 1 is most likely a damaged 2. */
+    if (*version == '1' && !safetensors_metadata(file, "checksum"))
+        return 1;
+    return verify(file, err) ? *version - '0' : 0;
 }
 
 size_t safetensors_tensor_count(const struct safetensors *file)
@@ -406,22 +425,6 @@ bool safetensors_read_u64(const struct safetensors *file, uint64_t *out, const c
                          file->display_name, name, count);
     }
     return read_bytes(tensor, out, err);
-}
-
-bool safetensors_verify(const struct safetensors *file, struct error *err)
-{
-    const char *recorded = safetensors_metadata(file, "checksum");
-    struct digest digest;
-    char actual[DIGEST_HEX_SIZE];
-
-    if (!recorded)
-        return error_set(err, ERROR_INVALID, "it has no checksum");
-    if (!digest_of_file_from(&digest, file->shards->file.fd, "the file", SAFETENSORS_CHECKSUM_END,
-                             err))
-        return false;
-    digest_to_hex(actual, &digest);
-    return strcmp(recorded, actual) == 0 ||
-           error_set(err, ERROR_INVALID, "it is damaged: its content does not match its checksum");
 }
 
 size_t safetensors_size(const struct safetensors *file)

@@ -3,7 +3,6 @@
 
 #include "syzencoder/base/hash.h"
 #include "syzencoder/reach/fit.h"
-#include "syzencoder/reach/metrics.h"
 
 /* A zeroed struct is empty. */
 struct id_list {
@@ -27,6 +26,7 @@ struct reach_example {
     float weight;
     uint8_t label;
     bool has_call_labels;
+    bool misread; /* as in struct input */
 };
 
 struct reach_set {

@@ -1,7 +1,12 @@
-/* How well a model predicts the examples of a set. */
+/* What a model says of the examples of a set. Each distinct call is scored once. */
 #include "fitting.h"
 
+#include "syzencoder/reach/scorer.h"
+
 #include <stdlib.h>
+#include <string.h>
+
+enum verdict { NOT_SCORED, KNOWN, UNKNOWN };
 
 bool scores_init(struct scores *scores, struct span examples, size_t steps, struct error *err)
 {
@@ -17,15 +22,49 @@ void scores_release(struct scores *scores)
     free(scores->may_skip);
 }
 
+static enum verdict score_call(const struct reach_set *set, const struct scorer *scorer,
+                               size_t call, double *logits)
+{
+    struct span features = set->calls[call].features;
+    const float *vector = scorer_width(scorer) > 0 ? reach_vector(set, call) : NULL;
+    uint64_t hashes[FEATURES_MOST_PER_CALL];
+
+    for (size_t i = features.start; i < features.end; i++)
+        hashes[i - features.start] = set->features.hashes[set->call_features.ids[i]];
+    return scorer_call(scorer, logits, hashes, span_length(features), vector) ? KNOWN : UNKNOWN;
+}
+
 bool scores_fill(struct scores *scores, const struct reach_set *set,
                  const struct reach_model *model, struct span part, struct error *err)
 {
-    size_t first = scores->examples.start;
+    size_t columns = model->steps, row_size = columns * sizeof(double);
+    double *by_call = memory_new(set->call_index.count, row_size, err); /* [calls][columns] */
+    uint8_t *verdicts = memory_new(set->call_index.count, 1, err);
+    double *own = memory_new(INPUT_MAX_CALLS, row_size, err); /* one example's rows of that */
+    struct scorer *scorer = scorer_new(&model, 1, err);
+    bool ok =
+        by_call && verdicts && own && scorer && reach_set_check_vectors(set, model->width, err);
 
-    for (size_t i = part.start; i < part.end; i++)
-        scores->may_skip[i - first] = reach_set_may_skip(set, model, i);
-    return reach_set_score(set, model, part, scores->logits + (part.start - first) * model->steps,
-                           err);
+    for (size_t i = part.start; ok && i < part.end; i++) {
+        struct span calls = set->examples[i].calls;
+        size_t at = i - scores->examples.start;
+
+        scores->may_skip[at] = !set->examples[i].misread;
+        for (size_t k = 0; k < span_length(calls); k++) {
+            size_t call = set->example_calls.ids[calls.start + k];
+
+            if (verdicts[call] == NOT_SCORED)
+                verdicts[call] = score_call(set, scorer, call, by_call + call * columns);
+            scores->may_skip[at] &= verdicts[call] == KNOWN;
+            memcpy(own + k * columns, by_call + call * columns, row_size);
+        }
+        scorer_pool(scorer, scores->logits + at * columns, own, span_length(calls));
+    }
+    scorer_free(scorer);
+    free(by_call);
+    free(verdicts);
+    free(own);
+    return ok;
 }
 
 struct reach_outcome *scores_outcomes(const struct scores *scores, const struct reach_set *set,
@@ -44,13 +83,11 @@ struct reach_outcome *scores_outcomes(const struct scores *scores, const struct 
     return outcomes;
 }
 
-bool reach_set_evaluate(struct reach_metrics *metrics, size_t *confusion,
-                        const struct reach_set *set, const struct reach_model *model,
-                        struct span examples, struct error *err)
+struct reach_outcome *reach_set_judge(const struct reach_set *set, const struct reach_model *model,
+                                      struct span examples, size_t *confusion, struct error *err)
 {
     struct scores scores = {0};
     struct reach_outcome *outcomes = NULL;
-    size_t labels = model->steps + 1;
 
     if (scores_init(&scores, examples, model->steps, err) &&
         scores_fill(&scores, set, model, examples, err))
@@ -59,12 +96,33 @@ bool reach_set_evaluate(struct reach_metrics *metrics, size_t *confusion,
         double probabilities[REACH_MOST_STEPS + 1];
         size_t label = min_size(set->examples[examples.start + i].label, model->steps);
 
-        confusion[label * labels +
+        confusion[label * (model->steps + 1) +
                   reach_predict(model, probabilities, scores.logits + i * model->steps).label]++;
     }
-    if (outcomes)
-        *metrics = reach_metrics_of(outcomes, span_length(examples));
     scores_release(&scores);
-    free(outcomes);
-    return outcomes != NULL;
+    return outcomes;
+}
+
+bool reach_set_score(const struct reach_set *set, const struct reach_model *model,
+                     struct span examples, double *logits, struct error *err)
+{
+    struct scores scores = {examples, logits, memory_new(span_length(examples), sizeof(bool), err)};
+    bool ok = scores.may_skip && scores_fill(&scores, set, model, examples, err);
+
+    free(scores.may_skip);
+    return ok;
+}
+
+bool reach_set_may_skip(const struct reach_set *set, const struct reach_model *model,
+                        size_t example)
+{
+    struct span calls = set->examples[example].calls;
+
+    for (size_t i = calls.start; i < calls.end; i++) {
+        uint32_t name = reach_call_name(set, set->example_calls.ids[i]);
+
+        if (!reach_knows_call(model, set->features.hashes[name]))
+            return false;
+    }
+    return true;
 }

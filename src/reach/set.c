@@ -1,7 +1,7 @@
 #include "fitting.h"
 
 #include "syzencoder/base/random.h"
-#include "syzencoder/reach/scorer.h"
+#include "syzencoder/syz/features.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -259,64 +259,4 @@ bool reach_set_check_vectors(const struct reach_set *set, size_t width, struct e
 {
     return width == 0 || (width == set->width && reach_set_unencoded_count(set) == 0) ||
            error_set(err, ERROR_INVALID, "some calls have not been encoded");
-}
-
-static void score_call(const struct reach_set *set, const struct scorer *scorer, size_t call,
-                       double *logits)
-{
-    struct span features = set->calls[call].features;
-    uint64_t hashes[FEATURES_MOST_PER_CALL];
-
-    for (size_t i = features.start; i < features.end; i++)
-        hashes[i - features.start] = set->features.hashes[set->call_features.ids[i]];
-    scorer_call(scorer, logits, hashes, span_length(features),
-                scorer_width(scorer) > 0 ? reach_vector(set, call) : NULL);
-}
-
-bool reach_set_score(const struct reach_set *set, const struct reach_model *model,
-                     struct span examples, double *logits, struct error *err)
-{
-    size_t steps = model->steps, row_size = steps * sizeof(double), longest = 0;
-
-    for (size_t i = examples.start; i < examples.end; i++)
-        longest = max_size(longest, span_length(set->examples[i].calls));
-
-    double *known = memory_new(set->call_index.count, row_size, err); /* [calls][steps] */
-    bool *is_known = memory_new(set->call_index.count, sizeof *is_known, err);
-    double *own = memory_new(longest, row_size, err); /* one example's */
-    struct scorer *scorer = scorer_new(&model, 1, err);
-    bool ok = scorer && known && is_known && own && reach_set_check_vectors(set, model->width, err);
-
-    for (size_t i = examples.start; ok && i < examples.end; i++) {
-        struct span calls = set->examples[i].calls;
-
-        for (size_t k = 0; k < span_length(calls); k++) {
-            size_t call = set->example_calls.ids[calls.start + k];
-
-            if (!is_known[call])
-                score_call(set, scorer, call, known + call * steps);
-            is_known[call] = true;
-            memcpy(own + k * steps, known + call * steps, row_size);
-        }
-        scorer_pool(scorer, logits + (i - examples.start) * steps, own, span_length(calls));
-    }
-    scorer_free(scorer);
-    free(known);
-    free(is_known);
-    free(own);
-    return ok;
-}
-
-bool reach_set_may_skip(const struct reach_set *set, const struct reach_model *model,
-                        size_t example)
-{
-    struct span calls = set->examples[example].calls;
-
-    for (size_t i = calls.start; i < calls.end; i++) {
-        uint32_t name = reach_call_name(set, set->example_calls.ids[i]);
-
-        if (!reach_knows_call(model, set->features.hashes[name]))
-            return false;
-    }
-    return true;
 }

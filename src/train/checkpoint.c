@@ -1,15 +1,12 @@
 /* All that a stopped trainer needs to go on exactly. */
 #include "trainer_private.h"
 
-#include "syzencoder/base/json.h"
-
 #include <stdlib.h>
 #include <string.h>
 
-#define FORMAT         "syzencoder-checkpoint"
-#define FORMAT_VERSION "2"
-#define STATE_KEY      "standing"
-#define STATE_FORMAT   "{sI sI sI sI sf sI sf sf}"
+#define FORMAT       "syzencoder-checkpoint"
+#define STATE_KEY    "standing"
+#define STATE_FORMAT "{sI sI sI sI sf sI sf sf}"
 
 enum { ARRAYS_PER_GROUP = 4 };
 
@@ -47,10 +44,8 @@ bool trainer_save_checkpoint(const struct trainer *trainer, const char *path,
         "validated_at", (json_int_t)s->validated_at, "fruitless", (json_int_t)s->without_progress,
         "lowest_loss", s->lowest_loss, "best_step", (json_int_t)s->best_step, "best_loss",
         s->best_loss, "best_macro_f1", s->best_macro_f1);
-    json_t *metadata = safetensors_checked_metadata();
-    json_t *own = json_pack("{ss ss so so}", "format", FORMAT, "format_version", FORMAT_VERSION,
-                            "run", as_text(identity), STATE_KEY, as_text(state));
-    struct tensor_list list = {.failed = json_object_update_new(metadata, own) != 0};
+    json_t *own = json_pack("{so so}", "run", as_text(identity), STATE_KEY, as_text(state));
+    struct tensor_list list = {0};
     struct tensor_group stored;
 
     for (size_t i = parameters->first_trainable; i < parameters->count; i++) {
@@ -61,26 +56,10 @@ bool trainer_save_checkpoint(const struct trainer *trainer, const char *path,
         }
     }
 
-    bool ok = safetensors_write(path, &list, metadata, err);
+    bool ok = safetensors_write(path, &list, safetensors_own_metadata(FORMAT, own), err);
     tensor_list_release(&list);
     json_decref(state);
     return ok;
-}
-
-static bool is_first_version(const struct safetensors *file)
-{
-    const char *version = safetensors_metadata(file, "format_version");
-
-    return version && strcmp(version, "1") == 0 && !safetensors_metadata(file, "checksum");
-}
-
-/* Version 1 has no checksum. */
-static bool check_format(const struct safetensors *file, struct error *err)
-{
-    if (is_first_version(file))
-        return safetensors_check_format(file, FORMAT, "1", err);
-    return safetensors_check_format(file, FORMAT, FORMAT_VERSION, err) &&
-           safetensors_verify(file, err);
 }
 
 static bool refuse_key(const char *key, struct error *err)
@@ -89,7 +68,7 @@ static bool refuse_key(const char *key, struct error *err)
     return error_blame(err, key);
 }
 
-static bool check_identity(const struct safetensors *file, const json_t *identity,
+static bool check_identity(const struct safetensors *file, int version, const json_t *identity,
                            struct error *err)
 {
     json_t *saved = safetensors_metadata_json(file, "run", err);
@@ -100,11 +79,11 @@ static bool check_identity(const struct safetensors *file, const json_t *identit
     json_object_foreach (saved, key, value)
         same = same && (json_object_get(identity, key) || refuse_key(key, err));
     json_object_foreach ((json_t *)identity, key, value) {
-        if (!is_first_version(file) || strcmp(key, CHECKPOINT_LENGTH_KEY) != 0)
+        if (version > 1 || strcmp(key, CHECKPOINT_LENGTH_KEY) != 0)
             same = same && (json_equal(value, json_object_get(saved, key)) || refuse_key(key, err));
     }
-    /* Blame would start the run again, though only its length may have been forgotten. */
-    if (!same && is_first_version(file))
+    /* Version 1 cannot tell other data from another length, so it blames neither. */
+    if (!same && version == 1)
         error_blame(err, "");
     json_decref(saved);
     return same;
@@ -158,7 +137,8 @@ bool trainer_load_checkpoint(struct trainer *trainer, const char *path, const js
     if (!file)
         return false;
 
-    bool ok = check_format(file, err) && check_identity(file, identity, err) &&
+    int version = safetensors_check_format(file, FORMAT, err);
+    bool ok = version > 0 && check_identity(file, version, identity, err) &&
               read_state(file, &trainer->state, err);
     ok = ok ? read_arrays(file, &trainer->parameters, err) : error_prefix(err, "%s", path);
     safetensors_close(file);

@@ -19,8 +19,8 @@ struct example_iterator examples_fill_batch(struct example_iterator *rest, struc
     struct example_iterator taken = *rest;
 
     batch_clear(batch);
-    for (; examples_left(*rest) > 0; rest->next++) {
-        const struct example *example = rest->at(rest->collection, rest->next);
+    for (struct example_iterator ahead = *rest; examples_left(ahead) > 0; *rest = ahead) {
+        const struct example *example = examples_next(&ahead);
         size_t rows = min_size(example->count, most_rows);
 
         if (rows > batch->capacity - batch->tokens)
@@ -97,26 +97,6 @@ void dataset_release(struct dataset *dataset)
         free((void *)dataset->examples[i].ids);
     free(dataset->examples);
     *dataset = (struct dataset){0};
-}
-
-static const struct example *dataset_at(const void *dataset, size_t index)
-{
-    return &((const struct dataset *)dataset)->examples[index];
-}
-
-struct example_iterator dataset_examples(const struct dataset *dataset)
-{
-    return (struct example_iterator){dataset_at, dataset, 0, dataset->count};
-}
-
-static const struct example *subset_at(const void *examples, size_t index)
-{
-    return ((const struct example *const *)examples)[index];
-}
-
-struct example_iterator subset_examples(struct subset subset)
-{
-    return (struct example_iterator){subset_at, subset.examples, 0, subset.count};
 }
 
 static bool subset_reserve(struct subset *subset, size_t count, struct error *err)

@@ -5,6 +5,7 @@
 #include "syzencoder/base/log.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 static json_t *figure_if(bool defined, double figure)
 {
@@ -68,30 +69,31 @@ static json_t *add_reach_figures(json_t *report, const struct reach_metrics *own
 
     if (own->positives < REACH_FEWEST_TO_VALIDATE)
         log_warning("%zu positives are too few for these figures to mean much", own->positives);
-    if (json_object_update_new(report, more) == 0)
-        return report;
-    json_decref(report);
-    return NULL;
+    return json_merged(report, more);
 }
 
 static json_t *judge_reach(struct run *run, struct metrics *m, struct error *err)
 {
     const struct reach_model *model = &run->classifier->reach;
     struct reach_examples e = {0};
-    struct reach_metrics own;
+    struct reach_outcome *outcomes = NULL;
     json_t *report = NULL;
 
     run->job.max_tokens = 0; /* where a call is cut is a part of its form */
     m->label_count = run->labels.count;
     m->confusion = memory_new(m->label_count * m->label_count, sizeof *m->confusion, err);
     if (m->confusion && reach_examples_name_like(&e, run->classifier, err) &&
-        run_read_reach(run, &e, model->width > 0, err) && run_encode_calls(run, e.set, err) &&
-        reach_set_evaluate(&own, m->confusion, e.set, model, (struct span){0, run->programs},
-                           err)) {
+        run_read_reach(run, &e, model->width > 0, err) && run_encode_calls(run, e.set, err))
+        outcomes =
+            reach_set_judge(e.set, model, (struct span){0, run->programs}, m->confusion, err);
+    if (outcomes) {
+        struct reach_metrics own = reach_metrics_of(outcomes, run->programs);
+
         m->targets = own.programs;
         m->total_loss = own.loss * (double)own.programs;
         report = run_report(add_reach_figures(classifier_report(run, &e.tally, m), &own), err);
     }
+    free(outcomes);
     reach_examples_release(&e);
     return report;
 }

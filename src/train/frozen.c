@@ -181,7 +181,7 @@ bool frozen_cache_fill(struct frozen_cache *cache, const struct encoder *encoder
 
         ok = encoder_forward(encoder, workspace, args, err) &&
              write_batch(cache, taken, &workspace->batch, args.states, err) &&
-             pass_callback_call(after_pass, cache->missing, err);
+             pass_report(after_pass, cache->missing.next, cache->missing.end, err);
     }
     free(args.states);
     workspace_free(workspace);

@@ -204,11 +204,9 @@ static size_t examples_held_out(const struct run *run)
 }
 
 /* Examples that were also trained on would flatter a validation's figure. */
-static bool add_validation_figure(json_t *report, const struct run *run, const char *name,
-                                  double value)
+static json_t *validation_figure(const struct run *run, const char *name, double value)
 {
-    return json_object_set_new(report, name,
-                               run->split.borrowed == 0 ? json_real(value) : json_null()) == 0;
+    return json_pack("{so}", name, run->split.borrowed == 0 ? json_real(value) : json_null());
 }
 
 static json_t *make_report(const struct run *run, struct error *err)
@@ -222,13 +220,13 @@ static json_t *make_report(const struct run *run, struct error *err)
         "steps", (json_int_t)s->step, "best_step", (json_int_t)(validated ? s->best_step : s->step),
         "tokens_per_second", own->tokens > 0 ? (double)own->tokens / own->training_seconds : 0);
 
-    if (!validated || examples_held_out(run) == 0 ||
-        (add_validation_figure(report, run, "validation_loss", s->best_loss) &&
-         (run->labels.count == 0 ||
-          add_validation_figure(report, run, "validation_macro_f1", s->best_macro_f1))))
-        return run_report(report, err);
-    json_decref(report);
-    return run_report(NULL, err);
+    if (validated && examples_held_out(run) > 0) {
+        report = json_merged(report, validation_figure(run, "validation_loss", s->best_loss));
+        if (run->labels.count > 0)
+            report = json_merged(report,
+                                 validation_figure(run, "validation_macro_f1", s->best_macro_f1));
+    }
+    return run_report(report, err);
 }
 
 json_t *run_train(struct run *run, const struct training_loop *loop, struct error *err)

@@ -89,7 +89,7 @@ bool evaluate_objective(struct metrics *metrics, const struct encoder *encoder,
             objective->mask(objective, &pass, seed);
         ok = encoder_forward(encoder, workspace, (struct forward_args){.states = states}, err) &&
              objective->measure(objective, metrics, &pass, err) &&
-             pass_callback_call(after_pass, rest, err);
+             pass_report(after_pass, rest.next, rest.end, err);
     }
     objective->free(objective);
     free(states);

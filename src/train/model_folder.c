@@ -269,15 +269,13 @@ static bool publish_text(const struct model_folder *folder, enum folder_text whi
 bool model_folder_publish(const struct model_folder *folder, const struct trainer *trainer,
                           const char *run, const struct coverage_head *head, struct error *err)
 {
-    json_t *metadata = json_pack("{ss ss*}", "format", "pt", RUN_KEY, run);
-    bool ok = json_object_update_new(metadata,
-                                     head ? coverage_head_metadata(head) : json_object()) == 0 ||
-              error_no_memory(err);
+    for (enum folder_text which = 0; which < FOLDER_TEXTS; which++) {
+        if (!publish_text(folder, which, err))
+            return false;
+    }
 
-    for (enum folder_text which = 0; ok && which < FOLDER_TEXTS; which++)
-        ok = publish_text(folder, which, err);
-    ok =
-        ok && trainer_save_weights(trainer, folder->weights_path, head, json_incref(metadata), err);
-    json_decref(metadata);
-    return ok;
+    json_t *metadata = json_pack("{ss ss*}", "format", "pt", RUN_KEY, run);
+    if (head)
+        metadata = json_merged(metadata, coverage_head_metadata(head));
+    return trainer_save_weights(trainer, folder->weights_path, head, metadata, err);
 }

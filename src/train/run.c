@@ -43,11 +43,10 @@ json_t *run_close(struct run *run, json_t *report, struct error *err)
     run_unload(run);
     device_close(run->device);
     classifier_file_close(run->classifier);
-    if (!json_is_object(report) || run->truncated == 0 ||
-        json_object_set_new(report, "truncated", json_integer((json_int_t)run->truncated)) == 0)
+    if (!json_is_object(report) || run->truncated == 0)
         return report;
-    json_decref(report);
-    return run_report(NULL, err);
+    return run_report(
+        json_merged(report, json_pack("{sI}", "truncated", (json_int_t)run->truncated)), err);
 }
 
 const struct encoder *run_load(struct run *run, struct error *err)

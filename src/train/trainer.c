@@ -129,7 +129,7 @@ bool trainer_step(struct trainer *trainer, struct step_metrics *metrics,
         /* Not the batch's rows, of which a head that learns alone has one for each example. */
         for (const struct example *example; (example = examples_next(&pass.examples));)
             metrics->tokens += example->count;
-        if (!pass_callback_call(trainer->args.after_pass, examples, err))
+        if (!pass_report(trainer->args.after_pass, examples.next, examples.end, err))
             return false;
     }
     if (!learner_collect_gradients(trainer->learner, err))
@@ -151,7 +151,7 @@ bool trainer_evaluate(struct trainer *trainer, struct metrics *metrics,
     while (ok && examples_left(examples) > 0) {
         ok = forward(trainer, &pass, &examples, seed, (struct dropouts){0}, err) &&
              objective->measure(objective, metrics, &pass, err) &&
-             pass_callback_call(trainer->args.after_pass, examples, err);
+             pass_report(trainer->args.after_pass, examples.next, examples.end, err);
     }
     return ok && (isfinite(metrics_loss(metrics)) || diverge(trainer, trainer->state.step, err));
 }

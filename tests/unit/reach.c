@@ -169,6 +169,20 @@ static void add_programs(size_t count, bool labelled)
     assert_ok(reach_set_encode(set, encoder, (struct pass_callback){0}, &err));
 }
 
+/* Returns what the model says of the first of the examples, and measures it on them all. */
+static struct reach_outcome judge(const struct reach_model *fitted, size_t start, size_t end,
+                                  struct reach_metrics *metrics)
+{
+    struct reach_outcome *all = reach_set_judge(set, fitted, (struct span){start, end}, NULL, &err);
+
+    assert_ok(all);
+
+    struct reach_outcome first = all[0];
+    *metrics = reach_metrics_of(all, end - start);
+    free(all);
+    return first;
+}
+
 START_TEST(only_a_new_call_needs_the_encoder)
 {
     struct reach_model fitted = {0};
@@ -183,7 +197,7 @@ START_TEST(only_a_new_call_needs_the_encoder)
     reach_model_release(&fitted);
 }
 
-START_TEST(labels_can_be_raised_but_not_lowered)
+START_TEST(labels_can_be_corrected)
 {
     struct reach_args args = {100, 1, .recall = 0.9};
     struct reach_model fitted = {0};
@@ -191,12 +205,12 @@ START_TEST(labels_can_be_raised_but_not_lowered)
 
     add_programs(120, false);
     assert_fails(reach_fit(&fitted, set, &args, &err), ERROR_INVALID, "too few positives");
-    for (size_t i = 0; i < 120; i += 4) {
-        reach_set_raise(set, i, 1, NULL);
-        reach_set_raise(set, i, 0, NULL);
-    }
+    for (size_t i = 0; i < 120; i += 2)
+        reach_set_relabel(set, i, 1, NULL);
+    for (size_t i = 2; i < 120; i += 4)
+        reach_set_relabel(set, i, 0, NULL);
     assert_ok(reach_fit(&fitted, set, &args, &err));
-    assert_ok(reach_set_evaluate(&later, NULL, set, &fitted, (struct span){100, 120}, &err));
+    judge(&fitted, 100, 120, &later);
     ck_assert_uint_eq(later.positives, 5);
     ck_assert_double_eq_tol(later.average_precision, 1, 1e-12);
     ck_assert_double_eq(later.skip_recall, 1);
@@ -211,7 +225,6 @@ START_TEST(an_example_counts_as_often_as_its_weight_says)
     struct reach_args args = {800, 1, .recall = 0.9};
     struct reach_model fitted = {0};
     struct reach_metrics own;
-    double logit, probabilities[2];
 
     add_programs(800, true);
     for (size_t i = 0; i < 800; i += 8) {
@@ -219,9 +232,7 @@ START_TEST(an_example_counts_as_often_as_its_weight_says)
         reach_set_weigh(set, i, 2);
     }
     assert_ok(reach_fit(&fitted, set, &args, &err));
-    assert_ok(reach_set_score(set, &fitted, (struct span){4, 5}, &logit, &err));
-    ck_assert_double_eq_tol(reach_predict(&fitted, probabilities, &logit).chance, 1.0 / 3, 0.03);
-    assert_ok(reach_set_evaluate(&own, NULL, set, &fitted, (struct span){0, 800}, &err));
+    ck_assert_double_eq_tol(judge(&fitted, 0, 800, &own).chance, 1.0 / 3, 0.03);
     ck_assert_double_eq_tol(own.skip_share, 6.0 / 9, 1e-12);
     reach_model_release(&fitted);
 }
@@ -229,6 +240,7 @@ START_TEST(an_example_counts_as_often_as_its_weight_says)
 START_TEST(a_program_with_a_call_that_training_never_saw_may_not_be_skipped)
 {
     struct reach_model fitted = {0};
+    struct reach_metrics own;
 
     add("bind$inet(0x1)\n", 0);
     add_programs(100, true);
@@ -236,8 +248,8 @@ START_TEST(a_program_with_a_call_that_training_never_saw_may_not_be_skipped)
     add("close(0x1)\nbind$unix(0x1)\n", 0);
     assert_ok(reach_fit(&fitted, set,
                         &(struct reach_args){101, 1, .recall = 0.9, .no_encoder = true}, &err));
-    ck_assert(reach_set_may_skip(set, &fitted, 101));
-    ck_assert(!reach_set_may_skip(set, &fitted, 102));
+    ck_assert(judge(&fitted, 101, 102, &own).skip);
+    ck_assert(!judge(&fitted, 102, 103, &own).skip);
     reach_model_release(&fitted);
 }
 
@@ -275,7 +287,7 @@ Suite *test_suite(void)
     tcase = test_case(suite, "trainer");
     tcase_add_checked_fixture(tcase, start, stop);
     tcase_add_test(tcase, only_a_new_call_needs_the_encoder);
-    tcase_add_test(tcase, labels_can_be_raised_but_not_lowered);
+    tcase_add_test(tcase, labels_can_be_corrected);
     tcase_add_test(tcase, an_example_counts_as_often_as_its_weight_says);
     tcase_add_test(tcase, a_program_with_a_call_that_training_never_saw_may_not_be_skipped);
     tcase_add_loop_test(tcase, a_callback_stops_a_fit_at_once, 0, 2);

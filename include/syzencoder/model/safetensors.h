@@ -54,9 +54,11 @@ const char *safetensors_metadata(const struct safetensors *file, const char *key
 json_t *safetensors_metadata_json(const struct safetensors *file, const char *key,
                                   struct error *err);
 
-/* For our own kinds of file, whose "format" is syzencoder-KIND, with a "format_version". */
-bool safetensors_check_format(const struct safetensors *file, const char *format,
-                              const char *version, struct error *err);
+/*
+ * For our own kinds of file, whose "format" is syzencoder-KIND. Version 1 has no checksum, and that
+ * of version 2 is verified. Returns the version, or 0 on failure.
+ */
+int safetensors_check_format(const struct safetensors *file, const char *format, struct error *err);
 
 size_t safetensors_tensor_count(const struct safetensors *file);
 
@@ -92,7 +94,7 @@ bool safetensors_check_unchanged(const struct safetensors *file, struct error *e
 
 /*
  * A file whose header starts like this has a checksum there: the SHA-256 of every byte that follows
- * its 64 digits. Writing fills it in, if the metadata began as safetensors_checked_metadata().
+ * its 64 digits. Writing fills it in, if the metadata is from safetensors_own_metadata().
  */
 #define SAFETENSORS_CHECKSUM_PREFIX "{\"__metadata__\":{\"checksum\":\""
 
@@ -101,10 +103,11 @@ enum {
     SAFETENSORS_CHECKSUM_END = SAFETENSORS_CHECKSUM_START + 2 * DIGEST_SIZE,
 };
 
-json_t *safetensors_checked_metadata(void);
+/* The metadata of such a file of version 2, and then the members of `own`, which it takes. */
+json_t *safetensors_own_metadata(const char *format, json_t *own);
 
-/* Fails if the checksum is missing or wrong. */
-bool safetensors_verify(const struct safetensors *file, struct error *err);
+/* Takes two objects, and returns the first with the members of both. NULL if either is. */
+json_t *json_merged(json_t *metadata, json_t *more);
 
 struct listed_tensor {
     char name[TENSOR_NAME_SIZE];

@@ -14,6 +14,7 @@
 #include "syzencoder/input/input.h"
 #include "syzencoder/model/classifier.h"
 #include "syzencoder/model/coverage_head.h"
+#include "syzencoder/reach/metrics.h"
 
 enum {
     REACH_FEWEST_EXAMPLES = 5,     /* of positives, and of negatives, to fit at all */
@@ -103,10 +104,12 @@ bool reach_set_score(const struct reach_set *set, const struct reach_model *mode
 bool reach_set_may_skip(const struct reach_set *set, const struct reach_model *model,
                         size_t example);
 
-/* Judges any such model on some examples. `confusion` is [steps + 1][steps + 1], or NULL. */
-bool reach_set_evaluate(struct reach_metrics *metrics, size_t *confusion,
-                        const struct reach_set *set, const struct reach_model *model,
-                        struct span examples, struct error *err);
+/*
+ * A new array of what any model of the same encoder says of some examples, in their order, as it
+ * would when serving. It adds to `confusion`, [true label][predicted label], unless that is NULL.
+ */
+struct reach_outcome *reach_set_judge(const struct reach_set *set, const struct reach_model *model,
+                                      struct span examples, size_t *confusion, struct error *err);
 
 /* Unreachable, and then Reachable or Reach_Func1 and on. Returns `name`, or a constant. */
 const char *reach_label_name(char name[REACH_LABEL_SIZE], size_t label, size_t steps);

@@ -27,10 +27,10 @@ static inline size_t example_sequences(const struct example *example)
     return example->break_count + 1;
 }
 
-/* The examples from `next` to `end` of any collection. A copy of it iterates on its own. */
+/* The examples from `next` to `end` of a dataset or a subset. A copy of it iterates on its own. */
 struct example_iterator {
-    const struct example *(*at)(const void *collection, size_t index);
-    const void *collection;
+    const struct example *all; /* a dataset's; or NULL, and a subset's */
+    const struct example **chosen;
     size_t next, end;
 };
 
@@ -42,8 +42,9 @@ static inline size_t examples_left(struct example_iterator examples)
 /* NULL after the last. */
 static inline const struct example *examples_next(struct example_iterator *examples)
 {
-    return examples->next < examples->end ? examples->at(examples->collection, examples->next++)
-                                          : NULL;
+    if (examples->next == examples->end)
+        return NULL;
+    return examples->all ? &examples->all[examples->next++] : examples->chosen[examples->next++];
 }
 
 /* Refills `batch` with as many of `*rest` as fit, each cut to `most_rows`, and returns those. */
@@ -53,13 +54,6 @@ struct example_iterator examples_fill_batch(struct example_iterator *rest, struc
 /* out[width] = the mean of those sequences' mean states. It needs room for a second such row. */
 void examples_pool(float *out, const struct batch *batch, const float *states,
                    struct span sequences, size_t width);
-
-/* Reports the iterator's `next` and `end`. */
-static inline bool pass_callback_call(struct pass_callback callback, struct example_iterator rest,
-                                      struct error *err)
-{
-    return pass_report(callback, rest.next, rest.end, err);
-}
 
 /* The labels of a classifier in training. A zeroed struct is empty. */
 struct labels {
@@ -93,7 +87,10 @@ bool dataset_take(struct dataset *dataset, struct example *example, struct error
 
 void dataset_release(struct dataset *dataset);
 
-struct example_iterator dataset_examples(const struct dataset *dataset);
+static inline struct example_iterator dataset_examples(const struct dataset *dataset)
+{
+    return (struct example_iterator){.all = dataset->examples, .end = dataset->count};
+}
 
 /* Sorts the labels that are not inherited, numbers by value, and relabels the examples to match. */
 void labels_sort(struct labels *labels, struct dataset *dataset);
@@ -103,7 +100,10 @@ struct subset {
     size_t count;
 };
 
-struct example_iterator subset_examples(struct subset subset);
+static inline struct example_iterator subset_examples(struct subset subset)
+{
+    return (struct example_iterator){.chosen = subset.examples, .end = subset.count};
+}
 
 /* A zeroed struct is empty. */
 struct split {

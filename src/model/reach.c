@@ -41,49 +41,6 @@ bool reach_knows_call(const struct reach_model *model, uint64_t name)
            bsearch(&name, model->call_names, model->call_name_count, sizeof name, compare_hashes);
 }
 
-/* A binary search without branches, which hashes would only mislead. */
-const float *reach_feature_weights(const struct reach_model *model, uint64_t feature)
-{
-    size_t at = 0;
-
-    if (model->feature_count == 0)
-        return NULL;
-    for (size_t left = model->feature_count; left > 1; left -= left / 2)
-        at += model->features[at + left / 2] <= feature ? left / 2 : 0;
-    return model->features[at] == feature ? model->feature_weights + at * model->steps : NULL;
-}
-
-void reach_call_logits(const struct reach_model *model, double *logits, const uint64_t *features,
-                       size_t feature_count, const float *vector)
-{
-    for (size_t step = 0; step < model->steps; step++) {
-        logits[step] = model->bias[step];
-        if (model->width > 0)
-            logits[step] += floats_dot(model->weights + step * model->width, vector, model->width);
-    }
-    for (size_t i = 0; i < feature_count; i++) {
-        const float *weights = reach_feature_weights(model, features[i]);
-
-        for (size_t step = 0; weights && step < model->steps; step++)
-            logits[step] += weights[step];
-    }
-}
-
-/* A program without calls counts as one call of which nothing is known. */
-void reach_pool(const struct reach_model *model, double *logits, const double *call_logits,
-                size_t calls)
-{
-    for (size_t step = 0; step < model->steps; step++) {
-        double peak = -INFINITY, sum = 0;
-
-        for (size_t i = 0; i < calls; i++)
-            peak = fmax(peak, call_logits[i * model->steps + step]);
-        for (size_t i = 0; i < calls; i++)
-            sum += exp(call_logits[i * model->steps + step] - peak);
-        logits[step] = calls > 0 ? peak + log(sum) : model->bias[step];
-    }
-}
-
 struct reach_prediction reach_predict(const struct reach_model *model, double *probabilities,
                                       const double *logits)
 {

@@ -150,7 +150,8 @@ bool reach_set_add(struct reach_set *set, const struct input *input, size_t labe
     if (!ok)
         return false;
     set->example_calls.count = set->call_labels.count = calls.end;
-    set->examples[set->count] = (struct reach_example){calls, .weight = 1};
+    set->examples[set->count] =
+        (struct reach_example){calls, .weight = 1, .misread = input->misread};
     reach_set_relabel(set, set->count++, label, call_labels);
     return true;
 }
@@ -182,16 +183,6 @@ size_t reach_set_bytes(const struct reach_set *set)
 size_t reach_set_count(const struct reach_set *set)
 {
     return set->count;
-}
-
-size_t reach_set_label(const struct reach_set *set, size_t example)
-{
-    return set->examples[example].label;
-}
-
-double reach_set_weight(const struct reach_set *set, size_t example)
-{
-    return set->examples[example].weight;
 }
 
 size_t reach_set_count_reaching(const struct reach_set *set, size_t count, size_t label)

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define CALL_CACHE_BYTES (16 * MIB)
+
 bool run_open(struct run *run, struct error *err)
 {
     const char *path = run->job.classifier;
@@ -68,6 +70,7 @@ void run_unload(struct run *run)
 struct reading {
     struct run *run;
     const struct tokenizer *tokenizer;
+    struct input_options options;
     run_adder *add;
     void *context;
     size_t tokens, warned;
@@ -76,9 +79,8 @@ struct reading {
 static bool read_program(void *context, const struct reader_item *item, struct error *err)
 {
     struct reading *r = context;
-    struct input_options options = {r->run->form, .max_tokens = r->run->job.max_tokens};
     struct input input = {0};
-    bool ok = input_prepare(&input, r->tokenizer, item->text, item->size, &options, err) &&
+    bool ok = input_prepare(&input, r->tokenizer, item->text, item->size, &r->options, err) &&
               r->add(r->context, &input, item, err);
 
     if (ok && input.warning_count > 0 && r->warned++ == 0)
@@ -94,7 +96,6 @@ bool run_read(struct run *run, const struct tokenizer *tokenizer, size_t most_to
               run_adder *add, void *context, struct error *err)
 {
     const struct training_inputs *in = &run->job.inputs;
-    struct reading r = {run, tokenizer, add, .context = context};
     size_t *max_tokens = &run->job.max_tokens;
 
     if (*max_tokens == 0)
@@ -103,7 +104,18 @@ bool run_read(struct run *run, const struct tokenizer *tokenizer, size_t most_to
         return error_set(err, ERROR_INVALID, "--max-tokens is %zu, but the model reads at most %zu",
                          *max_tokens, most_tokens);
     run->dataset.seed = run->job.hyperparameters.seed;
-    if (!reader_visit(in->paths, in->count, in->filter, read_program, &r, in->stop, err))
+
+    struct call_cache *cache = call_cache_new(CALL_CACHE_BYTES, err);
+    struct reading r = {run,
+                        tokenizer,
+                        {run->form, .max_tokens = *max_tokens, .call_cache = cache},
+                        add,
+                        .context = context};
+    bool ok =
+        cache && reader_visit(in->paths, in->count, in->filter, read_program, &r, in->stop, err);
+
+    call_cache_free(cache);
+    if (!ok)
         return false;
     if (r.warned > 1)
         log_warning("%zu programs have warnings: syzencoder tokenize lists them", r.warned);

@@ -69,24 +69,13 @@ void reach_model_release(struct reach_model *model);
  */
 bool reach_knows_call(const struct reach_model *model, uint64_t name);
 
-/* A feature's weights, [steps], or NULL if they are all zero. */
-const float *reach_feature_weights(const struct reach_model *model, uint64_t feature);
-
-/* Fills `logits`, [steps]. `vector` is [width], and is not read if that is 0. */
-void reach_call_logits(const struct reach_model *model, double *logits, const uint64_t *features,
-                       size_t feature_count, const float *vector);
-
-/* Fills a program's `logits`, [steps], from `call_logits`, [calls][steps]. Not yet calibrated. */
-void reach_pool(const struct reach_model *model, double *logits, const double *call_logits,
-                size_t calls);
-
 struct reach_prediction {
     size_t label;  /* the likeliest */
     double chance; /* of any label but the first */
     bool skip;
 };
 
-/* Fills `probabilities`, [steps + 1], from the logits of reach_pool(). */
+/* Fills `probabilities`, [steps + 1], from a program's logits, [steps], not yet calibrated. */
 struct reach_prediction reach_predict(const struct reach_model *model, double *probabilities,
                                       const double *logits);
 

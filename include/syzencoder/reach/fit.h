@@ -54,8 +54,6 @@ void reach_set_weigh(struct reach_set *set, size_t example, double weight);
 size_t reach_set_bytes(const struct reach_set *set);
 
 size_t reach_set_count(const struct reach_set *set);
-size_t reach_set_label(const struct reach_set *set, size_t example);
-double reach_set_weight(const struct reach_set *set, size_t example);
 
 /* How many of the first `count` examples have at least that label. */
 size_t reach_set_count_reaching(const struct reach_set *set, size_t count, size_t label);

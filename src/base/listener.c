@@ -2,7 +2,6 @@
 
 #include "syzencoder/base/file.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -20,15 +19,12 @@ enum { SOCKET_TYPE = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC };
 
 bool listener_is_loopback(const char *host)
 {
-    struct in_addr v4;
-    struct in6_addr v6;
+    struct ip_address address;
+    struct error ignored;
 
-    if (inet_pton(AF_INET, host, &v4) == 1)
-        return ntohl(v4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-    if (inet_pton(AF_INET6, host, &v6) != 1)
-        return false;
-    return IN6_IS_ADDR_LOOPBACK(&v6) ||
-           (IN6_IS_ADDR_V4MAPPED(&v6) && v6.s6_addr[12] == IN_LOOPBACKNET);
+    return ip_address_parse(&address, host, &ignored) &&
+           (IN6_IS_ADDR_LOOPBACK(&address.bits) ||
+            (IN6_IS_ADDR_V4MAPPED(&address.bits) && address.bits.s6_addr[12] == IN_LOOPBACKNET));
 }
 
 /* Asks the kernel, which alone knows the port that 0 became and what an inherited socket is. */

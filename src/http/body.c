@@ -61,30 +61,6 @@ const struct buffer *http_request_decode(const struct http_request *request, str
     return ok ? scratch : NULL;
 }
 
-static size_t unescape(char *text)
-{
-    for (char *plus = text; (plus = strchr(plus, '+'));)
-        *plus = ' ';
-    return MHD_http_unescape(text);
-}
-
-static bool read_urlencoded(char *text, size_t size, http_form_visitor *visit, void *data,
-                            struct error *err)
-{
-    if (strlen(text) != size)
-        return error_set(err, ERROR_INVALID, "the form holds a NUL that is not escaped");
-    while (text) {
-        char *value = strsep(&text, "&");
-        char *name = strsep(&value, "=");
-
-        unescape(name);
-        if ((*name || value) &&
-            !visit(data, name, value ? value : "", value ? unescape(value) : 0, err))
-            return false;
-    }
-    return true;
-}
-
 /* The field's name among a part's headers, cut out in place, or NULL. */
 static const char *part_name(char *headers)
 {
@@ -137,10 +113,12 @@ static bool read_multipart(char *text, size_t size, http_form_visitor *visit, vo
 bool http_form_read(enum http_body_type type, const char *body, size_t size,
                     http_form_visitor *visit, void *data, struct error *err)
 {
+    if (type == HTTP_TYPE_URLENCODED && memchr(body, '\0', size))
+        return error_set(err, ERROR_INVALID, "the form holds a NUL that is not escaped");
+
     char *text = memory_copy(body, size, err);
     bool ok = text && (type == HTTP_TYPE_MULTIPART ? read_multipart(text, size, visit, data, err)
-                                                   : read_urlencoded(text, size, visit, data, err));
-
+                                                   : http_read_urlencoded(text, visit, data, err));
     free(text);
     return ok;
 }

@@ -84,11 +84,31 @@ const struct http_route *http_target_route(const struct http_target *target, con
     return NULL;
 }
 
+static bool check_no_nul(const char *text, size_t size, struct error *err)
+{
+    return size == strlen(text) ||
+           error_set(err, ERROR_INVALID, "a name or URL holds a NUL (%%00)");
+}
+
 static bool unescape(char *text, struct error *err)
 {
-    size_t size = MHD_http_unescape(text);
+    return check_no_nul(text, MHD_http_unescape(text), err);
+}
 
-    return size == strlen(text) || error_set(err, ERROR_INVALID, "the URL holds a NUL (%%00)");
+bool http_read_urlencoded(char *text, http_form_visitor *visit, void *data, struct error *err)
+{
+    for (char *plus = text; (plus = strchr(plus, '+'));)
+        *plus = ' ';
+    while (text) {
+        char *value = strsep(&text, "&");
+        char *name = strsep(&value, "=");
+
+        if ((*name || value) &&
+            !(unescape(name, err) &&
+              visit(data, name, value ? value : "", value ? MHD_http_unescape(value) : 0, err)))
+            return false;
+    }
+    return true;
 }
 
 static bool decode_name(struct http_target *target, const struct http_route *route,
@@ -104,37 +124,26 @@ static bool decode_name(struct http_target *target, const struct http_route *rou
     return target->name && unescape(target->name, err);
 }
 
-static bool decode_query(struct http_target *target, struct error *err)
+static bool add_parameter(void *data, const char *name, const char *value, size_t size,
+                          struct error *err)
 {
-    size_t most = 1;
+    struct http_target *target = data;
+    struct http_parameter *parameters =
+        memory_grow(target->parameters, &target->capacity, target->parameter_count + 1,
+                    sizeof *parameters, err);
 
-    for (char *at = target->query; *at; at++) {
-        most += *at == '&';
-        if (*at == '+')
-            *at = ' ';
-    }
-    target->parameters = memory_new(most, sizeof *target->parameters, err);
-    if (!target->parameters)
+    if (!parameters)
         return false;
-
-    for (char *rest = target->query; rest;) {
-        char *value = strsep(&rest, "&");
-        char *name = strsep(&value, "=");
-
-        if (!name[0] && !value)
-            continue;
-        if (!unescape(name, err) || (value && !unescape(value, err)))
-            return false;
-        target->parameters[target->parameter_count++] =
-            (struct http_parameter){name, value ? value : ""};
-    }
-    return true;
+    target->parameters = parameters;
+    parameters[target->parameter_count++] = (struct http_parameter){name, value};
+    return check_no_nul(value, size, err);
 }
 
 bool http_target_decode(struct http_target *target, const struct http_route *route,
                         struct error *err)
 {
-    return decode_name(target, route, err) && (!target->query || decode_query(target, err));
+    return decode_name(target, route, err) &&
+           (!target->query || http_read_urlencoded(target->query, add_parameter, target, err));
 }
 
 void http_target_release(struct http_target *target)

@@ -1,6 +1,7 @@
 /* A request's target, "/path?query" or "http://host/path?query", and the route that it leads to. */
 #pragma once
 
+#include "syzencoder/http/form.h"
 #include "syzencoder/http/server.h"
 
 enum { HTTP_ALLOW_SIZE = 64 };
@@ -11,8 +12,11 @@ struct http_target {
     char *query;
     char *name;
     struct http_parameter *parameters;
-    size_t parameter_count;
+    size_t parameter_count, capacity;
 };
+
+/* Visits the fields of a query or a form, and decodes them in place. */
+bool http_read_urlencoded(char *text, http_form_visitor *visit, void *data, struct error *err);
 
 bool http_target_init(struct http_target *target, const char *text, struct error *err);
 

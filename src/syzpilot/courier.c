@@ -1,8 +1,8 @@
-#include "courier.h"
+/* Sends the stored guidance to all managers at once, so that none waits for another. */
+#include "internal.h"
 
 #include "syzencoder/base/clock.h"
 #include "syzencoder/base/json.h"
-#include "syzencoder/base/list.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/remote/client.h"
 
@@ -17,16 +17,9 @@ enum {
 };
 
 struct courier {
-    struct tasks *tasks;
-    const struct networks *allowed;
-    struct client *client;
+    struct syzpilot *pilot;
     struct list posts; /* under way, at most one for each task */
     double next_look;  /* by clock_seconds() */
-
-    pthread_t thread;
-    bool started;
-    atomic_bool woken, stopping;
-    _Atomic uint64_t attempts[COURIER_RESULT_COUNT];
 };
 
 struct post {
@@ -67,14 +60,14 @@ static bool start_if_due(const struct task_record *task, void *data, struct erro
                                        .closes = true,
                                        .limit = 64 * KIB};
 
-    bool ok = tasks_read_guidance(courier->tasks, &post->guidance, task->run, err);
+    bool ok = tasks_read_guidance(courier->pilot->db, &post->guidance, task->run, err);
     if (ok && post->guidance.body.size > 0) {
         double pause = post->guidance.due - clock_unix_seconds();
 
         /* A pause longer than any of ours means that the clock was set back. */
         if (pause > 0 && pause < exp2(MOST_ATTEMPTS))
             courier->next_look = fmin(courier->next_look, clock_seconds() + pause);
-        else if ((ok = client_start(courier->client, &post->transfer, err)))
+        else if ((ok = client_start(courier->pilot->guide.client, &post->transfer, err)))
             return true;
     }
     post_free(post);
@@ -100,103 +93,61 @@ static void log_rejections(const struct post *post)
 }
 
 /* `err` says what went wrong, unless it was delivered. */
-static enum courier_result result_of(const struct transfer *transfer, struct error *err)
+static enum post_result result_of(const struct transfer *transfer, struct error *err)
 {
     long status = transfer->status;
 
     *err = transfer->failure;
     if (status == 0 || err->kind == ERROR_UNAVAILABLE)
-        return COURIER_FAILED;
+        return POST_FAILED;
     error_set(err, ERROR_INVALID, "HTTP %ld %.200s", status,
               transfer->body.data ? transfer->body.data : "");
     if (status >= 500 || status == 408 || status == 429)
-        return COURIER_FAILED;
-    return status == 200 || status == 202 ? COURIER_DELIVERED : COURIER_REFUSED;
+        return POST_FAILED;
+    return status == 200 || status == 202 ? POST_DELIVERED : POST_REFUSED;
 }
 
 static void finish(struct courier *courier, struct post *post)
 {
     struct guidance_record *guidance = &post->guidance;
     struct error err;
-    enum courier_result result = result_of(&post->transfer, &err);
-    bool again = result == COURIER_FAILED && ++guidance->attempts < MOST_ATTEMPTS;
+    enum post_result result = result_of(&post->transfer, &err);
+    bool again = result == POST_FAILED && ++guidance->attempts < MOST_ATTEMPTS;
 
-    if (result == COURIER_DELIVERED)
+    if (result == POST_DELIVERED)
         log_rejections(post);
     else
         log_write(again && guidance->attempts > 1 ? LOG_LEVEL_DEBUG : LOG_LEVEL_WARNING,
                   "task %s: guidance %" PRId64 " to %s %s: %s", post->task.id, guidance->version,
                   post->url, again ? "will be sent again" : "is dropped", err.message);
     guidance->due = clock_unix_seconds() + exp2(guidance->attempts - 1);
-    if (tasks_note_attempt(courier->tasks, guidance, post->task.run, again, &err))
+    if (tasks_note_attempt(courier->pilot->db, guidance, post->task.run, again, &err))
         courier->next_look = 0;
     else
         log_error("task %s: cannot record an attempt: %s", post->task.id, err.message);
-    courier->attempts[result]++;
+    courier->pilot->guide.posts[result]++;
     post_free(post);
 }
 
-static void *run(void *data)
+void *courier_run(void *pilot)
 {
-    struct courier *courier = data;
+    struct courier courier = {.pilot = pilot};
+    struct guide *guide = &courier.pilot->guide;
 
-    while (!courier->stopping) {
-        if (atomic_exchange(&courier->woken, false) || clock_seconds() >= courier->next_look) {
-            courier->next_look = clock_seconds() + LOOK_SECONDS;
-            tasks_visit_guided(courier->tasks, courier->allowed, start_if_due, courier);
+    list_init(&courier.posts);
+    while (!guide->pacer.stopping) {
+        if (atomic_exchange(&guide->has_news, false) || clock_seconds() >= courier.next_look) {
+            courier.next_look = clock_seconds() + LOOK_SECONDS;
+            tasks_visit_guided(courier.pilot->db, &courier.pilot->addresses.allowed, start_if_due,
+                               &courier);
         }
 
         struct transfer *ended =
-            client_wait(courier->client, fmax(0, courier->next_look - clock_seconds()));
+            client_wait(guide->client, fmax(0, courier.next_look - clock_seconds()));
         if (ended)
-            finish(courier, CONTAINER_OF(ended, struct post, transfer));
+            finish(&courier, CONTAINER_OF(ended, struct post, transfer));
     }
-    return NULL;
-}
-
-struct courier *courier_start(struct tasks *tasks, const struct networks *allowed,
-                              struct error *err)
-{
-    struct courier *courier = memory_new(1, sizeof *courier, err);
-
-    if (!courier)
-        return NULL;
-    courier->tasks = tasks;
-    courier->allowed = allowed;
-    list_init(&courier->posts);
-    courier->client = client_new(err);
-    courier->started =
-        courier->client &&
-        (pthread_create(&courier->thread, NULL, run, courier) == 0 ||
-         error_set(err, ERROR_MEMORY, "cannot start the thread that sends guidance"));
-    if (courier->started)
-        return courier;
-    courier_stop(courier);
-    return NULL;
-}
-
-void courier_stop(struct courier *courier)
-{
-    if (!courier)
-        return;
-    if (courier->started) {
-        courier->stopping = true;
-        client_wake(courier->client);
-        pthread_join(courier->thread, NULL);
-    }
-    list_for_each (node, &courier->posts)
+    list_for_each (node, &courier.posts)
         post_free(CONTAINER_OF(node, struct post, link));
-    client_free(courier->client);
-    free(courier);
-}
-
-void courier_wake(struct courier *courier)
-{
-    courier->woken = true;
-    client_wake(courier->client);
-}
-
-uint64_t courier_attempts(const struct courier *courier, enum courier_result result)
-{
-    return courier->attempts[result];
+    return NULL;
 }

@@ -221,11 +221,10 @@ static void write_body(struct buffer *out, int64_t version, const struct task_re
 }
 
 bool guidance_write(struct buffer *out, int64_t version, const struct task_record *task,
-                    struct classifier *classifier, struct online *online, struct pacer *pacer,
-                    struct error *err)
+                    struct classifier *classifier, struct syzpilot *pilot, struct error *err)
 {
-    struct evidence evidence = {.pacer = pacer, .classifier = classifier};
-    bool ok = gather(&evidence, online, err);
+    struct evidence evidence = {.pacer = &pilot->guide.pacer, .classifier = classifier};
+    bool ok = gather(&evidence, pilot->online, err);
 
     if (ok)
         write_body(out, version, task, &evidence);

@@ -4,6 +4,8 @@
  */
 #include "internal.h"
 
+#include "syzencoder/remote/client.h"
+
 #include <string.h>
 #include <time.h>
 
@@ -18,8 +20,7 @@ static bool replace(struct syzpilot *pilot, const struct task_record *task,
 
     buffer_release(&guidance->body);
     *guidance = (struct guidance_record){.version = guidance->version};
-    if (!guidance_write(&guidance->body, guidance->version + 1, task, classifier, pilot->online,
-                        &pilot->guide.pacer, err))
+    if (!guidance_write(&guidance->body, guidance->version + 1, task, classifier, pilot, err))
         return false;
     if (guidance->body.size > 0) {
         guidance->version++;
@@ -29,7 +30,8 @@ static bool replace(struct syzpilot *pilot, const struct task_record *task,
     }
 
     bool ok = tasks_write_guidance(pilot->db, guidance, task->run, err);
-    courier_wake(pilot->courier);
+    pilot->guide.has_news = true;
+    client_wake(pilot->guide.client);
     return ok;
 }
 
@@ -55,7 +57,7 @@ static void *run(void *data)
 
     while (!pilot->guide.pacer.stopping) {
         tasks_visit_guided(pilot->db, &pilot->addresses.allowed, refresh, pilot);
-        sem_timedwait(&pilot->guide.wakeups,
+        sem_timedwait(&pilot->guide.promotions,
                       &(struct timespec){.tv_sec = time(NULL) + LOOK_SECONDS});
     }
     return NULL;
@@ -63,21 +65,37 @@ static void *run(void *data)
 
 bool guide_start(struct syzpilot *pilot, struct error *err)
 {
-    pilot->guide.started = pthread_create(&pilot->guide.thread, NULL, run, pilot) == 0;
-    return pilot->guide.started ||
-           error_set(err, ERROR_MEMORY, "cannot start the thread that makes guidance");
+    void *(*const bodies[])(void *) = {run, courier_run};
+    struct guide *guide = &pilot->guide;
+
+    guide->client = client_new(err);
+    if (!guide->client)
+        return false;
+    pacer_init(&guide->pacer, pilot->service);
+    sem_init(&guide->promotions, 0, 0);
+    for (; guide->thread_count < COUNT_OF(bodies); guide->thread_count++)
+        if (pthread_create(&guide->threads[guide->thread_count], NULL, bodies[guide->thread_count],
+                           pilot) != 0)
+            return error_set(err, ERROR_MEMORY, "cannot start a thread for guidance");
+    return true;
 }
 
 void guide_stop(struct guide *guide)
 {
+    if (!guide->client)
+        return;
     pacer_stop(&guide->pacer);
-    sem_post(&guide->wakeups);
-    if (guide->started)
-        pthread_join(guide->thread, NULL);
+    sem_post(&guide->promotions);
+    client_wake(guide->client);
+    for (size_t i = 0; i < guide->thread_count; i++)
+        pthread_join(guide->threads[i], NULL);
+    client_free(guide->client);
+    sem_destroy(&guide->promotions);
+    pacer_release(&guide->pacer);
 }
 
 void syzpilot_on_promotion(const char *name, void *pilot)
 {
     (void)name;
-    sem_post(&((struct syzpilot *)pilot)->guide.wakeups);
+    sem_post(&((struct syzpilot *)pilot)->guide.promotions);
 }

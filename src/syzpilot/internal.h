@@ -10,8 +10,8 @@
  */
 #pragma once
 
-#include "courier.h"
 #include "settings.h"
+#include "tasks.h"
 
 #include "syzencoder/grpc/server.h"
 #include "syzencoder/online/online.h"
@@ -21,6 +21,7 @@
 #include <semaphore.h>
 
 enum method { METHOD_PREDICTIONS, METHOD_TRAINING, METHOD_COUNT };
+enum post_result { POST_DELIVERED, POST_REFUSED, POST_FAILED, POST_RESULT_COUNT };
 enum batch_result { BATCH_STORED, BATCH_RESENT, BATCH_REJECTED, BATCH_RETRY, BATCH_RESULT_COUNT };
 
 /* The context of a gRPC server. */
@@ -60,11 +61,15 @@ struct syzpilot_counts {
     double prediction_seconds;                           /* of those that succeeded */
 };
 
+/* Two threads, so that making guidance, which may take minutes, holds up no request. */
 struct guide {
-    struct pacer pacer;
-    sem_t wakeups;
-    pthread_t thread;
-    bool started;
+    pthread_t threads[2];
+    size_t thread_count;
+    struct pacer pacer; /* its `stopping` ends both */
+    sem_t promotions;
+    struct client *client;
+    atomic_bool has_news; /* for the courier */
+    _Atomic uint64_t posts[POST_RESULT_COUNT];
 };
 
 struct syzpilot {
@@ -74,7 +79,6 @@ struct syzpilot {
     struct online *online;
     struct tasks *db;
     struct guide guide;
-    struct courier *courier;
 
     uv_loop_t *loop;
     struct relay *relay;
@@ -105,13 +109,14 @@ void task_admit(struct task *task);
 /* Closes its port, and frees it in time. */
 void task_end(struct task *task);
 
+/* Stop it after a failure too. */
 bool guide_start(struct syzpilot *pilot, struct error *err);
 void guide_stop(struct guide *guide);
+void *courier_run(void *pilot);
 
 /* The body of POST /guidance, or nothing if there is nothing to say. The kind must be reach. */
 bool guidance_write(struct buffer *out, int64_t version, const struct task_record *task,
-                    struct classifier *classifier, struct online *online, struct pacer *pacer,
-                    struct error *err);
+                    struct classifier *classifier, struct syzpilot *pilot, struct error *err);
 
 bool controller_start(struct syzpilot *pilot, const struct http_settings *http, struct error *err);
 void receiver_serve(struct grpc_call *call, void *port);

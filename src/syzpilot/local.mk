@@ -2,7 +2,6 @@ noinst_LIBRARIES += libsyzpilot.a
 libsyzpilot_a_SOURCES = \
 	src/syzpilot/controller.c \
 	src/syzpilot/courier.c \
-	src/syzpilot/courier.h \
 	src/syzpilot/guidance.c \
 	src/syzpilot/guide.c \
 	src/syzpilot/internal.h \

@@ -30,7 +30,7 @@ static void write_results(struct buffer *out, const struct syzpilot *pilot)
 {
     static const char *const batches[BATCH_RESULT_COUNT] = {"stored", "resent", "rejected",
                                                             "retry"};
-    static const char *const attempts[COURIER_RESULT_COUNT] = {"delivered", "refused", "failed"};
+    static const char *const attempts[POST_RESULT_COUNT] = {"delivered", "refused", "failed"};
     const struct syzpilot_counts *counts = &pilot->counts;
 
     metric_declare(out, "syzpilot_registrations_total", "counter",
@@ -42,9 +42,8 @@ static void write_results(struct buffer *out, const struct syzpilot *pilot)
     for (size_t i = 0; i < BATCH_RESULT_COUNT; i++)
         write_result(out, "syzpilot_batches_total", batches[i], counts->batches[i]);
     metric_declare(out, "syzpilot_guidance_total", "counter", "Attempts to send guidance.");
-    for (enum courier_result i = 0; i < COURIER_RESULT_COUNT; i++)
-        write_result(out, "syzpilot_guidance_total", attempts[i],
-                     courier_attempts(pilot->courier, i));
+    for (size_t i = 0; i < POST_RESULT_COUNT; i++)
+        write_result(out, "syzpilot_guidance_total", attempts[i], pilot->guide.posts[i]);
 }
 
 static void write_calls(struct buffer *out, const struct syzpilot_counts *counts)

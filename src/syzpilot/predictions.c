@@ -76,6 +76,19 @@ static bool prepare(struct relay_request *relayed, struct error *err)
     return ok;
 }
 
+/* The fuzzer skips only if Unreachable is the likeliest, and it knows nothing of our doubts. */
+static bool would_be_wrongly_skipped(const struct query *query)
+{
+    const struct classifier *classifier = query->options.classifier;
+    const struct reach_model *reach = query_reach(query);
+    size_t label = query->results->label;
+    bool looks_unreachable =
+        reach ? label == 0 : strcmp(classifier->labels[label].name, "Unreachable") == 0;
+
+    return looks_unreachable && (query->results->doubtful || classifier->skip_suspended ||
+                                 (reach && reach->threshold == 0));
+}
+
 /* A learnt classifier's own labels are keys that the fuzzer accepts, unless they are groups. */
 static bool respond(struct relay_request *relayed, struct error *err)
 {
@@ -88,8 +101,10 @@ static bool respond(struct relay_request *relayed, struct error *err)
 
     const double *chances = query->results->probabilities;
     const struct classifier *classifier = query->options.classifier;
-    if (waypoints_are_grouped(prediction->waypoints) &&
-        classifier->file->kind == CLASSIFIER_REACH && classifier->label_count == 3)
+    if (would_be_wrongly_skipped(query))
+        buffer_puts(json, NO_OPINION);
+    else if (waypoints_are_grouped(prediction->waypoints) && query_reach(query) &&
+             classifier->label_count == 3)
         buffer_printf(json, "{\"Unreachable\":%.9g,\"Reach_Shallow\":%.9g,\"Reach_Deep\":%.9g}",
                       chances[0], chances[1], chances[2]);
     else

@@ -188,13 +188,9 @@ struct syzpilot *syzpilot_open(const struct syzpilot_settings *settings, const c
     pthread_mutex_init(&pilot->lock, NULL);
     list_init(&pilot->tasks);
     list_init(&pilot->updates);
-    pacer_init(&pilot->guide.pacer, service);
-    sem_init(&pilot->guide.wakeups, 0, 0);
     if (addresses_read(&pilot->addresses, settings, err))
         pilot->db = tasks_open(folder, err);
-    if (pilot->db && load_tasks(pilot, err))
-        pilot->courier = courier_start(pilot->db, &pilot->addresses.allowed, err);
-    if (pilot->courier && guide_start(pilot, err))
+    if (pilot->db && load_tasks(pilot, err) && guide_start(pilot, err))
         return pilot;
     syzpilot_close(pilot);
     return NULL;
@@ -205,12 +201,9 @@ void syzpilot_close(struct syzpilot *pilot)
     if (!pilot)
         return;
     guide_stop(&pilot->guide);
-    courier_stop(pilot->courier);
     list_for_each (node, &pilot->tasks)
         free(CONTAINER_OF(node, struct task, link));
     tasks_close(pilot->db);
-    pacer_release(&pilot->guide.pacer);
-    sem_destroy(&pilot->guide.wakeups);
     pthread_mutex_destroy(&pilot->lock);
     free(pilot);
 }

@@ -12,7 +12,7 @@
 #define MAX_CHARACTER_SIZE 4
 
 struct added_token {
-    char *content;
+    const char *content; /* in the JSON */
     size_t size;
     uint32_t id;
     bool single_word; /* does not count next to a word character */
@@ -222,19 +222,6 @@ static bool enrol(struct vocabulary *vocabulary, const char *content, bool speci
     return true;
 }
 
-static bool add_to_set(struct token_set *set, struct added_token token, const char *content,
-                       struct error *err)
-{
-    token.size = strlen(content);
-    token.content = memory_copy(content, token.size, err);
-    if (!token.content)
-        return false;
-    set->tokens[set->count++] = token;
-    set->longest = max_size(set->longest, token.size);
-    set->starts[(unsigned char)content[0]] = true;
-    return true;
-}
-
 static bool parse_token(struct added_tokens *tokens, json_t *json, struct vocabulary *vocabulary,
                         struct error *err)
 {
@@ -254,9 +241,12 @@ static bool parse_token(struct added_tokens *tokens, json_t *json, struct vocabu
             return false;
     }
 
-    struct added_token token = {.single_word = single_word, .lstrip = lstrip, .rstrip = rstrip};
-    return enrol(vocabulary, content, special, &token.id, err) &&
-           add_to_set(normalized ? &tokens->normalized : &tokens->verbatim, token, content, err);
+    struct token_set *set = normalized ? &tokens->normalized : &tokens->verbatim;
+    struct added_token *token = &set->tokens[set->count++];
+    *token = (struct added_token){content, strlen(content), 0, single_word, lstrip, rstrip};
+    set->longest = max_size(set->longest, token->size);
+    set->starts[(unsigned char)content[0]] = true;
+    return enrol(vocabulary, content, special, &token->id, err);
 }
 
 static int compare_contents(const void *a, const void *b)
@@ -297,19 +287,12 @@ struct added_tokens *added_tokens_new(json_t *json, struct vocabulary *vocabular
     return NULL;
 }
 
-static void release_set(struct token_set *set)
-{
-    for (size_t i = 0; i < set->count; i++)
-        free(set->tokens[i].content);
-    free(set->tokens);
-}
-
 void added_tokens_free(struct added_tokens *tokens)
 {
     if (!tokens)
         return;
-    release_set(&tokens->verbatim);
-    release_set(&tokens->normalized);
+    free(tokens->verbatim.tokens);
+    free(tokens->normalized.tokens);
     pattern_free(tokens->word_character);
     free(tokens);
 }

@@ -1,6 +1,4 @@
-/*
- * Added tokens: literal strings that are cut out of the text before the rest is split into words.
- */
+/* Added tokens: literal strings that are cut out before the text is split into words. */
 #pragma once
 
 #include "pattern.h"
@@ -10,9 +8,7 @@
 
 struct added_tokens;
 
-/*
- * One thread's search. Set all but `matcher`, which starts zeroed. False from a handler stops it.
- */
+/* One thread's search. `matcher` starts zeroed. False from a handler stops it. */
 struct added_search {
     const struct added_tokens *tokens;
     bool (*take_text)(void *context, struct segment text);
@@ -22,7 +18,7 @@ struct added_search {
     struct matcher matcher;
 };
 
-/* `json` is the "added_tokens" of a tokenizer.json. Those that `vocabulary` lacks join it. */
+/* `json`, a file's "added_tokens", must outlive them. Those that `vocabulary` lacks join it. */
 struct added_tokens *added_tokens_new(json_t *json, struct vocabulary *vocabulary,
                                       struct error *err);
 void added_tokens_free(struct added_tokens *tokens);

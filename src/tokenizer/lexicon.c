@@ -17,12 +17,11 @@ static const char *const special_tokens[LEXICON_SPECIAL_COUNT] = {
 
 static bool add_token(struct lexicon *lexicon, const char *spelling, size_t size, struct error *err)
 {
-    uint32_t id = lexicon_count(lexicon);
+    uint32_t next = lexicon_count(lexicon), id;
 
-    if (vocabulary_find(&lexicon->vocabulary, spelling, strlen(spelling)) != NO_TOKEN)
-        return error_set(err, ERROR_INVALID, "there is already a token '%s'", spelling);
-    lexicon->sizes[id] = size;
-    return vocabulary_add(&lexicon->vocabulary, spelling, id, err) != NULL;
+    lexicon->sizes[next] = size;
+    return strings_add(&lexicon->spellings, spelling, strlen(spelling), &id, err) &&
+           (id == next || error_set(err, ERROR_INVALID, "there is already a token '%s'", spelling));
 }
 
 static bool add_byte(struct lexicon *lexicon, unsigned char byte, struct error *err)
@@ -56,7 +55,7 @@ bool lexicon_init(struct lexicon *lexicon, size_t capacity, struct error *err)
 
 void lexicon_release(struct lexicon *lexicon)
 {
-    vocabulary_release(&lexicon->vocabulary);
+    strings_release(&lexicon->spellings);
     free(lexicon->sizes);
     free(lexicon->parts);
     *lexicon = (struct lexicon){0};

@@ -19,7 +19,7 @@ struct pair {
 
 /* A zeroed struct is empty. */
 struct lexicon {
-    struct vocabulary vocabulary;
+    struct strings spellings; /* numbered by id */
     size_t capacity;
     uint8_t *sizes;     /* by id: how many bytes a token stands for, unless it is special */
     struct pair *parts; /* by id: what a merged token is made of */
@@ -38,7 +38,7 @@ bool lexicon_write(struct buffer *out, const struct lexicon *lexicon,
 
 static inline size_t lexicon_count(const struct lexicon *lexicon)
 {
-    return lexicon->vocabulary.spellings.index.count;
+    return lexicon->spellings.index.count;
 }
 
 static inline bool lexicon_is_full(const struct lexicon *lexicon)
@@ -53,5 +53,5 @@ static inline bool lexicon_fits(const struct lexicon *lexicon, struct pair pair)
 
 static inline const char *lexicon_spelling(const struct lexicon *lexicon, uint32_t id)
 {
-    return vocabulary_spelling(&lexicon->vocabulary, &lexicon->vocabulary.pieces[id]);
+    return strings_get(&lexicon->spellings, id, NULL);
 }

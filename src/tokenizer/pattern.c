@@ -184,24 +184,17 @@ static bool pattern_compile(struct pattern *pattern, const char *source, uint32_
     return true;
 }
 
-static bool compile_regex(struct pattern *pattern, const char *source, struct error *err)
-{
-    struct buffer translation = {0};
-    bool ok = translate_pattern(&translation, source, err) &&
-              pattern_compile(pattern, translation.data, PCRE2_MULTILINE, err);
-
-    buffer_release(&translation);
-    return ok;
-}
-
 struct pattern *pattern_new(const char *source, bool literal, struct error *err)
 {
     struct pattern *pattern = memory_new(1, sizeof *pattern, err);
+    struct buffer translation = {0};
+    bool ok =
+        pattern && (literal ? pattern_compile(pattern, source, PCRE2_LITERAL, err)
+                            : translate_pattern(&translation, source, err) &&
+                                  pattern_compile(pattern, translation.data, PCRE2_MULTILINE, err));
 
-    if (!pattern)
-        return NULL;
-    if (literal ? pattern_compile(pattern, source, PCRE2_LITERAL, err)
-                : compile_regex(pattern, source, err))
+    buffer_release(&translation);
+    if (ok)
         return pattern;
     error_prefix(err, "pattern '%.100s'", source);
     pattern_free(pattern);

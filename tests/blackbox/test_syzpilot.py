@@ -189,6 +189,16 @@ def test_waypoints_get_keys_that_the_fuzzer_accepts(shared_site, labels, keys):
         assert min(answer.values()) >= 0 and sum(answer.values()) == pytest.approx(1, abs=1e-3)
 
 
+def test_a_program_in_doubt_is_never_answered_so_that_it_is_skipped(shared_site):
+    fuzzer = shared_site.register()
+    fuzzer.send(campaign())
+    miss, hit = program(1, 900), program(3, 900)
+    assert first_prediction(fuzzer, miss)["Unreachable"] > 0.5
+    for doubt in "bpf$NEVER_SEEN(0x0)\n", "0x5, 0x1)\n":
+        assert fuzzer.predict(miss + doubt) == NO_OPINION
+        assert fuzzer.predict(hit + doubt)["Reachable"] > 0.5
+
+
 def test_an_uploaded_classifier_keeps_its_labels_among_many_targets(site):
     file = (CLASSIFIERS / "stage2.safetensors").read_bytes()
     for old, new in (b"Unreachable", b"?"), (b"Reach_Deep", b"Unreachable"), (b"?", b"Reach_Deep"):

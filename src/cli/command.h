@@ -32,5 +32,7 @@ extern const struct command pretrain_command;
 extern const struct command finetune_command;
 extern const struct command evaluate_command;
 extern const struct command submit_command;
+extern const struct command classifiers_command;
+extern const struct command delete_command;
 extern const struct command ping_command;
 extern const struct command pull_command;

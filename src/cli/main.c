@@ -7,10 +7,10 @@
 #include <string.h>
 
 static const struct command *const commands[] = {
-    &tokenize_command, &embed_command,    &classify_command, &attribute_command,
-    &similar_command,  &cluster_command,  &targets_command,  &train_tokenizer_command,
-    &pretrain_command, &finetune_command, &evaluate_command, &submit_command,
-    &pull_command,     &ping_command,
+    &tokenize_command,    &embed_command,    &classify_command, &attribute_command,
+    &similar_command,     &cluster_command,  &targets_command,  &train_tokenizer_command,
+    &pretrain_command,    &finetune_command, &evaluate_command, &submit_command,
+    &classifiers_command, &delete_command,   &pull_command,     &ping_command,
 };
 
 static struct general_settings {
@@ -45,8 +45,8 @@ static void print_overview(FILE *out)
 
 static void print_help(const struct command *command, const struct option_group *groups)
 {
-    printf("Usage: syzencoder %s [FLAG]... %s\n\n%s", command->name, command->operands,
-           command->details);
+    printf("Usage: syzencoder %s [FLAG]...%s%s\n\n%s", command->name, *command->operands ? " " : "",
+           command->operands, command->details);
     options_print_help(stdout, groups);
 }
 
@@ -117,8 +117,10 @@ static void report_failure(const struct command *command, enum outcome outcome, 
 {
     const char *space = command ? " " : "";
     const char *name = command ? command->name : "";
-    int size = (int)terminal_make_safe(err->message, strlen(err->message));
 
+    log_hide_passwords(err->message);
+
+    int size = (int)terminal_make_safe(err->message, strlen(err->message));
     fprintf(stderr, "syzencoder%s%s: %.*s\n", space, name, size, err->message);
     if (outcome == OUTCOME_MISUSED)
         fprintf(stderr, "See 'syzencoder%s%s --help'.\n", space, name);

@@ -13,6 +13,7 @@ libreach_a_SOURCES = \
 	src/reach/scores.c \
 	src/reach/set.c \
 	src/reach/tally.c \
+	src/reach/submission.c \
 	src/reach/targets.c \
 	src/reach/waypoints.c
 

@@ -15,6 +15,7 @@ import pytest
 from harness import (
     BUILD,
     CLASSIFIERS,
+    DATA,
     PATIENCE,
     TINY,
     TINY_ROBERTA,
@@ -40,10 +41,10 @@ def lines(records):
     return "".join(json.dumps(record) + "\n" for record in records)
 
 
-def start(folder, server, *arguments, key="admin.key"):
+def start(folder, server, *arguments, key="admin.key", command="submit"):
     keys = ["--admin-key-file", key] if key else []
     return subprocess.Popen(
-        [BUILD / "syzencoder", "submit", "--server", server, *keys, *arguments],
+        [BUILD / "syzencoder", command, "--server", server, *keys, *arguments],
         cwd=folder,
         env=clean_environment(),
         stdin=subprocess.PIPE,
@@ -58,6 +59,13 @@ def submit(*arguments, text="", status=0, **options):
         out, log = process.communicate(text, PATIENCE)
     assert process.returncode == status, log
     return (json.loads(out) if status == 0 else None), log
+
+
+def manage(command, *arguments, status=0, **options):
+    with start(*arguments, command=command, **options) as process:
+        out, log = process.communicate(timeout=PATIENCE)
+    assert process.returncode == status, log
+    return [json.loads(line) for line in out.splitlines()] if status == 0 else log
 
 
 def rows(folder, name):
@@ -162,6 +170,37 @@ def test_a_bad_line_ends_the_run_after_those_before_it(learner, tmp_path, bad, w
     _, log = submit(tmp_path, learner.url, "a", "-", text=text, status=1)
     assert "stdin:6" in log and words in log and "the first 5 programs are stored" in log
     assert learner.status()["examples"] == 5
+
+
+def test_commands_list_and_delete_classifiers(learner, tmp_path):
+    where = tmp_path, learner.url
+    assert manage("classifiers", *where) == []
+    learner.upload(POOLED)
+    learner.add(examples(1), "b")
+    (described,) = learner.get("/v1/classifiers").json["classifiers"]
+    assert manage("classifiers", *where, key=None) == [described, {"name": "b", "version": None}]
+    assert "--admin-key-file" in manage("delete", *where, "a", key=None, status=1)
+    assert manage("delete", *where, "b") == []
+    assert "no classifier" in manage("delete", *where, "b", status=1)
+    assert manage("classifiers", *where) == [described]
+
+
+def test_an_ambiguous_function_sends_nothing(learner, tmp_path):
+    arguments = tmp_path, learner.url, "a", DATA / "faults/same-name.jsonl", "--reach"
+    _, log = submit(*arguments, "copy_opt", status=1)
+    assert "net/four.c:copy_opt" in log and "net/six.c:copy_opt" in log
+    assert learner.get("/v1/classifiers/a").status == 404
+    report, _ = submit(*arguments, "six.c:copy_opt")
+    assert report["positives"] == arguments[3].read_text().count("net/six.c")
+
+
+@pytest.mark.parametrize("known", ["given", "targets", "labels"])
+def test_reachable_is_the_deepest_label(learner, tmp_path, known):
+    reach = {"reach": ["near", "far"]} if known != "labels" else {}
+    learner.add([{"program": "a()", "label": 2}], **reach)
+    text = lines([{"program": "b()", "label": "Reachable"}, {"program": "c()", "label": True}])
+    submit(tmp_path, learner.url, "a", "-", *["--reach=near,far"] * (known == "given"), text=text)
+    assert [label for _, label, _ in rows(tmp_path, "a")] == [2, 2, 2]
 
 
 def test_refusals_name_their_cause(learner, tmp_path):

@@ -15,7 +15,7 @@ RUN autoreconf --install \
 FROM $BASE
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        ca-certificates libcsv3 libcurl4 libdnnl2 libinih1 libjansson4 liblzma5 libmicrohttpd12 \
+        ca-certificates libcsv3 libcurl4 libdnnl2 libinih1 libjansson4 libmicrohttpd12 \
         libnettle8 libnghttp2-14 libpcre2-8-0 libprotobuf-c1 libsqlite3-0 libsystemd0 libuv1 \
         libarchive13 libxxhash0 libyajl2 zlib1g \
     && rm -rf /var/lib/apt/lists/* \

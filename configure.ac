@@ -15,7 +15,7 @@ AC_PROG_RANLIB
 AC_SUBST([ARFLAGS], [cr])
 
 PKG_CHECK_MODULES([DEPS], [libmicrohttpd >= 0.9.75 jansson >= 2.14 libuv >= 1.43 libpcre2-8 >= 10.39
-                           libcurl >= 7.81 zlib liblzma inih nettle sqlite3 >= 3.37
+                           libcurl >= 7.81 zlib inih nettle sqlite3 >= 3.37
                            libnghttp2 >= 1.43 libprotobuf-c >= 1.3 libarchive >= 3.6 yajl >= 2.1
                            libxxhash >= 0.8])
 AC_CHECK_PROGS([PROTOC_C], [protoc-c])

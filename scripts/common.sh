@@ -46,7 +46,6 @@ want_build_packages() {
     want libdnnl-dev compiles dnnl.h
     want libinih-dev pkg-config inih
     want libjansson-dev pkg-config jansson
-    want liblzma-dev pkg-config liblzma
     want libmicrohttpd-dev pkg-config libmicrohttpd
     want libnghttp2-dev pkg-config libnghttp2
     want libpcre2-dev pkg-config libpcre2-8

@@ -12,7 +12,6 @@ BEGIN {
     headers["intrinsics"] = "(intrin|^arm_neon|^arm_sve)[.]h$"
     headers["PCRE2"] = "^pcre2"
     headers["zlib"] = "^(zlib|zconf)[.]h$"
-    headers["liblzma"] = "^lzma[.]h$"
     headers["libarchive"] = "^archive(_entry)?[.]h$"
     headers["yajl"] = "^yajl/"
     headers["xxHash"] = "^xxhash[.]h$"

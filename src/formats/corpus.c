@@ -5,6 +5,7 @@
  */
 #include "corpus_format.h"
 #include "source.h"
+#include "unpacker.h"
 
 #include "syzencoder/base/digest.h"
 #include "syzencoder/base/environment.h"
@@ -101,10 +102,8 @@ static bool make_copy(struct corpus *corpus, struct error *err)
 
 static bool choose_file(struct source *source, struct error *err)
 {
-    if (!stream_is_plain_file(&source->stream, source->fd))
-        return make_copy(source->corpus, err);
-    source->corpus->fd = source->fd;
-    return true;
+    source->corpus->fd = unpacker_plain_file(source->stream.unpacker);
+    return source->corpus->fd >= 0 || make_copy(source->corpus, err);
 }
 
 static bool scan_header(struct source *source, struct error *err)

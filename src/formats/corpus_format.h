@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <zlib.h>
+
 #include <stdint.h>
 
 #define CORPUS_FILE_MAGIC   0x000baddb

@@ -18,7 +18,8 @@ static const struct {
 } names[] = {
     {"repro.prog", CRASH_REPRODUCER},
     {"@(log+([0-9])|repro.log)", CRASH_LOG},
-    {"@(" TITLE_FILE "|strace.log|title-stat|repro.@(cprog|report|stats|tag))", CRASH_NO_PROGRAM},
+    {"@(" TITLE_FILE "|strace.*|title-stat|repro.@(cprog|report|stats|tag))", CRASH_NO_PROGRAM},
+    {"@(vmcore*|mount_+([0-9])*)", CRASH_NO_PROGRAM},
     {"@(report|tag|machineInfo|repro)+([0-9])", CRASH_NO_PROGRAM},
 };
 
@@ -38,11 +39,13 @@ static bool is_in_crash(const char *path)
 
 enum crash_file crash_file_at(const char *path)
 {
+    if (!is_in_crash(path))
+        return CRASH_NONE;
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (fnmatch(names[i].pattern, basename(path), FNM_EXTMATCH) == 0 && is_in_crash(path))
+        if (fnmatch(names[i].pattern, basename(path), FNM_EXTMATCH) == 0)
             return names[i].kind;
     }
-    return CRASH_FOREIGN;
+    return CRASH_STRAY;
 }
 
 bool crash_read_title(const char *path, struct buffer *title, struct error *err)

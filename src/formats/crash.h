@@ -4,13 +4,14 @@
 #include "syzencoder/base/buffer.h"
 
 enum crash_file {
-    CRASH_FOREIGN, /* not a name that a manager gives */
+    CRASH_NONE,  /* not in a crash's folder */
+    CRASH_STRAY, /* under no name that we know */
     CRASH_REPRODUCER,
     CRASH_LOG,
     CRASH_NO_PROGRAM,
 };
 
-/* What the file at `path` is to its crash. Outside a crash's folder, every file is foreign. */
+/* What the file at `path` is to its crash. */
 enum crash_file crash_file_at(const char *path);
 
 /* Appends the title of the crash that has this file. */

@@ -17,9 +17,9 @@
 #define LONGEST_NUMBER 24
 
 /* The columns that are read, as the members of a JSON line. All after the label are lists. */
-enum { COLUMN_PROGRAM, COLUMN_ID, COLUMN_LABEL, COLUMN_KINDS = 6 };
-static const char *const column_names[COLUMN_KINDS] = {"program",  "id",        "label",
-                                                       "coverage", "functions", "call_functions"};
+enum { COLUMN_PROGRAM, COLUMN_ID, COLUMN_LABEL, COLUMN_KINDS = 7 };
+static const char *const column_names[COLUMN_KINDS] = {
+    "program", "id", "label", "call_labels", "coverage", "functions", "call_functions"};
 
 struct csv_row {
     struct buffer cells[COLUMN_KINDS];
@@ -240,7 +240,7 @@ static bool is_missing(const char *text)
 /* pandas writes a list as Python prints it. NULL if the cell is no list. */
 static json_t *parse_list(char *text, size_t size)
 {
-    static const struct json_limits limits = {.depth = 8, .values = SOURCE_MAX_VALUES};
+    static const struct json_limits limits = {.depth = 8, .values = SOURCE_MAX_SIZE / 12};
     struct error ignored;
 
     for (char *quote = strchr(text, '"') ? NULL : strchr(text, '\''); quote;
@@ -296,6 +296,7 @@ static bool read_cells(struct source *source, struct error *err)
         if (!read_cell(source, kind, err))
             return false;
     }
+    raw_coverage_add_json(&source->coverage, source->record);
     return source_read_id(source, err);
 }
 

@@ -175,8 +175,8 @@ enum reader_status execution_log_read(struct source *source, struct error *err)
 
     do {
         result = source_read_line(source, err);
-        entry.too_large |= result == STREAM_LINE_TOO_LONG && !entry.in_console;
-    } while (result == STREAM_LINE_TOO_LONG ||
+        entry.too_large |= result == STREAM_PART_OF_LINE && !entry.in_console;
+    } while (result == STREAM_PART_OF_LINE ||
              (result == STREAM_LINE && !take_line(source, &entry)));
 
     if (result == STREAM_END && !has_call(&entry))

@@ -127,6 +127,40 @@ const char *function_table_place_name(const struct function_table *table, uint32
     return strings_get(&table->place_names, place, NULL);
 }
 
+static int by_programs_then_name(const void *left, const void *right)
+{
+    const struct function_rank *a = left, *b = right;
+
+    if (a->programs != b->programs)
+        return a->programs > b->programs ? -1 : 1;
+    return strcmp(a->name, b->name);
+}
+
+struct function_rank *function_table_rank(const struct function_table *table, size_t *count,
+                                          struct error *err)
+{
+    struct function_rank *ranks = memory_new(table->count + table->place_count, sizeof *ranks, err);
+
+    *count = 0;
+    for (size_t id = 0; ranks && id < table->count; id++) {
+        const struct function *function = &table->list[id];
+        size_t first = *count;
+
+        for (uint32_t at = function->places; at != HASH_ABSENT; at = table->places[at].next) {
+            if (!table->places[at].is_inlined_header)
+                ranks[(*count)++] = (struct function_rank){function_table_place_name(table, at),
+                                                           table->places[at].programs};
+        }
+        if (*count - first < 2) {
+            ranks[first] = (struct function_rank){function->name, function->programs};
+            *count = first + 1;
+        }
+    }
+    if (ranks)
+        qsort(ranks, *count, sizeof *ranks, by_programs_then_name);
+    return ranks;
+}
+
 void function_table_release(struct function_table *table)
 {
     for (size_t id = 0; id < table->count; id++)

@@ -17,6 +17,8 @@ libformats_a_SOURCES = \
 	src/formats/source.h \
 	src/formats/stream.c \
 	src/formats/stream.h \
+	src/formats/unpacker.c \
+	src/formats/unpacker.h \
 	src/formats/walk.c
 
 UNIT_TESTS += tests/unit/coverage

@@ -288,18 +288,25 @@ static void walk(struct raw_coverage *raw, json_t *value) /* NOLINT(misc-no-recu
     }
 }
 
-bool raw_coverage_of_json(struct raw_coverage **raw, const json_t *record, struct error *err)
+void raw_coverage_add_json(struct raw_coverage *raw, const json_t *record)
 {
-    *raw = NULL;
     for (const struct role_rule *rule = &rules[RECORD + 1]; rule->key; rule++) {
         json_t *value = json_object_get(record, rule->key);
 
-        if (value && !*raw && !(*raw = memory_new(1, sizeof **raw, err)))
-            return false;
-        if (value && raw_coverage_start(*raw, rule->key, rule->key_size))
-            walk(*raw, value);
+        if (value && raw_coverage_start(raw, rule->key, rule->key_size))
+            walk(raw, value);
     }
-    return true;
+}
+
+bool raw_coverage_of_json(struct raw_coverage **raw, const json_t *record, struct error *err)
+{
+    struct raw_coverage found = {0};
+
+    raw_coverage_add_json(&found, record);
+    *raw = found.members ? memory_copy(&found, sizeof found, err) : NULL;
+    if (!*raw)
+        raw_coverage_release(&found);
+    return *raw || !found.members;
 }
 
 bool raw_coverage_is_export(const struct raw_coverage *raw)
@@ -307,12 +314,16 @@ bool raw_coverage_is_export(const struct raw_coverage *raw)
     return raw && raw->members & 1U << FILES;
 }
 
-void raw_coverage_free(struct raw_coverage *raw)
+void raw_coverage_release(struct raw_coverage *raw)
 {
-    if (!raw)
-        return;
     buffer_release(&raw->text);
     free(raw->mentions);
     free(raw->calls);
+}
+
+void raw_coverage_free(struct raw_coverage *raw)
+{
+    if (raw)
+        raw_coverage_release(raw);
     free(raw);
 }

@@ -50,6 +50,9 @@ static inline struct span lines_join(struct span a, struct span b)
 
 /* Empties it for the next record, and keeps the room. */
 void raw_coverage_clear(struct raw_coverage *raw);
+void raw_coverage_release(struct raw_coverage *raw);
+
+void raw_coverage_add_json(struct raw_coverage *raw, const json_t *record);
 
 /* Returns whether a record's member is coverage. If so, pass on all the tokens of its value. */
 bool raw_coverage_start(struct raw_coverage *raw, const char *key, size_t size);

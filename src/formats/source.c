@@ -15,8 +15,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define FIRST_LOOK      (16 * KIB)
-#define LIVE_FIRST_LOOK 16 /* less than any labelled program */
+#define FIRST_LOOK 16 /* less than any JSON line with a program, so a slow pipe flows */
 
 /* A spreadsheet may have a title and notes above its header. */
 #define MOST_LINES_ABOVE_HEADER 32
@@ -29,9 +28,10 @@ struct reader {
 
 static enum reader_status read_whole(struct source *source, struct error *err)
 {
+    struct stream *stream = &source->stream;
     size_t size;
-    const char *bytes = stream_peek(&source->stream, SOURCE_MAX_SIZE + 1, &size);
 
+    stream_peek(stream, SOURCE_MAX_SIZE + 1, &size);
     source->read = NULL;
     if (size > SOURCE_MAX_SIZE) {
         error_set(err, ERROR_TOO_LARGE,
@@ -40,31 +40,11 @@ static enum reader_status read_whole(struct source *source, struct error *err)
                   SOURCE_MAX_SIZE / MIB);
         return READER_FAULT;
     }
-    buffer_append(&source->text, bytes, size);
-    return stream_check(&source->stream, err) ? READER_PROGRAM : READER_FAULT;
-}
 
-static enum reader_status refuse_json(struct source *source, struct error *err)
-{
-    source->read = NULL;
-    error_set(err, ERROR_INVALID,
-              "this is JSON, but not JSON Lines: put each {\"program\": ...} on a line of its own, "
-              "as jq -c does");
-    return READER_FAULT;
-}
-
-static enum reader_status refuse_line_ends(struct source *source, struct error *err)
-{
-    source->read = NULL;
-    error_set(err, ERROR_INVALID, "its lines end in CR alone: save it with LF or CRLF");
-    return READER_FAULT;
-}
-
-static enum reader_status refuse_table(struct source *source, struct error *err)
-{
-    source->read = NULL;
-    error_set(err, ERROR_INVALID, "this table needs a header row, with a column named \"program\"");
-    return READER_FAULT;
+    /* Offsets refer to the file as it was saved. */
+    const struct buffer *saved = stream->encoding ? &stream->encoded : &stream->held;
+    buffer_append(&source->text, saved->data, saved->size);
+    return stream_check(stream, err) ? READER_PROGRAM : READER_FAULT;
 }
 
 static bool starts_with(const char *text, size_t size, const char *start)
@@ -72,87 +52,90 @@ static bool starts_with(const char *text, size_t size, const char *start)
     return size >= strlen(start) && memcmp(text, start, strlen(start)) == 0;
 }
 
-/* The format that a line indicates, if any. The line is neither a call nor a comment. */
-static source_format *format_of_line(const char *line, size_t size, bool is_first)
+/* What the lines so far say of a file. */
+struct clues {
+    source_format *format;
+    const char *refusal;
+    bool past_first; /* a line that is not blank */
+    size_t rows;     /* that were not a table's header */
+};
+
+#define NOT_JSON_LINES                                                                             \
+    "this is JSON, but not JSON Lines: put each {\"program\": ...} on a line of its own, as jq "   \
+    "-c does"
+#define NO_HEADER "this table needs a header row, with a column named \"program\""
+
+/* The line is neither a call nor a comment. */
+static void examine_other(struct clues *clues, const char *line, size_t size)
 {
     static const char key[] = "\"program\"";
+    bool is_first = !clues->past_first;
 
     if (is_first && ((size == 1 && (*line == '{' || *line == '[')) ||
                      starts_with(line, size, "[{") || starts_with(line, size, "[\"")))
-        return refuse_json;
-    if (*line == '{' &&
-        (memmem(line, size, key, strlen(key)) || (is_first && memchr(line, '"', size))))
-        return json_lines_read;
-    return execution_log_is_header(line, size) ? execution_log_read : NULL;
+        clues->refusal = NOT_JSON_LINES;
+    else if (*line == '{' &&
+             (memmem(line, size, key, strlen(key)) || (is_first && memchr(line, '"', size))))
+        clues->format = json_lines_read;
+    else if (starts_with(line, size, PROGRAM_REPORT_HEADING))
+        clues->format = read_whole;
+    else if (execution_log_is_header(line, size))
+        clues->format = execution_log_read;
 }
 
-/* A comment is no header, unless its # is the name of a column. */
-static source_format *format_of_row(const char *row, size_t size, bool is_first)
+static void examine_line(struct clues *clues, const char *line, size_t size, bool is_only)
 {
-    bool is_comment = size > 1 && row[0] == '#' && row[1] != ',' && row[1] != ';';
-    enum csv_clue clue = is_comment ? CSV_CLUE_NONE : csv_table_examine(row, size, is_first);
+    struct span body, name;
+    enum line_kind kind = line_read(line, (struct span){0, size}, &body, &name);
+    const char *row = line + body.start;
 
-    return clue == CSV_CLUE_HEADER       ? csv_table_read
-           : clue == CSV_CLUE_NO_PROGRAM ? refuse_table
-                                         : NULL;
-}
+    if (kind == LINE_OTHER)
+        examine_other(clues, row, span_length(body));
+    if (clues->format && clues->format != read_whole && is_only &&
+        memchr(row, '\r', span_length(body)))
+        clues->refusal = "its lines end in CR alone: save it with LF or CRLF";
+    if (kind == LINE_CALL || kind == LINE_CALLS)
+        clues->rows = MOST_LINES_ABOVE_HEADER;
 
-/* Unless the text is `complete`, its last line may lack what would make it a call. */
-static source_format *format_of_text(const struct buffer *text, bool complete)
-{
-    source_format *format = NULL;
-    bool is_first = true;
-    size_t rows_left = MOST_LINES_ABOVE_HEADER;
+    /* A comment is no header, unless its # is the name of a column. */
+    size -= body.start;
+    if (!clues->format && ++clues->rows < MOST_LINES_ABOVE_HEADER &&
+        !(size > 1 && row[0] == '#' && row[1] != ',' && row[1] != ';')) {
+        enum csv_clue clue = csv_table_examine(row, size, !clues->past_first);
 
-    for (struct span line = {0}, body, name; line.start < text->size && !format;
-         line.start = line.end + 1) {
-        line.end = line.start + encoding_find_line_end(ENCODING_BYTES, text->data + line.start,
-                                                       text->size - line.start);
-        if (line.end == text->size && !complete)
-            break;
-
-        enum line_kind kind = line_read(text->data, line, &body, &name);
-        if (kind == LINE_OTHER)
-            format = format_of_line(text->data + body.start, span_length(body), is_first);
-        if (format && span_length(line) == text->size &&
-            memchr(text->data + body.start, '\r', span_length(body)))
-            return refuse_line_ends;
-        rows_left = kind == LINE_CALL || kind == LINE_CALLS || rows_left == 0 ? 0 : rows_left - 1;
-        if (!format && rows_left > 0)
-            format = format_of_row(text->data + body.start, line.end - body.start, is_first);
-        is_first &= kind == LINE_BLANK;
+        if (clue == CSV_CLUE_HEADER)
+            clues->format = csv_table_read;
+        else if (clue == CSV_CLUE_NO_PROGRAM && !clues->refusal)
+            clues->refusal = NO_HEADER;
     }
-    return format;
-}
-
-/* Without its header, a table of programs would pass for one program. */
-static bool is_named_as_table(const char *path)
-{
-    return fnmatch("*.[ct]sv?(.gz|.xz)", path, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+    clues->past_first |= kind != LINE_BLANK;
 }
 
 /* A log can start with any amount of kernel output, so look ever further. */
 static bool recognise_text(struct source *source, struct error *err)
 {
-    for (size_t size = 0; !source->read;) {
-        size_t step = source->stream.lull ? 0 : size;
-        const char *bytes = stream_peek(&source->stream, size + step + 1, &size);
-        bool last_look = source->stream.ended || size > SOURCE_MAX_SIZE;
+    struct clues clues = {0};
+    bool is_last = false;
 
-        if (!encoding_decode(&source->line, source->encoding, bytes, size, err))
-            return false;
-        source->read = format_of_text(&source->line, last_look);
-        if (!source->read && last_look)
-            source->read = is_named_as_table(source->path) ? refuse_table : read_whole;
+    for (size_t start = 0, end; !clues.format && !clues.refusal && !is_last; start = end + 1) {
+        size_t size;
+        const char *text = stream_peek_line(&source->stream, start, SOURCE_MAX_SIZE, &end, &size);
+
+        is_last = end == size || end > SOURCE_MAX_SIZE;
+        examine_line(&clues, text + start, end - start, start == 0 && end == size);
     }
-    return true;
+    /* Without its header, a table of programs would pass for one program. */
+    if (!clues.format && !clues.refusal &&
+        fnmatch("*.[ct]sv?(.gz|.xz|.zst)", source->path, FNM_EXTMATCH | FNM_CASEFOLD) == 0)
+        clues.refusal = NO_HEADER;
+    source->read = clues.format ? clues.format : read_whole;
+    return !clues.refusal || error_set(err, ERROR_INVALID, "%s", clues.refusal);
 }
 
 static bool recognise(struct source *source, struct error *err)
 {
     size_t size;
-    const char *bytes =
-        stream_peek(&source->stream, source->stream.lull ? LIVE_FIRST_LOOK : FIRST_LOOK, &size);
+    const char *bytes = stream_peek(&source->stream, FIRST_LOOK, &size);
 
     /* Only its name tells an empty database from an empty program. */
     if (size == 0 && corpus_is_path(source->path))
@@ -161,51 +144,51 @@ static bool recognise(struct source *source, struct error *err)
         source->read = corpus_read;
         return true;
     }
-    source->encoding = encoding_detect(bytes, size);
     return diagnose_format(bytes, size, err) && recognise_text(source, err);
 }
 
-/* A crash's log is one whatever it holds: a machine can die before it runs any program. */
-static bool recognise_crash(struct source *source, struct error *err)
-{
-    enum crash_file kind = crash_file_at(source->path);
-
-    if (kind == CRASH_LOG)
-        source->read = execution_log_read;
-    return (kind != CRASH_LOG && kind != CRASH_REPRODUCER) ||
-           crash_read_title(source->path, &source->title, err);
-}
-
 /* Close the source after a failure too. */
-static bool source_open(struct source *source, const char *path, const struct reader_lull *lull,
+static bool source_open(struct source *source, const char *path, const struct reader *reader,
                         struct error *err)
 {
     bool is_standard = strcmp(path, "-") == 0;
+    enum crash_file kind = is_standard ? CRASH_NONE : crash_file_at(path);
+    int fd =
+        is_standard ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
 
     source->path = is_standard ? "stdin" : path;
-    source->fd =
-        is_standard ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
-    if (source->fd < 0)
+    if (fd < 0)
         return error_from_errno(err, "%s", source->path);
-    return (stream_open(&source->stream, source->fd, lull, err) && recognise_crash(source, err) &&
+    source->is_stray = kind == CRASH_STRAY && walk_is_in_folder(reader->walk);
+    /* A crash's log is one whatever it holds: a machine can die before it runs any program. */
+    if (kind == CRASH_LOG)
+        source->read = execution_log_read;
+    return (stream_open(&source->stream, fd, reader->lull, err) &&
+            ((kind != CRASH_LOG && kind != CRASH_REPRODUCER) ||
+             crash_read_title(path, &source->title, err)) &&
             (source->read || recognise(source, err))) ||
            error_prefix(err, "%s", source->path);
 }
 
-static void forget_item(struct source *source)
+void source_forget_record(struct source *source)
 {
     buffer_release(&source->text);
-    buffer_release(&source->id);
-    buffer_release(&source->place);
     json_decref(source->record);
     source->record = NULL;
-    raw_coverage_free(source->coverage);
-    source->coverage = NULL;
+    raw_coverage_clear(&source->coverage);
+}
+
+static void forget_item(struct source *source)
+{
+    source_forget_record(source);
+    buffer_release(&source->id);
+    buffer_release(&source->place);
 }
 
 static void source_close(struct source *source)
 {
     forget_item(source);
+    raw_coverage_release(&source->coverage);
     corpus_free(source->corpus);
     csv_table_free(source->table);
     buffer_release(&source->title);
@@ -221,8 +204,7 @@ static enum reader_status source_next(struct source *source, struct reader_item 
 
     enum reader_status status = source->read ? source->read(source, err) : READER_END;
     if (!buffer_check(&source->text, err) || !buffer_check(&source->id, err) ||
-        !buffer_check(&source->place, err) ||
-        !raw_coverage_of_json(&source->coverage, source->record, err))
+        !buffer_check(&source->place, err))
         status = READER_FAULT;
 
     const char *place = source->place.data ? source->place.data : source->path;
@@ -234,7 +216,7 @@ static enum reader_status source_next(struct source *source, struct reader_item 
         .text = source->text.data ? source->text.data : "",
         .size = source->text.size,
         .record = source->record,
-        .coverage = source->coverage,
+        .coverage = source->coverage.members ? &source->coverage : NULL,
         .user_version = source->corpus ? &source->user_version : NULL,
     };
     if (status == READER_FAULT)
@@ -243,17 +225,25 @@ static enum reader_status source_next(struct source *source, struct reader_item 
     return status;
 }
 
+enum stream_line source_read_part(struct source *source, struct error *err)
+{
+    enum stream_line part = stream_read_line(&source->stream, SOURCE_MAX_SIZE, &source->line, err);
+
+    if (part == STREAM_END || part == STREAM_FAILED)
+        source->read = NULL;
+    return part;
+}
+
 enum stream_line source_read_line(struct source *source, struct error *err)
 {
-    enum stream_line result =
-        stream_read_line(&source->stream, source->encoding, SOURCE_MAX_SIZE, &source->line, err);
+    enum stream_line first = source_read_part(source, err), last = first;
 
     source->line_number++;
-    if (result == STREAM_END || result == STREAM_FAILED)
-        source->read = NULL;
-    else if (result == STREAM_LINE_TOO_LONG)
+    if (first == STREAM_PART_OF_LINE)
         error_set(err, ERROR_TOO_LARGE, "a line is longer than %zu MiB", SOURCE_MAX_SIZE / MIB);
-    return result;
+    while (last == STREAM_PART_OF_LINE)
+        last = source_read_part(source, err);
+    return last == STREAM_FAILED ? last : first;
 }
 
 void source_set_line(struct source *source, size_t number)
@@ -314,25 +304,50 @@ void reader_follow(struct reader *reader, const struct reader_lull *lull)
     reader->lull = lull;
 }
 
+static bool is_program(const struct reader_item *item, struct error *err)
+{
+    struct program program = {0};
+    bool ok = program_parse(&program, item->text, item->size, false, err) &&
+              program_check(&program, item->text, err);
+
+    program_release(&program);
+    return ok;
+}
+
+/* Managers and people keep dumps, images and notes with a crash. Those are no bad programs. */
+static bool is_clutter(const struct source *source, enum reader_status status,
+                       const struct reader_item *item, struct error *err)
+{
+    /* A place of its own shows that it is a record among others. */
+    return source->is_stray && !source->place.data && !source->corpus &&
+           (status == READER_FAULT || !is_program(item, err)) &&
+           (err->kind == ERROR_INVALID || err->kind == ERROR_TOO_LARGE);
+}
+
 enum reader_status reader_next(struct reader *reader, struct reader_item *item, struct error *err)
 {
-    enum reader_status status;
+    struct source *source = &reader->source;
 
-    while ((status = source_next(&reader->source, item, err)) == READER_END) {
+    for (;;) {
+        enum reader_status status = source_next(source, item, err);
         const char *path;
 
-        source_close(&reader->source);
+        if (status != READER_END && !is_clutter(source, status, item, err))
+            return status;
+        source_close(source);
         *item = (struct reader_item){0};
 
         enum walk_status found = walk_next(reader->walk, &path, err);
-        if (found == WALK_END)
-            return READER_END;
-        if (found == WALK_FAULT || !source_open(&reader->source, path, reader->lull, err)) {
-            source_close(&reader->source);
-            return READER_FAULT;
+        if (found != WALK_FILE)
+            return found == WALK_END ? READER_END : READER_FAULT;
+        if (!source_open(source, path, reader, err)) {
+            bool is_fault = !is_clutter(source, READER_FAULT, item, err);
+
+            source_close(source);
+            if (is_fault)
+                return READER_FAULT;
         }
     }
-    return status;
 }
 
 bool reader_visit_rest(struct reader *reader, reader_visitor *visit, void *context,

@@ -1,16 +1,14 @@
 /* One open file, and the formats that read programs from it. */
 #pragma once
 
+#include "raw_coverage.h"
 #include "stream.h"
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/formats/reader.h"
 
-/* syzkaller's own bound on a program, and ours on a line. */
+/* syzkaller's own bound on a program, and ours on a line that is not JSON. */
 #define SOURCE_MAX_SIZE (16 * MIB)
-
-/* In a line's JSON. A manager's coverage has one in every 14 bytes. */
-#define SOURCE_MAX_VALUES (SOURCE_MAX_SIZE / 12)
 
 struct source;
 struct corpus;
@@ -27,14 +25,13 @@ struct log_header {
 /* A zeroed struct is closed. */
 struct source {
     const char *path;
-    int fd; /* the stream's */
     struct stream stream;
-    enum encoding encoding;
     source_format *read; /* NULL once nothing is left */
 
     struct buffer text, place, id;
     json_t *record;
-    struct raw_coverage *coverage;
+    struct raw_coverage coverage;
+    bool is_stray;       /* in a crash's folder, under no name that a manager gives */
     struct buffer title; /* allocated only for a crash's file */
 
     struct buffer line;
@@ -47,7 +44,10 @@ struct source {
 };
 
 /* For the formats. After an end or a failure, the source is read no further. */
+enum stream_line source_read_part(struct source *source, struct error *err);
+/* Skips a line that is too long: that is STREAM_PART_OF_LINE, with an error. */
 enum stream_line source_read_line(struct source *source, struct error *err);
+void source_forget_record(struct source *source);
 void source_set_line(struct source *source, size_t number);
 bool source_read_id(struct source *source, struct error *err); /* from its record */
 

@@ -2,7 +2,7 @@
 
 #include "crash.h"
 
-#include "syzencoder/base/buffer.h"
+#include "syzencoder/base/file.h"
 #include "syzencoder/base/memory.h"
 
 #include <dirent.h>
@@ -10,16 +10,10 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-
-struct identity {
-    dev_t device;
-    ino_t inode;
-};
 
 struct walk_folder {
     struct walk_folder *parent;
-    struct identity identity;
+    struct stat status;
     size_t path_size; /* the length of its path in the walk's, with a final slash */
     struct dirent **entries;
     int count, next;
@@ -31,19 +25,9 @@ struct walk {
     struct walk_filter filter;
     struct walk_folder *folder; /* the innermost that is being walked */
     struct buffer path;
-    struct identity *ignored;
+    struct stat *ignored;
     size_t ignored_count, ignored_capacity;
 };
-
-static struct identity identity_of(const struct stat *status)
-{
-    return (struct identity){status->st_dev, status->st_ino};
-}
-
-static bool is_file(struct identity identity, const struct stat *status)
-{
-    return identity.device == status->st_dev && identity.inode == status->st_ino;
-}
 
 static int is_visible(const struct dirent *entry)
 {
@@ -64,7 +48,7 @@ static bool enter_folder(struct walk *walk, const struct stat *status, struct er
     if (!folder)
         return false;
     folder->parent = walk->folder;
-    folder->identity = identity_of(status);
+    folder->status = *status;
     walk->folder = folder;
     folder->count = scandir(path->data, &folder->entries, is_visible, compare_names);
     if (folder->count < 0)
@@ -90,11 +74,11 @@ static void leave_folder(struct walk *walk)
 static bool is_passed_over(const struct walk *walk, const struct stat *status)
 {
     for (const struct walk_folder *folder = walk->folder; folder; folder = folder->parent) {
-        if (is_file(folder->identity, status))
+        if (file_is_same(&folder->status, status))
             return true;
     }
     for (size_t i = 0; i < walk->ignored_count; i++) {
-        if (is_file(walk->ignored[i], status))
+        if (file_is_same(&walk->ignored[i], status))
             return true;
     }
     return !S_ISREG(status->st_mode) && !S_ISDIR(status->st_mode);
@@ -188,12 +172,12 @@ bool walk_ignore(struct walk *walk, int fd, struct error *err)
     if (fstat(fd, &status) != 0)
         return error_from_errno(err, "cannot examine the output");
 
-    struct identity *ignored = memory_grow(walk->ignored, &walk->ignored_capacity,
-                                           walk->ignored_count + 1, sizeof *ignored, err);
+    struct stat *ignored = memory_grow(walk->ignored, &walk->ignored_capacity,
+                                       walk->ignored_count + 1, sizeof *ignored, err);
     if (!ignored)
         return false;
     walk->ignored = ignored;
-    walk->ignored[walk->ignored_count++] = identity_of(&status);
+    walk->ignored[walk->ignored_count++] = status;
     return true;
 }
 
@@ -226,4 +210,9 @@ enum walk_status walk_next(struct walk *walk, const char **path, struct error *e
             return WALK_FAULT;
     }
     return WALK_END;
+}
+
+bool walk_is_in_folder(const struct walk *walk)
+{
+    return walk->folder != NULL;
 }

@@ -38,7 +38,8 @@ static const struct clue {
     size_t size;
     const char *what;
 } clues[] = {
-    {BYTES("\0"), "binary data"},
+    {BYTES("\0"), "binary data, or UTF-16 without a byte-order mark"},
+    {BYTES("Syzkaller hit '"), KERNEL_REPORT},
     {BYTES("<!DOCTYPE html"), WEB_PAGE},
     {BYTES("<!doctype html"), WEB_PAGE},
     {BYTES("<html"), WEB_PAGE},

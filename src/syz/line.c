@@ -27,14 +27,19 @@ static bool only_comment_remains(const struct scanner *line)
 /* Goes from after an opening quote to after the closing one, or to the end of the line. */
 static void skip_string(struct scanner *line, char quote)
 {
-    while (line->at < line->end) {
-        char c = line->source[line->at++];
+    const char *source = line->source, *found;
 
-        if (c == quote)
+    for (size_t start = line->at;
+         (found = memchr(source + line->at, quote, line->end - line->at));) {
+        size_t before = line->at = (size_t)(found - source);
+
+        while (before > start && source[before - 1] == '\\')
+            before--;
+        /* An odd run of backslashes escapes it. */
+        if ((line->at++ - before) % 2 == 0)
             return;
-        if (c == '\\' && line->at < line->end)
-            line->at++;
     }
+    line->at = line->end;
 }
 
 /* Most of a call is here, so this loop is kept tight. It stops at a quote, a parenthesis or a #. */

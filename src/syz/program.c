@@ -6,6 +6,7 @@
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
+#include "syzencoder/base/utf8.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -69,10 +70,20 @@ static bool is_one_line(const char *source, size_t size, char line_end)
     return span_length(text) == 0 || !memchr(source + text.start, line_end, span_length(text));
 }
 
+static bool spells(const char *source, struct span span, const char *words)
+{
+    return span_length(span) == strlen(words) &&
+           memcmp(source + span.start, words, strlen(words)) == 0;
+}
+
 static bool read_lines(struct program *program, const char *source, size_t size, struct error *err)
 {
     char line_end = size > 0 && memchr(source, '\n', size) ? '\n' : '\r';
+    enum { NO_REPORT, IN_REPRODUCER, PAST_REPRODUCER } report = NO_REPORT;
 
+    /* Clean text is seldom longer, so this reserves its room too. */
+    buffer_extend(&program->text, size + 1);
+    buffer_truncate(&program->text, 0);
     buffer_append(&program->text, source, program->raw ? size : 0);
 
     for (size_t start = 0, number = 1; start < size; number++) {
@@ -83,13 +94,27 @@ static bool read_lines(struct program *program, const char *source, size_t size,
                                     .origin_end = end,
                                     .number = number};
         enum line_kind kind = line_read(source, (struct span){start, end}, &line.body, &line.name);
+        bool may_be_heading = kind == LINE_OTHER && !program->raw;
 
+        start = end + 1;
+        if (may_be_heading && spells(source, line.body, PROGRAM_REPORT_HEADING)) {
+            if (report != NO_REPORT)
+                return error_set(err, ERROR_INVALID, "this holds several reports: give one");
+            report = IN_REPRODUCER;
+            buffer_truncate(&program->text, 0);
+            program->line_count = program->call_count = 0;
+            program->first_joined = program->first_hiding = 0;
+            continue;
+        }
+        if (report != NO_REPORT && may_be_heading && spells(source, line.body, "C reproducer:"))
+            report = PAST_REPRODUCER;
+        if (report == PAST_REPRODUCER)
+            continue;
         if (kind != LINE_BLANK &&
             !(kind == LINE_CALLS ? keep_calls : keep_line)(program, line, source, err))
             return false;
-        if (program->first_hiding == 0 && line_hides_call(source, (struct span){start, end}))
+        if (program->first_hiding == 0 && line_hides_call(source, (struct span){line.origin, end}))
             program->first_hiding = number;
-        start = end + 1;
     }
     /* Among lines of one call each, a call in a comment was put there on purpose. */
     if (program->first_joined == 0 && !is_one_line(source, size, line_end))
@@ -97,19 +122,40 @@ static bool read_lines(struct program *program, const char *source, size_t size,
     return buffer_check(&program->text, err);
 }
 
+/* For each byte of `decoded`, and its end, where that character starts in the UTF-16 source. */
+static bool find_utf16_offsets(struct program *program, struct error *err)
+{
+    const struct buffer *decoded = &program->decoded;
+
+    if (program->source_size > UINT32_MAX)
+        return error_set(err, ERROR_TOO_LARGE, "the text is larger than 4 GiB");
+
+    uint32_t *offsets = program->utf16_offsets =
+        memory_new(decoded->size + 1, sizeof *offsets, err);
+    if (!offsets)
+        return false;
+    for (size_t at = 0, origin = 0, next = 0; at < decoded->size;
+         offsets[at++] = (uint32_t)origin) {
+        if (!utf8_is_continuation(decoded->data[at])) {
+            origin = next;
+            next += (unsigned char)decoded->data[at] >= 0xf0 ? 4 : 2;
+        }
+    }
+    offsets[decoded->size] = (uint32_t)program->source_size;
+    return true;
+}
+
 bool program_parse(struct program *program, const char *source, size_t size, bool raw,
                    struct error *err)
 {
-    enum encoding encoding = raw ? ENCODING_BYTES : encoding_detect(source, size);
+    const char *encoding = raw ? NULL : encoding_of_mark(source, size);
 
     program->source_size = size;
     program->raw = raw;
-    if (encoding == ENCODING_BYTES)
+    if (!encoding)
         return read_lines(program, source, size, err);
-    if (!encoding_decode(&program->decoded, encoding, source, size, err))
-        return false;
-    program->utf16_offsets = encoding_utf16_offsets(&program->decoded, size, err);
-    return program->utf16_offsets &&
+    return encoding_decode(&program->decoded, encoding, source, size, true, &(size_t){0}, err) &&
+           find_utf16_offsets(program, err) &&
            read_lines(program, program->decoded.data, program->decoded.size, err);
 }
 

@@ -58,9 +58,24 @@ def clean_environment(extra=None):
     return kept | {"HF_HUB_OFFLINE": "1", "SYZENCODER_CONFIG": os.devnull} | (extra or {})
 
 
+def overriding(*words):
+    """A command line in which a later flag replaces the same one before it, such as a default."""
+    kept = []
+    for word in words:
+        name = str(word).split("=")[0]
+        if name.startswith("-") and name not in ("-", "--include", "--exclude", "--for"):
+            names = [str(earlier).split("=")[0] for earlier in kept] + ["--"]
+            if name in names[:-1]:
+                at = names.index(name)
+                has_value = kept[at] == name == word and not names[at + 1].startswith("--")
+                del kept[at : at + 1 + has_value]
+        kept.append(word)
+    return kept
+
+
 def run_daemon(*flags, env=None):
     """For runs that end by themselves."""
-    command = [BUILD / "syzencoderd", "--listen", "127.0.0.1:0", *flags]
+    command = overriding(BUILD / "syzencoderd", "--listen", "127.0.0.1:0", *flags)
     return subprocess.run(
         command, env=clean_environment(env), capture_output=True, text=True, timeout=PATIENCE
     )
@@ -88,7 +103,7 @@ class Daemon:
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
         flags = ("--model", model, *flags) if model else flags
-        command = [BUILD / program, "--listen", "127.0.0.1:0", *map(str, flags)]
+        command = overriding(BUILD / program, "--listen", "127.0.0.1:0", *map(str, flags))
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 command, env=clean_environment(env), stderr=log, **popen

@@ -16,6 +16,8 @@ from mock_server import run_cli
 
 SAMPLE = ROOT / "data/examples/campaign"
 REAL_CORPUS = ROOT.parent / "shared/data/campaign/corpus.db"
+FAULTS = ROOT / "tests/data/faults"
+TRAINING = "--model", TINY, "--no-encoder", "-o", "out"
 STAGE = CLASSIFIERS / "stage2.safetensors"
 
 
@@ -35,25 +37,78 @@ def as_lines(records):
 
 
 def functions_of(record):
+    """Names and files. The sample's names have dots only before a clone's suffix."""
     if "coverage" in record:
-        return {f["func_name"] for file in record["coverage"] for f in file["functions"]}
-    return set().union(*record["call_functions"])
+        files = record["coverage"]
+        found = {(f["func_name"], file["file_path"]) for file in files for f in file["functions"]}
+    else:
+        found = {(name, "") for names in record["call_functions"] for name in names}
+    return {(name.split(".")[0], file) for name, file in found}
 
 
 @pytest.mark.parametrize("name", ["coverprogs", "later"])
 def test_targets_counts_programs(name):
     path = SAMPLE / f"{name}.jsonl.xz"
     records = [json.loads(line) for line in lzma.decompress(path.read_bytes()).splitlines()]
-    counts = Counter(function for record in records for function in functions_of(record))
+    reached = [functions_of(record) for record in records]
+    sources = Counter(name for name, file in set().union(*reached) if file.endswith(".c"))
+    counts = Counter()
+    for found in reached:
+        counts.update({name for name, _ in found if sources[name] < 2})
+        counts.update(f"{f}:{name}" for name, f in found if sources[name] > 1 and f.endswith(".c"))
     assert lines_of("targets", path) == [
         {"function": function, "programs": count, "share": pytest.approx(count / len(records))}
         for function, count in sorted(counts.items(), key=lambda item: (-item[1], item[0]))
     ]
 
 
-@pytest.mark.parametrize(
-    "pack", [bytes, gzip.compress, lambda data: lzma.compress(data[:9]) + lzma.compress(data[9:])]
-)
+def test_a_clone_is_its_function():
+    counts = {f["function"]: f["programs"] for f in lines_of("targets", FAULTS / "clones.jsonl")}
+    assert counts["demo_bind"] == 12 and not any("." in name for name in counts)
+    (report,) = lines_of("finetune", FAULTS / "clones.jsonl", *TRAINING, "--reach", "demo_bind")
+    assert report["positives"] == 12
+
+
+def test_functions_of_one_name_are_told_apart():
+    path = FAULTS / "same-name.jsonl"
+    refused = run_cli("finetune", path, *TRAINING, "--reach", "copy_opt")
+    assert refused.returncode == 1 and not Path("out").exists()
+    counts = {f["function"]: f["programs"] for f in lines_of("targets", path)}
+    assert "copy_opt" not in counts
+    for file in "net/four.c", "net/six.c":
+        name, count = f"{file}:copy_opt", path.read_text().count(file)
+        assert name in refused.stderr and counts[name] == count
+        (report,) = lines_of("finetune", path, *TRAINING, "--reach", name, "--overwrite")
+        assert report["positives"] == count
+
+
+def test_a_kernel_address_in_another_member_is_ignored():
+    assert [f["function"] for f in lines_of("targets", FAULTS / "pcs.jsonl")] == ["ksys_sync"]
+
+
+@pytest.mark.parametrize(("hits", "reached"), [("3", ["f", "g"]), ("0", ["g"]), (None, None)])
+def test_a_hit_count_is_read_or_refused(hits, reached):
+    functions = [{"func_name": "f", "blocks": [{"hit_count": hits}]}, {"func_name": "g"}]
+    Path("in").write_bytes(as_lines([{"program": "a()", "coverage": [{"functions": functions}]}]))
+    if reached:
+        assert [f["function"] for f in lines_of("targets", "in")] == reached
+    else:
+        assert 'in:1: "coverage": expected a number' in run_cli("targets", "in").stderr
+
+
+def zstd_frame(data):
+    """Raw blocks, by RFC 8878, with a window of 1 MiB."""
+    blocks = [data[at : at + 65536] for at in range(0, len(data), 65536)] + [b""]
+    return b"\x28\xb5\x2f\xfd\0\x50" + b"".join(
+        (len(block) << 3 | (not block)).to_bytes(3, "little") + block for block in blocks
+    )
+
+
+def in_two(pack):
+    return lambda data: pack(data[:9]) + pack(data[9:])
+
+
+@pytest.mark.parametrize("pack", [bytes, *map(in_two, (gzip.compress, lzma.compress, zstd_frame))])
 def test_targets_takes_long_lines_on_standard_input(pack):
     block = {"hit_count": 1, "from_line": 1, "from_column": 0, "to_line": 1, "to_column": -1}
     files = [{"file_path": "a.c", "functions": [{"func_name": "f", "blocks": [block] * 9000}]}]
@@ -73,6 +128,8 @@ def test_targets_takes_long_lines_on_standard_input(pack):
         (b'{"program": "a()", "call_functions": [[], []]}', 'in:1: "call_functions" has 2'),
         (lzma.compress(b'{"program": "a()", "functions": ["f"]}\n')[:-9], "xz data is cut short"),
         (lzma.compress(b"a()").replace(b"a()", b"b()"), "xz data is damaged"),
+        (gzip.compress(b"a()", 0).replace(b"a()", b"b()"), "gzip data is damaged"),
+        (zstd_frame(b'{"program": "a()", "functions": ["f"]}\n')[:-3], "zstd data is cut short"),
     ],
 )
 def test_targets_prints_nothing_from_bad_input(data, words):

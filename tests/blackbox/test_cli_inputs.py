@@ -1,6 +1,7 @@
 """Which files a command reads, and what its results say of where they came from."""
 
 import csv
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -55,6 +56,35 @@ def test_a_crashes_folder_gives_the_chosen_programs(flags, sources):
     assert [(line["source"], line.get("title")) for line in lines] == [
         (source, TITLE if source in (REPRO, LOG) else None) for source in sources
     ]
+
+
+def test_what_is_no_program_in_a_crashes_folder_is_passed_over():
+    clutter = {
+        "mount_0.gz": gzip.compress(bytes(4096)),
+        "vmcore": b"\x7fELF",
+        "strace.error": b"exit(1)\n",
+        "disk.raw.gz": gzip.compress(bytes(17 << 20), 1),
+        "bzImage": b"\x7fELF",
+        "notes.txt": b"seen twice\n",
+        "console": b"executing program 0:\nBUG: x\n",
+    }
+    for name, data in clutter.items():
+        Path("crashes/1", name).write_bytes(data)
+    assert [line["source"] for line in lines_of("tokenize", "crashes")] == [REPRO, MINE, LOOSE]
+    assert run_cli("tokenize", "crashes/1/notes.txt", "--model", TINY).returncode == 1
+
+
+def test_a_managers_report_page_gives_its_reproducer(daemon):
+    page = (DATA / "faults/report.txt").read_text()
+    program = "r0 = socket$inet(0x2, 0x1, 0x0)\nlisten(r0, 0x5)\n"
+    (expected,) = daemon.results("tokenize", [program])
+    found = lines_of("tokenize", DATA / "faults/report.txt") + daemon.results("tokenize", [page])
+    for result in found:
+        assert result["ids"] == expected["ids"] and not result.get("warnings")
+        assert min(start for start, end in result["offsets"] if end) == page.index("r0 =")
+    for text, words in (page * 2, "several reports"), (page.split("Syzkaller rep")[0], "a kernel"):
+        Path("page").write_text(text)
+        assert words in run_cli("tokenize", "page", "--model", TINY).stderr
 
 
 @pytest.mark.parametrize("saved", [None, "v.npy", "v.jsonl"])

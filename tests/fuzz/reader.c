@@ -12,18 +12,20 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static void read_coverage(const json_t *record)
+static void read_coverage(const struct raw_coverage *raw)
 {
     struct function_table table = {0};
     struct coverage coverage = {0};
+    struct buffer near = {0};
     struct error err;
 
-    if (coverage_read(&coverage, &table, record, 2, &err)) {
+    if (coverage_count(&coverage, &table, raw, 2, &err)) {
         assert(coverage_of_program(&coverage).count == table.count);
         for (size_t call = 0; call < coverage.call_count; call++)
             assert(coverage_of_call(&coverage, call).count <= table.count);
-        function_table_require(&table, "tcp_sendmsg", &err);
+        function_table_suggest(&table, "tcp_sendmsg", &near);
     }
+    buffer_release(&near);
     coverage_release(&coverage);
     function_table_release(&table);
 }
@@ -41,7 +43,7 @@ static void read_all(char *path)
         assert(strncmp(place, path, strlen(path)) == 0);
         assert(status == READER_PROGRAM ? item.id && item.text[item.size] == '\0'
                                         : err.kind == ERROR_INVALID || err.kind == ERROR_TOO_LARGE);
-        read_coverage(item.record);
+        read_coverage(item.coverage);
     }
     reader_free(reader);
 }

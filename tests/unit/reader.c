@@ -138,6 +138,15 @@ static const struct {
      "1\"}\n",
      "!f:1: expected an object whose \"program\" is a string|"
      "!f:2: \"id\" must be an integer, or a string without NUL|f:3=executing program 1|"},
+    {"{\"x\":[NaN,-Infinity,1e999,18446744071578849280],\"program\":\"a(\\\"NaN\\\")\",\"id\":NaN}"
+     "\n"
+     "{\"id\":18446744071578849280,\"x\":{\"program\":\"x()\"},\"program\":\"b()\"}\n"
+     "{\"program\":\"a()\",\"program\":\"b()\"}\n{\"program\":[\"a()\"]}\n{\"program\":\"a()\"\n"
+     "{\"program\":\"a()\"}{}",
+     "f:1=a(\"NaN\")|18446744071578849280=b()|!f:3: \"program\" comes twice|"
+     "!f:4: expected an object whose \"program\" is a string|"
+     "!f:5: invalid JSON at column 16: parse error: premature EOF|"
+     "!f:6: invalid JSON at column 18: parse error: trailing garbage|"},
     {"[]\n{\"program\":\"a()\"}\n",
      "!f:1: expected an object whose \"program\" is a string|f:2=a()|"},
     {"[\n{\"program\":\"a()\"}\n]", "!f: this is JSON, but not JSON Lines: put each {\"program\": "
@@ -206,8 +215,8 @@ END_TEST
 START_TEST(a_huge_line_costs_only_its_program)
 {
     static const char *const cases[][3] = {
-        {"{\"program\":\"a()\"}\n", "\n{\"program\":\"b()\"}\n",
-         "f:1=a()|!f:2: a line is longer than 16 MiB|f:3=b()|"},
+        {"{\"program\":\"a()\"}\n{\"program\":\"", "\"}\n{\"program\":\"b()\"}\n",
+         "f:1=a()|!f:2: \"program\" is larger than 16 MiB|f:3=b()|"},
         {"executing program 0:\n", "\nexecuting program 1:\nb()\n",
          "!f:1: the program is larger than 16 MiB|f:3=b()\n|"},
     };
@@ -216,6 +225,43 @@ START_TEST(a_huge_line_costs_only_its_program)
     put_filler(17 * MIB);
     buffer_puts(&file, cases[_i][1]);
     assert_reads(cases[_i][2]);
+}
+END_TEST
+
+START_TEST(a_json_line_has_no_limit_but_a_value_has)
+{
+    buffer_puts(&file, "{\"pcs\":[");
+    for (size_t i = 0; i < 5; i++) {
+        buffer_puts(&file, "\"");
+        put_filler(_i && i == 0 ? 33 * MIB : _i ? 0 : 4 * MIB);
+        buffer_puts(&file, "\",");
+    }
+    buffer_puts(&file, "0],\"program\":\"a()\"}\n{\"program\":\"b()\"}");
+    assert_reads(_i ? "!f:1: a value is larger than 16 MiB|f:2=b()|" : "f:1=a()|f:2=b()|");
+}
+END_TEST
+
+START_TEST(utf16_is_decoded_across_reads)
+{
+    put_number(0xfeff, 2);
+    for (const char *c = "{\"id\":\"x"; *c; c++)
+        put_number((unsigned char)*c, 2);
+
+    struct buffer expected = {0};
+    buffer_puts(&expected, "x");
+    for (size_t i = 0; i < 20000; i++) {
+        put_number(0xde00d83d, 4);
+        buffer_puts(&expected, "\U0001f600");
+    }
+    for (const char *c = "\",\"program\":\"\"}"; *c; c++)
+        put_number((unsigned char)*c, 2);
+
+    struct reader *reader = open_reader(test_file("f", file.data, file.size));
+    struct reader_item item;
+    ck_assert_int_eq(reader_next(reader, &item, &err), READER_PROGRAM);
+    ck_assert(strcmp(item.id, expected.data) == 0);
+    buffer_release(&expected);
+    reader_free(reader);
 }
 END_TEST
 
@@ -432,6 +478,8 @@ Suite *test_suite(void)
     tcase_add_loop_test(tcase, lines_may_be_utf16, 0, 2);
     tcase_add_test(tcase, a_log_may_start_late);
     tcase_add_loop_test(tcase, a_huge_line_costs_only_its_program, 0, 2);
+    tcase_add_loop_test(tcase, a_json_line_has_no_limit_but_a_value_has, 0, 2);
+    tcase_add_test(tcase, utf16_is_decoded_across_reads);
     tcase_add_test(tcase, cut_gzip_keeps_its_whole_lines);
     tcase_add_loop_test(tcase, the_last_record_of_a_key_wins, 1, 3);
     tcase_add_test(tcase, a_record_that_is_being_appended_is_left_out);

@@ -63,6 +63,15 @@ bool function_table_add_place(struct function_table *table, uint32_t function, c
 /* FILE:FUNCTION, which lasts until the next addition. */
 const char *function_table_place_name(const struct function_table *table, uint32_t place);
 
+struct function_rank {
+    const char *name; /* FILE:FUNCTION if several functions have the name */
+    size_t programs;
+};
+
+/* A new array of all the functions, the most often reached first. */
+struct function_rank *function_table_rank(const struct function_table *table, size_t *count,
+                                          struct error *err);
+
 /* Appends the reached functions whose names are near `name`, with commas between. */
 void function_table_suggest(const struct function_table *table, const char *name,
                             struct buffer *out);

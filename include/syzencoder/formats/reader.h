@@ -1,6 +1,6 @@
 /*
  * Streams the programs in files and folders. A file is known by its content: one program, a
- * corpus.db, an execution log, JSON Lines or CSV, plain, gzip or xz. Only one program's text is
+ * corpus.db, an execution log, JSON Lines or CSV, plain or packed. Only one program's text is
  * held at a time, and nothing is ever written to an input.
  */
 #pragma once
@@ -27,7 +27,10 @@ struct reader_item {
     const char *title;  /* of the crash that a manager keeps the file for, else NULL */
     const char *text;   /* as it was saved: pass it to program_parse() or input_prepare() */
     size_t size;
-    /* The other members of a JSON line or a CSV row, else NULL. A fault may have them too. */
+    /*
+     * The "id", "label" and "call_labels" of a JSON line or a CSV row, else NULL. A line that is a
+     * fault only for lack of a program has them too, and its own bytes as the text.
+     */
     json_t *record;
     const struct raw_coverage *coverage; /* or NULL */
     const uint64_t *user_version;        /* of the corpus.db that it is from, else NULL */
@@ -47,7 +50,7 @@ struct reader_lull {
     void *context;
 };
 
-/* From now on a pipe that is not packed yields each line as it comes. `lull` is not copied. */
+/* A pipe yields each line as it comes, unless it is xz or zstd. `lull` is not copied. */
 void reader_follow(struct reader *reader, const struct reader_lull *lull);
 
 enum reader_status reader_next(struct reader *reader, struct reader_item *item, struct error *err);

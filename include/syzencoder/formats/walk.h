@@ -35,3 +35,6 @@ bool walk_ignore(struct walk *walk, int fd, struct error *err);
 
 /* `*path` lasts until the next step. A fault has one too, unless it is ERROR_MEMORY. */
 enum walk_status walk_next(struct walk *walk, const char **path, struct error *err);
+
+/* Whether that path was found in a folder, and not given. */
+bool walk_is_in_folder(const struct walk *walk);

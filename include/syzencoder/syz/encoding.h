@@ -1,23 +1,14 @@
-/* UTF-16, which Windows editors and PowerShell's redirection write. */
+/* UTF-16, which Windows editors and PowerShell's redirection write. All else is taken as UTF-8. */
 #pragma once
 
 #include "syzencoder/base/buffer.h"
 
-#include <stdint.h>
+/* iconv's name for the UTF-16 whose byte-order mark starts the bytes, or NULL. */
+const char *encoding_of_mark(const char *bytes, size_t size);
 
-enum encoding { ENCODING_BYTES, ENCODING_UTF16_LITTLE, ENCODING_UTF16_BIG };
-
-/* UTF-16 starts with a byte-order mark, or with two ASCII characters. */
-enum encoding encoding_detect(const char *bytes, size_t size);
-
-/* The offset of the first LF, or `size`. `bytes` starts with a whole code unit. */
-size_t encoding_find_line_end(enum encoding encoding, const char *bytes, size_t size);
-
-size_t encoding_unit_size(enum encoding encoding);
-
-/* Replaces the contents of `out`. UTF-16 becomes UTF-8, with U+FFFD for each bad code unit. */
-bool encoding_decode(struct buffer *out, enum encoding encoding, const char *bytes, size_t size,
-                     struct error *err);
-
-/* For each byte of `decoded`, and its end, where that character starts in the `size` of UTF-16. */
-uint32_t *encoding_utf16_offsets(const struct buffer *decoded, size_t size, struct error *err);
+/*
+ * Appends the bytes in UTF-8, with U+FFFD for each bad code unit, and adds their number to `*used`.
+ * Unless they are the last, a character that is cut short is left for the next call.
+ */
+bool encoding_decode(struct buffer *out, const char *encoding, const char *bytes, size_t size,
+                     bool is_last, size_t *used, struct error *err);

@@ -6,6 +6,9 @@
 
 #include <stdint.h>
 
+/* On a manager's /report page, the program follows this line, up to any C reproducer. */
+#define PROGRAM_REPORT_HEADING "Syzkaller reproducer:"
+
 /* A line that is neither blank nor a comment. */
 struct program_line {
     struct span text;  /* in the program's text, with its line end */
@@ -39,10 +42,11 @@ struct program {
 
 /*
  * Fills an empty `program` with `source` in the form that syzkaller prints: no byte-order mark,
- * comments, blank lines, indentation or trailing blanks, and one LF after each line. UTF-16 becomes
- * UTF-8, and in a source without LF, CR ends lines. Calls that share a line each get their own.
- * With `raw` the text is kept as it is and only its calls are found. Over a million kept lines are
- * ERROR_TOO_LARGE. Release `program` after a failure too.
+ * comments, blank lines, indentation or trailing blanks, and one LF after each line. UTF-16 with
+ * its mark becomes UTF-8, a report gives its reproducer, and in a source without LF, CR ends lines.
+ * Calls that share a line each get their own. With `raw` the text is kept as it is and only its
+ * calls are found. Over a million kept lines are ERROR_TOO_LARGE. Release `program` after a failure
+ * too.
  */
 bool program_parse(struct program *program, const char *source, size_t size, bool raw,
                    struct error *err);

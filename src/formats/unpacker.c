@@ -1,0 +1,161 @@
+/* libarchive never checks gzip's CRC, and would pass damaged text. So zlib unpacks that first. */
+#include "unpacker.h"
+
+#include "syzencoder/base/macros.h"
+#include "syzencoder/base/memory.h"
+
+#include <archive.h>
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+#include <zlib.h>
+
+enum { LULL_MS = 250, GZIP_FIRST_BYTE = 0x1f, XZ_FIRST_BYTE = 0xfd };
+
+struct unpacker {
+    int fd;
+    const struct reader_lull *lull;
+    struct error *failure;
+    struct archive *archive;
+    off_t offset;
+    uint8_t first_byte;
+    bool file_ended;
+    z_stream gzip;
+    bool in_member; /* a gzip file may hold several */
+    uint8_t read[16 * KIB], inflated[16 * KIB];
+};
+
+/* Takes whatever has come, and returns its size. */
+static size_t read_file(struct unpacker *u)
+{
+    struct pollfd file = {u->fd, .events = POLLIN};
+    int ready = u->lull ? poll(&file, 1, LULL_MS) : 1;
+
+    if (ready == 0 && !u->lull->notify(u->lull->context, u->failure))
+        return 0;
+
+    ssize_t got = ready < 0 ? -1 : read(u->fd, u->read, sizeof u->read);
+    if (got < 0)
+        return error_from_errno(u->failure, "cannot read");
+    if (u->offset == 0 && got > 0)
+        u->first_byte = u->read[0];
+    u->offset += got;
+    u->file_ended = got == 0;
+    return (size_t)got;
+}
+
+static void refuse(struct unpacker *u, bool is_memory)
+{
+    const char *packing = u->gzip.state ? "gzip" : u->first_byte == XZ_FIRST_BYTE ? "xz" : "zstd";
+
+    /* A failure to read is the cause of whatever followed it. */
+    if (u->failure->kind == ERROR_NONE && is_memory)
+        error_no_memory(u->failure);
+    else if (u->failure->kind == ERROR_NONE)
+        error_set(u->failure, ERROR_INVALID, "the %s data is %s", packing,
+                  u->file_ended ? "cut short" : "damaged");
+}
+
+static size_t inflate_some(struct unpacker *u)
+{
+    z_stream *gzip = &u->gzip;
+
+    gzip->next_out = u->inflated;
+    gzip->avail_out = sizeof u->inflated;
+    while (gzip->avail_out == sizeof u->inflated && u->failure->kind == ERROR_NONE) {
+        /* Tapes and some servers pad a file with zeros. */
+        for (; !u->in_member && gzip->avail_in > 0 && *gzip->next_in == 0; gzip->avail_in--)
+            gzip->next_in++;
+        u->in_member |= gzip->avail_in > 0;
+
+        int status = inflate(gzip, Z_NO_FLUSH);
+        if (status == Z_BUF_ERROR) {
+            gzip->next_in = u->read;
+            gzip->avail_in = (uInt)read_file(u);
+            if (gzip->avail_in == 0 && !u->in_member)
+                break;
+        }
+        if (status == Z_STREAM_END)
+            u->in_member = inflateReset(gzip) != Z_OK;
+        else if (status != Z_OK && (status != Z_BUF_ERROR || gzip->avail_in == 0))
+            refuse(u, status == Z_MEM_ERROR);
+    }
+    return sizeof u->inflated - gzip->avail_out;
+}
+
+/* A failure passes for the end, so that libarchive hands on what it holds. */
+static la_ssize_t supply(struct archive *archive, void *context, const void **bytes)
+{
+    struct unpacker *u = context;
+    bool is_first = u->offset == 0;
+    size_t size = u->gzip.state ? 0 : read_file(u);
+
+    (void)archive;
+    if (is_first && u->first_byte == GZIP_FIRST_BYTE) {
+        u->gzip = (z_stream){.next_in = u->read, .avail_in = (uInt)size};
+        if (inflateInit2(&u->gzip, 16 + MAX_WBITS) != Z_OK)
+            return error_no_memory(u->failure);
+    }
+    *bytes = u->gzip.state ? u->inflated : u->read;
+    return (la_ssize_t)(u->gzip.state ? inflate_some(u) : size);
+}
+
+struct unpacker *unpacker_new(int fd, const struct reader_lull *lull, struct error *failure)
+{
+    struct unpacker *u = memory_new(1, sizeof *u, failure);
+    struct archive_entry *entry;
+
+    if (!u) {
+        close(fd);
+        return NULL;
+    }
+    u->fd = fd;
+    u->lull = lull;
+    u->failure = failure;
+
+    struct archive *a = u->archive = archive_read_new();
+    bool is_ready = a && archive_read_support_filter_xz(a) == ARCHIVE_OK &&
+                    archive_read_support_filter_zstd(a) == ARCHIVE_OK &&
+                    archive_read_support_format_raw(a) == ARCHIVE_OK &&
+                    archive_read_support_format_empty(a) == ARCHIVE_OK;
+    if (is_ready && archive_read_open(a, u, NULL, supply, NULL) == ARCHIVE_OK &&
+        archive_read_next_header(a, &entry) >= ARCHIVE_OK)
+        return u;
+    refuse(u, !is_ready || archive_errno(a) == ENOMEM);
+    unpacker_free(u);
+    return NULL;
+}
+
+void unpacker_free(struct unpacker *u)
+{
+    if (!u)
+        return;
+    archive_read_free(u->archive);
+    inflateEnd(&u->gzip);
+    close(u->fd);
+    free(u);
+}
+
+bool unpacker_read(struct unpacker *u, struct buffer *out)
+{
+    const void *bytes;
+    size_t size;
+    la_int64_t offset;
+    int status = archive_format(u->archive) == ARCHIVE_FORMAT_EMPTY
+                     ? ARCHIVE_EOF
+                     : archive_read_data_block(u->archive, &bytes, &size, &offset);
+
+    if (status == ARCHIVE_OK)
+        buffer_append(out, bytes, size);
+    else if (status != ARCHIVE_EOF)
+        refuse(u, archive_errno(u->archive) == ENOMEM);
+    return status == ARCHIVE_OK && buffer_check(out, u->failure);
+}
+
+int unpacker_plain_file(const struct unpacker *u)
+{
+    bool is_packed = u->gzip.state || archive_filter_count(u->archive) > 1;
+
+    return !is_packed && lseek(u->fd, 0, SEEK_CUR) == u->offset ? u->fd : -1;
+}

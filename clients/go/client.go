@@ -33,7 +33,7 @@ const largeProgram = 16 << 10
 // A Client talks to one daemon. It is safe for concurrent use.
 type Client struct {
 	URL  string       // such as "http://localhost:8470"
-	Key  string       // the API key, if any; examples need the admin key
+	Key  string       // the API key, if any, or its file's text; examples need the admin key
 	HTTP *http.Client // nil for a default that keeps its connections
 }
 
@@ -87,6 +87,9 @@ type Example struct {
 	Label int `json:"label"`
 	// CallLabels is optional, and has the same for each call. It teaches more than Label alone.
 	CallLabels []int `json:"call_labels,omitempty"`
+	// Weight is how many programs this one stands for; 0 is as 1. [Filter.Report] sets it for a
+	// program that ran only to explore.
+	Weight float64 `json:"weight,omitempty"`
 }
 
 // A Receipt says that examples are on the daemon's disk.
@@ -117,6 +120,18 @@ type Status struct {
 	Rejections int    `json:"rejections"`
 	State      string `json:"state"` // "waiting", "training" or "idle"
 	Reason     string `json:"reason"`
+
+	SkipSuspended bool     `json:"skip_suspended"` // it fails on the newest examples, and skips nothing
+	Metrics       *Metrics `json:"metrics"`        // on the newest examples; nil if there are none
+}
+
+// Metrics say how well a classifier tells the programs that reach a waypoint from the rest.
+type Metrics struct {
+	AveragePrecision float64 `json:"average_precision"`
+	Skip             struct {
+		Share  float64 `json:"share"`  // of all programs
+		Recall float64 `json:"recall"` // the share of reaching programs that it lets through
+	} `json:"skip"`
 }
 
 // Status fails with a 404 if the name has neither examples nor a classifier.
@@ -148,8 +163,8 @@ func (c *Client) send(ctx context.Context, method, path, contentType string, bod
 		return err
 	}
 	request.Header.Set("Content-Type", contentType)
-	if c.Key != "" {
-		request.Header.Set("Authorization", "Bearer "+c.Key)
+	if key := strings.TrimSpace(c.Key); key != "" {
+		request.Header.Set("Authorization", "Bearer "+key)
 	}
 
 	client := c.HTTP

@@ -20,7 +20,9 @@ type question struct {
 // Decide takes what prog.Prog.Serialize returns. The program is to run unless the classifier says
 // within the timeout that it may be skipped. Concurrent calls share requests.
 func (f *Filter) Decide(ctx context.Context, program []byte) Decision {
-	decision := f.ask(ctx, string(program))
+	text := string(program)
+	decision := f.ask(ctx, text)
+	key := f.explored.keyOf(text)
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -29,9 +31,12 @@ func (f *Filter) Decide(ctx context.Context, program []byte) Decision {
 	switch {
 	case decision.Err != nil:
 		f.stats.Failed++
+		f.explored.remove(key)
 	case !decision.Prediction.Skip:
+		f.explored.remove(key)
 	case f.random.Float64() < f.options.Explore:
 		f.stats.Explored++
+		f.explored.add(key)
 	default:
 		f.stats.Skipped++
 		decision.Run = false

@@ -27,7 +27,7 @@ type Options struct {
 	// Waypoints are as for [Client.Submit].
 	Waypoints []string
 	// Explore is the share of skipped programs to run regardless. Without them, a classifier would
-	// never hear of its misses.
+	// never hear of its misses. Each is reported with a weight of 1/Explore.
 	Explore float64
 	// Timeout is the longest that Decide takes.
 	Timeout time.Duration
@@ -87,6 +87,7 @@ type Filter struct {
 	random      *rand.Rand
 	pausedUntil time.Time
 	queue       exampleQueue
+	explored    recentPrograms
 }
 
 // NewFilter does not contact the daemon, which may start later. Close the filter when done.
@@ -106,6 +107,7 @@ func NewFilter(client *Client, classifier string, options Options) (*Filter, err
 		hurry:      make(chan struct{}, 1),
 		random:     rand.New(rand.NewSource(time.Now().UnixNano())),
 		queue:      exampleQueue{progress: make(chan struct{})},
+		explored:   newRecentPrograms(),
 	}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	f.start(f.sendExamples)

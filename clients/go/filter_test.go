@@ -273,3 +273,46 @@ func TestALargeProgramGoesAloneAsPlainText(t *testing.T) {
 	equal(t, decision.Err, nil)
 	equal(t, decision.Run, false)
 }
+
+func TestOnlyExploredProgramsAreReportedWithAWeight(t *testing.T) {
+	var mu sync.Mutex
+	weights := map[string]float64{}
+	options := patientOptions()
+	options.Explore = 0.25
+	filter := newFilter(t, mock(t, func(w http.ResponseWriter, r *http.Request) {
+		if !strings.HasSuffix(r.URL.Path, "/examples") {
+			skipAll(w, r)
+			return
+		}
+		var request struct{ Examples []Example }
+		json.NewDecoder(r.Body).Decode(&request)
+		mu.Lock()
+		defer mu.Unlock()
+		for _, example := range request.Examples {
+			weights[example.Program] = example.Weight
+		}
+		fmt.Fprint(w, "{}")
+	}), "reach", options)
+
+	want := map[string]float64{"unasked()": 0}
+	filter.Report(Example{Program: "unasked()"})
+	for i := 0; len(want) < 5; i++ {
+		if program := fmt.Sprintf("close(%d)", i); filter.Decide(background, []byte(program)).Run {
+			filter.Report(Example{Program: program})
+			want[program] = 4
+		}
+	}
+	equal(t, filter.Flush(background), nil)
+	equal(t, weights, want)
+}
+
+func TestAKeyMayEndAsItsFileDoes(t *testing.T) {
+	client := mock(t, func(w http.ResponseWriter, r *http.Request) {
+		equal(t, r.Header.Get("Authorization"), "Bearer secret")
+		fmt.Fprint(w, "{}")
+	})
+	for _, client.Key = range []string{"secret\n", " secret\r\n"} {
+		_, err := client.Status(background, "reach")
+		equal(t, err, nil)
+	}
+}

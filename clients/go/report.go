@@ -3,11 +3,15 @@ package syzencoder
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 )
 
 // submitTimeout only bounds a hang: no caller waits for a request with examples.
 const submitTimeout = time.Minute
+
+// largestWeight is the most that the daemon takes.
+const largestWeight = 1e6
 
 // exampleQueue keeps an example until the daemon has stored or refused it.
 type exampleQueue struct {
@@ -56,12 +60,17 @@ func (q *exampleQueue) pop(count int) {
 }
 
 // Report queues an example, and never waits. It returns false if the queue is full. Examples are sent
-// in order, and again for as long as the daemon is away.
+// in order, and again for as long as the daemon is away. Give the program as Decide got it, so that
+// one which ran only to explore counts for the skipped programs that did not run.
 func (f *Filter) Report(example Example) bool {
 	example.CallLabels = append([]int(nil), example.CallLabels...)
+	key := f.explored.keyOf(example.Program)
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if example.Weight == 0 && f.explored.has(key) {
+		example.Weight = math.Min(1/f.options.Explore, largestWeight)
+	}
 	queued := f.queue.push(example, f.options.QueueBytes)
 	if !queued {
 		f.stats.Dropped++

@@ -8,7 +8,6 @@
 #include "supervisor.h"
 
 #include "syzencoder/base/clock.h"
-#include "syzencoder/base/file.h"
 #include "syzencoder/routes/router.h"
 
 #include <signal.h>
@@ -158,7 +157,7 @@ static bool start_service(struct daemon *daemon)
         settings.classifier_dir = supervisor_state_folder();
     if (!settings.classifier_dir)
         settings.classifier_dir = state_folder;
-    if (state_folder && !file_make_folders(state_folder, daemon->err))
+    if (state_folder && !online_make_folder(state_folder, daemon->err))
         return false;
     daemon->service = service_open(&settings, &daemon->stopping, daemon->err);
     /* Only a fingerprint taken now can later tell a touched file from a changed one. */

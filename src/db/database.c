@@ -1,14 +1,20 @@
 #include "syzencoder/db/database.h"
 
+#include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 
 #include <endian.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum { BUSY_MILLISECONDS = 5000 }; /* for a backup or an operator's shell to let go */
+
+/* SQLite checkpoints at 1,000 pages, so only a reader keeps the log much larger. */
+#define USUAL_LOG_SIZE (4 * MIB + MIB / 4)
 
 static bool check(sqlite3 *db, int code, struct error *err)
 {
@@ -17,9 +23,10 @@ static bool check(sqlite3 *db, int code, struct error *err)
     if (code == SQLITE_NOMEM)
         return error_no_memory(err);
 
+    enum error_kind kind = code == SQLITE_BUSY ? ERROR_UNAVAILABLE : ERROR_SYSTEM;
     int cause = code == SQLITE_IOERR || code == SQLITE_CANTOPEN ? sqlite3_system_errno(db) : 0;
     const char *path = sqlite3_db_filename(db, "main");
-    return error_set(err, ERROR_SYSTEM, "%s: %s%s%s", path ? path : "SQLite",
+    return error_set(err, kind, "%s: %s%s%s", path ? path : "SQLite",
                      code == sqlite3_errcode(db) ? sqlite3_errmsg(db) : sqlite3_errstr(code),
                      cause ? ": " : "", cause ? strerror(cause) : "");
 }
@@ -138,6 +145,37 @@ bool database_size(sqlite3 *db, size_t *size, struct error *err)
     return ok;
 }
 
+void database_checkpoint(sqlite3 *db)
+{
+    sqlite3_wal_checkpoint(db, NULL);
+}
+
+static size_t size_of_file(const char *path)
+{
+    struct stat status;
+
+    return stat(path, &status) == 0 ? (size_t)status.st_size : 0;
+}
+
+bool database_limit_log(sqlite3 *db, size_t limit, bool wait, struct error *err)
+{
+    const char *path = sqlite3_db_filename(db, "main");
+    size_t log_size = size_of_file(sqlite3_filename_wal(path));
+
+    if (log_size <= USUAL_LOG_SIZE || size_of_file(path) + log_size <= limit + USUAL_LOG_SIZE)
+        return true;
+    sqlite3_busy_timeout(db, wait ? BUSY_MILLISECONDS : 0);
+
+    int code = sqlite3_wal_checkpoint_v2(db, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    sqlite3_busy_timeout(db, BUSY_MILLISECONDS);
+    if (code != SQLITE_BUSY)
+        return check(db, code, err);
+    return error_set(err, ERROR_UNAVAILABLE,
+                     "another program keeps a reader open on %s, so its write-ahead log (WAL) has "
+                     "grown to %zu MiB, which fills --state-mb",
+                     path, log_size / MIB);
+}
+
 void database_copy_text(char *out, size_t size, sqlite3_stmt *row, int column)
 {
     const char *text = (const char *)sqlite3_column_text(row, column);
@@ -213,7 +251,9 @@ static bool set_up(sqlite3 *db, const struct database_schema *schema, struct err
     bool ok =
         run_script(db,
                    "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 4194304;"
-                   "PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY",
+                   "PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;"
+                   /* Zeroing freed pages would send all that is deleted through the log. */
+                   "PRAGMA secure_delete = FAST",
                    err) &&
         run_script(db,
                    schema->expendable ? "PRAGMA synchronous = NORMAL" : "PRAGMA synchronous = FULL",
@@ -223,11 +263,28 @@ static bool set_up(sqlite3 *db, const struct database_schema *schema, struct err
     return ok;
 }
 
+/* SQLite gives side files the database's mode when it makes them, but these may be older. */
+static void make_private(const char *path)
+{
+    static const char *const suffixes[] = {"", "-wal", "-shm"};
+    char own[PATH_MAX];
+
+    mknod(path, S_IFREG | 0600, 0);
+    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
+        snprintf(own, sizeof own, "%s%s", path, suffixes[i]);
+        chmod(own, 0600);
+    }
+}
+
 sqlite3 *database_open(const char *folder, const struct database_schema *schema, struct error *err)
 {
     /* SQLite takes a path that starts with "file:" for a URI. */
     char *path = memory_format(err, "%s%s/%s", *folder == '/' ? "" : "./", folder, schema->file);
     sqlite3 *db = NULL;
+
+    if (path)
+        make_private(path);
+
     bool ok = path &&
               (sqlite3_open(path, &db) == SQLITE_OK ||
                error_set(err, ERROR_SYSTEM, "cannot open %s: %s", path, sqlite3_errmsg(db))) &&

@@ -6,6 +6,8 @@
 
 #define LARGEST_PROGRAM (4 * MIB)
 
+enum { FEWEST_TO_LEAP = 3 };
+
 struct cleaned {
     size_t index;     /* in the batch */
     struct span text; /* in the intake's `texts` */
@@ -17,7 +19,7 @@ struct intake {
     struct cleaned *examples;
     size_t count;
     struct buffer texts;
-    struct buffer targets; /* as the store keeps them */
+    struct buffer targets; /* each with a line end */
 };
 
 static bool blame_example(struct error *err, size_t index)
@@ -53,7 +55,7 @@ static bool clean_example(const struct online *online, struct intake *intake, si
             (struct cleaned){index, {start, intake->texts.size}, program.call_count};
     }
     program_release(&program);
-    return ok || (intake->batch->skip_bad && err->kind != ERROR_MEMORY) ||
+    return ok || (intake->batch->skip_bad && err->kind == ERROR_INVALID) ||
            blame_example(err, index);
 }
 
@@ -77,7 +79,7 @@ static bool check_targets(sqlite3 *db, const struct record *record, const struct
                           struct error *err)
 {
     struct buffer stored = {0};
-    bool ok = store_read_targets(db, record->id, &stored, err);
+    bool ok = learndb_read_targets(db, record->id, &stored, err);
 
     if (ok && given->size > 0 && stored.size > 0 && strcmp(given->data, stored.data) != 0) {
         buffer_truncate(&stored, stored.size - 1);
@@ -91,42 +93,64 @@ static bool check_targets(sqlite3 *db, const struct record *record, const struct
     return ok;
 }
 
-/* Labels for one set of waypoints mean nothing for another. */
-static bool fix_steps(sqlite3 *db, struct record *record, const struct intake *intake,
+/* Labels for one set of waypoints mean nothing for another. Until a positive, they may be a typo.
+ */
+static bool set_steps(sqlite3 *db, const struct record *record, const struct intake *intake,
                       struct error *err)
 {
     size_t steps = intake->batch->steps, known = record->summary.steps;
 
     if (steps == 0)
         return true;
-    if (!check_targets(db, record, &intake->targets, err))
+    if (record->fixed && !check_targets(db, record, &intake->targets, err))
         return false;
-    if (record->fixed_steps ? steps != known : steps < known)
+    if (record->fixed ? steps != known : steps < record->deepest)
         return error_set(err, ERROR_INVALID,
                          "%s has %zu waypoints, and not %zu: use another name, or delete it",
                          record->summary.name, known, steps);
-    record->fixed_steps = steps;
-    return store_fix_steps(db, record->id, steps, intake->targets.data, err);
+    return learndb_set_steps(db, record->id, steps, intake->targets.data, err);
+}
+
+/*
+ * Without waypoints, the deepest label sets their number. So a label is taken for a mistake if it
+ * is rare, and leaps past a depth that no example has.
+ */
+static bool check_depth(const struct record *record, const size_t *counts, size_t label,
+                        struct error *err)
+{
+    size_t deepest = record->given_steps > 0 ? record->given_steps : REACH_MOST_STEPS;
+
+    if (label > deepest)
+        return error_set(err, ERROR_INVALID,
+                         "its label is waypoint %zu, and the deepest of %s is %zu", label,
+                         record->summary.name, deepest);
+    if (record->given_steps == 0 && label > record->summary.steps + 1 && counts[label - 1] == 0 &&
+        counts[label] < FEWEST_TO_LEAP)
+        return error_set(err, ERROR_INVALID,
+                         "its label is waypoint %zu, but no example of %s has waypoint %zu: if it "
+                         "is meant, name the waypoints in \"reach\"",
+                         label, record->summary.name, label - 1);
+    return true;
 }
 
 static bool store_batch(sqlite3 *db, const struct record *record, const struct intake *intake,
                         struct error *err)
 {
-    size_t deepest = record->fixed_steps ? record->fixed_steps : REACH_MOST_STEPS;
+    const struct online_batch *batch = intake->batch;
+    size_t counts[REACH_MOST_STEPS + 1] = {0}; /* of each label */
 
+    for (size_t i = 0; i < intake->count; i++)
+        counts[min_size(batch->examples[intake->examples[i].index].label, REACH_MOST_STEPS)]++;
     for (const struct cleaned *c = intake->examples; c < intake->examples + intake->count; c++) {
-        struct online_example example = intake->batch->examples[c->index];
+        struct online_example example = batch->examples[c->index];
 
-        if (example.label > deepest) {
-            error_set(err, ERROR_INVALID, "its label is waypoint %zu, and the deepest of %s is %zu",
-                      example.label, record->summary.name, deepest);
+        if (!check_depth(record, counts, example.label, err))
             return blame_example(err, c->index);
-        }
         example.program = (struct text){intake->texts.data + c->text.start, span_length(c->text)};
-        if (!store_add(db, record->id, &example, c->calls, err))
+        if (!learndb_add(db, record, &example, c->calls, batch->replace, err))
             return false;
     }
-    return true;
+    return learndb_end_batch(db, record->id, counts[0] < intake->count, batch->replace, err);
 }
 
 bool online_add(struct online *online, const char *name, const struct online_batch *batch,
@@ -137,16 +161,19 @@ bool online_add(struct online *online, const char *name, const struct online_bat
     bool ok = clean_batch(online, &intake, err);
 
     if (ok) {
-        ok = online_begin(online, &before, name, err) &&
-             store_require(online->db, &before, name, err) &&
-             fix_steps(online->db, &before, &intake, err) &&
+        pthread_mutex_lock(&online->db_lock);
+        ok = online_check_log(online, err) && online_begin(online, &before, name, err) &&
+             learndb_require(online->db, &before, name, err) &&
+             set_steps(online->db, &before, &intake, err) &&
+             learndb_read(online->db, &before, name, err) &&
              store_batch(online->db, &before, &intake, err) && online_make_room(online, err) &&
-             store_read(online->db, &after, name, err);
+             learndb_read(online->db, &after, name, err);
         if (ok)
             *receipt = (struct online_receipt){intake.count,
                                                after.arrived.examples - before.arrived.examples,
                                                after.summary.examples};
         ok = online_end(online, name, ok, err);
+        pthread_mutex_unlock(&online->db_lock);
     }
     free(intake.examples);
     buffer_release(&intake.texts);

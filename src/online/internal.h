@@ -1,21 +1,23 @@
 /*
  *   online.c     opens the folder, keeps the list of classifiers, answers questions
  *   examples.c   checks and stores a batch
- *   versions.c   changes what serves: promotion, upload, rollback
+ *   versions.c   changes what serves: promotion, upload, rollback, deletion
  *   rounds.c     the thread, and whose turn it is
- *   round.c      one round, or the review of a new version
+ *   round.c      a round, which learns a candidate, and a review, which tests what serves
+ *   window.c     the examples that those work on
  */
 #pragma once
 
-#include "store.h"
+#include "learndb.h"
 
 #include "syzencoder/base/list.h"
 
-/* What is known of a classifier without asking the disk. */
+/* A copy of a classifier's row, and the state of its rounds. */
 struct learning {
     struct list link;
     struct record record;
     bool running;
+    bool logged_waiting;
     size_t turn;          /* the number of its last one */
     struct error failure; /* of that turn, or ERROR_NONE */
     double backoff;       /* seconds; it doubles with each failure in a row */
@@ -27,9 +29,12 @@ struct online {
     const struct online_settings *settings;
     int lock_fd;
 
-    pthread_mutex_t store_lock; /* guards these two, and orders changes to what serves */
+    pthread_mutex_t db_lock; /* guards these, and orders changes to what serves */
     sqlite3 *db;
+    bool started;     /* the files that were missing at the start have been restored */
+    bool missed_file; /* a file was deleted while the database could not be written */
     bool has_evicted;
+    bool log_is_held; /* by another program's reader */
 
     pthread_mutex_t lock; /* guards the list; taken inside the other */
     pthread_cond_t changed;
@@ -44,34 +49,47 @@ static inline size_t online_quarter(const struct online *online)
     return online->settings->disk_mb * MIB / 4;
 }
 
-/* Takes the store's lock, begins a transaction and reads the record. Always follow it with... */
+/* With the database's lock: begins a transaction, and reads the record. */
 bool online_begin(struct online *online, struct record *record, const char *name,
                   struct error *err);
 
-/* ...this, which commits if `ok`, brings the list up to date, and returns whether it committed. */
+/*
+ * Always follows online_begin(). Commits if `ok`, unless that is done already, and brings the list
+ * up to date. Returns whether all went well.
+ */
 bool online_end(struct online *online, const char *name, bool ok, struct error *err);
 
-/* Within a transaction: drops examples until the store is within its part of --state-mb. */
+/* With the database's lock, between transactions: fails while its log is too large to add to. */
+bool online_check_log(struct online *online, struct error *err);
+
+/* Within a transaction: drops examples until the database is within its part of --state-mb. */
 bool online_make_room(struct online *online, struct error *err);
 
-/* These take the store's lock. */
-bool online_list(struct online *online, int64_t classifier, struct store_filter filter,
+/* These take the database's lock. */
+bool online_list(struct online *online, int64_t classifier, struct example_filter filter,
                  struct listing *listing, struct error *err);
 bool online_fetch(struct online *online, int64_t id, struct stored_example *out, struct error *err);
 
 /* With the list's lock. NULL if there is none. */
 struct learning *online_find(const struct online *online, const char *name);
 
-/* Splits what store_read_targets() gives, in place. Returns whether there are any. */
-bool online_split_targets(const char *targets[REACH_MOST_STEPS], char *text);
+/* Splits what learndb_read_targets() gives, in place. */
+void online_split_targets(const char *targets[REACH_MOST_STEPS], char *text);
 
-/* Within a transaction: if another file serves than the record says, the history learns of it. */
-bool versions_notice(struct online *online, struct record *record, struct error *err);
+/* As online_begin(), after it has made the record and the classifier folder agree. */
+bool versions_begin(struct online *online, struct record *record, const char *name,
+                    struct error *err);
 
-/* Within a transaction, as its last step: logs the entry, keeps the file and serves it. */
-bool versions_promote(struct online *online, const struct record *record,
+/*
+ * A transaction's last step: logs the entry, keeps the file, commits and serves it. `next` is the
+ * record, with the new version's `seen_through` and `learn_after`.
+ */
+bool versions_promote(struct online *online, const struct record *next,
                       const struct online_entry *entry, const struct buffer *file,
-                      int64_t seen_through, struct error *err);
+                      struct error *err);
+
+/* Removes the examples of deleted classifiers, in many small transactions. */
+void versions_purge(struct online *online);
 
 /* With the list's lock: the summary, with its state and reason. */
 struct online_summary rounds_summarize(const struct online *online,

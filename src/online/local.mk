@@ -1,19 +1,18 @@
 noinst_LIBRARIES += libonline.a
 libonline_a_SOURCES = \
 	src/online/examples.c \
+	src/online/explain.c \
 	src/online/follower.c \
-	src/online/gate.c \
-	src/online/gate.h \
 	src/online/internal.h \
+	src/online/learndb.c \
+	src/online/learndb.h \
+	src/online/learndb_history.c \
+	src/online/learndb_schema.c \
 	src/online/online.c \
 	src/online/pacer.c \
 	src/online/round.c \
 	src/online/round.h \
 	src/online/rounds.c \
-	src/online/store.c \
-	src/online/store.h \
-	src/online/store_history.c \
-	src/online/store_schema.c \
 	src/online/vectors.c \
 	src/online/vectors.h \
 	src/online/versions.c \

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define FIELD(member) offsetof(struct online_settings, member)
@@ -34,10 +35,12 @@ const struct option_spec online_options[] = {
      .minimum = 0.01, .maximum = 1},
     {"round-no-encoder", OPTION_SWITCH, FIELD(no_encoder),
      .help = "Learn from the calls' parsed features alone, and not from the model's vectors."},
+    {"change-model", OPTION_SWITCH, FIELD(change_model),
+     .help = "Take over a state folder that another model made, and learn its classifiers again."},
     {0},
 };
 
-/* The first that does not come before `name`, or else the list's head. */
+/* Where `name` is in the list, or else the node before which it belongs. */
 static struct list *place_of(const struct online *online, const char *name)
 {
     struct list *place = online->classifiers.next;
@@ -65,12 +68,19 @@ static void learning_free(struct learning *learning)
     free(learning);
 }
 
-/* A file speaks for itself until it has been scored here, or if the store has missed its coming. */
+static void add_suspension(struct online_summary *summary, const struct classifier *serving)
+{
+    summary->skip_suspended = serving->skip_suspended;
+    if (summary->skip_suspended) {
+        summary->metrics.skip_share = 0;
+        summary->metrics.skip_recall = 1;
+    }
+}
+
+/* Uses the file's own figures until it is scored here, or if the database could not record it. */
 static void add_what_serves(const struct online *online, struct online_summary *summary)
 {
-    struct error absence;
-    struct classifier *serving =
-        classifiers_find(online->service->classifiers, summary->name, &absence);
+    struct classifier *serving = classifiers_peek(online->service->classifiers, summary->name);
     struct online_summary own =
         serving ? online_summarize_file(serving) : (struct online_summary){0};
 
@@ -81,6 +91,8 @@ static void add_what_serves(const struct online *online, struct online_summary *
     } else if (summary->metrics.programs == 0) {
         summary->metrics = own.metrics;
     }
+    if (serving)
+        add_suspension(summary, serving);
     classifier_drop(serving);
 }
 
@@ -89,7 +101,7 @@ static bool refresh(struct online *online, const char *name, struct error *err)
 {
     struct record record;
 
-    if (!store_read(online->db, &record, name, err))
+    if (!learndb_read(online->db, &record, name, err))
         return false;
     add_what_serves(online, &record.summary);
     pthread_mutex_lock(&online->lock);
@@ -111,48 +123,56 @@ static bool refresh(struct online *online, const char *name, struct error *err)
 
 bool online_begin(struct online *online, struct record *record, const char *name, struct error *err)
 {
-    pthread_mutex_lock(&online->store_lock);
     return classifier_check_name(name, err) && database_begin(online->db, err) &&
-           store_read(online->db, record, name, err);
+           learndb_read(online->db, record, name, err);
 }
 
 bool online_end(struct online *online, const char *name, bool ok, struct error *err)
 {
     struct error stale;
 
-    ok = database_end(online->db, ok, err);
+    if (!sqlite3_get_autocommit(online->db))
+        ok = database_end(online->db, ok, err);
     if (classifier_check_name(name, &stale) && !refresh(online, name, &stale))
         log_error("the state of the classifier %s is out of date: %s", name, stale.message);
-    pthread_mutex_unlock(&online->store_lock);
+    return ok;
+}
+
+/* Only the first failure waits, since a backup's reader is soon gone and another may never be. */
+bool online_check_log(struct online *online, struct error *err)
+{
+    bool ok = database_limit_log(online->db, 4 * online_quarter(online), !online->log_is_held, err);
+
+    if (!ok && !online->log_is_held)
+        log_warning("no examples are taken for now: %s", err->message);
+    online->log_is_held = !ok;
     return ok;
 }
 
 bool online_make_room(struct online *online, struct error *err)
 {
-    size_t dropped = 0;
+    bool had_evicted = online->has_evicted;
+    bool ok = learndb_evict(online->db, 3 * online_quarter(online), &online->has_evicted, err);
 
-    if (!store_evict(online->db, 3 * online_quarter(online), &dropped, err))
-        return false;
-    if (dropped > 0 && !online->has_evicted)
+    if (online->has_evicted && !had_evicted)
         log_warning("the state has reached --state-mb: from now on, old examples are dropped");
-    online->has_evicted |= dropped > 0;
-    return true;
+    return ok;
 }
 
-bool online_list(struct online *online, int64_t classifier, struct store_filter filter,
+bool online_list(struct online *online, int64_t classifier, struct example_filter filter,
                  struct listing *listing, struct error *err)
 {
-    pthread_mutex_lock(&online->store_lock);
-    bool ok = store_list(online->db, classifier, filter, listing, err);
-    pthread_mutex_unlock(&online->store_lock);
+    pthread_mutex_lock(&online->db_lock);
+    bool ok = learndb_list(online->db, classifier, filter, listing, err);
+    pthread_mutex_unlock(&online->db_lock);
     return ok;
 }
 
 bool online_fetch(struct online *online, int64_t id, struct stored_example *out, struct error *err)
 {
-    pthread_mutex_lock(&online->store_lock);
-    bool ok = store_fetch(online->db, id, out, err);
-    pthread_mutex_unlock(&online->store_lock);
+    pthread_mutex_lock(&online->db_lock);
+    bool ok = learndb_fetch(online->db, id, out, err);
+    pthread_mutex_unlock(&online->db_lock);
     return ok;
 }
 
@@ -172,13 +192,12 @@ static bool find_summary(struct online *online, const char *name, int64_t *id,
     return learning != NULL;
 }
 
-bool online_split_targets(const char *targets[REACH_MOST_STEPS], char *text)
+void online_split_targets(const char *targets[REACH_MOST_STEPS], char *text)
 {
     size_t count = 0;
 
     while (count < REACH_MOST_STEPS && text && *text)
         targets[count++] = strsep(&text, "\n");
-    return count > 0;
 }
 
 struct online_status *online_status(struct online *online, const char *name, struct error *err)
@@ -188,13 +207,13 @@ struct online_status *online_status(struct online *online, const char *name, str
     struct buffer targets = {0};
     int64_t id;
 
-    pthread_mutex_lock(&online->store_lock);
+    pthread_mutex_lock(&online->db_lock);
     if (find_summary(online, name, &id, &summary, err) &&
-        store_read_targets(online->db, id, &targets, err))
+        learndb_read_targets(online->db, id, &targets, err))
         status = memory_new(1, sizeof *status + targets.size + 1, err);
 
-    bool ok = status && store_read_status(online->db, id, status, err);
-    pthread_mutex_unlock(&online->store_lock);
+    bool ok = status && learndb_read_status(online->db, id, status, err);
+    pthread_mutex_unlock(&online->db_lock);
     if (ok) {
         status->summary = summary;
         if (targets.size > 0)
@@ -214,17 +233,16 @@ double online_age(const struct online_summary *summary)
 
 struct online_summary online_summarize_file(const struct classifier *classifier)
 {
-    const struct reach_metrics *own = &classifier->file->reach.metrics;
     struct online_summary summary = {
         .state = ONLINE_IDLE,
         .reason = "it does not learn here",
         .trained_at = safetensors_modified(classifier->file->file),
-        .metrics = {own->programs, own->positives, own->average_precision, own->loss, NAN, NAN,
-                    own->skip_share, own->skip_recall},
+        .metrics = classifier->file->reach.metrics,
     };
 
     memcpy(summary.name, classifier->name, sizeof summary.name);
     memcpy(summary.version, classifier->version, sizeof summary.version);
+    add_suspension(&summary, classifier);
     return summary;
 }
 
@@ -244,7 +262,7 @@ void online_visit(struct online *online,
 bool online_visit_examples(struct online *online, const char *name, size_t least_label, size_t most,
                            online_visitor *visit, void *data, struct error *err)
 {
-    struct store_filter filter = {most, .least_label = least_label};
+    struct example_filter filter = {most, .least_label = least_label};
     struct stored_example stored = {0};
     struct listing listing = {0};
     struct online_summary summary;
@@ -261,7 +279,20 @@ bool online_visit_examples(struct online *online, const char *name, size_t least
     return ok;
 }
 
-/* The kernel lets go of it however the process ends. */
+/* A folder that all users share, such as /tmp, is left as it is. The databases are private anyway.
+ */
+bool online_make_folder(const char *folder, struct error *err)
+{
+    struct stat status;
+
+    if (!file_make_folders(folder, err))
+        return false;
+    if (stat(folder, &status) == 0 && !(status.st_mode & S_ISVTX))
+        chmod(folder, status.st_mode & S_IRWXU);
+    return true;
+}
+
+/* The kernel releases the lock however the process ends. */
 static bool lock_folder(struct online *online, struct error *err)
 {
     const char *folder = online->settings->folder;
@@ -279,20 +310,42 @@ static bool lock_folder(struct online *online, struct error *err)
     return error_from_errno(err, "cannot lock the state folder %s", folder);
 }
 
-static bool read_classifiers(struct online *online, struct error *err)
+static bool open_database(struct online *online, struct error *err)
 {
-    struct buffer names = {0};
-    bool ok = store_names(online->db, &names, err);
+    const struct online_settings *settings = online->settings;
+    struct model *model = online->service->model;
+    const char *sha256 = model_fingerprint(model, err);
 
-    for (size_t at = 0; ok && at < names.size; at += strlen(names.data + at) + 1)
-        ok = refresh(online, names.data + at, err);
-    buffer_release(&names);
-    return ok;
+    if (sha256 && file_make_folders(settings->folder, err) && lock_folder(online, err))
+        online->db = database_open(settings->folder, &learndb_schema, err);
+    return online->db &&
+           learndb_claim_model(online->db, model->name, sha256, settings->change_model, err) &&
+           learndb_restore_deletions(online->db, online->service->classifiers, err);
+}
+
+/* A fuzzer asks about every program, so the reason is logged only once. */
+static void explain_absence(const char *name, void *data, struct error *err)
+{
+    struct online *online = data;
+    bool is_first = false;
+
+    pthread_mutex_lock(&online->lock);
+
+    struct learning *learning = online_find(online, name);
+    if (learning) {
+        error_set(err, ERROR_NOT_FOUND, "the classifier %s is waiting for its first version: %s",
+                  name, rounds_summarize(online, learning).reason);
+        is_first = !learning->logged_waiting;
+        learning->logged_waiting = true;
+    }
+    pthread_mutex_unlock(&online->lock);
+    if (is_first)
+        log_info("%s", err->message);
 }
 
 bool online_check(const struct online_settings *settings, struct error *err)
 {
-    return !settings->folder || database_examine(settings->folder, &store_schema, err) ||
+    return !settings->folder || database_examine(settings->folder, &learndb_schema, err) ||
            error_prefix(err, "--state-dir");
 }
 
@@ -304,17 +357,17 @@ struct online *online_open(struct service *service, const struct online_settings
     if (!online)
         return NULL;
     *online = (struct online){service, settings, .lock_fd = -1};
-    pthread_mutex_init(&online->store_lock, NULL);
+    pthread_mutex_init(&online->db_lock, NULL);
     pthread_mutex_init(&online->lock, NULL);
     pthread_cond_init(&online->changed, NULL);
     list_init(&online->classifiers);
-    if (file_make_folders(settings->folder, err) && lock_folder(online, err))
-        online->db = database_open(settings->folder, &store_schema, err);
-    if (!online->db || !read_classifiers(online, err)) {
+    if (!open_database(online, err)) {
         online_close(online);
         return NULL;
     }
     online_rescan(online);
+    versions_purge(online);
+    classifiers_on_absence(service->classifiers, explain_absence, online);
     return online;
 }
 
@@ -323,6 +376,9 @@ void online_close(struct online *online)
     if (!online)
         return;
     online_stop(online);
+    classifiers_on_absence(online->service->classifiers, NULL, NULL);
+    if (online->missed_file)
+        online_rescan(online);
     list_for_each (node, &online->classifiers)
         learning_free(CONTAINER_OF(node, struct learning, link));
     database_close(online->db);
@@ -330,6 +386,6 @@ void online_close(struct online *online)
         close(online->lock_fd);
     pthread_cond_destroy(&online->changed);
     pthread_mutex_destroy(&online->lock);
-    pthread_mutex_destroy(&online->store_lock);
+    pthread_mutex_destroy(&online->db_lock);
     free(online);
 }

@@ -97,3 +97,15 @@ bool pacer_run_query(struct pacer *pacer, struct query *query, struct error *err
     return (query->job ? pacer_run_job(pacer, query->job, err) : pacer_yield(pacer, err)) &&
            query_finish(query, err);
 }
+
+bool pacer_ask(struct pacer *pacer, struct query **out, enum query_kind kind,
+               const struct query_options *options, struct text program, struct error *err)
+{
+    *out = query_new(pacer->service, kind, options, err);
+    if (*out && query_add(*out, program, err) && query_plan(*out, err) &&
+        pacer_run_query(pacer, *out, err))
+        return true;
+    query_free(*out);
+    *out = NULL;
+    return err->kind == ERROR_INVALID || err->kind == ERROR_TOO_LARGE;
+}

@@ -1,9 +1,9 @@
-#include "gate.h"
 #include "window.h"
 
 #include "syzencoder/base/clock.h"
 #include "syzencoder/base/log.h"
-#include "syzencoder/service/ranking.h"
+#include "syzencoder/online/explain.h"
+#include "syzencoder/reach/labels.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,52 +11,68 @@
 
 enum { EXPLAINED_POSITIVES = 64 };
 
-/* A round or a review, from the state that it found. */
+/* An example to test on. */
+struct test {
+    struct listed_example example; /* with its weight in the test */
+    size_t from_end; /* of the listing, which is the same in a window and in its recent copy */
+};
+
+/* A round or a review. */
 struct round {
     struct round_context *context;
     struct online *online;
-    struct record start;
+    struct record start;        /* as it was when the work began */
     struct classifier *serving; /* NULL if none does */
     struct buffer target_text;
     const char *targets[REACH_MOST_STEPS];
+    struct window *window;
 
-    struct holdout_rule rule;
-    const struct listing *listing;
-    struct span newest; /* of the listing */
-    struct prediction *predictions;
-    size_t prediction_count;
+    struct test *tests; /* in order of time */
+    size_t test_count;
+    struct reach_outcome *outcomes; /* of the last classifier that took the tests */
+    size_t outcome_count;
+};
+
+struct candidate {
+    struct window *window;
+    size_t learnt; /* how many of the window's examples it learns from */
+    int64_t learn_after;
+    struct reach_model model;
+    struct gate_score score; /* on the held-out examples */
 };
 
 static bool round_begin(struct round *round, struct round_context *context, const char *name,
                         struct error *err)
 {
     struct online *online = context->online;
-    struct error absence;
 
     *round = (struct round){context, online, .serving = NULL};
+    pthread_mutex_lock(&online->db_lock);
 
-    bool ok = online_begin(online, &round->start, name, err) &&
-              versions_notice(online, &round->start, err) &&
-              store_read_targets(online->db, round->start.id, &round->target_text, err);
-    round->serving = classifiers_find(online->service->classifiers, name, &absence);
+    bool ok = versions_begin(online, &round->start, name, err) &&
+              learndb_read_targets(online->db, round->start.id, &round->target_text, err);
+    round->serving = classifiers_peek(online->service->classifiers, name);
     online_split_targets(round->targets, round->target_text.data);
-    return online_end(online, name, ok, err);
+    ok = online_end(online, name, ok, err);
+    pthread_mutex_unlock(&online->db_lock);
+    return ok && (!round->start.id || (round->window = window_update(context, &round->start, err)));
 }
 
 static void round_release(struct round *round)
 {
     classifier_drop(round->serving);
     buffer_release(&round->target_text);
-    free(round->predictions);
+    free(round->tests);
+    free(round->outcomes);
 }
 
-/* As online_begin(). If another change came first, the work is dropped with ERROR_CANCELLED. */
+/* Takes the database's lock. If another change came first, fails with ERROR_CANCELLED. */
 static bool begin_commit(const struct round *round, struct error *err)
 {
     struct record now;
 
-    return online_begin(round->online, &now, round->start.summary.name, err) &&
-           versions_notice(round->online, &now, err) &&
+    pthread_mutex_lock(&round->online->db_lock);
+    return versions_begin(round->online, &now, round->start.summary.name, err) &&
            ((now.id == round->start.id && now.entry == round->start.entry &&
              now.seen_through == round->start.seen_through) ||
             error_set(err, ERROR_CANCELLED, "the classifier was changed meanwhile"));
@@ -66,140 +82,153 @@ static bool end_commit(const struct round *round, bool ok, struct error *err)
 {
     bool overtaken = !ok && err->kind == ERROR_CANCELLED;
 
-    return online_end(round->online, round->start.summary.name, ok || overtaken, err);
+    ok = online_end(round->online, round->start.summary.name, ok, err);
+    pthread_mutex_unlock(&round->online->db_lock);
+    return ok || overtaken;
 }
 
-static bool start_predictions(struct round *round, struct error *err)
+static int oldest_first(const void *left, const void *right)
 {
-    free(round->predictions);
-    round->predictions = memory_new(span_length(round->newest), sizeof *round->predictions, err);
-    round->prediction_count = 0;
-    return round->predictions != NULL;
+    const struct test *a = left, *b = right;
+
+    return (a->example.id > b->example.id) - (a->example.id < b->example.id);
 }
 
-/* Whether its probabilities are indexed by our labels. */
-static bool has_our_labels(const struct round *round, const struct classifier_file *file)
+/* Takes the window's examples from `start` on that the rule lets in. */
+static bool choose_tests(struct round *round, const struct window *window, size_t start,
+                         const struct holdout_rule *rule, struct error *err)
 {
-    return file->kind == CLASSIFIER_REACH && file->reach.steps == round->start.summary.steps;
-}
+    const struct listing *listing = &window->listing;
 
-/* Returns whether it has a label for programs that reach nothing. */
-static bool find_negative_label(const struct classifier *classifier, size_t *index)
-{
-    for (*index = 0; *index < classifier->label_count; ++*index) {
-        size_t depth;
+    free(round->tests);
+    free(round->outcomes);
+    round->tests = memory_new(listing->count - start, sizeof *round->tests, err);
+    round->outcomes = memory_new(listing->count - start, sizeof *round->outcomes, err);
+    if (!round->tests || !round->outcomes)
+        return false;
+    round->test_count = 0;
+    for (size_t i = start; i < listing->count; i++) {
+        struct test test = {listing->examples[i], listing->count - i};
 
-        if (classifier->file->kind == CLASSIFIER_REACH ||
-            (reach_label_parse(classifier->labels[*index].name, &depth) && depth == 0))
-            return true;
+        test.example.weight = (float)holdout_weight(rule, test.example);
+        if (test.example.weight > 0)
+            round->tests[round->test_count++] = test;
     }
-    return false;
+    qsort(round->tests, round->test_count, sizeof *round->tests, oldest_first);
+    return true;
 }
 
-static bool predict_from_set(struct round *round, const struct reach_set *set,
-                             const struct reach_model *model, struct error *err)
+static bool test_model(struct round *round, const struct window *window,
+                       const struct reach_model *model, struct error *err)
 {
-    struct span newest = round->newest;
-    double *logits = memory_new(span_length(newest), model->steps * sizeof *logits, err);
-    bool ok =
-        logits && start_predictions(round, err) && reach_set_score(set, model, newest, logits, err);
+    size_t count = window->listing.count, longest = 0;
 
-    for (size_t i = newest.start; ok && i < newest.end; i++) {
-        struct listed_example example = round->listing->examples[i];
-        double probabilities[REACH_MOST_STEPS + 1];
-        struct reach_prediction own =
-            reach_predict(model, probabilities, logits + (i - newest.start) * model->steps);
+    for (size_t i = 0; i < round->test_count; i++)
+        longest = max_size(longest, round->tests[i].from_end);
 
-        if (holdout_judges(&round->rule, example))
-            round->predictions[round->prediction_count++] = (struct prediction){
-                own.chance, probabilities[min_size(example.label, model->steps)], example.label > 0,
-                own.label > 0, own.skip};
+    struct reach_outcome *all =
+        reach_set_judge(window->set, model, (struct span){count - longest, count}, NULL, err);
+    if (!all)
+        return false;
+    for (size_t i = 0; i < round->test_count; i++) {
+        round->outcomes[i] = all[longest - round->tests[i].from_end];
+        round->outcomes[i].weight = round->tests[i].example.weight;
     }
-    free(logits);
-    return ok;
+    round->outcome_count = round->test_count;
+    free(all);
+    return true;
 }
 
-/* Asks the classifier that serves about one program. `*out` is NULL if it cannot read that. */
-static bool ask(const struct round *round, enum query_kind kind, struct text program,
-                struct query **out, struct error *err)
+static bool is_reach(const struct classifier *classifier)
 {
-    struct query_options options = {.classifier = round->serving};
-    struct query *query = query_new(round->online->service, kind, &options, err);
-
-    *out = NULL;
-    if (query && query_add(query, program, err) && query_plan(query, err) &&
-        pacer_run_query(&round->context->pacer, query, err)) {
-        *out = query;
-        return true;
-    }
-    query_free(query);
-    return err->kind == ERROR_INVALID || err->kind == ERROR_TOO_LARGE;
+    return classifier->file->kind == CLASSIFIER_REACH;
 }
 
-static struct prediction prediction_of(const struct round *round, const struct query_result *result,
-                                       size_t negative, size_t label)
+/* The index of its label for programs that reach nothing, or else the count of labels. */
+static size_t find_negative_label(const struct classifier *classifier)
 {
+    size_t index = 0, depth;
+
+    while (!is_reach(classifier) && index < classifier->label_count &&
+           !(depth_parse(classifier->labels[index].name, 1, &depth) && depth == 0))
+        index++;
+    return index;
+}
+
+/* `skip` is what it would be without a suspension. */
+static struct reach_outcome outcome_of_query(const struct classifier *classifier,
+                                             const struct query_result *result, size_t negative,
+                                             struct listed_example example)
+{
+    const struct reach_model *model = &classifier->file->reach;
     double chance = 1 - result->probabilities[negative];
-    double likelihood = label > 0 ? chance : result->probabilities[negative];
+    double likelihood = example.label > 0 ? chance : result->probabilities[negative];
 
-    if (has_our_labels(round, round->serving->file))
-        likelihood = result->probabilities[label];
-    return (struct prediction){chance, likelihood, label > 0, result->label != negative,
-                               result->skip};
+    if (is_reach(classifier))
+        likelihood = result->probabilities[min_size(example.label, model->steps)];
+    return (struct reach_outcome){
+        .weight = example.weight,
+        .chance = chance,
+        .likelihood = likelihood,
+        .positive = example.label > 0,
+        .predicted = result->label != negative,
+        .skip = result->skip || (classifier->skip_suspended && chance < model->threshold),
+    };
 }
 
-/* For a classifier of any kind. One whose labels say nothing of reach gives no predictions. */
-static bool predict_by_queries(struct round *round, struct error *err)
+/* One whose labels say nothing of reach has no outcomes. */
+static bool test_by_queries(struct round *round, struct error *err)
 {
+    const struct query_options options = {.classifier = round->serving};
+    size_t negative = find_negative_label(round->serving);
     struct stored_example stored = {0};
-    size_t negative;
-    bool comparable = find_negative_label(round->serving, &negative);
-    bool ok = start_predictions(round, err);
+    bool ok = true;
 
-    for (size_t i = round->newest.start; ok && comparable && i < round->newest.end; i++) {
-        struct listed_example example = round->listing->examples[i];
+    round->outcome_count = 0;
+    for (size_t i = 0; ok && negative < round->serving->label_count && i < round->test_count; i++) {
+        struct listed_example example = round->tests[i].example;
         struct query *query = NULL;
 
-        ok = online_fetch(round->online, example.id, &stored, err);
-        if (ok && stored.example.program.data && holdout_judges(&round->rule, example))
-            ok = ask(round, QUERY_CLASSIFY, stored.example.program, &query, err);
+        ok = online_fetch(round->online, example.id, &stored, err) &&
+             (!stored.example.program.data ||
+              pacer_ask(&round->context->pacer, &query, QUERY_CLASSIFY, &options,
+                        stored.example.program, err));
         if (query)
-            round->predictions[round->prediction_count++] =
-                prediction_of(round, query->results, negative,
-                              min_size(example.label, round->start.summary.steps));
+            round->outcomes[round->outcome_count++] =
+                outcome_of_query(round->serving, query->results, negative, example);
         query_free(query);
     }
     buffer_release(&stored.bytes);
     return ok;
 }
 
-/* One of kind pooled takes a pass over the whole of each program, and shares it with nothing. */
-static void spare_slow_predecessor(struct round *round)
+/* Whether the window's set has all that the serving version reads. */
+static bool can_test_from_set(const struct round *round)
 {
-    if (round->serving && round->serving->file->kind == CLASSIFIER_POOLED)
-        holdout_thin(&round->rule, round->listing, round->newest.start);
+    return is_reach(round->serving) &&
+           (round->serving->file->reach.width == 0 || round->context->vectors);
 }
 
-static bool judge(struct round *round, struct verdict *verdict, const struct reach_set *set,
-                  const struct reach_model *candidate, struct error *err)
+static bool test_serving(struct round *round, struct error *err)
 {
-    spare_slow_predecessor(round);
-    if (!predict_from_set(round, set, candidate, err))
-        return false;
-    verdict->candidate = gate_measure(round->predictions, round->prediction_count);
-    verdict->beats_guessing = gate_beats_guessing(round->predictions, round->prediction_count);
-    if (!round->serving)
-        return true;
+    return can_test_from_set(round)
+               ? test_model(round, round->window, &round->serving->file->reach, err)
+               : test_by_queries(round, err);
+}
 
-    const struct classifier_file *old = round->serving->file;
-    bool set_will_do =
-        has_our_labels(round, old) && (old->reach.width == 0 || round->context->vectors);
-    if (set_will_do ? !predict_from_set(round, set, &old->reach, err)
-                    : !predict_by_queries(round, err))
-        return false;
-    verdict->predecessor = gate_measure(round->predictions, round->prediction_count);
-    verdict->same_labels = has_our_labels(round, old) || candidate->steps == 1;
-    return true;
+/* A suspension ends only when enough examples show that it may. */
+static void set_suspension(const struct round *round, const char *version,
+                           const struct gate_review *review)
+{
+    const char *name = round->start.summary.name;
+    bool was = round->serving && round->serving->skip_suspended;
+    bool suspended = review->fault || (was && review->score.metrics.programs == 0);
+
+    if (suspended && !was)
+        log_warning("version %s of %s skips nothing for now: %s", version, name, review->fault);
+    else if (was && !suspended)
+        log_info("version %s of %s skips again", version, name);
+    classifiers_suspend_skip(round->online->service->classifiers, name, version, suspended);
 }
 
 static bool yield_to_serving(void *pacer, size_t done, size_t total, struct error *err)
@@ -208,13 +237,11 @@ static bool yield_to_serving(void *pacer, size_t done, size_t total, struct erro
     return pacer_yield(pacer, err);
 }
 
-static bool fit(const struct round *round, struct reach_model *model, struct buffer *file,
-                const struct reach_set *set, struct error *err)
+/* Fits the candidate, and scores it on the tests that are chosen. */
+static bool learn(struct round *round, struct candidate *candidate, struct error *err)
 {
-    const char *labels[REACH_MOST_STEPS + 1];
-    char names[REACH_MOST_STEPS + 1][REACH_LABEL_SIZE];
     struct reach_args args = {
-        .count = round->newest.start,
+        .count = candidate->learnt,
         .steps = round->start.summary.steps,
         .targets = round->targets[0] ? round->targets : NULL,
         .head = &round->context->head,
@@ -223,21 +250,49 @@ static bool fit(const struct round *round, struct reach_model *model, struct buf
         .progress = {yield_to_serving, &round->context->pacer},
     };
 
-    for (size_t label = 0; label <= args.steps; label++)
-        labels[label] = reach_label_name(names[label], label, args.steps);
-    return reach_fit(model, set, &args, err) &&
-           classifier_serialize_reach(file, model, labels, round->online->service->model, err);
+    if (!reach_fit(&candidate->model, candidate->window->set, &args, err))
+        return false;
+    /* It serves only if it beats guessing at the gate, which is proof enough. */
+    candidate->model.threshold = candidate->model.unproven_threshold;
+    if (!test_model(round, candidate->window, &candidate->model, err))
+        return false;
+    candidate->score = gate_score_of(round->outcomes, round->outcome_count);
+    /* The fit's own metrics are then of a threshold of 0. */
+    if (!candidate->model.beats_guessing)
+        candidate->model.metrics = candidate->score.metrics;
+    return true;
 }
 
-static int64_t newest_learnt(const struct round *round)
+/*
+ * After a kernel change, old examples contradict new ones, and a candidate that has learnt both is
+ * wrong more often on one side of it. Sets `recent` up to learn from the later side, if there is
+ * one.
+ */
+static bool find_recent_examples(struct round *round, const struct candidate *all,
+                                 struct candidate *recent, struct error *err)
 {
-    int64_t newest = 0;
+    size_t held_out = all->window->listing.count - all->learnt;
 
-    for (size_t i = 0; i < round->newest.start; i++) {
-        if (round->listing->examples[i].id > newest)
-            newest = round->listing->examples[i].id;
-    }
-    return newest;
+    if (!choose_tests(round, all->window, 0, &(struct holdout_rule){0}, err) ||
+        !test_model(round, all->window, &all->model, err))
+        return false;
+
+    size_t change = gate_find_change(round->outcomes, round->outcome_count);
+    if (change == 0)
+        return true;
+    recent->learn_after = round->tests[change - 1].example.id;
+    recent->window = window_copy_recent(all->window, all->learnt, recent->learn_after, err);
+    if (!recent->window)
+        return false;
+
+    size_t listed = recent->window->listing.count;
+    struct error too_few;
+    if (listed > held_out && !window_load(round->context, recent->window, err))
+        return false;
+    if (listed > held_out && recent->window->listing.count == listed &&
+        reach_check_counts(recent->window->set, listed - held_out, &too_few))
+        recent->learnt = listed - held_out;
+    return true;
 }
 
 /* A round that has nothing for the history. */
@@ -245,165 +300,213 @@ static bool commit_reason(const struct round *round, const char *reason, struct 
 {
     return end_commit(round,
                       begin_commit(round, err) &&
-                          store_end_round(round->online->db, &round->start, reason, err),
+                          learndb_end_round(round->online->db, &round->start, reason, err),
                       err);
 }
 
-/* A predecessor that was uploaded before any example came gets its first metrics here. */
-static bool commit_entry(const struct round *round, const struct online_entry *entry,
-                         const struct buffer *file, struct error *err)
+static void log_entry(const struct round *round, const struct online_entry *entry)
 {
-    const struct record *start = &round->start;
+    log_info("%s version %s of %s after %.1f s: %s", online_event_names[entry->event],
+             entry->version, round->start.summary.name, entry->seconds, entry->reason);
+}
+
+static bool commit_rejection(const struct round *round, const struct online_entry *entry,
+                             struct error *err)
+{
     sqlite3 *db = round->online->db;
-    bool promoted = entry->event == ONLINE_PROMOTED;
     int64_t id;
-    bool ok =
-        begin_commit(round, err) && store_score(db, start->entry, &entry->predecessor, NULL, err) &&
-        store_end_round(db, start, promoted ? NULL : "the last candidate was rejected", err) &&
-        (promoted ? versions_promote(round->online, start, entry, file, newest_learnt(round), err)
-                  : store_log(db, start->id, entry, &id, err));
+    bool ok = begin_commit(round, err) &&
+              learndb_end_round(db, &round->start, "the last candidate was rejected", err) &&
+              learndb_log(db, round->start.id, entry, &id, err);
 
     if (ok)
-        log_info("%s version %s of %s after %.1f s: %s", online_event_names[entry->event],
-                 entry->version, start->summary.name, entry->seconds, entry->reason);
+        log_entry(round, entry);
     return end_commit(round, ok, err);
 }
 
-static bool learn_and_judge(struct round *round, const struct reach_set *set, double started,
-                            struct error *err)
+/* A candidate may be better than its predecessor and still fail, so it is reviewed first. */
+static bool commit_promotion(struct round *round, const struct candidate *candidate,
+                             const struct online_entry *entry, const struct buffer *file,
+                             struct error *err)
 {
-    struct reach_model candidate = {0};
-    struct verdict verdict = {0};
+    struct online *online = round->online;
+    struct record next = round->start;
+
+    next.learn_after = candidate->learn_after;
+    next.seen_through = 0;
+    for (size_t i = 0; i < candidate->learnt; i++) {
+        if (candidate->window->listing.examples[i].id > next.seen_through)
+            next.seen_through = candidate->window->listing.examples[i].id;
+    }
+    if (!choose_tests(round, candidate->window, candidate->learnt,
+                      &(struct holdout_rule){.seen_through = next.seen_through}, err) ||
+        !test_model(round, candidate->window, &candidate->model, err))
+        return false;
+
+    struct gate_review review =
+        gate_review(round->outcomes, round->outcome_count, candidate->model.recall);
+    /* A file that was put in the folder without a SIGHUP must not be overwritten. */
+    classifiers_refresh(online->service->classifiers, next.summary.name);
+
+    bool ok = begin_commit(round, err) && learndb_end_round(online->db, &next, NULL, err);
+    if (ok)
+        set_suspension(round, entry->version, &review);
+    ok = ok && versions_promote(online, &next, entry, file, err);
+    if (ok)
+        log_entry(round, entry);
+    else
+        classifiers_suspend_skip(online->service->classifiers, next.summary.name, entry->version,
+                                 false);
+    if (ok && next.learn_after != round->start.learn_after)
+        log_info("%s now learns only from examples since its stream changed", next.summary.name);
+    return end_commit(round, ok, err);
+}
+
+static bool serialize(const struct round *round, const struct reach_model *model,
+                      struct buffer *file, char version[CLASSIFIER_VERSION_SIZE], struct error *err)
+{
+    const char *labels[REACH_MOST_STEPS + 1];
+    char names[REACH_MOST_STEPS + 1][DEPTH_NAME_SIZE], hex[DIGEST_HEX_SIZE];
+
+    for (size_t label = 0; label <= model->steps; label++)
+        labels[label] = depth_name(names[label], label, model->steps);
+    if (!classifier_serialize_reach(file, model, labels, round->online->service->model, err))
+        return false;
+
+    struct digest digest = digest_of(file->data, file->size);
+    digest_to_hex(hex, &digest);
+    memcpy(version, hex, CLASSIFIER_VERSION_SIZE - 1);
+    return true;
+}
+
+static bool put_to_gate(struct round *round, const struct candidate *candidate,
+                        const struct gate_score *predecessor, double started, struct error *err)
+{
+    struct online_entry entry = {.at = clock_unix_seconds(),
+                                 .seconds = clock_seconds() - started,
+                                 .metrics = candidate->score.metrics,
+                                 .predecessor = predecessor->metrics};
+    bool same_labels =
+        round->serving && max_size(round->serving->file->reach.steps, 1) == candidate->model.steps;
+    bool passed = gate_decide(entry.reason, &candidate->score, predecessor, same_labels);
     struct buffer file = {0};
-    bool ok =
-        fit(round, &candidate, &file, set, err) && judge(round, &verdict, set, &candidate, err);
+    bool ok = serialize(round, &candidate->model, &file, entry.version, err);
 
-    if (ok) {
-        struct online_entry entry = {.at = clock_unix_seconds(),
-                                     .seconds = clock_seconds() - started,
-                                     .metrics = verdict.candidate,
-                                     .predecessor = verdict.predecessor};
-        struct digest digest = digest_of(file.data, file.size);
-        char hex[DIGEST_HEX_SIZE];
-
-        digest_to_hex(hex, &digest);
-        memcpy(entry.version, hex, CLASSIFIER_VERSION_SIZE - 1);
-        entry.event = gate_decide(&verdict, entry.reason) ? ONLINE_PROMOTED : ONLINE_REJECTED;
-        ok = strcmp(entry.version, round->start.summary.version) == 0
-                 ? commit_reason(round, "the last round learnt nothing new", err)
-                 : commit_entry(round, &entry, &file, err);
+    entry.event = passed ? ONLINE_PROMOTED : ONLINE_REJECTED;
+    if (ok && strcmp(entry.version, round->start.summary.version) == 0) {
+        ok = commit_reason(round, "the last round learnt nothing new", err);
+    } else if (ok) {
+        ok = passed ? commit_promotion(round, candidate, &entry, &file, err)
+                    : commit_rejection(round, &entry, err);
     }
     buffer_release(&file);
-    reach_model_release(&candidate);
     return ok;
 }
 
-static bool find_newest(struct round *round, struct error *why_not)
+static bool learn_and_judge(struct round *round, size_t learnt, struct holdout_rule rule,
+                            double started, struct error *err)
 {
-    round->newest.end = round->listing->count;
-    return holdout_find(&round->newest.start, round->listing, &round->rule, why_not);
+    struct candidate all = {round->window, learnt, .learn_after = round->start.learn_after};
+    struct candidate recent = {0};
+    struct gate_score predecessor = {0};
+
+    if (round->serving && !is_reach(round->serving))
+        holdout_sample(&rule, &round->window->listing, learnt);
+
+    bool ok = choose_tests(round, round->window, learnt, &rule, err) && learn(round, &all, err);
+    if (ok && round->serving && (ok = test_serving(round, err)))
+        predecessor = gate_score_of(round->outcomes, round->outcome_count);
+    if (ok && gate_fits_poorly(&all.score) && gate_fits_poorly(&predecessor))
+        ok = find_recent_examples(round, &all, &recent, err);
+    if (ok && recent.learnt > 0)
+        ok = choose_tests(round, round->window, learnt, &rule, err) && learn(round, &recent, err);
+    ok = ok && put_to_gate(round, gate_prefers_recent(&recent.score, &all.score) ? &recent : &all,
+                           &predecessor, started, err);
+    window_free(recent.window);
+    reach_model_release(&recent.model);
+    reach_model_release(&all.model);
+    return ok;
 }
 
 static bool run(struct round *round, struct error *err)
 {
     const struct record *start = &round->start;
+    const struct listing *listing = &round->window->listing;
+    struct holdout_rule rule = {.seen_through = start->seen_through,
+                                .new_positives =
+                                    start->arrived.positives - start->last_round.positives,
+                                .chosen = start->chosen};
     double started = clock_seconds();
-    struct window *window = window_update(round->context, start, err);
     struct error why_not;
+    size_t learnt;
 
-    if (!window)
-        return false;
-    round->listing = &window->listing;
-    round->rule = (struct holdout_rule){
-        start->seen_through, start->arrived.positives - start->last_round.positives,
-        .skip_raised = round->serving != NULL, .chosen = start->chosen};
-    if (holdout_is_lopsided(round->listing, &round->rule)) {
-        round->rule.seen_through = 0;
-        if (!window_spread(window, err))
+    if (holdout_needs_spreading(listing, &rule)) {
+        rule.seen_through = 0;
+        if (!window_spread(round->window, err))
             return false;
     }
-    if (find_newest(round, &why_not) && !window_load(round->context, window, err))
+    if (holdout_find(&learnt, listing, &rule, &why_not) &&
+        !window_load(round->context, round->window, err))
         return false;
-    return find_newest(round, &why_not) ? learn_and_judge(round, window->set, started, err)
-                                        : commit_reason(round, why_not.message, err);
+
+    /* Raised labels are tested on only if the others are too few. */
+    rule.without_raised = round->serving != NULL;
+    rule.without_raised &= holdout_find(&learnt, listing, &rule, &why_not);
+    return holdout_find(&learnt, listing, &rule, &why_not)
+               ? learn_and_judge(round, learnt, rule, started, err)
+               : commit_reason(round, why_not.message, err);
 }
 
 bool round_run(struct round_context *context, const char *name, struct error *err)
 {
     struct round round;
-    bool ok = round_begin(&round, context, name, err) && (!round.start.id || run(&round, err));
+    bool ok = round_begin(&round, context, name, err) && (!round.window || run(&round, err));
 
     round_release(&round);
     return ok;
 }
 
-/* On the newest examples, as a first round would hold them out. Leaves `entry` empty without. */
-static bool score_upload(struct round *round, struct online_entry *entry, struct error *err)
+/*
+ * A version that a user chose is tested on the newest examples, although it may have learnt from
+ * them. One of kind pooled is slow and never skips, so it gets fewer tests, and only when it is
+ * new.
+ */
+static bool test_for_review(struct round *round, struct error *err)
 {
-    struct store_filter filter = {.most = round->online->settings->round_examples};
-    struct listing listing = {0};
-    struct error too_few;
-    bool ok = online_list(round->online, round->start.id, filter, &listing, err);
+    const struct listing *listing = &round->window->listing;
+    struct holdout_rule rule = {.seen_through =
+                                    round->start.chosen ? 0 : round->start.seen_through};
+    bool is_slow = !is_reach(round->serving);
+    size_t wanted = is_slow ? GATE_USUAL_POSITIVES : GATE_MOST_POSITIVES;
 
-    round->listing = &listing;
-    round->rule = (struct holdout_rule){.new_positives = round->start.summary.positives};
-    if (ok && !find_newest(round, &too_few))
-        round->newest.start = 0;
-    spare_slow_predecessor(round);
-    if (ok && listing.count > 0 && (ok = predict_by_queries(round, err)))
-        entry->metrics = gate_measure(round->predictions, round->prediction_count);
-    if (entry->metrics.positives >= GATE_FEWEST_POSITIVES &&
-        entry->metrics.positives < entry->metrics.programs) {
-        struct verdict verdict = {entry->metrics, .beats_guessing = gate_beats_guessing(
-                                                      round->predictions, round->prediction_count)};
+    if (is_slow && round->start.explained && round->start.summary.metrics.programs > 0)
+        return true;
+    if (can_test_from_set(round) && !window_load(round->context, round->window, err))
+        return false;
 
-        if (!gate_decide(&verdict, entry->reason))
-            log_warning("version %s of %s may be useless: %s", round->start.summary.version,
-                        round->start.summary.name, entry->reason);
-    } else {
-        entry->metrics = (struct online_metrics){0};
-    }
-    round->listing = NULL;
-    free(listing.examples);
-    return ok;
+    size_t start = listing->count;
+    for (size_t positives = 0, negatives = 0;
+         start > 0 && (positives < wanted || negatives < GATE_MOST_POSITIVES);)
+        *(listing->examples[--start].label > 0 ? &positives : &negatives) += 1;
+    if (is_slow)
+        holdout_sample(&rule, listing, start);
+    return choose_tests(round, round->window, start, &rule, err) && test_serving(round, err);
 }
 
-struct explanation {
-    const struct round *round;
-    struct ranking ranking;
-};
-
-static bool explain(const struct online_example *example, void *data, struct error *err)
-{
-    struct explanation *explanation = data;
-    struct query *query;
-    bool ok = ask(explanation->round, QUERY_ATTRIBUTE, example->program, &query, err) &&
-              (!query || ranking_add(&explanation->ranking, query, err));
-
-    query_free(query);
-    return ok;
-}
-
-/* From the deepest positives that there are. Kind pooled has no steps: it would take too long. */
 static bool find_top_calls(const struct round *round, struct online_call calls[ONLINE_MOST_CALLS],
                            size_t *count, struct error *err)
 {
-    struct explanation explanation = {round, .ranking = {0}};
+    struct explanation explanation = {round->serving, .most_programs = EXPLAINED_POSITIVES};
     const struct ranking *ranking = &explanation.ranking;
-    bool ok = true;
+    bool ok = online_explain(round->online, &round->context->pacer, &explanation, err);
 
-    for (size_t label = round->serving->file->reach.steps; ok && label > 0 && ranking->count == 0;
-         label--)
-        ok = online_visit_examples(round->online, round->start.summary.name, label,
-                                   EXPLAINED_POSITIVES, explain, &explanation, err);
-    ranking_finish(&explanation.ranking);
     *count = min_size(ranking->count, ONLINE_MOST_CALLS);
     for (size_t i = 0; i < *count; i++) {
         snprintf(calls[i].name, sizeof calls[i].name, "%s", ranking->rows[i]->name);
         calls[i].weight = ranking->rows[i]->weight;
     }
     ranking_release(&explanation.ranking);
-    return ok || err->kind == ERROR_NOT_FOUND;
+    return ok;
 }
 
 static bool review(struct round *round, struct error *err)
@@ -411,24 +514,37 @@ static bool review(struct round *round, struct error *err)
     const struct record *start = &round->start;
     sqlite3 *db = round->online->db;
     struct online_call calls[ONLINE_MOST_CALLS];
-    struct online_entry score = {0};
-    size_t call_count;
+    char reason[GATE_REASON_SIZE];
+    size_t call_count = 0;
 
-    if ((start->summary.metrics.programs == 0 && !score_upload(round, &score, err)) ||
+    if (!test_for_review(round, err))
+        return false;
+
+    struct gate_review review =
+        gate_review(round->outcomes, round->outcome_count, round->serving->file->reach.recall);
+    const struct reach_metrics *metrics = &review.score.metrics;
+    if (!gate_decide(reason, &review.score, &(struct gate_score){0}, false) && metrics->programs &&
+        start->chosen && !start->explained)
+        log_warning("version %s of %s may be useless: %s", start->summary.version,
+                    start->summary.name, reason);
+    if (is_reach(round->serving) && !start->explained &&
         !find_top_calls(round, calls, &call_count, err))
         return false;
+
+    bool ok = begin_commit(round, err);
+    if (ok && is_reach(round->serving))
+        set_suspension(round, start->summary.version, &review);
     return end_commit(round,
-                      begin_commit(round, err) &&
-                          store_score(db, start->entry, &score.metrics,
-                                      *score.reason ? score.reason : NULL, err) &&
-                          store_end_review(db, start->id, calls, call_count, err),
+                      ok && learndb_score(db, start->entry, metrics, reason, err) &&
+                          learndb_end_review(db, start, calls, call_count, err),
                       err);
 }
 
 bool round_review(struct round_context *context, const char *name, struct error *err)
 {
     struct round round;
-    bool ok = round_begin(&round, context, name, err) && (!round.serving || review(&round, err));
+    bool ok = round_begin(&round, context, name, err) &&
+              (!round.window || !round.serving || review(&round, err));
 
     round_release(&round);
     return ok;

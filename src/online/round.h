@@ -16,8 +16,11 @@ struct round_context {
     struct list windows;          /* the most recently used last */
 };
 
-/* Learns a candidate, judges it, and logs the outcome. With too few examples, notes the reason. */
+/* Learns a candidate, tests it, and logs the outcome. With too few examples, notes the reason. */
 bool round_run(struct round_context *context, const char *name, struct error *err);
 
-/* Finds the top calls of the version that serves, and scores it if it has no metrics. */
+/*
+ * Scores the version that serves on the newest examples, and suspends or resumes its skipping. A
+ * version's first review also finds its top calls.
+ */
 bool round_review(struct round_context *context, const char *name, struct error *err);

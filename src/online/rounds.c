@@ -1,5 +1,4 @@
 /* One thread serves all classifiers. Of those that have work, the one that waited longest goes. */
-#include "gate.h"
 #include "round.h"
 #include "window.h"
 
@@ -15,8 +14,10 @@
 #include <time.h>
 #include <unistd.h>
 
-/* A request that wakes takes the core at once, yet a host that is kept busy leaves a quarter. */
+/* Requests get the core first, yet rounds still make progress on a busy host. */
 enum { NICENESS = 10 };
+
+enum { NEGATIVES_PER_REVIEW = 32 };
 
 static const double longest_backoff = 60;
 
@@ -40,7 +41,8 @@ static size_t positives_missing(const struct online *online, const struct record
 {
     double positives =
         (double)min_size(record->summary.positives, online->settings->round_examples);
-    size_t wanted = max_size((size_t)(online->settings->round_growth * positives), 1);
+    double growth = record->summary.skip_suspended ? 0 : online->settings->round_growth;
+    size_t wanted = max_size((size_t)(growth * positives), 1);
     size_t fresh = record->arrived.positives - record->last_round.positives;
 
     return record->last_round.examples > 0 ? wanted - min_size(fresh, wanted) : 0;
@@ -59,7 +61,9 @@ static bool round_is_due(const struct online *online, const struct record *recor
 /* Without a positive there is nothing to score or to explain. */
 static bool review_is_due(const struct record *record)
 {
-    return record->entry && !record->reviewed && record->summary.positives > 0;
+    return record->entry && record->summary.positives > 0 &&
+           (!record->explained || record->arrived.positives > record->last_review.positives ||
+            record->arrived.examples >= record->last_review.examples + NEGATIVES_PER_REVIEW);
 }
 
 static bool has_work(const struct online *online, const struct learning *learning)
@@ -90,8 +94,10 @@ struct online_summary rounds_summarize(const struct online *online, const struct
     } else {
         size_t missing = positives_missing(online, record);
 
-        snprintf(reason, size, "the next round takes %zu more positive%s%s%.180s", missing,
-                 missing == 1 ? "" : "s", *last ? "; " : "", last);
+        snprintf(reason, size, "%sthe next round takes %zu more positive%s%s%.140s",
+                 summary.skip_suspended ? "it fails on the newest examples, and skips nothing; "
+                                        : "",
+                 missing, missing == 1 ? "" : "s", *last ? "; " : "", last);
     }
     return summary;
 }
@@ -134,15 +140,16 @@ static void take_turn(struct rounds *rounds, struct learning *learning)
 
     learning->running = true;
     learning->turn = ++rounds->turns;
+
+    bool learns = round_is_due(online, &record), reviews = review_is_due(&record);
     pthread_mutex_unlock(&online->lock);
 
-    bool reviewing = review_is_due(&record);
-    bool ok = reviewing ? round_review(&rounds->context, name, &err)
-                        : round_run(&rounds->context, name, &err);
+    bool ok = !reviews || round_review(&rounds->context, name, &err);
+    if (ok && reviews && !record.explained && rounds->listener)
+        rounds->listener(name, rounds->data);
+    ok = ok && (!learns || round_run(&rounds->context, name, &err));
     if (!ok && err.kind != ERROR_CANCELLED)
         log_error("a round of the classifier %s failed: %s", name, err.message);
-    if (ok && reviewing && rounds->listener)
-        rounds->listener(name, rounds->data);
 
     pthread_mutex_lock(&online->lock);
     learning = online_find(online, name);
@@ -150,7 +157,7 @@ static void take_turn(struct rounds *rounds, struct learning *learning)
         end_turn(learning, ok ? NULL : &err);
 }
 
-/* Called with the list's lock. */
+/* With the list's lock: a window whose classifier has been deleted. */
 static struct window *find_orphan(struct round_context *context)
 {
     list_for_each (node, &context->windows) {

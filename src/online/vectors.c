@@ -1,5 +1,6 @@
 #include "vectors.h"
 
+#include "syzencoder/base/floats.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/db/database.h"
 
@@ -83,7 +84,9 @@ static bool look_up(struct vector_store *store, const struct pooling *pooling)
     if (store->found.size != store->vector_size)
         return false;
     memcpy(pooling->out, store->found.data, store->vector_size);
-    return true;
+
+    /* Damage leaves NaNs or huge numbers, and either would spoil every fit. */
+    return floats_dot(pooling->out, pooling->out, store->vector_size / sizeof(float)) < 1e12;
 }
 
 static void keep(struct vector_store *store, const struct pooling *pooling)
@@ -148,7 +151,8 @@ static bool fill_in_transaction(struct vector_store *store, struct reach_set *se
     struct error own;
     bool ok = true;
 
-    if (store->usable && !database_begin(store->db, &own))
+    if (store->usable && !(database_limit_log(store->db, store->limit, false, &own) &&
+                           database_begin(store->db, &own)))
         note_failure(store, &own);
     for (size_t i = 0; ok && i < JOBS_PER_COMMIT && reach_set_unencoded_count(set) > 0; i++)
         ok = fill_some(store, set, pacer, err);

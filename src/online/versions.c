@@ -1,14 +1,20 @@
 /*
- * What serves is whatever the classifier folder holds, and the store follows it. A change writes
- * the store, replaces the file, and then commits. A crash between the last two leaves a whole file
- * that the history lacks. The next start takes that for a rollback if a rollback would have served
- * it, and else for an upload.
+ * learning.db says which version serves. The classifier folder holds a published copy: a change is
+ * committed first, and only then takes the old file's place. The record also has the version that
+ * was last published, so the file in the folder is always one of these:
+ *
+ *   the version that serves            nothing is to be done
+ *   neither that nor the published     someone put it there: it is an upload
+ *   the published, after a crash       the version that serves is published again
+ *   damaged or missing at the start    likewise
+ *   removed before a SIGHUP            the classifier is withdrawn, and keeps its versions
  */
 #include "internal.h"
 
 #include "syzencoder/base/clock.h"
 #include "syzencoder/base/log.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -21,148 +27,179 @@ static struct online_entry entry_of(enum online_event event, const char *version
     struct online_entry entry = {event, .at = clock_unix_seconds()};
 
     snprintf(entry.version, sizeof entry.version, "%s", version);
-    snprintf(entry.reason, sizeof entry.reason, "%.*s", ONLINE_REASON_SIZE - 1, reason);
+    snprintf(entry.reason, sizeof entry.reason, "%s", reason);
     return entry;
 }
 
-static bool push(struct online *online, const struct record *record,
-                 const struct online_entry *entry, const struct buffer *file, int64_t seen_through,
-                 struct error *err)
+static bool push(struct online *online, struct record next, const struct online_entry *entry,
+                 const struct buffer *file, struct error *err)
 {
-    int64_t id;
-
-    return store_log(online->db, record->id, entry, &id, err) &&
-           store_push_version(online->db, record->id, id, file, online_quarter(online), err) &&
-           store_serve(online->db, record->id, id, seen_through, err) &&
+    return learndb_log(online->db, next.id, entry, &next.entry, err) &&
+           learndb_push_version(online->db, &next, file, online_quarter(online), err) &&
+           learndb_serve(online->db, next.id, next.entry, next.seen_through, err) &&
            online_make_room(online, err);
 }
 
-/* It may have learnt from any example that is here already. */
-static bool notice_upload(struct online *online, struct record *record, const char *name,
-                          const struct classifier *serving, struct error *err)
+/* A version on its way to the folder. */
+struct publication {
+    struct online *online;
+    const struct record *record;
+    const char *version;
+    int64_t rollback_to; /* its entry, or 0 if the transaction already says that it serves */
+};
+
+/* The next candidate is then tested only on examples that come from now on. */
+static bool record_rollback(const struct publication *p, struct error *err)
 {
-    const struct safetensors *source = serving->file->file;
+    const struct record *record = p->record;
+    struct online_entry entry = entry_of(ONLINE_ROLLED_BACK, p->version, "");
+    int64_t id;
+
+    snprintf(entry.reason, sizeof entry.reason, "it serves again, in place of %s",
+             record->entry ? record->summary.version : "none");
+    return learndb_serve(p->online->db, record->id, p->rollback_to, INT64_MAX, err) &&
+           learndb_log(p->online->db, record->id, &entry, &id, err) &&
+           learndb_end_round(p->online->db, record, NULL, err);
+}
+
+static bool commit_publication(const struct classifier *next, void *data, struct error *err)
+{
+    const struct publication *p = data;
+
+    if (strcmp(next->version, p->version) != 0)
+        return error_set(err, ERROR_INVALID, "its bytes have changed");
+    return (!p->rollback_to || record_rollback(p, err)) && database_end(p->online->db, true, err);
+}
+
+/* Commits the transaction, unless the file is refused, which is ERROR_INVALID. */
+static bool publish(struct publication *p, const struct buffer *file, struct error *err)
+{
+    struct classifier_change change = {file->data, file->size, commit_publication, .data = p};
+    const struct record *record = p->record;
+    struct error ignored; /* the next versions_begin() sets it */
+    bool kept;
+
+    if (!learndb_has_file(p->online->db, record->entry, &kept, err))
+        return false;
+    change.keep_old = record->chosen && !kept;
+    if (!classifiers_change(p->online->service->classifiers, record->summary.name, &change, err))
+        return false;
+    learndb_set_published(p->online->db, record->id, p->version, &ignored);
+    return true;
+}
+
+bool versions_promote(struct online *online, const struct record *next,
+                      const struct online_entry *entry, const struct buffer *file,
+                      struct error *err)
+{
+    struct publication publication = {online, next, .version = entry->version};
+
+    return push(online, *next, entry, file, err) && publish(&publication, file, err);
+}
+
+/* Serves the newest stored version that loads, other than `avoided`. `*served` is false if none. */
+static bool serve_stored(struct online *online, const struct record *record, const char *avoided,
+                         bool *served, struct error *err)
+{
+    struct stored_version stored = {INT64_MAX, .file = {0}};
+    bool ok = true;
+
+    *served = false;
+    while (ok && !*served &&
+           (ok = learndb_version_before(online->db, record->id, stored.entry, &stored, err)) &&
+           stored.entry) {
+        struct publication publication = {online, record, stored.version,
+                                          stored.entry == record->entry ? 0 : stored.entry};
+
+        if (strcmp(stored.version, avoided) == 0)
+            continue;
+        *served = publish(&publication, &stored.file, err);
+        ok = *served || err->kind == ERROR_INVALID;
+        if (ok && !*served)
+            log_warning("passing over version %s of %s: %s", stored.version, record->summary.name,
+                        err->message);
+    }
+    buffer_release(&stored.file);
+    return ok;
+}
+
+/* It may have learnt from any example that is here already. */
+static bool record_upload(struct online *online, struct record *record,
+                          const struct classifier *upload, struct error *err)
+{
+    const struct safetensors *source = upload->file->file;
     struct online_entry entry =
-        entry_of(ONLINE_UPLOADED, serving->version, "it has not been scored here");
+        entry_of(ONLINE_UPLOADED, upload->version, "it has not been scored here");
+    bool kept = safetensors_size(source) <= min_size(online_quarter(online), LARGEST_KEPT_FILE);
     struct buffer file = {0};
+    bool ok = learndb_require(online->db, record, upload->name, err) &&
+              (!kept || safetensors_read_whole(source, &file, err));
 
     entry.at = safetensors_modified(source);
-
-    bool kept = safetensors_size(source) <= min_size(online_quarter(online), LARGEST_KEPT_FILE);
-    bool ok = store_require(online->db, record, name, err) &&
-              (!kept || safetensors_read_whole(source, &file, err)) &&
-              push(online, record, &entry, &file, INT64_MAX, err);
+    record->seen_through = INT64_MAX;
+    ok = ok && push(online, *record, &entry, &file, err) &&
+         learndb_set_published(online->db, record->id, upload->version, err);
     buffer_release(&file);
     return ok;
 }
 
-/* With its examples counted as new, it is learnt again, as it must be for another model. */
-static bool notice_withdrawal(struct online *online, struct record *record, const char *why,
+/* Its examples count as new again, which starts a round. */
+static bool record_withdrawal(struct online *online, struct record *record, const char *why,
                               struct error *err)
 {
     struct online_entry entry = entry_of(ONLINE_WITHDRAWN, record->summary.version, why);
     int64_t id;
 
-    if (record->summary.examples == 0)
-        return store_delete(online->db, record->id, err);
-    log_warning("the classifier %s will be learnt again: %s", record->summary.name, why);
+    log_warning("version %s of %s is withdrawn: %s", entry.version, record->summary.name, why);
     record->arrived = (struct arrivals){0};
-    return store_log(online->db, record->id, &entry, &id, err) &&
-           store_serve(online->db, record->id, 0, 0, err) &&
-           store_end_round(online->db, record, NULL, err);
+    return learndb_log(online->db, record->id, &entry, &id, err) &&
+           learndb_serve(online->db, record->id, 0, 0, err) &&
+           learndb_set_published(online->db, record->id, "", err) &&
+           learndb_end_round(online->db, record, NULL, err);
 }
 
-/* What a rollback would serve. */
-static bool find_earlier(struct online *online, const struct record *record,
-                         struct stored_version *earlier, struct error *err)
+/* The table at the top of this file. `found` is what the service has loaded from the folder. */
+static bool reconcile(struct online *online, struct record *record, const struct classifier *found,
+                      struct error *err)
 {
-    earlier->entry = INT64_MAX;
-    do {
-        if (!store_version_before(online->db, record->id, earlier->entry, earlier, err))
-            return false;
-    } while (earlier->entry && strcmp(earlier->version, record->summary.version) == 0);
-    return true;
+    const char *version = found ? found->version : "";
+    bool is_published = strcmp(version, record->published) == 0, served;
+
+    if (strcmp(version, record->summary.version) == 0)
+        return is_published || learndb_set_published(online->db, record->id, version, err);
+    if (found && !is_published)
+        return record_upload(online, record, found, err);
+    if (!found && online->started)
+        return record_withdrawal(online, record, "its file was removed", err);
+    log_warning("restoring the file of the classifier %s from %s", record->summary.name,
+                learndb_schema.file);
+    return serve_stored(online, record, "", &served, err) &&
+           (served || record_withdrawal(online, record, "no version of it loads here", err));
 }
 
-/* Its successor must prove itself on examples that come from now on. */
-static bool notice_rollback(struct online *online, const struct record *record,
-                            const struct stored_version *earlier, struct error *err)
+static bool follow_folder(struct online *online, const char *name, struct error *err)
 {
-    char reason[ONLINE_REASON_SIZE];
-    int64_t id;
-
-    snprintf(reason, sizeof reason, "it serves again, in place of %s",
-             record->entry ? record->summary.version : "none");
-
-    struct online_entry entry = entry_of(ONLINE_ROLLED_BACK, earlier->version, reason);
-    return store_serve(online->db, record->id, earlier->entry, INT64_MAX, err) &&
-           store_log(online->db, record->id, &entry, &id, err) &&
-           store_end_round(online->db, record, NULL, err);
-}
-
-static bool notice_file(struct online *online, struct record *record, const char *name,
-                        const struct classifier *serving, struct error *err)
-{
-    struct stored_version earlier = {0};
-
-    if (record->entry && !find_earlier(online, record, &earlier, err))
-        return false;
-    return strcmp(serving->version, earlier.version) == 0
-               ? notice_rollback(online, record, &earlier, err)
-               : notice_upload(online, record, name, serving, err);
-}
-
-bool versions_notice(struct online *online, struct record *record, struct error *err)
-{
-    struct online_summary known = record->summary;
-    struct error absence;
-    struct classifier *serving =
-        classifiers_find(online->service->classifiers, known.name, &absence);
-    bool ok = true;
-
-    if (strcmp(serving ? serving->version : "", known.version) != 0) {
-        ok = serving ? notice_file(online, record, known.name, serving, err)
-                     : notice_withdrawal(online, record, absence.message, err);
-        ok = ok && store_read(online->db, record, known.name, err);
-    }
-    classifier_drop(serving);
-    return ok;
-}
-
-static bool serve_file(struct online *online, const char *name, const struct buffer *file,
-                       struct error *err)
-{
-    struct classifier *classifier =
-        database_flush(online->db, err)
-            ? classifiers_put(online->service->classifiers, name, file->data, file->size, err)
-            : NULL;
-
-    classifier_drop(classifier);
-    return classifier != NULL;
-}
-
-bool versions_promote(struct online *online, const struct record *record,
-                      const struct online_entry *entry, const struct buffer *file,
-                      int64_t seen_through, struct error *err)
-{
-    return push(online, record, entry, file, seen_through, err) &&
-           serve_file(online, record->summary.name, file, err);
-}
-
-/* A store that fails must not stop classifiers from being served. The next change tries again. */
-static void end_note(struct online *online, const char *name, bool ok, struct error *err)
-{
-    if (!online_end(online, name, ok, err))
-        log_error("the history of the classifier %s is out of date: %s", name, err->message);
-}
-
-static void take_note(struct online *online, const char *name)
-{
+    struct classifier *found = classifiers_peek(online->service->classifiers, name);
     struct record record;
-    struct error err;
-    bool ok = online_begin(online, &record, name, &err) && versions_notice(online, &record, &err);
+    bool ok = online_begin(online, &record, name, err) && reconcile(online, &record, found, err);
 
-    end_note(online, name, ok, &err);
+    classifier_drop(found);
+    return online_end(online, name, ok, err);
+}
+
+bool versions_begin(struct online *online, struct record *record, const char *name,
+                    struct error *err)
+{
+    return follow_folder(online, name, err) && online_begin(online, record, name, err);
+}
+
+/* A database that fails must not stop a file from being served. The next change tries again. */
+static void follow_folder_or_log(struct online *online, const char *name)
+{
+    struct error err;
+
+    if (!follow_folder(online, name, &err))
+        log_error("the history of the classifier %s is out of date: %s", name, err.message);
 }
 
 struct classifier *online_put(struct online *online, const char *name, const void *bytes,
@@ -170,65 +207,85 @@ struct classifier *online_put(struct online *online, const char *name, const voi
 {
     if (!classifier_check_name(name, err))
         return NULL;
+    pthread_mutex_lock(&online->db_lock);
+    follow_folder_or_log(online, name);
 
-    struct record record;
-    struct error fault;
-    bool ok =
-        online_begin(online, &record, name, &fault) && versions_notice(online, &record, &fault);
     struct classifier *classifier =
         classifiers_put(online->service->classifiers, name, bytes, size, err);
-
-    if (ok && classifier && strcmp(classifier->version, record.summary.version) != 0)
-        ok = notice_upload(online, &record, name, classifier, &fault);
-    end_note(online, name, ok, &fault);
+    if (classifier)
+        follow_folder_or_log(online, name);
+    pthread_mutex_unlock(&online->db_lock);
     return classifier;
-}
-
-/* On a full disk the store cannot even forget. If it has only a history, the file goes anyway. */
-bool online_delete(struct online *online, const char *name, struct error *err)
-{
-    struct record record;
-    bool found = online_begin(online, &record, name, err);
-    bool forgotten =
-        found && store_delete(online->db, record.id, err) && database_flush(online->db, err);
-    bool deleted = (forgotten || (found && record.summary.examples == 0)) &&
-                   (classifiers_delete(online->service->classifiers, name, err) ||
-                    (err->kind == ERROR_NOT_FOUND && forgotten && record.id));
-
-    return online_end(online, name, forgotten && deleted, err) ||
-           (deleted && record.summary.examples == 0);
 }
 
 static bool roll_back(struct online *online, const struct record *record, struct error *err)
 {
     const char *name = record->summary.name;
-    struct stored_version earlier;
-    struct buffer file = {0};
+    bool served;
 
     if (!record->id)
         return error_set(err, ERROR_NOT_FOUND, "there is no classifier named %s", name);
-    if (!find_earlier(online, record, &earlier, err))
-        return false;
-    if (!earlier.entry)
-        return error_set(err, ERROR_INVALID, "%s has no earlier version whose file was kept", name);
-
-    bool ok = store_read_version(online->db, earlier.entry, &file, err) &&
-              notice_rollback(online, record, &earlier, err) &&
-              serve_file(online, name, &file, err);
-    buffer_release(&file);
-    return ok;
+    return serve_stored(online, record, record->summary.version, &served, err) &&
+           (served || error_set(err, ERROR_INVALID, "%s has no earlier version that loads", name));
 }
 
-/* Once the file serves it has happened, even if the commit fails. */
 bool online_rollback(struct online *online, const char *name, struct error *err)
 {
     struct record record;
-    bool served = online_begin(online, &record, name, err) &&
-                  versions_notice(online, &record, err) && roll_back(online, &record, err);
 
-    if (!online_end(online, name, served, err) && served)
-        take_note(online, name);
-    return served;
+    pthread_mutex_lock(&online->db_lock);
+
+    bool ok = versions_begin(online, &record, name, err) && roll_back(online, &record, err);
+    ok = online_end(online, name, ok, err);
+    pthread_mutex_unlock(&online->db_lock);
+    return ok;
+}
+
+/* What a failure leaves is removed by the next deletion or start, or when room is needed. */
+void versions_purge(struct online *online)
+{
+    struct error err;
+
+    for (bool done = false; !done;) {
+        pthread_mutex_lock(&online->db_lock);
+
+        bool ok = online_check_log(online, &err) && database_begin(online->db, &err) &&
+                  learndb_purge(online->db, &done, &err);
+        ok = database_end(online->db, ok, &err);
+        database_checkpoint(online->db);
+        pthread_mutex_unlock(&online->db_lock);
+        if (!ok) {
+            log_warning("deleted examples may still take room: %s", err.message);
+            return;
+        }
+        poll(NULL, 0, !done); /* lets others have the lock */
+    }
+}
+
+/* Even if the database cannot be written, a classifier with no examples loses its file. */
+bool online_delete(struct online *online, const char *name, struct error *err)
+{
+    struct classifiers *classifiers = online->service->classifiers;
+    struct record record;
+
+    pthread_mutex_lock(&online->db_lock);
+    database_checkpoint(online->db);
+
+    bool begun = online_begin(online, &record, name, err);
+    bool only_file = begun && record.summary.examples == 0;
+    bool noted =
+        begun && learndb_delete(online->db, &record, err) && database_flush(online->db, err);
+    bool removed = (noted || only_file) && classifiers_delete(classifiers, name, err);
+    bool had_no_file = noted && !removed && err->kind == ERROR_NOT_FOUND && record.id;
+    bool ok = online_end(online, name, noted && (removed || had_no_file), err);
+
+    if (ok && had_no_file)
+        classifiers_note_deletion(classifiers, name, "");
+    online->missed_file |= removed && !ok;
+    pthread_mutex_unlock(&online->db_lock);
+    if (ok)
+        versions_purge(online);
+    return ok || (removed && only_file);
 }
 
 static void list_served(const struct classifier *classifier, void *names)
@@ -236,18 +293,18 @@ static void list_served(const struct classifier *classifier, void *names)
     buffer_append(names, classifier->name, strlen(classifier->name) + 1);
 }
 
-static void list_known(const struct online_summary *summary, void *names)
-{
-    buffer_append(names, summary->name, strlen(summary->name) + 1);
-}
-
 void online_rescan(struct online *online)
 {
     struct buffer names = {0};
+    struct error err;
 
+    pthread_mutex_lock(&online->db_lock);
+    if (!learndb_names(online->db, &names, &err))
+        log_error("the classifiers' histories are out of date: %s", err.message);
     classifiers_visit(online->service->classifiers, list_served, &names);
-    online_visit(online, list_known, &names);
     for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1)
-        take_note(online, names.data + at);
+        follow_folder_or_log(online, names.data + at);
+    online->started = true;
+    pthread_mutex_unlock(&online->db_lock);
     buffer_release(&names);
 }

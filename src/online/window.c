@@ -1,10 +1,8 @@
 #include "window.h"
 
-#include "gate.h"
-
 #include "syzencoder/base/log.h"
 
-#include <stdio.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,6 +16,8 @@ static void forget_set(struct window *window)
 
 void window_free(struct window *window)
 {
+    if (!window)
+        return;
     list_remove(&window->link);
     forget_set(window);
     free(window->listing.examples);
@@ -29,79 +29,79 @@ static size_t loaded_count(const struct window *window)
     return window->set ? reach_set_count(window->set) : 0;
 }
 
-/* A window slides by being made anew, so it may grow a little first. */
+/* Sliding a window means loading it all again, so it may grow by a quarter first. */
 static size_t largest_count(const struct window *window)
 {
     return window->most + window->most / 4;
 }
 
 /*
- * If not all examples fit, a quarter of the room is for positives that are older than the rest.
- * They are spread over the first half, since a fit is validated in order and needs both labels.
+ * Old positives remind a candidate of rare ways to the target. Their negatives are gone, so they
+ * would inflate every probability: together they weigh only a quarter as much as the recent ones.
+ * They are spread among the negatives, since a fit is validated in order and needs both classes.
+ */
+static bool mix_in_old_positives(struct listing *listing, size_t old_count, struct error *err)
+{
+    double old = 0, recent = 0;
+
+    for (size_t i = 0; i < listing->count; i++) {
+        if (listing->examples[i].label > 0)
+            *(i < old_count ? &old : &recent) += listing->examples[i].weight;
+    }
+    for (size_t i = 0; i < old_count; i++) {
+        listing->examples[i].old = true;
+        listing->examples[i].weight *= (float)fmin(fmax(recent / 4, 2) / old, 1);
+    }
+    return old_count == 0 || listing_spread(listing, (listing->count + old_count) / 2, err);
+}
+
+/* Lists the newest run of examples that has no gap, after the old positives that there is room for.
  */
 static bool list_anew(struct online *online, struct window *window, struct error *err)
 {
-    struct store_filter all = {.most = largest_count(window) + 1};
+    struct example_filter all = {largest_count(window) + 1, .after = window->learn_after};
     struct listing *listing = &window->listing;
-    size_t quarter = window->most / 4;
+    size_t quarter = window->most / 4, start = 0;
 
     forget_set(window);
     listing->count = 0;
     if (!online_list(online, window->classifier, all, listing, err))
         return false;
-    if (listing->count < all.most)
+    if (listing->count == 0)
         return true;
+    if (listing->count == all.most)
+        start = listing->count - 3 * quarter;
+    while (start + 1 < listing->count && listing->examples[start].old)
+        start++;
 
-    int64_t first = listing->examples[listing->count - 3 * quarter].id;
-    struct store_filter older = {quarter, .before = first, .least_label = 1};
-    struct store_filter newer = {window->most, .after = first - 1};
+    int64_t first = listing->examples[start].id;
+    struct example_filter older = {quarter, window->learn_after, first, .least_label = 1};
+    struct example_filter newer = {largest_count(window), .after = first - 1};
     listing->count = 0;
-    return online_list(online, window->classifier, older, listing, err) &&
-           online_list(online, window->classifier, newer, listing, err) &&
-           listing_spread(listing, listing->count / 2, err);
+    if (!online_list(online, window->classifier, older, listing, err))
+        return false;
+
+    size_t old_count = listing->count;
+    return online_list(online, window->classifier, newer, listing, err) &&
+           mix_in_old_positives(listing, old_count, err);
 }
 
 static bool list_arrivals(struct online *online, struct window *window, struct error *err)
 {
-    struct store_filter filter = {.most = largest_count(window) + 1};
+    struct example_filter filter = {.most = largest_count(window) + 1};
     struct listing *listing = &window->listing;
+    size_t known = listing->count;
 
-    for (size_t i = 0; i < listing->count; i++) {
+    for (size_t i = 0; i < known; i++) {
         if (listing->examples[i].id > filter.after)
             filter.after = listing->examples[i].id;
     }
-    return online_list(online, window->classifier, filter, listing, err) &&
-           (listing->count < filter.most || list_anew(online, window, err));
-}
+    if (known > 0 && !online_list(online, window->classifier, filter, listing, err))
+        return false;
 
-static int by_id(const void *left, const void *right)
-{
-    const struct listed_example *a = left, *b = right;
-
-    return (a->id > b->id) - (a->id < b->id);
-}
-
-static bool raise_labels(struct online *online, struct window *window, struct error *err)
-{
-    struct store_filter filter = {largest_count(window), .only_raised = true};
-    struct stored_example stored = {0};
-    struct listing raised = {0};
-    bool ok = online_list(online, window->classifier, filter, &raised, err);
-
-    for (size_t i = 0; ok && raised.count > 0 && i < window->listing.count; i++) {
-        struct listed_example *own = &window->listing.examples[i];
-        const struct listed_example *now =
-            bsearch(own, raised.examples, raised.count, sizeof *own, by_id);
-
-        if (!now || now->label == own->label)
-            continue;
-        *own = *now;
-        if (i < loaded_count(window) && (ok = online_fetch(online, own->id, &stored, err)))
-            reach_set_raise(window->set, i, own->label, stored.example.call_labels);
-    }
-    buffer_release(&stored.bytes);
-    free(raised.examples);
-    return ok;
+    bool has_gap = listing->count > known && listing->examples[known].old;
+    return (known > 0 && listing->count < filter.most && !has_gap) ||
+           list_anew(online, window, err);
 }
 
 static struct window *window_of(struct round_context *context, const struct record *record,
@@ -131,10 +131,37 @@ struct window *window_update(struct round_context *context, const struct record 
     if (!window)
         return NULL;
     list_append(&context->windows, &window->link);
-    if (list_arrivals(context->online, window, err) && raise_labels(context->online, window, err))
+    if (window->relabels != record->relabels || window->learn_after != record->learn_after)
+        window->listing.count = 0;
+    window->relabels = record->relabels;
+    window->learn_after = record->learn_after;
+    if (list_arrivals(context->online, window, err))
         return window;
     window_free(window);
     return NULL;
+}
+
+struct window *window_copy_recent(const struct window *window, size_t count, int64_t after,
+                                  struct error *err)
+{
+    const struct listing *all = &window->listing;
+    struct window *copy = memory_copy(window, sizeof *window, err);
+
+    if (!copy)
+        return NULL;
+    list_init(&copy->link);
+    copy->set = NULL;
+    copy->listing =
+        (struct listing){memory_new(all->count, sizeof *all->examples, err), 0, all->count};
+    if (!copy->listing.examples) {
+        free(copy);
+        return NULL;
+    }
+    for (size_t i = 0; i < all->count; i++) {
+        if (i >= count || all->examples[i].id > after)
+            copy->listing.examples[copy->listing.count++] = all->examples[i];
+    }
+    return copy;
 }
 
 bool window_spread(struct window *window, struct error *err)
@@ -189,24 +216,28 @@ static void unlist(struct listing *listing, size_t index)
     memmove(at, at + 1, (--listing->count - index) * sizeof *at);
 }
 
-/* What the store has dropped, or the model cannot read, leaves the listing. */
+/* An example that was evicted, or that the model cannot read, leaves the listing. */
 static bool load_next(struct online *online, struct window *window, struct stored_example *stored,
                       struct error *err)
 {
     const struct model *model = online->service->model;
     const struct online_example *example = &stored->example;
-    struct input_options options = {FORM_CALLS, .max_tokens = model->config.max_tokens};
+    struct input_options options = {FORM_CALLS, .max_tokens = model->config.max_tokens,
+                                    .call_cache = online->service->call_cache};
     size_t index = loaded_count(window);
+    struct listed_example listed = window->listing.examples[index];
     struct input input = {0};
-    bool ok = online_fetch(online, window->listing.examples[index].id, stored, err);
+    bool ok = online_fetch(online, listed.id, stored, err);
 
     if (ok && example->program.data &&
         input_prepare(&input, model->tokenizer, example->program.data, example->program.size,
                       &options, err)) {
         bool by_call = stored->call_label_count == input.call_count;
 
-        ok = reach_set_add(window->set, &input, window->listing.examples[index].label,
-                           by_call ? example->call_labels : NULL, err);
+        ok = reach_set_add(window->set, &input, listed.label, by_call ? example->call_labels : NULL,
+                           err);
+        if (ok)
+            reach_set_weigh(window->set, index, listed.weight);
     } else if (ok && (!example->program.data || err->kind != ERROR_MEMORY)) {
         unlist(&window->listing, index);
     } else {

@@ -13,19 +13,25 @@ struct window {
     size_t most;            /* examples: --round-examples, or fewer if memory is short */
     struct listing listing; /* the set has the first of these */
     struct reach_set *set;  /* NULL until it is loaded */
+    int64_t learn_after;    /* these two as in the record when it was last listed */
+    size_t relabels;
 };
 
 /* The classifier's window, which now lists all that has arrived. The context owns it. */
 struct window *window_update(struct round_context *context, const struct record *record,
                              struct error *err);
 
+/* A copy of the listing, less the ids up to `after` among its first `count`. Free it after use. */
+struct window *window_copy_recent(const struct window *window, size_t count, int64_t after,
+                                  struct error *err);
+
 void window_free(struct window *window);
 
-/* See holdout_is_lopsided(). The set must then be loaded anew. */
+/* See holdout_needs_spreading(). The set must then be loaded anew. */
 bool window_spread(struct window *window, struct error *err);
 
 /*
- * Brings the set level with the listing, vectors included. That may shorten the listing, for lack
- * of memory or because the store has dropped examples.
+ * Adds to the set what is listed, vectors included. That may shorten the listing, for lack of
+ * memory or because examples have been evicted.
  */
 bool window_load(struct round_context *context, struct window *window, struct error *err);

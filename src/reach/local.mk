@@ -4,6 +4,7 @@ libreach_a_SOURCES = \
 	src/reach/explain.c \
 	src/reach/fit.c \
 	src/reach/fitting.h \
+	src/reach/gate.c \
 	src/reach/labels.c \
 	src/reach/learn.c \
 	src/reach/metrics.c \

@@ -86,7 +86,7 @@ static double average_precision(const struct reach_outcome *sorted, size_t count
 struct reach_metrics reach_metrics_of(struct reach_outcome *outcomes, size_t count)
 {
     struct reach_metrics metrics = {.programs = count};
-    double all = 0, positive = 0, loss = 0, skipped = 0, kept = 0;
+    double all = 0, positive = 0, loss = 0, predicted = 0, right = 0, skipped = 0, kept = 0;
 
     qsort(outcomes, count, sizeof *outcomes, likeliest_first);
     for (const struct reach_outcome *o = outcomes; o < outcomes + count; o++) {
@@ -94,11 +94,15 @@ struct reach_metrics reach_metrics_of(struct reach_outcome *outcomes, size_t cou
         all += o->weight;
         positive += o->weight * o->positive;
         loss += o->weight * cross_entropy_of(o->likelihood);
+        predicted += o->weight * o->predicted;
+        right += o->weight * (o->predicted && o->positive);
         skipped += o->weight * o->skip;
         kept += o->weight * (o->positive && !o->skip);
     }
     metrics.average_precision = average_precision(outcomes, count, true);
     metrics.loss = share(loss, all);
+    metrics.precision = share(right, predicted);
+    metrics.recall = share(right, positive);
     metrics.skip_share = share(skipped, all);
     metrics.skip_recall = share(kept, positive);
     return metrics;

@@ -13,6 +13,7 @@ enum series {
     LOSS,
     SKIP_SHARE,
     SKIP_RECALL,
+    SKIP_SUSPENDED,
     EXAMPLES,
     POSITIVES,
     TRAINING,
@@ -27,13 +28,15 @@ static const struct {
 } series[SERIES] = {
     [AGE] = {"classifier_age_seconds", "gauge", "Since its version was trained or uploaded."},
     [AVERAGE_PRECISION] = {"classifier_average_precision", "gauge",
-                           "On the examples that judged its version."},
+                           "On the newest examples that its version has not learnt from."},
     [PRECISION] = {"classifier_precision", "gauge", "Of the likeliest label, on those."},
     [RECALL] = {"classifier_recall", "gauge", "Of the likeliest label, on those."},
     [LOSS] = {"classifier_loss", "gauge", "The mean cross-entropy on those."},
     [SKIP_SHARE] = {"classifier_skip_share", "gauge", "The share of those that it skips."},
     [SKIP_RECALL] = {"classifier_skip_recall", "gauge",
                      "The share of their positives that it lets through."},
+    [SKIP_SUSPENDED] = {"classifier_skip_suspended", "gauge",
+                        "Whether it fails on those, and so skips nothing."},
     [EXAMPLES] = {"classifier_examples", "gauge", "Distinct programs in the store."},
     [POSITIVES] = {"classifier_positives", "gauge", "Those that reached a waypoint."},
     [TRAINING] = {"classifier_training", "gauge", "Whether a round is due or under way."},
@@ -51,7 +54,7 @@ struct lines {
 static void add_summary(const struct online_summary *s, void *data)
 {
     struct lines *lines = data;
-    const struct online_metrics *m = &s->metrics;
+    const struct reach_metrics *m = &s->metrics;
     double measured = m->programs > 0 ? 1 : NAN;
     const double values[SERIES] = {
         [AGE] = online_age(s),
@@ -61,6 +64,7 @@ static void add_summary(const struct online_summary *s, void *data)
         [LOSS] = measured * m->loss,
         [SKIP_SHARE] = measured * m->skip_share,
         [SKIP_RECALL] = measured * m->skip_recall,
+        [SKIP_SUSPENDED] = s->skip_suspended,
         [EXAMPLES] = (double)s->examples,
         [POSITIVES] = (double)s->positives,
         [TRAINING] = s->state == ONLINE_TRAINING,

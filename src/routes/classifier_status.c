@@ -1,7 +1,7 @@
 /* GET /v1/classifiers/NAME, and POST /v1/classifiers/NAME/rollback, which answers the same. */
 #include "route.h"
 
-#include "syzencoder/reach/fit.h"
+#include "syzencoder/reach/labels.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -19,7 +19,7 @@ static json_t *known_json(double value)
     return isfinite(value) ? json_real(value) : json_null();
 }
 
-static json_t *metrics_json(const struct online_metrics *m)
+static json_t *metrics_json(const struct reach_metrics *m)
 {
     if (m->programs == 0)
         return json_null();
@@ -62,11 +62,11 @@ static json_t *labels_json(const struct online_status *status, const struct clas
 {
     size_t steps = status->summary.steps, count = serving ? serving->label_count : steps + 1;
     json_t *list = json_array();
-    char room[REACH_LABEL_SIZE];
+    char room[DEPTH_NAME_SIZE];
 
     for (size_t i = 0; i < count; i++)
-        json_append(&list, json_string(serving ? serving->labels[i].name
-                                               : reach_label_name(room, i, steps)));
+        json_append(&list,
+                    json_string(serving ? serving->labels[i].name : depth_name(room, i, steps)));
     return list;
 }
 
@@ -86,15 +86,15 @@ static json_t *status_json(const struct online_status *status, const struct clas
     const struct online_summary *s = &status->summary;
     double trained_at = *s->version ? s->trained_at : NAN;
 
-    return json_pack("{ss so so ss? so so so sI sI sI sI ss so so so}", "name", s->name, "labels",
-                     labels_json(status, serving), "targets", targets_json(status, serving),
-                     "version", *s->version ? s->version : NULL, "trained_at",
-                     known_json(trained_at), "age_seconds", known_json(online_age(s)), "metrics",
-                     metrics_json(&s->metrics), "examples", (json_int_t)s->examples, "positives",
-                     (json_int_t)s->positives, "promotions", (json_int_t)s->promotions,
+    return json_pack("{ss so so ss? so so so sI sI sI sI ss so sb so so}", "name", s->name,
+                     "labels", labels_json(status, serving), "targets",
+                     targets_json(status, serving), "version", *s->version ? s->version : NULL,
+                     "trained_at", known_json(trained_at), "age_seconds", known_json(online_age(s)),
+                     "metrics", metrics_json(&s->metrics), "examples", (json_int_t)s->examples,
+                     "positives", (json_int_t)s->positives, "promotions", (json_int_t)s->promotions,
                      "rejections", (json_int_t)s->rejections, "state", online_state_names[s->state],
-                     "reason", text_json(s->reason), "top_calls", calls_json(status), "history",
-                     history_json(status));
+                     "reason", text_json(s->reason), "skip_suspended", s->skip_suspended,
+                     "top_calls", calls_json(status), "history", history_json(status));
 }
 
 static bool describe(struct exchange *exchange, struct error *err)
@@ -106,8 +106,9 @@ static bool describe(struct exchange *exchange, struct error *err)
     if (exchange->online && !status && err->kind != ERROR_NOT_FOUND)
         return false;
 
+    struct classifiers *set = request->service->classifiers;
     struct classifier *serving =
-        classifiers_find(request->service->classifiers, request->name, err);
+        status ? classifiers_peek(set, request->name) : classifiers_find(set, request->name, err);
     if (serving && !status && (status = memory_new(1, sizeof *status, err)))
         status->summary = online_summarize_file(serving);
     if (status)

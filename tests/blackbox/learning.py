@@ -1,6 +1,8 @@
 """A daemon that learns, and a made-up fuzzer for it in which one ioctl reaches the target."""
 
 import random
+import sqlite3
+from contextlib import closing
 
 from harness import Daemon, wait_until
 
@@ -29,6 +31,14 @@ def shuffled(batch, seed=0):
     labels = [example["label"] for example in batch]
     random.Random(seed).shuffle(labels)
     return [example | {"label": label} for example, label in zip(batch, labels, strict=True)]
+
+
+def padded(batch, size=1000):
+    return [e | {"program": e["program"] + f"write(0x1, '{'a' * size}')\n"} for e in batch]
+
+
+def database(folder):
+    return closing(sqlite3.connect(folder / "state/learning.db", isolation_level=None))
 
 
 def learner_flags(folder):
@@ -81,6 +91,16 @@ class Learning:
 class Learner(Learning, Daemon):
     def __init__(self, folder, *flags, **options):
         super().__init__(*learner_flags(folder), *flags, **options)
+
+
+class Replica(Learning, Daemon):
+    def __init__(self, folder, port):
+        (folder / "replica").mkdir(exist_ok=True)
+        follow = "--follow", f"127.0.0.1:{port}", "--follow-seconds", 0.02
+        super().__init__("--classifier-dir", folder / "replica", *follow, "--threads", 1)
+
+    def versions(self):
+        return {c["name"]: c["version"] for c in self.get("/v1/classifiers").json["classifiers"]}
 
 
 def events(status):

@@ -15,7 +15,6 @@ from harness import (
     CLASSIFIERS,
     DATA,
     REACH,
-    TINY_ROBERTA,
     Daemon,
     read_tensors,
     run_daemon,
@@ -184,7 +183,7 @@ GOOD = {"program": "a()\nb()", "label": 1}
         ({"program": "a()"}, "neither"),
         ({"program": "", "label": 0}, "call"),
         ({"program": "no program", "functions": []}, "call"),
-        *[(GOOD | {"label": label}, "how far") for label in ("yes", "1\0", 17, -1, 0.5, [1])],
+        *[(GOOD | {"label": label}, "label") for label in ("yes", "1\0", 17, -1, 0.5, [1])],
         (GOOD | {"call_labels": [1]}, "each of the 2 calls"),
         (GOOD | {"call_labels": [0, 2]}, "deeper"),
         (GOOD | {"call_labels": [0, "x"]}, "call_labels[1]"),
@@ -229,7 +228,7 @@ def test_shuffled_labels_never_displace_a_good_classifier(learner, first):
         batch = examples(400, start=first and first * (step + 1))
         status = learner.learn(shuffled(batch, step))
         assert status["version"] == good["version"]
-    assert status["rejections"] == (5 if first else 0)
+    assert status["rejections"] == 5
     status = learner.learn(examples(400, start=4000))
     assert (events(status)[-1], status["version"]) == ("rejected", good["version"])
     assert learner.is_right(UNSEEN)
@@ -490,14 +489,6 @@ def test_a_restart_keeps_everything(tmp_path):
     with Learner(tmp_path) as learner:
         assert learner.status() | {"age_seconds": 0} == before | {"age_seconds": 0}
         assert learner.roll_back().json["version"] == first["version"]
-
-
-def test_another_model_learns_again_from_the_same_examples(tmp_path):
-    with Learner(tmp_path) as learner:
-        learner.learn(examples(400))
-    with Learner(tmp_path, "--round-no-encoder", model=TINY_ROBERTA) as learner:
-        assert events(learner.settled()) == ["promoted", "withdrawn", "promoted"]
-        assert learner.is_right(UNSEEN) and learner.metric("batches_total") == 0
 
 
 def test_a_state_folder_has_one_daemon(learner, tmp_path):

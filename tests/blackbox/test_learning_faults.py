@@ -7,23 +7,18 @@ import json
 import random
 import resource
 import shutil
-import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import pytest
 from harness import CLASSIFIERS, TINY, receive, run_daemon, wait_until
-from learning import KEY, Learner, events, examples, learner_flags
+from learning import KEY, Learner, database, events, examples, learner_flags, padded
 from pressure import begin, descriptors
 from test_allocation import FAILING_DAEMON, Plan
 
 UNSEEN = examples(64, start=30000)
 MIB = 1 << 20
-
-
-def database(folder):
-    return closing(sqlite3.connect(folder / "state/learning.db", isolation_level=None))
 
 
 def stored_programs(folder):
@@ -113,28 +108,33 @@ def test_a_kill_at_any_stage_of_a_change_leaves_a_whole_version(tmp_path, change
     assert outcomes == {False, True}
 
 
-@pytest.mark.parametrize("restart", [False, True])
-def test_a_rollback_that_serves_but_is_not_committed_still_counts(tmp_path, restart):
-    def check(learner):
-        assert "no earlier version" in learner.roll_back().error["message"]
-        assert learner.settled()["version"] == first
-
+def test_a_rollback_that_is_not_committed_changes_nothing(tmp_path):
     with Learner(tmp_path, "--round-no-encoder") as learner, database(tmp_path) as db:
         first = learner.learn(examples(160))["version"]
-        assert learner.learn(examples(160, start=160))["version"] != first
+        second = learner.learn(examples(160, start=160))["version"]
         db.executescript(
             "CREATE TABLE snag (entry REFERENCES history DEFERRABLE INITIALLY DEFERRED);"
             "CREATE TRIGGER fail_commit AFTER INSERT ON history"
             " BEGIN INSERT INTO snag VALUES (-1); END"
         )
-        assert learner.roll_back().json["version"] == first
-        learner.wait_for_log("the history of the classifier a is out of date")
+        assert learner.roll_back().status == 500
+        check_whole(learner)
+        assert learner.status()["version"] == second != first
         db.execute("DROP TRIGGER fail_commit")
-        if not restart:
-            check(learner)
+        assert learner.roll_back().json["version"] == first
+
+
+def test_a_change_that_was_committed_but_not_published_is_finished_at_the_start(tmp_path):
+    file = tmp_path / "state/a.safetensors"
     with Learner(tmp_path, "--round-no-encoder") as learner:
-        check(learner)
-        assert events(learner.status()) == ["promoted", "promoted", "rolled_back"]
+        first, old = learner.learn(examples(160))["version"], file.read_bytes()
+        second = learner.learn(examples(160, start=160))["version"]
+    file.write_bytes(old)
+    with database(tmp_path) as db:
+        db.execute("UPDATE classifiers SET published = ?", [first])
+    with Learner(tmp_path, "--round-no-encoder") as learner:
+        check_whole(learner)
+        assert (learner.status()["version"], events(learner.status())) == (second, ["promoted"] * 2)
 
 
 def test_a_rollback_passes_over_a_version_whose_file_was_not_kept(tmp_path):
@@ -204,10 +204,6 @@ def test_a_slow_store_does_not_hold_up_predictions(tmp_path):
         assert sum(receive(client).status == 200 for client in clients) >= 12
 
 
-def padded(batch, size=1000):
-    return [e | {"program": e["program"] + f"write(0x1, '{'a' * size}')\n"} for e in batch]
-
-
 def test_past_the_bound_the_oldest_negatives_go_first(tmp_path):
     batch = padded(examples(2000, every=16))
     with Learner(tmp_path, "--state-mb", 1, "--round-no-encoder") as learner:
@@ -224,13 +220,16 @@ def test_past_the_bound_the_oldest_negatives_go_first(tmp_path):
     assert (tmp_path / "state/learning.db").stat().st_size <= MIB
 
 
-def test_positives_go_too_before_the_last_negatives_do(tmp_path):
-    batch = padded(examples(2000, every=2))
+@pytest.mark.parametrize(("every", "share"), [(2, 0.625), (1, 0.9)])
+def test_old_positives_take_a_quarter_of_a_full_store_and_negatives_keep_a_tenth(
+    tmp_path, every, share
+):
+    batch = padded(examples(200, every=0) + examples(1800, start=200, every=every))
     with Learner(tmp_path, "--state-mb", 1, "--round-no-encoder") as learner:
         for start in range(0, len(batch), 100):
             learner.add(batch[start : start + 100])
         status = learner.settled()
-    assert 0.8 < status["positives"] / status["examples"] < 0.95
+    assert status["positives"] / status["examples"] == pytest.approx(share, abs=0.05)
     assert programs_of(batch[-20:]) <= stored_programs(tmp_path)
 
 
@@ -281,13 +280,13 @@ def test_any_failed_allocation_in_a_batch_or_a_round_is_survived(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("damage", "words"), [("later", "has version 2"), ("junk", "not a database")]
+    ("damage", "words"), [("later", "has version 3"), ("junk", "not a database")]
 )
 def test_a_store_that_cannot_be_read_stops_the_start_and_is_left_alone(tmp_path, damage, words):
     file = tmp_path / "state/learning.db"
     file.parent.mkdir()
     with database(tmp_path) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
     if damage == "junk":
         file.write_bytes(b"junk" * 4096)
     before = file.read_bytes()

@@ -1,6 +1,6 @@
 /*
  * SQLite with our error convention, and a version in each file. A database belongs to one thread at
- * a time.
+ * a time. If another program keeps it locked for seconds, that is ERROR_UNAVAILABLE.
  */
 #pragma once
 
@@ -18,7 +18,7 @@ struct database_schema {
 /* Fails if the file's place or header would stop database_open(). It changes nothing. */
 bool database_examine(const char *folder, const struct database_schema *schema, struct error *err);
 
-/* Creates or migrates the file. One of a later version is ERROR_INVALID, and is left as it is. */
+/* Creates or migrates the file, with mode 0600. One of a later version is ERROR_INVALID. */
 sqlite3 *database_open(const char *folder, const struct database_schema *schema, struct error *err);
 void database_close(sqlite3 *db);
 
@@ -65,6 +65,15 @@ bool database_end(sqlite3 *db, bool ok, struct error *err);
 
 /* The bytes in use. The file keeps its freed pages, and fills them before it grows. */
 bool database_size(sqlite3 *db, size_t *size, struct error *err);
+
+/* Lets the next transaction reuse the log from its start, so that it needs no new disk space. */
+void database_checkpoint(sqlite3 *db);
+
+/*
+ * Call it between transactions. Empties the log if it takes the files past `limit` bytes. That is
+ * ERROR_UNAVAILABLE while a reader needs the log, after some seconds if `wait`.
+ */
+bool database_limit_log(sqlite3 *db, size_t limit, bool wait, struct error *err);
 
 /* Copies a column, cut to fit. NULL is empty. */
 void database_copy_text(char *out, size_t size, sqlite3_stmt *row, int column);

@@ -7,10 +7,10 @@
  */
 #pragma once
 
+#include "syzencoder/reach/gate.h"
 #include "syzencoder/service/query.h"
 
 enum {
-    ONLINE_REASON_SIZE = 256,
     ONLINE_MOST_HISTORY = 200,
     ONLINE_MOST_CALLS = 30,
     ONLINE_CALL_SIZE = 128,
@@ -24,18 +24,23 @@ struct online_settings {
     double round_growth;
     double recall;
     bool no_encoder;
+    bool change_model;
 };
 
 extern const struct option_spec online_options[];
 
-/* Finds what would stop online_open(), as far as looking can. */
+/* Checks the state folder without changing it. */
 bool online_check(const struct online_settings *settings, struct error *err);
+
+/* Makes the folder if need be, and closes it to other users. */
+bool online_make_folder(const char *folder, struct error *err);
 
 struct online;
 
 /*
- * Makes the folder if need be, and locks it: one that another process has is ERROR_UNAVAILABLE. The
- * service must have started, with a classifier folder. It and the settings must outlive the result.
+ * Makes the folder if need be, and locks it. One that another process has is ERROR_UNAVAILABLE, and
+ * one of another model is ERROR_INVALID. The service must have started, with a classifier folder.
+ * It and the settings must outlive the result.
  */
 struct online *online_open(struct service *service, const struct online_settings *settings,
                            struct error *err);
@@ -46,7 +51,7 @@ typedef void online_listener(const char *name, void *data);
 /* Starts the rounds. `listener` may be NULL. */
 bool online_start(struct online *online, online_listener *listener, void *data, struct error *err);
 
-/* Abandons a round that is under way. Afterwards the listener is not called, and the rest works. */
+/* Ends the rounds, even in the middle of one. The other functions still work afterwards. */
 void online_stop(struct online *online);
 
 /* Stops it too. */
@@ -56,6 +61,7 @@ struct online_example {
     struct text program;
     size_t label;               /* how many waypoints it passed; 0 for a negative */
     const uint8_t *call_labels; /* the same for each of its calls, or NULL */
+    double weight;              /* how many programs of the stream it stands for; 0 is as 1 */
 };
 
 struct online_batch {
@@ -64,6 +70,7 @@ struct online_batch {
     size_t steps;               /* how many waypoints there are, or 0 if the labels must show it */
     const char *const *targets; /* [steps] functions, or NULL */
     bool skip_bad;              /* leave out what is no program, in place of refusing the batch */
+    bool replace;               /* set the labels of known programs, even to lower ones */
 };
 
 struct online_receipt {
@@ -74,20 +81,11 @@ struct online_receipt {
 
 /*
  * Stores all of the batch durably, or none. A program counts once, with its deepest label. The
- * first batch that gives steps or targets fixes them. What is wrong with a batch is ERROR_INVALID
+ * first positive fixes the steps and targets. What is wrong with a batch is ERROR_INVALID
  * or ERROR_TOO_LARGE; after any other error it may be sent again.
  */
 bool online_add(struct online *online, const char *name, const struct online_batch *batch,
                 struct online_receipt *receipt, struct error *err);
-
-/* How well a classifier tells programs that pass the first waypoint from the rest. */
-struct online_metrics {
-    size_t programs, positives; /* both 0 if nothing was measured */
-    double average_precision;
-    double loss;              /* the mean cross-entropy of the labels */
-    double precision, recall; /* of the likeliest label; NaN if they are not known */
-    double skip_share, skip_recall;
-};
 
 enum online_state { ONLINE_WAITING, ONLINE_TRAINING, ONLINE_IDLE };
 enum online_event {
@@ -110,11 +108,12 @@ struct online_summary {
     size_t promotions, rejections;
     enum online_state state;
     bool failing; /* its last round ended in an error, and will be tried again */
-    char reason[ONLINE_REASON_SIZE];
+    char reason[GATE_REASON_SIZE];
 
     char version[CLASSIFIER_VERSION_SIZE]; /* empty until one serves */
     double trained_at;
-    struct online_metrics metrics;
+    struct reach_metrics metrics; /* its newest score */
+    bool skip_suspended;
 };
 
 /* Seconds since its version was trained, or NaN if none serves. */
@@ -127,11 +126,11 @@ struct online_entry {
     enum online_event event;
     double at;
     char version[CLASSIFIER_VERSION_SIZE];
-    char reason[ONLINE_REASON_SIZE];
+    char reason[GATE_REASON_SIZE];
     size_t examples, positives; /* that were stored then */
     double seconds;             /* that its round took */
-    struct online_metrics metrics;
-    struct online_metrics predecessor; /* on the same examples */
+    struct reach_metrics metrics;
+    struct reach_metrics predecessor; /* on the same examples */
 };
 
 struct online_call {
@@ -172,5 +171,5 @@ bool online_delete(struct online *online, const char *name, struct error *err);
 /* Serves the version before. ERROR_INVALID if there is none. */
 bool online_rollback(struct online *online, const char *name, struct error *err);
 
-/* Takes note of what others have done to the service's classifiers, as by classifiers_scan(). */
+/* Call it after classifiers_scan(). Records new files as uploads, and missing ones as withdrawn. */
 void online_rescan(struct online *online);

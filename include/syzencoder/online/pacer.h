@@ -16,7 +16,7 @@ struct pacer {
 void pacer_init(struct pacer *pacer, struct service *service);
 void pacer_release(struct pacer *pacer);
 
-/* From now on, all that follows is ERROR_CANCELLED. */
+/* The functions below then fail with ERROR_CANCELLED. */
 void pacer_stop(struct pacer *pacer);
 
 /*
@@ -28,3 +28,7 @@ bool pacer_yield(struct pacer *pacer, struct error *err);
 /* These yield, and then have the engine's workers do it. The query must have been planned. */
 bool pacer_run_job(struct pacer *pacer, struct job *job, struct error *err);
 bool pacer_run_query(struct pacer *pacer, struct query *query, struct error *err);
+
+/* Makes and runs a query of one program. `*out` is NULL if the program is past some limit. */
+bool pacer_ask(struct pacer *pacer, struct query **out, enum query_kind kind,
+               const struct query_options *options, struct text program, struct error *err);

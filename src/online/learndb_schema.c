@@ -1,5 +1,5 @@
 /* A released version's text never changes: add a migration after it, and a file in tests/data. */
-#include "store.h"
+#include "learndb.h"
 
 static const char version_1[] =
     "CREATE TABLE classifiers (\n"
@@ -75,5 +75,42 @@ static const char version_1[] =
     "  rank INTEGER NOT NULL, name TEXT NOT NULL, weight REAL NOT NULL,\n"
     "  PRIMARY KEY (classifier, rank)) WITHOUT ROWID;\n";
 
-const struct database_schema store_schema = {"learning.db", (const char *const[]){version_1, NULL},
-                                             .expendable = false};
+static const char version_2[] =
+    "CREATE TABLE model (name TEXT NOT NULL, sha256 TEXT NOT NULL);\n"
+    "CREATE TABLE deletions (name TEXT NOT NULL UNIQUE, version TEXT NOT NULL);\n"
+
+    /* A deleted classifier is named '.ID' until it is purged. See struct record for the rest. */
+    "ALTER TABLE classifiers RENAME reviewed TO explained;\n"
+    "ALTER TABLE classifiers ADD published TEXT NOT NULL DEFAULT '';\n"
+    "ALTER TABLE classifiers ADD fixed INTEGER NOT NULL DEFAULT 0;\n"
+    "ALTER TABLE classifiers ADD relabels INTEGER NOT NULL DEFAULT 0;\n"
+    "ALTER TABLE classifiers ADD review_examples INTEGER NOT NULL DEFAULT 0;\n"
+    "ALTER TABLE classifiers ADD review_positives INTEGER NOT NULL DEFAULT 0;\n"
+    /* Ids of examples: those that were labelled for other targets, and the last evicted negative.
+     */
+    "ALTER TABLE classifiers ADD void_after INTEGER NOT NULL DEFAULT 0;\n"
+    "ALTER TABLE classifiers ADD void_through INTEGER NOT NULL DEFAULT 0;\n"
+    "ALTER TABLE classifiers ADD evicted_through INTEGER NOT NULL DEFAULT 0;\n"
+    "UPDATE classifiers AS c SET fixed = steps > 0 AND deepest > 0,\n"
+    "  published = coalesce((SELECT version FROM history WHERE id = c.entry), ''),\n"
+    "  evicted_through = (arrived_examples > examples) * coalesce((SELECT min(id) - 1\n"
+    "    FROM examples WHERE classifier = c.id AND (label = 0) = 1), 0);\n"
+
+    "ALTER TABLE examples ADD weight REAL NOT NULL DEFAULT 1;\n"
+    "DROP INDEX examples_in_order;\n"
+    "CREATE INDEX examples_in_order ON examples (classifier, id, label, raised, weight);\n"
+    "DROP TRIGGER example_raised;\n"
+    "CREATE TRIGGER example_changed AFTER UPDATE ON examples BEGIN\n"
+    "  UPDATE classifiers SET deepest = max(deepest, new.label), relabels = relabels + 1,\n"
+    "    positives = positives + (new.label > 0) - (old.label > 0),\n"
+    "    arrived_positives = arrived_positives + (new.label != old.label)\n"
+    "  WHERE id = new.classifier; END;\n"
+
+    /* 0 is an entry's own score, 1 its predecessor's, and 2 its newest. */
+    "ALTER TABLE scores RENAME of_predecessor TO kind;\n"
+    "ALTER TABLE versions ADD learn_after INTEGER NOT NULL DEFAULT 0;\n"
+    "DROP INDEX versions_in_order;\n"
+    "CREATE INDEX versions_in_order ON versions (classifier, entry, learn_after);\n";
+
+const struct database_schema learndb_schema = {
+    "learning.db", (const char *const[]){version_1, version_2, NULL}, .expendable = false};

@@ -9,34 +9,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-char *buffer_extend(struct buffer *buffer, size_t size)
+bool buffer_reserve(struct buffer *buffer, size_t size)
 {
     struct error ignored;
     char *data = NULL;
 
     if (!buffer->failed && size < SIZE_MAX - buffer->size)
         data = memory_grow(buffer->data, &buffer->capacity, buffer->size + size + 1, 1, &ignored);
-    if (!data) {
-        buffer->failed = true;
-        return NULL;
+    buffer->failed = !data;
+    if (data) {
+        buffer->data = data;
+        data[buffer->size] = '\0';
     }
-    buffer->data = data;
-    buffer->size += size;
-    data[buffer->size] = '\0';
-    return data + buffer->size - size;
-}
-
-void buffer_append(struct buffer *buffer, const void *bytes, size_t size)
-{
-    char *room = buffer_extend(buffer, size);
-
-    if (room && size > 0)
-        memcpy(room, bytes, size);
-}
-
-void buffer_puts(struct buffer *buffer, const char *text)
-{
-    buffer_append(buffer, text, strlen(text));
+    return data != NULL;
 }
 
 void buffer_printf(struct buffer *buffer, const char *format, ...)

@@ -21,25 +21,14 @@ uint64_t hash_bytes(const void *bytes, size_t size)
     return XXH3_64bits_withSeed(bytes, size, seed);
 }
 
-/* The first slot from `*at` on that is empty or has the hash. Leaves `*at` just past it. */
-static inline uint32_t *probe(const struct hash_index *index, uint64_t hash, size_t *at)
-{
-    for (;;) {
-        uint32_t *slot = &index->slots[(*at)++ & (index->slot_count - 1)];
-
-        if (*slot == 0 || index->hashes[*slot - 1] == hash)
-            return slot;
-    }
-}
-
 /* Gives the hash the next number, even if another key has the same hash. */
 static uint32_t append(struct hash_index *index, uint64_t hash)
 {
     size_t at = hash;
-    uint32_t *slot = probe(index, hash, &at);
+    uint32_t *slot = hash_index_probe(index, hash, &at);
 
     while (*slot != 0)
-        slot = probe(index, hash, &at);
+        slot = hash_index_probe(index, hash, &at);
     index->hashes[index->count] = hash;
     *slot = (uint32_t)++index->count;
     return *slot - 1;
@@ -82,11 +71,6 @@ bool hash_index_add(struct hash_index *index, uint64_t hash, uint32_t *number)
     return is_new;
 }
 
-uint32_t hash_index_find(const struct hash_index *index, uint64_t hash)
-{
-    return index->count > 0 ? *probe(index, hash, &(size_t){hash}) - 1 : HASH_ABSENT;
-}
-
 void hash_index_clear(struct hash_index *index)
 {
     if (index->count > 0)
@@ -116,7 +100,8 @@ static uint32_t find_string(const struct strings *strings, const void *bytes, si
     size_t at = hash, found_size;
     uint32_t slot;
 
-    while (strings->index.count > 0 && (slot = *probe(&strings->index, hash, &at)) != 0) {
+    while (strings->index.count > 0 &&
+           (slot = *hash_index_probe(&strings->index, hash, &at)) != 0) {
         const char *found = strings_get(strings, slot - 1, &found_size);
 
         if (found_size == size && memcmp(found, bytes, size) == 0)

@@ -10,26 +10,29 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define HUGE_PAGE (2 * MIB)
+#define HUGE_PAGE   (2 * MIB)
+#define SMALL_BLOCK KIB
 
 void *memory_new(size_t count, size_t size, struct error *err)
 {
     size_t bytes;
     void *memory = NULL;
 
+    /* glibc's calloc() passes by its cache of small blocks, and GCC makes one of a plain memset().
+     */
     if (!__builtin_mul_overflow(count, size, &bytes))
-        memory = calloc(max_size(bytes, 1), 1);
+        memory = bytes > SMALL_BLOCK ? calloc(bytes, 1) : malloc(max_size(bytes, 1));
+    if (memory && bytes <= SMALL_BLOCK)
+        explicit_bzero(memory, bytes);
     if (!memory)
         error_no_memory(err);
     return memory;
 }
 
-void *memory_grow(void *array, size_t *capacity, size_t needed, size_t size, struct error *err)
+void *memory_enlarge(void *array, size_t *capacity, size_t needed, size_t size, struct error *err)
 {
-    if (array && needed <= *capacity)
-        return array;
-
-    size_t wanted = max_size(max_size(needed, 16), *capacity + *capacity / 2);
+    size_t least = max_size(SMALL_BLOCK / 2 / max_size(size, 1), 16);
+    size_t wanted = max_size(needed, *capacity + max_size(*capacity / 2, least));
     size_t bytes;
     void *grown = NULL;
 

@@ -128,8 +128,10 @@ bool engine_submit(struct engine *engine, struct job *job, void (*ended)(void *d
     pthread_mutex_lock(&engine->lock);
     bool admitted = job->ig_count > 0 ? background_admit(&engine->background, job, err)
                                       : queue_admit(&engine->queue, job, err);
+    bool has_work = batches_waiting(engine) || engine->background.count > 0;
     pthread_mutex_unlock(&engine->lock);
-    pthread_cond_signal(&engine->work_arrived);
+    if (has_work)
+        pthread_cond_signal(&engine->work_arrived);
     return admitted;
 }
 

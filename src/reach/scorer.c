@@ -65,7 +65,9 @@ static bool merge_features(struct scorer *scorer, const struct reach_model *cons
     if (terms > UINT32_MAX)
         return error_set(err, ERROR_TOO_LARGE, "the classifiers have too many weights together");
     scorer->starts = memory_new(features + 1, sizeof *scorer->starts, err);
-    if (!scorer->starts || !hash_index_reserve(&scorer->features, features, err))
+    /* Most of a program's features have no weight, and a sparse table says so at the first slot. */
+    if (!scorer->starts ||
+        !hash_index_reserve(&scorer->features, features + min_size(3 * features, 32768), err))
         return false;
     visit_terms(scorer, models, count);
     for (size_t i = 0; i < scorer->features.count; i++)
@@ -172,7 +174,7 @@ size_t scorer_bytes(const struct scorer *scorer)
            round_up(scorer->columns, BLOCK) * scorer->width * sizeof(double);
 }
 
-static void add_vector(const struct scorer *scorer, double *logits, const float *vector)
+void scorer_add_vector(const struct scorer *scorer, double *logits, const float *vector)
 {
     const double *weights = scorer->weights;
 
@@ -205,14 +207,14 @@ uint64_t scorer_call(const struct scorer *scorer, double *logits, const uint64_t
     uint32_t name = feature_count > 0 ? hash_index_find(&scorer->names, features[0]) : HASH_ABSENT;
 
     memcpy(logits, scorer->bias, scorer->columns * sizeof *logits);
-    if (vector && scorer->width > 0)
-        add_vector(scorer, logits, vector);
     for (size_t i = 0; i < feature_count; i++) {
         struct span terms = terms_of(scorer, features[i]);
 
         for (size_t k = terms.start; k < terms.end; k++)
             logits[scorer->terms[k].column] += scorer->terms[k].weight;
     }
+    if (vector)
+        scorer_add_vector(scorer, logits, vector);
     return scorer->know_all | (name == HASH_ABSENT ? 0 : scorer->known_by[name]);
 }
 
@@ -240,24 +242,4 @@ void scorer_pool(const struct scorer *scorer, double *logits, const double *call
             sum += exp(own[i * scorer->columns] - peak);
         logits[column] = calls > 0 ? peak + log(sum) : scorer->bias[column];
     }
-}
-
-bool scorer_program(const struct scorer *scorer, double *logits, uint64_t *known,
-                    const struct features *features, const float *vectors, struct error *err)
-{
-    double *call_logits = memory_new(features->call_count, scorer->columns * sizeof(double), err);
-
-    if (!call_logits)
-        return false;
-    *known = UINT64_MAX;
-    for (size_t i = 0; i < features->call_count; i++) {
-        struct span own = features->calls[i];
-
-        *known &=
-            scorer_call(scorer, call_logits + i * scorer->columns, features->hashes + own.start,
-                        span_length(own), scorer->width > 0 ? vectors + i * scorer->width : NULL);
-    }
-    scorer_pool(scorer, logits, call_logits, features->call_count);
-    free(call_logits);
-    return true;
 }

@@ -28,6 +28,28 @@ bool classification_borrow_scorers(struct query *query, struct error *err)
     return true;
 }
 
+/* Weighs the features while the program is in the processor's cache, and then lets go of it. */
+bool classification_weigh(struct query_result *read, const struct scorer *scorer, struct error *err)
+{
+    size_t columns = scorer_columns(scorer);
+    struct features features = {0};
+
+    read->known = UINT64_MAX;
+    read->call_logits = memory_new(read->input.call_count, columns * sizeof(double), err);
+
+    bool ok = read->call_logits && features_extract(&features, &read->input.arguments, err);
+    for (size_t i = 0; ok && i < features.call_count; i++) {
+        struct span own = features.calls[i];
+
+        read->known &= scorer_call(scorer, read->call_logits + i * columns,
+                                   features.hashes + own.start, span_length(own), NULL);
+    }
+    features_release(&features);
+    arguments_release(&read->input.arguments);
+    program_release(&read->input.program);
+    return ok;
+}
+
 bool classification_plan(struct query *query, struct error *err)
 {
     bool ok = true;
@@ -46,20 +68,19 @@ bool classification_plan(struct query *query, struct error *err)
 }
 
 /* When in doubt, a program runs: a classifier skips only what it read whole and has seen before. */
-static bool predict_reach(const struct query *query, size_t program, size_t reading,
-                          struct error *err)
+static void predict_reach(const struct query *query, size_t program, size_t reading)
 {
     struct query_result *result = &query->results[program];
     const struct query_result *read = query_as_read(query, program, reading);
+    const struct scorer *scorer = query->readings[reading].scorer;
     double logits[QUERY_MOST_CLASSIFIERS * REACH_MOST_STEPS], *own = logits;
-    struct features features = {0};
-    uint64_t known = 0;
-    bool ok = features_extract(&features, &read->input.arguments, err) &&
-              scorer_program(query->readings[reading].scorer, logits, &known, &features,
-                             read->vectors.values, err);
+    uint64_t known = read->known;
 
-    features_release(&features);
-    for (size_t i = 0; ok && i < query->classifier_count; i++) {
+    for (size_t i = 0; i < read->vectors.count; i++)
+        scorer_add_vector(scorer, read->call_logits + i * scorer_columns(scorer),
+                          read->vectors.values + i * read->vectors.width);
+    scorer_pool(scorer, logits, read->call_logits, read->input.call_count);
+    for (size_t i = 0; i < query->classifier_count; i++) {
         const struct query_classifier *member = &query->classifiers[i];
         const struct reach_model *model = &member->classifier->file->reach;
 
@@ -73,7 +94,6 @@ static bool predict_reach(const struct query *query, size_t program, size_t read
         own += model->steps;
         known >>= 1;
     }
-    return ok;
 }
 
 static void predict_pooled(const struct query *query, size_t program, size_t reading)
@@ -100,10 +120,10 @@ bool classification_finish(const struct query *query, size_t program, struct err
     if (!result->probabilities)
         return false;
     for (size_t r = 0; r < query->reading_count; r++) {
-        if (!query->readings[r].scorer)
+        if (query->readings[r].scorer)
+            predict_reach(query, program, r);
+        else
             predict_pooled(query, program, r);
-        else if (!predict_reach(query, program, r, err))
-            return false;
     }
     result->label = query_answer(query, program, 0).label;
     return true;

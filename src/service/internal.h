@@ -17,6 +17,8 @@ bool pooling_plan_terms(struct query *query, struct query_result *result, struct
 void pooling_finish_terms(struct query_result *result);
 
 bool classification_borrow_scorers(struct query *query, struct error *err);
+bool classification_weigh(struct query_result *read, const struct scorer *scorer,
+                          struct error *err);
 bool classification_plan(struct query *query, struct error *err);
 bool classification_finish(const struct query *query, size_t program, struct error *err);
 

@@ -185,6 +185,7 @@ static void result_release(struct query_result *result)
     free(result->vectors.fragments);
     free(result->vectors.owners);
     free(result->probabilities);
+    free(result->call_logits);
     free(result->rereads);
     free(result->attribution.scores);
     free(result->call_scores);
@@ -311,6 +312,8 @@ static bool settle_result(struct query *query, bool read, struct error *err)
         const struct input *input = &query_as_read(query, query->count, r)->input;
 
         size += estimate_result(query, input);
+        if (query->readings[r].scorer) /* its calls' logits wait too */
+            size += input->call_count * scorer_columns(query->readings[r].scorer) * sizeof(double);
         tokens += input->tokens.count;
     }
     if (!read || size > room_in_reply(query)) {
@@ -327,7 +330,8 @@ static bool read_input(struct query *query, size_t reading, struct text program,
 {
     const struct tokenizer *tokenizer = query->service->model->tokenizer;
     struct input_options options = query->readings[reading].input_options;
-    struct input *input = &query_as_read(query, query->count, reading)->input;
+    struct query_result *read = query_as_read(query, query->count, reading);
+    const struct scorer *scorer = query->readings[reading].scorer;
 
     /* Stop tokenizing where the reply is sure to be refused. */
     if (query->kind == QUERY_TOKENIZE) {
@@ -335,8 +339,11 @@ static bool read_input(struct query *query, size_t reading, struct text program,
 
         options.max_tokens = min_size(options.max_tokens, too_many);
     }
-    return input_prepare(input, tokenizer, program.data, program.size, &options, err) &&
-           (query->kind != QUERY_ATTRIBUTE || attribution_parse_arguments(input, err));
+    if (!input_prepare(&read->input, tokenizer, program.data, program.size, &options, err))
+        return false;
+    if (query->kind == QUERY_ATTRIBUTE)
+        return attribution_parse_arguments(&read->input, err);
+    return query->kind != QUERY_CLASSIFY || !scorer || classification_weigh(read, scorer, err);
 }
 
 bool query_add(struct query *query, struct text program, struct error *err)

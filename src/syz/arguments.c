@@ -25,13 +25,13 @@ struct parser {
 
 /* Words and numbers */
 
-static void advance_to(struct parser *parser, size_t end)
+static inline void advance_to(struct parser *parser, size_t end)
 {
     parser->line.at = parser->end = end;
     skip_blanks(&parser->line);
 }
 
-static bool take(struct parser *parser, char c)
+static inline bool take(struct parser *parser, char c)
 {
     if (!next_is(&parser->line, c))
         return false;
@@ -54,50 +54,49 @@ static bool span_is(const char *text, struct span span, const char *word)
 static bool take_keyword(struct parser *parser, const char *keyword)
 {
     struct scanner ahead = parser->line;
-
-    if (!next_is(&ahead, keyword[0]))
-        return false;
-
     struct span name = read_name(&ahead);
+
     if (!span_is(ahead.source, name, keyword))
         return false;
     advance_to(parser, name.end);
     return true;
 }
 
-/* 16 if `c` is no digit. */
-static unsigned digit_value(char c)
+/* 16 if `c` is no digit. A table, as a branch between digits and letters cannot be predicted. */
+static inline unsigned digit_value(char c)
 {
-    unsigned digit = (unsigned)(c - '0'), letter = (unsigned)((c | ' ') - 'a');
+    /* clang-format off */
+    static const uint8_t plus_16[256] = {
+        ['0'] = 16, 17, 18, 19, 20, 21, 22, 23, 24, 25,
+        ['A'] = 26, 27, 28, 29, 30, 31,
+        ['a'] = 26, 27, 28, 29, 30, 31};
+    /* clang-format on */
 
-    return digit < 10 ? digit : letter < 6 ? letter + 10 : 16;
+    return plus_16[(unsigned char)c] ^ 16U;
 }
 
 /* strtoull() would take signs and, in some versions of the C library only, binary. */
-static bool take_number(struct parser *parser, uint64_t *number)
+static inline bool take_number(struct parser *parser, uint64_t *number)
 {
     const char *text = parser->line.source;
-    struct span digits;
-    unsigned base = 10;
+    size_t at = parser->line.at, end = parser->line.end;
+    bool is_zero = at < end && text[at] == '0';
+    bool is_hex = is_zero && at + 1 < end && (text[at + 1] | ' ') == 'x';
+    unsigned base = is_hex ? 16 : is_zero ? 8 : 10, digit;
+    size_t first = at += is_hex ? 2 : 0;
+    uint64_t value = 0;
+    bool overflowed = false;
 
-    if (!take_name(parser, &digits))
-        return false;
-    if (text[digits.start] == '0')
-        base = span_length(digits) > 2 && (text[digits.start + 1] | ' ') == 'x' ? 16 : 8;
-
-    *number = 0;
-    for (size_t at = digits.start + (base == 16 ? 2 : 0); at < digits.end; at++) {
-        unsigned digit = digit_value(text[at]);
-
-        if (digit >= base || __builtin_mul_overflow(*number, base, number) ||
-            __builtin_add_overflow(*number, digit, number))
-            return false;
-    }
-    return true;
+    for (; at < end && (digit = digit_value(text[at])) < base; at++)
+        overflowed |= __builtin_mul_overflow(value, base, &value) |
+                      __builtin_add_overflow(value, digit, &value);
+    *number = value;
+    advance_to(parser, at);
+    return at > first && !overflowed && !(at < end && is_name_character(text[at]));
 }
 
 /* Reads a number if `sign` announces one. */
-static bool take_operand(struct parser *parser, char sign, uint64_t *number)
+static inline bool take_operand(struct parser *parser, char sign, uint64_t *number)
 {
     return !take(parser, sign) || take_number(parser, number);
 }
@@ -110,7 +109,7 @@ static uint8_t hex_byte(const char *digits)
 }
 
 /* Reads one byte of a string in single quotes, of which at least one character is left. */
-static uint8_t read_string_byte(struct scanner *string)
+static inline uint8_t read_string_byte(struct scanner *string)
 {
     static const char controls[] = "abtnvfr"; /* in the order of their codes, from '\a' */
     char c = string->source[string->at++];
@@ -132,11 +131,24 @@ static uint8_t read_string_byte(struct scanner *string)
 
 static bool parse_string(struct parser *parser, struct argument *data)
 {
-    struct scanner *line = &parser->line;
+    struct scanner rest = parser->line;
+    size_t size = 0;
 
-    for (line->at++; line->at < line->end && !next_is(line, '\''); data->size++)
-        read_string_byte(line);
+    for (rest.at++; rest.at < rest.end && !next_is(&rest, '\''); size++)
+        read_string_byte(&rest);
+    data->size = size;
+    parser->line.at = rest.at;
     return take(parser, '\'');
+}
+
+static bool is_hexadecimal(const char *text, size_t size)
+{
+    unsigned char odd = 0;
+
+#pragma omp simd reduction(| : odd)
+    for (size_t i = 0; i < size; i++)
+        odd |= ((uint8_t)(text[i] - '0') > 9) & ((uint8_t)((text[i] | ' ') - 'a') > 5);
+    return !odd;
 }
 
 static bool parse_blob(struct parser *parser, struct argument *data)
@@ -156,7 +168,7 @@ static bool parse_blob(struct parser *parser, struct argument *data)
         return true;
     }
     data->size = length / 2;
-    return length % 2 == 0 && strspn(first, "0123456789abcdefABCDEF") == length;
+    return length % 2 == 0 && is_hexadecimal(first, length);
 }
 
 static bool parse_data(struct parser *parser, struct argument *data)
@@ -184,7 +196,7 @@ size_t arguments_decode(const struct arguments *arguments, const struct argument
 /* Trees */
 
 /* Takes the place of a node before its children take theirs. */
-static bool reserve_node(struct parser *parser)
+static inline bool reserve_node(struct parser *parser)
 {
     struct arguments *arguments = parser->arguments;
     struct argument *nodes = NULL;
@@ -204,7 +216,7 @@ static bool reserve_node(struct parser *parser)
 }
 
 /* Stores `node` in its place, once it and its children are read. */
-static void finish_node(struct parser *parser, size_t index, struct argument *node)
+static inline void finish_node(struct parser *parser, size_t index, struct argument *node)
 {
     node->text.end = parser->end;
     node->extent = (uint32_t)(parser->arguments->node_count - index);
@@ -214,7 +226,7 @@ static void finish_node(struct parser *parser, size_t index, struct argument *no
 /* NOLINTBEGIN(misc-no-recursion): ARGUMENT_MAX_DEPTH bounds it */
 static bool parse_argument(struct parser *parser, size_t depth);
 
-static bool parse_list(struct parser *parser, char closing, size_t depth)
+static inline bool parse_list(struct parser *parser, char closing, size_t depth)
 {
     while (!take(parser, closing)) {
         if (!parse_argument(parser, depth))
@@ -227,8 +239,8 @@ static bool parse_list(struct parser *parser, char closing, size_t depth)
 
 static bool parse_pointer(struct parser *parser, struct argument *node, size_t depth)
 {
-    if (!take_keyword(parser, "AUTO")) {
-        if (!take(parser, '(') || !take_number(parser, &node->pointer.address))
+    if (take(parser, '(')) {
+        if (!take_number(parser, &node->pointer.address))
             return false;
 
         /* Older reproducers place data by an offset from a page. */
@@ -240,51 +252,55 @@ static bool parse_pointer(struct parser *parser, struct argument *node, size_t d
             node->kind = ARGUMENT_REGION;
         if (!take_operand(parser, '/', &node->pointer.size) || !take(parser, ')'))
             return false;
+    } else if (!take_keyword(parser, "AUTO")) {
+        return false;
     }
     if (!take(parser, '='))
         return true;
-    node->pointer.squashed = take_keyword(parser, "ANY");
+    node->pointer.squashed = next_is(&parser->line, 'A') && take_keyword(parser, "ANY");
     return (!node->pointer.squashed || take(parser, '=')) && parse_argument(parser, depth);
 }
 
 /* Reads a node and its children, which are at `depth`. */
 static bool parse_node(struct parser *parser, struct argument *node, size_t depth)
 {
-    if (next_is(&parser->line, '\'') || next_is(&parser->line, '"'))
+    char first = parser->line.source[parser->line.at];
+
+    switch (first) {
+    case '\'':
+    case '"':
         return parse_data(parser, node);
-    if (next_is(&parser->line, 'r')) {
+    case 'r':
         node->kind = ARGUMENT_RESOURCE;
         return take_name(parser, &node->name) &&
                take_operand(parser, '/', &node->resource.divisor) &&
                take_operand(parser, '+', &node->resource.addend);
-    }
-    if (take(parser, '&')) {
+    case '&':
         node->kind = ARGUMENT_POINTER;
-        return parse_pointer(parser, node, depth);
-    }
-    if (take(parser, '{')) {
-        node->kind = ARGUMENT_STRUCT;
-        return parse_list(parser, '}', depth);
-    }
-    if (take(parser, '[')) {
-        node->kind = ARGUMENT_ARRAY;
-        return parse_list(parser, ']', depth);
-    }
-    if (take(parser, '@')) {
+        return take(parser, first) && parse_pointer(parser, node, depth);
+    case '{':
+    case '[':
+        node->kind = first == '{' ? ARGUMENT_STRUCT : ARGUMENT_ARRAY;
+        return take(parser, first) && parse_list(parser, first == '{' ? '}' : ']', depth);
+    case '@':
         node->kind = ARGUMENT_UNION;
-        return take_name(parser, &node->name) &&
+        return take(parser, first) && take_name(parser, &node->name) &&
                (!take(parser, '=') || parse_argument(parser, depth));
-    }
-    if (take(parser, '<')) {
+    case '<':
         node->kind = ARGUMENT_OUTPUT;
         node->ordinal = ++parser->outputs;
-        return take_name(parser, &node->name) && take(parser, '=') && take(parser, '>') &&
-               parse_argument(parser, depth);
+        return take(parser, first) && take_name(parser, &node->name) && take(parser, '=') &&
+               take(parser, '>') && parse_argument(parser, depth);
+    case 'A':
+        node->kind = ARGUMENT_AUTO;
+        return take_keyword(parser, "AUTO");
+    case 'n':
+        node->kind = ARGUMENT_NIL;
+        return take_keyword(parser, "nil");
+    default:
+        node->kind = ARGUMENT_NUMBER;
+        return take_number(parser, &node->number);
     }
-    node->kind = take_keyword(parser, "AUTO")  ? ARGUMENT_AUTO
-                 : take_keyword(parser, "nil") ? ARGUMENT_NIL
-                                               : ARGUMENT_NUMBER;
-    return node->kind != ARGUMENT_NUMBER || take_number(parser, &node->number);
 }
 
 static bool parse_argument(struct parser *parser, size_t depth)
@@ -293,8 +309,8 @@ static bool parse_argument(struct parser *parser, size_t depth)
     /* The union's largest member is named, so that all of it is zero. */
     struct argument node = {.text.start = parser->line.at, .resource = {0}};
 
-    if (depth > ARGUMENT_MAX_DEPTH || !reserve_node(parser) ||
-        !parse_node(parser, &node, depth + 1))
+    if (depth > ARGUMENT_MAX_DEPTH || parser->line.at == parser->line.end ||
+        !reserve_node(parser) || !parse_node(parser, &node, depth + 1))
         return false;
     finish_node(parser, index, &node);
     return true;
@@ -409,7 +425,11 @@ bool arguments_parse(struct arguments *arguments, const struct program *program,
 
     arguments->text = program->text.data;
     arguments->calls = memory_new(program->call_count, sizeof *arguments->calls, err);
-    if (!arguments->calls)
+    /* A guess spares most of the copying as the nodes grow. */
+    arguments->nodes =
+        memory_grow(NULL, &arguments->node_capacity, min_size(program->text.size / 16, 1024),
+                    sizeof *arguments->nodes, err);
+    if (!arguments->calls || !arguments->nodes)
         return false;
     for (size_t i = 0; i < program->line_count; i++) {
         if (program_line_is_call(&program->lines[i]) &&

@@ -16,7 +16,8 @@ enum {
     MOST_DEPTH = 3,    /* of structs, arrays and unions */
     MOST_ELEMENTS = 4, /* of an array */
     MOST_PER_ARGUMENT = 64,
-    MOST_BYTES = 48,     /* of a string */
+    MOST_BYTES = 48, /* of a string */
+    FIRST_BYTES = 4,
     MOST_FLAGS = 6,      /* a number with more bits set is no set of flags */
     MAKER_ARGUMENTS = 4, /* the first ones, which say what it makes */
     RECENT_USERS = 4,
@@ -116,7 +117,7 @@ static uint64_t feature(enum fact fact, uint64_t subject, uint64_t detail)
     return mix(mix(fact, subject), detail);
 }
 
-static void add(struct extractor *e, enum fact fact, uint64_t subject, uint64_t detail)
+static inline void add(struct extractor *e, enum fact fact, uint64_t subject, uint64_t detail)
 {
     struct features *out = e->out;
     uint64_t hash = feature(fact, subject, detail);
@@ -133,7 +134,7 @@ static void add(struct extractor *e, enum fact fact, uint64_t subject, uint64_t 
     *slot = (uint16_t)(out->count - e->first);
 }
 
-static void add_both(struct extractor *e, enum fact fact, uint64_t place, uint64_t value)
+static inline void add_both(struct extractor *e, enum fact fact, uint64_t place, uint64_t value)
 {
     uint64_t detail = mix(place, value);
 
@@ -151,14 +152,18 @@ static struct string read_string(const struct arguments *arguments, const struct
 {
     struct string string;
 
-    string.size = arguments_decode(arguments, data, string.bytes, sizeof string.bytes);
-    while (string.size > 0 && string.bytes[string.size - 1] == 0)
-        string.size--;
-    for (size_t i = 0; i < string.size; i++) {
-        if (string.bytes[i] < ' ' || string.bytes[i] > '~')
-            string.size = 0;
+    /* Most blobs show what they are in their first few bytes. */
+    for (size_t most = FIRST_BYTES;; most = MOST_BYTES) {
+        string.size = arguments_decode(arguments, data, string.bytes, most);
+        while (string.size > 0 && string.bytes[string.size - 1] == 0)
+            string.size--;
+        for (size_t i = 0; i < string.size; i++) {
+            if (string.bytes[i] < ' ' || string.bytes[i] > '~')
+                return (struct string){.size = 0};
+        }
+        if (most == MOST_BYTES || data->size <= most)
+            return string;
     }
-    return string;
 }
 
 static uint64_t magnitude(uint64_t number)

@@ -29,7 +29,7 @@ struct writer {
 
 /* Text, and the pieces that tie it to the program */
 
-static void put_bytes(struct writer *writer, const char *bytes, size_t size)
+static inline void put_bytes(struct writer *writer, const char *bytes, size_t size)
 {
     if (!writer->failed && size > MAX_FORM_MIB * MIB - writer->out->text.size)
         writer->failed = !error_set(writer->err, ERROR_TOO_LARGE,
@@ -38,7 +38,7 @@ static void put_bytes(struct writer *writer, const char *bytes, size_t size)
         buffer_append(&writer->out->text, bytes, size);
 }
 
-static void put(struct writer *writer, const char *text)
+static inline void put(struct writer *writer, const char *text)
 {
     put_bytes(writer, text, strlen(text));
 }
@@ -76,7 +76,7 @@ static void put_count(struct writer *writer, const char *before, uint64_t count)
 }
 
 /* Makes a piece of what was put since the last one. */
-static void end_piece(struct writer *writer, struct span origin, bool is_word)
+static inline void end_piece(struct writer *writer, struct span origin, bool is_word)
 {
     struct form_text *out = writer->out;
     struct form_piece *pieces = NULL;
@@ -129,7 +129,7 @@ static void write_closing(struct writer *writer, const struct argument *list)
 /* The part of a pointer, a union or an output before the child that is written after it. */
 static struct span head_of(const struct argument *node, const struct argument *child)
 {
-    return (struct span){node->text.start, child ? child->text.start : node->text.end};
+    return child ? argument_head(node) : node->text;
 }
 
 /* Data */

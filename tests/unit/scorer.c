@@ -2,6 +2,7 @@
 #include "testing.h"
 
 #include "syzencoder/base/macros.h"
+#include "syzencoder/base/span.h"
 #include "syzencoder/reach/scorer.h"
 
 #include <math.h>
@@ -14,7 +15,6 @@ static const struct reach_model *list[MODELS];
 static uint64_t hashes[CALLS * PER_CALL];
 static struct span calls[CALLS];
 static float vectors[CALLS * WIDTH];
-static const struct features program = {.hashes = hashes, .calls = calls, .call_count = CALLS};
 
 /* Models of one to three waypoints, with and without an encoder term, on overlapping features. */
 static void make_models(void)
@@ -71,10 +71,14 @@ static double by_formula(const struct reach_model *model, size_t step)
 static uint64_t score(double *logits, size_t first, size_t count)
 {
     struct scorer *scorer = scorer_new(list + first, count, &err);
-    uint64_t known;
+    uint64_t known = UINT64_MAX;
+    double call_logits[CALLS * MODELS * STEPS];
 
     assert_ok(scorer);
-    assert_ok(scorer_program(scorer, logits, &known, &program, vectors, &err));
+    for (size_t i = 0; i < CALLS; i++)
+        known &= scorer_call(scorer, call_logits + i * scorer_columns(scorer),
+                             hashes + calls[i].start, PER_CALL, vectors + i * WIDTH);
+    scorer_pool(scorer, logits, call_logits, CALLS);
     scorer_free(scorer);
     return known;
 }

@@ -27,8 +27,22 @@ bool hash_index_reserve(struct hash_index *index, size_t more, struct error *err
 /* Needs reserved room. Returns whether the key is new. */
 bool hash_index_add(struct hash_index *index, uint64_t hash, uint32_t *number);
 
+/* The first slot from `*at` on that is empty or has the hash. Leaves `*at` just past it. */
+static inline uint32_t *hash_index_probe(const struct hash_index *index, uint64_t hash, size_t *at)
+{
+    for (;;) {
+        uint32_t *slot = &index->slots[(*at)++ & (index->slot_count - 1)];
+
+        if (*slot == 0 || index->hashes[*slot - 1] == hash)
+            return slot;
+    }
+}
+
 /* The key's number, or HASH_ABSENT. */
-uint32_t hash_index_find(const struct hash_index *index, uint64_t hash);
+static inline uint32_t hash_index_find(const struct hash_index *index, uint64_t hash)
+{
+    return index->count > 0 ? *hash_index_probe(index, hash, &(size_t){hash}) - 1 : HASH_ABSENT;
+}
 
 /* Forgets the keys, and keeps the room. */
 void hash_index_clear(struct hash_index *index);

@@ -8,11 +8,19 @@
 /* `count` zeroed elements. A count of zero succeeds. */
 void *memory_new(size_t count, size_t size, struct error *err);
 
+/* The slow half of memory_grow(). */
+void *memory_enlarge(void *array, size_t *capacity, size_t needed, size_t size, struct error *err);
+
 /*
  * Returns `array` with room for at least `needed` elements, growing geometrically. New elements are
  * not zeroed. On failure `array` and `*capacity` are as they were.
  */
-void *memory_grow(void *array, size_t *capacity, size_t needed, size_t size, struct error *err);
+static inline void *memory_grow(void *array, size_t *capacity, size_t needed, size_t size,
+                                struct error *err)
+{
+    return array && needed <= *capacity ? array
+                                        : memory_enlarge(array, capacity, needed, size, err);
+}
 
 /* A copy of `size` bytes with a NUL after them. */
 void *memory_copy(const void *bytes, size_t size, struct error *err);

@@ -27,10 +27,13 @@ size_t scorer_width(const struct scorer *scorer);
 
 /*
  * Fills one call's `logits`, [columns]. A NULL `vector` leaves out the encoder's term. Returns the
- * models that know the call's name, with bit `i` for model `i`.
+ * models that know the call's name, with bit `i` for model `i`. The others must not skip it.
  */
 uint64_t scorer_call(const struct scorer *scorer, double *logits, const uint64_t *features,
                      size_t feature_count, const float *vector);
+
+/* Adds the encoder's term to a call's logits, for a vector that comes later than the features. */
+void scorer_add_vector(const struct scorer *scorer, double *logits, const float *vector);
 
 /* What one feature adds to a call's logits, weighted by `gains`, [columns], and summed. */
 double scorer_feature_term(const struct scorer *scorer, uint64_t feature, const double *gains);
@@ -38,10 +41,3 @@ double scorer_feature_term(const struct scorer *scorer, uint64_t feature, const 
 /* Fills a program's `logits`, [columns], from `call_logits`, [calls][columns]. */
 void scorer_pool(const struct scorer *scorer, double *logits, const double *call_logits,
                  size_t calls);
-
-/*
- * Both steps for a whole program. `vectors` is [calls][width]. `*known` gets the models that know
- * every call; the others must not skip the program.
- */
-bool scorer_program(const struct scorer *scorer, double *logits, uint64_t *known,
-                    const struct features *features, const float *vectors, struct error *err);

@@ -97,8 +97,10 @@ struct query_result {
     /* QUERY_CLASSIFY. With a list of classifiers, query_answer() picks out each one's. */
     double *probabilities; /* of each classifier's labels, end to end */
     size_t label;          /* the first classifier's likeliest */
-    uint64_t skip; /* bit `i` is set if classifier `i` lets a fuzzer leave the program out */
-    bool doubtful; /* it was misread, or has a call that some classifier does not know */
+    uint64_t skip;       /* bit `i` is set if classifier `i` lets a fuzzer leave the program out */
+    bool doubtful;       /* it was misread, or has a call that some classifier does not know */
+    double *call_logits; /* kind reach: [calls][the scorer's columns] */
+    uint64_t known;      /* and the scorer's models that know every call */
     struct query_result *rereads; /* its input and vectors for each further reading */
 
     struct attribution attribution; /* QUERY_ATTRIBUTE */

@@ -40,8 +40,11 @@ static inline bool next_is(const struct scanner *line, char c)
 
 static inline void skip_blanks(struct scanner *line)
 {
-    while (line->at < line->end && is_blank(line->source[line->at]))
-        line->at++;
+    size_t at = line->at;
+
+    while (at < line->end && is_blank(line->source[at]))
+        at++;
+    line->at = at;
 }
 
 static inline struct span read_name(struct scanner *line)

@@ -87,7 +87,7 @@ static void predict_reach(const struct query *query, size_t program, size_t read
         if (member->reading != reading)
             continue;
 
-        bool is_sure = known & 1 && !read->input.misread;
+        bool is_sure = known & 1 && !read->input.misread && !member->classifier->skip_suspended;
         bool unlikely = reach_predict(model, result->probabilities + member->first_label, own).skip;
         result->skip |= (uint64_t)(unlikely && is_sure) << i;
         result->doubtful |= !is_sure;

@@ -64,6 +64,7 @@ static const struct field_spec {
     [FIELD_EXAMPLES] = {"examples", TYPE_VALUE, AT(inputs), NULL},
     [FIELD_REACH] = {"reach", TYPE_NAMES, AT(reach), NULL},
     [FIELD_SKIP_BAD] = {"skip_bad", TYPE_SWITCH, AT(skip_bad), NULL},
+    [FIELD_REPLACE] = {"replace", TYPE_SWITCH, AT(replace), NULL},
     [FIELD_INPUTS] = {"inputs", TYPE_VALUE, AT(inputs), NULL},
     [FIELD_PARAMETERS] = {"parameters", TYPE_FIELDS, 0, NULL},
     [FIELD_TRUNCATE] = {"truncate", TYPE_TRISTATE, AT(truncate), NULL},

@@ -46,19 +46,19 @@ struct query_options {
 
     enum pooling_kind pooling;
     bool normalize;
+    bool compact; /* of QUERY_CLASSIFY: one score for each classifier, and no names */
     enum vector_encoding encoding;
 
     /* QUERY_CLASSIFY may have this list in place of the one. It is read by query_new() alone. */
     struct classifier *const *classifiers;
     size_t classifier_count;
-    bool compact; /* a result has one score for each classifier, and no names */
 
     struct classifier *classifier; /* in a query, the first of any list */
     struct text label;             /* these two are read by query_new() alone */
     struct text reference;
-    enum attribution_method method; /* query_new() resolves METHOD_AUTO */
     size_t steps;
     double tolerance;
+    enum attribution_method method; /* query_new() resolves METHOD_AUTO */
     bool only_predicted;
 };
 
@@ -98,7 +98,7 @@ struct query_result {
     double *probabilities; /* of each classifier's labels, end to end */
     size_t label;          /* the first classifier's likeliest */
     uint64_t skip;       /* bit `i` is set if classifier `i` lets a fuzzer leave the program out */
-    bool doubtful;       /* it was misread, or has a call that some classifier does not know */
+    bool doubtful;       /* it was misread, has an unknown call, or `skip` is suspended */
     double *call_logits; /* kind reach: [calls][the scorer's columns] */
     uint64_t known;      /* and the scorer's models that know every call */
     struct query_result *rereads; /* its input and vectors for each further reading */

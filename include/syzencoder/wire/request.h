@@ -36,6 +36,7 @@ enum wire_field {
     FIELD_EXAMPLES,
     FIELD_REACH,
     FIELD_SKIP_BAD,
+    FIELD_REPLACE,
     FIELD_INPUTS,
     FIELD_PARAMETERS, /* an object of further fields */
     FIELD_TRUNCATE,
@@ -81,6 +82,7 @@ struct wire_request {
     bool native_ids; /* token ids in the request are this model's */
     const json_t *reach;
     bool skip_bad;
+    bool replace;
     enum tristate truncate;
     enum wire_direction truncation_direction;
     enum tristate add_special_tokens;

@@ -1,5 +1,5 @@
 #include "heat_map.h"
-#include "pipeline.h"
+#include "listing.h"
 #include "results.h"
 #include "syzencoder/base/environment.h"
 #include "syzencoder/base/log.h"
@@ -79,28 +79,14 @@ static bool save_attributions(struct session *session, struct operands inputs, s
     return results_save(session, inputs, own, err);
 }
 
-static void write_heading(struct buffer *out, const json_t *origin)
-{
-    const json_t *id = json_object_get(origin, "id"), *title = json_object_get(origin, "title");
-
-    if (json_is_string(id))
-        terminal_append_safe(out, json_string_value(id), json_string_length(id));
-    else
-        buffer_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(id));
-    buffer_puts(out, ": ");
-    if (title) {
-        terminal_append_safe(out, json_string_value(title), json_string_length(title));
-        buffer_puts(out, ": ");
-    }
-}
-
-static bool show_program(void *data, const struct pipeline_result *result, struct error *err)
+static bool show_program(void *data, struct pipeline_result *result, struct error *err)
 {
     bool coloured = terminal_is_capable(STDOUT_FILENO) && !environment_get("NO_COLOR", NULL);
     struct buffer out = {0};
 
     (void)data;
-    write_heading(&out, result->origin);
+    listing_write_name(&out, &result->entry->origin, false);
+    buffer_puts(&out, ": ");
     heat_map_write(&out, result->query, coloured);
     buffer_puts(&out, "\n");
     return results_print(&out, err);
@@ -113,7 +99,7 @@ static bool show_heat_maps(struct session *session, struct operands inputs, stru
     return pipeline_run(session, inputs, &consumer, err);
 }
 
-static bool rank_program(void *data, const struct pipeline_result *result, struct error *err)
+static bool rank_program(void *data, struct pipeline_result *result, struct error *err)
 {
     return ranking_add(data, result->query, err);
 }
@@ -214,8 +200,8 @@ const struct command attribute_command = {
     .summary = "Show which tokens and calls an answer rests on",
     .details = "On a terminal, prints each program with red for the tokens that raise the score\n"
                "and blue for those that lower it, and then its calls by rank. Elsewhere, prints\n"
-               "a JSON line for each program: its id, and what /v1/attribute answers.\n"
-               "\n" SESSION_INPUT_HELP,
+               "a JSON line for each program: its id, and what /v1/attribute "
+               "answers.\n" SESSION_RESUME_HELP "\n" SESSION_INPUT_HELP,
     .options = {{"Flags", specs, &settings},
                 {"Attribution", method_specs, &session_settings},
                 INPUTS_GROUP,

@@ -1,5 +1,6 @@
 #include "results.h"
-#include "seeds.h"
+#include "syzencoder/formats/corpus.h"
+#include "syzencoder/wire/seeds.h"
 
 #include <string.h>
 
@@ -25,6 +26,10 @@ static const struct option_spec specs[] = {
      .help = "Several at once, which share the model's work. A line then has each one's result "
              "under the name of its file.",
      .flag_only = true},
+    {"compact", OPTION_SWITCH, SESSION_FIELD(query.compact),
+     .help = "Print only each classifier's score for its last label, and skip, as two lists in "
+             "the order given.",
+     .flag_only = true},
     SESSION_OVERFLOW_OPTION,
     {0},
 };
@@ -33,15 +38,22 @@ static bool save_top(struct session *session, struct operands inputs, struct err
 {
     const struct classifier *classifier = session->options.classifier;
     size_t label = classifier->label_count - 1;
+    struct buffer lines = {0};
+    bool ok = (!settings.label || classifier_find_label(classifier, settings.label,
+                                                        strlen(settings.label), &label, err)) &&
+              results_check_name(session->output, ".db", err) &&
+              results_may_replace(session->output, err) &&
+              seeds_choose(session, inputs, label, settings.top, &lines, err) &&
+              (corpus_is_path(session->output) || results_print(&lines, err));
 
-    return (!settings.label || classifier_find_label(classifier, settings.label,
-                                                     strlen(settings.label), &label, err)) &&
-           seeds_write(session, inputs, label, settings.top, err);
+    buffer_release(&lines);
+    return ok;
 }
 
-static bool save_several(struct session *session, struct operands inputs, struct error *err)
+/* A journal has null for what does not apply. */
+static bool save_labels(struct session *session, struct operands inputs, struct error *err)
 {
-    json_t *list = json_array();
+    json_t *list = session->options.classifier_count > 0 ? json_array() : json_null();
 
     for (size_t i = 0; i < session->options.classifier_count; i++) {
         const struct classifier *classifier = session->classifiers[i];
@@ -50,7 +62,10 @@ static bool save_several(struct session *session, struct operands inputs, struct
                     json_pack("[os]", json_lossy_string(classifier->name, strlen(classifier->name)),
                               classifier->file->sha256));
     }
-    return results_save(session, inputs, json_pack("{so}", "classifiers", list), err);
+    return results_save(session, inputs,
+                        json_pack("{so so}", "classifiers", list, "compact",
+                                  session->options.compact ? json_true() : json_null()),
+                        err);
 }
 
 static enum outcome classify_with_several(struct operands operands, struct error *err)
@@ -66,7 +81,7 @@ static enum outcome classify_with_several(struct operands operands, struct error
     else if (settings.top > 0 || settings.label)
         error_set(err, ERROR_INVALID, "--top and --label rank by one --classifier");
     else
-        return session_run(QUERY_CLASSIFY, save_several, operands, err);
+        return session_run(QUERY_CLASSIFY, save_labels, operands, err);
     return OUTCOME_MISUSED;
 }
 
@@ -82,8 +97,7 @@ static enum outcome classify(struct operands operands, struct error *err)
         error_set(err, ERROR_INVALID, "--label goes with --top N");
         return OUTCOME_MISUSED;
     }
-    return session_run(QUERY_CLASSIFY, settings.top > 0 ? save_top : results_save_plain, operands,
-                       err);
+    return session_run(QUERY_CLASSIFY, settings.top > 0 ? save_top : save_labels, operands, err);
 }
 
 const struct command classify_command = {
@@ -92,8 +106,8 @@ const struct command classify_command = {
     .fewest_operands = 1,
     .most_operands = SIZE_MAX,
     .summary = "Label programs with a classifier",
-    .details = "Prints a JSON line for each program: its id, and what /v1/classify answers.\n"
-               "\n" SESSION_INPUT_HELP,
+    .details = "Prints a JSON line for each program: its id, and what /v1/classify "
+               "answers.\n" SESSION_RESUME_HELP "\n" SESSION_INPUT_HELP,
     .options = {{"Flags", specs, &session_settings},
                 {"Ranking", top_specs, &settings},
                 INPUTS_GROUP,

@@ -1,5 +1,4 @@
 #include "results.h"
-#include "syzencoder/results/store.h"
 
 static const struct option_spec specs[] = {
     {"pooling", OPTION_CHOICE, SESSION_FIELD(query.pooling), "KIND", "mean",
@@ -28,6 +27,8 @@ static bool save_embeddings(struct session *session, struct operands inputs, str
 
 static enum outcome embed(struct operands operands, struct error *err)
 {
+    if (!results_check_name(session_output_path(), ".npy", err))
+        return OUTCOME_MISUSED;
     if (store_is_npy(session_settings.output) && session_settings.query.pooling != POOLING_MEAN) {
         error_set(err, ERROR_INVALID,
                   "a .npy file has one row for each program, so it needs --pooling mean");
@@ -47,8 +48,8 @@ const struct command embed_command = {
     .most_operands = SIZE_MAX,
     .summary = "Turn programs into vectors",
     .details = "Prints a JSON line for each program: its id, and what /v1/embed answers. If OUT\n"
-               "ends in .npy, the vectors are its rows, and their ids are in OUT.ids.jsonl.\n"
-               "\n" SESSION_INPUT_HELP,
+               "ends in .npy, the vectors are its rows, and their ids are in "
+               "OUT.ids.jsonl.\n" SESSION_RESUME_HELP "\n" SESSION_INPUT_HELP,
     .options = {{"Flags", specs, &session_settings},
                 INPUTS_GROUP,
                 SESSION_READING_GROUP,

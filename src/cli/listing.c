@@ -16,29 +16,19 @@ bool listing_is_wanted(enum listing_format format)
            (format == LISTING_AUTO && !session_output_path() && isatty(STDOUT_FILENO));
 }
 
-static void write_value(struct buffer *out, const char *before, const json_t *value)
+static void write_safely(struct buffer *out, const char *before, const char *text)
 {
     buffer_puts(out, before);
-    if (json_is_integer(value))
-        buffer_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
-    else if (json_is_string(value))
-        terminal_append_safe(out, json_string_value(value), json_string_length(value));
+    terminal_append_safe(out, text, strlen(text));
 }
 
-static void write_name(struct buffer *out, const json_t *summary)
+void listing_write_name(struct buffer *out, const struct origin *origin, bool with_source)
 {
-    const json_t *id = json_object_get(summary, "id"), *title = json_object_get(summary, "title");
-    const json_t *source = json_object_get(summary, "source");
-    bool id_has_source =
-        json_is_string(id) && json_is_string(source) &&
-        strncmp(json_string_value(id), json_string_value(source), json_string_length(source)) == 0;
-
-    write_value(out, "", id);
-    if (!id_has_source)
-        write_value(out, " in ", source);
-    if (title)
-        write_value(out, ": ", title);
-    buffer_puts(out, json_is_true(json_object_get(summary, "truncated")) ? " (cut)\n" : "\n");
+    write_safely(out, "", origin->id);
+    if (with_source && strncmp(origin->id, origin->source, strlen(origin->source)) != 0)
+        write_safely(out, " in ", origin->source);
+    if (origin->title)
+        write_safely(out, ": ", origin->title);
 }
 
 static void write_calls(struct buffer *out, const char *calls, bool brief)
@@ -60,13 +50,13 @@ static void write_calls(struct buffer *out, const char *calls, bool brief)
 
 bool listing_write(struct buffer *out, const struct entry *entry, bool brief, struct error *err)
 {
-    json_t *summary = entry_describe(entry, err);
+    struct buffer calls = {0};
+    bool ok = !entry->text || entry_write_calls(&calls, entry, err);
 
-    if (!summary)
-        return false;
-    write_name(out, summary);
-    if (entry->calls)
-        write_calls(out, entry->calls, brief);
-    json_decref(summary);
-    return true;
+    listing_write_name(out, &entry->origin, true);
+    buffer_puts(out, entry->truncated ? " (cut)\n" : "\n");
+    if (ok && calls.size > 0)
+        write_calls(out, calls.data, brief);
+    buffer_release(&calls);
+    return ok;
 }

@@ -20,17 +20,11 @@ syzencoder_SOURCES = \
 	src/cli/meter.h \
 	src/cli/model_choice.c \
 	src/cli/model_choice.h \
-	src/cli/output_lock.c \
-	src/cli/output_lock.h \
 	src/cli/ping.c \
-	src/cli/pipeline.c \
-	src/cli/pipeline.h \
 	src/cli/pretrain.c \
 	src/cli/pull.c \
 	src/cli/results.c \
 	src/cli/results.h \
-	src/cli/seeds.c \
-	src/cli/seeds.h \
 	src/cli/session.c \
 	src/cli/session.h \
 	src/cli/similar.c \
@@ -39,9 +33,7 @@ syzencoder_SOURCES = \
 	src/cli/tokenize.c \
 	src/cli/train_tokenizer.c \
 	src/cli/training.c \
-	src/cli/training.h \
-	src/cli/vectors.c \
-	src/cli/vectors.h
+	src/cli/training.h
 syzencoder_LDADD = $(LAYERS)
 
 # The same program, with allocations that tests/blackbox/test_allocation.py can make fail.

@@ -1,126 +1,54 @@
 #include "results.h"
 
 #include "syzencoder/base/file.h"
-#include "syzencoder/base/log.h"
-#include "syzencoder/wire/result.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
+#include <string.h>
 #include <unistd.h>
 
-void results_write_line(struct buffer *line, const struct pipeline_result *result, bool summary)
+bool results_check_name(const char *path, const char *own, struct error *err)
 {
-    const struct query *query = result->query;
+    static const char *const others[] = {
+        ".arrow",       ".avro",   ".bz2",     ".csv",    ".db",  ".duckdb", ".feather",
+        ".gz",          ".h5",     ".hdf5",    ".html",   ".lz4", ".mat",    ".npy",
+        ".npz",         ".orc",    ".parquet", ".pickle", ".pkl", ".pt",     ".pth",
+        ".safetensors", ".sqlite", ".sqlite3", ".tar",    ".tgz", ".tsv",    ".xls",
+        ".xlsx",        ".xml",    ".xz",      ".yaml",   ".yml", ".zip",    ".zst"};
+    const char *ending = path ? strrchr(path, '.') : NULL;
 
-    origin_write(line, result->origin);
-    buffer_puts(line, ",");
-    if (summary)
-        wire_write_input_summary(line, query, query->results);
-    else
-        wire_write_result(line, query, query->results);
-    buffer_puts(line, "}\n");
-}
-
-static bool save_result(void *data, const struct pipeline_result *result, struct error *err)
-{
-    struct store *store = data;
-    const struct query *query = result->query;
-    struct buffer line = {0};
-
-    results_write_line(&line, result, store_has(store, STORE_ROWS));
-
-    bool ok = buffer_check(&line, err) &&
-              store_append(store,
-                           &(struct journal_result){result->key, line.data, line.size,
-                                                    query->results->vectors.values, store->width},
-                           err);
-    buffer_release(&line);
-    return ok;
-}
-
-static bool fill_store(struct session *session, struct operands inputs, struct store *store,
-                       struct update *update, struct error *err)
-{
-    struct pipeline_consumer consumer = {save_result, .data = store, .store = store,
-                                         .update = update};
-    struct error ignored;
-
-    if (store->count > 0 && !update)
-        log_info("%s already holds %zu results", session_settings.output, store->count);
-    if (!pipeline_run(session, inputs, &consumer, err)) {
-        store_flush(store, &ignored);
-        return false;
+    if (!ending || (own && strcmp(ending, own) == 0))
+        return true;
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        if (strcasecmp(ending, others[i]) == 0)
+            return error_set(err, ERROR_INVALID,
+                             "%s would not be a %s file. Results are JSON; only embed writes .npy "
+                             "files, and only classify --top and cluster --keep write .db",
+                             path, ending);
     }
-    if (store->saved.unclaimed > 0)
-        log_warning("%s keeps %zu results of programs that are not in this input%s",
-                    session_settings.output, store->saved.unclaimed,
-                    session->kind == QUERY_EMBED ? "; --update drops them" : "");
-    return store_flush(store, err);
-}
-
-static bool update_store(struct session *session, struct operands inputs, struct store *store,
-                         json_t *settings, struct error *err)
-{
-    const char *path = session_settings.output;
-    struct update update = {.store = store};
-
-    if (!store_has(store, STORE_JOURNAL))
-        return error_set(err, ERROR_INVALID, "--update needs a regular file, and %s is none", path);
-
-    /* What could not be read is not gone. */
-    bool ok = update_start(&update, err) && fill_store(session, inputs, store, &update, err) &&
-              (session->unread == 0 ||
-               error_set(err, ERROR_INVALID,
-                         "some input could not be read, so %s has gained the new results but kept "
-                         "all the old",
-                         path)) &&
-              update_finish(&update, settings, err);
-    update_release(&update);
-    return ok;
+    return true;
 }
 
 bool results_save(struct session *session, struct operands inputs, json_t *own, struct error *err)
 {
-    struct store_options options = {
-        .path = session_output_path(),
-        .width = session_width(session),
-        .overwrite = session_settings.overwrite,
-    };
-
-    if (store_is_npy(options.path) && session->kind != QUERY_EMBED)
-        error_set(err, ERROR_INVALID, "only embed writes .npy files");
-    else if (!own)
-        error_no_memory(err);
-    else /* Hashing the weights takes a second, so it is skipped where there is no journal. */
-        options.settings = options.path ? session_describe(session, own, err) : json_incref(own);
+    if (results_check_name(session->output, session->kind == QUERY_EMBED ? ".npy" : NULL, err))
+        return session_save(session, inputs, own, err);
     json_decref(own);
-
-    struct store store = {0};
-    bool ok = options.settings && store_open(&store, &options, err);
-
-    if (!ok && store.resumed)
-        error_prefix(err, "cannot add to %s (--overwrite starts it again)", options.path);
-    ok = ok &&
-         (session_settings.update ? update_store(session, inputs, &store, options.settings, err)
-                                  : fill_store(session, inputs, &store, NULL, err));
-    store_release(&store);
-    json_decref(options.settings);
-    return ok;
+    return false;
 }
 
-bool results_save_plain(struct session *session, struct operands inputs, struct error *err)
+bool results_may_replace(const char *path, struct error *err)
 {
-    return results_save(session, inputs, json_object(), err);
-}
-
-bool results_may_print(struct error *err)
-{
-    const char *path = session_output_path();
     struct stat status;
 
     if (!path || session_settings.overwrite || stat(path, &status) != 0 || status.st_size == 0)
         return true;
     return error_set(err, ERROR_INVALID, "%s exists; --overwrite replaces it", path);
+}
+
+bool results_may_print(struct error *err)
+{
+    return results_check_name(session_output_path(), NULL, err) &&
+           results_may_replace(session_output_path(), err);
 }
 
 static bool write_text(struct results_printer *printer, struct error *err)

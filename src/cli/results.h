@@ -1,18 +1,19 @@
-/* Writes one JSON line for each program: its origin, and the members of the route's result. */
+/* The commands' output, and the checks on where -o sends it. */
 #pragma once
 
-#include "pipeline.h"
+#include "session.h"
+#include "syzencoder/wire/pipeline.h"
 
-/* Appends the line. A `summary` leaves the vectors out. */
-void results_write_line(struct buffer *line, const struct pipeline_result *result, bool summary);
+/* Fails if the name promises a format that is not written there. `own` is an ending, or NULL. */
+bool results_check_name(const char *path, const char *own, struct error *err);
 
-/* Takes `own`, an object of the command's own settings that decide the results. */
+/* Checks the output's name, and saves a line for each program: see session_save(). */
 bool results_save(struct session *session, struct operands inputs, json_t *own, struct error *err);
 
-/* The same for a command that has no settings of its own. */
-session_work results_save_plain;
+/* What cannot be resumed replaces a file only with --overwrite. Ask before the work. */
+bool results_may_replace(const char *path, struct error *err);
 
-/* A summary cannot be resumed, so it replaces a file only with --overwrite. Ask before the work. */
+/* Both checks, for a summary in the output. */
 bool results_may_print(struct error *err);
 
 /* Writes a summary to the output, and releases it. */

@@ -4,19 +4,7 @@
 #include "command.h"
 #include "inputs.h"
 #include "model_choice.h"
-#include "syzencoder/service/query.h"
-
-struct session_settings {
-    struct service_settings service;
-    struct query_options query;
-    char *classifier;
-    char *classifiers; /* several paths in its place, each ending with a NUL */
-    size_t classifier_count;
-    const char *saved; /* results among the inputs, which the run must agree with */
-    char *output;
-    bool overwrite;
-    bool update;
-};
+#include "syzencoder/wire/vectors.h"
 
 extern struct session_settings session_settings;
 
@@ -25,6 +13,7 @@ const char *session_output_path(void);
 
 extern const struct option_spec session_reading_options[];
 extern const struct option_spec session_output_options[];
+extern const struct option_spec session_overflow_options[];
 
 /* Rows for a command's table of flags, and groups for its list of tables. */
 /* clang-format off */
@@ -46,16 +35,7 @@ extern const struct option_spec session_output_options[];
 #define SESSION_INPUT_HELP                                                                         \
     INPUTS_HELP "A bad program is reported, the rest go on, and the exit status is 1.\n"
 
-struct session {
-    enum query_kind kind;
-    const atomic_bool *interrupted;
-    struct service *service;
-    struct query_options options;
-    struct classifier *classifiers[QUERY_MOST_CLASSIFIERS];
-    enum form form;  /* that they select */
-    size_t failures; /* programs and files that were reported */
-    size_t unread;   /* those of them that could not even be read */
-};
+#define SESSION_RESUME_HELP "With -o, a run goes on where an earlier one stopped.\n"
 
 typedef bool session_work(struct session *session, struct operands operands, struct error *err);
 
@@ -63,13 +43,12 @@ typedef bool session_work(struct session *session, struct operands operands, str
 enum outcome session_run(enum query_kind kind, session_work *work, struct operands operands,
                          struct error *err);
 
-/* --overwrite empties the output before any input is read, so session_run() checks the inputs. */
-bool session_check_overwrite(struct operands operands, struct error *err);
+typedef bool session_comparison(struct vector_source *source, struct span queries,
+                                struct span inputs, struct backend *backend, struct error *err);
 
-/* For a journal: a new object of all that decides the results, the command's `own` included. */
-json_t *session_describe(const struct session *session, json_t *own, struct error *err);
+/* For similar and cluster, which load a model only if they need it. The queries come first. */
+enum outcome session_compare(session_comparison *work, struct operands operands, size_t queries,
+                             struct error *err);
 
-static inline size_t session_width(const struct session *session)
-{
-    return session->service->model->config.hidden;
-}
+/* Fails if the output at `path` is one of the inputs, or if one is missing. */
+bool session_check_inputs(const char *path, struct operands inputs, struct error *err);

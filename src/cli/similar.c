@@ -1,9 +1,6 @@
 #include "listing.h"
 #include "results.h"
 #include "syzencoder/search/nearest.h"
-#include "vectors.h"
-
-#include <string.h>
 
 static struct settings {
     size_t top;
@@ -31,66 +28,21 @@ static const struct option_spec specs[] = {
     {0},
 };
 
-static bool add_query(void *data, struct entry *entry, const float *vector, size_t width,
-                      struct error *err)
-{
-    return nearest_add_query(data, entry, vector, width, err);
-}
-
-static bool add_candidate(void *data, struct entry *entry, const float *vector, size_t width,
-                          struct error *err)
-{
-    (void)width;
-    return nearest_offer(data, entry, vector, err);
-}
-
-static bool search(struct vectors_run *run, struct nearest *nearest, struct error *err)
-{
-    struct vectors_consumer consumer = {add_query, nearest, .wants_calls = settings.show,
-                                        .wants_identity = settings.exclude_self};
-
-    if (!vectors_read(run, &run->queries, &consumer, err))
-        return false;
-    if (nearest->queries.count == 0)
-        return error_set(err, ERROR_INVALID, "the query holds no program");
-    consumer.take = add_candidate;
-    return vectors_read(run, &run->inputs, &consumer, err) && nearest_finish(nearest, err);
-}
-
-static void write_member(struct buffer *out, const char *prefix, const char *name, json_t *value)
-{
-    if (!value)
-        return;
-    buffer_printf(out, ",\"%s%s\":", prefix, name);
-    json_write(out, json_incref(value));
-}
-
-/* What follows a program's id in a line. */
-static void write_details(struct buffer *out, const char *prefix, const struct entry *entry,
-                          const json_t *summary)
-{
-    write_member(out, prefix, "source", json_object_get(summary, "source"));
-    write_member(out, prefix, "title", json_object_get(summary, "title"));
-    if (entry_is_truncated(entry))
-        write_member(out, prefix, "truncated", json_true());
-    if (entry->calls) {
-        buffer_printf(out, ",\"%sprogram\":", prefix);
-        json_write_string(out, entry->calls, strlen(entry->calls));
-    }
-}
-
 static bool write_program(struct buffer *out, const char *name, const char *prefix,
                           const struct entry *entry, struct error *err)
 {
-    json_t *summary = entry_describe(entry, err);
+    struct buffer calls = {0};
+    bool ok = !entry->text || entry_write_calls(&calls, entry, err);
 
-    if (!summary)
-        return false;
-    buffer_printf(out, "\"%s\":", name);
-    json_write(out, json_incref(json_object_get(summary, "id")));
-    write_details(out, prefix, entry, summary);
-    json_decref(summary);
-    return buffer_check(out, err);
+    origin_write(out, name, prefix, &entry->origin);
+    if (entry->truncated)
+        buffer_printf(out, ",\"%struncated\":true", prefix);
+    if (entry->text) {
+        buffer_printf(out, ",\"%sprogram\":", prefix);
+        json_write_string(out, calls.data, calls.size);
+    }
+    buffer_release(&calls);
+    return ok && buffer_check(out, err);
 }
 
 static bool write_lines(struct buffer *out, const struct entry *query,
@@ -140,14 +92,14 @@ static bool print_neighbours(const struct nearest *nearest, struct error *err)
 }
 
 /* Text that is no longer there fails the run, but only once the neighbours are printed. */
-static bool show_neighbours(const struct vectors_run *run, const struct nearest *nearest,
+static bool show_neighbours(const struct nearest *nearest, const atomic_bool *stop,
                             struct error *err)
 {
     const struct entries *lists[] = {&nearest->queries, &nearest->held};
     struct error missing = {.kind = ERROR_NONE};
 
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
-        if (entries_recall(lists[i], run->interrupted, err))
+        if (entries_recall(lists[i], (struct entry_wants){.text = true}, stop, err))
             continue;
         if (err->kind != ERROR_NOT_FOUND)
             return false;
@@ -158,13 +110,19 @@ static bool show_neighbours(const struct vectors_run *run, const struct nearest 
             error_set(err, missing.kind, "--show: %s", missing.message));
 }
 
-static bool find_nearest(struct vectors_run *run, struct error *err)
+static bool find_nearest(struct vector_source *source, struct span queries, struct span inputs,
+                         struct backend *backend, struct error *err)
 {
-    struct nearest nearest = {run->backend, settings.top, settings.threshold,
+    struct nearest nearest = {backend, settings.top, settings.threshold,
                               .exclude_self = settings.exclude_self};
-    bool ok =
-        results_may_print(err) && search(run, &nearest, err) &&
-        (settings.show ? show_neighbours(run, &nearest, err) : print_neighbours(&nearest, err));
+    struct entry_wants wants = {.text = settings.show};
+    bool ok = vector_source_read(source, queries, wants, nearest_add_query, &nearest, err) &&
+              (nearest.queries.count > 0 ||
+               error_set(err, ERROR_INVALID, "the query holds no program")) &&
+              vector_source_read(source, inputs, wants, nearest_offer, &nearest, err) &&
+              nearest_finish(&nearest, err) &&
+              (settings.show ? show_neighbours(&nearest, source->session->interrupted, err)
+                             : print_neighbours(&nearest, err));
 
     nearest_release(&nearest);
     return ok;
@@ -172,9 +130,7 @@ static bool find_nearest(struct vectors_run *run, struct error *err)
 
 static enum outcome similar(struct operands operands, struct error *err)
 {
-    static const struct vectors_command command = {.query_operands = 1, .work = find_nearest};
-
-    return vectors_run_command(&command, operands, err);
+    return session_compare(find_nearest, operands, 1, err);
 }
 
 const struct command similar_command = {
@@ -188,7 +144,7 @@ const struct command similar_command = {
                "and flags may be the QUERY or an INPUT too, and is not computed again.\n"
                "\n" SESSION_INPUT_HELP,
     .options = {{"Flags", specs, &settings},
-                {"Embedding", vectors_embedding_options, &session_settings},
+                {"Embedding", session_overflow_options, &session_settings},
                 INPUTS_GROUP,
                 SESSION_READING_GROUP,
                 SESSION_OUTPUT_GROUP,

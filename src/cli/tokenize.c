@@ -1,4 +1,3 @@
-#include "pipeline.h"
 #include "results.h"
 
 #include <stdlib.h>
@@ -27,7 +26,7 @@ struct stats {
     size_t bytes[BYTE_VALUES]; /* in the programs that had any dropped */
 };
 
-static bool count_program(void *data, const struct pipeline_result *result, struct error *err)
+static bool count_program(void *data, struct pipeline_result *result, struct error *err)
 {
     struct stats *stats = data;
     const struct input *input = &result->query->results->input;
@@ -139,10 +138,14 @@ static bool print_stats(struct session *session, struct operands inputs, struct 
     return ok;
 }
 
+static bool save_tokens(struct session *session, struct operands inputs, struct error *err)
+{
+    return results_save(session, inputs, json_object(), err);
+}
+
 static enum outcome tokenize(struct operands operands, struct error *err)
 {
-    return session_run(QUERY_TOKENIZE, settings.stats ? print_stats : results_save_plain, operands,
-                       err);
+    return session_run(QUERY_TOKENIZE, settings.stats ? print_stats : save_tokens, operands, err);
 }
 
 const struct command tokenize_command = {
@@ -151,8 +154,8 @@ const struct command tokenize_command = {
     .fewest_operands = 1,
     .most_operands = SIZE_MAX,
     .summary = "Split programs into tokens, or measure a corpus",
-    .details = "Prints a JSON line for each program: its id, and what /v1/tokenize answers.\n"
-               "\n" SESSION_INPUT_HELP,
+    .details = "Prints a JSON line for each program: its id, and what /v1/tokenize "
+               "answers.\n" SESSION_RESUME_HELP "\n" SESSION_INPUT_HELP,
     .options = {{"Flags", specs, &settings},
                 INPUTS_GROUP,
                 SESSION_READING_GROUP,

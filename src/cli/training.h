@@ -4,7 +4,7 @@
 #include "command.h"
 #include "inputs.h"
 #include "model_choice.h"
-#include "output_lock.h"
+#include "syzencoder/results/output_lock.h"
 #include "syzencoder/train/job.h"
 
 extern struct training_flags {

@@ -1,49 +1,36 @@
 #include "syzencoder/formats/corpus.h"
 
 #include "corpus_format.h"
-#include "source.h"
 
 #include "syzencoder/base/file.h"
-#include "syzencoder/syz/program.h"
+#include "syzencoder/base/log.h"
 
+#include <endian.h>
 #include <nettle/base16.h>
 #include <nettle/sha1.h>
 #include <string.h>
+#include <zlib.h>
 
-/* A manager minimises or smashes again the programs of a lower user version. */
-enum { FORMAT_VERSION = 2, USER_VERSION = 5 };
-
-bool corpus_text_of(struct buffer *text, const char *source, size_t size, struct error *err)
-{
-    struct program program = {0};
-    bool ok = program_parse(&program, source, size, false, err);
-
-    for (size_t i = 0; ok && i < program.line_count; i++) {
-        const struct program_line *line = &program.lines[i];
-
-        if (program_line_is_call(line))
-            buffer_append(text, program.text.data + line->text.start, span_length(line->text));
-    }
-    program_release(&program);
-    return ok && buffer_check(text, err);
-}
-
-void corpus_key_of(char key[CORPUS_KEY_SIZE], const char *text, size_t size)
-{
-    struct sha1_ctx hash;
-    uint8_t digest[SHA1_DIGEST_SIZE];
-
-    sha1_init(&hash);
-    sha1_update(&hash, size, (const uint8_t *)text);
-    sha1_digest(&hash, sizeof digest, digest);
-    base16_encode_update(key, sizeof digest, digest);
-    key[CORPUS_KEY_SIZE - 1] = '\0';
-}
+enum { FORMAT_VERSION = 2, USER_VERSION_OFFSET = 8 };
 
 static void put_number(struct buffer *file, uint64_t value, size_t size)
 {
-    for (size_t i = 0; i < size; i++)
-        buffer_append(file, &(uint8_t){(uint8_t)(value >> 8 * i)}, 1);
+    buffer_append(file, &(uint64_t){htole64(value)}, size);
+}
+
+/* A record's key is the SHA-1 of its text, in hexadecimal. */
+static void put_key(struct buffer *file, const struct buffer *text)
+{
+    struct sha1_ctx hash;
+    uint8_t digest[SHA1_DIGEST_SIZE];
+    char key[2 * SHA1_DIGEST_SIZE];
+
+    sha1_init(&hash);
+    sha1_update(&hash, text->size, (const uint8_t *)text->data);
+    sha1_digest(&hash, sizeof digest, digest);
+    base16_encode_update(key, sizeof digest, digest);
+    put_number(file, sizeof key, 4);
+    buffer_append(file, key, sizeof key);
 }
 
 static bool pack(struct buffer *out, const char *text, size_t size, struct error *err)
@@ -63,37 +50,50 @@ static bool pack(struct buffer *out, const char *text, size_t size, struct error
     return ok || error_no_memory(err);
 }
 
-bool corpus_add(struct buffer *file, const char *text, size_t size, struct error *err)
+bool corpus_add(struct corpus_writer *writer, const struct buffer *seed, uint64_t user_version,
+                struct error *err)
 {
-    char key[CORPUS_KEY_SIZE];
-    struct buffer packed = {0};
+    struct buffer *file = &writer->file, packed = {0};
+    uint32_t number;
 
-    if (size > SOURCE_MAX_SIZE)
-        return error_set(err, ERROR_TOO_LARGE, "a manager takes no program of over %zu MiB",
-                         SOURCE_MAX_SIZE / MIB);
-    if (file->size == 0) {
+    if (!hash_index_reserve(&writer->keys, 1, err))
+        return false;
+    if (!hash_index_add(&writer->keys, hash_bytes(seed->data, seed->size), &number))
+        return true;
+    if (number == 0) {
         put_number(file, CORPUS_FILE_MAGIC, 4);
         put_number(file, FORMAT_VERSION, 4);
-        put_number(file, USER_VERSION, 8);
+        put_number(file, 0, 8); /* room for the user version */
     }
+    if (number == 0 || user_version < writer->user_version)
+        writer->user_version = user_version;
 
-    bool ok = pack(&packed, text, size, err);
-    if (ok) {
-        corpus_key_of(key, text, size);
-        put_number(file, CORPUS_RECORD_MAGIC, 4);
-        put_number(file, strlen(key), 4);
-        buffer_puts(file, key);
-        put_number(file, 0, 8); /* the sequence number */
-        put_number(file, packed.size, 4);
-        buffer_append(file, packed.data, packed.size);
-    }
+    bool ok = pack(&packed, seed->data, seed->size, err);
+    put_number(file, CORPUS_RECORD_MAGIC, 4);
+    put_key(file, seed);
+    put_number(file, 0, 8); /* the sequence number */
+    put_number(file, packed.size, 4);
+    buffer_append(file, packed.data, packed.size);
     buffer_release(&packed);
     return ok && buffer_check(file, err);
 }
 
-bool corpus_save(const struct buffer *file, const char *path, struct error *err)
+bool corpus_save(struct corpus_writer *writer, const char *path, size_t unfit, struct error *err)
 {
-    return file_replace(path, file->data, file->size, err);
+    if (unfit > 0)
+        log_warning("left out %zu programs that a manager would delete: they have over 40 calls, "
+                    "none, or \"<<IMAGE>>\" in place of a disk image",
+                    unfit);
+    if (writer->keys.count == 0)
+        return error_set(err, ERROR_INVALID, "there is no program to write to %s", path);
+    memcpy(writer->file.data + USER_VERSION_OFFSET, &(uint64_t){htole64(writer->user_version)}, 8);
+    return file_replace(path, writer->file.data, writer->file.size, err);
+}
+
+void corpus_release(struct corpus_writer *writer)
+{
+    buffer_release(&writer->file);
+    hash_index_release(&writer->keys);
 }
 
 bool corpus_is_path(const char *path)

@@ -1,8 +1,10 @@
 noinst_LIBRARIES += libresults.a
 libresults_a_SOURCES = \
-	src/results/embedding.c \
+	src/results/entry.c \
 	src/results/journal.c \
-	src/results/origin.c \
+	src/results/line.c \
+	src/results/output_lock.c \
+	src/results/recall.c \
 	src/results/saved_set.c \
 	src/results/store_private.h \
 	src/results/store_read.c \

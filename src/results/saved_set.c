@@ -1,151 +1,115 @@
 #include "syzencoder/results/saved_set.h"
 
+#include "syzencoder/base/file.h"
 #include "syzencoder/base/memory.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct saved_member {
-    uint64_t id, text, source;
-    uint32_t unclaimed;
-    bool source_exists;
+    uint64_t text;
+    uint32_t source; /* HASH_ABSENT if its line has none */
+    uint32_t next;
 };
 
-static int compare_members(const void *left, const void *right)
+/* The unclaimed members with one id, in the order that they were saved. */
+struct saved_chain {
+    uint32_t first, last;
+};
+
+static bool number_source(struct saved_set *set, const char *path, uint32_t *number,
+                          struct error *err)
 {
-    const struct saved_member *a = left, *b = right;
+    size_t known = set->sources.index.count;
+    struct stat *files =
+        memory_grow(set->files, &set->file_capacity, known + 1, sizeof *files, err);
 
-    if (a->id != b->id)
-        return a->id < b->id ? -1 : 1;
-    if (a->text != b->text)
-        return a->text < b->text ? -1 : 1;
-    return (a->source > b->source) - (a->source < b->source);
-}
-
-static bool tally_add(struct saved_tally *tally, struct saved_member member, struct error *err)
-{
-    struct saved_member *members =
-        memory_grow(tally->members, &tally->capacity, tally->count + 1, sizeof *members, err);
-
-    if (!members)
+    if (!files)
         return false;
-    tally->members = members;
-    members[tally->count++] = member;
+    set->files = files;
+    if (!strings_add(&set->sources, path, strlen(path), number, err))
+        return false;
+    if (*number == known && (stat(path, &files[known]) != 0 || !S_ISREG(files[known].st_mode)))
+        files[known] = (struct stat){0};
     return true;
 }
 
-static void tally_sort(struct saved_tally *tally)
-{
-    size_t last = 0;
-
-    if (tally->count == 0)
-        return;
-    qsort(tally->members, tally->count, sizeof *tally->members, compare_members);
-    for (size_t i = 1; i < tally->count; i++) {
-        if (compare_members(&tally->members[last], &tally->members[i]) == 0)
-            tally->members[last].unclaimed++;
-        else
-            tally->members[++last] = tally->members[i];
-    }
-    tally->count = last + 1;
-}
-
-/* The index of the first member that is not before `wanted`. */
-static size_t tally_seek(const struct saved_tally *tally, const struct saved_member *wanted)
-{
-    size_t low = 0;
-
-    for (size_t high = tally->count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-
-        if (compare_members(&tally->members[middle], wanted) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-/* One that was claimed already is one that the inputs repeat, and is not found again. */
-static struct saved_member *tally_find(const struct saved_tally *tally, struct saved_member wanted)
-{
-    size_t at = tally_seek(tally, &wanted);
-    bool found = at < tally->count && compare_members(&tally->members[at], &wanted) == 0;
-
-    return found && tally->members[at].unclaimed > 0 ? &tally->members[at] : NULL;
-}
-
-static struct saved_member member_of(struct saved_set *set, struct journal_key key,
-                                     const json_t *origin)
-{
-    struct origin_file file = origin_file_of(&set->files, origin);
-
-    return (struct saved_member){key.id, key.text, file.digest, 1, file.exists};
-}
-
-static struct saved_member name_of(struct saved_member program)
-{
-    program.text = 0;
-    return program;
-}
-
-bool saved_set_add(struct saved_set *set, struct journal_key key, const json_t *origin,
+bool saved_set_add(struct saved_set *set, const struct journal_key *key, const char *source,
                    struct error *err)
 {
-    struct saved_member program = member_of(set, key, origin);
+    uint32_t added = (uint32_t)set->unclaimed, id, file = HASH_ABSENT;
+    struct saved_member *members =
+        memory_grow(set->members, &set->member_capacity, added + 1, sizeof *members, err);
+    struct saved_chain *chains =
+        memory_grow(set->chains, &set->chain_capacity, set->ids.count + 1, sizeof *chains, err);
 
-    set->unclaimed++;
-    return tally_add(&set->programs, program, err) && tally_add(&set->names, name_of(program), err);
+    set->members = members ? members : set->members;
+    set->chains = chains ? chains : set->chains;
+    if (!members || !chains || !hash_index_reserve(&set->ids, 1, err) ||
+        (source && !number_source(set, source, &file, err)))
+        return false;
+    members[set->unclaimed++] = (struct saved_member){key->text, file, HASH_ABSENT};
+    if (hash_index_add(&set->ids, key->id, &id))
+        chains[id].first = added;
+    else
+        members[chains[id].last].next = added;
+    chains[id].last = added;
+    return true;
 }
 
-void saved_set_sort(struct saved_set *set)
+static bool exists(const struct saved_set *set, uint32_t source)
 {
-    tally_sort(&set->programs);
-    tally_sort(&set->names);
+    return source != HASH_ABSENT && set->files[source].st_mode != 0;
 }
 
-static struct saved_member *find_moved(const struct saved_tally *programs,
-                                       struct saved_member wanted)
+bool saved_set_claim(struct saved_set *set, const struct journal_key *key, const char *source,
+                     enum saved_match *match, struct error *err)
 {
-    struct saved_member first = {.id = wanted.id, .text = wanted.text};
+    uint32_t id = hash_index_find(&set->ids, key->id), file, *found = NULL;
 
-    for (size_t i = tally_seek(programs, &first); i < programs->count; i++) {
-        struct saved_member *member = &programs->members[i];
+    *match = SAVED_NOT;
+    if (id == HASH_ABSENT)
+        return true;
+    if (!number_source(set, source, &file, err))
+        return false;
+    for (uint32_t *link = &set->chains[id].first; *link != HASH_ABSENT;
+         link = &set->members[*link].next) {
+        const struct saved_member *member = &set->members[*link];
+        bool both_exist = exists(set, file) && exists(set, member->source);
+        bool same_file = both_exist ? file_is_same(&set->files[file], &set->files[member->source])
+                                    : member->source == file || member->source == HASH_ABSENT;
 
-        if (member->id != wanted.id || member->text != wanted.text)
+        if (member->text == key->text && (same_file || (!both_exist && !found)))
+            found = link;
+        if (same_file && found == link)
             break;
-        if (member->unclaimed > 0 && !(member->source_exists && wanted.source_exists))
-            return member;
+        if (same_file)
+            *match = SAVED_CHANGED;
     }
-    return NULL;
+    if (found) {
+        *found = set->members[*found].next;
+        *match = SAVED_SAME;
+        set->unclaimed--;
+    }
+    return true;
 }
 
-enum saved_match saved_set_claim(struct saved_set *set, struct journal_key key,
-                                 const json_t *origin)
+bool saved_set_has_source(const struct saved_set *set, const char *path)
 {
-    if (set->unclaimed == 0)
-        return SAVED_NOT;
+    struct stat status;
+    size_t left = stat(path, &status) == 0 ? set->sources.index.count : 0;
 
-    struct saved_member wanted = member_of(set, key, origin), sourceless = {.id = key.id};
-    struct saved_member *found = tally_find(&set->programs, wanted);
-
-    if (!found)
-        found = find_moved(&set->programs, wanted);
-    if (!found) {
-        return tally_find(&set->names, name_of(wanted)) || tally_find(&set->names, sourceless)
-                   ? SAVED_CHANGED
-                   : SAVED_NOT;
-    }
-
-    struct saved_member name = name_of(*found);
-    set->names.members[tally_seek(&set->names, &name)].unclaimed--;
-    found->unclaimed--;
-    set->unclaimed--;
-    return SAVED_SAME;
+    while (left > 0 && !file_is_same(&set->files[left - 1], &status))
+        left--;
+    return left > 0;
 }
 
 void saved_set_release(struct saved_set *set)
 {
-    free(set->programs.members);
-    free(set->names.members);
+    hash_index_release(&set->ids);
+    strings_release(&set->sources);
+    free(set->members);
+    free(set->chains);
+    free(set->files);
     *set = (struct saved_set){0};
 }

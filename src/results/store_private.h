@@ -10,35 +10,37 @@
 
 void npy_header_of(char header[NPY_HEADER_SIZE + 1], size_t count, size_t width);
 
-/* Holds each result of an open store to its entry in the journal. */
-struct store_reader {
-    const struct store *store;
-    struct journal_result result; /* the last that was read */
-    char *line;
-    size_t capacity;
-    float *row;
+/* Sets the paths of the parts of the store at `path`, each with `suffix` after it. */
+bool store_name(struct store *store, const char *path, const char *suffix, struct error *err);
+
+/* Opens a part with the flags of open(), in place of any file that it has open. */
+bool store_open_part(struct store_file *part, int flags, struct error *err);
+
+/* The part whose path names the whole store, and which a writer locks. */
+static inline struct store_file *store_main_part(struct store *store)
+{
+    return &store->parts[store_has(store, STORE_ROWS) ? STORE_ROWS : STORE_LINES];
+}
+
+enum scan_ending {
+    SCAN_END,     /* of the journal */
+    SCAN_TORN,    /* the journal's next line is no entry */
+    SCAN_DAMAGED, /* the next result is not what its entry describes */
 };
 
-enum store_status {
-    STORE_RESULT,
-    STORE_END,     /* of the journal */
-    STORE_TORN,    /* the journal's next line is no entry */
-    STORE_DAMAGED, /* the result is not what its entry describes */
+struct store_scan {
+    int version; /* the caller sets this one */
+    enum scan_ending ending;
+    size_t count;    /* of whole results */
+    size_t unlisted; /* lines that follow them */
 };
 
-/* The reader is zeroed, and the journal's first line has been read. Release it after a failure too.
- */
-bool store_reader_start(struct store_reader *reader, const struct store *store, struct error *err);
-enum store_status store_reader_next(struct store_reader *reader);
-
-/* Returns how many lines were left. */
-size_t store_reader_skip_lines(struct store_reader *reader);
-
-void store_reader_release(struct store_reader *reader);
+/* Visits the results while they match their entries. The journal's first line has been read. */
+bool store_scan(struct store *store, struct store_scan *scan, store_visitor *visit, void *data,
+                struct error *err);
 
 /* Opens an empty store that is to replace an open one. Always follow it with store_unstage(). */
-bool store_stage(struct store *staged, const struct store *store, json_t *settings,
-                 struct error *err);
+bool store_stage(struct store *staged, struct store *store, struct error *err);
 
 /* After a crash at any moment, store_open() finds either the old results or all of the new. */
 bool store_publish(struct store *staged, const struct store *store, struct error *err);

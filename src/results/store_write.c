@@ -2,44 +2,20 @@
 
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
+#include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
+#include "syzencoder/results/line.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-static bool name_part(struct store_file *part, const char *path, const char *suffix,
-                      struct error *err)
-{
-    part->path = memory_format(err, "%s%s", path, suffix);
-    return part->path != NULL;
-}
-
-static bool adopt_descriptor(struct store_file *part, int fd, const char *mode, struct error *err)
-{
-    part->file = fd >= 0 ? fdopen(fd, mode) : NULL;
-    if (part->file)
-        return true;
-    error_from_errno(err, "cannot open %s", part->path);
-    if (fd >= 0)
-        close(fd);
-    return false;
-}
-
-static bool open_part(struct store_file *part, int flags, struct error *err)
-{
-    return adopt_descriptor(part, open(part->path, O_RDWR | O_CLOEXEC | flags, 0666), "r", err);
-}
-
-static bool write_part(const struct store_file *part, const void *bytes, size_t size,
-                       struct error *err)
-{
-    return file_write(fileno(part->file), part->path, bytes, size, err);
-}
+#define READ_WRITE     (O_RDWR | O_CREAT)
+#define MOST_UNWRITTEN (64 * KIB)
 
 /* Drops all that follows `size`, and leaves the descriptor there. */
 static bool cut_part(const struct store_file *part, off_t size, struct error *err)
@@ -50,13 +26,8 @@ static bool cut_part(const struct store_file *part, off_t size, struct error *er
            error_from_errno(err, "cannot write %s", part->path);
 }
 
-static size_t row_size(const struct store *store)
-{
-    return store->width * sizeof(float);
-}
-
 /* Rewrites the header of the .npy file, if there is one. The file's offset stays. */
-static bool update_shape(const struct store *store, struct error *err)
+static bool write_shape(const struct store *store, struct error *err)
 {
     const struct store_file *rows = &store->parts[STORE_ROWS];
     char header[NPY_HEADER_SIZE + 1];
@@ -70,87 +41,99 @@ static bool update_shape(const struct store *store, struct error *err)
 
 static bool cut_results(struct store *store, off_t lines_size, struct error *err)
 {
-    off_t rows_size = (off_t)(NPY_HEADER_SIZE + store->count * row_size(store));
+    off_t rows_size = (off_t)(NPY_HEADER_SIZE + store->count * store->width * sizeof(float));
 
     return cut_part(&store->parts[STORE_LINES], lines_size, err) &&
            (!store_has(store, STORE_ROWS) || cut_part(&store->parts[STORE_ROWS], rows_size, err)) &&
-           update_shape(store, err);
+           write_shape(store, err);
 }
 
-/* A killed run leaves at most one line that the journal lacks. More mean that another program
- * wrote. */
-static bool check_nothing_follows(const struct store *store, struct store_reader *reader,
-                                  struct error *err)
+static void copy_mode(int to, const struct store_file *from)
 {
-    size_t extra = store_reader_skip_lines(reader);
+    struct stat status;
 
-    return extra <= 1 ||
-           error_set(err, ERROR_INVALID, "the last %zu lines of %s are not listed in %s", extra,
-                     store->parts[STORE_LINES].path, store->parts[STORE_JOURNAL].path);
+    if (from->file && fstat(fileno(from->file), &status) == 0)
+        fchmod(to, status.st_mode & ACCESSPERMS);
 }
 
-static bool note_saved(struct store *store, const struct journal_result *result, struct error *err)
-{
-    json_t *origin = origin_of_line(result->line, result->line_size, err);
-    bool ok = origin && saved_set_add(&store->saved, result->key, origin, err);
-
-    json_decref(origin);
-    return ok;
-}
-
-static bool keep_whole_results(struct store *store, struct store_reader *reader, struct error *err)
-{
-    const struct store_file *journal = &store->parts[STORE_JOURNAL];
-    off_t lines_size = 0, journal_size = ftello(journal->file);
-    enum store_status status;
-
-    for (; (status = store_reader_next(reader)) == STORE_RESULT; store->count++) {
-        if (!note_saved(store, &reader->result, err))
-            return false;
-        lines_size += (off_t)reader->result.line_size;
-        journal_size = ftello(journal->file);
-    }
-    if (status == STORE_DAMAGED && store->count == 0)
-        return error_set(err, ERROR_INVALID, "it is not what %s describes", journal->path);
-    if (status == STORE_DAMAGED)
-        log_warning("result %zu is damaged: it and those after it are made again",
-                    store->count + 1);
-    if (status == STORE_TORN)
-        log_warning("%s is torn: the results after number %zu are made again", journal->path,
-                    store->count);
-    if (status == STORE_END && !check_nothing_follows(store, reader, err))
-        return false;
-    saved_set_sort(&store->saved);
-    return cut_part(journal, journal_size, err) && cut_results(store, lines_size, err);
-}
-
-static bool store_resume(struct store *store, json_t *settings, struct error *err)
+/* Gives the store a new journal, with these entries. */
+static bool replace_journal(struct store *store, const struct buffer *entries, struct error *err)
 {
     struct store_file *journal = &store->parts[STORE_JOURNAL];
+    struct staged_file staged = {.fd = -1};
+    struct buffer text = {.failed = entries->failed};
 
-    if (access(journal->path, F_OK) != 0)
-        return error_set(err, ERROR_INVALID, "there is no %s to say what made it", journal->path);
-    if (!open_part(journal, 0, err))
-        return false;
+    journal_write_header(&text, store->settings);
+    buffer_append(&text, entries->data, entries->size);
 
-    json_t *saved = journal_read_settings(journal->file, journal->path, &store->version, err);
-    struct store_reader reader = {0};
-    bool ok = saved && journal_check(saved, settings, err) &&
-              store_reader_start(&reader, store, err) && keep_whole_results(store, &reader, err);
-
-    store_reader_release(&reader);
-    json_decref(saved);
-    return ok;
+    bool ok =
+        buffer_check(&text, err) && file_stage(&staged, journal->path, text.data, text.size, err);
+    if (ok)
+        copy_mode(staged.fd, journal);
+    ok = ok && file_publish(&staged, journal->path, err);
+    file_unstage(&staged);
+    buffer_release(&text);
+    return ok && store_open_part(journal, O_RDWR | O_APPEND, err);
 }
 
 /* Empty the results first: a crash must not leave the old ones under the new settings. */
-static bool start_afresh(struct store *store, json_t *settings, struct error *err)
+static bool start_afresh(struct store *store, struct error *err)
 {
-    struct store_file *journal = &store->parts[STORE_JOURNAL];
+    return cut_results(store, 0, err) && replace_journal(store, &(struct buffer){0}, err);
+}
 
-    store->version = JOURNAL_NEWEST;
-    return cut_results(store, 0, err) && journal_create(journal->path, settings, err) &&
-           open_part(journal, O_APPEND, err);
+struct resumption {
+    struct store *store;
+    struct store_scan scan;
+    struct saved_line line;
+    struct buffer upgraded; /* an older journal's entries, in today's format */
+    off_t lines_size, journal_size;
+};
+
+static bool note_saved(void *data, const struct journal_result *result, struct error *err)
+{
+    struct resumption *resumption = data;
+    struct store *store = resumption->store;
+
+    resumption->lines_size += (off_t)result->line_size;
+    resumption->journal_size = ftello(store->parts[STORE_JOURNAL].file);
+    if (resumption->scan.version < JOURNAL_VERSION)
+        journal_write_entry(&resumption->upgraded, result);
+    return saved_line_read(&resumption->line, result->line, result->line_size, false, err) &&
+           saved_set_add(&store->saved, &result->key, resumption->line.origin.source, err);
+}
+
+/* A killed run leaves its first result whole or unlisted, and at most one line that is unlisted. */
+static bool check_ending(const struct store *store, const struct store_scan *scan,
+                         struct error *err)
+{
+    const char *journal = store->parts[STORE_JOURNAL].path;
+
+    if (scan->ending == SCAN_DAMAGED && scan->count == 0)
+        return error_set(err, ERROR_INVALID, "it is not what %s describes", journal);
+    if (scan->unlisted > 1)
+        return error_set(err, ERROR_INVALID, "the last %zu lines of %s are not listed in %s",
+                         scan->unlisted, store->parts[STORE_LINES].path, journal);
+    if (scan->ending != SCAN_END)
+        log_warning("result %zu is torn or damaged: it and those after it are made again",
+                    scan->count + 1);
+    return true;
+}
+
+static bool keep_whole_results(struct store *store, int version, struct error *err)
+{
+    const struct store_file *journal = &store->parts[STORE_JOURNAL];
+    struct resumption run = {store, {.version = version}, .journal_size = ftello(journal->file)};
+    bool ok =
+        store_scan(store, &run.scan, note_saved, &run, err) && check_ending(store, &run.scan, err);
+
+    store->count = run.scan.count;
+    ok = ok && cut_results(store, run.lines_size, err) &&
+         (version < JOURNAL_VERSION ? replace_journal(store, &run.upgraded, err)
+                                    : cut_part(journal, run.journal_size, err));
+    saved_line_release(&run.line);
+    buffer_release(&run.upgraded);
+    return ok;
 }
 
 static bool is_still_named(const struct store_file *part)
@@ -158,32 +141,21 @@ static bool is_still_named(const struct store_file *part)
     struct stat opened, named;
 
     return fstat(fileno(part->file), &opened) == 0 && stat(part->path, &named) == 0 &&
-           opened.st_ino == named.st_ino;
+           file_is_same(&opened, &named);
 }
 
 /* A file system without locks is no reason to refuse. An update may just have replaced the file. */
-static bool lock_part(const struct store_file *part, struct error *err)
+static bool open_and_lock(struct store *store, struct error *err)
 {
-    bool taken = flock(fileno(part->file), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    struct store_file *named = store_main_part(store), *lines = &store->parts[STORE_LINES];
 
-    return (!taken && is_still_named(part)) ||
-           error_set(err, ERROR_BUSY, "another process is writing %s", part->path);
-}
+    if ((named != lines && !store_open_part(lines, READ_WRITE, err)) ||
+        !store_open_part(named, READ_WRITE, err))
+        return false;
 
-/*
- * Several files cannot be replaced at once. So a replacement is made and moved in this order, and
- * a staged journal without staged lines means that it is whole and half moved.
- */
-static const enum store_part staging_order[] = {STORE_LINES, STORE_ROWS, STORE_JOURNAL};
-
-static bool name_staged(struct store *staged, const struct store *store, struct error *err)
-{
-    for (size_t i = 0; i < STORE_PARTS; i++) {
-        if (store_has(store, i) &&
-            !name_part(&staged->parts[i], store->parts[i].path, STAGED_SUFFIX, err))
-            return false;
-    }
-    return true;
+    bool taken = flock(fileno(named->file), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    return (!taken && is_still_named(named) && is_still_named(lines)) ||
+           error_set(err, ERROR_BUSY, "another process is writing %s", named->path);
 }
 
 static bool is_there(const struct store *store, enum store_part part)
@@ -191,77 +163,109 @@ static bool is_there(const struct store *store, enum store_part part)
     return store_has(store, part) && access(store->parts[part].path, F_OK) == 0;
 }
 
-static bool move_staged(struct store *staged, const struct store *store, struct error *err)
-{
-    for (size_t i = 0; i < STORE_PARTS; i++) {
-        struct store_file *part = &staged->parts[staging_order[i]];
-
-        if (is_there(staged, staging_order[i]) &&
-            !((part->file || open_part(part, 0, err)) &&
-              file_commit(fileno(part->file), part->path, store->parts[staging_order[i]].path,
-                          err)))
-            return false;
-    }
-    return true;
-}
-
+/*
+ * Several files cannot be replaced at once. So a replacement is made and moved in the order of its
+ * parts, and a staged journal without staged lines means that it is whole and half moved.
+ */
 static bool is_half_moved(const struct store *staged)
 {
     return is_there(staged, STORE_JOURNAL) && !is_there(staged, STORE_LINES);
 }
 
+static bool move_parts(struct store *from, const struct store *to, struct error *err)
+{
+    for (size_t i = 0; i < STORE_PARTS; i++) {
+        struct store_file *part = &from->parts[i];
+
+        if (is_there(from, i) &&
+            !((part->file || store_open_part(part, O_RDWR, err)) &&
+              file_commit(fileno(part->file), part->path, to->parts[i].path, err)))
+            return false;
+    }
+    return true;
+}
+
 void store_unstage(struct store *staged)
 {
-    bool unwanted = !is_half_moved(staged);
+    bool unwanted = store_has(staged, STORE_JOURNAL) && !is_half_moved(staged);
 
     for (size_t i = STORE_PARTS; unwanted && i-- > 0;) {
-        if (is_there(staged, staging_order[i]))
-            unlink(staged->parts[staging_order[i]].path);
+        if (is_there(staged, i))
+            unlink(staged->parts[i].path);
     }
     store_release(staged);
 }
 
-bool store_stage(struct store *staged, const struct store *store, json_t *settings,
-                 struct error *err)
+bool store_stage(struct store *staged, struct store *store, struct error *err)
 {
-    struct store_file *rows = &staged->parts[STORE_ROWS], *lines = &staged->parts[STORE_LINES];
-    struct stat status;
-
-    staged->width = store->width;
-    if (!name_staged(staged, store, err) || !open_part(lines, O_CREAT, err) ||
-        (rows->path && !open_part(rows, O_CREAT, err)) ||
-        !lock_part(rows->path ? rows : lines, err) || !start_afresh(staged, settings, err))
+    *staged = (struct store){.settings = json_incref(store->settings), .width = store->width};
+    if (!store_name(staged, store_main_part(store)->path, STAGED_SUFFIX, err) ||
+        !open_and_lock(staged, err) || !start_afresh(staged, err))
         return false;
     for (size_t i = 0; i < STORE_PARTS; i++) {
-        if (store_has(store, i) && fstat(fileno(store->parts[i].file), &status) == 0)
-            fchmod(fileno(staged->parts[i].file), status.st_mode & ACCESSPERMS);
+        if (store_has(store, i))
+            copy_mode(fileno(staged->parts[i].file), &store->parts[i]);
     }
     return true;
 }
 
 bool store_publish(struct store *staged, const struct store *store, struct error *err)
 {
-    return store_flush(staged, err) && move_staged(staged, store, err);
+    return store_flush(staged, err) && move_parts(staged, store, err);
 }
 
 /* Locks the store, and completes or discards a replacement that a crash left. */
-static bool take_over(struct store *store, struct store_file *named, struct error *err)
+static bool take_over(struct store *store, const char *path, struct error *err)
 {
     struct store staged = {0};
-    bool ok =
-        open_part(named, O_CREAT, err) && lock_part(named, err) && name_staged(&staged, store, err);
 
-    if (!ok) {
-        store_release(&staged);
+    if (!store_name(store, path, "", err) || !open_and_lock(store, err))
         return false;
-    }
-    if (is_half_moved(&staged))
-        ok = move_staged(&staged, store, err);
+
+    bool ok = store_name(&staged, path, STAGED_SUFFIX, err), moves = is_half_moved(&staged);
+    ok = ok && (!moves || move_parts(&staged, store, err));
     store_unstage(&staged);
-    if (!ok || is_still_named(named))
-        return ok;
-    fclose(named->file);
-    return open_part(named, O_CREAT, err) && lock_part(named, err);
+    return ok && (!moves || open_and_lock(store, err));
+}
+
+/* Moves the store to the first free name of old1-NAME, old2-NAME and so on, and starts again. */
+static bool set_aside(struct store *store, const char *path, struct error *err)
+{
+    const char *name = basename(path);
+    char other[PATH_MAX + 32];
+    struct store aside = {0};
+    size_t number = 0;
+
+    do
+        snprintf(other, sizeof other, "%.*sold%zu-%s", (int)(name - path), path, ++number, name);
+    while (access(other, F_OK) == 0);
+
+    bool ok = store_name(&aside, other, "", err) && move_parts(store, &aside, err);
+    store_release(&aside);
+    if (ok)
+        log_warning("%s starts again, as this release computes such results differently; the old "
+                    "ones are now in %s",
+                    path, other);
+    return ok && open_and_lock(store, err) && start_afresh(store, err);
+}
+
+static bool resume(struct store *store, const char *path, struct error *err)
+{
+    struct store_file *journal = &store->parts[STORE_JOURNAL];
+    int version;
+
+    if (!is_there(store, STORE_JOURNAL))
+        return error_set(err, ERROR_INVALID, "there is no %s to say what made it", journal->path);
+    if (!store_open_part(journal, O_RDWR, err))
+        return false;
+
+    json_t *saved = journal_read_header(journal->file, journal->path, &version, err);
+    bool ok = saved && (journal_is_outdated(saved, store->settings)
+                            ? set_aside(store, path, err)
+                            : journal_check(saved, store->settings, err) &&
+                                  keep_whole_results(store, version, err));
+    json_decref(saved);
+    return ok;
 }
 
 static bool is_at_most(const struct store_file *part, off_t size)
@@ -271,64 +275,81 @@ static bool is_at_most(const struct store_file *part, off_t size)
     return fstat(fileno(part->file), &status) == 0 && status.st_size <= size;
 }
 
-static bool open_file(struct store *store, const struct store_options *options, struct error *err)
+/* A pipe or a device, which has no journal. */
+static bool open_stream(struct store *store, const char *path, struct error *err)
 {
-    const char *path = options->path;
-    bool is_npy = store_is_npy(path);
-    struct store_file *named = &store->parts[is_npy ? STORE_ROWS : STORE_LINES];
     struct store_file *lines = &store->parts[STORE_LINES];
 
-    store->width = is_npy ? options->width : 0;
-    if (!name_part(named, path, "", err) ||
-        !name_part(&store->parts[STORE_JOURNAL], path, JOURNAL_SUFFIX, err) ||
-        (is_npy && !name_part(lines, path, STORE_IDS_SUFFIX, err)) ||
-        !take_over(store, named, err) || (is_npy && !open_part(lines, O_CREAT, err)))
+    if (store_is_npy(path))
+        return error_set(err, ERROR_INVALID, "%s must be a regular file", path);
+    lines->path = memory_format(err, "%s", path ? path : "the output");
+    lines->file = path ? NULL : stdout;
+    if (!lines->path || (path && !store_open_part(lines, O_WRONLY, err)))
         return false;
-
-    if (options->overwrite || (is_at_most(lines, 0) && is_at_most(named, NPY_HEADER_SIZE)))
-        return start_afresh(store, options->settings, err);
-    store->resumed = true;
-    return store_resume(store, options->settings, err);
+    store->is_terminal = isatty(fileno(lines->file));
+    return true;
 }
 
 bool store_open(struct store *store, const struct store_options *options, struct error *err)
 {
-    struct store_file *lines = &store->parts[STORE_LINES];
     const char *path = options->path;
     struct stat status;
 
-    if (!path)
-        return name_part(lines, "the output", "", err) &&
-               adopt_descriptor(lines, fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), "w", err);
-    if (stat(path, &status) != 0 || S_ISREG(status.st_mode))
-        return open_file(store, options, err);
-    if (store_is_npy(path))
-        return error_set(err, ERROR_INVALID, "%s must be a regular file", path);
-    return name_part(lines, path, "", err) &&
-           adopt_descriptor(lines, open(path, O_WRONLY | O_CLOEXEC), "w", err);
+    if (!path || (stat(path, &status) == 0 && !S_ISREG(status.st_mode)))
+        return open_stream(store, path, err);
+    store->settings = json_incref(options->settings);
+    store->width = store_is_npy(path) ? options->width : 0;
+    if (!take_over(store, path, err))
+        return false;
+    if (options->overwrite || (is_at_most(&store->parts[STORE_LINES], 0) &&
+                               is_at_most(store_main_part(store), NPY_HEADER_SIZE)))
+        return start_afresh(store, err);
+    return resume(store, path, err) ||
+           error_prefix(err, "cannot add to %s (--overwrite starts it again)", path);
 }
 
 bool store_append(struct store *store, const struct journal_result *result, struct error *err)
 {
-    const struct store_file *rows = &store->parts[STORE_ROWS],
-                            *journal = &store->parts[STORE_JOURNAL];
+    struct buffer *lines = &store->parts[STORE_LINES].unwritten;
+    struct buffer *rows = &store->parts[STORE_ROWS].unwritten;
 
-    if ((rows->path && !write_part(rows, result->row, row_size(store), err)) ||
-        !write_part(&store->parts[STORE_LINES], result->line, result->line_size, err))
-        return false;
+    buffer_append(lines, result->line, result->line_size);
+    buffer_append(rows, result->row, store->width * sizeof(float));
+    if (store_has(store, STORE_JOURNAL))
+        journal_write_entry(&store->parts[STORE_JOURNAL].unwritten, result);
     store->count++;
-    return !journal->path ||
-           (journal_write(fileno(journal->file), journal->path, store->version, result, err) &&
-            update_shape(store, err));
+    return (store->count > 1 && !store->is_terminal && lines->size + rows->size < MOST_UNWRITTEN) ||
+           store_write(store, err);
+}
+
+/*
+ * The journal goes first, so that lines which it does not list are known to be someone else's. But
+ * the first result goes before its entry, so that a file that starts otherwise is known for theirs.
+ */
+bool store_write(struct store *store, struct error *err)
+{
+    bool ok = true, wrote = false;
+
+    for (size_t i = 0; i < STORE_PARTS; i++)
+        ok = ok && buffer_check(&store->parts[i].unwritten, err);
+    for (size_t i = 0; i < STORE_PARTS; i++) {
+        struct store_file *part = &store->parts[store->count == 1 ? i : STORE_PARTS - 1 - i];
+        struct buffer *bytes = &part->unwritten;
+
+        if (ok && bytes->size > 0)
+            ok = wrote = file_write(fileno(part->file), part->path, bytes->data, bytes->size, err);
+        buffer_truncate(bytes, 0);
+    }
+    return ok && (!wrote || write_shape(store, err));
 }
 
 bool store_flush(struct store *store, struct error *err)
 {
-    if (!store_has(store, STORE_JOURNAL))
-        return true;
-    for (const struct store_file *part = store->parts; part < store->parts + STORE_PARTS; part++) {
-        if (part->file && fsync(fileno(part->file)) != 0)
-            return error_from_errno(err, "cannot write %s", part->path);
+    if (!store_write(store, err))
+        return false;
+    for (size_t i = 0; i < STORE_PARTS && store_has(store, STORE_JOURNAL); i++) {
+        if (store_has(store, i) && fsync(fileno(store->parts[i].file)) != 0)
+            return error_from_errno(err, "cannot write %s", store->parts[i].path);
     }
     return true;
 }
@@ -336,10 +357,12 @@ bool store_flush(struct store *store, struct error *err)
 void store_release(struct store *store)
 {
     for (struct store_file *part = store->parts; part < store->parts + STORE_PARTS; part++) {
-        if (part->file)
+        if (part->file && part->file != stdout)
             fclose(part->file);
         free(part->path);
+        buffer_release(&part->unwritten);
     }
+    json_decref(store->settings);
     saved_set_release(&store->saved);
     *store = (struct store){0};
 }

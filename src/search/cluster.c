@@ -3,75 +3,102 @@
 #include "sketch.h"
 
 #include "syzencoder/base/floats.h"
+#include "syzencoder/base/hash.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 #include "syzencoder/kernels/scan.h"
+#include "syzencoder/search/cover.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define NONE SIZE_MAX
 
 struct turn {
-    uint64_t length, twins;
+    uint64_t kind, length;
     size_t member;
     size_t leader; /* the member whose turn is first among its twins */
 };
 
 /* A batch meets the earlier representatives on every thread, and then its own one row at a time. */
 struct cluster_run {
-    const struct clustering *clustering;
+    struct clustering *clustering;
     struct sketcher sketcher;
 
     struct scan_columns columns; /* the representatives' sketches */
-    size_t *representatives;     /* [columns.count] */
+    const struct turn **leaders; /* [columns.count]: their turns */
+    size_t kind_start;           /* the first column of the newest one's kind */
 
-    size_t *batch_members;
+    const struct turn **batch_turns;
     struct matrix batch;
     float *sketches, *floors; /* for each row of the batch */
     size_t first_row;         /* of the scan in progress */
 };
 
-static int by_length(const void *left, const void *right)
+static int compare(uint64_t a, uint64_t b)
+{
+    return (a > b) - (a < b);
+}
+
+static int by_kind_then_length(const void *left, const void *right)
 {
     const struct turn *a = left, *b = right;
 
-    if (a->length != b->length)
-        return a->length < b->length ? -1 : 1;
-    return (a->member > b->member) - (a->member < b->member);
+    if (a->kind != b->kind)
+        return compare(a->kind, b->kind);
+    return a->length != b->length ? compare(a->length, b->length) : compare(a->member, b->member);
 }
 
-static int by_twins_then_length(const void *left, const void *right)
+/*
+ * The vector of a program that was cut says nothing of its end, so only its twins are of its kind.
+ * Where no length was saved, tokens stand in. What a manager would not take goes last.
+ */
+static struct turn turn_of(const struct entry *entry, size_t index)
 {
-    const struct turn *a = left, *b = right;
+    const struct traits *traits = &entry->key.traits;
+    uint64_t length = traits->twins ? traits->length : (1ULL << 32) + (uint32_t)entry->token_count;
 
-    return a->twins != b->twins ? (a->twins < b->twins ? -1 : 1) : by_length(a, b);
+    return (struct turn){entry->truncated && traits->twins ? traits->twins : traits->kind,
+                         length + ((uint64_t)traits->unfit << 40), index, index};
 }
 
-static struct turn *order_turns(const struct cluster_member *members, size_t count,
-                                struct error *err)
+static struct turn *order_turns(const struct entries *programs, struct error *err)
 {
-    struct turn *turns = memory_new(count, sizeof *turns, err);
+    struct turn *turns = memory_new(programs->count, sizeof *turns, err);
+    size_t *leaders = memory_new(programs->count, sizeof *leaders, err);
+    struct hash_index twins = {0};
+    bool ok = turns && leaders && hash_index_reserve(&twins, programs->count, err);
 
-    if (!turns)
-        return NULL;
-    for (size_t i = 0; i < count; i++)
-        turns[i] = (struct turn){members[i].length, members[i].twins, i, i};
-    qsort(turns, count, sizeof *turns, by_twins_then_length);
-    for (size_t i = 1; i < count; i++) {
-        if (turns[i].twins != 0 && turns[i].twins == turns[i - 1].twins)
-            turns[i].leader = turns[i - 1].leader;
+    for (size_t i = 0; ok && i < programs->count; i++)
+        turns[i] = turn_of(programs->list[i], i);
+    if (ok)
+        qsort(turns, programs->count, sizeof *turns, by_kind_then_length);
+    for (struct turn *turn = turns; ok && turn < turns + programs->count; turn++) {
+        uint64_t digest = programs->list[turn->member]->key.traits.twins;
+        uint32_t number;
+
+        if (hash_index_add(&twins, digest, &number) || digest == 0)
+            leaders[number] = turn->member;
+        turn->leader = leaders[number];
     }
-    qsort(turns, count, sizeof *turns, by_length);
-    return turns;
+    hash_index_release(&twins);
+    free(leaders);
+    if (!ok)
+        free(turns);
+    return ok ? turns : NULL;
 }
 
 static void consider_pair(void *context, size_t scanned_row, size_t column)
 {
     struct cluster_run *run = context;
-    const struct matrix *vectors = run->clustering->vectors;
-    size_t row = run->first_row + scanned_row, representative = run->representatives[column];
-    struct cluster_member *member = &run->clustering->members[run->batch_members[row]];
+    const struct matrix *vectors = &run->clustering->vectors;
+    size_t row = run->first_row + scanned_row, representative = run->leaders[column]->member;
+    struct cluster_member *member = &run->clustering->members[run->batch_turns[row]->member];
+
+    if (run->leaders[column]->kind != run->batch_turns[row]->kind)
+        return;
+
     double similarity = floats_cosine(matrix_row(&run->batch, row),
                                       matrix_row(vectors, representative), vectors->width);
 
@@ -107,15 +134,20 @@ static bool assign_batch(struct cluster_run *run, struct error *err)
         return error_set(err, ERROR_CANCELLED, "stopped");
     if (!sketcher_apply(&run->sketcher, run->clustering->backend, run->sketches, &run->batch, err))
         return false;
-    scan_rows(run, 0, run->batch.count, 0);
+    scan_rows(run, 0, run->batch.count, run->kind_start);
     for (size_t row = 0; row < run->batch.count; row++) {
-        size_t index = run->batch_members[row];
-        struct cluster_member *member = &run->clustering->members[index];
+        const struct turn *turn = run->batch_turns[row];
+        struct cluster_member *member = &run->clustering->members[turn->member];
+        size_t count = run->columns.count;
 
-        scan_rows(run, row, 1, earlier);
+        if (count > 0 && run->leaders[count - 1]->kind == turn->kind)
+            scan_rows(run, row, 1, max_size(earlier, run->kind_start));
+        else
+            run->kind_start = count;
         if (member->representative != NONE)
             continue;
-        member->representative = run->representatives[run->columns.count] = index;
+        run->leaders[count] = turn;
+        member->representative = turn->member;
         member->similarity = 1;
         if (!scan_columns_add(&run->columns, run->sketches + row * run->sketcher.width, err))
             return false;
@@ -124,70 +156,152 @@ static bool assign_batch(struct cluster_run *run, struct error *err)
     return true;
 }
 
-static void add_to_batch(struct cluster_run *run, size_t index)
+static void add_to_batch(struct cluster_run *run, const struct turn *turn)
 {
     const struct clustering *clustering = run->clustering;
     size_t row = run->batch.count++, width = run->batch.width;
 
-    memcpy(matrix_row(&run->batch, row), matrix_row(clustering->vectors, index),
+    memcpy(matrix_row(&run->batch, row), matrix_row(&clustering->vectors, turn->member),
            width * sizeof(float));
-    run->batch_members[row] = index;
+    run->batch_turns[row] = turn;
     run->floors[row] = (float)clustering->threshold - scan_rounding(width);
-    clustering->members[index].representative = NONE;
+    clustering->members[turn->member].representative = NONE;
 }
 
 static bool take_turns(struct cluster_run *run, const struct turn *turns, struct error *err)
 {
     struct cluster_member *members = run->clustering->members;
-    const struct turn *end = turns + run->clustering->vectors->count;
+    const struct turn *end = turns + run->clustering->programs.count;
 
     for (const struct turn *turn = turns; turn < end; turn++) {
         if (turn->leader == turn->member)
-            add_to_batch(run, turn->member);
+            add_to_batch(run, turn);
         if (run->batch.count == run->batch.capacity && !assign_batch(run, err))
             return false;
     }
     if (run->batch.count > 0 && !assign_batch(run, err))
         return false;
-    for (const struct turn *turn = turns; turn < end; turn++) {
-        members[turn->member].representative = members[turn->leader].representative;
-        members[turn->member].similarity = members[turn->leader].similarity;
-    }
+    for (const struct turn *turn = turns; turn < end; turn++)
+        members[turn->member] = members[turn->leader];
     return true;
 }
 
 static bool run_start(struct cluster_run *run, struct error *err)
 {
     const struct clustering *clustering = run->clustering;
-    const struct matrix *vectors = clustering->vectors;
+    const struct matrix *vectors = &clustering->vectors;
     size_t rows = scan_batch_rows(clustering->backend);
 
     if (!sketcher_fit(&run->sketcher, clustering->backend, vectors, clustering->threshold, err))
         return false;
     run->columns.width = run->sketcher.width;
-    run->representatives = memory_new(vectors->count, sizeof *run->representatives, err);
-    run->batch_members = memory_new(rows, sizeof *run->batch_members, err);
+    run->leaders = memory_new(vectors->count, sizeof(struct turn *), err);
+    run->batch_turns = memory_new(rows, sizeof(struct turn *), err);
     run->batch = (struct matrix){memory_new(rows * vectors->width, sizeof(float), err),
                                  .width = vectors->width, .capacity = rows};
     run->sketches = memory_new(rows * run->sketcher.width, sizeof(float), err);
     run->floors = memory_new(rows, sizeof(float), err);
-    return run->representatives && run->batch_members && run->batch.values && run->sketches &&
-           run->floors;
+    return run->leaders && run->batch_turns && run->batch.values && run->sketches && run->floors;
 }
 
-bool cluster_assign(const struct clustering *clustering, struct error *err)
+static bool assign_members(struct clustering *clustering, struct error *err)
 {
-    struct turn *turns = order_turns(clustering->members, clustering->vectors->count, err);
+    struct turn *turns = order_turns(&clustering->programs, err);
     struct cluster_run run = {.clustering = clustering};
     bool ok = turns && run_start(&run, err) && take_turns(&run, turns, err);
 
     sketcher_release(&run.sketcher);
     scan_columns_release(&run.columns);
     matrix_release(&run.batch);
-    free(run.representatives);
-    free(run.batch_members);
+    free(run.leaders);
+    free(run.batch_turns);
     free(run.sketches);
     free(run.floors);
     free(turns);
     return ok;
+}
+
+/* Makes representatives of the members that it takes to cover all, or all that a manager takes. */
+static bool keep_coverage(struct clustering *clustering, bool only_fit, struct error *err)
+{
+    struct entry **programs = clustering->programs.list;
+    size_t count = clustering->programs.count;
+    struct function_set *sets = memory_new(count, sizeof *sets, err);
+    bool *chosen = memory_new(count, sizeof *chosen, err), ok = sets && chosen;
+
+    for (size_t i = 0; ok && i < count; i++) {
+        const struct entry *entry = programs[i];
+
+        if (!only_fit || !entry->key.traits.unfit)
+            sets[i] = (struct function_set){entry->reached, entry->reached_count};
+        /* A copy of its representative is kept already, whatever coverage it lists. */
+        chosen[i] = entry->key.text == programs[clustering->members[i].representative]->key.text;
+    }
+    ok = ok && cover_complete(sets, chosen, count, err);
+    for (size_t i = 0; ok && i < count; i++) {
+        struct cluster_member *member = &clustering->members[i];
+
+        if (chosen[i] && programs[i]->key.text != programs[member->representative]->key.text)
+            *member = (struct cluster_member){i, .similarity = 1};
+    }
+    free(sets);
+    free(chosen);
+    return ok;
+}
+
+static int largest_first(const void *left, const void *right)
+{
+    const struct cluster *a = left, *b = right;
+
+    return a->size != b->size ? compare(b->size, a->size)
+                              : compare(a->representative, b->representative);
+}
+
+static bool rank_clusters(struct clustering *clustering, struct error *err)
+{
+    size_t count = clustering->programs.count;
+    struct cluster *clusters = clustering->clusters = memory_new(count, sizeof *clusters, err);
+
+    if (!clusters)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        const struct cluster_member *member = &clustering->members[i];
+        struct cluster *cluster = &clusters[member->representative];
+
+        cluster->representative = member->representative;
+        cluster->least_similarity =
+            fmin(member->similarity, cluster->size ? cluster->least_similarity : 1);
+        clustering->cluster_count += cluster->size++ == 0;
+    }
+    qsort(clusters, count, sizeof *clusters, largest_first);
+    for (size_t i = 0; i < clustering->cluster_count; i++)
+        clustering->members[clusters[i].representative].cluster = i + 1;
+    return true;
+}
+
+bool clustering_add(void *data, struct entry *entry, const float *vector, size_t width,
+                    struct error *err)
+{
+    struct clustering *clustering = data;
+
+    return entries_take(&clustering->programs, entry, err) &&
+           matrix_add(&clustering->vectors, vector, width, err);
+}
+
+bool clustering_finish(struct clustering *clustering, struct error *err)
+{
+    clustering->members = memory_new(clustering->programs.count, sizeof *clustering->members, err);
+
+    bool ok = clustering->members && assign_members(clustering, err);
+    matrix_release(&clustering->vectors);
+    return ok && keep_coverage(clustering, true, err) && keep_coverage(clustering, false, err) &&
+           rank_clusters(clustering, err);
+}
+
+void clustering_release(struct clustering *clustering)
+{
+    entries_release(&clustering->programs);
+    matrix_release(&clustering->vectors);
+    free(clustering->members);
+    free(clustering->clusters);
 }

@@ -64,7 +64,7 @@ static void consider_pair(void *context, size_t query, size_t column)
 
     if (candidate.similarity < nearest->threshold ||
         (nearest->exclude_self &&
-         candidate.entry->identity == nearest->queries.list[query]->identity))
+         origin_is_same(&candidate.entry->origin, &nearest->queries.list[query]->origin)))
         return;
     if (heap->count == nearest->top) {
         if (is_worse(heap->list, &candidate))
@@ -131,21 +131,23 @@ static bool search_batch(struct nearest *nearest, struct error *err)
     return !nearest->out_of_memory || error_no_memory(err);
 }
 
-bool nearest_add_query(struct nearest *nearest, struct entry *entry, const float *vector,
-                       size_t width, struct error *err)
+bool nearest_add_query(void *data, struct entry *entry, const float *vector, size_t width,
+                       struct error *err)
 {
+    struct nearest *nearest = data;
+
     nearest->packed_batch.width = width;
     return entries_take(&nearest->queries, entry, err) &&
            matrix_add(&nearest->query_vectors, vector, width, err);
 }
 
-bool nearest_offer(struct nearest *nearest, struct entry *entry, const float *vector,
+bool nearest_offer(void *data, struct entry *entry, const float *vector, size_t width,
                    struct error *err)
 {
+    struct nearest *nearest = data;
     struct matrix *batch = &nearest->batch;
 
-    return entries_take(&nearest->held, entry, err) &&
-           matrix_add(batch, vector, nearest->query_vectors.width, err) &&
+    return entries_take(&nearest->held, entry, err) && matrix_add(batch, vector, width, err) &&
            scan_columns_add(&nearest->packed_batch, matrix_row(batch, batch->count - 1), err) &&
            (batch->count * batch->width * sizeof(float) < BATCH_BYTES ||
             search_batch(nearest, err));

@@ -8,7 +8,7 @@ libsyz_a_SOURCES = \
 	src/syz/form_write.c \
 	src/syz/line.c \
 	src/syz/program.c \
-	src/syz/twins.c
+	src/syz/traits.c
 
 UNIT_TESTS += tests/unit/syz
 tests_unit_syz_SOURCES = tests/unit/syz.c

@@ -92,7 +92,7 @@ def replace_in(name, old, new):
         (None, ["--normalize"], "normalize false, not true"),
         (None, ["--precision", "int8"], 'precision "f32", not "int8"'),
         (None, ["--model", TINY_ROBERTA], "model.safetensors"),
-        (lambda: replace_in("out.state", '"version":3', '"version":4'), [], "version 4"),
+        (lambda: replace_in("out.state", '"version":4', '"version":5'), [], "version 5"),
         (lambda: replace_in("out", "p0", "q0"), [], "not what out.state describes"),
         (lambda: Path("out.state").unlink(), [], "no out.state"),
     ],
@@ -179,4 +179,55 @@ def test_the_journal_is_as_documented():
     result = Path("out.npy.ids.jsonl").read_bytes() + np.load("out.npy").tobytes()
     keys = [sha256(text.encode()).hexdigest()[:16] for text in ("p0", PROGRAMS[0])]
     checksum = zlib.crc32(entry[:-8].encode() + result)
-    assert entry.split() == [*keys, ANY, f"{len(PROGRAMS[0]):08x}", f"{checksum:08x}"]
+    assert entry.split() == [*keys, ANY, ANY, f"{len(PROGRAMS[0]):08x}", "0", f"{checksum:08x}"]
+
+
+CLASSIFY = "classify", "--classifier", CLASSIFIERS / "stage1.safetensors"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (*CLASSIFY, "-o", "all.db"),
+        (*CLASSIFY, "--top=1", "-o", "top.npy"),
+        ("similar", "in", "-o", "near.db"),
+        ("cluster", "-o", "list.csv"),
+        ("cluster", "--keep", "kept.jsonl"),
+        ("cluster", "--keep", "kept.db.gz"),
+        ("tokenize", "--stats", "-o", "stats.yaml"),
+        *(("embed", "-o", name) for name in ["x.npz", "x.csv", "x.parquet", "x.NPY", "x.jsonl.gz"]),
+    ],
+)
+def test_a_name_never_promises_another_format(arguments):
+    Path("in").write_text(LINES[0])
+    assert run_cli(*arguments, "in", "--model", TINY).returncode in (1, 2)
+    assert [path.name for path in Path().iterdir()] == ["in"]
+
+
+def test_compact_results_are_the_same_scores_and_are_not_mixed():
+    Path("in").write_text(LINES[0])
+    for out, flags, others in ("full", [], ["--compact"]), ("compact", ["--compact"], []):
+        command = *CLASSIFY, "in", "--model", TINY, "-o", out
+        assert run_cli(*command, *flags).returncode == 0
+        assert "made with compact" in run_cli(*command, *others).stderr
+    full, compact = (json.loads(Path(out).read_text()) for out in ("full", "compact"))
+    assert compact["scores"] == [[*full["probabilities"].values()][-1]]
+
+
+def test_a_quiet_pipe_gets_its_results():
+    process = start_cli("embed", "-", "--model", TINY, stdin=subprocess.PIPE)
+    for i in range(3):
+        process.stdin.write(LINES[i])
+        process.stdin.flush()
+        assert json.loads(process.stdout.readline())["id"] == f"p{i}"
+    assert finish(process).returncode == 0
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "out.npy"])
+def test_a_run_that_was_killed_after_writing_its_journal_goes_on(out):
+    embed(LINES[:9], out)
+    journal = Path(f"{out}.state").read_bytes()
+    embed(LINES[:2], out, "--overwrite")
+    Path(f"{out}.state").write_bytes(journal)
+    assert embed(LINES[:9], out).returncode == 0
+    assert_as_if_unbroken(LINES[:9], out)

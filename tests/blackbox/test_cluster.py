@@ -2,19 +2,21 @@
 
 import json
 import lzma
+import random
 import re
 import shutil
 from hashlib import sha1
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import DATA, ROOT, TINY, distinct_programs
+from harness import CLASSIFIERS, DATA, ROOT, TINY, distinct_programs
 from mock_server import run_cli, shown_on_terminal
-from saved import lines_of, refusal, save, unit, write_programs
+from saved import lines_of, read_corpus, refusal, save, unit, write_corpus, write_programs
 
 MODEL = "--model", TINY
+TOP = "--top=99", "--classifier", CLASSIFIERS / "stage1.safetensors", *MODEL
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
 PROGRAM = """\
 r{0} = socket$inet(0x2, 0x1, 0x0)
 pipe(&({2})={{<r{1}=>0xffffffffffffffff, 0xffffffffffffffff}})
@@ -35,12 +37,13 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def plain_clusters(vectors, lengths, threshold):
+def plain_clusters(vectors, lengths, kinds, threshold):
     """Each row's representative, and its cosine with that."""
     vectors, found = unit(vectors), {}
     kept, count, rows = np.empty_like(vectors), 0, []
     for row in np.argsort(lengths, kind="stable").tolist():
         cosines = np.einsum("ij,j", kept[:count], vectors[row])
+        cosines[kinds[rows] != kinds[row]] = -2
         if count and cosines.max() >= threshold:
             found[row] = rows[cosines.argmax()], cosines.max()
         else:
@@ -50,6 +53,7 @@ def plain_clusters(vectors, lengths, threshold):
 
 
 @pytest.mark.threads
+@pytest.mark.parametrize("kind_count", [1, 40])
 @pytest.mark.parametrize(
     ("count", "width", "rank", "threshold", "sketched"),
     [
@@ -61,21 +65,22 @@ def plain_clusters(vectors, lengths, threshold):
         (4500, 24, 24, 0.3, False),
     ],
 )
-def test_it_equals_the_plain_algorithm(count, width, rank, threshold, sketched):
+def test_it_equals_the_plain_algorithm(count, width, rank, threshold, sketched, kind_count):
     """Many pairs lie near the threshold, where a screen that was too strict would show."""
     generator = np.random.default_rng(width)
     centres = generator.normal(size=(count // 5 + 1, rank))
     noise = generator.normal(size=(count, rank)) * (1 - threshold) ** 0.5
     vectors = (generator.choice(centres, count) + noise) @ generator.normal(size=(rank, width))
     lengths = generator.integers(1, 50, count)
-    save("v.npy", vectors, lengths)
+    kinds = generator.geometric(1 / kind_count**0.5, count)
+    save("v.npy", vectors, lengths, kinds if kind_count > 1 else None)
     flags = f"--threshold={threshold}", "--threads=3", "--log-level=debug"
     result = run_cli("cluster", "v.npy", *flags)
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     screen = re.search(r"screened by (\d+)", result.stderr)
     assert bool(screen and int(screen[1]) < width) == sketched
 
-    representatives, similarities = plain_clusters(vectors, lengths, threshold)
+    representatives, similarities = plain_clusters(vectors, lengths, kinds, threshold)
     assert [line["id"] for line in lines] == list(range(count))
     assert tuple(line["representative"] for line in lines) == representatives
     assert np.allclose([line["similarity"] for line in lines], similarities, rtol=0, atol=1e-6)
@@ -140,15 +145,22 @@ def test_keep_spares_a_database_after_a_slip():
     before = Path("kept.db").read_bytes()
     Path("one").write_text("sync()")
     Path("in").unlink()
+    Path("lfs.db").write_text(LFS_POINTER)
+    lines_of("embed", "kept.db", "-o", "kept.npy", "--model=scout")
     for arguments, words in [
         (["one"], "--overwrite replaces it"),
         (["kept.db", "--overwrite"], "both an input and the output"),
         (["one", "typo", "--overwrite"], "kept.db is kept"),
+        (["one", "lfs.db", "--overwrite"], "kept.db is kept"),
+        (["kept.npy", "--overwrite"], "both an input and the output"),
         (["v.npy", "--overwrite"], "is not where it was"),
     ]:
         result = run_cli("cluster", *arguments, "--keep=kept.db")
         assert result.returncode == 1 and words in result.stderr
         assert Path("kept.db").read_bytes() == before
+    top = "classify", "one", "lfs.db", *TOP, "-o", "kept.db", "--overwrite"
+    assert "kept.db is kept" in refusal(*top)
+    assert Path("kept.db").read_bytes() == before
     assert "cannot create" in refusal("cluster", "one", "--keep=missing/kept.db")
     assert "--keep" in refusal("cluster", "one", "-o", "kept.db", "--overwrite", status=2)
 
@@ -166,12 +178,25 @@ def test_a_terminal_gets_the_largest_clusters():
     assert second.splitlines()[1:] == ["    sync()"] * 8 + ["    and 2 more"]
 
 
-def test_it_warns_where_it_may_mislead():
-    write_programs("in", ["sync()\n" * 20 + "a()\n", "sync()\n" * 20 + "b()\n"])
+def test_programs_that_were_cut_are_not_judged_by_their_starts():
+    write_programs("in", ["sync()\n" * 20 + f"a({n})\n" for n in (1, 2, 1)])
     assert run_cli("cluster", "in").stderr == ""
     result = run_cli("cluster", "in", "--max-tokens=16", *MODEL)
-    assert "suits scout" in result.stderr and "2 of 2 programs were cut" in result.stderr
-    assert result.stdout.count('"truncated":true') == 2
+    assert "3 of 3 programs were cut" in result.stderr
+    lines = [json.loads(line) for line in result.stdout.splitlines()]
+    assert [(line["representative"], line["truncated"]) for line in lines] == [
+        (0, True),
+        (1, True),
+        (0, True),
+    ]
+
+
+def test_another_model_than_scout_drops_only_what_it_cannot_tell_apart():
+    vectors = [[1, 0], [1, 0.01], [2, 0]]
+    save("calls.npy", vectors)
+    save("text.npy", vectors, form="text")
+    assert [line["representative"] for line in lines_of("cluster", "calls.npy")] == [0, 0, 0]
+    assert [line["representative"] for line in lines_of("cluster", "text.npy")] == [0, 1, 0]
 
 
 @pytest.mark.parametrize("out", ["version1.npy", "version1.jsonl"])
@@ -184,14 +209,159 @@ def test_vectors_of_version_1(out):
     assert "does not say where" in run_cli("cluster", out, "--keep=kept.db").stderr
 
 
-def test_by_default_a_representative_does_most_of_what_its_members_do():
-    """On programs that scout never saw. The sample lacks the rare functions that bench/ counts."""
+@pytest.fixture(params=["programs", "saved", "redirected"])
+def through(request):
+    """Gives cluster's input for a file of programs."""
+
+    def convert(path):
+        if request.param == "saved":
+            lines_of("embed", path, "-o", f"{path}.npy", "--model=scout")
+            return f"{path}.npy"
+        if request.param == "redirected":
+            Path(f"{path}.v").write_text(run_cli("embed", path, "--model=scout").stdout)
+            return f"{path}.v"
+        return path
+
+    return convert
+
+
+def link(kind, flags=0):
+    return (
+        "r0 = socket$nl_route(0x10, 0x3, 0x0)\n"
+        "sendmsg$nl_route(r0, &(0x7f0000000000)={0x0, 0x0, &(0x7f0000000040)={&(0x7f0000000080)="
+        f"@newlink={{0x40, 0x10, 0x1, 0x0, 0x0, {{}}, [@IFLA_LINKINFO={{0x20, 0x12, 0x0, 0x1, @{kind}="
+        f"{{{{0xb}}, {{0x4}}}}}}]}}, 0x40}}}}, {flags:#x})\n"
+    )
+
+
+# Each row's first two programs are of one kind, and the third is of another.
+KINDS = [
+    ("a(0x1)\nb()\n", "b()\na(0x2)\nb()\n", "a(0x1)\nb$c()\n"),
+    (link("bridge"), link("bridge", 0x40), link("vxlan")),
+    ("c(@x)\nd(@y)\n", "c(@x=0x1)\nd(@y)\n", "c(@y)\nd(@x)\n"),
+    tuple(f'syz_read_part_table({n}, &AUTO="${x}")\n' for n, x in enumerate(["eJw", "eJw", "eJx"])),
+    tuple(f'syz_mount_image({n}, [{{&AUTO="{x}"}}])\n' for n, x in enumerate(["00", "00", "01"])),
+    tuple(f'e({n}, &AUTO=ANY=[@ANYBLOB="{x}"])\n' for n, x in enumerate(["10", "10", "11"])),
+    (r"f('ext4\x00', './file0\x00')", r"f('ext4\x00', './file1\x00')", r"f('xfs\x00', 0x0)"),
+    ('g("00")\n', 'g("0102")\n', 'g("00" 0x1 {)\n'),
+]
+
+
+def test_no_kind_of_program_is_lost(through):
+    write_programs("in", [text for row in KINDS for text in row])
+    lines = lines_of("cluster", through("in"), "--threshold=-1", "--keep=kept.db")
+    assert [line["representative"] for line in lines] == [
+        i - (i % 3 == 1) for i in range(3 * len(KINDS))
+    ]
+    kept = [text.strip() for text in read_corpus("kept.db")[1]]
+    assert kept == [text.strip() for first, _, third in KINDS for text in (first, third)]
+
+
+def test_saved_vectors_know_their_kinds_without_their_programs():
+    write_programs("in", [link("bridge"), link("vxlan"), link("vxlan", 0x40)])
+    lines_of("embed", "in", "-o", "v.npy", "--model=scout")
+    Path("in").unlink()
+    lines = lines_of("cluster", "v.npy", "--threshold=-1")
+    assert [line["representative"] for line in lines] == [0, 1, 1]
+
+
+def test_older_vectors_get_their_kinds_from_their_programs():
+    shutil.copytree(DATA / "results/version3", ".", dirs_exist_ok=True)
+    write_programs("in", {"a": "sync()\n", "b": "r0 = dup(0x1)\nclose(r0)\n"})
+    lines = lines_of("cluster", "embed.npy", "--threshold=-1")
+    assert [line["representative"] for line in lines] == ["a", "b"]
+
+
+def write_records(path, records):
+    Path(path).write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+def exported(text, *places):
+    files = [{"file_path": file, "functions": [{"func_name": name}]} for file, name in places]
+    return {"program": text, "coverage": files}
+
+
+def test_coverage_is_kept_by_few_programs(through):
+    write_records(
+        "in",
+        [
+            exported("a(0x0)\n", ("x.c", "f")),
+            exported("a(0x1)\n", ("x.c", "g")),
+            exported("a(0x2)\n", ("x.c", "g"), ("x.c", "h")),
+            exported("a(0x3)\n", ("y.c", "f")),
+            exported("a(0x4)\n", ("x.c", "f")),
+            exported("a(0x0)\n", ("x.c", "by_a_copy")),
+            exported("a(0x5)\n" * 41, ("x.c", "i"), ("x.c", "too_long")),
+            {"program": "a(0x6)\n", "call_functions": [["i"]]},
+        ],
+    )
+    for flags in [], ["--keep=kept.db"]:
+        lines = lines_of("cluster", through("in"), "--threshold=-1", *flags)
+        assert [int(line["representative"][3:]) - 1 for line in lines] == [0, 0, 2, 3, 0, 0, 6, 7]
+    assert read_corpus("kept.db")[1] == [f"a(0x{n})\n" for n in (0, 2, 3, 6)]
+
+
+def test_the_cover_is_whole_and_greedy():
+    generator = random.Random(0)
+    sets = [set(generator.sample(range(300), generator.randrange(30))) for _ in range(400)]
+    records = [
+        {"id": i, "program": f"a({i})", "functions": [f"f{n}" for n in reached]}
+        for i, reached in enumerate(sets)
+    ]
+    write_records("in", records)
+    kept = {line["representative"] for line in lines_of("cluster", "in", "--threshold=-1")}
+    missing, steps = set().union(*sets) - sets[0], 1
+    assert not missing.difference(*(sets[i] for i in kept))
+    while missing:
+        missing, steps = min((missing - reached for reached in sets), key=len), steps + 1
+    assert len(kept) <= steps + 2  # ties may fall otherwise
+
+
+def test_a_real_campaign_loses_no_function_call_or_tag():
     with lzma.open(ROOT / "data/examples/campaign/later.jsonl.xz") as file:
-        records = [json.loads(line) for line in islice(file, 1200)]
-    write_programs("in", [record["program"] for record in records])
-    reached = [{f for call in record["call_functions"] for f in call} for record in records]
-    pairs = [(line["id"], line["representative"]) for line in lines_of("cluster", "in")]
-    dropped = [(member, kept) for member, kept in pairs if member != kept]
-    shared = sum(len(reached[member] & reached[kept]) for member, kept in dropped)
-    assert len(dropped) > 50
-    assert shared > 0.7 * sum(len(reached[member]) for member, _ in dropped)
+        records = [json.loads(line) for line, _ in zip(file, range(600), strict=False)]
+    write_records("in", [record | {"id": i} for i, record in enumerate(records)])
+    kept = {line["representative"] for line in lines_of("cluster", "in", "--threshold=-1")}
+
+    def contents(some):
+        words = {w for r in some for w in re.findall(r"[\w$]+\(|@\w+", r["program"])}
+        return words, {name for r in some for call in r["call_functions"] for name in call}
+
+    assert contents([records[i] for i in kept]) == contents(records)
+
+
+UNFIT = ["a()\n" * 41, 'b(&AUTO="<<IMAGE>>")\n']
+FAULTS = {
+    "c(0x1) (fail_nth: 3)\n": "c(0x1)\n",
+    "c(0x1) (fail_nth: 4)\n": "c(0x1)\n",
+    "r0 = d('fail_nth: 1') (async, fail_nth: 1, rerun: 2)\n": (
+        "r0 = d('fail_nth: 1') (async, rerun: 2)\n"
+    ),
+}
+LONGEST = "a(0x123456)\n" * 40
+
+
+def test_keep_writes_only_what_a_manager_takes(through):
+    write_programs("in", [*UNFIT, *FAULTS, LONGEST])
+    result = run_cli("cluster", through("in"), "--threshold=-1", "--keep=kept.db")
+    assert result.returncode == 0 and "left out 2 programs" in result.stderr
+    assert read_corpus("kept.db") == (5, [*dict.fromkeys(FAULTS.values()), LONGEST])
+
+
+def test_top_writes_only_what_a_manager_takes():
+    write_programs("in", [*UNFIT, *FAULTS, LONGEST])
+    result = run_cli("classify", "in", *TOP, "-o", "top.db")
+    assert result.returncode == 0 and "left out 2 programs" in result.stderr
+    assert sorted(read_corpus("top.db")[1]) == sorted({*FAULTS.values(), LONGEST})
+    write_programs("in", UNFIT)
+    assert "no program to write" in refusal("classify", "in", *TOP, "-o", "top.db", "--overwrite")
+
+
+@pytest.mark.parametrize("versions", [(3,), (5, 0), (6, 7)])
+def test_the_lowest_user_version_is_kept(through, versions):
+    names = [f"{version}.db" for version in versions]
+    for name, version in zip(names, versions, strict=True):
+        write_corpus(name, [f"a{version}()\n"], version)
+    lines_of("cluster", *map(through, names), "--keep=kept.db")
+    lines_of("classify", *names, *TOP, "-o", "top.db")
+    assert read_corpus("kept.db")[0] == read_corpus("top.db")[0] == min(versions)

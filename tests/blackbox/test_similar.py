@@ -216,3 +216,24 @@ def test_saved_vectors_must_agree_without_a_model():
     assert "d.npy: its vector has 3 numbers, not 2" in refusal("similar", "a.npy", "d.npy")
     lines_of("embed", "in", "--pooling=calls", "-o", "calls", *MODEL)
     assert 'made with pooling "calls"' in refusal("similar", "calls", "calls")
+
+
+def test_redirected_vectors_need_no_model():
+    Path("v").write_text(run_cli("embed", "in", "--encoding=base64", *MODEL).stdout)
+    expected = neighbours("in", "in", *MODEL)
+    assert neighbours("v", "v") == expected
+    with Path("v").open() as piped:
+        assert len(lines_of("similar", "-", "v", stdin=piped)) == len(expected)
+    assert "--model must name" in refusal("similar", "v", "in")
+
+
+def test_the_default_model_is_scout():
+    assert neighbours("in", "in") == neighbours("in", "in", "--model=scout")
+
+
+@pytest.mark.parametrize(
+    "vector", ["[1, null]", "[[1]]", "[1e99]", '"AAA="', '{"a": 1}', "1", "[1"]
+)
+def test_a_line_whose_embedding_is_no_vector_is_reported(vector):
+    Path("v").write_text(f'{{"embedding": [1, 0]}}\n{{"embedding": {vector}}}\n')
+    assert [line["id"] for line in lines_of("similar", "v", "v", status=1)] == ["v:1"]

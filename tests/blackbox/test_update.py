@@ -61,7 +61,7 @@ def test_an_update_brings_version_1_up_to_date(out):
         shutil.copyfile(path, path.name)
     write_programs("in", {"a": "sync()\n"})
     assert "now has 1, of which 0 were computed" in embed(out, "in", "--update")
-    assert '"version":3' in Path(f"{out}.state").read_text()
+    assert '"version":4' in Path(f"{out}.state").read_text()
     lines_of("cluster", out, "--keep=kept.db")
     (line,) = lines_of("similar", "kept.db", out, "--show", "--model", TINY)
     assert (line["source"], line["program"]) == ("in", "sync()\n")
@@ -75,11 +75,14 @@ def test_what_could_not_be_read_is_not_dropped():
     embed("v.npy", "a", "b")
     before = files_of("v.npy")
     assert "kept all the old" in embed("v.npy", "a", "typo", "--update", status=1)
+    Path("b").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "kept all the old" in embed("v.npy", "a", "b", "--update", status=1)
     assert "no good program" in embed("v.npy", "empty", "--update", status=1)
     assert files_of("v.npy") == before
 
     write_programs("b", ["no call here"])
-    assert "1 bad program" in embed("v.npy", "a", "b", "--update", status=1)
+    Path("notes").write_text("never a program")
+    assert "2 bad programs" in embed("v.npy", "a", "b", "notes", "--update", status=1)
     assert_as_if_fresh("v.npy", "a")
 
 
@@ -123,7 +126,8 @@ def test_a_source_that_moved_or_is_piped_is_not_computed_again():
     assert files_of("v.npy") == before
 
 
-def test_vectors_of_version_3_open():
-    out = DATA / "vectors/version3.npy"
+@pytest.mark.parametrize("version", [3, 4])
+def test_stored_vectors_open(version):
+    out = DATA / f"vectors/version{version}.npy"
     lines = lines_of("cluster", out, "--threshold=1", "--model", TINY)
     assert [(line["id"], line["representative"]) for line in lines] == [("a", "b"), ("b", "b")]

@@ -1,21 +1,26 @@
 /* Writes a corpus.db that a syz-manager loads as its own. */
 #pragma once
 
-#include "syzencoder/base/buffer.h"
+#include "syzencoder/base/hash.h"
 
-enum { CORPUS_KEY_SIZE = 2 * 20 + 1 };
+/* Today's user version. A manager minimises or smashes again the programs of a lower one. */
+enum { CORPUS_USER_VERSION = 5 };
 
-/* Appends what a manager can parse of a program's source: its calls, each on a line. */
-bool corpus_text_of(struct buffer *text, const char *source, size_t size, struct error *err);
+/* A zeroed struct is empty. */
+struct corpus_writer {
+    struct buffer file;
+    struct hash_index keys; /* its `count` is the number of programs */
+    uint64_t user_version;  /* the lowest of theirs */
+};
 
-/* A manager's key for a text: its SHA-1 in hexadecimal. */
-void corpus_key_of(char key[CORPUS_KEY_SIZE], const char *text, size_t size);
+/* `seed` is from traits_find(), of a program that is not unfit. A second copy adds nothing. */
+bool corpus_add(struct corpus_writer *writer, const struct buffer *seed, uint64_t user_version,
+                struct error *err);
 
-/* Appends a program's record to `file`, after the header if the file is empty. */
-bool corpus_add(struct buffer *file, const char *text, size_t size, struct error *err);
+/* Replaces `path` atomically, unless there is no program. Warns of `unfit` ones left out. */
+bool corpus_save(struct corpus_writer *writer, const char *path, size_t unfit, struct error *err);
 
-/* Replaces `path` atomically. A file without records is an empty database. */
-bool corpus_save(const struct buffer *file, const char *path, struct error *err);
+void corpus_release(struct corpus_writer *writer);
 
 /* Whether the name ends in .db. `path` may be NULL. */
 bool corpus_is_path(const char *path);

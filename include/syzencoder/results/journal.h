@@ -1,33 +1,28 @@
 /*
  * OUT.state says what made an output and which programs it holds. Its first line is
- * {"format": "syzencoder-state", "version": 3, "settings": {...}}, and each further one is an entry
+ * {"format": "syzencoder-state", "version": 4, "settings": {...}}, and each further one is an entry
  * for the result at the same position. docs/cli.md describes every version.
  */
 #pragma once
 
-#include "syzencoder/base/error.h"
+#include "syzencoder/syz/traits.h"
 
 #include <jansson.h>
-#include <stdint.h>
 #include <stdio.h>
 
 #define JOURNAL_SUFFIX ".state"
 
-enum journal_version {
-    JOURNAL_OF_TEXT = 1,
-    JOURNAL_WITH_FORM,
-    JOURNAL_WITH_TWINS,
-    JOURNAL_NEWEST = JOURNAL_WITH_TWINS,
-};
+/* The setting whose number rises when a release computes other results from the same options. */
+#define JOURNAL_ARITHMETIC "arithmetic"
 
-/* A program, by short digests. */
+/* Older versions are read, and never written. */
+enum { JOURNAL_VERSION = 4 };
+
+/* What a journal knows of a program. */
 struct journal_key {
-    uint64_t id;
-    uint64_t text;
-
-    /* See syz/twins.h. Both are 0 unless a vector was saved with JOURNAL_WITH_TWINS. */
-    uint64_t twins;
-    uint32_t length;
+    uint64_t id, text;    /* short digests */
+    struct traits traits; /* only from embed */
+    bool has_coverage;    /* in its record; likewise */
 };
 
 /* A result, as an entry's checksum covers it. */
@@ -47,26 +42,18 @@ struct journal_entry {
 
 enum journal_status { JOURNAL_ENTRY, JOURNAL_END, JOURNAL_TORN };
 
-struct journal_key journal_key_of(const char *id, const char *text, size_t size);
+void journal_write_header(struct buffer *out, json_t *settings);
+void journal_write_entry(struct buffer *out, const struct journal_result *result);
 
-/* Fills in the rest of a key. */
-bool journal_key_add_twins(struct journal_key *key, const char *text, size_t size,
-                           struct error *err);
+/* Returns a new reference to the first line's settings, with those that its version implies. */
+json_t *journal_read_header(FILE *file, const char *path, int *version, struct error *err);
 
-/* Replaces the file with one of the newest version that has no entries. */
-bool journal_create(const char *path, json_t *settings, struct error *err);
-
-/* Reads the first line, and returns a new reference to its settings. */
-json_t *journal_read_settings(FILE *file, const char *path, enum journal_version *version,
-                              struct error *err);
+enum journal_status journal_read_entry(FILE *file, int version, struct journal_entry *entry);
 
 /* It is ERROR_INVALID if any of `settings` was different in those that were `saved`. */
 bool journal_check(json_t *saved, json_t *settings, struct error *err);
 
-enum journal_status journal_read(FILE *file, enum journal_version version,
-                                 struct journal_entry *entry);
+/* Whether the same options gave other results in the release that `saved` these. */
+bool journal_is_outdated(const json_t *saved, const json_t *settings);
 
 bool journal_describes(const struct journal_entry *entry, const struct journal_result *result);
-
-bool journal_write(int fd, const char *path, enum journal_version version,
-                   const struct journal_result *result, struct error *err);

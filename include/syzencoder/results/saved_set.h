@@ -1,21 +1,20 @@
 /* The programs that an output already holds, so that a run can go on without them. */
 #pragma once
 
+#include "syzencoder/base/hash.h"
 #include "syzencoder/results/journal.h"
-#include "syzencoder/results/origin.h"
-
-/* Sorted, with a count for each distinct member. */
-struct saved_tally {
-    struct saved_member *members;
-    size_t count, capacity;
-};
 
 /* A zeroed struct is empty. */
 struct saved_set {
-    struct saved_tally programs; /* by id, text and source */
-    struct saved_tally names;    /* by id and source */
     size_t unclaimed;
-    struct origin_cache files;
+
+    /* Private. */
+    struct saved_member *members;
+    struct hash_index ids;
+    struct saved_chain *chains; /* [ids.count] */
+    struct strings sources;
+    struct stat *files; /* [sources.index.count]; zeroed unless it is a regular file */
+    size_t member_capacity, chain_capacity, file_capacity;
 };
 
 enum saved_match {
@@ -24,17 +23,18 @@ enum saved_match {
     SAVED_CHANGED, /* this source's id was saved with another text */
 };
 
-bool saved_set_add(struct saved_set *set, struct journal_key key, const json_t *origin,
+/* All come before the first claim. `source` may be NULL. */
+bool saved_set_add(struct saved_set *set, const struct journal_key *key, const char *source,
                    struct error *err);
-
-/* Comes after the last addition and before the first claim. */
-void saved_set_sort(struct saved_set *set);
 
 /*
  * A program is SAVED_SAME as many times as it was added. Two files that have one program each get
  * its result. But a pipe, or a file that is gone, may well be the other source under another name.
  */
-enum saved_match saved_set_claim(struct saved_set *set, struct journal_key key,
-                                 const json_t *origin);
+bool saved_set_claim(struct saved_set *set, const struct journal_key *key, const char *source,
+                     enum saved_match *match, struct error *err);
+
+/* Whether the file at `path` is the source of a program that was added or claimed. */
+bool saved_set_has_source(const struct saved_set *set, const char *path);
 
 void saved_set_release(struct saved_set *set);

@@ -7,25 +7,23 @@
 #pragma once
 
 #include "syzencoder/base/digest.h"
-#include "syzencoder/base/json.h"
 #include "syzencoder/results/saved_set.h"
 
-#define STORE_IDS_SUFFIX ".ids.jsonl"
-
-enum store_part { STORE_ROWS, STORE_LINES, STORE_JOURNAL, STORE_PARTS };
+enum store_part { STORE_LINES, STORE_ROWS, STORE_JOURNAL, STORE_PARTS };
 
 struct store_file {
     char *path; /* NULL if the store lacks this part */
     FILE *file; /* for reading; writes go straight to its descriptor */
+    struct buffer unwritten;
 };
 
-/* A store that is being written. A zeroed struct is closed. */
+/* A zeroed struct is closed. */
 struct store {
     struct store_file parts[STORE_PARTS];
-    enum journal_version version;
+    json_t *settings;
     size_t width; /* of a row, or 0 if it has none */
     size_t count; /* of results, earlier runs' included */
-    bool resumed; /* store_open() found earlier results, even if it then refused them */
+    bool is_terminal;
     struct saved_set saved;
 };
 
@@ -41,13 +39,19 @@ static inline bool store_has(const struct store *store, enum store_part part)
     return store->parts[part].path != NULL;
 }
 
-/* Release the store after a failure too. */
+/*
+ * Opens it for writing, and upgrades an older journal. Results that this release computes
+ * differently move to another name. Release the store after a failure too.
+ */
 bool store_open(struct store *store, const struct store_options *options, struct error *err);
 
-/* The result's width is the store's. */
+/* The result's width is the store's. It may wait in memory for some more. */
 bool store_append(struct store *store, const struct journal_result *result, struct error *err);
 
-/* Makes what was written survive a power cut. */
+/* Writes the results that wait. */
+bool store_write(struct store *store, struct error *err);
+
+/* The same, and makes them survive a power cut. */
 bool store_flush(struct store *store, struct error *err);
 
 void store_release(struct store *store);
@@ -57,9 +61,6 @@ bool store_is_npy(const char *path);
 
 /* Whether `path` is a .npy file, or has a journal beside it. */
 bool store_is_at(const char *path);
-
-/* Whether a run would go on from it, as a journal alone is only what a removed store left. */
-bool store_holds_results(const char *path);
 
 /* Whether it is the journal or the ids that go with a store. */
 bool store_is_companion(const char *path);

@@ -5,26 +5,27 @@
  */
 #pragma once
 
+#include "syzencoder/results/entry.h"
 #include "syzencoder/results/store.h"
 
 /* Set `store`, which is open and has a journal, and zero the rest. */
 struct update {
     struct store *store;
-    struct update_result *results; /* the store's, sorted by text */
-    size_t result_count, result_capacity;
-    struct update_program *programs; /* the input's, in order */
-    size_t program_count, program_capacity;
-    struct buffer origins; /* theirs, end to end */
+    struct entries programs; /* the input's, in order */
+    struct hash_index texts;
+    struct update_result *results; /* [texts.count] */
+    size_t capacity;
+    size_t rows, lines_size; /* of the store, as far as it is listed */
+    struct saved_line line;
 };
 
 /* Release the update after a failure too. */
 bool update_start(struct update *update, struct error *err);
 
 /* Notes the input's next program. Unless it is `*saved`, the caller appends its result. */
-bool update_add(struct update *update, struct journal_key key, json_t *origin, bool *saved,
-                struct error *err);
+bool update_add(struct update *update, const struct entry *entry, bool *saved, struct error *err);
 
 /* Replaces the store with the one that a first run would write. It can then only be released. */
-bool update_finish(struct update *update, json_t *settings, struct error *err);
+bool update_finish(struct update *update, struct error *err);
 
 void update_release(struct update *update);

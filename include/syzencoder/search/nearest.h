@@ -6,7 +6,7 @@
 #pragma once
 
 #include "syzencoder/kernels/scan.h"
-#include "syzencoder/search/entry.h"
+#include "syzencoder/results/entry.h"
 #include "syzencoder/search/matrix.h"
 
 struct neighbour {
@@ -26,7 +26,7 @@ struct nearest {
     struct backend *backend;
     size_t top;        /* how many to keep for each query */
     double threshold;  /* the least similarity that counts */
-    bool exclude_self; /* by the entries' identities */
+    bool exclude_self; /* see origin_is_same() */
 
     struct entries queries;
     struct neighbours *found; /* [queries.count], once there is a candidate or the end */
@@ -41,10 +41,10 @@ struct nearest {
     atomic_bool out_of_memory;
 };
 
-/* Both take the entry, even if they fail. Every query comes before the first candidate. */
-bool nearest_add_query(struct nearest *nearest, struct entry *entry, const float *vector,
-                       size_t width, struct error *err);
-bool nearest_offer(struct nearest *nearest, struct entry *entry, const float *vector,
+/* Each is a vector_taker for the search that is `data`. All queries come before any candidate. */
+bool nearest_add_query(void *data, struct entry *entry, const float *vector, size_t width,
+                       struct error *err);
+bool nearest_offer(void *data, struct entry *entry, const float *vector, size_t width,
                    struct error *err);
 
 /* Completes `found`, and leaves in `held` only the entries that it names. */

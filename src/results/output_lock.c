@@ -2,7 +2,7 @@
  * An output is replaced by renaming, so the lock is on its folder: on one byte, which the file's
  * name picks. A folder takes only shared locks, so a run takes one and then looks for another.
  */
-#include "output_lock.h"
+#include "syzencoder/results/output_lock.h"
 
 #include "syzencoder/base/digest.h"
 #include "syzencoder/base/file.h"

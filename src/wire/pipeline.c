@@ -1,0 +1,391 @@
+#include "syzencoder/wire/pipeline.h"
+
+#include "syzencoder/base/clock.h"
+#include "syzencoder/base/list.h"
+#include "syzencoder/base/log.h"
+#include "syzencoder/wire/result.h"
+
+#include <semaphore.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+
+/* Several batches for each core, so that none idles while the oldest program is waited for. */
+enum { TOKENS_PER_THREAD = 4096 };
+
+/* A program's weight is the memory that it holds, in tokens: its text counts too. */
+enum { BYTES_PER_TOKEN = 64, LEAST_WEIGHT = 16 };
+
+/* In nanoseconds. A moment is the longest that Ctrl-C or a result that is ready has to wait. */
+enum { SECOND = 1000000000, MOMENT = SECOND / 10 };
+
+/* One program between reading and its result. */
+struct pending {
+    struct list link;
+    struct entry *entry;
+    struct query *query;
+    bool submitted; /* and not yet seen to be done */
+    sem_t done;
+    size_t weight;
+    char place[];
+};
+
+struct pipeline {
+    struct session *session;
+    const struct pipeline_consumer *consumer;
+    struct list in_flight; /* the oldest first */
+    size_t weight, truncated;
+    bool reference_truncated;
+    bool broken; /* while the reader waited */
+    double written_at;
+};
+
+void pipeline_write_line(struct buffer *line, const struct pipeline_result *result, bool summary)
+{
+    buffer_puts(line, "{");
+    origin_write(line, "id", "", &result->entry->origin);
+    buffer_puts(line, ",");
+    (summary ? wire_write_input_summary : wire_write_result)(line, result->query,
+                                                             result->query->results);
+    buffer_puts(line, "}\n");
+}
+
+static void notify(const struct session *session, enum session_event event)
+{
+    if (session->watch)
+        session->watch(session, event);
+}
+
+/* `place` is NULL if the message has it. Returns true, as the run goes on. */
+static bool report_failure(struct pipeline *pipeline, const char *place, const char *source,
+                           const struct error *failure)
+{
+    struct session *session = pipeline->session;
+    const struct update *update = pipeline->consumer->update;
+
+    notify(session, SESSION_LOGS);
+    log_error("%s%s%s", place ? place : "", place ? ": " : "", failure->message);
+    session->failures++;
+    session->skipped++;
+    /* A file that had programs, and is now one bad one, may be a database that did not arrive. */
+    session->unread += !place || (update && strcmp(place, source) == 0 &&
+                                  saved_set_has_source(&update->store->saved, source));
+    return true;
+}
+
+static struct pending *oldest_pending(const struct pipeline *pipeline)
+{
+    return CONTAINER_OF(pipeline->in_flight.next, struct pending, link);
+}
+
+static void pending_free(struct pending *pending)
+{
+    list_remove(&pending->link);
+    query_free(pending->query);
+    sem_destroy(&pending->done);
+    entry_free(pending->entry);
+    free(pending);
+}
+
+static void on_query_done(void *data)
+{
+    sem_post(&((struct pending *)data)->done);
+}
+
+static bool pending_is_done(struct pending *pending)
+{
+    if (pending->submitted && sem_trywait(&pending->done) == 0)
+        pending->submitted = false;
+    return !pending->submitted;
+}
+
+static void pending_wait_a_moment(struct pending *pending)
+{
+    struct timespec until;
+
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_sec += (until.tv_nsec + MOMENT) / SECOND;
+    until.tv_nsec = (until.tv_nsec + MOMENT) % SECOND;
+    if (sem_timedwait(&pending->done, &until) == 0)
+        pending->submitted = false;
+}
+
+/* Shows the progress, writes the results that have waited, and fails after Ctrl-C. */
+static bool tick(struct pipeline *pipeline, struct error *err)
+{
+    struct store *store = pipeline->consumer->store;
+    double now = clock_seconds();
+
+    notify(pipeline->session, SESSION_WORKS);
+    if (store && (now - pipeline->written_at) * SECOND >= MOMENT) {
+        pipeline->written_at = now;
+        if (!store_write(store, err))
+            return false;
+    }
+    if (!*pipeline->session->interrupted)
+        return true;
+    if (store && store_has(store, STORE_JOURNAL))
+        return error_set(err, ERROR_CANCELLED,
+                         "stopped with %zu results saved; the same command, without "
+                         "--overwrite, goes on from there",
+                         store->count);
+    return error_set(err, ERROR_CANCELLED, "stopped");
+}
+
+/* Waits for the oldest program, and gives its result to the consumer. */
+static bool deliver_oldest(struct pipeline *pipeline, struct error *err)
+{
+    struct session *session = pipeline->session;
+    struct pending *pending = oldest_pending(pipeline);
+    struct query *query = pending->query;
+    struct pipeline_result result = {pending->entry, query};
+    bool ok;
+
+    for (; !pending_is_done(pending); pending_wait_a_moment(pending)) {
+        if (!tick(pipeline, err))
+            return false;
+    }
+    if (query_finish(query, err)) {
+        result.entry->token_count = query->results->input.tokens.count;
+        result.entry->truncated = query_truncated(query, 0);
+        pipeline->truncated += result.entry->truncated;
+        pipeline->reference_truncated |= query->reference.input.tokens.truncated;
+        notify(session, SESSION_DELIVERS);
+        ok = pipeline->consumer->take(pipeline->consumer->data, &result, err);
+        session->done++;
+    } else {
+        ok = report_failure(pipeline, pending->place, result.entry->origin.source, err);
+    }
+    pending->entry = result.entry;
+    pipeline->weight -= pending->weight;
+    pending_free(pending);
+    return ok;
+}
+
+static bool deliver_down_to(struct pipeline *pipeline, size_t most_weight, struct error *err)
+{
+    while (!list_is_empty(&pipeline->in_flight) &&
+           (pipeline->weight > most_weight || pending_is_done(oldest_pending(pipeline)))) {
+        if (!deliver_oldest(pipeline, err))
+            return false;
+    }
+    return true;
+}
+
+/* Takes `pending`. */
+static bool submit(struct pipeline *pipeline, struct pending *pending, struct error *err)
+{
+    const struct device *device = pipeline->session->service->device;
+
+    while (!service_submit(pending->query, on_query_done, pending, err)) {
+        if (err->kind != ERROR_BUSY || list_is_empty(&pipeline->in_flight) ||
+            !deliver_oldest(pipeline, err)) {
+            pending_free(pending);
+            return false;
+        }
+    }
+    pending->submitted = true;
+    list_append(&pipeline->in_flight, &pending->link);
+    pipeline->weight += pending->weight;
+    return deliver_down_to(pipeline, device ? device->settings.cpu.threads * TOKENS_PER_THREAD : 0,
+                           err);
+}
+
+/* Takes the entry. */
+static bool compute(struct pipeline *pipeline, struct entry *entry, const struct reader_item *item,
+                    struct error *err)
+{
+    struct session *session = pipeline->session;
+    size_t place_size = strlen(item->place) + 1;
+    struct pending *pending = memory_new(1, sizeof *pending + place_size, err);
+
+    if (!pending) {
+        entry_free(entry);
+        return false;
+    }
+    list_init(&pending->link);
+    sem_init(&pending->done, 0, 0);
+    memcpy(pending->place, item->place, place_size);
+    pending->entry = entry;
+    pending->query = query_new(session->service, session->kind, &session->options, err);
+    if (!pending->query || !query_add(pending->query, (struct text){item->text, item->size}, err) ||
+        !entry_fill(entry, item, pipeline->consumer->wants, err) ||
+        !query_plan(pending->query, err)) {
+        pending_free(pending);
+        return err->kind != ERROR_MEMORY &&
+               report_failure(pipeline, item->place, item->source, err);
+    }
+    pending->weight = LEAST_WEIGHT + pending->query->tokens + item->size / BYTES_PER_TOKEN;
+    return submit(pipeline, pending, err);
+}
+
+/* Says what the consumer's store has of the program. */
+static bool look_up(const struct pipeline_consumer *consumer, struct entry *entry,
+                    const struct reader_item *item, enum saved_match *match, struct error *err)
+{
+    bool saved = false;
+
+    if (!consumer->store || !store_has(consumer->store, STORE_JOURNAL))
+        return true;
+    if (!consumer->update)
+        return entry_fill(entry, item, (struct entry_wants){.digests = true}, err) &&
+               saved_set_claim(&consumer->store->saved, &entry->key, item->source, match, err);
+
+    bool ok = entry_fill(entry, item, consumer->wants, err) &&
+              update_add(consumer->update, entry, &saved, err);
+    *match = saved ? SAVED_SAME : SAVED_NOT;
+    return ok;
+}
+
+static bool take_program(struct pipeline *pipeline, const struct reader_item *item,
+                         struct error *err)
+{
+    const struct pipeline_consumer *consumer = pipeline->consumer;
+    struct session *session = pipeline->session;
+    struct origin origin = origin_of_item(item);
+    struct entry *entry = entry_new(&origin, err);
+    enum saved_match match = SAVED_NOT;
+    bool ok = entry && (session->service || consumer->start(consumer->data, err)) &&
+              look_up(consumer, entry, item, &match, err);
+
+    if (ok && match == SAVED_NOT)
+        return compute(pipeline, entry, item, err);
+    entry_free(entry);
+    session->skipped += match == SAVED_SAME;
+    if (match != SAVED_CHANGED)
+        return ok;
+    error_set(err, ERROR_INVALID, "it has changed since its result was saved; %s",
+              session->kind == QUERY_EMBED ? "--update computes it again"
+                                           : "--overwrite starts again");
+    return report_failure(pipeline, item->place, item->source, err);
+}
+
+/* `err` comes with the reader's fault. */
+static bool take_fault(struct pipeline *pipeline, const struct reader_item *item, struct error *err)
+{
+    const struct pipeline_consumer *consumer = pipeline->consumer;
+    struct error fault = *err;
+    bool used = false;
+
+    if (item->size > 0 && consumer->take_line &&
+        !(deliver_down_to(pipeline, 0, err) &&
+          consumer->take_line(consumer->data, item, &used, err)))
+        return false;
+    pipeline->session->skipped += used;
+    return used || report_failure(pipeline, NULL, NULL, &fault);
+}
+
+/* Whoever feeds the pipe may be waiting for the results so far. */
+static bool on_lull(void *context, struct error *err)
+{
+    struct pipeline *pipeline = context;
+    struct store *store = pipeline->consumer->store;
+
+    pipeline->broken = !deliver_down_to(pipeline, 0, err) || (store && !store_write(store, err));
+    return !pipeline->broken;
+}
+
+static bool read_programs(struct pipeline *pipeline, struct reader *reader, struct error *err)
+{
+    struct reader_lull lull = {on_lull, pipeline};
+
+    reader_follow(reader, &lull);
+    for (;;) {
+        struct reader_item item;
+        enum reader_status status = reader_next(reader, &item, err);
+
+        /* Ctrl-C ends the writer of a pipe too, so what was just read may be cut short. */
+        if (!tick(pipeline, err) || (pipeline->broken && status == READER_FAULT))
+            return false;
+        if (status == READER_END)
+            return deliver_down_to(pipeline, 0, err);
+        if (!pipeline->broken &&
+            !(status == READER_FAULT ? take_fault : take_program)(pipeline, &item, err))
+            return false;
+    }
+}
+
+static void cancel_in_flight(struct pipeline *pipeline)
+{
+    list_for_each (node, &pipeline->in_flight) {
+        struct pending *pending = CONTAINER_OF(node, struct pending, link);
+
+        if (pending->submitted)
+            service_cancel(pending->query);
+    }
+    list_for_each (node, &pipeline->in_flight) {
+        struct pending *pending = CONTAINER_OF(node, struct pending, link);
+
+        while (!pending_is_done(pending))
+            pending_wait_a_moment(pending);
+        pending_free(pending);
+    }
+}
+
+static struct reader *open_reader(const struct pipeline *pipeline, struct operands inputs,
+                                  struct error *err)
+{
+    const struct store *store = pipeline->consumer->store;
+    struct reader *reader = reader_new(inputs.values, inputs.count, pipeline->session->filter, err);
+
+    for (size_t i = 0; reader && store && i < STORE_PARTS; i++) {
+        if (store->parts[i].file && !reader_ignore(reader, fileno(store->parts[i].file), err)) {
+            reader_free(reader);
+            return NULL;
+        }
+    }
+    return reader;
+}
+
+/* Reads the inputs once more, unless one is a pipe. Returns 0 if the count cannot be known. */
+static size_t count_programs(const struct pipeline *pipeline, struct operands inputs)
+{
+    struct stat status;
+
+    for (size_t i = 0; i < inputs.count; i++) {
+        if (strcmp(inputs.values[i], "-") == 0 ||
+            (stat(inputs.values[i], &status) == 0 && !S_ISREG(status.st_mode) &&
+             !S_ISDIR(status.st_mode)))
+            return 0;
+    }
+
+    struct error ignored;
+    struct reader *reader = open_reader(pipeline, inputs, &ignored);
+    struct reader_item item;
+    size_t count = 0;
+    /* The real reading will give each warning. */
+    enum log_level level = log_set_level(LOG_LEVEL_ERROR);
+
+    while (reader && !*pipeline->session->interrupted &&
+           reader_next(reader, &item, &ignored) != READER_END)
+        count++;
+    log_set_level(level);
+    reader_free(reader);
+    return count;
+}
+
+bool pipeline_run(struct session *session, struct operands inputs,
+                  const struct pipeline_consumer *consumer, struct error *err)
+{
+    struct pipeline pipeline = {.session = session, .consumer = consumer};
+    struct reader *reader = open_reader(&pipeline, inputs, err);
+
+    list_init(&pipeline.in_flight);
+    session->done = session->skipped = 0;
+    session->total = session->watch ? count_programs(&pipeline, inputs) : 0;
+    notify(session, SESSION_STARTS);
+
+    bool ok = reader && read_programs(&pipeline, reader, err);
+    notify(session, SESSION_ENDS);
+    if (ok && session->done + session->skipped == 0)
+        log_warning("the input holds no program");
+    if (consumer->warns_of_cuts && pipeline.truncated > 0)
+        log_warning("%zu of %zu programs were truncated: the model read only their start",
+                    pipeline.truncated, session->done);
+    if (consumer->warns_of_cuts && pipeline.reference_truncated)
+        log_warning("the reference was truncated: the model read only its start");
+    cancel_in_flight(&pipeline);
+    reader_free(reader);
+    return ok;
+}

@@ -128,7 +128,7 @@ void log_hide_passwords(char *text)
         /* The last "@" of the word, as a password may hold "@" or "/" unescaped. */
         const char *at = memrchr(text, '@', strcspn(text, " \n"));
         if (at)
-            memmove(text, at + 1, strlen(at));
+            memmove(text, at + 1, strlen(at + 1) + 1);
     }
 }
 

@@ -17,8 +17,14 @@ static inline bool stop_check(const atomic_bool *stop, struct error *err)
 
 static inline bool stop_sleep(double seconds, const atomic_bool *stop, struct error *err)
 {
-    for (double end = clock_seconds() + seconds, left = seconds; left > 0 && stop_check(stop, err);
-         left = end - clock_seconds())
+    double end = clock_seconds() + seconds;
+
+    while (stop_check(stop, err)) {
+        double left = end - clock_seconds();
+
+        if (left <= 0)
+            return true;
         poll(NULL, 0, (int)clock_earliest(clock_milliseconds(left), STOP_POLL_MS));
-    return stop_check(stop, err);
+    }
+    return false;
 }

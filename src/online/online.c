@@ -259,26 +259,6 @@ void online_visit(struct online *online,
     pthread_mutex_unlock(&online->lock);
 }
 
-bool online_visit_examples(struct online *online, const char *name, size_t least_label, size_t most,
-                           online_visitor *visit, void *data, struct error *err)
-{
-    struct example_filter filter = {most, .least_label = least_label};
-    struct stored_example stored = {0};
-    struct listing listing = {0};
-    struct online_summary summary;
-    int64_t id;
-    bool ok = find_summary(online, name, &id, &summary, err) &&
-              online_list(online, id, filter, &listing, err);
-
-    for (size_t i = 0; ok && i < listing.count; i++) {
-        ok = online_fetch(online, listing.examples[i].id, &stored, err) &&
-             (!stored.example.program.data || visit(&stored.example, data, err));
-    }
-    buffer_release(&stored.bytes);
-    free(listing.examples);
-    return ok;
-}
-
 /* A folder that all users share, such as /tmp, is left as it is. The databases are private anyway.
  */
 bool online_make_folder(const char *folder, struct error *err)

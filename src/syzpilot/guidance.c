@@ -5,7 +5,7 @@
 #include "internal.h"
 
 #include "syzencoder/base/json.h"
-#include "syzencoder/service/ranking.h"
+#include "syzencoder/online/explain.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,10 +14,7 @@
 /* As many as SyzPilot's own server reads and sends, and as its fuzzer takes. */
 enum { MOST_PROGRAMS = 48, MOST_WEIGHTS = 30, MOST_TEMPLATES = 16, MOST_TEMPLATE_CALLS = 32 };
 
-enum {
-    FEWEST_PROGRAMS = 8, /* or those of the waypoint before are read too */
-    LONGEST_NAME = 128,
-};
+enum { LONGEST_NAME = 128 };
 
 /* The share of the fuzzer's seeds that it should choose for having a preferred call. */
 static const double preferred_ratio = 0.5;
@@ -28,9 +25,7 @@ struct mutation_template {
 };
 
 struct evidence {
-    struct pacer *pacer;
-    struct classifier *classifier;
-    struct ranking ranking;
+    struct explanation explanation;
     struct mutation_template templates[MOST_PROGRAMS];
     size_t template_count;
 };
@@ -72,9 +67,9 @@ static json_t *list_with_makers(const struct arguments *arguments, size_t last, 
     return names;
 }
 
-static bool add_template(struct evidence *evidence, const struct query_result *result,
-                         struct error *err)
+static bool add_template(const struct query_result *result, void *data, struct error *err)
 {
+    struct evidence *evidence = data;
     const struct arguments *arguments = &result->input.arguments;
     size_t best = 0, at = 0;
     double score = 0;
@@ -101,51 +96,6 @@ static bool add_template(struct evidence *evidence, const struct query_result *r
     }
     json_decref(calls);
     return true;
-}
-
-static bool explain_example(const struct online_example *example, void *data, struct error *err)
-{
-    struct evidence *evidence = data;
-    struct classifier *classifier = evidence->classifier;
-    const char *label =
-        classifier->labels[min_size(example->label, classifier->label_count - 1)].name;
-    const struct query_options options = {.classifier = classifier,
-                                          .label = {label, strlen(label)}};
-
-    struct query *query = query_new(evidence->pacer->service, QUERY_ATTRIBUTE, &options, err);
-    bool ok = query && query_add(query, example->program, err) && query_plan(query, err) &&
-              pacer_run_query(evidence->pacer, query, err) &&
-              ranking_add(&evidence->ranking, query, err) &&
-              add_template(evidence, query->results, err);
-
-    query_free(query);
-    /* A program that is past some limit is only left out. */
-    return ok || err->kind == ERROR_INVALID || err->kind == ERROR_TOO_LARGE;
-}
-
-static bool count_example(const struct online_example *example, void *count, struct error *err)
-{
-    (void)example, (void)err;
-    ++*(size_t *)count;
-    return true;
-}
-
-static bool gather(struct evidence *evidence, struct online *online, struct error *err)
-{
-    const char *name = evidence->classifier->name;
-    size_t depth = evidence->classifier->label_count - 1;
-
-    for (; depth > 1; depth--) {
-        size_t count = 0;
-
-        if (!online_visit_examples(online, name, depth, FEWEST_PROGRAMS, count_example, &count,
-                                   err))
-            return false;
-        if (count == FEWEST_PROGRAMS)
-            break;
-    }
-    return online_visit_examples(online, name, depth, MOST_PROGRAMS, explain_example, evidence,
-                                 err);
 }
 
 static json_t *describe_weights(const struct ranking *ranking, size_t count)
@@ -199,37 +149,37 @@ static json_t *describe_templates(const struct mutation_template *templates, siz
 static void write_body(struct buffer *out, int64_t version, const struct task_record *task,
                        struct evidence *evidence)
 {
+    const struct ranking *ranking = &evidence->explanation.ranking;
     time_t now = time(NULL);
     char timestamp[32];
 
-    ranking_finish(&evidence->ranking);
     qsort(evidence->templates, evidence->template_count, sizeof(struct mutation_template),
           best_first);
     strftime(timestamp, sizeof timestamp, "%FT%TZ", gmtime_r(&now, &(struct tm){0}));
 
-    size_t weights = task->wants_weights ? min_size(evidence->ranking.count, MOST_WEIGHTS) : 0;
+    size_t weights = task->wants_weights ? min_size(ranking->count, MOST_WEIGHTS) : 0;
     size_t templates =
         task->wants_templates ? min_size(evidence->template_count, MOST_TEMPLATES) : 0;
     /* Guidance with neither would clear what the fuzzer has. */
     if (weights + templates > 0)
-        json_write(out,
-                   json_pack("{s:I, s:s, s:o, s:o, s:o}", "version", (json_int_t)version,
-                             "timestamp", timestamp, "syscall_weights",
-                             describe_weights(&evidence->ranking, weights), "mutation_templates",
-                             describe_templates(evidence->templates, templates), "generation_hints",
-                             describe_hints(&evidence->ranking, weights)));
+        json_write(out, json_pack("{s:I, s:s, s:o, s:o, s:o}", "version", (json_int_t)version,
+                                  "timestamp", timestamp, "syscall_weights",
+                                  describe_weights(ranking, weights), "mutation_templates",
+                                  describe_templates(evidence->templates, templates),
+                                  "generation_hints", describe_hints(ranking, weights)));
 }
 
 bool guidance_write(struct buffer *out, int64_t version, const struct task_record *task,
                     struct classifier *classifier, struct syzpilot *pilot, struct error *err)
 {
-    struct evidence evidence = {.pacer = &pilot->guide.pacer, .classifier = classifier};
-    bool ok = gather(&evidence, pilot->online, err);
+    struct evidence evidence = {
+        .explanation = {classifier, MOST_PROGRAMS, add_template, &evidence}};
+    bool ok = online_explain(pilot->online, &pilot->guide.pacer, &evidence.explanation, err);
 
     if (ok)
         write_body(out, version, task, &evidence);
     for (size_t i = 0; i < evidence.template_count; i++)
         json_decref(evidence.templates[i].calls);
-    ranking_release(&evidence.ranking);
+    ranking_release(&evidence.explanation.ranking);
     return ok && buffer_check(out, err);
 }

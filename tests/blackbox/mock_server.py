@@ -11,7 +11,7 @@ import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from harness import BUILD
+from harness import BUILD, overriding
 
 PATIENCE = 60
 
@@ -106,7 +106,7 @@ def start_cli(*arguments, variables=None, **options):
         if name.endswith("SAN_OPTIONS") or name in ("PATH", "LD_LIBRARY_PATH")
     }
     return subprocess.Popen(
-        [BUILD / "syzencoder", *arguments],
+        overriding(BUILD / "syzencoder", *arguments),
         env=kept | {name: str(value) for name, value in (variables or {}).items()},
         text=True,
         **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},

@@ -155,12 +155,6 @@ struct online_status *online_status(struct online *online, const char *name, str
 void online_visit(struct online *online,
                   void (*visit)(const struct online_summary *summary, void *data), void *data);
 
-typedef bool online_visitor(const struct online_example *example, void *data, struct error *err);
-
-/* Visits the newest `most` examples with at least that label, oldest first, with no lock held. */
-bool online_visit_examples(struct online *online, const char *name, size_t least_label, size_t most,
-                           online_visitor *visit, void *data, struct error *err);
-
 /* As classifiers_put(), and keeps what it replaces for a rollback. */
 struct classifier *online_put(struct online *online, const char *name, const void *bytes,
                               size_t size, struct error *err);

@@ -21,6 +21,7 @@ Each row starts a daemon on loopback, with an empty state, and prints Markdown.
   round    seconds for a round on --examples examples
   latency  of predictions at --rate, with and without training
   quality  what is skipped and found, beside finetune; a busy machine does not change it
+  drift    the same, and what is reported, when the labels change as with a new kernel
   soak     memory and descriptors over --soak
 
 `
@@ -47,6 +48,7 @@ var rows = map[string]func(*bench) error{
 	"round":   (*bench).round,
 	"latency": (*bench).latency,
 	"quality": (*bench).quality,
+	"drift":   (*bench).drift,
 	"soak":    (*bench).soak,
 }
 
@@ -66,8 +68,8 @@ func run() (err error) {
 	most := flag.Int("programs", 0, "read only so many; 0 reads all")
 	flag.StringVar(&b.build, "build", "build", "the `folder` that has the programs")
 	flag.StringVar(&b.model, "model", "scout", "a `name` or a folder")
-	flag.IntVar(&b.stride, "stride", 500, "quality: the most programs between two waits for the rounds")
-	flag.Float64Var(&b.explore, "explore", 1, "quality: the `share` of skipped programs to run and report")
+	flag.IntVar(&b.stride, "stride", 500, "quality, drift: the most programs between two waits for the rounds")
+	flag.Float64Var(&b.explore, "explore", 1, "quality, drift: the `share` of skipped programs to run and report")
 	flag.StringVar(&b.picture, "picture", "", "quality: an SVG `file` to write")
 	flag.IntVar(&b.examples, "examples", 10000, "round: how many")
 	flag.Float64Var(&b.rate, "rate", 500, "latency: programs a second")

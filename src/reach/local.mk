@@ -15,8 +15,7 @@ libreach_a_SOURCES = \
 	src/reach/set.c \
 	src/reach/tally.c \
 	src/reach/submission.c \
-	src/reach/targets.c \
-	src/reach/waypoints.c
+	src/reach/targets.c
 
 UNIT_TESTS += tests/unit/scorer
 tests_unit_scorer_SOURCES = tests/unit/scorer.c
@@ -25,3 +24,7 @@ tests_unit_scorer_LDADD = $(LAYERS) $(TESTING)
 UNIT_TESTS += tests/unit/reach
 tests_unit_reach_SOURCES = tests/unit/reach.c
 tests_unit_reach_LDADD = $(LAYERS) $(TESTING)
+
+UNIT_TESTS += tests/unit/reach_gate
+tests_unit_reach_gate_SOURCES = tests/unit/reach_gate.c
+tests_unit_reach_gate_LDADD = $(LAYERS) $(TESTING)

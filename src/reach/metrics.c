@@ -1,37 +1,10 @@
-/* The labels of a reach classifier, and how well it predicts them. */
 #include "syzencoder/reach/metrics.h"
 
+#include "syzencoder/base/macros.h"
 #include "syzencoder/base/random.h"
 #include "syzencoder/encoder/target.h"
-#include "syzencoder/reach/fit.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-
-#define WAYPOINT_PREFIX "Reach_Func"
-
-const char *reach_label_name(char name[REACH_LABEL_SIZE], size_t label, size_t steps)
-{
-    if (label == 0 || steps == 1)
-        return label == 0 ? "Unreachable" : "Reachable";
-    snprintf(name, REACH_LABEL_SIZE, WAYPOINT_PREFIX "%u", (uint8_t)label);
-    return name;
-}
-
-bool reach_label_parse(const char *name, size_t *label)
-{
-    bool is_waypoint = strncmp(name, WAYPOINT_PREFIX, strlen(WAYPOINT_PREFIX)) == 0;
-    const char *digits = is_waypoint ? name + strlen(WAYPOINT_PREFIX) : name;
-    char *end;
-
-    *label = strcmp(name, "Reachable") == 0 || strcmp(name, "true") == 0;
-    if (*label > 0 || strcmp(name, "Unreachable") == 0 || strcmp(name, "false") == 0)
-        return true;
-    *label = strtoul(digits, &end, 10);
-    return *digits >= (is_waypoint ? '1' : '0') && *digits <= '9' && !*end &&
-           *label <= REACH_MOST_STEPS;
-}
 
 /* A daemon runs hundreds of rounds, and noise must not pass in any of them. */
 enum { SHUFFLES = 10000 };

@@ -121,6 +121,7 @@ static bool submit(struct submission *submission, struct online_receipt *receipt
         .steps = targets->list.count,
         .targets = targets->list.count > 0 ? targets->list.names : NULL,
         .skip_bad = request->skip_bad,
+        .replace = request->replace,
     };
     return online_add(submission->exchange->online, request->name, &batch, receipt, err);
 }
@@ -146,7 +147,7 @@ static bool add_examples(struct exchange *exchange, struct error *err)
 }
 
 const struct route examples_route = {
-    .fields = TAKES(EXAMPLES) | TAKES(REACH) | TAKES(SKIP_BAD),
+    .fields = TAKES(EXAMPLES) | TAKES(REACH) | TAKES(SKIP_BAD) | TAKES(REPLACE),
     .prepare = add_examples,
     .uses_store = true,
 };

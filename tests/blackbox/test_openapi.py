@@ -79,9 +79,9 @@ def actual_fields(value, prefix=""):
             yield from actual_fields(member, f"{prefix}{name}.")
 
 
-def assert_fields(message, replies):
+def assert_fields(message, replies, absent=()):
     actual = {field for reply in replies for field in actual_fields(reply.json)}
-    assert actual == set(described_fields(json_schema(message)))
+    assert actual | set(absent) == set(described_fields(json_schema(message)))
 
 
 @pytest.fixture(scope="module")
@@ -165,16 +165,17 @@ def test_the_fields_of_requests_are_the_daemons(daemon, method, path):
 def test_the_fields_of_replies_are_the_daemons(daemon, path):
     ((method, operation),) = DESCRIPTION["paths"][path].items()
     replies = [daemon.request(method.upper(), path, fields) for fields in SAMPLES[path]]
-    assert_fields(operation["responses"]["200"], replies)
+    # These take a learner, and test_learning_streams.py has them.
+    learnt = "classifiers.skip_suspended", "deleted.name", "deleted.version"
+    assert_fields(operation["responses"]["200"], replies, learnt * (path == "/v1/classifiers"))
 
 
 def test_the_fields_of_changes_and_errors_are_the_daemons(locked):
     file = REACH.read_bytes()
     for method, body, status in [("PUT", file, 200), ("DELETE", None, 200), ("DELETE", None, 404)]:
         reply = locked.request(method, "/v1/classifiers/new", body, key="admin")
-        assert_fields(
-            OPERATIONS[method, "/v1/classifiers/{name}"]["responses"][str(status)], [reply]
-        )
+        message = OPERATIONS[method, "/v1/classifiers/{name}"]["responses"][str(status)]
+        assert_fields(message, [reply], ["skip_suspended"] * (method == "PUT"))
 
 
 def test_the_errors_are_the_daemons():

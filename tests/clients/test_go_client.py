@@ -40,12 +40,12 @@ def test_its_own_tests(tmp_path: Path, key_file: Path, expected: Any) -> None:
 
 def test_every_row_of_the_replay_runs(tmp_path: Path) -> None:
     (tmp_path / "executions.jsonl.xz").symlink_to(ROOT / "data/examples/campaign/later.jsonl.xz")
-    (tmp_path / "targets.json").write_text('["proc_lookup"]')
+    (tmp_path / "targets.json").write_text('["proc_lookup", "proc_get_inode"]')
     replay, picture = tmp_path / "replay", tmp_path / "picture.svg"
     go("bench/campaign", "test")
     go("bench/campaign", "build", "-buildvcs=false", "-o", str(replay))
 
-    rows = ["first", "round", "latency", "quality", "soak"]
+    rows = ["first", "round", "latency", "quality", "drift", "soak"]
     command = [replay, "--build", BUILD, "--campaign", tmp_path, "--model", ROOT / "data/scout"]
     command += [
         "--rows",

@@ -19,7 +19,6 @@
 enum {
     REACH_FEWEST_EXAMPLES = 5,     /* of positives, and of negatives, to fit at all */
     REACH_FEWEST_TO_VALIDATE = 20, /* with fewer positives, a model has no metrics */
-    REACH_LABEL_SIZE = 16,
 };
 
 /* Examples in the order of time. Equal calls are kept, and encoded, only once. */
@@ -108,9 +107,3 @@ bool reach_set_may_skip(const struct reach_set *set, const struct reach_model *m
  */
 struct reach_outcome *reach_set_judge(const struct reach_set *set, const struct reach_model *model,
                                       struct span examples, size_t *confusion, struct error *err);
-
-/* Unreachable, and then Reachable or Reach_Func1 and on. Returns `name`, or a constant. */
-const char *reach_label_name(char name[REACH_LABEL_SIZE], size_t label, size_t steps);
-
-/* Returns whether `name` is one of those, or a number, false or true. */
-bool reach_label_parse(const char *name, size_t *label);

@@ -125,3 +125,11 @@ void json_write_separator(struct buffer *out, size_t index)
     if (index > 0)
         buffer_puts(out, ",");
 }
+
+json_t *json_merged(json_t *object, json_t *more)
+{
+    if (json_object_update_new(object, more) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}

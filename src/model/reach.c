@@ -28,19 +28,6 @@ void reach_model_release(struct reach_model *model)
     *model = (struct reach_model){0};
 }
 
-static int compare_hashes(const void *left, const void *right)
-{
-    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-
-    return (a > b) - (a < b);
-}
-
-bool reach_knows_call(const struct reach_model *model, uint64_t name)
-{
-    return !model->call_names ||
-           bsearch(&name, model->call_names, model->call_name_count, sizeof name, compare_hashes);
-}
-
 struct reach_prediction reach_predict(const struct reach_model *model, double *probabilities,
                                       const double *logits)
 {

@@ -58,14 +58,6 @@ static void write_entry(struct buffer *out, const struct listed_tensor *tensor, 
                   offset + size_in_bytes(tensor));
 }
 
-json_t *json_merged(json_t *metadata, json_t *more)
-{
-    if (json_object_update_new(metadata, more) == 0)
-        return metadata;
-    json_decref(metadata);
-    return NULL;
-}
-
 json_t *safetensors_own_metadata(const char *format, json_t *own)
 {
     return json_merged(json_pack("{so ss ss}", "checksum", json_sprintf("%0*d", 2 * DIGEST_SIZE, 0),

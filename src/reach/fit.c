@@ -46,7 +46,7 @@ static bool predict_fold(struct scores *validation, const struct reach_set *set,
     args.count = fold.start;
 
     bool ok =
-        reach_learn(&model, set, &args, err) && scores_fill(validation, set, &model, fold, err);
+        reach_learn(&model, set, &args, 0, err) && scores_fill(validation, set, &model, fold, err);
     reach_model_release(&model);
     return ok;
 }
@@ -72,6 +72,60 @@ static bool validate(struct scores *validation, const struct reach_set *set,
     bool ok = scores_init(validation, (struct span){bounds[0], args->count}, args->steps, err);
     for (size_t i = 0; ok && i < COUNT_OF(fold_starts); i++)
         ok = predict_fold(validation, set, *args, (struct span){bounds[i], bounds[i + 1]}, err);
+    return ok;
+}
+
+/* How well one step's logits rank the programs that came to it. `room` is [examples]. */
+static struct reach_metrics rank_step(const struct scores *validation, const struct reach_set *set,
+                                      size_t step, size_t steps, struct reach_outcome *room)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < span_length(validation->examples); i++) {
+        const struct reach_example *example = &set->examples[validation->examples.start + i];
+
+        if (example->label >= step)
+            room[count++] = (struct reach_outcome){.weight = example->weight,
+                                                   .chance = validation->logits[i * steps + step],
+                                                   .positive = example->label > step};
+    }
+    return reach_metrics_of(room, count);
+}
+
+/*
+ * A guess at what the coverage head knows of a step is dropped if the features alone rank later
+ * programs better, by more than one positive can account for. That step then gets their logits in
+ * `validation`, and its bit in `*features_only`.
+ */
+static bool test_guesses(struct scores *validation, uint32_t *features_only,
+                         const struct reach_set *set, const struct reach_args *args,
+                         struct error *err)
+{
+    size_t count = span_length(validation->examples), steps = args->steps;
+    struct reach_outcome *room = memory_new(count, sizeof *room, err);
+    struct reach_args plain_args = *args;
+    struct scores plain = {0};
+    bool ok = room != NULL;
+
+    plain_args.no_encoder = true;
+    for (size_t step = 0; ok && count > 0 && step < steps; step++) {
+        if (!reach_prior_is_guess(args, step))
+            continue;
+        ok = plain.logits || validate(&plain, set, &plain_args, err);
+        if (!ok)
+            break;
+
+        struct reach_metrics with = rank_step(validation, set, step, steps, room);
+        double lead =
+            rank_step(&plain, set, step, steps, room).average_precision - with.average_precision;
+        if (lead * (double)with.positives <= 1)
+            continue;
+        *features_only |= 1U << step;
+        for (size_t i = 0; i < count; i++)
+            validation->logits[i * steps + step] = plain.logits[i * steps + step];
+    }
+    scores_release(&plain);
+    free(room);
     return ok;
 }
 
@@ -222,8 +276,10 @@ bool reach_fit(struct reach_model *model, const struct reach_set *set,
                const struct reach_args *args, struct error *err)
 {
     struct scores validation = {0};
+    uint32_t features_only = 0;
     bool ok = reach_check_counts(set, args->count, err) && validate(&validation, set, args, err) &&
-              reach_learn(model, set, args, err);
+              test_guesses(&validation, &features_only, set, args, err) &&
+              reach_learn(model, set, args, features_only, err);
 
     model->recall = args->recall;
     for (size_t step = 0; ok && step < args->steps; step++) {

@@ -51,12 +51,6 @@ struct reach_set {
     struct id_list call_labels;
 };
 
-/* The first feature of a call, which stands for its whole name. */
-static inline uint32_t reach_call_name(const struct reach_set *set, size_t call)
-{
-    return set->call_features.ids[set->calls[call].features.start];
-}
-
 static inline const float *reach_vector(const struct reach_set *set, size_t call)
 {
     return set->vectors + set->calls[call].sequence * set->width;
@@ -104,9 +98,15 @@ struct probe {
 bool reach_prior(struct probe *probe, const struct reach_set *set, const struct bags *bags,
                  const struct reach_args *args, size_t step, struct error *err);
 
-/* Fills an empty `model` from the first `args->count` examples, with no calibration. */
+/* Whether reach_prior() would be such a mixture, and so a guess. */
+bool reach_prior_is_guess(const struct reach_args *args, size_t step);
+
+/*
+ * Fills an empty `model` from the first `args->count` examples, with no calibration. The steps in
+ * `features_only`, one bit for each, get no encoder term.
+ */
 bool reach_learn(struct reach_model *model, const struct reach_set *set,
-                 const struct reach_args *args, struct error *err);
+                 const struct reach_args *args, uint32_t features_only, struct error *err);
 
 /* What some models said of a run of examples. */
 struct scores {

@@ -424,14 +424,14 @@ static float export_encoder_term(const struct problem *p, float *weights)
 
 /* `by_feature` is [the set's features][steps]. */
 static bool learn_step(struct reach_model *model, float *by_feature, const struct reach_set *set,
-                       const struct reach_args *args, size_t step, struct error *err)
+                       const struct reach_args *args, size_t step, size_t width, struct error *err)
 {
-    struct problem p = {.set = set, .width = model->width};
+    struct problem p = {.set = set, .width = width};
     bool ok = problem_init(&p, args, step, err) && problem_solve(&p, args, step, err);
 
     if (ok) {
         model->bias[step] =
-            p.bias.values[0] + export_encoder_term(&p, model->weights + step * p.width);
+            p.bias.values[0] + export_encoder_term(&p, model->weights + step * model->width);
         model->calibration[step] = (struct calibration){1, 0};
         for (size_t i = 0; i < p.weights.count; i++)
             by_feature[p.features[i] * model->steps + step] = p.weights.values[i];
@@ -476,6 +476,7 @@ static bool keep_features(struct reach_model *model, const float *by_feature,
     return true;
 }
 
+/* A call's first feature stands for its whole name. */
 static bool keep_call_names(struct reach_model *model, const struct reach_set *set, size_t count,
                             struct error *err)
 {
@@ -486,7 +487,8 @@ static bool keep_call_names(struct reach_model *model, const struct reach_set *s
 
     bool ok = seen && model->call_names;
     for (size_t i = 0; ok && i < calls; i++) {
-        uint32_t name = reach_call_name(set, set->example_calls.ids[i]);
+        uint32_t name =
+            set->call_features.ids[set->calls[set->example_calls.ids[i]].features.start];
 
         if (!seen[name])
             model->call_names[model->call_name_count++] = set->features.hashes[name];
@@ -499,7 +501,7 @@ static bool keep_call_names(struct reach_model *model, const struct reach_set *s
 }
 
 bool reach_learn(struct reach_model *model, const struct reach_set *set,
-                 const struct reach_args *args, struct error *err)
+                 const struct reach_args *args, uint32_t features_only, struct error *err)
 {
     float *by_feature = memory_new(set->features.count, args->steps * sizeof(float), err);
 
@@ -509,7 +511,8 @@ bool reach_learn(struct reach_model *model, const struct reach_set *set,
 
     bool ok = by_feature && model->weights && reach_set_check_vectors(set, model->width, err);
     for (size_t step = 0; ok && step < args->steps; step++)
-        ok = learn_step(model, by_feature, set, args, step, err);
+        ok = learn_step(model, by_feature, set, args, step,
+                        features_only >> step & 1 ? 0 : model->width, err);
     ok = ok && keep_features(model, by_feature, &set->features, err) &&
          keep_call_names(model, set, args->count, err);
     free(by_feature);

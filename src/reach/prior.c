@@ -12,9 +12,11 @@
 #include <string.h>
 
 enum { SAMPLED_POSITIVES = 64, SAMPLED_NEGATIVES = 256, MOST_SAMPLED_CALLS = 64 };
+enum { ROWS_PER_REPORT = 32 };
 
 static const double largest_loss = 7;  /* of a bag, so that no row is lost over one outlier */
 static const double temperature = 0.2; /* of the mixture, in loss for each positive */
+static const double hopeless = 3; /* a row this far behind gets under a millionth of the mixture */
 
 static void add_row(struct probe *probe, const struct coverage_head *head, size_t row, float share)
 {
@@ -23,44 +25,48 @@ static void add_row(struct probe *probe, const struct coverage_head *head, size_
     probe->bias += share * head->bias[row];
 }
 
-/* Adds `weight` times the bag's cross-entropy under each row to `losses`, [rows]. */
-static void add_losses(double *losses, const struct reach_set *set, const struct bags *bags,
-                       const struct bag *bag, const struct coverage_head *head, double weight)
+static double bag_loss(const struct reach_set *set, const struct bags *bags, const struct bag *bag,
+                       const struct coverage_head *head, size_t row)
 {
     size_t end = min_size(bag->calls.end, bag->calls.start + MOST_SAMPLED_CALLS);
+    float peak = -INFINITY;
 
-    for (size_t row = 0; row < head->count; row++) {
-        float peak = -INFINITY;
-
-        for (size_t i = bag->calls.start; i < end; i++) {
-            float logit = reach_dot(head->weights + row * head->width,
-                                    reach_vector(set, bags->calls[i]), head->width);
-
-            peak = logit > peak ? logit : peak;
-        }
-        peak += head->bias[row];
-        losses[row] +=
-            weight * fmin(log1p(exp((double)(bag->positive ? -peak : peak))), largest_loss);
-    }
+    for (size_t i = bag->calls.start; i < end; i++)
+        peak = at_least(peak, reach_dot(head->weights + row * head->width,
+                                        reach_vector(set, bags->calls[i]), head->width));
+    peak += head->bias[row];
+    return bag->weight * fmin(log1p(exp((double)(bag->positive ? -peak : peak))), largest_loss);
 }
 
-/* Takes evenly spread bags of each label, which stand for those that are left out too. */
+/* Takes evenly spread bags of one label. Their weights make them stand for the others too. */
+static size_t sample_bags(struct bag *sample, const struct bags *bags, bool positive, size_t most)
+{
+    size_t stride = divide_up(positive ? bags->positives : bags->count - bags->positives, most);
+    size_t seen = 0, count = 0;
+
+    for (const struct bag *bag = bags->list; bag < bags->list + bags->count; bag++) {
+        if (bag->positive == positive && seen++ % stride == 0) {
+            sample[count] = *bag;
+            sample[count++].weight *= (float)stride / (float)bags->positives;
+        }
+    }
+    return count;
+}
+
+/* The positives come first, since they rule out most rows. */
 static bool sample_losses(double *losses, const struct reach_set *set, const struct bags *bags,
                           const struct reach_args *args, struct error *err)
 {
-    size_t strides[] = {divide_up(bags->count - bags->positives, SAMPLED_NEGATIVES),
-                        divide_up(bags->positives, SAMPLED_POSITIVES)};
-    size_t seen[2] = {0};
+    struct bag sample[SAMPLED_POSITIVES + SAMPLED_NEGATIVES];
+    size_t count = sample_bags(sample, bags, true, SAMPLED_POSITIVES);
+    double least = INFINITY;
 
-    for (size_t i = 0; i < bags->count; i++) {
-        const struct bag *bag = &bags->list[i];
-        size_t stride = strides[bag->positive];
-
-        if (seen[bag->positive]++ % stride != 0)
-            continue;
-        add_losses(losses, set, bags, bag, args->head,
-                   bag->weight * (double)stride / (double)bags->positives);
-        if (!pass_report(args->progress, i + 1, bags->count, err))
+    count += sample_bags(sample + count, bags, false, SAMPLED_NEGATIVES);
+    for (size_t row = 0; row < args->head->count; row++) {
+        for (size_t i = 0; i < count && losses[row] < least + hopeless; i++)
+            losses[row] += bag_loss(set, bags, &sample[i], args->head, row);
+        least = fmin(least, losses[row]);
+        if (row % ROWS_PER_REPORT == 0 && !pass_report(args->progress, row, args->head->count, err))
             return false;
     }
     return true;
@@ -94,6 +100,14 @@ static bool find_row(const struct coverage_head *head, const char *target, size_
             return true;
     }
     return false;
+}
+
+bool reach_prior_is_guess(const struct reach_args *args, size_t step)
+{
+    size_t row;
+
+    return !args->no_encoder && args->head && args->head->count > 0 &&
+           !(args->targets && find_row(args->head, args->targets[step], &row));
 }
 
 bool reach_prior(struct probe *probe, const struct reach_set *set, const struct bags *bags,

@@ -102,27 +102,3 @@ struct reach_outcome *reach_set_judge(const struct reach_set *set, const struct 
     scores_release(&scores);
     return outcomes;
 }
-
-bool reach_set_score(const struct reach_set *set, const struct reach_model *model,
-                     struct span examples, double *logits, struct error *err)
-{
-    struct scores scores = {examples, logits, memory_new(span_length(examples), sizeof(bool), err)};
-    bool ok = scores.may_skip && scores_fill(&scores, set, model, examples, err);
-
-    free(scores.may_skip);
-    return ok;
-}
-
-bool reach_set_may_skip(const struct reach_set *set, const struct reach_model *model,
-                        size_t example)
-{
-    struct span calls = set->examples[example].calls;
-
-    for (size_t i = calls.start; i < calls.end; i++) {
-        uint32_t name = reach_call_name(set, set->example_calls.ids[i]);
-
-        if (!reach_knows_call(model, set->features.hashes[name]))
-            return false;
-    }
-    return true;
-}

@@ -156,13 +156,6 @@ bool reach_set_add(struct reach_set *set, const struct input *input, size_t labe
     return true;
 }
 
-void reach_set_raise(struct reach_set *set, size_t example, size_t label,
-                     const uint8_t *call_labels)
-{
-    if (label > set->examples[example].label)
-        reach_set_relabel(set, example, label, call_labels);
-}
-
 static size_t hash_index_bytes(const struct hash_index *index, size_t bytes_each)
 {
     return index->count * (sizeof *index->hashes + bytes_each) +

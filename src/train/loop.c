@@ -3,6 +3,7 @@
 
 #include "syzencoder/base/clock.h"
 #include "syzencoder/base/file.h"
+#include "syzencoder/base/json.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/random.h"
 

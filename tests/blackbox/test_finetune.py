@@ -111,6 +111,20 @@ def test_the_daemon_serves_the_output_as_evaluate_counts_it(output, model, layer
     assert figures["loss"] == pytest.approx(np.mean(losses), abs=1e-5)
 
 
+@pytest.mark.parametrize("layers", ["0", "1"])
+def test_a_model_of_calls_is_validated_on_frozen_layers_as_it_serves(tmp_path, output, layers):
+    """Each label has five copies of two programs, so one of those is held out."""
+    texts = ["a()\nb(0x1)\nc()", "d()", "e(0x2)\nf()", "g()\nh()"]
+    records = [{"program": texts[i % 4], "label": i % 2} for i in range(20)]
+    data = write_records(tmp_path / "calls.jsonl", records)
+    flags = "--model=scout", "--kind=pooled", f"--layers={layers}", "--steps=3"
+    flags += ("--validate-every=3",)
+    loss = report("finetune", data, *flags, "-o", output)["validation_loss"]
+    alone = [judge(output, write_records(data, [r]), "scout")["loss"] for r in records[:4]]
+    means = [(alone[zero] + alone[one]) / 2 for zero in (0, 2) for one in (1, 3)]
+    assert pytest.approx(loss, abs=1e-5) in means and len(set(alone)) == 4
+
+
 def test_a_rare_label_is_learned_though_none_of_it_can_be_spared(tmp_path, output):
     data = labelled(tmp_path, ["common"] * 60 + ["rare"] * 2)
     recipe = "--layers=all", "--steps=40", "--batch=8", "--learning-rate=0.005"

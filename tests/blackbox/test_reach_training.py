@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 import reach
-from harness import ROOT, TINY, read_tensors
+from harness import DATA, ROOT, TINY, TINY_ROBERTA, read_tensors
 from numpy.testing import assert_allclose
 from training import refusal, report, run, write_records
 
@@ -234,6 +234,100 @@ def test_labelled_rows_train_it_by_default_for_a_model_of_calls(tmp_path, names,
     assert report("evaluate", data, "--model", model, "--classifier", output)["accuracy"] == 1
     if flags:
         assert "--labels" in refusal("finetune", data, "--model", model, "-o", output)
+
+
+def classify(folder, classifier, programs, *flags):
+    data = write_records(folder / "asked.jsonl", [{"program": text} for text in programs])
+    lines = run("classify", data, "--classifier", classifier, *flags).stdout.splitlines()
+    return list(map(json.loads, lines))
+
+
+def test_call_labels_teach_what_call_functions_do(data, tmp_path):
+    records = []
+    for record in RECORDS:
+        calls = [int("near" in functions) for functions in record["call_functions"]]
+        records.append({"program": record["program"], "label": max(calls), "call_labels": calls})
+    labelled, flags = write_records(tmp_path / "a.jsonl", records), ("--no-encoder", "-o")
+    run("finetune", data, "--reach=near", *flags, tmp_path / "covered")
+    run("finetune", labelled, "--kind=reach", *flags, tmp_path / "calls")
+    run("finetune", labelled, "--kind=reach", "--no-call-labels", *flags, tmp_path / "whole")
+    covered, calls, whole = (fitted_logits(tmp_path / n, 0) for n in ("covered", "calls", "whole"))
+    assert np.array_equal(calls, covered) and not np.allclose(calls, whole, atol=0.01)
+
+
+def test_without_a_model_it_is_scout_and_a_call_that_it_never_saw_runs(data, tmp_path):
+    output = tmp_path / "c.safetensors"
+    run("finetune", data, "--reach=near", "-o", output)
+    metadata = read_tensors(output)[1]
+    assert (metadata["base_name"], metadata["features_version"]) == ("scout", "2")
+    names = sorted(reach.features_of_name(name)[0] for name in NAMES)
+    assert read_tensors(output)[0]["reach.calls"].tolist() == names
+
+    programs = ["c$y()\n", "c$y()\nc$z()\n", "c$y()\nnot a call\n"]
+    assert [r["skip"] for r in classify(tmp_path, output, programs)] == [True, False, False]
+    later = write_records(tmp_path / "b.jsonl", [{"program": p, "functions": []} for p in programs])
+    assert report("evaluate", later, "--classifier", output)["skip"]["share"] == pytest.approx(1 / 3)
+
+
+def test_union_tags_count_at_any_depth(tmp_path):
+    kinds = [(DATA / f"faults/{name}.syz").read_text() for name in ("bridge", "vxlan")]
+    kinds[1] = kinds[1].replace("{0xa}", "{0xb}")
+    records = [{"program": kinds[i % 2], "functions": ["f"] * (i % 2)} for i in range(200)]
+    data = write_records(tmp_path / "a.jsonl", records)
+    trained = report("finetune", data, "--reach=f", "-o", tmp_path / "c")
+    assert trained["metrics"]["average_precision"] == 1
+    assert [r["label"] for r in classify(tmp_path, tmp_path / "c", kinds)] == trained["labels"]
+
+
+def test_an_export_gives_no_metrics_and_skips_nothing(tmp_path):
+    def exported(record):
+        functions = [{"func_name": "near"}] * reaches(record, "near") + [{"func_name": "any"}]
+        source = {"file_path": "a.c", "functions": functions}
+        return {"program": record["program"], "coverage": [source]}
+
+    data, output = write_records(tmp_path / "a.jsonl", map(exported, RECORDS)), tmp_path / "c"
+    trained = report("finetune", data, "--reach=near", "-o", output)
+    assert (trained["metrics"], trained["held_out"], trained["threshold"]) == (None, 0, 0)
+    results = classify(tmp_path, output, ["c$y()", "b$y()"])
+    assert [(r["label"], r["skip"]) for r in results] == [("Unreachable", 0), ("Reachable", 0)]
+
+
+@pytest.mark.parametrize("misleads", [False, True])
+def test_a_guess_at_the_function_counts_only_if_validation_bears_it_out(tmp_path, misleads):
+    """The head's one row knows the positives. It may also be sure of a call that comes late."""
+    vectors = vectors_of_names(reach.model_of_calls(tmp_path / "plain"), tmp_path)
+    beliefs = np.where(np.isin(NAMES, ["a$x_1", "b$y"]), 5, -5)
+    beliefs[NAMES.index("d$y")] = 30 if misleads else -5
+    row = np.linalg.lstsq(vectors, beliefs, rcond=None)[0]
+    model = reach.model_of_calls(tmp_path / "headed", (["alike"], [row], [0]))
+    ordered = sorted(campaign(400), key=lambda record: "d$y" in record["program"])
+    records = [{"program": r["program"], "label": reaches(r, "near")} for r in ordered]
+    data, output = write_records(tmp_path / "a.jsonl", records), tmp_path / "c"
+    trained = report("finetune", data, "--model", model, "-o", output)
+    assert trained["metrics"]["average_precision"] > 0.99
+    assert read_tensors(output)[0]["reach.weight"].any() != misleads
+
+
+def test_a_target_s_file_and_a_row_s_clone_do_not_hide_the_row(tmp_path):
+    rows = np.eye(2, json.loads((TINY_ROBERTA / "config.json").read_text())["hidden_size"])
+    model = reach.model_of_calls(tmp_path / "model", (["f.isra.0", "ff"], rows, [-7, -7]))
+    source = {"file_path": "net/a.c", "functions": [{"func_name": "f"}]}
+    records = [{"program": f"{'ab'[i % 2]}()", "coverage": [source] * (i % 2)} for i in range(20)]
+    data = write_records(tmp_path / "a.jsonl", records)
+    run("finetune", data, "--reach=a.c:f", "--model", model, "-o", tmp_path / "c")
+    assert np.flatnonzero(read_tensors(tmp_path / "c")[0]["reach.weight"]).tolist() == [0]
+
+
+def test_class_numbers_that_are_no_depths_are_pointed_to_kind_pooled(tmp_path):
+    """Class 0 has a call that the others lack, which no sum over calls can express."""
+    calls = ["listen(0x1)\nclose(0x1)", "close(0x1)", "close(0x1)\nsync()"]
+    records = [{"program": f"dup({i})\n{calls[i % 3]}", "label": i % 3} for i in range(90)]
+    data, flags = write_records(tmp_path / "a.jsonl", records), ("--model=scout", "-o")
+    log = run("finetune", data, *flags, tmp_path / "reach").stderr
+    assert "depths" in log and "--kind pooled" in log
+    run("finetune", data, "--kind=pooled", "--layers=0", *flags, tmp_path / "pooled")
+    results = classify(tmp_path, tmp_path / "pooled", [record["program"] for record in records])
+    assert [result["label"] for result in results] == ["0", "1", "2"] * 30
 
 
 def test_mistakes_are_named(data, tmp_path):

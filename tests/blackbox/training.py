@@ -16,6 +16,7 @@ from harness import (
     PATIENCE,
     TINY,
     clean_environment,
+    overriding,
     pack_tensors,
     read_tensors,
 )
@@ -33,7 +34,7 @@ LONG_RUN += ("--learning-rate=0.003",)
 
 
 def command_line(command, *arguments):
-    return [BUILD / "syzencoder", command, "--threads", "1", *map(str, arguments)]
+    return overriding(BUILD / "syzencoder", command, "--threads", "1", *map(str, arguments))
 
 
 def run(*arguments, status=0):

@@ -34,6 +34,7 @@ def test_the_tutorial_runs_as_written(tmp_path: Path) -> None:
     target, _, from_export, _, from_executions, whole, without_mount, ranked, enabled = lines
     assert (target["function"], target["programs"]) == ("__fs_parse", 19)
     assert from_executions["average_precision"] > from_export["average_precision"] > 0.6
+    assert from_export["skip"]["share"] == 0
     assert from_executions["skip"]["share"] > 0.9 and from_executions["skip"]["recall"] > 0.85
     assert whole["results"][0]["label"] == "Reachable" and not whole["results"][0]["skip"]
     assert without_mount["results"][0]["skip"]
@@ -49,10 +50,26 @@ def run_script(tmp_path: Path, *flags: str, **variables: str) -> Daemon:
     return Daemon(*flags, program=ROOT / "scripts/run", model=None, env=variables)
 
 
-def test_without_a_download_it_says_so_and_serves_mini(tmp_path: Path) -> None:
+def test_without_a_download_it_says_so_and_serves_scout(tmp_path: Path) -> None:
     with run_script(tmp_path) as daemon:
-        assert "SyzEncoder could not be downloaded, so this serves mini" in daemon.log
-        assert daemon.post("/v1/embed", "sync()").json["model"] == "mini"
+        assert "SyzEncoder could not be downloaded, so this serves scout" in daemon.log
+        assert daemon.post("/v1/embed", "sync()").json["model"] == "scout"
+
+
+@pytest.mark.parametrize("flag", ["--state-dir", "--classifier-dir"])
+def test_it_never_falls_back_beside_what_another_model_may_have_made(
+    tmp_path: Path, flag: str
+) -> None:
+    done = subprocess.run(
+        [ROOT / "scripts/run", flag, tmp_path, "--listen", free_address()],
+        env=clean_environment({"HF_HOME": str(tmp_path / "cache")}),
+        capture_output=True,
+        text=True,
+        timeout=5 * PATIENCE,
+        check=False,
+    )
+    assert done.returncode != 0 and "--model scout" in done.stderr
+    assert "serves scout" not in done.stderr
 
 
 @pytest.mark.parametrize("way", ["flag", "variable", "file"])
@@ -62,5 +79,5 @@ def test_a_chosen_model_is_never_replaced(tmp_path: Path, way: str) -> None:
     flags = {"flag": [f"--model={TINY}"], "variable": [], "file": ["--config", str(config)]}[way]
     variables = {"SYZENCODER_MODEL": str(TINY)} if way == "variable" else {}
     with run_script(tmp_path, *flags, **variables) as daemon:
-        assert "serves mini" not in daemon.log
+        assert "serves scout" not in daemon.log
         assert daemon.post("/v1/embed", "sync()").json["model"] == str(TINY)

@@ -32,6 +32,9 @@ json_t *json_stringify(json_t *value);
 /* Takes `element`. If either is NULL or memory runs out, `*array` is released and becomes NULL. */
 void json_append(json_t **array, json_t *element);
 
+/* Takes two objects, and returns the first with the members of both. NULL if either is. */
+json_t *json_merged(json_t *object, json_t *more);
+
 /* A string value with U+FFFD for whatever is not UTF-8, or NULL if memory is out. */
 json_t *json_lossy_string(const char *text, size_t size);
 

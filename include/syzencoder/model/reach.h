@@ -47,7 +47,10 @@ struct reach_model {
     float bias[REACH_MOST_STEPS];
     struct calibration calibration[REACH_MOST_STEPS];
 
-    /* The first feature of each call that it learnt from, rising. NULL if its file has no list. */
+    /*
+     * The first feature of each call that it learnt from, rising. It skips no program with another
+     * call. NULL if its file has no list, and then it knows every call.
+     */
     uint64_t *call_names;
     size_t call_name_count;
 
@@ -62,12 +65,6 @@ struct reach_model {
 };
 
 void reach_model_release(struct reach_model *model);
-
-/*
- * `name` is a call's first feature. A program with a call that the model does not know is never
- * skipped. A model with no list knows every call.
- */
-bool reach_knows_call(const struct reach_model *model, uint64_t name);
 
 struct reach_prediction {
     size_t label;  /* the likeliest */

@@ -106,9 +106,6 @@ enum {
 /* The metadata of such a file of version 2, and then the members of `own`, which it takes. */
 json_t *safetensors_own_metadata(const char *format, json_t *own);
 
-/* Takes two objects, and returns the first with the members of both. NULL if either is. */
-json_t *json_merged(json_t *metadata, json_t *more);
-
 struct listed_tensor {
     char name[TENSOR_NAME_SIZE];
     struct shape shape;

@@ -35,10 +35,6 @@ void reach_set_free(struct reach_set *set);
 bool reach_set_add(struct reach_set *set, const struct input *input, size_t label,
                    const uint8_t *call_labels, struct error *err);
 
-/* Does nothing unless `label` is deeper than the example's. Its calls' labels are replaced too. */
-void reach_set_raise(struct reach_set *set, size_t example, size_t label,
-                     const uint8_t *call_labels);
-
 /* Replaces an example's label, and its calls' labels. */
 void reach_set_relabel(struct reach_set *set, size_t example, size_t label,
                        const uint8_t *call_labels);
@@ -92,14 +88,6 @@ struct reach_args {
  */
 bool reach_fit(struct reach_model *model, const struct reach_set *set,
                const struct reach_args *args, struct error *err);
-
-/* Fills `logits`, [examples][steps], for reach_predict(). Any model of the same encoder will do. */
-bool reach_set_score(const struct reach_set *set, const struct reach_model *model,
-                     struct span examples, double *logits, struct error *err);
-
-/* Whether the model may skip that example: it knows all of its calls. */
-bool reach_set_may_skip(const struct reach_set *set, const struct reach_model *model,
-                        size_t example);
 
 /*
  * A new array of what any model of the same encoder says of some examples, in their order, as it

@@ -173,7 +173,7 @@ bool guidance_write(struct buffer *out, int64_t version, const struct task_recor
                     struct classifier *classifier, struct syzpilot *pilot, struct error *err)
 {
     struct evidence evidence = {
-        .explanation = {classifier, MOST_PROGRAMS, add_template, &evidence}};
+        .explanation = {classifier, MOST_PROGRAMS, add_template, .data = &evidence}};
     bool ok = online_explain(pilot->online, &pilot->guide.pacer, &evidence.explanation, err);
 
     if (ok)

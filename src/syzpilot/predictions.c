@@ -85,8 +85,7 @@ static bool would_be_wrongly_skipped(const struct query *query)
     bool looks_unreachable =
         reach ? label == 0 : strcmp(classifier->labels[label].name, "Unreachable") == 0;
 
-    return looks_unreachable && (query->results->doubtful || classifier->skip_suspended ||
-                                 (reach && reach->threshold == 0));
+    return looks_unreachable && (query->results->doubtful || (reach && reach->threshold == 0));
 }
 
 /* A learnt classifier's own labels are keys that the fuzzer accepts, unless they are groups. */

@@ -6,6 +6,7 @@
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
@@ -265,8 +266,20 @@ static struct option_field find_flag(const struct option_group *groups, int code
     return (struct option_field){0};
 }
 
+static bool was_given(const uint64_t *given, struct option_field field)
+{
+    return given[field.index / 64] >> field.index % 64 & 1;
+}
+
+static bool is_on(struct option_field field)
+{
+    return field.spec->type == OPTION_SWITCH ? *(bool *)field.value
+                                             : *(enum tristate *)field.value == TRISTATE_TRUE;
+}
+
 /* Takes what getopt_long() has just returned, with the globals that it set. */
-static bool apply_flag(const struct option_group *groups, int code, char **argv, struct error *err)
+static bool apply_flag(const struct option_group *groups, int code, char **argv, uint64_t *given,
+                       struct error *err)
 {
     const char *written = argv[optind - (optarg == argv[optind - 1] ? 2 : 1)];
     size_t length = strcspn(written, "=");
@@ -282,20 +295,19 @@ static bool apply_flag(const struct option_group *groups, int code, char **argv,
     if (code >= FIRST_LONG_FLAG && length != strlen("--") + strlen(field.spec->name))
         return error_set(err, ERROR_INVALID, "unknown flag %.*s; did you mean --%s?", (int)length,
                          written, field.spec->name);
+    /* The second value would silently replace the first. A bare switch may be repeated. */
+    if (was_given(given, field) && field.spec->type != OPTION_LIST && (optarg || !is_on(field)))
+        return error_set(err, ERROR_INVALID, "--%s is given twice", field.spec->name);
+    given[field.index / 64] |= (uint64_t)1 << field.index % 64;
     return option_set(field, optarg ? optarg : "true", err) ||
            error_prefix(err, "--%s", field.spec->name);
-}
-
-static uint64_t flag_bit(struct option_field field)
-{
-    return field.index < 64 ? (uint64_t)1 << field.index : 0;
 }
 
 const char *operands_find_flag(struct operands operands, const struct option_spec *table)
 {
     for (struct option_field field = option_first(operands.groups); field.spec;
          option_next(&field)) {
-        if (field.group->specs == table && operands.flags & flag_bit(field))
+        if (field.group->specs == table && was_given(operands.flags, field))
             return field.spec->name;
     }
     return NULL;
@@ -304,24 +316,25 @@ const char *operands_find_flag(struct operands operands, const struct option_spe
 static bool apply_flags(const struct option_group *groups, int argc, char **argv,
                         struct operands *operands, struct error *err)
 {
-    uint64_t given = 0;
+    struct operands found = {.groups = groups};
     struct option *flags = memory_new(option_count(groups) + 1, sizeof *flags, err);
     struct buffer letters = {0};
 
+    assert(option_count(groups) <= 64 * COUNT_OF(found.flags));
     if (!flags)
         return false;
     describe_flags(groups, flags, &letters);
 
     bool ok = buffer_check(&letters, err);
     optind = 0; /* not 1, so that getopt forgets an earlier scan */
-    for (int code; ok && (code = getopt_long(argc, argv, letters.data, flags, NULL)) != -1;) {
-        ok = apply_flag(groups, code, argv, err);
-        given |= flag_bit(find_flag(groups, code));
-    }
+    for (int code; ok && (code = getopt_long(argc, argv, letters.data, flags, NULL)) != -1;)
+        ok = apply_flag(groups, code, argv, found.flags, err);
     buffer_release(&letters);
     free(flags);
+    found.values = argv + optind;
+    found.count = (size_t)(argc - optind);
     if (operands)
-        *operands = (struct operands){argv + optind, (size_t)(argc - optind), groups, given};
+        *operands = found;
     else if (ok && optind < argc)
         return error_set(err, ERROR_INVALID, "unexpected argument '%s'", argv[optind]);
     return ok;

@@ -1,26 +1,22 @@
-/*
- * The configuration file. inih splits "key = value", but left to itself it would cut a long line in
- * two and join an indented line to the one before, so it is handed one tidied line at a time.
- */
+/* The configuration file, which inih parses. */
 #include "option.h"
 
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
-#include "syzencoder/base/utf8.h"
 
-#include <ctype.h>
 #include <ini.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { LONGEST_LINE = INI_MAX_LINE - sizeof "\r\n" };
-
 struct file_parser {
     const struct option_group *groups;
+    struct buffer text;
+    size_t at;
     size_t line;
     size_t *line_of_option; /* where each was set, or 0 */
     struct error *err;
+    bool failed;
 };
 
 static bool is_spelling_of(const char *key, const char *name)
@@ -30,119 +26,90 @@ static bool is_spelling_of(const char *key, const char *name)
     return !*key && !*name;
 }
 
-static const char *skip_blanks(const char *text)
+/* inih leaves quotes and a # comment in the value. */
+static bool set_value(struct option_field field, const char *text, struct error *err)
 {
-    return text + strspn(text, " \t");
+    char value[INI_MAX_LINE];
+    bool is_quoted = *text == '"' || *text == '\'';
+    const char *end = is_quoted ? strchr(text + 1, *text) : text;
+
+    /* A # within a word starts no comment. */
+    for (const char *word = text; !is_quoted && *word && *word != '#';
+         word = end + strspn(end, " \t"))
+        end = word + strcspn(word, " \t");
+    if (!end || !strchr("#", end[is_quoted + strspn(end + is_quoted, " \t")]))
+        return error_set(err, ERROR_INVALID, "expected a closing quote at the end of the value");
+    snprintf(value, sizeof value, "%.*s", (int)(end - text) - is_quoted, text + is_quoted);
+    return option_set(field, value, err);
 }
 
-/* Cuts `value` down to what lies between its quotes, or before its comment. */
-static bool unwrap_value(char *value, struct error *err)
+static bool apply_key(struct file_parser *parser, const char *key, const char *value)
 {
-    if (*value != '"' && *value != '\'') {
-        char *end = value;
-
-        while (*end &&
-               !((end == value || isblank((unsigned char)*end)) && *skip_blanks(end) == '#'))
-            end++;
-        *end = '\0';
-        return true;
-    }
-
-    char *close = strchr(value + 1, *value);
-    if (!close)
-        return error_set(err, ERROR_INVALID, "no closing quote before the comment or line end");
-    if (*skip_blanks(close + 1) && *skip_blanks(close + 1) != '#')
-        return error_set(err, ERROR_INVALID, "text after the closing quote");
-    *close = '\0';
-    memmove(value, value + 1, (size_t)(close - value));
-    return true;
-}
-
-static bool apply_key(struct file_parser *parser, struct option_field field, const char *text)
-{
-    const char *name = field.spec->name;
+    struct option_field field = option_first(parser->groups);
     struct error *err = parser->err;
-    char value[LONGEST_LINE + 1];
 
+    while (field.spec && !is_spelling_of(key, field.spec->name))
+        option_next(&field);
+    if (!field.spec)
+        return error_set(err, ERROR_INVALID, "unknown key '%s'", key);
+
+    const char *name = field.spec->name;
     if (field.spec->flag_only)
         return error_set(err, ERROR_INVALID, "--%s is a flag, and cannot be a key", name);
     if (parser->line_of_option[field.index])
         return error_set(err, ERROR_INVALID, "%s is already set on line %zu", name,
                          parser->line_of_option[field.index]);
     parser->line_of_option[field.index] = parser->line;
-    snprintf(value, sizeof value, "%s", text);
-    return (unwrap_value(value, err) && option_set(field, value, err)) ||
-           error_prefix(err, "%s", name);
+    return set_value(field, value, err) || error_prefix(err, "%s", name);
 }
 
 static int on_key(void *context, const char *section, const char *key, const char *value)
 {
     struct file_parser *parser = context;
 
-    (void)section;
-    for (struct option_field field = option_first(parser->groups); field.spec;
-         option_next(&field)) {
-        if (is_spelling_of(key, field.spec->name))
-            return apply_key(parser, field, value);
-    }
-    return error_set(parser->err, ERROR_INVALID, "unknown key '%s'", key);
-}
-
-/* `line` has a NUL after its `size` bytes. */
-static bool read_line(struct file_parser *parser, char *line, size_t size)
-{
-    struct error *err = parser->err;
-
-    while (size > 0 && isspace((unsigned char)line[size - 1]))
-        line[--size] = '\0';
-    for (size_t i = 0; i < size; i++) {
-        if (iscntrl((unsigned char)line[i]) && line[i] != '\t')
-            return error_set(err, ERROR_INVALID,
-                             "control character 0x%02x: save the file as UTF-8, with LF or CRLF",
-                             line[i]);
-    }
-
-    const char *text = skip_blanks(line);
-    if (!*text || *text == '#' || *text == ';')
-        return true;
-    if (*text == '[')
-        return error_set(err, ERROR_INVALID, "this file has no sections: remove %s", text);
-    if (strlen(text) > LONGEST_LINE)
-        return error_set(err, ERROR_INVALID, "the line is longer than %d bytes", LONGEST_LINE);
-
-    /* Assume a syntax error. If inih finds a key, on_key() replaces it. */
-    error_set(err, ERROR_INVALID, "expected KEY = VALUE, not '%s'", text);
-    return ini_parse_string(text, on_key, parser) == 0;
-}
-
-static bool read_lines(struct file_parser *parser, const char *path, struct buffer *text)
-{
-    for (size_t start = utf8_mark_size(text->data, text->size); start < text->size;) {
-        char *line = text->data + start;
-        const char *newline = memchr(line, '\n', text->size - start);
-        size_t size = newline ? (size_t)(newline - line) : text->size - start;
-
-        line[size] = '\0';
-        parser->line++;
-        if (!read_line(parser, line, size))
-            return error_prefix(parser->err, "%s:%zu", path, parser->line);
-        start += size + 1;
-    }
+    parser->failed = *section ? !error_set(parser->err, ERROR_INVALID,
+                                           "this file has no sections: remove [%s]", section)
+                              : !apply_key(parser, key, value);
     return true;
+}
+
+/* Left to itself, inih would cut a long line in two, and join an indented one to the one before. */
+static char *next_line(char *line, int room, void *context)
+{
+    struct file_parser *parser = context;
+    const char *text = parser->text.data + parser->at;
+
+    if (parser->failed || parser->at >= parser->text.size)
+        return NULL;
+    text += strspn(text, " \t");
+
+    int size = (int)strcspn(text, "\r\n"), longest = room - (int)sizeof "\r\n";
+    const char *end = text + size + strspn(text + size, "\r");
+    parser->line++;
+    parser->at = (size_t)(end - parser->text.data) + 1;
+    if (*end != '\n' && parser->at <= parser->text.size)
+        parser->failed =
+            !error_set(parser->err, ERROR_INVALID, "save the file as UTF-8, with LF or CRLF");
+    else if (size > longest && !strchr("#;", *text))
+        parser->failed =
+            !error_set(parser->err, ERROR_INVALID, "the line is longer than %d bytes", longest);
+    snprintf(line, (size_t)longest + 1, "%.*s", size, text);
+    return parser->failed ? NULL : line;
 }
 
 bool options_read_file(const struct option_group *groups, const char *path, struct error *err)
 {
-    struct buffer text = {0};
-    struct file_parser parser = {
-        .groups = groups,
-        .line_of_option = memory_new(option_count(groups), sizeof(size_t), err),
-        .err = err,
-    };
+    struct file_parser parser = {groups, .err = err,
+                                 .line_of_option =
+                                     memory_new(option_count(groups), sizeof(size_t), err)};
+    bool ok = parser.line_of_option && file_read(path, MIB, &parser.text, err);
+    int bad_line = ok ? ini_parse_stream(next_line, &parser, on_key, &parser) : 0;
 
-    bool ok = parser.line_of_option && file_read(path, MIB, &text, err) &&
-              read_lines(&parser, path, &text);
-    buffer_release(&text);
+    if (bad_line != 0)
+        ok = error_set(err, ERROR_INVALID, "%s:%d: expected KEY = VALUE", path, bad_line);
+    else if (parser.failed)
+        ok = error_prefix(err, "%s:%zu", path, parser.line);
+    buffer_release(&parser.text);
     free(parser.line_of_option);
     return ok;
 }

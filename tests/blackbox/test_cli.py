@@ -2,9 +2,10 @@
 
 import re
 import socket
+import subprocess
 
 import pytest
-from harness import PATIENCE
+from harness import BUILD, PATIENCE, clean_environment
 from mock_server import run_cli, serving
 
 
@@ -47,6 +48,27 @@ def test_misuse_exits_with_2(arguments, words, tmp_path):
     result = run_cli(*arguments, cwd=tmp_path)
     assert (result.returncode, result.stdout) == (2, "")
     assert words in result.stderr
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["syzencoder", "finetune", "in", "-o", "out", "--reach", "a", "--reach", "b"],
+        ["syzencoder", "submit", "name", "in", "--reach=a", "--reach=b"],
+        ["syzencoder", "embed", "in", "-o", "a", "--output", "b"],
+        ["syzencoderd", "--check-config", "--cache-mb", "1", "--cache-mb", "2"],
+    ],
+)
+def test_a_flag_that_takes_one_value_comes_once(words, tmp_path):
+    result = subprocess.run(
+        [BUILD / words[0], *words[1:]],
+        cwd=tmp_path,
+        env=clean_environment(),
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+    assert result.returncode != 0 and "is given twice" in result.stderr
 
 
 def ping(*arguments, **options):

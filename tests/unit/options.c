@@ -132,6 +132,7 @@ static const char *const good_files[][2] = {
     {UTF8_BYTE_ORDER_MARK "cache-mb = 7\r\n\r\nmodel = a:b=c\r\n", "a:b=c"},
     {"  cache-mb = 7\n\t model\t=\ta \n", "a"},
     {"# one\n  ; two\ncache-mb = 7  # three\nmodel = a#b;c ; four\n", "a#b;c"},
+    {"cache-mb = 7\t#\nmodel = a b  # c d", "a b"},
     {"cache-mb = '7'\nmodel = \" a # 'b' \" # five\n", " a # 'b' "},
 };
 
@@ -147,6 +148,9 @@ static const char *const mistakes[][3] = {
     {"", "--colour=red", "unknown flag --colour"},
     {"", "-xh", "unknown flag -x"},
     {"", "--mod a", "unknown flag --mod; did you mean --model?"},
+    {"", "-m a --model=a", "--model is given twice"},
+    {"", "--help --help=false", "--help is given twice"},
+    {"", "--help=false -h", "--help is given twice"},
     {"", "--model", "--model needs a value"},
     {"", "-m", "-m needs a value"},
     {"", "stray", "unexpected argument 'stray'"},
@@ -164,11 +168,11 @@ static const char *const mistakes[][3] = {
     {"cache-mb = 1\n\ncache_mb = 1", "", "conf:3: cache-mb is already set on line 1"},
     {"rate = fast", "--rate 1", "conf:1: rate: expected a number, not 'fast'"},
     {"help = true", "", "conf:1: --help is a flag"},
-    {"model = a\n  b", "", "conf:2: expected KEY = VALUE, not 'b'"},
-    {"[daemon]", "", "conf:1: this file has no sections"},
-    {"model = \"a", "", "conf:1: model: no closing quote"},
-    {"model = \"a\" b", "", "conf:1: model: text after the closing quote"},
-    {"# old line ends\rmodel = a\r", "", "conf:1: control character 0x0d"},
+    {"model = a\n  b", "", "conf:2: expected KEY = VALUE"},
+    {"[daemon]\nmodel = a", "", "conf:2: this file has no sections"},
+    {"model = \"a", "", "conf:1: model: expected a closing quote"},
+    {"model = \"a\" b", "", "conf:1: model: expected a closing quote"},
+    {"# old line ends\rmodel = a\r", "", "conf:1: save the file as UTF-8, with LF"},
 };
 
 START_TEST(mistakes_are_named)
@@ -189,7 +193,7 @@ START_TEST(a_missing_or_utf16_file_is_named)
     const char *path = test_file("wide", "\xff\xfe#\0\n\0", 6);
 
     assert_fails(options_parse_with_file(groups, path, split(""), argv, &err), ERROR_INVALID,
-                 "wide:1: control character 0x00: save the file as UTF-8");
+                 "wide:1: save the file as UTF-8");
     assert_fails(options_parse_with_file(groups, "absent.conf", split(""), argv, &err),
                  ERROR_NOT_FOUND, "absent.conf");
 }

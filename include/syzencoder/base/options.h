@@ -56,7 +56,7 @@ struct operands {
     char **values; /* points into argv */
     size_t count;
     const struct option_group *groups;
-    uint64_t flags; /* a bit for each option that was given as a flag */
+    uint64_t flags[2]; /* a bit for each option that was given as a flag */
 };
 
 /* The name of a flag from `table` that came with the operands, or NULL. */
@@ -65,7 +65,8 @@ const char *operands_find_flag(struct operands operands, const struct option_spe
 /*
  * Fills the settings from the defaults, then the environment, then the flags. `argv[0]` is skipped.
  * What is no flag goes to `operands`, or is an error if that is NULL. The settings start zeroed,
- * and need options_release() after a failure too. An empty variable counts as unset.
+ * and need options_release() after a failure too. An empty variable counts as unset, and a flag
+ * with one value may come only once.
  */
 bool options_parse(const struct option_group *groups, int argc, char **argv,
                    struct operands *operands, struct error *err);

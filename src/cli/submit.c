@@ -14,6 +14,7 @@
 
 #define AT(member) offsetof(struct settings, member)
 #define ROUTE      "/v1/classifiers"
+#define PATH_SIZE  (sizeof ROUTE + CLASSIFIER_NAME_SIZE)
 
 static struct settings {
     char *targets;
@@ -65,31 +66,27 @@ static bool blame_daemon(struct error *err)
     return false;
 }
 
-/* `path` is that of the classifier which the first operand names, or else of them all. */
-typedef enum outcome daemon_work(struct remote *remote, const char *path, struct operands operands,
-                                 struct error *err);
-
-static enum outcome with_daemon(daemon_work *work, struct operands operands, struct error *err)
+/* `path` gets the route of the classifier `name`, if any. `*outcome` is that of a failure. */
+static struct remote *open_daemon(char path[PATH_SIZE], const char *name, enum outcome *outcome,
+                                  struct error *err)
 {
     const char *key_file = settings.key_file ? settings.key_file : settings.api_key_file;
-    char *key = NULL, path[sizeof ROUTE + CLASSIFIER_NAME_SIZE] = ROUTE;
+    char *key = NULL;
 
-    if (operands.count > 0 && !classifier_check_name(operands.values[0], err))
-        return OUTCOME_MISUSED;
-    if (operands.count > 0)
-        snprintf(path, sizeof path, ROUTE "/%s", operands.values[0]);
+    *outcome = OUTCOME_MISUSED;
+    if (name && !classifier_check_name(name, err))
+        return NULL;
+    *outcome = OUTCOME_FAILED;
     if (key_file && !(key = key_read(key_file, err)))
-        return OUTCOME_FAILED;
+        return NULL;
+    snprintf(path, PATH_SIZE, ROUTE "%s%s", name ? "/" : "", name ? name : "");
 
     struct remote *remote =
         remote_new(&(struct remote_settings){.address = daemon_address(), .key = key}, err);
     free(key);
-    if (!remote)
-        return err->kind == ERROR_INVALID ? OUTCOME_MISUSED : OUTCOME_FAILED;
-
-    enum outcome outcome = work(remote, path, operands, err);
-    remote_free(remote);
-    return outcome;
+    if (!remote && err->kind == ERROR_INVALID)
+        *outcome = OUTCOME_MISUSED;
+    return remote;
 }
 
 struct sender {
@@ -146,34 +143,33 @@ static bool send_all(struct sender *sender, char *const *paths, size_t count, st
     return true;
 }
 
-static enum outcome send_inputs(struct remote *remote, const char *path, struct operands operands,
-                                struct error *err)
+static enum outcome submit(struct operands operands, struct error *err)
 {
+    char path[PATH_SIZE];
     struct sender sender = {
-        .submission = {remote, path, settings.replace, settings.wait, .stop = interrupt_watch()}};
+        .submission = {.path = path, settings.replace, settings.wait, interrupt_watch()}};
+    struct submission *s = &sender.submission;
     enum outcome outcome = OUTCOME_MISUSED;
 
     interrupt_break_reads();
-    if (!targets_split(&sender.submission.labeller.targets, settings.targets, err))
+    if (!targets_split(&s->labeller.targets, settings.targets, err))
         error_prefix(err, "--reach");
-    else if (send_all(&sender, operands.values + 1, operands.count - 1, err))
+    else if ((s->remote = open_daemon(path, operands.values[0], &outcome, err)) &&
+             send_all(&sender, operands.values + 1, operands.count - 1, err))
         outcome = OUTCOME_DONE;
-    else
-        outcome = OUTCOME_FAILED;
-    submission_release(&sender.submission);
+    remote_free(s->remote);
+    submission_release(s);
     return outcome;
 }
 
-static enum outcome print_list(struct remote *remote, const char *path, struct operands operands,
-                               struct error *err)
+static bool print_list(json_t *reply, struct error *err)
 {
-    json_t *reply = remote_request_json(remote, path, NULL, err), *entry;
     struct buffer out = {0};
+    json_t *entry;
     size_t index;
 
-    (void)operands;
     json_array_foreach (json_object_get(reply, "classifiers"), index, entry) {
-        json_write_digits(&out, json_incref(entry), 17);
+        json_write(&out, json_incref(entry));
         buffer_puts(&out, "\n");
     }
     json_array_foreach (json_object_get(reply, "waiting"), index, entry) {
@@ -181,34 +177,38 @@ static enum outcome print_list(struct remote *remote, const char *path, struct o
         buffer_puts(&out, "\n");
     }
 
-    bool ok = reply ? buffer_check(&out, err) : blame_daemon(err);
+    bool ok = buffer_check(&out, err);
     if (ok && out.data)
         fputs(out.data, stdout);
     buffer_release(&out);
-    json_decref(reply);
-    return ok ? OUTCOME_DONE : OUTCOME_FAILED;
-}
-
-static enum outcome delete_one(struct remote *remote, const char *path, struct operands operands,
-                               struct error *err)
-{
-    (void)operands;
-    return remote_delete(remote, path, err) || blame_daemon(err) ? OUTCOME_DONE : OUTCOME_FAILED;
-}
-
-static enum outcome submit(struct operands operands, struct error *err)
-{
-    return with_daemon(send_inputs, operands, err);
+    return ok;
 }
 
 static enum outcome list_classifiers(struct operands operands, struct error *err)
 {
-    return with_daemon(print_list, operands, err);
+    char path[PATH_SIZE];
+    enum outcome outcome;
+    struct remote *remote = open_daemon(path, NULL, &outcome, err);
+    json_t *reply = remote ? remote_request_json(remote, path, NULL, err) : NULL;
+
+    (void)operands;
+    if (remote && (reply ? print_list(reply, err) : blame_daemon(err)))
+        outcome = OUTCOME_DONE;
+    json_decref(reply);
+    remote_free(remote);
+    return outcome;
 }
 
 static enum outcome delete_classifier(struct operands operands, struct error *err)
 {
-    return with_daemon(delete_one, operands, err);
+    char path[PATH_SIZE];
+    enum outcome outcome;
+    struct remote *remote = open_daemon(path, operands.values[0], &outcome, err);
+
+    if (remote && (remote_delete(remote, path, err) || blame_daemon(err)))
+        outcome = OUTCOME_DONE;
+    remote_free(remote);
+    return outcome;
 }
 
 const struct command submit_command = {

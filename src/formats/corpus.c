@@ -7,9 +7,9 @@
 #include "source.h"
 #include "unpacker.h"
 
-#include "syzencoder/base/digest.h"
 #include "syzencoder/base/environment.h"
 #include "syzencoder/base/file.h"
+#include "syzencoder/base/hash.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/memory.h"
 
@@ -26,8 +26,7 @@
 #define MAX_PACKED_SIZE (SOURCE_MAX_SIZE + 64 * KIB)
 
 struct corpus_record {
-    uint8_t key_digest[15]; /* in place of the key, so that an index of millions stays small */
-    bool deleted;
+    bool is_dead;    /* it deletes its key, or a later record has that key */
     uint64_t offset; /* of the key */
     uint32_t key_size;
     uint32_t packed_size;
@@ -39,6 +38,9 @@ struct corpus {
     uint64_t offset; /* where in that file the stream is */
     struct corpus_record *records;
     size_t count, capacity, next;
+    struct hash_index keys; /* their hashes alone, so that an index of millions stays small */
+    size_t *latest;         /* each key's record */
+    size_t latest_capacity;
 };
 
 enum scan { SCAN_MORE, SCAN_END, SCAN_FAILED };
@@ -142,13 +144,23 @@ static bool add_record(struct corpus *corpus, struct corpus_record record, const
 {
     struct corpus_record *records =
         memory_grow(corpus->records, &corpus->capacity, corpus->count + 1, sizeof *records, err);
-    struct digest digest = digest_of(key, record.key_size);
+    uint32_t number;
 
     if (!records)
         return false;
-    memcpy(record.key_digest, digest.bytes, sizeof record.key_digest);
     corpus->records = records;
-    corpus->records[corpus->count++] = record;
+
+    size_t *latest = memory_grow(corpus->latest, &corpus->latest_capacity, corpus->keys.count + 1,
+                                 sizeof *latest, err);
+    if (!latest)
+        return false;
+    corpus->latest = latest;
+    if (!hash_index_reserve(&corpus->keys, 1, err))
+        return false;
+    if (!hash_index_add(&corpus->keys, hash_bytes(key, record.key_size), &number))
+        records[latest[number]].is_dead = true;
+    latest[number] = corpus->count;
+    records[corpus->count++] = record;
     return true;
 }
 
@@ -166,8 +178,8 @@ static enum scan scan_record(struct source *source, struct error *err)
 
     size_t size = 8 + record.key_size + 8;
     bytes = peek(source, size);
-    record.deleted = bytes && load64(bytes + size - 8) == CORPUS_DELETED;
-    if (!record.deleted) {
+    record.is_dead = bytes && load64(bytes + size - 8) == CORPUS_DELETED;
+    if (!record.is_dead) {
         bytes = peek(source, size + 4);
         record.packed_size = bytes ? load32(bytes + size) : 0;
         if (record.packed_size > MAX_PACKED_SIZE)
@@ -179,43 +191,6 @@ static enum scan scan_record(struct source *source, struct error *err)
         return end_scan(source, err);
     return take(source, size, err) && add_record(corpus, record, bytes + 8, err) ? SCAN_MORE
                                                                                  : SCAN_FAILED;
-}
-
-static int compare_offsets(const void *left, const void *right)
-{
-    const struct corpus_record *a = left, *b = right;
-
-    return (a->offset > b->offset) - (a->offset < b->offset);
-}
-
-static int compare_keys(const struct corpus_record *a, const struct corpus_record *b)
-{
-    return memcmp(a->key_digest, b->key_digest, sizeof a->key_digest);
-}
-
-static int compare_keys_then_offsets(const void *left, const void *right)
-{
-    int order = compare_keys(left, right);
-
-    return order ? order : compare_offsets(left, right);
-}
-
-static void keep_live_records(struct corpus *corpus)
-{
-    struct corpus_record *records = corpus->records;
-    size_t kept = 0;
-
-    if (corpus->count == 0)
-        return;
-    qsort(records, corpus->count, sizeof *records, compare_keys_then_offsets);
-    for (size_t i = 0; i < corpus->count; i++) {
-        bool is_last = i + 1 == corpus->count || compare_keys(&records[i], &records[i + 1]) != 0;
-
-        if (is_last && !records[i].deleted)
-            records[kept++] = records[i];
-    }
-    corpus->count = kept;
-    qsort(records, kept, sizeof *records, compare_offsets);
 }
 
 /* After a failure, the records that came before it can still be read. */
@@ -230,7 +205,6 @@ static bool build_index(struct source *source, struct error *err)
     }
     while (scan == SCAN_MORE)
         scan = scan_record(source, err);
-    keep_live_records(source->corpus);
     return scan == SCAN_END;
 }
 
@@ -281,6 +255,8 @@ enum reader_status corpus_read(struct source *source, struct error *err)
         return READER_FAULT;
 
     struct corpus *corpus = source->corpus;
+    while (corpus->next < corpus->count && corpus->records[corpus->next].is_dead)
+        corpus->next++;
     if (corpus->next == corpus->count)
         return READER_END;
     return read_record(source, &corpus->records[corpus->next++], err) ? READER_PROGRAM
@@ -294,5 +270,7 @@ void corpus_free(struct corpus *corpus)
     if (corpus->is_copy)
         close(corpus->fd);
     free(corpus->records);
+    free(corpus->latest);
+    hash_index_release(&corpus->keys);
     free(corpus);
 }

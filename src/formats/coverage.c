@@ -26,7 +26,7 @@ struct counting {
     struct coverage *coverage;
     struct function_table *table;
     const struct raw_coverage *raw;
-    size_t record_mark;
+    size_t record_mark; /* its calls have those after it */
 };
 
 static bool add_place(struct counting *c, uint32_t function, struct span file, struct span lines,
@@ -44,9 +44,7 @@ static bool add_place(struct counting *c, uint32_t function, struct span file, s
     return add_once(&c->coverage->places, id, &place->last_record, c->record_mark, err);
 }
 
-/* `call_mark` is 0 outside "call_functions". */
-static bool add_mention(struct counting *c, const struct mention *mention, size_t call_mark,
-                        struct error *err)
+static bool add_mention(struct counting *c, const struct mention *mention, struct error *err)
 {
     size_t start = mention->name.start;
     const char *text = c->raw->text.data + start;
@@ -67,42 +65,34 @@ static bool add_mention(struct counting *c, const struct mention *mention, size_
     if (function->last_record != c->record_mark)
         function->places_in_record = 0;
     return add_once(&c->coverage->program, id, &function->last_record, c->record_mark, err) &&
-           (call_mark == 0 ||
-            add_once(&c->coverage->by_call, id, &function->last_call, call_mark, err)) &&
+           (mention->call == 0 || add_once(&c->coverage->by_call, id, &function->last_call,
+                                           c->record_mark + mention->call, err)) &&
            (span_length(file) == 0 || add_place(c, id, file, mention->lines, err));
 }
 
-static bool add_mentions(struct counting *c, struct span mentions, size_t call_mark,
-                         struct error *err)
-{
-    for (size_t i = mentions.start; i < mentions.end; i++) {
-        if (!add_mention(c, &c->raw->mentions[i], call_mark, err))
-            return false;
-    }
-    return true;
-}
-
-/* The calls' mentions lie together, and those of the other members before or after them. */
 static bool add_record(struct counting *c, struct error *err)
 {
     const struct raw_coverage *raw = c->raw;
     struct coverage *coverage = c->coverage;
     struct span *calls = memory_grow(coverage->calls, &coverage->call_capacity, raw->call_count + 1,
                                      sizeof *calls, err);
-    size_t next = 0;
 
     if (!calls)
         return false;
-    coverage->calls = calls;
-    for (size_t i = 0; i < raw->call_count; next = raw->calls[i++].end) {
-        size_t start = coverage->by_call.count;
+    coverage->calls = memset(calls, 0, raw->call_count * sizeof *calls);
+    coverage->call_count = raw->call_count;
+    c->table->marks += raw->call_count;
+    for (size_t i = 0; i < raw->count; i++) {
+        size_t call = raw->mentions[i].call;
 
-        if (!add_mentions(c, (struct span){next, raw->calls[i].start}, 0, err) ||
-            !add_mentions(c, raw->calls[i], ++c->table->marks, err))
+        if (call > 0 && span_length(calls[call - 1]) == 0)
+            calls[call - 1].start = coverage->by_call.count;
+        if (!add_mention(c, &raw->mentions[i], err))
             return false;
-        calls[coverage->call_count++] = (struct span){start, coverage->by_call.count};
+        if (call > 0)
+            calls[call - 1].end = coverage->by_call.count;
     }
-    return add_mentions(c, (struct span){next, raw->count}, 0, err);
+    return true;
 }
 
 static void count_program(const struct coverage *coverage, struct function_table *table)
@@ -172,30 +162,4 @@ bool function_set_has(struct function_set set, uint32_t id)
             return true;
     }
     return false;
-}
-
-bool coverage_is_in(const json_t *record)
-{
-    return json_object_get(record, "coverage") || json_object_get(record, "functions") ||
-           json_object_get(record, "call_functions");
-}
-
-bool coverage_read(struct coverage *coverage, struct function_table *table, const json_t *record,
-                   size_t call_count, struct error *err)
-{
-    struct raw_coverage *raw;
-    bool ok = raw_coverage_of_json(&raw, record, err) &&
-              coverage_count(coverage, table, raw, call_count, err);
-
-    raw_coverage_free(raw);
-    return ok;
-}
-
-bool function_table_require(const struct function_table *table, const char *name, struct error *err)
-{
-    uint32_t id = strings_find(&table->names, name, strlen(name));
-
-    return (id != HASH_ABSENT && table->list[id].programs > 0) ||
-           error_set(err, ERROR_INVALID, "none of the %zu programs reached \"%.200s\"",
-                     table->programs, name);
 }

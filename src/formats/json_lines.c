@@ -251,7 +251,7 @@ static bool parse(struct line_parser *p, struct source *source, size_t start,
 }
 
 /* Python writes NaN and Infinity, which JSON lacks. Makes them null, and says if there were any. */
-static bool null_non_finite(struct buffer *line)
+static bool null_non_finite(struct buffer *line, struct error *err)
 {
     struct buffer mended = {0};
     size_t copied = 0;
@@ -271,7 +271,7 @@ static bool null_non_finite(struct buffer *line)
         at += *rest == '\\';
     }
     buffer_append(&mended, line->data + copied, line->size - copied);
-    if (mended.failed)
+    if (!buffer_check(&mended, err))
         copied = 0;
     buffer_release(copied > 0 ? line : &mended);
     if (copied > 0)
@@ -300,7 +300,7 @@ enum reader_status json_lines_read(struct source *source, struct error *err)
     bool is_whole = part == STREAM_LINE;
     size_t start = utf8_mark_size(source->line.data, source->line.size);
     bool ok = parse(&p, source, start, &part, err) ||
-              (p.is_malformed && is_whole && null_non_finite(&source->line) &&
+              (p.is_malformed && is_whole && null_non_finite(&source->line, err) &&
                parse(&p, source, start, &part, err));
 
     while (part == STREAM_PART_OF_LINE)

@@ -75,18 +75,13 @@ static enum role role_of_key(enum role object, const char *key, size_t size)
     return IGNORED;
 }
 
-static bool check_room(struct raw_coverage *raw, size_t size)
-{
-    if (raw->text.size + size > MOST_TEXT || raw->count + raw->call_count >= MOST_MENTIONS)
-        refuse(raw, ERROR_TOO_LARGE, "at most two million names, in 64 MiB");
-    return raw->fault.kind == ERROR_NONE;
-}
-
 static struct span keep_text(struct raw_coverage *raw, const char *text, size_t size)
 {
     size_t start = raw->text.size;
 
-    if (check_room(raw, size))
+    if (start + size > MOST_TEXT || raw->count >= MOST_MENTIONS)
+        refuse(raw, ERROR_TOO_LARGE, "at most two million names, in 64 MiB");
+    else
         buffer_append(&raw->text, text, size);
     buffer_check(&raw->text, &raw->fault);
     return (struct span){start, raw->text.size};
@@ -99,16 +94,6 @@ static void add_mention(struct raw_coverage *raw, struct mention mention)
 
     if (mentions)
         (raw->mentions = mentions)[raw->count++] = mention;
-}
-
-static void add_call(struct raw_coverage *raw)
-{
-    struct span *calls = memory_grow(raw->calls, &raw->call_capacity, raw->call_count + 1,
-                                     sizeof *calls, &raw->fault);
-
-    if (calls)
-        (raw->calls = calls)[raw->call_count++].start = raw->count;
-    check_room(raw, 0);
 }
 
 /* 0 unless it is a few digits. */
@@ -157,8 +142,9 @@ static void begin(struct raw_coverage *raw, enum role role, enum json_token toke
     } else if (role == CALLS) {
         raw->has_calls = token == TOKEN_LIST;
     } else if (role == CALL) {
-        add_call(raw);
+        raw->call_count++;
     }
+    raw->has_list |= token == TOKEN_LIST;
     raw->open[raw->depth++] = role;
     raw->next = rules[role].element;
 }
@@ -187,8 +173,6 @@ void raw_coverage_close(struct raw_coverage *raw)
         add_mention(raw, raw->function.mention);
     else if (role == SOURCE && !raw->lists_functions)
         refuse(raw, ERROR_INVALID, rules[SOURCE].expected);
-    else if (role == CALL)
-        raw->calls[raw->call_count - 1].end = raw->count;
     for (size_t i = raw->first_in_file; role == SOURCE && i < raw->count; i++)
         raw->mentions[i].file = raw->file;
     if (raw->depth > 0)
@@ -215,7 +199,8 @@ void raw_coverage_value(struct raw_coverage *raw, enum json_token token, const c
     } else if (token != rules[role].type && !(token == TOKEN_NULL && role == PATH)) {
         refuse(raw, ERROR_INVALID, rules[role].expected);
     } else if (role == NAME) {
-        add_mention(raw, (struct mention){.name = keep_text(raw, text, size)});
+        add_mention(raw, (struct mention){keep_text(raw, text, size),
+                                          .call = raw->member == CALLS ? raw->call_count : 0});
     } else if (role == PATH) {
         raw->file = keep_text(raw, text, size);
     } else if (role == FUNCTION_NAME) {
@@ -250,11 +235,7 @@ void raw_coverage_clear(struct raw_coverage *raw)
     if (raw->text.failed)
         buffer_release(&raw->text);
     buffer_truncate(&raw->text, 0);
-    *raw = (struct raw_coverage){.text = raw->text,
-                                 .mentions = raw->mentions,
-                                 .capacity = raw->capacity,
-                                 .calls = raw->calls,
-                                 .call_capacity = raw->call_capacity};
+    *raw = (struct raw_coverage){raw->text, raw->mentions, .capacity = raw->capacity};
 }
 
 /* Passes on the tokens of a tree, whose parser has bounded its depth. */
@@ -309,6 +290,11 @@ bool raw_coverage_of_json(struct raw_coverage **raw, const json_t *record, struc
     return *raw || !found.members;
 }
 
+bool raw_coverage_is_null(const struct raw_coverage *raw)
+{
+    return !raw || (!raw->has_list && raw->fault.kind == ERROR_NONE);
+}
+
 bool raw_coverage_is_export(const struct raw_coverage *raw)
 {
     return raw && raw->members & 1U << FILES;
@@ -318,7 +304,6 @@ void raw_coverage_release(struct raw_coverage *raw)
 {
     buffer_release(&raw->text);
     free(raw->mentions);
-    free(raw->calls);
 }
 
 void raw_coverage_free(struct raw_coverage *raw)

@@ -12,17 +12,17 @@ enum { RAW_COVERAGE_DEPTH = 8 };
 struct mention {
     struct span name, file; /* in the text */
     struct span lines;
+    size_t call; /* from 1; 0 outside "call_functions" */
 };
 
 struct raw_coverage {
     struct buffer text;
     struct mention *mentions;
     size_t count, capacity;
-    struct span *calls; /* each one's mentions */
-    size_t call_count, call_capacity;
-    unsigned members; /* a bit for each that has come */
-    bool has_calls;
-    struct error fault; /* the first; it concerns only a command that wants coverage */
+    size_t call_count;
+    unsigned members;         /* a bit for each that has come */
+    bool has_list, has_calls; /* that are not null */
+    struct error fault;       /* the first; it concerns only a command that wants coverage */
 
     /* Where the next token falls. */
     uint8_t member, next, open[RAW_COVERAGE_DEPTH];

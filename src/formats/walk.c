@@ -5,83 +5,35 @@
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/memory.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
+#include <fts.h>
 #include <stdlib.h>
 #include <string.h>
-
-struct walk_folder {
-    struct walk_folder *parent;
-    struct stat status;
-    size_t path_size; /* the length of its path in the walk's, with a final slash */
-    struct dirent **entries;
-    int count, next;
-};
 
 struct walk {
     char *const *paths;
     size_t paths_left;
     struct walk_filter filter;
-    struct walk_folder *folder; /* the innermost that is being walked */
-    struct buffer path;
+    FTS *tree; /* of the given path, if that is a folder */
     struct stat *ignored;
     size_t ignored_count, ignored_capacity;
 };
 
-static int is_visible(const struct dirent *entry)
-{
-    return entry->d_name[0] != '.';
-}
-
 /* Not alphasort(), whose order depends on the locale. */
-static int compare_names(const struct dirent **a, const struct dirent **b)
+static int compare_names(const FTSENT **a, const FTSENT **b)
 {
-    return strcmp((*a)->d_name, (*b)->d_name);
+    return strcmp((*a)->fts_name, (*b)->fts_name);
 }
 
-static bool enter_folder(struct walk *walk, const struct stat *status, struct error *err)
-{
-    struct buffer *path = &walk->path;
-    struct walk_folder *folder = memory_new(1, sizeof *folder, err);
-
-    if (!folder)
-        return false;
-    folder->parent = walk->folder;
-    folder->status = *status;
-    walk->folder = folder;
-    folder->count = scandir(path->data, &folder->entries, is_visible, compare_names);
-    if (folder->count < 0)
-        return error_from_errno(err, "%s", path->data);
-    if (path->data[path->size - 1] != '/')
-        buffer_puts(path, "/");
-    folder->path_size = path->size;
-    return true;
-}
-
-static void leave_folder(struct walk *walk)
-{
-    struct walk_folder *folder = walk->folder;
-
-    walk->folder = folder->parent;
-    for (int i = 0; i < folder->count; i++)
-        free(folder->entries[i]);
-    free(folder->entries);
-    free(folder);
-}
-
-/* In a folder: a pipe or device, which could block for ever, a link that loops, or our output. */
+/* A pipe or device, which could block for ever, or our own output. */
 static bool is_passed_over(const struct walk *walk, const struct stat *status)
 {
-    for (const struct walk_folder *folder = walk->folder; folder; folder = folder->parent) {
-        if (file_is_same(&folder->status, status))
-            return true;
-    }
     for (size_t i = 0; i < walk->ignored_count; i++) {
         if (file_is_same(&walk->ignored[i], status))
             return true;
     }
-    return !S_ISREG(status->st_mode) && !S_ISDIR(status->st_mode);
+    return !S_ISREG(status->st_mode);
 }
 
 static bool glob_matches(const char *glob, const char *path)
@@ -121,36 +73,15 @@ static bool is_chosen(const struct walk_filter *filter, const char *path, bool i
     return kind != CRASH_LOG || filter->crash_logs;
 }
 
-/* Returns false if there is no further path. */
-static bool advance_path(struct walk *walk)
-{
-    while (walk->folder && walk->folder->next >= walk->folder->count)
-        leave_folder(walk);
-
-    struct walk_folder *folder = walk->folder;
-    if (folder) {
-        buffer_truncate(&walk->path, folder->path_size);
-        buffer_puts(&walk->path, folder->entries[folder->next++]->d_name);
-        return true;
-    }
-    if (walk->paths_left == 0)
-        return false;
-    buffer_release(&walk->path);
-    buffer_puts(&walk->path, *walk->paths++);
-    walk->paths_left--;
-    return true;
-}
-
 struct walk *walk_new(char *const *paths, size_t count, const struct walk_filter *filter,
                       struct error *err)
 {
     struct walk *walk = memory_new(1, sizeof *walk, err);
 
-    if (walk) {
-        walk->paths = paths;
-        walk->paths_left = count;
-        walk->filter = filter ? *filter : (struct walk_filter){0};
-    }
+    if (walk)
+        *walk = (struct walk){paths, .paths_left = count};
+    if (walk && filter)
+        walk->filter = *filter;
     return walk;
 }
 
@@ -158,9 +89,8 @@ void walk_free(struct walk *walk)
 {
     if (!walk)
         return;
-    while (walk->folder)
-        leave_folder(walk);
-    buffer_release(&walk->path);
+    if (walk->tree)
+        fts_close(walk->tree);
     free(walk->ignored);
     free(walk);
 }
@@ -181,38 +111,61 @@ bool walk_ignore(struct walk *walk, int fd, struct error *err)
     return true;
 }
 
+static enum walk_status fail(const char *path, int cause, struct error *err)
+{
+    errno = cause;
+    error_from_errno(err, "%s", path);
+    return WALK_FAULT;
+}
+
+static enum walk_status next_in_tree(struct walk *walk, const char **path, struct error *err)
+{
+    for (FTSENT *entry; errno = 0, (entry = fts_read(walk->tree));) {
+        int kind = entry->fts_info;
+
+        *path = entry->fts_path;
+        if (kind == FTS_DP || kind == FTS_DC)
+            continue;
+        if (entry->fts_level > FTS_ROOTLEVEL &&
+            (entry->fts_name[0] == '.' ||
+             !is_chosen(&walk->filter, *path, kind == FTS_D || kind == FTS_DNR)))
+            fts_set(walk->tree, entry, FTS_SKIP);
+        else if (kind == FTS_DNR || kind == FTS_ERR || kind == FTS_NS || kind == FTS_SLNONE)
+            return fail(*path, kind == FTS_SLNONE ? ENOENT : entry->fts_errno, err);
+        else if (!is_passed_over(walk, entry->fts_statp))
+            return WALK_FILE;
+    }
+
+    int cause = errno;
+    fts_close(walk->tree);
+    walk->tree = NULL;
+    return cause != 0 ? fail(*path = walk->paths[-1], cause, err) : WALK_END;
+}
+
 enum walk_status walk_next(struct walk *walk, const char **path, struct error *err)
 {
-    while (advance_path(walk)) {
+    for (;;) {
+        enum walk_status found = walk->tree ? next_in_tree(walk, path, err) : WALK_END;
         struct stat status;
 
-        *path = NULL;
-        if (!buffer_check(&walk->path, err))
-            return WALK_FAULT;
-        *path = walk->path.data;
+        if (found != WALK_END || walk->paths_left == 0)
+            return found;
+
+        char *roots[] = {*walk->paths++, NULL};
+        walk->paths_left--;
+        *path = roots[0];
         if (strcmp(*path, "-") == 0)
             return WALK_FILE;
-
-        bool exists = stat(*path, &status) == 0;
-        int cause = errno;
-        if (walk->folder && !is_chosen(&walk->filter, *path, exists && S_ISDIR(status.st_mode)))
-            continue;
-        if (!exists) {
-            errno = cause;
-            error_from_errno(err, "%s", *path);
-            return WALK_FAULT;
-        }
-        if (walk->folder && is_passed_over(walk, &status))
-            continue;
+        if (stat(*path, &status) != 0)
+            return fail(*path, errno, err);
         if (!S_ISDIR(status.st_mode))
             return WALK_FILE;
-        if (!enter_folder(walk, &status, err))
-            return WALK_FAULT;
+        if (!(walk->tree = fts_open(roots, FTS_LOGICAL, compare_names)))
+            return fail(*path, errno, err);
     }
-    return WALK_END;
 }
 
 bool walk_is_in_folder(const struct walk *walk)
 {
-    return walk->folder != NULL;
+    return walk->tree != NULL;
 }

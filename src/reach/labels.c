@@ -156,6 +156,8 @@ bool labeller_read(struct labeller *l, const json_t *record, const struct raw_co
 {
     const json_t *label = member_of(record, "label"), *calls = member_of(record, "call_labels");
 
+    if (label && raw_coverage_is_null(coverage))
+        coverage = NULL;
     l->call_depths = NULL;
     l->spelling[0] = '\0';
     l->saw_export |= raw_coverage_is_export(coverage);

@@ -13,8 +13,8 @@ libreach_a_SOURCES = \
 	src/reach/scorer_cache.c \
 	src/reach/scores.c \
 	src/reach/set.c \
-	src/reach/tally.c \
 	src/reach/submission.c \
+	src/reach/tally.c \
 	src/reach/targets.c
 
 UNIT_TESTS += tests/unit/scorer

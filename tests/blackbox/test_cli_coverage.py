@@ -6,13 +6,24 @@ import json
 import lzma
 import shutil
 import struct
+import subprocess
 import zlib
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from harness import CLASSIFIERS, ROOT, TINY, TINY_ROBERTA, distinct_programs
+from harness import (
+    BUILD,
+    CLASSIFIERS,
+    PATIENCE,
+    ROOT,
+    TINY,
+    TINY_ROBERTA,
+    clean_environment,
+    distinct_programs,
+)
 from mock_server import run_cli
+from test_allocation import Plan
 
 SAMPLE = ROOT / "data/examples/campaign"
 REAL_CORPUS = ROOT.parent / "shared/data/campaign/corpus.db"
@@ -137,6 +148,29 @@ def test_targets_prints_nothing_from_bad_input(data, words):
     result = run_cli("targets", "in")
     assert (result.returncode, result.stdout) == (1, "")
     assert words in result.stderr
+
+
+def test_reading_fails_cleanly_at_each_allocation(tmp_path):
+    plan = Plan(tmp_path / "plan")
+    line = (FAULTS / "same-name.jsonl").read_bytes().splitlines()[0]
+    odd = '{"program": "a()", "id": 7, "x": NaN, "call_functions": [["f"]]}'
+    Path("d").mkdir()
+    Path("d/a").write_bytes(gzip.compress(line))
+    Path("d/b").write_bytes(lzma.compress(odd.encode("utf-16")))
+
+    def attempt():
+        command = BUILD / "tests/unit/failing_cli", "targets", "d"
+        options = {"env": clean_environment(plan.env), "timeout": PATIENCE}
+        return subprocess.run(command, capture_output=True, text=True, **options)
+
+    usual = attempt()
+    assert usual.returncode == 0, usual.stderr
+    for first in range(plan.disarm()):
+        plan.arm(first, 1)
+        done = attempt()
+        failed = done.returncode in (1, 2) and "memory" in done.stderr
+        assert "Sanitizer" not in done.stderr, f"allocation {first}: {done.stderr}"
+        assert failed or (done.returncode, done.stdout) == (0, usual.stdout), done.stderr
 
 
 def read_corpus(path):

@@ -191,6 +191,8 @@ static const struct {
     {"{'label': ' Reach_Func2 ', 'call_labels': [2.0, '1']}", "221"},
     {"{'label': 1, 'call_labels': null}", "1"},
     {"{'label': 0, 'call_functions': [['c', 'a'], ['b']]}", "332"},
+    {"{'label': 2, 'functions': null}", "2"},
+    {"{'label': null, 'coverage': null}", "0"},
     {"{'label': 4}", "deeper than the target"},
     {"{'label': 'far'}", "does not say how far"},
     {"{'label': null}", "neither a \"label\" nor coverage"},

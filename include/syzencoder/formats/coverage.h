@@ -21,6 +21,9 @@ struct raw_coverage;
 bool raw_coverage_of_json(struct raw_coverage **raw, const json_t *record, struct error *err);
 void raw_coverage_free(struct raw_coverage *raw);
 
+/* Whether `raw` or all its members are null, which may mean "nothing reached" or "not known". */
+bool raw_coverage_is_null(const struct raw_coverage *raw);
+
 /* Whether it is from a manager's export, whose programs are in no order. `raw` may be NULL. */
 bool raw_coverage_is_export(const struct raw_coverage *raw);
 
@@ -60,10 +63,3 @@ struct function_set coverage_of_program(const struct coverage *coverage);
 struct function_set coverage_of_call(const struct coverage *coverage, size_t call);
 
 bool function_set_has(struct function_set set, uint32_t id);
-
-/* Going away. */
-bool coverage_is_in(const json_t *record);
-bool coverage_read(struct coverage *coverage, struct function_table *table, const json_t *record,
-                   size_t call_count, struct error *err);
-bool function_table_require(const struct function_table *table, const char *name,
-                            struct error *err);

@@ -33,7 +33,7 @@ void walk_free(struct walk *walk);
 /* Skips the file that is open as `fd` if it is in an input folder. */
 bool walk_ignore(struct walk *walk, int fd, struct error *err);
 
-/* `*path` lasts until the next step. A fault has one too, unless it is ERROR_MEMORY. */
+/* `*path` lasts until the next step. A fault has one too. */
 enum walk_status walk_next(struct walk *walk, const char **path, struct error *err);
 
 /* Whether that path was found in a folder, and not given. */

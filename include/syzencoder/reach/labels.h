@@ -3,7 +3,7 @@
  * waypoint, else the number of the deepest that it reached.
  *
  * Coverage decides if the record has it and waypoints were given. Otherwise "label" does, with any
- * "call_labels". A member that is null is absent.
+ * "call_labels". A label that is null is absent, and so is null coverage beside a label.
  */
 #pragma once
 

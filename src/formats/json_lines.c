@@ -311,13 +311,6 @@ enum reader_status json_lines_read(struct source *source, struct error *err)
         return READER_FAULT;
     if (p.has_program)
         return READER_PROGRAM;
-    json_t *whole = json_parse(source->line.data, source->line.size, &(struct json_limits){64, MIB},
-                               JSON_ALLOW_NUL, err);
-    if (whole) {
-        json_decref(source->record);
-        source->record = whole;
-        source_read_id(source, err);
-    }
     /* It may be a saved result, which the caller can read. */
     buffer_append(&source->text, source->line.data + start,
                   is_whole ? source->line.size - start : 0);

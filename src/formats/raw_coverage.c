@@ -56,7 +56,7 @@ static const struct role_rule {
     [FROM_LINE] = {.expected = "a number as \"from_line\"", KEY("from_line")},
     [TO_LINE] = {.expected = "a number as \"to_line\"", KEY("to_line")},
     [HIT_COUNT] = {.expected = "a number from 0 up as \"hit_count\"", KEY("hit_count")},
-    [CALL] = {TOKEN_LIST, NAME, "a list of names for each call"},
+    [CALL] = {TOKEN_LIST, NAME, .expected = "a list of names for each call"},
     [NAME] = {TOKEN_STRING, .expected = "a string as a function's name"},
 };
 

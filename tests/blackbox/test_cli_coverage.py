@@ -220,7 +220,7 @@ def test_the_likeliest_programs_become_seeds(daemon, top, label):
 
 
 def test_a_seed_is_whole_and_holds_only_calls():
-    text = distinct_programs(1, calls=50)[0].rstrip("\n") + "\n"
+    text = distinct_programs(1, calls=39)[0].rstrip("\n") + "\n"
     Path("in").write_text(f"stray words\n{text}  sync() # last")
     lines_of("classify", "in", *classifying(1), "--raw", "--max-tokens", "8", "-o", "s.db")
     assert read_corpus("s.db") == [text + "sync()\n"]

@@ -129,6 +129,15 @@ def test_a_packed_pipe_is_read(learner, tmp_path):
             assert json.loads(process.communicate(timeout=PATIENCE)[0])["total"] == count
 
 
+def test_a_slow_gzip_pipe_flows(learner, tmp_path):
+    with start(tmp_path, learner.url, "a", "-") as process:
+        with gzip.GzipFile(fileobj=process.stdin.buffer, mode="wb") as packed:
+            packed.write(lines(examples(1)).encode())
+            packed.flush()
+            wait_until(lambda: learner.get("/v1/classifiers/a").json.get("examples") == 1)
+        assert json.loads(process.communicate(timeout=PATIENCE)[0])["total"] == 1
+
+
 def test_a_pipe_is_sent_when_it_goes_quiet_and_at_ctrl_c(learner, tmp_path):
     def write(text):
         process.stdin.write(text)
@@ -151,10 +160,21 @@ def test_a_pipe_is_sent_when_it_goes_quiet_and_at_ctrl_c(learner, tmp_path):
     assert learner.status()["examples"] == 5
 
 
-def test_a_function_that_nothing_reached_gets_a_warning(learner, tmp_path):
+def test_a_misspelt_function_gets_a_warning_and_binds_nothing(learner, tmp_path):
     text = lines(with_coverage(example, "functions") for example in examples(16))
     report, log = submit(tmp_path, learner.url, "a", "-", "--reach", "neer", text=text)
     assert report["positives"] == 0 and "neer" in log and "near" in log
+    for name in "a", "fresh":
+        submit(tmp_path, learner.url, name, "-", "--reach", "near", text=text)
+    assert rows(tmp_path, "a") == rows(tmp_path, "fresh")
+    assert learner.status()["targets"] == ["near"]
+
+
+def test_replace_lowers_a_label(learner, tmp_path):
+    for label, flags, stored in (1, [], 1), (0, [], 1), (0, ["--replace"], 0):
+        text = lines([{"program": "a()", "label": label}])
+        submit(tmp_path, learner.url, "a", "-", *flags, text=text)
+        assert [row[1] for row in rows(tmp_path, "a")] == [stored]
 
 
 @pytest.mark.parametrize(

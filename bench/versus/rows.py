@@ -71,7 +71,9 @@ def classify_alike(inputs: Inputs, name: str, count: int | None) -> Job:
 def commands(inputs: Inputs) -> Iterator[Row]:
     scout, mini, out = ("--model", "scout"), ("--model", "mini"), inputs.fresh
 
-    def over(name: str, large: int | None, words: Callable[[Path], tuple[object, ...]]) -> Iterator[Row]:
+    def over(
+        name: str, large: int | None, words: Callable[[Path], tuple[object, ...]]
+    ) -> Iterator[Row]:
         def job(count: int | None, side: Side) -> float:
             return side.run(name.split()[0], *words(inputs.programs(count)))[0]
 
@@ -85,14 +87,18 @@ def commands(inputs: Inputs) -> Iterator[Row]:
         yield Row("`classify`", so_many(count), classify_alike(inputs, "reach", count))
         yield Row("`classify`, no encoder", so_many(count), classify_alike(inputs, "sparse", count))
     yield from over("classify -o", 5000, lambda file: (file, *reach(), "-o", out("a.jsonl")))
-    yield from over("classify --top", 5000, lambda file: (file, *reach(), "-k", 50, "-o", out("a.db")))
+    yield from over(
+        "classify --top", 5000, lambda file: (file, *reach(), "-k", 50, "-o", out("a.db"))
+    )
     yield from over("tokenize", 1000, lambda file: (file, *scout))
     yield from over("embed", 5000, lambda file: (file, *scout, "-o", out("a.npy")))
     yield from over("embed --model mini", 300, lambda file: (file, *mini))
     yield from over("attribute", 500, lambda file: (file, *reach()))
     yield from over("similar", 5000, lambda file: (inputs.programs(1), file, *scout))
     yield from over("cluster", 5000, lambda file: (file, *scout, "--keep", out("a.db")))
-    yield from over("train-tokenizer", 2000, lambda file: (file, "--vocabulary", 2000, "-o", out("t")))
+    yield from over(
+        "train-tokenizer", 2000, lambda file: (file, "--vocabulary", 2000, "-o", out("t"))
+    )
 
     packed = inputs.campaign / "coverprogs.jsonl.xz"
     fit = *scout, "--reach", inputs.target, "-o"
@@ -103,13 +109,43 @@ def commands(inputs: Inputs) -> Iterator[Row]:
     ]
     for size, source in sources:
         yield Row("`targets`", size, command(lambda s=source: ("targets", s())))  # type: ignore[misc]
-        yield Row("`finetune --reach`", size, command(lambda s=source: ("finetune", s(), *fit, out("a.safetensors"))))  # type: ignore[misc]
-    yield Row("`evaluate`", "3,000 executions", command(lambda: ("evaluate", inputs.executions(), *reach())))
-    yield Row("`finetune --kind pooled`", so_many(200), command(lambda: ("finetune", inputs.labelled(200), *mini, "--kind", "pooled", "--steps", 5, "-o", out("a.safetensors"))))
-    yield Row("`pretrain`", so_many(200), command(lambda: ("pretrain", inputs.programs(200), *mini, "--steps", 5, "-o", out("m"))))
+        yield Row(
+            "`finetune --reach`",
+            size,
+            command(lambda s=source: ("finetune", s(), *fit, out("a.safetensors"))),
+        )  # type: ignore[misc]
+    yield Row(
+        "`evaluate`",
+        "3,000 executions",
+        command(lambda: ("evaluate", inputs.executions(), *reach())),
+    )
+    yield Row(
+        "`finetune --kind pooled`",
+        so_many(200),
+        command(
+            lambda: (
+                "finetune",
+                inputs.labelled(200),
+                *mini,
+                "--kind",
+                "pooled",
+                "--steps",
+                5,
+                "-o",
+                out("a.safetensors"),
+            )
+        ),
+    )
+    yield Row(
+        "`pretrain`",
+        so_many(200),
+        command(lambda: ("pretrain", inputs.programs(200), *mini, "--steps", 5, "-o", out("m"))),
+    )
 
 
-def requests(inputs: Inputs, path: str, body: Body, count: int | None, batch: int, many: bool = False) -> Job:
+def requests(
+    inputs: Inputs, path: str, body: Body, count: int | None, batch: int, many: bool = False
+) -> Job:
     def job(side: Side) -> float:
         texts = inputs.texts(count)
         folder = inputs.many[0].parent if many else inputs.served
@@ -117,7 +153,9 @@ def requests(inputs: Inputs, path: str, body: Body, count: int | None, batch: in
             connection, start = HTTPConnection("127.0.0.1", daemon.port), daemon_seconds(daemon)
             for first in range(0, len(texts), batch):
                 fields = body(texts[first : first + batch])
-                connection.request("POST" if fields else "GET", path, json.dumps(fields) if fields else None)
+                connection.request(
+                    "POST" if fields else "GET", path, json.dumps(fields) if fields else None
+                )
                 reply = connection.getresponse()
                 content = reply.read()
                 if reply.status != 200:
@@ -137,20 +175,37 @@ def routes(inputs: Inputs) -> Iterator[Row]:
         ("/predictions/reach", lambda t: {"data": t[0]}, 0, 0),
         ("/v1/embed", lambda t: {"programs": t}, 2000, BATCH),
         ("/v1/tokenize", lambda t: {"programs": t}, 1000, BATCH),
-        ("/v1/detokenize", lambda t: {"ids": [list(range(len(p) % 999 + 1)) for p in t]}, 1000, BATCH),
+        (
+            "/v1/detokenize",
+            lambda t: {"ids": [list(range(len(p) % 999 + 1)) for p in t]},
+            1000,
+            BATCH,
+        ),
         ("/v1/attribute?classifier=reach", lambda t: {"programs": t}, 500, 20),
         ("/v1/embeddings", lambda t: {"input": t}, 2000, BATCH),
         ("/embed", lambda t: {"inputs": t}, 2000, BATCH),
         ("/embed_all", lambda t: {"inputs": t}, 200, 10),
-        ("/similarity", lambda t: {"inputs": {"source_sentence": t[0], "sentences": t}}, 2000, BATCH),
+        (
+            "/similarity",
+            lambda t: {"inputs": {"source_sentence": t[0], "sentences": t}},
+            2000,
+            BATCH,
+        ),
         ("/predict?classifier=reach", lambda t: {"inputs": [[p] for p in t]}, 2000, BATCH),
         ("/tokenize", lambda t: {"inputs": t}, 1000, BATCH),
         ("/decode", lambda t: {"ids": [list(range(len(p) % 999 + 1)) for p in t]}, 1000, BATCH),
-        *((path, lambda _: {}, 0, 0) for path in ("/v1/classifiers", "/v1/info", "/metrics", "/healthz")),
+        *(
+            (path, lambda _: {}, 0, 0)
+            for path in ("/v1/classifiers", "/v1/info", "/metrics", "/healthz")
+        ),
     ]
     for path, body, count, batch in table:
         if batch:
-            yield Row(f"`{path}`", f"{so_many(count)}, by {batch}", requests(inputs, path, body, count, batch))
+            yield Row(
+                f"`{path}`",
+                f"{so_many(count)}, by {batch}",
+                requests(inputs, path, body, count, batch),
+            )
         yield Row(f"`{path}`", "200 small requests", requests(inputs, path, body, 200, 1))
 
 
@@ -166,7 +221,9 @@ def with_daemon(inputs: Inputs, work: Callable[[Side, Any], float]) -> Job:
 def clients(inputs: Inputs) -> Iterator[Row]:
     def python(count: int, side: Side, daemon: Any) -> float:
         env = os.environ | {"PYTHONPATH": str(side.checkout / "clients/python")}
-        return cpu_seconds(sys.executable, "-Bc", PYTHON_CLIENT, daemon.url, inputs.programs(count), env=env)[0]
+        return cpu_seconds(
+            sys.executable, "-Bc", PYTHON_CLIENT, daemon.url, inputs.programs(count), env=env
+        )[0]
 
     def go(count: int, side: Side, daemon: Any) -> float:
         return cpu_seconds(inputs.go_client(side), daemon.url, "reach", inputs.programs(count))[0]
@@ -203,11 +260,17 @@ def clients(inputs: Inputs) -> Iterator[Row]:
             return daemon_seconds(daemon) - before
 
     yield Row("the daemon's start", "`scout`", start)
-    yield Row("`ping`", "", with_daemon(inputs, lambda side, daemon: side.run("ping", "--server", daemon.url)[0]))
+    yield Row(
+        "`ping`",
+        "",
+        with_daemon(inputs, lambda side, daemon: side.run("ping", daemon.url)[0]),
+    )
     for count in 1, 2000:
         yield Row("`submit`", so_many(count), partial(submit, count))
         yield Row("the Python client", so_many(count), with_daemon(inputs, partial(python, count)))
-        yield Row("the Go client's `Filter`", so_many(count), with_daemon(inputs, partial(go, count)))
+        yield Row(
+            "the Go client's `Filter`", so_many(count), with_daemon(inputs, partial(go, count))
+        )
     yield Row("SyzPilot's batch, round and guidance", so_many(500), partial(syzpilot, True))
     yield Row("SyzPilot's predictions", so_many(1500), partial(syzpilot, False))
 
@@ -224,7 +287,15 @@ def many_classifiers(inputs: Inputs) -> Iterator[tuple[str, Job, Job]]:
     def by_command(count: int) -> Job:
         def words() -> tuple[object, ...]:
             files = ",".join(map(str, inputs.many[:count]))
-            return "classify", inputs.programs(None), "--model", "scout", "--compact", "--classifiers", files
+            return (
+                "classify",
+                inputs.programs(None),
+                "--model",
+                "scout",
+                "--compact",
+                "--classifiers",
+                files,
+            )
 
         return command(words)
 

@@ -17,11 +17,13 @@ MANY = 64
 LEARNT_FROM = 3000  # executions
 
 
-def cpu_seconds(*command: object, **options: Path | dict[str, str]) -> tuple[float, bytes]:
+def cpu_seconds(
+    *command: object, cwd: Path | None = None, env: dict[str, str] | None = None
+) -> tuple[float, bytes]:
     """Runs a program, and gives its CPU time and its output."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     words = [str(word) for word in command]
-    done = subprocess.run(words, capture_output=True, check=False, **options)  # type: ignore[call-overload]
+    done = subprocess.run(words, capture_output=True, check=False, cwd=cwd, env=env)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     if done.returncode:
         sys.exit(f"{' '.join(words)} failed:\n{done.stderr.decode()}")

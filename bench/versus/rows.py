@@ -23,7 +23,8 @@ SYZPILOT_PORT = 48000
 PYTHON_CLIENT = """
 import json, sys, warnings, syzencoder
 warnings.simplefilter("ignore")
-client, programs = syzencoder.Client(sys.argv[1]), [json.loads(l)["program"] for l in open(sys.argv[2])]
+client = syzencoder.Client(sys.argv[1])
+programs = [json.loads(line)["program"] for line in open(sys.argv[2])]
 client.classify("reach", programs), client.embed(programs)
 """
 
@@ -107,13 +108,16 @@ def commands(inputs: Inputs) -> Iterator[Row]:
         ("the export in xz", lambda: packed),
         ("3,000 executions", inputs.executions),
     ]
+
+    def targets(source: Callable[[], Path], side: Side) -> float:
+        return side.run("targets", source())[0]
+
+    def finetune(source: Callable[[], Path], side: Side) -> float:
+        return side.run("finetune", source(), *fit, out("a.safetensors"))[0]
+
     for size, source in sources:
-        yield Row("`targets`", size, command(lambda s=source: ("targets", s())))  # type: ignore[misc]
-        yield Row(
-            "`finetune --reach`",
-            size,
-            command(lambda s=source: ("finetune", s(), *fit, out("a.safetensors"))),
-        )  # type: ignore[misc]
+        yield Row("`targets`", size, partial(targets, source))
+        yield Row("`finetune --reach`", size, partial(finetune, source))
     yield Row(
         "`evaluate`",
         "3,000 executions",

@@ -132,7 +132,10 @@ def test_a_cut_shows_or_is_refused(daemon, expected):
 
 def test_programs_that_only_start_alike_are_told_apart(daemon, expected):
     start = expected["programs"][5]["text"]
-    inputs = {"source_sentence": start + "sync()\n" * 300, "sentences": [start + "pipe(0x1)\n" * 300]}
+    inputs = {
+        "source_sentence": start + "sync()\n" * 300,
+        "sentences": [start + "pipe(0x1)\n" * 300],
+    }
     assert answer(daemon, "/similarity", inputs)[0] < 0.999
     assert answer(daemon, "/similarity", inputs, cut=True, truncate=True) == [pytest.approx(1)]
     reply = daemon.post("/embed", {"inputs": start * 16})

@@ -47,6 +47,8 @@ def main() -> None:
     ):
         chances, run = classify(SAMPLE / file, programs)
         draw_curve(axes, name, labels, chances, color=colour, linewidth=2)
+        if run.all():
+            continue
         point = run[labels].mean(), labels[run].mean()
         axes.plot(*point, "o", color=colour, clip_on=False, zorder=3)
         note = f"skips {1 - run.mean():.0%}, keeps {point[0]:.0%}"

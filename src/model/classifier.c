@@ -311,8 +311,8 @@ static json_t *label_json(const struct label *label)
 
     for (size_t i = 0; i < label->class_count; i++)
         json_append(&classes, json_integer((json_int_t)label->classes[i]));
-    return json_pack("{ss so ss*}", "name", label->name, "classes", classes, "reduce",
-                     label->reduction == REDUCE_MAX ? "max" : NULL);
+    return json_pack(label->reduction == REDUCE_MAX ? "{ss so ss}" : "{ss so}", "name", label->name,
+                     "classes", classes, "reduce", "max");
 }
 
 /* What every file has, and then the members of `own`. Takes `own`. */

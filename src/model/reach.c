@@ -23,8 +23,8 @@ void reach_model_release(struct reach_model *model)
     free(model->feature_weights);
     free(model->weights);
     free(model->call_names);
-    for (size_t step = 0; step < REACH_MOST_STEPS; step++)
-        free(model->targets[step]);
+    for (size_t waypoint = 0; waypoint < REACH_MOST_STEPS; waypoint++)
+        free(model->targets[waypoint]);
     *model = (struct reach_model){0};
 }
 
@@ -34,12 +34,12 @@ struct reach_prediction reach_predict(const struct reach_model *model, double *p
     struct reach_prediction prediction = {0};
     double so_far = 1;
 
-    for (size_t step = 0; step < model->steps; step++) {
-        double logit = calibration_apply(model->calibration[step], logits[step]);
+    for (size_t waypoint = 0; waypoint < model->steps; waypoint++) {
+        double logit = calibration_apply(model->calibration[waypoint], logits[waypoint]);
 
-        probabilities[step] = so_far * sigmoid(-logit);
+        probabilities[waypoint] = so_far * sigmoid(-logit);
         so_far *= sigmoid(logit);
-        if (step == 0)
+        if (waypoint == 0)
             prediction.chance = so_far;
     }
     probabilities[model->steps] = so_far;
@@ -93,16 +93,16 @@ static bool read_features(struct reach_model *model, const struct safetensors *f
 static bool read_tensors(struct reach_model *model, const struct safetensors *file, size_t hidden,
                          struct error *err)
 {
-    size_t steps = model->steps;
+    size_t waypoints = model->steps;
 
     model->width = safetensors_find(file, WEIGHTS, NULL) ? hidden : 0;
-    model->weights = memory_new(steps * model->width, sizeof(float), err);
+    model->weights = memory_new(waypoints * model->width, sizeof(float), err);
     if (!model->weights || !read_features(model, file, err) ||
         (model->width > 0 &&
-         !safetensors_read(file, model->weights, WEIGHTS, matrix_shape(steps, hidden), err)) ||
-        !safetensors_read(file, model->bias, BIAS, vector_shape(steps), err) ||
-        !safetensors_read(file, (float *)model->calibration, CALIBRATION, matrix_shape(steps, 2),
-                          err))
+         !safetensors_read(file, model->weights, WEIGHTS, matrix_shape(waypoints, hidden), err)) ||
+        !safetensors_read(file, model->bias, BIAS, vector_shape(waypoints), err) ||
+        !safetensors_read(file, (float *)model->calibration, CALIBRATION,
+                          matrix_shape(waypoints, 2), err))
         return false;
     return safetensors_tensor_count(file) ==
                4U + (model->width > 0) + (model->call_names != NULL) ||
@@ -127,13 +127,13 @@ static bool read_targets(struct reach_model *model, const struct safetensors *fi
     size_t count = json_array_size(list);
     bool ok = list != NULL;
 
-    for (size_t step = 0; ok && step < count; step++) {
-        const char *name = json_string_value(json_array_get(list, step));
+    for (size_t waypoint = 0; ok && waypoint < count; waypoint++) {
+        const char *name = json_string_value(json_array_get(list, waypoint));
 
         if (count != model->steps || !name)
             ok = error_set(err, ERROR_INVALID, "targets must name a function for each step");
         else
-            ok = (model->targets[step] = memory_copy(name, strlen(name), err)) != NULL;
+            ok = (model->targets[waypoint] = memory_copy(name, strlen(name), err)) != NULL;
     }
     json_decref(list);
     return ok;
@@ -164,13 +164,13 @@ static bool read_metrics(struct reach_metrics *metrics, const struct safetensors
                   error_set(err, ERROR_INVALID, "metrics: the counts are impossible"));
 }
 
-bool reach_model_read(struct reach_model *model, const struct safetensors *file, size_t steps,
+bool reach_model_read(struct reach_model *model, const struct safetensors *file, size_t waypoints,
                       size_t hidden, struct error *err)
 {
-    if (steps > REACH_MOST_STEPS)
+    if (waypoints > REACH_MOST_STEPS)
         return error_set(err, ERROR_INVALID, "a reach classifier has at most %d labels",
                          REACH_MOST_STEPS + 1);
-    model->steps = steps;
+    model->steps = waypoints;
     return read_tensors(model, file, hidden, err) &&
            read_share(&model->threshold, file, "threshold", err) &&
            read_share(&model->recall, file, "recall", err) && read_targets(model, file, err) &&
@@ -179,17 +179,18 @@ bool reach_model_read(struct reach_model *model, const struct safetensors *file,
 
 void reach_model_list_tensors(struct tensor_list *list, const struct reach_model *model)
 {
-    size_t steps = model->steps;
+    size_t waypoints = model->steps;
 
     tensor_list_add_u64(list, FEATURES, model->feature_count, model->features);
     if (model->call_names)
         tensor_list_add_u64(list, CALL_NAMES, model->call_name_count, model->call_names);
-    tensor_list_add(list, FEATURE_WEIGHTS, matrix_shape(model->feature_count, steps),
+    tensor_list_add(list, FEATURE_WEIGHTS, matrix_shape(model->feature_count, waypoints),
                     model->feature_weights);
     if (model->width > 0)
-        tensor_list_add(list, WEIGHTS, matrix_shape(steps, model->width), model->weights);
-    tensor_list_add(list, BIAS, vector_shape(steps), model->bias);
-    tensor_list_add(list, CALIBRATION, matrix_shape(steps, 2), (const float *)model->calibration);
+        tensor_list_add(list, WEIGHTS, matrix_shape(waypoints, model->width), model->weights);
+    tensor_list_add(list, BIAS, vector_shape(waypoints), model->bias);
+    tensor_list_add(list, CALIBRATION, matrix_shape(waypoints, 2),
+                    (const float *)model->calibration);
 }
 
 json_t *reach_metrics_json(const struct reach_metrics *metrics)
@@ -206,8 +207,9 @@ json_t *reach_targets_json(const struct reach_model *model)
 {
     json_t *list = json_array();
 
-    for (size_t step = 0; step < model->steps && model->targets[step]; step++)
-        json_append(&list, json_lossy_string(model->targets[step], strlen(model->targets[step])));
+    for (size_t waypoint = 0; waypoint < model->steps && model->targets[waypoint]; waypoint++)
+        json_append(&list,
+                    json_lossy_string(model->targets[waypoint], strlen(model->targets[waypoint])));
     return list;
 }
 

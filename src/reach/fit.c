@@ -75,63 +75,65 @@ static bool validate(struct scores *validation, const struct reach_set *set,
     return ok;
 }
 
-/* How well one step's logits rank the programs that came to it. `room` is [examples]. */
-static struct reach_metrics rank_step(const struct scores *validation, const struct reach_set *set,
-                                      size_t step, size_t steps, struct reach_outcome *room)
+/* How well one waypoint's logits rank the programs that came to it. `room` is [examples]. */
+static struct reach_metrics rank_waypoint(const struct scores *validation,
+                                          const struct reach_set *set, size_t waypoint,
+                                          size_t waypoints, struct reach_outcome *room)
 {
     size_t count = 0;
 
     for (size_t i = 0; i < span_length(validation->examples); i++) {
         const struct reach_example *example = &set->examples[validation->examples.start + i];
 
-        if (example->label >= step)
-            room[count++] = (struct reach_outcome){.weight = example->weight,
-                                                   .chance = validation->logits[i * steps + step],
-                                                   .positive = example->label > step};
+        if (example->label >= waypoint)
+            room[count++] =
+                (struct reach_outcome){.weight = example->weight,
+                                       .chance = validation->logits[i * waypoints + waypoint],
+                                       .positive = example->label > waypoint};
     }
     return reach_metrics_of(room, count);
 }
 
 /*
- * A guess at what the coverage head knows of a step is dropped if the features alone rank later
- * programs better, by more than one positive can account for. That step then gets their logits in
- * `validation`, and its bit in `*features_only`.
+ * A guess at what the coverage head knows of a waypoint is dropped if the features alone rank later
+ * programs better, by more than one positive can account for. That waypoint then gets their logits
+ * in `validation`, and its bit in `*features_only`.
  */
 static bool test_guesses(struct scores *validation, uint32_t *features_only,
                          const struct reach_set *set, const struct reach_args *args,
                          struct error *err)
 {
-    size_t count = span_length(validation->examples), steps = args->steps;
+    size_t count = span_length(validation->examples), waypoints = args->steps;
     struct reach_outcome *room = memory_new(count, sizeof *room, err);
     struct reach_args plain_args = *args;
     struct scores plain = {0};
     bool ok = room != NULL;
 
     plain_args.no_encoder = true;
-    for (size_t step = 0; ok && count > 0 && step < steps; step++) {
-        if (!reach_prior_is_guess(args, step))
+    for (size_t waypoint = 0; ok && count > 0 && waypoint < waypoints; waypoint++) {
+        if (!reach_prior_is_guess(args, waypoint))
             continue;
         ok = plain.logits || validate(&plain, set, &plain_args, err);
         if (!ok)
             break;
 
-        struct reach_metrics with = rank_step(validation, set, step, steps, room);
-        double lead =
-            rank_step(&plain, set, step, steps, room).average_precision - with.average_precision;
+        struct reach_metrics with = rank_waypoint(validation, set, waypoint, waypoints, room);
+        double lead = rank_waypoint(&plain, set, waypoint, waypoints, room).average_precision -
+                      with.average_precision;
         if (lead * (double)with.positives <= 1)
             continue;
-        *features_only |= 1U << step;
+        *features_only |= 1U << waypoint;
         for (size_t i = 0; i < count; i++)
-            validation->logits[i * steps + step] = plain.logits[i * steps + step];
+            validation->logits[i * waypoints + waypoint] = plain.logits[i * waypoints + waypoint];
     }
     scores_release(&plain);
     free(room);
     return ok;
 }
 
-/* Platt scaling by Newton's method, with a Gaussian prior, on the programs that came to `step`. */
+/* Platt scaling by Newton's method, with a Gaussian prior, on those that came to `waypoint`. */
 static struct calibration calibrate(const struct scores *validation, const struct reach_set *set,
-                                    size_t step, size_t steps)
+                                    size_t waypoint, size_t waypoints)
 {
     double slope = usual.slope, intercept = usual.intercept;
 
@@ -142,12 +144,12 @@ static struct calibration calibrate(const struct scores *validation, const struc
 
         for (size_t i = 0; i < span_length(validation->examples); i++) {
             const struct reach_example *example = &set->examples[validation->examples.start + i];
-            double logit = validation->logits[i * steps + step];
+            double logit = validation->logits[i * waypoints + waypoint];
             double chance = sigmoid(slope * logit + intercept);
-            double miss = example->weight * (chance - (example->label > step));
+            double miss = example->weight * (chance - (example->label > waypoint));
             double curvature = example->weight * chance * (1 - chance);
 
-            if (example->label < step)
+            if (example->label < waypoint)
                 continue;
             ds += miss * logit;
             di += miss;
@@ -203,8 +205,7 @@ static int lowest_first(const void *left, const void *right)
     return (a->logit > b->logit) - (a->logit < b->logit);
 }
 
-/* The highest logit up to which lie at most `misses` positives of mean weight, or else the lowest.
- */
+/* The highest logit with at most `misses` positives of mean weight up to it, or the lowest. */
 static double quantile_of(struct positive *positives, size_t count, double misses)
 {
     double total = 0;
@@ -282,12 +283,12 @@ bool reach_fit(struct reach_model *model, const struct reach_set *set,
               reach_learn(model, set, args, features_only, err);
 
     model->recall = args->recall;
-    for (size_t step = 0; ok && step < args->steps; step++) {
-        const char *target = args->targets ? args->targets[step] : NULL;
+    for (size_t waypoint = 0; ok && waypoint < args->steps; waypoint++) {
+        const char *target = args->targets ? args->targets[waypoint] : NULL;
 
-        model->calibration[step] = calibrate(&validation, set, step, args->steps);
-        model->targets[step] = target ? memory_copy(target, strlen(target), err) : NULL;
-        ok = !target || model->targets[step];
+        model->calibration[waypoint] = calibrate(&validation, set, waypoint, args->steps);
+        model->targets[waypoint] = target ? memory_copy(target, strlen(target), err) : NULL;
+        ok = !target || model->targets[waypoint];
     }
     ok = ok && choose_threshold(model, &validation, set, args->count, err) &&
          judge(model, &validation, set, args->unordered, err);

@@ -70,14 +70,14 @@ static inline float reach_dot(const float *a, const float *b, size_t count)
 /* Fails if some call lacks its vector of that width, unless that is 0. */
 bool reach_set_check_vectors(const struct reach_set *set, size_t width, struct error *err);
 
-/* Calls of which at least one passed a step, or none did. */
+/* Calls of which at least one passed a waypoint, or none did. */
 struct bag {
     struct span calls;
     float weight; /* its example's */
     bool positive;
 };
 
-/* What one step learns from. */
+/* What one waypoint learns from. */
 struct bags {
     struct bag *list;
     size_t count, positives;
@@ -92,18 +92,19 @@ struct probe {
 };
 
 /*
- * Sets a zeroed `probe` to what the coverage head knows of a step: the row of its target, or else a
- * mixture of the rows that best explain the bags, of which some must be positive and some not.
+ * Sets a zeroed `probe` to what the coverage head knows of a waypoint: the row of its target, or
+ * else a mixture of the rows that best explain the bags, of which some must be positive and some
+ * not.
  */
 bool reach_prior(struct probe *probe, const struct reach_set *set, const struct bags *bags,
-                 const struct reach_args *args, size_t step, struct error *err);
+                 const struct reach_args *args, size_t waypoint, struct error *err);
 
 /* Whether reach_prior() would be such a mixture, and so a guess. */
-bool reach_prior_is_guess(const struct reach_args *args, size_t step);
+bool reach_prior_is_guess(const struct reach_args *args, size_t waypoint);
 
 /*
- * Fills an empty `model` from the first `args->count` examples, with no calibration. The steps in
- * `features_only`, one bit for each, get no encoder term.
+ * Fills an empty `model` from the first `args->count` examples, with no calibration. The waypoints
+ * in `features_only`, one bit for each, get no encoder term.
  */
 bool reach_learn(struct reach_model *model, const struct reach_set *set,
                  const struct reach_args *args, uint32_t features_only, struct error *err);
@@ -111,11 +112,11 @@ bool reach_learn(struct reach_model *model, const struct reach_set *set,
 /* What some models said of a run of examples. */
 struct scores {
     struct span examples;
-    double *logits; /* [examples][steps], not yet calibrated */
+    double *logits; /* [examples][waypoints], not yet calibrated */
     bool *may_skip; /* [examples] */
 };
 
-bool scores_init(struct scores *scores, struct span examples, size_t steps, struct error *err);
+bool scores_init(struct scores *scores, struct span examples, size_t waypoints, struct error *err);
 void scores_release(struct scores *scores);
 
 /* Fills in those of `part`. */

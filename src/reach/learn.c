@@ -1,8 +1,8 @@
 /*
- * Multiple-instance logistic regression, one step at a time. With z a call's logit and S the sum of
- * exp(z) over a bag, the bag is positive with probability S / (1 + S). The loss is the sum of the
- * bags' cross-entropies, plus an elastic net on the features' weights. Full-batch proximal Adam
- * goes down it, over the distinct calls.
+ * Multiple-instance logistic regression, one waypoint at a time. With z a call's logit and S the
+ * sum of exp(z) over a bag, the bag is positive with probability S / (1 + S). The loss is the sum
+ * of the bags' cross-entropies, plus an elastic net on the features' weights. Full-batch proximal
+ * Adam goes down it, over the distinct calls.
  *
  * The encoder's part of z is a share of the prior's logit if there is a coverage head, and only
  * that share is learnt: a whole probe on top of it did no better. Otherwise it is a learnt probe.
@@ -43,7 +43,7 @@ struct block {
     float rate, l1, l2;
 };
 
-/* One step's. Its calls and features are numbered anew, from 0. */
+/* One waypoint's. Its calls and features are numbered anew, from 0. */
 struct problem {
     const struct reach_set *set;
     struct bags bags;
@@ -79,19 +79,19 @@ static void add_bag(struct bags *bags, size_t first, float weight, bool positive
 
 /* With labels for its calls, a program gives a bag for each that passed, and one for the rest. */
 static void add_bags(struct bags *bags, const struct reach_set *set,
-                     const struct reach_example *example, size_t step, bool use_call_labels)
+                     const struct reach_example *example, size_t waypoint, bool use_call_labels)
 {
     const uint32_t *calls = set->example_calls.ids, *labels = set->call_labels.ids;
-    bool by_call = use_call_labels && example->has_call_labels && example->label > step;
+    bool by_call = use_call_labels && example->has_call_labels && example->label > waypoint;
     size_t first = bags->call_count;
 
     for (size_t i = example->calls.start; i < example->calls.end; i++) {
-        if (!by_call || labels[i] <= step)
+        if (!by_call || labels[i] <= waypoint)
             bags->calls[bags->call_count++] = calls[i];
     }
-    add_bag(bags, first, example->weight, !by_call && example->label > step);
+    add_bag(bags, first, example->weight, !by_call && example->label > waypoint);
     for (size_t i = example->calls.start; by_call && i < example->calls.end; i++) {
-        if (labels[i] > step) {
+        if (labels[i] > waypoint) {
             bags->calls[bags->call_count++] = calls[i];
             add_bag(bags, bags->call_count - 1, example->weight, true);
         }
@@ -99,15 +99,15 @@ static void add_bags(struct bags *bags, const struct reach_set *set,
 }
 
 static bool gather_bags(struct bags *bags, const struct reach_set *set,
-                        const struct reach_args *args, size_t step, struct error *err)
+                        const struct reach_args *args, size_t waypoint, struct error *err)
 {
     bags->list = memory_new(set->example_calls.count, sizeof *bags->list, err);
     bags->calls = memory_new(set->example_calls.count, sizeof *bags->calls, err);
     if (!bags->list || !bags->calls)
         return false;
     for (size_t i = 0; i < args->count; i++) {
-        if (set->examples[i].label >= step)
-            add_bags(bags, set, &set->examples[i], step, !args->no_call_labels);
+        if (set->examples[i].label >= waypoint)
+            add_bags(bags, set, &set->examples[i], waypoint, !args->no_call_labels);
     }
     return true;
 }
@@ -210,7 +210,7 @@ static bool block_init(struct block *block, size_t count, float rate, struct err
     return true;
 }
 
-/* Takes a step of Adam, shrinks by the L1 penalty at the same rate, and clears the gradients. */
+/* Updates by Adam, shrinks by the L1 penalty at the same rate, and clears the gradients. */
 static void block_update(struct block *block)
 {
     float updates = (float)++block->updates;
@@ -332,12 +332,12 @@ static bool descend(struct problem *p, struct pass_callback progress, struct err
     return true;
 }
 
-static bool start_from_prior(struct problem *p, const struct reach_args *args, size_t step,
+static bool start_from_prior(struct problem *p, const struct reach_args *args, size_t waypoint,
                              struct error *err)
 {
     p->prior.weights = memory_new(p->width, sizeof(float), err);
     if (!p->prior.weights || !block_init(&p->share, 1, share_rate, err) ||
-        !reach_prior(&p->prior, p->set, &p->bags, args, step, err))
+        !reach_prior(&p->prior, p->set, &p->bags, args, waypoint, err))
         return false;
     p->share.values[0] = largest_share;
     set_offsets(p, p->prior.weights, p->prior.bias - usual_logit, 1);
@@ -354,10 +354,10 @@ static bool start_probe(struct problem *p, struct error *err)
     return true;
 }
 
-static bool problem_init(struct problem *p, const struct reach_args *args, size_t step,
+static bool problem_init(struct problem *p, const struct reach_args *args, size_t waypoint,
                          struct error *err)
 {
-    if (!gather_bags(&p->bags, p->set, args, step, err) || !number_calls(p, err) ||
+    if (!gather_bags(&p->bags, p->set, args, waypoint, err) || !number_calls(p, err) ||
         !number_features(p, err))
         return false;
     p->offsets = memory_new(p->call_count, sizeof(float), err);
@@ -390,7 +390,7 @@ static void problem_release(struct problem *p)
     free(p->gradients);
 }
 
-static bool problem_solve(struct problem *p, const struct reach_args *args, size_t step,
+static bool problem_solve(struct problem *p, const struct reach_args *args, size_t waypoint,
                           struct error *err)
 {
     size_t positives = p->bags.positives, negatives = p->bags.count - positives;
@@ -406,7 +406,7 @@ static bool problem_solve(struct problem *p, const struct reach_args *args, size
     p->bias.values[0] = usual_logit;
     if (p->width == 0)
         return descend(p, args->progress, err);
-    return (args->head && args->head->count > 0 ? start_from_prior(p, args, step, err)
+    return (args->head && args->head->count > 0 ? start_from_prior(p, args, waypoint, err)
                                                 : start_probe(p, err)) &&
            descend(p, args->progress, err);
 }
@@ -422,19 +422,20 @@ static float export_encoder_term(const struct problem *p, float *weights)
     return scale * (shared ? p->prior.bias - usual_logit : probe_bias(p));
 }
 
-/* `by_feature` is [the set's features][steps]. */
-static bool learn_step(struct reach_model *model, float *by_feature, const struct reach_set *set,
-                       const struct reach_args *args, size_t step, size_t width, struct error *err)
+/* `by_feature` is [the set's features][waypoints]. */
+static bool learn_waypoint(struct reach_model *model, float *by_feature,
+                           const struct reach_set *set, const struct reach_args *args,
+                           size_t waypoint, size_t width, struct error *err)
 {
     struct problem p = {.set = set, .width = width};
-    bool ok = problem_init(&p, args, step, err) && problem_solve(&p, args, step, err);
+    bool ok = problem_init(&p, args, waypoint, err) && problem_solve(&p, args, waypoint, err);
 
     if (ok) {
-        model->bias[step] =
-            p.bias.values[0] + export_encoder_term(&p, model->weights + step * model->width);
-        model->calibration[step] = (struct calibration){1, 0};
+        model->bias[waypoint] =
+            p.bias.values[0] + export_encoder_term(&p, model->weights + waypoint * model->width);
+        model->calibration[waypoint] = (struct calibration){1, 0};
         for (size_t i = 0; i < p.weights.count; i++)
-            by_feature[p.features[i] * model->steps + step] = p.weights.values[i];
+            by_feature[p.features[i] * model->steps + waypoint] = p.weights.values[i];
     }
     problem_release(&p);
     return ok;
@@ -447,31 +448,31 @@ static int by_hash(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static bool has_weight(const float *weights, size_t steps)
+static bool has_weight(const float *weights, size_t waypoints)
 {
-    return floats_dot(weights, weights, steps) > 0;
+    return floats_dot(weights, weights, waypoints) > 0;
 }
 
 static bool keep_features(struct reach_model *model, const float *by_feature,
                           const struct hash_index *features, struct error *err)
 {
-    size_t steps = model->steps, count = 0;
+    size_t waypoints = model->steps, count = 0;
 
     for (size_t i = 0; i < features->count; i++)
-        count += has_weight(by_feature + i * steps, steps);
+        count += has_weight(by_feature + i * waypoints, waypoints);
     model->features = memory_new(count, sizeof *model->features, err);
-    model->feature_weights = memory_new(count * steps, sizeof(float), err);
+    model->feature_weights = memory_new(count * waypoints, sizeof(float), err);
     if (!model->features || !model->feature_weights)
         return false;
     for (size_t i = 0; i < features->count; i++) {
-        if (has_weight(by_feature + i * steps, steps))
+        if (has_weight(by_feature + i * waypoints, waypoints))
             model->features[model->feature_count++] = features->hashes[i];
     }
     qsort(model->features, count, sizeof *model->features, by_hash);
     for (size_t i = 0; i < count; i++) {
-        memcpy(model->feature_weights + i * steps,
-               by_feature + hash_index_find(features, model->features[i]) * steps,
-               steps * sizeof(float));
+        memcpy(model->feature_weights + i * waypoints,
+               by_feature + hash_index_find(features, model->features[i]) * waypoints,
+               waypoints * sizeof(float));
     }
     return true;
 }
@@ -510,9 +511,9 @@ bool reach_learn(struct reach_model *model, const struct reach_set *set,
     model->weights = memory_new(model->steps * model->width, sizeof(float), err);
 
     bool ok = by_feature && model->weights && reach_set_check_vectors(set, model->width, err);
-    for (size_t step = 0; ok && step < args->steps; step++)
-        ok = learn_step(model, by_feature, set, args, step,
-                        features_only >> step & 1 ? 0 : model->width, err);
+    for (size_t waypoint = 0; ok && waypoint < args->steps; waypoint++)
+        ok = learn_waypoint(model, by_feature, set, args, waypoint,
+                            features_only >> waypoint & 1 ? 0 : model->width, err);
     ok = ok && keep_features(model, by_feature, &set->features, err) &&
          keep_call_names(model, set, args->count, err);
     free(by_feature);

@@ -1,7 +1,7 @@
 /*
- * What a step believes before it learns. A coverage head has seen far more of the kernel than one
- * target's positives show, and even a function that it has no row for is reached together with some
- * that it has.
+ * What a waypoint believes before it learns. A coverage head has seen far more of the kernel than
+ * one target's positives show, and even a function that it has no row for is reached together with
+ * some that it has.
  */
 #include "fitting.h"
 
@@ -102,20 +102,20 @@ static bool find_row(const struct coverage_head *head, const char *target, size_
     return false;
 }
 
-bool reach_prior_is_guess(const struct reach_args *args, size_t step)
+bool reach_prior_is_guess(const struct reach_args *args, size_t waypoint)
 {
     size_t row;
 
     return !args->no_encoder && args->head && args->head->count > 0 &&
-           !(args->targets && find_row(args->head, args->targets[step], &row));
+           !(args->targets && find_row(args->head, args->targets[waypoint], &row));
 }
 
 bool reach_prior(struct probe *probe, const struct reach_set *set, const struct bags *bags,
-                 const struct reach_args *args, size_t step, struct error *err)
+                 const struct reach_args *args, size_t waypoint, struct error *err)
 {
     size_t own;
 
-    if (args->targets && find_row(args->head, args->targets[step], &own)) {
+    if (args->targets && find_row(args->head, args->targets[waypoint], &own)) {
         add_row(probe, args->head, own, 1);
         return true;
     }

@@ -8,10 +8,10 @@
 
 enum verdict { NOT_SCORED, KNOWN, UNKNOWN };
 
-bool scores_init(struct scores *scores, struct span examples, size_t steps, struct error *err)
+bool scores_init(struct scores *scores, struct span examples, size_t waypoints, struct error *err)
 {
     scores->examples = examples;
-    scores->logits = memory_new(span_length(examples), steps * sizeof(double), err);
+    scores->logits = memory_new(span_length(examples), waypoints * sizeof(double), err);
     scores->may_skip = memory_new(span_length(examples), sizeof(bool), err);
     return scores->logits && scores->may_skip;
 }

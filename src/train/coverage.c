@@ -103,8 +103,7 @@ static double vector_loss(const struct coverage_objective *c, float *gradients,
     return loss;
 }
 
-/* Adds the pass's loss to `*loss`, and leaves the head ready to go backward from `weight` times it.
- */
+/* Adds the pass's loss to `*loss`, and leaves in the head the gradient of `weight` times it. */
 static bool coverage_forward(struct coverage_objective *c, double *loss, const struct pass *pass,
                              float weight, struct error *err)
 {

@@ -204,8 +204,10 @@ static bool publish_classifier(struct run *run, struct error *err)
     }
     if (validated && !beats_guessing(state->best_macro_f1, run->split.validation)) {
         log_warning("in validation, the classifier does little better than guessing");
-        if (!check_nothing_is_lost(&run->job, err))
+        if (!check_nothing_is_lost(&run->job, err)) {
+            unlink(run->checkpoint); /* or else the next attempt would need --overwrite */
             return false;
+        }
     }
 
     json_t *metadata =
@@ -222,11 +224,12 @@ static json_t *finetune_pooled(struct run *run, size_t layers, struct error *err
 
     run->checkpoint = memory_format(err, "%s.checkpoint", output);
 
+    /* The data may change under a stopped run, since a timer runs one command on a growing file. */
     bool ready = frozen_path && run->checkpoint &&
                  choose_first_trainable(&first_trainable, run, layers, err) &&
                  run_read_labelled(run, err) && check_labels(run, err) &&
                  split_examples(run, err) && make_trainer(run, first_trainable, frozen_path, err) &&
-                 identify(run, first_trainable, err) && run_resume(run, err) &&
+                 identify(run, first_trainable, err) && run_resume(run, true, err) &&
                  (!run->frozen || compute_frozen(run, err));
 
     /* Publish only at the end: the output may be the earlier classifier, or be in service. */
@@ -234,7 +237,7 @@ static json_t *finetune_pooled(struct run *run, size_t layers, struct error *err
                                  .validates_start = run->classifier != NULL,
                                  .publish = publish_classifier};
     json_t *report = ready ? run_train(run, &loop, err) : NULL;
-    if (report)
+    if (ready && access(run->checkpoint, F_OK) != 0)
         unlink(frozen_path);
     free(frozen_path);
     return report;

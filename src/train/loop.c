@@ -93,8 +93,8 @@ bool run_identify(struct run *run, json_t *own, struct error *err)
     free(text);
 
     /* The digest, which stored files hold, has these two only through the data's hash. */
-    run->identity = json_pack("{sI ss*}", CHECKPOINT_LENGTH_KEY, (json_int_t)run->job.max_tokens,
-                              "--canonical", run->form == FORM_TEXT ? NULL : form_names[run->form]);
+    run->identity = json_pack(run->form == FORM_TEXT ? "{sI}" : "{sI ss}", CHECKPOINT_LENGTH_KEY, (json_int_t)run->job.max_tokens,
+                              "--canonical", form_names[run->form]);
     return (json_object_update_new(run->identity, own) == 0 && whole) || error_no_memory(err);
 }
 
@@ -109,14 +109,13 @@ static bool save_checkpoint(struct run *run, struct error *err)
     return ok;
 }
 
-bool run_resume(struct run *run, struct error *err)
+bool run_resume(struct run *run, bool data_may_change, struct error *err)
 {
     bool saved = !run->job.overwrite && access(run->checkpoint, F_OK) == 0;
     bool resumed =
         saved && trainer_load_checkpoint(run->trainer, run->checkpoint, run->identity, err);
 
-    /* Other data is let through, since a timer runs one command on a file that grows. */
-    if (saved && !resumed && strcmp(err->param, DATA_KEY) != 0)
+    if (saved && !resumed && !(data_may_change && strcmp(err->param, DATA_KEY) == 0))
         return error_prefix(err, "cannot resume (--overwrite starts again)");
     if (resumed)
         log_info("resuming from step %zu of %zu", trainer_state(run->trainer)->step,

@@ -90,17 +90,19 @@ static bool describe_tokenizer(struct model_folder *folder, struct error *err)
     bool masks = folder->objective == OBJECTIVE_MLM;
     bool pads = pad < tokenizer_size(tokenizer) && tokenizer_is_special(tokenizer, pad);
 
-    return (!masks || masked_lm_find_mask(&mask, tokenizer, err)) &&
-           print_json(&folder->texts[TEXT_TOKENIZER_CONFIG],
-                      json_pack("{ss ss* sI ss*}", "tokenizer_class", "PreTrainedTokenizerFast",
-                                "mask_token", masks ? tokenizer_piece(tokenizer, mask) : NULL,
-                                "model_max_length", (json_int_t)folder->config.max_tokens,
-                                "pad_token", pads ? tokenizer_piece(tokenizer, pad) : NULL),
-                      err);
+    if (masks && !masked_lm_find_mask(&mask, tokenizer, err))
+        return false;
+    return print_json(
+        &folder->texts[TEXT_TOKENIZER_CONFIG],
+        json_merged(json_pack(masks ? "{ss ss}" : "{ss}", "tokenizer_class",
+                              "PreTrainedTokenizerFast", "mask_token", tokenizer_piece(tokenizer, mask)),
+                    json_pack(pads ? "{sI ss}" : "{sI}", "model_max_length",
+                              (json_int_t)folder->config.max_tokens, "pad_token",
+                              pads ? tokenizer_piece(tokenizer, pad) : NULL)),
+        err);
 }
 
-/* `config` comes with any form of the model or the tokenizer to start from. Text needs no record.
- */
+/* `config` may hold the form of the model or tokenizer to start from. Text needs no entry. */
 static bool settle_form(const struct model_folder *folder, json_t *config, struct error *err)
 {
     const char *inherited = json_string_value(json_object_get(config, FORM_KEY));
@@ -274,7 +276,7 @@ bool model_folder_publish(const struct model_folder *folder, const struct traine
             return false;
     }
 
-    json_t *metadata = json_pack("{ss ss*}", "format", "pt", RUN_KEY, run);
+    json_t *metadata = json_pack(run ? "{ss ss}" : "{ss}", "format", "pt", RUN_KEY, run);
     if (head)
         metadata = json_merged(metadata, coverage_head_metadata(head));
     return trainer_save_weights(trainer, folder->weights_path, head, metadata, err);

@@ -29,7 +29,6 @@ void model_folder_release(struct model_folder *folder);
 bool model_folder_check_vacant(const struct model_folder *folder, const char *run, bool *done,
                                struct error *err);
 
-/* Writes the best weights, with any `head`. `run` marks them as its result, or is NULL till it
- * ends. */
+/* Writes the best weights, with any `head`. `run` is NULL until they are that run's result. */
 bool model_folder_publish(const struct model_folder *folder, const struct trainer *trainer,
                           const char *run, const struct coverage_head *head, struct error *err);

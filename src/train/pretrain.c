@@ -147,7 +147,7 @@ static json_t *pretrain(struct pretraining_run *p, struct error *err)
                                  .publishes_early = true};
     loop.validation.end =
         min_size(loop.validation.end, MOST_VALIDATION_BATCHES * run->job.hyperparameters.batch);
-    return run->trainer && run_resume(run, err) ? run_train(run, &loop, err) : NULL;
+    return run->trainer && run_resume(run, false, err) ? run_train(run, &loop, err) : NULL;
 }
 
 json_t *train_model(const struct training_job *job, const struct pretraining *goal,

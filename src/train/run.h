@@ -82,8 +82,11 @@ struct pass_callback run_progress(struct run *run, const char *activity, const c
 /* Sets the identity: the data and the hyperparameters, and the job's `own`, which it takes. */
 bool run_identify(struct run *run, json_t *own, struct error *err);
 
-/* Gives the trainer its checkpoint, unless there is none, --overwrite, or other data. */
-bool run_resume(struct run *run, struct error *err);
+/*
+ * Gives the trainer its checkpoint, if there is one. Another run's is refused or, if that is
+ * allowed and only the data differs, replaced.
+ */
+bool run_resume(struct run *run, bool data_may_change, struct error *err);
 
 struct training_loop {
     struct example_iterator validation;

@@ -216,7 +216,7 @@ def test_a_classifier_that_guesses_skips_nothing_and_replaces_no_other(work, kin
     chance.shuffle(labels)
     work.write(labels, calls)
     assert "--overwrite replaces it" in refusal(*work.finetune(*kind))
-    assert work.output.read_bytes() == good
+    assert work.output.read_bytes() == good and len(list(work.output.parent.iterdir())) == 2
     done = run(*work.finetune(*kind, "--overwrite"))
     assert "little better than guessing" in done.stderr and work.output.read_bytes() != good
     if kind == REACH:

@@ -180,6 +180,7 @@ def test_an_unfinished_model_is_not_taken_for_the_result(killed):
         (["--max-tokens=9"], "--max-tokens"),
         (["--steps=121"], "--steps"),
         ([PROGRAMS, "--batch=3"], "--batch"),
+        ([PROGRAMS], "programs"),
     ],
 )
 def test_the_checkpoint_of_another_run_is_refused_and_kept(killed, change, words):
@@ -188,13 +189,6 @@ def test_the_checkpoint_of_another_run_is_refused_and_kept(killed, change, words
     message = refusal(*CONTINUED, *change, "-o", killed)
     assert f"differs in its {words}" in message and "--overwrite" in message
     assert files_in(killed) == before
-
-
-def test_a_stopped_run_whose_input_has_grown_starts_again(killed, tmp_path):
-    grown = *CONTINUED, PROGRAMS, "--steps=3"
-    assert "input has changed" in run(*grown, "-o", killed).stderr
-    run(*grown, "-o", tmp_path / "clean")
-    assert files_in(killed) == files_in(tmp_path / "clean")
 
 
 def test_a_folder_is_locked_before_the_input_is_read(tmp_path):

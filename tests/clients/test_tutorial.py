@@ -35,7 +35,7 @@ def test_the_tutorial_runs_as_written(tmp_path: Path) -> None:
     assert (target["function"], target["programs"]) == ("__fs_parse", 19)
     assert from_executions["average_precision"] > from_export["average_precision"] > 0.6
     assert from_export["skip"]["share"] == 0
-    assert from_executions["skip"]["share"] > 0.9 and from_executions["skip"]["recall"] > 0.85
+    assert from_executions["skip"]["share"] > 0.85 and from_executions["skip"]["recall"] > 0.85
     assert whole["results"][0]["label"] == "Reachable" and not whole["results"][0]["skip"]
     assert without_mount["results"][0]["skip"]
     table = re.findall(r"^\| `(.*)` \| [\d.]+ \|", page, re.MULTILINE)

@@ -1,12 +1,12 @@
 /*
- * The model in a classifier of kind reach. It has one step for each waypoint, and each step gives
- * the chance that a program which came that far goes one further:
+ * The model in a classifier of kind reach. For each waypoint, it gives the chance that a program
+ * which passed those before it passes that one too:
  *
  *   a call's logit     = bias + the weights of its features + weights · the encoder's vector of it
  *   a program's logit  = slope × logsumexp(its calls' logits) + intercept
  *
  * So a program reaches what any one of its calls reaches. Label 0 is "reached nothing", and label
- * `s` is "passed `s` steps and no more".
+ * `s` is "passed `s` waypoints and no more".
  */
 #pragma once
 
@@ -14,7 +14,7 @@
 
 enum { REACH_MOST_STEPS = 16 };
 
-/* Of telling the programs that pass the first step from the rest. */
+/* Of telling the programs that pass the first waypoint from the rest. */
 struct reach_metrics {
     size_t programs, positives; /* both 0 if nothing was measured */
     double average_precision;
@@ -38,12 +38,12 @@ static inline double calibration_apply(struct calibration calibration, double lo
 
 /* A zeroed struct is empty. */
 struct reach_model {
-    size_t steps;
+    size_t steps;           /* how many waypoints */
     size_t width;           /* 0 if it has no encoder term */
     size_t feature_count;   /* of those that have a weight */
     uint64_t *features;     /* [feature_count] hashes, rising */
-    float *feature_weights; /* [feature_count][steps] */
-    float *weights;         /* [steps][width] */
+    float *feature_weights; /* [feature_count][waypoints] */
+    float *weights;         /* [waypoints][width] */
     float bias[REACH_MOST_STEPS];
     struct calibration calibration[REACH_MOST_STEPS];
 
@@ -54,9 +54,9 @@ struct reach_model {
     uint64_t *call_names;
     size_t call_name_count;
 
-    double threshold;                /* skip a program whose chance at the first step is lower */
-    double recall;                   /* what the threshold was chosen for */
-    char *targets[REACH_MOST_STEPS]; /* the function of each step; NULL if labels were given */
+    double threshold; /* skip a program whose chance at the first waypoint is lower */
+    double recall;    /* what the threshold was chosen for */
+    char *targets[REACH_MOST_STEPS]; /* the function of each waypoint; NULL if labels were given */
     struct reach_metrics metrics;    /* on programs later than those that it had learnt from */
 
     /* Only a fit sets these. Its threshold is 0 unless it beat guessing on later programs. */
@@ -72,12 +72,12 @@ struct reach_prediction {
     bool skip;
 };
 
-/* Fills `probabilities`, [steps + 1], from a program's logits, [steps], not yet calibrated. */
+/* Fills `probabilities`, [waypoints + 1], from a program's uncalibrated logits. */
 struct reach_prediction reach_predict(const struct reach_model *model, double *probabilities,
                                       const double *logits);
 
 /* For classifier.c: a file's tensors and metadata that are particular to this kind. */
-bool reach_model_read(struct reach_model *model, const struct safetensors *file, size_t steps,
+bool reach_model_read(struct reach_model *model, const struct safetensors *file, size_t waypoints,
                       size_t hidden, struct error *err);
 void reach_model_list_tensors(struct tensor_list *list, const struct reach_model *model);
 json_t *reach_model_metadata(const struct reach_model *model);

@@ -70,9 +70,9 @@ bool reach_set_encode(struct reach_set *set, const struct encoder *encoder,
 bool reach_check_counts(const struct reach_set *set, size_t count, struct error *err);
 
 struct reach_args {
-    size_t count; /* how many examples to learn from, from the first */
-    size_t steps;
-    const char *const *targets;       /* [steps] functions, or NULL if they are not known */
+    size_t count;                     /* how many examples to learn from, from the first */
+    size_t steps;                     /* how many waypoints */
+    const char *const *targets;       /* [waypoints] functions, or NULL if they are not known */
     const struct coverage_head *head; /* the encoder's; may be NULL or empty */
     double recall;                    /* the share of positives that `skip` is to let through */
     bool no_encoder;                  /* weigh the features alone */
@@ -84,7 +84,8 @@ struct reach_args {
 /*
  * Fills an empty `model`, with its calibration, threshold and metrics. Those come from models that
  * learnt from earlier examples and predicted later ones. The same set and arguments give the same
- * model. Too few positives or negatives are ERROR_INVALID. Release `model` after a failure too.
+ * model. It skips nothing unless they beat guessing. Too few positives or negatives are
+ * ERROR_INVALID. Release `model` after a failure too.
  */
 bool reach_fit(struct reach_model *model, const struct reach_set *set,
                const struct reach_args *args, struct error *err);

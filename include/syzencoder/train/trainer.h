@@ -121,8 +121,7 @@ bool trainer_is_finished(const struct trainer *trainer);
 /* The head's best values, or the current ones if none were validated, as its tensors lie. */
 const float *trainer_best_head(const struct trainer *trainer);
 
-/* Writes such weights, with `other_head` in place of the head unless it is NULL. Takes `metadata`.
- */
+/* Writes all such weights, with any `other_head` in place of the head. Takes `metadata`. */
 bool trainer_save_weights(const struct trainer *trainer, const char *path,
                           const struct coverage_head *other_head, json_t *metadata,
                           struct error *err);
@@ -131,8 +130,10 @@ bool trainer_save_weights(const struct trainer *trainer, const char *path,
 bool trainer_save_checkpoint(const struct trainer *trainer, const char *path,
                              const json_t *identity, struct error *err);
 
-/* Before any step or evaluation. Another run's changes nothing and is refused, with the first key
- * of `identity` that differs as the error's `param`. */
+/*
+ * Before any step or evaluation. Another run's checkpoint is refused and changes nothing. The first
+ * key of `identity` that differs is then the error's `param`.
+ */
 bool trainer_load_checkpoint(struct trainer *trainer, const char *path, const json_t *identity,
                              struct error *err);
 

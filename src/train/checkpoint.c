@@ -1,7 +1,8 @@
 /* All that a stopped trainer needs to go on exactly. */
 #include "trainer_private.h"
 
-#include <stdlib.h>
+#include "syzencoder/base/json.h"
+
 #include <string.h>
 
 #define FORMAT       "syzencoder-checkpoint"
@@ -24,13 +25,15 @@ static float *stored_array(struct tensor_group *stored, const struct parameter_g
     return arrays[which];
 }
 
-/* Metadata holds only strings. These keep every digit, so a resumed run makes the same choices. */
-static json_t *as_text(const json_t *value)
+/* Takes `value`. Its text keeps every digit, so that a resumed run makes the same choices. */
+static json_t *as_text(json_t *value)
 {
-    char *text = json_dumps(value, JSON_COMPACT);
-    json_t *string = json_string(text);
+    struct buffer text = {0};
 
-    free(text);
+    json_write_digits(&text, value, 17);
+
+    json_t *string = text.failed ? NULL : json_string(text.data);
+    buffer_release(&text);
     return string;
 }
 
@@ -44,7 +47,8 @@ bool trainer_save_checkpoint(const struct trainer *trainer, const char *path,
         "validated_at", (json_int_t)s->validated_at, "fruitless", (json_int_t)s->without_progress,
         "lowest_loss", s->lowest_loss, "best_step", (json_int_t)s->best_step, "best_loss",
         s->best_loss, "best_macro_f1", s->best_macro_f1);
-    json_t *own = json_pack("{so so}", "run", as_text(identity), STATE_KEY, as_text(state));
+    json_t *own = json_pack("{so so}", "run", as_text(json_incref((json_t *)identity)), STATE_KEY,
+                            as_text(state));
     struct tensor_list list = {0};
     struct tensor_group stored;
 
@@ -58,7 +62,6 @@ bool trainer_save_checkpoint(const struct trainer *trainer, const char *path,
 
     bool ok = safetensors_write(path, &list, safetensors_own_metadata(FORMAT, own), err);
     tensor_list_release(&list);
-    json_decref(state);
     return ok;
 }
 

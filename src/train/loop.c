@@ -83,18 +83,19 @@ bool run_identify(struct run *run, json_t *own, struct error *err)
         json_sprintf("%016" PRIx64, data), "labels",
         run->labels.count > 0 ? run_label_names(run) : NULL, "--steps or --epochs",
         (json_int_t)h->steps, "--validate-every", (json_int_t)h->validate_every);
+    struct buffer text = {0};
     bool whole = json_object_update_new(own, shared) == 0 &&
-                 (run->labels.count == 0 || json_object_get(own, "labels"));
-    char *text = whole ? json_dumps(own, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
+                 (run->labels.count == 0 || json_object_get(own, "labels")) &&
+                 run_dump_json(&text, own, JSON_COMPACT, err);
 
-    whole = text != NULL;
     if (whole)
-        run->identity_digest = digest_of(text, strlen(text));
-    free(text);
+        run->identity_digest = digest_of(text.data, text.size);
+    buffer_release(&text);
 
     /* The digest, which stored files hold, has these two only through the data's hash. */
-    run->identity = json_pack(run->form == FORM_TEXT ? "{sI}" : "{sI ss}", CHECKPOINT_LENGTH_KEY, (json_int_t)run->job.max_tokens,
-                              "--canonical", form_names[run->form]);
+    run->identity =
+        json_pack(run->form == FORM_TEXT ? "{sI}" : "{sI ss}", CHECKPOINT_LENGTH_KEY,
+                  (json_int_t)run->job.max_tokens, "--canonical", form_names[run->form]);
     return (json_object_update_new(run->identity, own) == 0 && whole) || error_no_memory(err);
 }
 

@@ -71,15 +71,11 @@ static bool read_tokenizer(struct model_folder *folder, const char *chosen, stru
 /* Takes `value`, which is NULL if memory ran out. */
 static bool print_json(struct buffer *out, json_t *value, struct error *err)
 {
-    char *text = json_dumps(value, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(15));
+    bool ok = run_dump_json(out, value, JSON_INDENT(2) | JSON_REAL_PRECISION(15), err);
 
-    if (text)
-        buffer_printf(out, "%s\n", text);
-    else
-        out->failed = true;
-    free(text);
+    buffer_puts(out, "\n");
     json_decref(value);
-    return buffer_check(out, err);
+    return ok && buffer_check(out, err);
 }
 
 /* Left to itself, `transformers` would read the tokenizer as the WordPiece of the first BERT. */
@@ -92,14 +88,14 @@ static bool describe_tokenizer(struct model_folder *folder, struct error *err)
 
     if (masks && !masked_lm_find_mask(&mask, tokenizer, err))
         return false;
-    return print_json(
-        &folder->texts[TEXT_TOKENIZER_CONFIG],
-        json_merged(json_pack(masks ? "{ss ss}" : "{ss}", "tokenizer_class",
-                              "PreTrainedTokenizerFast", "mask_token", tokenizer_piece(tokenizer, mask)),
-                    json_pack(pads ? "{sI ss}" : "{sI}", "model_max_length",
-                              (json_int_t)folder->config.max_tokens, "pad_token",
-                              pads ? tokenizer_piece(tokenizer, pad) : NULL)),
-        err);
+    return print_json(&folder->texts[TEXT_TOKENIZER_CONFIG],
+                      json_merged(json_pack(masks ? "{ss ss}" : "{ss}", "tokenizer_class",
+                                            "PreTrainedTokenizerFast", "mask_token",
+                                            tokenizer_piece(tokenizer, mask)),
+                                  json_pack(pads ? "{sI ss}" : "{sI}", "model_max_length",
+                                            (json_int_t)folder->config.max_tokens, "pad_token",
+                                            pads ? tokenizer_piece(tokenizer, pad) : NULL)),
+                      err);
 }
 
 /* `config` may hold the form of the model or tokenizer to start from. Text needs no entry. */

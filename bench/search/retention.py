@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-THRESHOLDS = 0.99, 0.98, 0.95, 0.9, 0.85, 0.8, 0.7
+THRESHOLDS = 0.99, 0.95, 0.9, 0.8, -1
 DRAWS = 20
 CALL_NAME = re.compile(r"^(?:r\d+ = )?([\w$]+)\(", re.MULTILINE)
 
@@ -82,11 +82,28 @@ def report(program: str, records: list[dict[str, Any]]) -> None:
     )
 
 
+def blocks_of(record: dict[str, Any]) -> set[str]:
+    return {
+        f"{file['file_path']} {block}"
+        for file in record["coverage"] or []
+        for function in file["functions"]
+        for block in function.get("blocks") or function.get("covered_blocks") or []
+    }
+
+
 def report_corpus(program: str, export: list[dict[str, Any]]) -> None:
     """The same for what a manager's /coverprogs?jsonl=1 says of its corpus."""
+    Path("export.jsonl").write_text("".join(json.dumps(record) + "\n" for record in export))
+    blocks = [blocks_of(record) for record in export]
     for record in export:
         files = record.pop("coverage") or []
         record["call_functions"] = [[f["func_name"] for f in file["functions"]] for file in files]
     part = Part(program, export)
-    for threshold in THRESHOLDS[:4]:
-        part.print_row(f"the corpus of {part.count}, {threshold}", f"--threshold={threshold}")
+    part.print_row(f"the corpus of {part.count}, default")
+    lines = map(json.loads, part.run("cluster", "export.jsonl").splitlines())
+    kept = [i for i, line in enumerate(lines) if line["id"] == line["representative"]]
+    kept_blocks, all_blocks = set().union(*(blocks[i] for i in kept)), set().union(*blocks)
+    print(
+        f"\nGiven its coverage, {len(kept)} are kept. They reach {part.covered(kept):.2%} of the "
+        f"functions, and {len(kept_blocks)} of the {len(all_blocks)} blocks.\n"
+    )

@@ -11,7 +11,7 @@
 
 /* An entry is a line of hexadecimal numbers, with a blank between them. */
 enum field { ID, TEXT, TWINS, KIND, LENGTH, FLAGS, CHECKSUM, FIELDS };
-enum { FLAG_UNFIT = 1, FLAG_COVERAGE = 2, LONGEST_ENTRY = FIELDS * (16 + 1) };
+enum { FLAG_UNFIT = 1, FLAG_COVERAGE = 2 };
 
 /* The digits of each field, by version. */
 static const uint8_t digits[JOURNAL_VERSION + 1][FIELDS] = {
@@ -28,10 +28,19 @@ void journal_write_header(struct buffer *out, json_t *settings)
     buffer_puts(out, "\n");
 }
 
-static uint32_t checksum_of(uint32_t start, const struct journal_result *result)
+/* Each call of zlib costs as much as 200 bytes do, so small parts are joined first. */
+static uint32_t checksum_of(const char *fields, size_t size, const struct journal_result *result)
 {
-    return crc_extend(crc_extend(start, result->line, result->line_size), result->row,
-                      result->width * sizeof *result->row);
+    size_t row_size = result->width * sizeof *result->row;
+    char joined[4 * KIB];
+
+    if (row_size == 0 || size + result->line_size + row_size > sizeof joined)
+        return crc_extend(crc_extend(crc_extend(0, fields, size), result->line, result->line_size),
+                          result->row, row_size);
+
+    char *end = mempcpy(mempcpy(joined, fields, size), result->line, result->line_size);
+    memcpy(end, result->row, row_size);
+    return crc_extend(0, joined, (size_t)(end - joined) + row_size);
 }
 
 void journal_write_entry(struct buffer *out, const struct journal_result *result)
@@ -41,11 +50,11 @@ void journal_write_entry(struct buffer *out, const struct journal_result *result
     unsigned flags = (traits->unfit ? FLAG_UNFIT : 0) | (key->has_coverage ? FLAG_COVERAGE : 0);
     uint64_t values[FIELDS] = {key->id,      key->text,      traits->twins,
                                traits->kind, traits->length, flags};
-    char line[LONGEST_ENTRY], *at = line;
+    char line[JOURNAL_LONGEST_ENTRY], *at = line;
 
     for (size_t i = 0; i < FIELDS; i++) {
         if (i == CHECKSUM)
-            values[i] = checksum_of(crc_extend(0, line, (size_t)(at - line)), result);
+            values[i] = checksum_of(line, (size_t)(at - line), result);
         for (unsigned place = digits[JOURNAL_VERSION][i]; place-- > 0;)
             *at++ = "0123456789abcdef"[values[i] >> 4 * place & 15];
         *at++ = i == CHECKSUM ? '\n' : ' ';
@@ -98,7 +107,7 @@ json_t *journal_read_header(FILE *file, const char *path, int *version, struct e
 enum journal_status journal_read_entry(FILE *file, int version, struct journal_entry *entry)
 {
     const uint8_t *widths = digits[version];
-    unsigned char line[LONGEST_ENTRY], *at = line;
+    const unsigned char *at = (const void *)entry->text;
     uint64_t values[FIELDS] = {0};
     size_t size = 0;
     bool torn = false;
@@ -106,7 +115,7 @@ enum journal_status journal_read_entry(FILE *file, int version, struct journal_e
     for (size_t i = 0; i < FIELDS; i++)
         size += widths[i] + (widths[i] > 0);
 
-    size_t got = fread(line, 1, size, file);
+    size_t got = fread_unlocked(entry->text, 1, size, file);
     if (got < size)
         return got == 0 && feof(file) ? JOURNAL_END : JOURNAL_TORN;
     /* Stricter than strtoull(), and several times as fast. */
@@ -117,14 +126,14 @@ enum journal_status journal_read_entry(FILE *file, int version, struct journal_e
         }
         torn |= widths[i] > 0 && *at++ != (i == CHECKSUM ? '\n' : ' ');
     }
-    *entry = (struct journal_entry){
-        .key = {values[ID],
-                values[TEXT],
-                {values[TWINS], values[KIND], (uint32_t)values[LENGTH], values[FLAGS] & FLAG_UNFIT},
-                values[FLAGS] & FLAG_COVERAGE},
-        .checksum = (uint32_t)values[CHECKSUM],
-        .checksum_start = version < 3 ? 0 : crc_extend(0, line, size - widths[CHECKSUM] - 1),
+    entry->key = (struct journal_key){
+        values[ID],
+        values[TEXT],
+        {values[TWINS], values[KIND], (uint32_t)values[LENGTH], values[FLAGS] & FLAG_UNFIT},
+        values[FLAGS] & FLAG_COVERAGE,
     };
+    entry->checksum = (uint32_t)values[CHECKSUM];
+    entry->summed = version < 3 ? 0 : size - widths[CHECKSUM] - 1;
     return torn ? JOURNAL_TORN : JOURNAL_ENTRY;
 }
 
@@ -166,5 +175,5 @@ bool journal_is_outdated(const json_t *saved, const json_t *settings)
 
 bool journal_describes(const struct journal_entry *entry, const struct journal_result *result)
 {
-    return checksum_of(entry->checksum_start, result) == entry->checksum;
+    return checksum_of(entry->text, entry->summed, result) == entry->checksum;
 }

@@ -58,40 +58,30 @@ bool origin_is_same(const struct origin *a, const struct origin *b)
              file_is_same(&first, &second)));
 }
 
-struct parser {
-    yajl_handle handle;
-    struct saved_line *line;
-    bool whole, has_enough;
-    size_t depth;
-    size_t member; /* whose value is being read; past the last if it is not one of ours */
-};
-
 static int on_key(void *context, const unsigned char *key, size_t size)
 {
-    struct parser *parser = context;
+    struct saved_line *line = context;
     size_t i = 0;
 
-    if (parser->depth > 1)
-        return parser->member != LINE_EMBEDDING;
-    while (i < COUNT_OF(members) &&
-           (size != strlen(members[i]) || memcmp(key, members[i], size) != 0))
+    if (line->depth > 1)
+        return line->member != LINE_EMBEDDING;
+    while (i < COUNT_OF(members) && (*key != *members[i] || size != strlen(members[i]) ||
+                                     memcmp(key, members[i], size) != 0))
         i++;
-    parser->member = i;
-    parser->has_enough = !parser->whole && i > LINE_TITLE;
-    return !parser->has_enough;
+    line->member = i;
+    return line->whole || i <= LINE_TITLE;
 }
 
 static int on_string(void *context, const unsigned char *text, size_t size)
 {
-    struct parser *parser = context;
-    struct saved_line *line = parser->line;
+    struct saved_line *line = context;
 
-    if (parser->member <= LINE_TITLE && parser->depth == 1) {
-        buffer_append(&line->strings[parser->member], text, size);
-        buffer_append(&line->strings[parser->member], "", 1);
-        line->origin_end = yajl_get_bytes_consumed(parser->handle);
+    if (line->member <= LINE_TITLE && line->depth == 1) {
+        buffer_append(&line->strings[line->member], text, size);
+        buffer_append(&line->strings[line->member], "", 1);
+        line->origin_end = yajl_get_bytes_consumed(line->parser);
     }
-    if (parser->member != LINE_EMBEDDING)
+    if (line->member != LINE_EMBEDDING)
         return true;
 
     struct base64_decode_ctx decoder;
@@ -99,7 +89,7 @@ static int on_string(void *context, const unsigned char *text, size_t size)
     uint8_t *room = (uint8_t *)buffer_extend(&line->vector, decoded);
 
     base64_decode_init(&decoder);
-    if (!room || parser->depth > 1 ||
+    if (!room || line->depth > 1 ||
         !base64_decode_update(&decoder, &decoded, room, size, (const char *)text))
         return false;
     buffer_truncate(&line->vector, decoded);
@@ -108,18 +98,17 @@ static int on_string(void *context, const unsigned char *text, size_t size)
 
 static int on_number(void *context, const char *digits, size_t size)
 {
-    struct parser *parser = context;
-    struct saved_line *line = parser->line;
+    struct saved_line *line = context;
     char number[64] = {0};
 
     memcpy(number, digits, min_size(size, sizeof number - 1));
-    if (parser->member == LINE_EMBEDDING) {
+    if (line->member == LINE_EMBEDDING) {
         buffer_append(&line->vector, &(float){(float)strtod(number, NULL)}, sizeof(float));
-        return parser->depth == 2 && size < sizeof number;
+        return line->depth == 2 && size < sizeof number;
     }
-    if (parser->member == LINE_TOKENS)
+    if (line->member == LINE_TOKENS)
         line->token_count = strtoul(number, NULL, 10);
-    if (parser->member != LINE_ID || parser->depth > 1 || line->strings[LINE_ID].size > 0)
+    if (line->member != LINE_ID || line->depth > 1 || line->strings[LINE_ID].size > 0)
         return true;
     line->origin.numbered = true;
     return on_string(context, (const unsigned char *)digits, size);
@@ -127,28 +116,28 @@ static int on_number(void *context, const char *digits, size_t size)
 
 static int on_null(void *context)
 {
-    const struct parser *parser = context;
+    const struct saved_line *line = context;
 
-    return parser->member != LINE_EMBEDDING;
+    return line->member != LINE_EMBEDDING;
 }
 
 static int on_boolean(void *context, int value)
 {
-    struct parser *parser = context;
+    struct saved_line *line = context;
 
-    parser->line->truncated |= parser->member == LINE_TRUNCATED && value;
+    line->truncated |= line->member == LINE_TRUNCATED && value;
     return on_null(context);
 }
 
 static int on_open(void *context)
 {
-    ((struct parser *)context)->depth++;
+    ((struct saved_line *)context)->depth++;
     return true;
 }
 
 static int on_close(void *context)
 {
-    ((struct parser *)context)->depth--;
+    ((struct saved_line *)context)->depth--;
     return true;
 }
 
@@ -163,33 +152,39 @@ bool saved_line_read(struct saved_line *line, const char *text, size_t size, boo
     static const yajl_callbacks callbacks = {on_null,   on_boolean, .yajl_number = on_number,
                                              on_string, on_open,    on_key,
                                              on_close,  on_open,    on_close};
-    struct parser parser = {.line = line, .whole = whole, .member = COUNT_OF(members)};
     struct buffer *vector = &line->vector;
 
     line->origin.numbered = line->truncated = false;
-    line->origin_end = line->token_count = 0;
+    line->origin_end = line->token_count = line->depth = 0;
+    line->whole = whole;
+    line->member = COUNT_OF(members);
     buffer_truncate(vector, 0);
     for (size_t i = 0; i < COUNT_OF(line->strings); i++)
         buffer_truncate(&line->strings[i], 0);
-    parser.handle = yajl_alloc(&callbacks, NULL, &parser);
-    if (!parser.handle)
+    if (!line->parser && !(line->parser = yajl_alloc(&callbacks, NULL, line)))
         return error_no_memory(err);
+    yajl_config(line->parser, yajl_allow_multiple_values, true);
 
-    bool ok = yajl_parse(parser.handle, (const unsigned char *)text, size) == yajl_status_ok &&
-              parser.depth == 0;
-    yajl_free(parser.handle);
+    yajl_status status = yajl_parse(line->parser, (const unsigned char *)text, size);
+    bool ok = status == yajl_status_ok && line->depth == 0;
+    if (!ok || size < 2 || memcmp(text + size - 2, "}\n", 2) != 0) {
+        yajl_free(line->parser);
+        line->parser = NULL;
+    }
     line->origin = (struct origin){string_of(line, LINE_ID), string_of(line, LINE_SOURCE),
                                    string_of(line, LINE_TITLE), line->origin.numbered};
     for (size_t i = 0; i < COUNT_OF(line->strings); i++)
         vector->failed |= line->strings[i].failed;
     return buffer_check(vector, err) &&
-           (((ok || parser.has_enough) &&
+           (((ok || (!whole && status == yajl_status_client_canceled)) &&
              floats_are_finite((const void *)vector->data, vector->size / sizeof(float))) ||
             error_set(err, ERROR_INVALID, "a line is not JSON, or its \"embedding\" is no vector"));
 }
 
 void saved_line_release(struct saved_line *line)
 {
+    if (line->parser)
+        yajl_free(line->parser);
     buffer_release(&line->vector);
     for (size_t i = 0; i < COUNT_OF(line->strings); i++)
         buffer_release(&line->strings[i]);

@@ -107,8 +107,10 @@ bool store_open_part(struct store_file *part, int flags, struct error *err)
     if (part->file)
         fclose(part->file);
     part->file = fd >= 0 ? fdopen(fd, flags == O_WRONLY ? "w" : "r") : NULL;
-    if (part->file)
+    if (part->file) {
+        setvbuf(part->file, part->read_ahead, _IOFBF, sizeof part->read_ahead);
         return true;
+    }
     error_from_errno(err, "cannot open %s", part->path);
     if (fd >= 0)
         close(fd);
@@ -163,7 +165,8 @@ bool store_scan(struct store *store, struct store_scan *scan, store_visitor *vis
         struct journal_result result = {entry.key, line, (size_t)size, row, store->width};
 
         if (size <= 0 ||
-            (rows->path && fread(row, sizeof *row, store->width, rows->file) < store->width) ||
+            (rows->path &&
+             fread_unlocked(row, sizeof *row, store->width, rows->file) < store->width) ||
             !journal_describes(&entry, &result))
             break;
         ok = visit(data, &result, err);

@@ -186,13 +186,27 @@ static bool take_turns(struct cluster_run *run, const struct turn *turns, struct
     return true;
 }
 
-static bool run_start(struct cluster_run *run, struct error *err)
+/* Only programs of one kind are compared. */
+static size_t count_pairs(const struct turn *turns, size_t count)
+{
+    size_t pairs = 0;
+
+    for (size_t i = 0, first = 0; i < count; i++) {
+        first = turns[i].kind == turns[first].kind ? first : i;
+        pairs += i - first;
+    }
+    return pairs;
+}
+
+static bool run_start(struct cluster_run *run, const struct turn *turns, struct error *err)
 {
     const struct clustering *clustering = run->clustering;
     const struct matrix *vectors = &clustering->vectors;
     size_t rows = scan_batch_rows(clustering->backend);
 
-    if (!sketcher_fit(&run->sketcher, clustering->backend, vectors, clustering->threshold, err))
+    run->sketcher.width = vectors->width;
+    if (count_pairs(turns, vectors->count) >= SKETCH_FEWEST_PAIRS &&
+        !sketcher_fit(&run->sketcher, clustering->backend, vectors, clustering->threshold, err))
         return false;
     run->columns.width = run->sketcher.width;
     run->leaders = memory_new(vectors->count, sizeof(struct turn *), err);
@@ -208,7 +222,7 @@ static bool assign_members(struct clustering *clustering, struct error *err)
 {
     struct turn *turns = order_turns(&clustering->programs, err);
     struct cluster_run run = {.clustering = clustering};
-    bool ok = turns && run_start(&run, err) && take_turns(&run, turns, err);
+    bool ok = turns && run_start(&run, turns, err) && take_turns(&run, turns, err);
 
     sketcher_release(&run.sketcher);
     scan_columns_release(&run.columns);

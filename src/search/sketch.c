@@ -12,7 +12,6 @@
 #include <string.h>
 
 enum {
-    FEWEST_VECTORS = 4096, /* with fewer, all the pairs cost less than the axes */
     FIT_SAMPLES = 2048,
     TRIAL_SAMPLES = 768,
     ITERATIONS = 6,
@@ -148,8 +147,7 @@ bool sketcher_fit(struct sketcher *sketcher, struct backend *backend, const stru
     size_t widest = min_size(WIDEST, vectors->width * 3 / 4);
     struct matrix fit = {0}, trial = {0};
 
-    sketcher->width = vectors->width;
-    if (vectors->count < FEWEST_VECTORS || widest < WIDTH_STEP)
+    if (widest < WIDTH_STEP)
         return true;
     sketcher->axes = memory_new(widest * vectors->width, sizeof(float), err);
 

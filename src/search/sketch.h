@@ -8,7 +8,10 @@
 #include "syzencoder/kernels/backend.h"
 #include "syzencoder/search/matrix.h"
 
-/* A zeroed struct is empty. */
+/* Fewer pairs cost less than finding the axes. */
+#define SKETCH_FEWEST_PAIRS (4096 * 4096 / 2)
+
+/* Set `width` to that of the vectors, and zero the rest. */
 struct sketcher {
     size_t width; /* of a sketch */
     float *axes;  /* orthonormal rows; NULL if a vector is to be its own sketch */

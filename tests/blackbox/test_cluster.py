@@ -78,7 +78,7 @@ def test_it_equals_the_plain_algorithm(count, width, rank, threshold, sketched, 
     result = run_cli("cluster", "v.npy", *flags)
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     screen = re.search(r"screened by (\d+)", result.stderr)
-    assert bool(screen and int(screen[1]) < width) == sketched
+    assert bool(screen and int(screen[1]) < width) == (sketched and kind_count == 1)
 
     representatives, similarities = plain_clusters(vectors, lengths, kinds, threshold)
     assert [line["id"] for line in lines] == list(range(count))
@@ -226,12 +226,9 @@ def through(request):
 
 
 def link(kind, flags=0):
-    return (
-        "r0 = socket$nl_route(0x10, 0x3, 0x0)\n"
-        "sendmsg$nl_route(r0, &(0x7f0000000000)={0x0, 0x0, &(0x7f0000000040)={&(0x7f0000000080)="
-        f"@newlink={{0x40, 0x10, 0x1, 0x0, 0x0, {{}}, [@IFLA_LINKINFO={{0x20, 0x12, 0x0, 0x1, @{kind}="
-        f"{{{{0xb}}, {{0x4}}}}}}]}}, 0x40}}}}, {flags:#x})\n"
-    )
+    info = "[@IFLA_LINKINFO={0x20, 0x12, 0x0, 0x1, @" + kind + "={{0xb}, {0x4}}}]"
+    message = "&AUTO={&AUTO=@newlink={0x40, 0x10, 0x1, 0x0, 0x0, {}, " + info + "}, 0x40}"
+    return f"sendmsg$nl_route(0x3, &AUTO={{0x0, 0x0, {message}}}, {flags:#x})\n"
 
 
 # Each row's first two programs are of one kind, and the third is of another.

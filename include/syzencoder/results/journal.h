@@ -16,7 +16,7 @@
 #define JOURNAL_ARITHMETIC "arithmetic"
 
 /* Older versions are read, and never written. */
-enum { JOURNAL_VERSION = 4 };
+enum { JOURNAL_VERSION = 4, JOURNAL_LONGEST_ENTRY = 96 };
 
 /* What a journal knows of a program. */
 struct journal_key {
@@ -37,7 +37,8 @@ struct journal_result {
 struct journal_entry {
     struct journal_key key;
     uint32_t checksum;
-    uint32_t checksum_start; /* what the entry's own text adds to it */
+    char text[JOURNAL_LONGEST_ENTRY];
+    size_t summed; /* how much of that the checksum covers */
 };
 
 enum journal_status { JOURNAL_ENTRY, JOURNAL_END, JOURNAL_TORN };

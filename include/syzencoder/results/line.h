@@ -20,7 +20,7 @@ bool origin_is_same(const struct origin *a, const struct origin *b);
 
 enum line_member { LINE_ID, LINE_SOURCE, LINE_TITLE, LINE_TOKENS, LINE_TRUNCATED, LINE_EMBEDDING };
 
-/* A line that was read back. A zeroed struct is empty, and one may read line after line. */
+/* A line that was read back. A zeroed struct is empty. It may read many lines, but not move. */
 struct saved_line {
     struct origin origin; /* NULL where the line lacks a member */
     size_t origin_end;    /* where a comma and the result follow */
@@ -28,7 +28,12 @@ struct saved_line {
     bool truncated;
     struct buffer vector; /* the floats of "embedding", which are finite */
 
-    struct buffer strings[LINE_TITLE + 1]; /* private */
+    /* Private. */
+    struct buffer strings[LINE_TITLE + 1];
+    struct yajl_handle_t *parser; /* between whole lines, or NULL */
+    bool whole;
+    size_t depth;
+    size_t member; /* whose value is being read; past the last if it is not one of ours */
 };
 
 /* The rest may be large, so it is read only if `whole`. */

@@ -14,6 +14,7 @@ enum store_part { STORE_LINES, STORE_ROWS, STORE_JOURNAL, STORE_PARTS };
 struct store_file {
     char *path; /* NULL if the store lacks this part */
     FILE *file; /* for reading; writes go straight to its descriptor */
+    char read_ahead[1 << 15];
     struct buffer unwritten;
 };
 

@@ -102,8 +102,7 @@ static bool recall(const struct clustering *clustering, const struct entries *en
         return true;
     if (needed || err->kind != ERROR_NOT_FOUND)
         return false;
-    log_warning("%s%s", wants.traits ? "some programs are judged by their vectors alone: " : "",
-                err->message);
+    log_warning("%s%s", wants.traits ? "kinds or coverage are not known: " : "", err->message);
     return true;
 }
 
@@ -164,9 +163,9 @@ static bool find_clusters(struct vector_source *source, struct span queries, str
                           struct backend *backend, struct error *err)
 {
     struct clustering clustering = {backend, .stop = source->session->interrupted};
-    struct function_table functions = {0};
+    struct hash_index points = {0};
     bool as_text = listing_is_wanted(settings.format), keeps = settings.keep != NULL;
-    struct entry_wants wants = {true, true, keeps || as_text, &functions};
+    struct entry_wants wants = {true, true, keeps || as_text, &points};
     bool ok =
         (!keeps || check_keep(source, err)) &&
         vector_source_read(source, inputs, wants, clustering_add, &clustering, err) &&
@@ -181,7 +180,7 @@ static bool find_clusters(struct vector_source *source, struct span queries, str
          (as_text ? print_text : print_lines)(&clustering, err) &&
          (!keeps || write_corpus(source->session, &clustering, err));
     clustering_release(&clustering);
-    function_table_release(&functions);
+    hash_index_release(&points);
     return ok;
 }
 

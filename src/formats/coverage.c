@@ -133,6 +133,32 @@ bool coverage_count(struct coverage *coverage, struct function_table *table,
     return true;
 }
 
+bool coverage_list_points(struct function_ids *ids, struct hash_index *points,
+                          const struct raw_coverage *raw, struct error *err)
+{
+    size_t more = raw->count + raw->hits.size / sizeof(uint64_t) + 1;
+    uint32_t *list = memory_grow(ids->ids, &ids->capacity, ids->count + more, sizeof *list, err);
+
+    if (!list)
+        return false;
+    ids->ids = list;
+    if (raw->fault.kind != ERROR_NONE)
+        *err = raw->fault;
+    if (raw->fault.kind != ERROR_NONE || !hash_index_reserve(points, more, err))
+        return false;
+    for (size_t i = 0; i < raw->count; i++) {
+        const struct mention *m = &raw->mentions[i];
+        uint64_t function = hash_bytes(raw->text.data + m->name.start, span_length(m->name)) +
+                            3 * hash_bytes(raw->text.data + m->file.start, span_length(m->file));
+
+        hash_index_add(points, function, &list[ids->count++]);
+        for (size_t at = m->blocks.start; at < m->blocks.end; at += sizeof(uint64_t))
+            hash_index_add(points, function + hash_bytes(raw->hits.data + at, sizeof(uint64_t)),
+                           &list[ids->count++]);
+    }
+    return true;
+}
+
 void coverage_release(struct coverage *coverage)
 {
     free(coverage->program.ids);

@@ -27,6 +27,8 @@ enum role {
     BLOCK,
     FROM_LINE,
     TO_LINE,
+    FROM_COLUMN,
+    TO_COLUMN,
     HIT_COUNT,
     CALL,
     NAME,
@@ -55,6 +57,8 @@ static const struct role_rule {
     [BLOCK] = {TOKEN_OBJECT, .expected = "an object for each block"},
     [FROM_LINE] = {.expected = "a number as \"from_line\"", KEY("from_line")},
     [TO_LINE] = {.expected = "a number as \"to_line\"", KEY("to_line")},
+    [FROM_COLUMN] = {.expected = "a number as \"from_column\"", KEY("from_column")},
+    [TO_COLUMN] = {.expected = "a number as \"to_column\"", KEY("to_column")},
     [HIT_COUNT] = {.expected = "a number from 0 up as \"hit_count\"", KEY("hit_count")},
     [CALL] = {TOKEN_LIST, NAME, .expected = "a list of names for each call"},
     [NAME] = {TOKEN_STRING, .expected = "a string as a function's name"},
@@ -132,7 +136,7 @@ static void begin(struct raw_coverage *raw, enum role role, enum json_token toke
     } else if (role == BLOCKS || role == COVERED_BLOCKS) {
         raw->function.has_blocks = true;
     } else if (role == FUNCTION) {
-        raw->function = (struct raw_function){0};
+        raw->function = (struct raw_function){.mention.blocks = {raw->hits.size, raw->hits.size}};
     } else if (role == SOURCE) {
         raw->file = (struct span){0};
         raw->first_in_file = raw->count;
@@ -150,13 +154,22 @@ static void begin(struct raw_coverage *raw, enum role role, enum json_token toke
 }
 
 /* Older managers list only the blocks that were hit, and give no counts. */
-static void end_block(struct raw_function *function, struct raw_block block)
+static void end_block(struct raw_coverage *raw, struct raw_block block)
 {
+    struct raw_function *function = &raw->function;
+    uint64_t hit = (uint64_t)block.from_line << 42 ^ block.to_line << 20 ^ block.from_column << 10 ^
+                   block.to_column;
     struct span lines = {block.from_line, max_size(block.from_line, block.to_line) + 1};
 
     function->was_hit |= !block.was_missed;
     if (!block.was_missed && block.from_line > 0)
         function->mention.lines = lines_join(function->mention.lines, lines);
+    if (raw->hits.size >= MOST_TEXT)
+        refuse(raw, ERROR_TOO_LARGE, "at most eight million blocks");
+    else if (!block.was_missed)
+        buffer_append(&raw->hits, &hit, sizeof hit);
+    buffer_check(&raw->hits, &raw->fault);
+    function->mention.blocks.end = raw->hits.size;
 }
 
 void raw_coverage_close(struct raw_coverage *raw)
@@ -166,7 +179,7 @@ void raw_coverage_close(struct raw_coverage *raw)
 
     enum role role = raw->open[--raw->depth];
     if (role == BLOCK)
-        end_block(&raw->function, raw->block);
+        end_block(raw, raw->block);
     else if (role == FUNCTION && !raw->function.has_name)
         refuse(raw, ERROR_INVALID, rules[FUNCTION].expected);
     else if (role == FUNCTION && (raw->function.was_hit || !raw->function.has_blocks))
@@ -188,9 +201,11 @@ void raw_coverage_value(struct raw_coverage *raw, enum json_token token, const c
         return;
     if (role == IGNORED) {
         raw->ignored_depth += token >= TOKEN_OBJECT;
-    } else if ((role == FROM_LINE || role == TO_LINE) && token < TOKEN_OBJECT) {
-        *(role == FROM_LINE ? &raw->block.from_line : &raw->block.to_line) =
-            plain_number(text, size);
+    } else if (role >= FROM_LINE && role <= TO_COLUMN && token < TOKEN_OBJECT) {
+        struct raw_block *b = &raw->block;
+        size_t *const fields[] = {&b->from_line, &b->to_line, &b->from_column, &b->to_column};
+
+        *fields[role - FROM_LINE] = plain_number(text, size);
     } else if (role == HIT_COUNT) {
         read_hit_count(raw, text, size);
     } else if (token == TOKEN_NULL && rules[role].type == TOKEN_LIST) {
@@ -234,8 +249,11 @@ void raw_coverage_clear(struct raw_coverage *raw)
 {
     if (raw->text.failed)
         buffer_release(&raw->text);
+    if (raw->hits.failed)
+        buffer_release(&raw->hits);
     buffer_truncate(&raw->text, 0);
-    *raw = (struct raw_coverage){raw->text, raw->mentions, .capacity = raw->capacity};
+    buffer_truncate(&raw->hits, 0);
+    *raw = (struct raw_coverage){raw->text, raw->hits, raw->mentions, .capacity = raw->capacity};
 }
 
 /* Passes on the tokens of a tree, whose parser has bounded its depth. */
@@ -303,6 +321,7 @@ bool raw_coverage_is_export(const struct raw_coverage *raw)
 void raw_coverage_release(struct raw_coverage *raw)
 {
     buffer_release(&raw->text);
+    buffer_release(&raw->hits);
     free(raw->mentions);
 }
 

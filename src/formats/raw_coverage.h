@@ -12,11 +12,13 @@ enum { RAW_COVERAGE_DEPTH = 8 };
 struct mention {
     struct span name, file; /* in the text */
     struct span lines;
-    size_t call; /* from 1; 0 outside "call_functions" */
+    size_t call;        /* from 1; 0 outside "call_functions" */
+    struct span blocks; /* those that were hit, in `hits` */
 };
 
 struct raw_coverage {
     struct buffer text;
+    struct buffer hits; /* a uint64_t for each block, made of its lines and columns */
     struct mention *mentions;
     size_t count, capacity;
     size_t call_count;
@@ -35,7 +37,7 @@ struct raw_coverage {
         bool has_name, has_blocks, was_hit;
     } function;
     struct raw_block {
-        size_t from_line, to_line;
+        size_t from_line, to_line, from_column, to_column;
         bool was_missed;
     } block;
 };

@@ -35,31 +35,8 @@ void entry_free(struct entry *entry)
     if (!entry)
         return;
     free(entry->text);
-    free(entry->reached);
+    free(entry->reached.ids);
     free(entry);
-}
-
-/* Names get the even ids and places the odd, so two static functions of one name are two. */
-static bool add_coverage(struct entry *entry, const struct reader_item *item,
-                         struct function_table *table, struct error *err)
-{
-    struct program program = {0};
-    struct coverage coverage = {0};
-    size_t count = entry->reached_count;
-    bool ok = program_parse(&program, item->text, item->size, false, err) &&
-              coverage_count(&coverage, table, item->coverage, program.call_count, err);
-    size_t needed = count + coverage.program.count + coverage.places.count + 1;
-    uint32_t *ids = ok ? memory_grow(entry->reached, &count, needed, sizeof *ids, err) : NULL;
-
-    if (ids)
-        entry->reached = ids;
-    for (size_t i = 0; ids && i < coverage.program.count; i++)
-        ids[entry->reached_count++] = 2 * coverage.program.ids[i];
-    for (size_t i = 0; ids && i < coverage.places.count; i++)
-        ids[entry->reached_count++] = 2 * coverage.places.ids[i] + 1;
-    coverage_release(&coverage);
-    program_release(&program);
-    return ids != NULL;
 }
 
 bool entry_fill(struct entry *entry, const struct reader_item *item, struct entry_wants wants,
@@ -80,7 +57,8 @@ bool entry_fill(struct entry *entry, const struct reader_item *item, struct entr
     return (!wants.text || entry->text) &&
            (!wants.traits || key->traits.kind ||
             traits_find(&key->traits, NULL, item->text, item->size, err)) &&
-           (!wants.functions || !item->coverage || add_coverage(entry, item, wants.functions, err));
+           (!wants.points || !item->coverage ||
+            coverage_list_points(&entry->reached, wants.points, item->coverage, err));
 }
 
 bool entry_write_calls(struct buffer *out, const struct entry *entry, struct error *err)

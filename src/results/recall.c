@@ -27,7 +27,7 @@ static bool look_for(struct recall *recall, uint32_t index, struct error *err)
 
     entry->marked = entry->store && ((recall->wants.text && !entry->text) ||
                                      (recall->wants.traits && !key->traits.kind) ||
-                                     (recall->wants.functions && key->has_coverage));
+                                     (recall->wants.points && key->has_coverage));
     if (!entry->marked)
         return true;
     if (!strings_add(&recall->sources, path, strlen(path), &source, err) ||
@@ -50,11 +50,11 @@ static bool hand_out(const struct recall *recall, uint64_t hash, const struct re
     struct entry_wants wants = recall->wants;
 
     for (uint32_t i = chain == HASH_ABSENT ? chain : recall->firsts[chain];
-         i != HASH_ABSENT && (wants.functions || recall->list[i]->marked); i = recall->nexts[i]) {
+         i != HASH_ABSENT && (wants.points || recall->list[i]->marked); i = recall->nexts[i]) {
         if (!entry_fill(recall->list[i], item, wants, err))
             return error_prefix(err, "%s", item->place);
         recall->list[i]->marked = false;
-        wants.functions = NULL;
+        wants.points = NULL;
     }
     return true;
 }
@@ -94,7 +94,6 @@ static bool check_all_found(const struct entries *entries, struct error *err)
     for (size_t i = 0; i < entries->count; i++) {
         if (entries->list[i]->marked && missing++ == 0)
             first = entries->list[i];
-        entries->list[i]->marked = false;
     }
     if (first && strcmp(first->origin.source, first->store) == 0)
         return error_set(err, ERROR_NOT_FOUND,

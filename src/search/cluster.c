@@ -51,15 +51,16 @@ static int by_kind_then_length(const void *left, const void *right)
 }
 
 /*
- * The vector of a program that was cut says nothing of its end, so only its twins are of its kind.
+ * A program that was cut, or whose coverage could not be recalled, has only its twins for its kind.
  * Where no length was saved, tokens stand in. What a manager would not take goes last.
  */
 static struct turn turn_of(const struct entry *entry, size_t index)
 {
     const struct traits *traits = &entry->key.traits;
     uint64_t length = traits->twins ? traits->length : (1ULL << 32) + (uint32_t)entry->token_count;
+    bool in_doubt = entry->truncated || (entry->marked && entry->key.has_coverage);
 
-    return (struct turn){entry->truncated && traits->twins ? traits->twins : traits->kind,
+    return (struct turn){in_doubt && traits->twins ? traits->twins : traits->kind,
                          length + ((uint64_t)traits->unfit << 40), index, index};
 }
 
@@ -247,7 +248,7 @@ static bool keep_coverage(struct clustering *clustering, bool only_fit, struct e
         const struct entry *entry = programs[i];
 
         if (!only_fit || !entry->key.traits.unfit)
-            sets[i] = (struct function_set){entry->reached, entry->reached_count};
+            sets[i] = (struct function_set){entry->reached.ids, entry->reached.count};
         /* A copy of its representative is kept already, whatever coverage it lists. */
         chosen[i] = entry->key.text == programs[clustering->members[i].representative]->key.text;
     }

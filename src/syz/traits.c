@@ -68,10 +68,11 @@ static void mark_call(struct hash_index *marks, struct traits *traits, const cha
     uint64_t name = digest_short(text + call->name.start, span_length(call->name)) | 1;
     uint32_t number;
 
-    /* Data before this node is a whole message, or a part of an image in its older form. */
-    bool has_image = starts_with(text, call->name, "syz_mount_image") ||
-                     starts_with(text, call->name, "syz_read_part_table");
-    const struct argument *blobs_end = has_image ? end : call->arguments;
+    /* Data before this node is a whole message, a guest's code, or a part of an image. */
+    bool has_blobs = starts_with(text, call->name, "syz_mount_image") ||
+                     starts_with(text, call->name, "syz_read_part_table") ||
+                     starts_with(text, call->name, "syz_kvm_");
+    const struct argument *blobs_end = has_blobs ? end : call->arguments;
 
     hash_index_add(marks, name, &number);
     for (const struct argument *node = call->arguments; node < end; node++) {

@@ -238,6 +238,7 @@ KINDS = [
     ("c(@x)\nd(@y)\n", "c(@x=0x1)\nd(@y)\n", "c(@y)\nd(@x)\n"),
     tuple(f'syz_read_part_table({n}, &AUTO="${x}")\n' for n, x in enumerate(["eJw", "eJw", "eJx"])),
     tuple(f'syz_mount_image({n}, [{{&AUTO="{x}"}}])\n' for n, x in enumerate(["00", "00", "01"])),
+    tuple(f'syz_kvm_add_vcpu({n}, "{x}")\n' for n, x in enumerate(["0f", "0f", "f4"])),
     tuple(f'e({n}, &AUTO=ANY=[@ANYBLOB="{x}"])\n' for n, x in enumerate(["10", "10", "11"])),
     (r"f('ext4\x00', './file0\x00')", r"f('ext4\x00', './file1\x00')", r"f('xfs\x00', 0x0)"),
     ('g("00")\n', 'g("0102")\n', 'g("00" 0x1 {)\n'),
@@ -289,13 +290,35 @@ def test_coverage_is_kept_by_few_programs(through):
             exported("a(0x4)\n", ("x.c", "f")),
             exported("a(0x0)\n", ("x.c", "by_a_copy")),
             exported("a(0x5)\n" * 41, ("x.c", "i"), ("x.c", "too_long")),
-            {"program": "a(0x6)\n", "call_functions": [["i"]]},
+            exported("a(0x6)\n", ("x.c", "i")),
+            {"program": "a(0x7)\n", "call_functions": [["j"]]},
+            {"program": "a(0x8)\n", "functions": ["j.cold"]},
         ],
     )
     for flags in [], ["--keep=kept.db"]:
         lines = lines_of("cluster", through("in"), "--threshold=-1", *flags)
-        assert [int(line["representative"][3:]) - 1 for line in lines] == [0, 0, 2, 3, 0, 0, 6, 7]
-    assert read_corpus("kept.db")[1] == [f"a(0x{n})\n" for n in (0, 2, 3, 6)]
+        leaders = [int(line["representative"].removeprefix("in:")) - 1 for line in lines]
+        assert leaders == [0, 0, 2, 3, 0, 0, 6, 7, 8, 9]
+    assert read_corpus("kept.db")[1] == [f"a(0x{n})\n" for n in (0, 2, 3, 6, 7, 8)]
+
+
+def test_coverage_that_cannot_be_recalled_is_not_dropped():
+    write_records("in", [exported(f"a({n})", ("x.c", f"f{n}")) for n in range(2)])
+    lines_of("embed", "in", "-o", "v.npy", "--model=scout")
+    Path("in").unlink()
+    assert [line["cluster"] for line in lines_of("cluster", "v.npy", "--threshold=-1")] == [1, 2]
+
+
+def test_every_block_that_was_hit_is_kept():
+    changes = [{}, {"hit_count": 9}, {"from_line": 2, "hit_count": 0}]
+    changes += [{key: 7} for key in ("from_line", "to_line", "from_column", "to_column")]
+    records = [exported(f"a({i})", ("x.c", "f")) | {"id": i} for i in range(len(changes))]
+    block = {"from_line": 1, "to_line": 9, "from_column": 0, "to_column": -1, "hit_count": 1}
+    for record, change in zip(records, changes, strict=True):
+        record["coverage"][0]["functions"][0]["blocks"] = [block, block | change]
+    write_records("in", records)
+    lines = lines_of("cluster", "in", "--threshold=-1")
+    assert [line["representative"] for line in lines] == [0, 0, 0, 3, 4, 5, 6]
 
 
 def test_the_cover_is_whole_and_greedy():

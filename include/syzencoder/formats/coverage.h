@@ -56,6 +56,13 @@ struct coverage {
 bool coverage_count(struct coverage *coverage, struct function_table *table,
                     const struct raw_coverage *raw, size_t call_count, struct error *err);
 
+/*
+ * Adds to `ids` all that the record lists: each function, by its name as written and its file, and
+ * each block that was hit. `points` numbers those. An id may come twice.
+ */
+bool coverage_list_points(struct function_ids *ids, struct hash_index *points,
+                          const struct raw_coverage *raw, struct error *err);
+
 void coverage_release(struct coverage *coverage);
 
 /* These last until the next count. */

@@ -16,9 +16,8 @@ struct entry {
     /* Only if they were wanted. */
     char *text;
     size_t text_size;
-    uint64_t user_version; /* of its corpus.db, or today's */
-    uint32_t *reached;     /* an id for each name and each place in its coverage */
-    size_t reached_count;
+    uint64_t user_version;       /* of its corpus.db, or today's */
+    struct function_ids reached; /* see coverage_list_points() */
 
     char strings[]; /* the origin's */
 };
@@ -26,7 +25,7 @@ struct entry {
 /* What to keep of a program, as each costs time or memory. */
 struct entry_wants {
     bool digests, traits, text;
-    struct function_table *functions; /* numbers its coverage; NULL if that is not wanted */
+    struct hash_index *points; /* numbers its coverage; NULL if that is not wanted */
 };
 
 /* It lasts as long as the item. */
@@ -56,7 +55,7 @@ void entries_release(struct entries *entries);
 
 /*
  * Saved vectors have no text or coverage, so this reads the sources of those that lack something
- * wanted. If some are no longer there it is ERROR_NOT_FOUND, and the others are filled in.
+ * wanted. If some are no longer there it is ERROR_NOT_FOUND, and they alone are `marked`.
  */
 bool entries_recall(const struct entries *entries, struct entry_wants wants,
                     const atomic_bool *stop, struct error *err);

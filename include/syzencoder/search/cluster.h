@@ -3,7 +3,7 @@
  * representative of its kind (see syz/traits.h) if their cosine is at least the threshold, and else
  * becomes one. So every member is near its representative, and no chain of small steps joins two
  * programs that are far apart. Last, members leave their clusters until the representatives reach
- * every function that any program is known to.
+ * every function and block that any program is known to.
  */
 #pragma once
 

@@ -12,7 +12,7 @@ struct traits {
 
     /*
      * Shared by programs with the same set of call names and, in those calls, of union tags, disk
-     * images, squashed data, and names such as a device's or a cipher's.
+     * images, guests' code, squashed data, and names such as a device's or a cipher's.
      */
     uint64_t kind;
 

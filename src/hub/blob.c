@@ -14,9 +14,15 @@
 #include <nettle/sha2.h>
 #include <unistd.h>
 
+bool blob_empty(struct blob *blob, struct error *err)
+{
+    blob->size = 0;
+    return ftruncate(blob->fd, 0) == 0 || error_from_errno(err, "cannot write %s", blob->path);
+}
+
 /* Hashes a small file as git does, with a header, and any other with SHA-256. */
-static bool blob_checksum(char out[HUB_SHA256_DIGITS + 1], const struct hub_partial *blob,
-                          bool as_git, const atomic_bool *stop, struct error *err)
+static bool blob_checksum(char out[HUB_SHA256_DIGITS + 1], const struct blob *blob, bool as_git,
+                          const atomic_bool *stop, struct error *err)
 {
     const struct nettle_hash *hash = as_git ? &nettle_sha1 : &nettle_sha256;
     union {
@@ -43,15 +49,16 @@ static bool blob_checksum(char out[HUB_SHA256_DIGITS + 1], const struct hub_part
 }
 
 /* Wrong bytes are ERROR_INVALID. Sets the checksum if the hub gave none. */
-static bool blob_verify(const struct hub_partial *blob, struct hub_file *file,
-                        const atomic_bool *stop, struct error *err)
+static bool blob_verify(struct download *download, struct error *err)
 {
+    const struct blob *blob = &download->blob;
+    struct hub_file *file = &download->file;
     char found[sizeof file->checksum];
 
     if (file->size >= 0 && blob->size != file->size)
         return error_set(err, ERROR_INVALID, "got %" PRId64 " bytes instead of %" PRId64,
                          blob->size, file->size);
-    if (!blob_checksum(found, blob, strlen(file->checksum) == HUB_SHA1_DIGITS, stop, err))
+    if (!blob_checksum(found, blob, strlen(file->checksum) == HUB_SHA1_DIGITS, download->stop, err))
         return false;
     if (*file->checksum && strcmp(found, file->checksum) != 0)
         return error_set(err, ERROR_INVALID, "the checksum is %s instead of %s", found,
@@ -60,96 +67,78 @@ static bool blob_verify(const struct hub_partial *blob, struct hub_file *file,
     return true;
 }
 
-static bool blob_open(struct hub_partial *blob, const char *path, int flags, struct error *err)
+static bool blob_open(struct blob *blob, int flags, struct error *err)
 {
-    *blob = (struct hub_partial){.fd = open(path, flags | O_CLOEXEC, 0666), .path = path};
+    blob->fd = open(blob->path, flags | O_CLOEXEC, 0666);
     if (blob->fd < 0)
-        return error_from_errno(err, "cannot open %s", path);
+        return error_from_errno(err, "cannot open %s", blob->path);
     blob->size = lseek(blob->fd, 0, SEEK_END);
     return true;
 }
 
-static bool blob_is_cached(const struct snapshot *snapshot, struct hub_file *file,
-                           const atomic_bool *stop)
+static bool blob_is_cached(struct download *download)
 {
-    char path[PATH_MAX];
-    struct hub_partial blob;
+    struct blob *blob = &download->blob;
     struct error ignored;
 
-    if (!*file->checksum ||
-        !blob_open(&blob, snapshot_path(path, snapshot, "blobs", file->checksum), O_RDONLY,
-                   &ignored))
+    snapshot_path(blob->path, download->snapshot, "blobs", download->file.checksum);
+    if (!*download->file.checksum || !blob_open(blob, O_RDONLY, &ignored))
         return false;
 
-    bool valid = blob_verify(&blob, file, stop, &ignored);
-    close(blob.fd);
+    bool valid = blob_verify(download, &ignored);
+    close(blob->fd);
     return valid;
 }
 
-static bool blob_fetch(struct hub_client *client, struct hub_file *file,
-                       struct hub_partial *partial, struct error *err)
+static bool blob_fill(struct download *download, struct error *err)
 {
-    for (bool last_try = false;; last_try = true) {
-        if (hub_client_request(client, file, partial, err) &&
-            blob_verify(partial, file, client->stop, err))
-            return true;
-        if (last_try || err->kind != ERROR_INVALID)
-            return false;
-        /* The bad bytes may be ones that a crash left behind. */
-        log_warning("%s: %s; starting again", file->name, err->message);
-        if (!hub_partial_empty(partial, err))
-            return false;
-    }
+    return hub_request(download, HUB_FILL_BLOB, err) && blob_verify(download, err);
 }
 
 /* A blob gets its name, which is its checksum, only once it matches that. */
-static bool blob_download(const struct snapshot *snapshot, struct hub_client *client,
-                          struct hub_file *file, struct error *err)
+static bool blob_download(struct download *download, struct error *err)
 {
-    char partial_path[PATH_MAX], path[PATH_MAX];
-    struct hub_partial partial;
+    const struct snapshot *snapshot = download->snapshot;
+    const struct hub_file *file = &download->file;
+    struct blob *blob = &download->blob;
+    char path[PATH_MAX];
 
     if (!*file->checksum)
         log_warning("%s: the hub gives no checksum, so only the length is checked", file->name);
 
     /* Hugging Face's own tools do not take our lock, so they must not share this name. */
-    snprintf(partial_path, PATH_MAX, "%s/%s/blobs/%s.syzencoder.incomplete", snapshot->root,
+    snprintf(blob->path, PATH_MAX, "%s/%s/blobs/%s.syzencoder.incomplete", snapshot->root,
              snapshot->folder, *file->checksum ? file->checksum : basename(file->name));
-    if (!blob_open(&partial, partial_path, O_RDWR | O_CREAT | O_APPEND, err))
+    if (!file_make_folders_for(blob->path, err) ||
+        !blob_open(blob, O_RDWR | O_CREAT | O_APPEND, err))
         return false;
 
-    bool ok = blob_fetch(client, file, &partial, err) &&
-              file_commit(partial.fd, partial_path,
-                          snapshot_path(path, snapshot, "blobs", file->checksum), err);
+    bool ok = blob_fill(download, err);
+    if (!ok && err->kind == ERROR_INVALID) {
+        /* The bad bytes may be ones that a crash left behind. */
+        log_warning("%s: %s; starting again", file->name, err->message);
+        ok = blob_empty(blob, err) && blob_fill(download, err);
+    }
+    ok = ok && file_commit(blob->fd, blob->path,
+                           snapshot_path(path, snapshot, "blobs", file->checksum), err);
     if (!ok && err->kind == ERROR_INVALID)
-        unlink(partial_path);
-    close(partial.fd);
+        unlink(blob->path);
+    close(blob->fd);
     return ok;
 }
 
-static bool blob_link(const struct snapshot *snapshot, const struct hub_file *file,
-                      struct error *err)
+bool blob_get(struct download *download, struct error *err)
 {
-    char path[PATH_MAX];
-    char target[sizeof "../../../blobs/" + sizeof file->checksum];
+    const struct hub_file *file = &download->file;
+    char path[PATH_MAX], target[sizeof "../../../blobs/" + sizeof file->checksum];
 
+    if (!file_make_folders_for(snapshot_file(path, download->snapshot, file->name), err) ||
+        !(blob_is_cached(download) || blob_download(download, err)))
+        return false;
     snprintf(target, sizeof target, "%s../../blobs/%s", strchr(file->name, '/') ? "../" : "",
              file->checksum);
-    unlink(snapshot_file(path, snapshot, file->name));
+    unlink(path);
     /* Another tool may have just made the same link. */
     return symlink(target, path) == 0 || errno == EEXIST ||
            error_from_errno(err, "cannot create the link %s", path);
-}
-
-bool hub_blob_get(const struct snapshot *snapshot, struct hub_client *client, struct hub_file *file,
-                  struct error *err)
-{
-    char path[PATH_MAX];
-
-    return (file_make_folders_for(snapshot_file(path, snapshot, file->name), err) &&
-            file_make_folders(snapshot_path(path, snapshot, "blobs", ""), err) &&
-            (blob_is_cached(snapshot, file, client->stop) ||
-             blob_download(snapshot, client, file, err)) &&
-            blob_link(snapshot, file, err)) ||
-           error_prefix(err, "%s", file->name);
 }

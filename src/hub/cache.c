@@ -1,6 +1,5 @@
 #include "cache.h"
 
-#include "environment.h"
 #include "syzencoder/base/digest.h"
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/json.h"
@@ -29,15 +28,6 @@ bool hub_is_words(const char *text, size_t most)
             return words <= most && c - text <= HUB_LONGEST_NAME;
         words += *c == '/';
     }
-}
-
-bool snapshot_init(struct snapshot *snapshot, const char *model, struct error *err)
-{
-    int owner = (int)strcspn(model, "/");
-
-    snprintf(snapshot->folder, sizeof snapshot->folder, "models--%.*s%s%s", owner, model,
-             model[owner] ? "--" : "", model[owner] ? model + owner + 1 : "");
-    return hub_find_cache(snapshot->root, sizeof snapshot->root, err);
 }
 
 char *snapshot_path(char out[PATH_MAX], const struct snapshot *snapshot, const char *subfolder,
@@ -76,30 +66,31 @@ json_t *snapshot_json(const struct snapshot *snapshot, const char *name, struct 
     return root;
 }
 
-bool snapshot_find_missing_shard(const struct snapshot *snapshot, char name[HUB_LONGEST_NAME + 1],
-                                 struct error *err)
+bool snapshot_complete_shards(const struct snapshot *snapshot,
+                              bool (*fetch)(void *data, const char *name, struct error *err),
+                              void *data, struct error *err)
 {
     json_t *index = snapshot_json(snapshot, HUB_SHARD_INDEX, err), *value;
     const char *tensor;
     bool ok = index != NULL;
 
-    *name = '\0';
     json_object_foreach (json_object_get(index, "weight_map"), tensor, value) {
         const char *shard = json_string_value(value);
 
         if (!shard || !hub_is_words(shard, 1))
             ok = error_set(err, ERROR_INVALID, HUB_SHARD_INDEX " has no plain file name for %s",
                            tensor);
-        else if (!*name && !snapshot_has(snapshot, shard))
-            snprintf(name, HUB_LONGEST_NAME + 1, "%s", shard);
+        else if (ok && !snapshot_has(snapshot, shard))
+            ok = fetch && fetch(data, shard, err);
     }
     json_decref(index);
     return ok;
 }
 
-bool snapshot_is_whole(struct snapshot *snapshot, const char *revision)
+bool snapshot_is_whole(struct snapshot *snapshot)
 {
-    char path[PATH_MAX], missing[HUB_LONGEST_NAME + 1];
+    const char *revision = snapshot->revision;
+    char path[PATH_MAX];
     struct buffer ref = {0};
     struct error ignored;
 
@@ -116,7 +107,7 @@ bool snapshot_is_whole(struct snapshot *snapshot, const char *revision)
     return found && snapshot_has(snapshot, "config.json") &&
            snapshot_has(snapshot, "tokenizer.json") &&
            (snapshot_has(snapshot, HUB_WEIGHTS) ||
-            (snapshot_find_missing_shard(snapshot, missing, &ignored) && !*missing));
+            snapshot_complete_shards(snapshot, NULL, NULL, &ignored));
 }
 
 bool hub_has_weights(const char *folder, const char *fingerprint)
@@ -146,7 +137,8 @@ static bool read_snapshot(struct snapshot *snapshot, const char *path)
     const char *folder = (const char *)memrchr(path, '/', (size_t)(end - path)) + 1;
 
     snprintf(snapshot->folder, sizeof snapshot->folder, "%.*s", (int)(end - folder), folder);
-    return snapshot_is_whole(snapshot, commit);
+    snapshot->revision = commit;
+    return snapshot_is_whole(snapshot);
 }
 
 bool hub_cache_find(const char *fingerprint, char **model, char **revision, struct error *err)
@@ -158,7 +150,7 @@ bool hub_cache_find(const char *fingerprint, char **model, char **revision, stru
     glob_t paths = {0};
     bool found = false;
 
-    if (!hub_find_cache(snapshot.root, sizeof snapshot.root, err))
+    if (!hub_find_cache(&snapshot, err))
         return true;
     for (size_t i = 0; i < COUNT_OF(commits); i++) {
         snprintf(pattern, sizeof pattern, "%s/models--*/snapshots/%s", snapshot.root, commits[i]);

@@ -9,10 +9,11 @@
  */
 #pragma once
 
-#include "headers.h"
+#include "syzencoder/base/error.h"
 
 #include <jansson.h>
 #include <limits.h>
+#include <string.h>
 
 #define HUB_WEIGHTS     "model.safetensors"
 #define HUB_SHARD_INDEX HUB_WEIGHTS ".index.json"
@@ -20,20 +21,29 @@
 /* Names and revisions are no longer than this, so every path in the cache fits in PATH_MAX. */
 enum { HUB_LONGEST_NAME = 200 };
 
+enum { HUB_SHA1_DIGITS = 40, HUB_SHA256_DIGITS = 64 };
+
+/* Commits and checksums become paths, so only hexadecimal digits are accepted. */
+static inline bool hub_is_hash(const char *text, size_t digits)
+{
+    return strspn(text, "0123456789abcdef") == digits && !text[digits];
+}
+
 /* Whether `text` is up to `most` words with slashes between, safe in a path and in a URL. */
 bool hub_is_words(const char *text, size_t most);
 
 struct snapshot {
+    const char *model, *revision;
     char root[PATH_MAX - 4 * HUB_LONGEST_NAME];
     char folder[sizeof "models---" + HUB_LONGEST_NAME];
     char commit[HUB_SHA1_DIGITS + 1];
 };
 
-/* Sets the root and the folder. */
-bool snapshot_init(struct snapshot *snapshot, const char *model, struct error *err);
+/* Sets the root, from the environment. */
+bool hub_find_cache(struct snapshot *snapshot, struct error *err);
 
 /* Whether the cache holds all of the revision. Sets the commit if it does. */
-bool snapshot_is_whole(struct snapshot *snapshot, const char *revision);
+bool snapshot_is_whole(struct snapshot *snapshot);
 
 /* Both return `out`: the path of a name in one of the model's subfolders, or in the snapshot. */
 char *snapshot_path(char out[PATH_MAX], const struct snapshot *snapshot, const char *subfolder,
@@ -43,9 +53,10 @@ char *snapshot_file(char out[PATH_MAX], const struct snapshot *snapshot, const c
 bool snapshot_has(const struct snapshot *snapshot, const char *name);
 json_t *snapshot_json(const struct snapshot *snapshot, const char *name, struct error *err);
 
-/* Names the first shard that the index lists and the snapshot lacks, or leaves `name` empty. */
-bool snapshot_find_missing_shard(const struct snapshot *snapshot, char name[HUB_LONGEST_NAME + 1],
-                                 struct error *err);
+/* Has `fetch` get each shard that the index lists and we lack. With no `fetch`, that fails. */
+bool snapshot_complete_shards(const struct snapshot *snapshot,
+                              bool (*fetch)(void *data, const char *name, struct error *err),
+                              void *data, struct error *err);
 
 /* Whether `folder` holds weights whose SHA-256 is `fingerprint`. */
 bool hub_has_weights(const char *folder, const char *fingerprint);

@@ -1,4 +1,4 @@
-#include "environment.h"
+#include "download.h"
 
 #include "syzencoder/base/environment.h"
 #include "syzencoder/base/file.h"
@@ -6,60 +6,47 @@
 #include "syzencoder/base/memory.h"
 
 #include <ctype.h>
-#include <limits.h>
-#include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #define BLANKS " \t\r\n"
 
-/* The first whose variable is set gives the path. A zeroed one ends a table. */
-struct place {
-    const char *variable;
-    const char *below;
-};
-
-static const struct place cache_places[] = {
-    {"HF_HUB_CACHE", ""},
-    {"HUGGINGFACE_HUB_CACHE", ""}, /* its older name */
-    {"HF_HOME", "/hub"},
-    {"XDG_CACHE_HOME", "/huggingface/hub"},
-    {"HOME", "/.cache/huggingface/hub"},
-    {0},
-};
-
-static const struct place token_places[] = {
-    {"HF_TOKEN_PATH", ""},
-    {"HF_HOME", "/token"},
-    {"XDG_CACHE_HOME", "/huggingface/token"},
-    {"HOME", "/.cache/huggingface/token"},
-    {0},
-};
-
-/* Leaves `out` empty if no variable is set. */
-static bool find_place(char *out, size_t size, const struct place *place, struct error *err)
+/* Where `variable` says, or else `name` in Hugging Face's folder. Empty if nothing is set. */
+static bool find_place(char *out, size_t size, const char *variable, const char *name,
+                       struct error *err)
 {
+    const struct {
+        const char *variable, *below, *name;
+    } places[] = {
+        {variable, "", ""},
+        {"HF_HOME", "/", name},
+        {"XDG_CACHE_HOME", "/huggingface/", name},
+        {"HOME", "/.cache/huggingface/", name},
+    };
     const char *home = getenv("HOME");
 
     *out = '\0';
-    for (; place->variable; place++) {
-        const char *base = environment_get(place->variable, NULL);
+    for (size_t i = 0; !*out && i < COUNT_OF(places); i++) {
+        const char *base = environment_get(places[i].variable, NULL);
+        bool tilde = base && home && strncmp(base, "~/", 2) == 0;
 
-        if (!base)
-            continue;
-
-        bool tilde = home && strncmp(base, "~/", 2) == 0;
-        int length = snprintf(out, size, "%s%s%s", tilde ? home : "", base + tilde, place->below);
-        return (size_t)length < size ||
-               error_set(err, ERROR_INVALID, "%s is too long", place->variable);
+        if (base && (size_t)snprintf(out, size, "%s%s%s%s", tilde ? home : "", base + tilde,
+                                     places[i].below, places[i].name) >= size)
+            return error_set(err, ERROR_INVALID, "%s is too long", places[i].variable);
     }
     return true;
 }
 
-bool hub_find_cache(char *out, size_t size, struct error *err)
+static const char *first_set(const char *variable, const char *older)
 {
-    return find_place(out, size, cache_places, err) &&
-           (*out || error_set(err, ERROR_INVALID, "there is no folder for downloads: set HF_HOME"));
+    return environment_get(variable, NULL) ? variable : older;
+}
+
+bool hub_find_cache(struct snapshot *snapshot, struct error *err)
+{
+    return find_place(snapshot->root, sizeof snapshot->root,
+                      first_set("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), "hub", err) &&
+           (*snapshot->root ||
+            error_set(err, ERROR_INVALID, "there is no folder for downloads: set HF_HOME"));
 }
 
 static bool is_true(const char *variable)
@@ -73,11 +60,6 @@ static bool is_true(const char *variable)
     return false;
 }
 
-static const char *first_set(const char *variable, const char *older)
-{
-    return environment_get(variable, NULL) ? variable : older;
-}
-
 const char *hub_offline_variable(void)
 {
     const char *variable = first_set("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE");
@@ -85,7 +67,7 @@ const char *hub_offline_variable(void)
     return is_true(variable) ? variable : NULL;
 }
 
-static bool take_token(struct hub_token *token, const char *text, struct error *err)
+static bool take_token(struct download *download, const char *text, struct error *err)
 {
     size_t length = 0;
 
@@ -94,28 +76,28 @@ static bool take_token(struct hub_token *token, const char *text, struct error *
         length++;
     if (text[length + strspn(text + length, BLANKS)])
         return error_set(err, ERROR_INVALID, "%s holds a character that no token has",
-                         token->source);
+                         download->token_source);
     if (length > 0)
-        token->text = memory_copy(text, length, err);
-    return length == 0 || token->text;
+        download->token = memory_copy(text, length, err);
+    return length == 0 || download->token;
 }
 
-bool hub_find_token(struct hub_token *token, struct error *err)
+bool hub_find_token(struct download *download, struct error *err)
 {
     char path[PATH_MAX];
     struct buffer file = {0};
 
-    *token = (struct hub_token){.source = first_set("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")};
+    download->token_source = first_set("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
     if (is_true("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
         return true;
-    if (!take_token(token, environment_get(token->source, ""), err) ||
-        !find_place(path, sizeof path, token_places, err))
+    if (!take_token(download, environment_get(download->token_source, ""), err) ||
+        !find_place(path, sizeof path, "HF_TOKEN_PATH", "token", err))
         return false;
-    if (token->text || access(path, F_OK) != 0)
+    if (download->token || access(path, F_OK) != 0)
         return true;
-    token->source = "the file of 'hf auth login'";
+    download->token_source = "the file of 'hf auth login'";
 
-    bool ok = file_read(path, 64 * KIB, &file, err) && take_token(token, file.data, err);
+    bool ok = file_read(path, 64 * KIB, &file, err) && take_token(download, file.data, err);
     buffer_release(&file);
     return ok;
 }

@@ -1,6 +1,5 @@
-#include "headers.h"
+#include "download.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 static int64_t read_size(const struct transfer *reply, const char *name)

@@ -32,8 +32,7 @@ static bool check_names(const char *model, const char *revision, struct error *e
     return error_from_errno(err, "'%s' is not a hub name, and cannot be opened as a folder", model);
 }
 
-static bool download(struct snapshot *snapshot, const char *model, const char *revision,
-                     const atomic_bool *stop, struct error *err)
+static bool download(struct snapshot *snapshot, const atomic_bool *stop, struct error *err)
 {
     const char *offline = hub_offline_variable();
 
@@ -43,22 +42,25 @@ static bool download(struct snapshot *snapshot, const char *model, const char *r
         return error_set(err, ERROR_NOT_FOUND,
                          "%s is not a folder, its revision %s is not in %s, and %s "
                          "forbids a download",
-                         model, revision, snapshot->root, offline);
-    return hub_download(snapshot, model, revision, stop, err) ||
-           error_prefix(err, "cannot download %s", model);
+                         snapshot->model, snapshot->revision, snapshot->root, offline);
+    return hub_download(snapshot, stop, err) ||
+           error_prefix(err, "cannot download %s", snapshot->model);
 }
 
 static char *locate_on_hub(const char *model, const char *revision, const atomic_bool *stop,
                            struct error *err)
 {
     bool is_default = strcmp(model, HUB_DEFAULT_MODEL) == 0;
-    struct snapshot snapshot = {0};
+    struct snapshot snapshot = {.model = model, .revision = revision};
+    int owner = (int)strcspn(model, "/");
     char path[PATH_MAX];
 
     if (!revision)
-        revision = is_default ? HUB_DEFAULT_REVISION : "main";
-    if (check_names(model, revision, err) && snapshot_init(&snapshot, model, err) &&
-        (snapshot_is_whole(&snapshot, revision) || download(&snapshot, model, revision, stop, err)))
+        snapshot.revision = is_default ? HUB_DEFAULT_REVISION : "main";
+    snprintf(snapshot.folder, sizeof snapshot.folder, "models--%.*s%s%s", owner, model,
+             model[owner] ? "--" : "", model[owner] ? model + owner + 1 : "");
+    if (check_names(model, snapshot.revision, err) && hub_find_cache(&snapshot, err) &&
+        (snapshot_is_whole(&snapshot) || download(&snapshot, stop, err)))
         return memory_format(err, "%s",
                              snapshot_path(path, &snapshot, "snapshots", snapshot.commit));
     if (is_default && err->kind != ERROR_CANCELLED && err->kind != ERROR_MEMORY)

@@ -4,11 +4,9 @@ libhub_a_SOURCES = \
 	src/hub/blob.c \
 	src/hub/cache.c \
 	src/hub/cache.h \
-	src/hub/client.c \
-	src/hub/client.h \
 	src/hub/download.c \
 	src/hub/download.h \
 	src/hub/environment.c \
-	src/hub/environment.h \
 	src/hub/headers.c \
-	src/hub/headers.h
+	src/hub/progress.c \
+	src/hub/request.c

@@ -1,13 +1,11 @@
 #include "syzencoder/remote/client.h"
 
-#include "progress.h"
 #include "syzencoder/base/environment.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 #include "syzencoder/base/stop.h"
 
 #include <ctype.h>
-#include <curl/curl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <string.h>
@@ -18,13 +16,6 @@ struct client {
     CURLM *multi;
     struct curl_slist *json_type;
     struct sigaction on_broken_pipe; /* the handler to restore */
-};
-
-struct running {
-    CURLM *multi;
-    CURL *curl;
-    struct progress progress;
-    char detail[CURL_ERROR_SIZE];
 };
 
 const char *transfer_header(const struct transfer *transfer, const char *name)
@@ -56,7 +47,7 @@ static size_t on_header(char *line, size_t one, size_t size, void *data)
     size_t length = size;
 
     (void)one;
-    curl_easy_getinfo(transfer->running->curl, CURLINFO_RESPONSE_CODE, &transfer->status);
+    curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &transfer->status);
     while (length > 0 && isspace((unsigned char)line[length - 1]))
         length--;
 
@@ -71,18 +62,10 @@ static size_t on_header(char *line, size_t one, size_t size, void *data)
 static size_t on_body(char *bytes, size_t one, size_t size, void *data)
 {
     struct transfer *transfer = data;
-    struct progress *progress = &transfer->running->progress;
-    curl_off_t length = -1;
 
     (void)one;
     if (!transfer->take || transfer->status / 100 != 2)
         return keep(&transfer->body, bytes, size, transfer->limit, &transfer->failure) ? size : 0;
-    if (transfer->progress_name && !progress->name) {
-        curl_easy_getinfo(transfer->running->curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
-        progress_start(progress, transfer->progress_name,
-                       transfer->status == 206 ? transfer->offset : 0, length);
-    }
-    progress_add(progress, size);
     return transfer->take(transfer, bytes, size, &transfer->failure) ? size : 0;
 }
 
@@ -90,12 +73,12 @@ static size_t on_body(char *bytes, size_t one, size_t size, void *data)
 static bool configure(const struct client *client, struct transfer *transfer)
 {
     const char *authorities = environment_certificates();
-    CURL *curl = transfer->running->curl;
+    CURL *curl = transfer->curl;
     char range[32];
 
     curl_easy_setopt(curl, CURLOPT_PRIVATE, transfer);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->running->detail);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->detail);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
     curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
@@ -104,7 +87,7 @@ static bool configure(const struct client *client, struct transfer *transfer)
     curl_easy_setopt(curl, CURLOPT_NOBODY, (long)transfer->headers_only);
     curl_easy_setopt(curl, CURLOPT_FORBID_REUSE, (long)transfer->closes);
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, transfer->key ? CURLAUTH_BEARER : CURLAUTH_BASIC);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)(transfer->timeout * 1000));
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)clock_milliseconds(transfer->timeout));
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, transfer->internet ? 30L : 10L);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, transfer->silent_seconds);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, (long)(transfer->silent_seconds > 0));
@@ -129,25 +112,13 @@ static bool configure(const struct client *client, struct transfer *transfer)
            !(authorities && curl_easy_setopt(curl, CURLOPT_CAINFO, authorities));
 }
 
-static void stop_running(struct transfer *transfer)
-{
-    struct running *running = transfer->running;
-
-    if (!running)
-        return;
-    progress_end(&running->progress);
-    curl_multi_remove_handle(running->multi, running->curl);
-    curl_easy_cleanup(running->curl);
-    free(running);
-    transfer->running = NULL;
-}
-
 void transfer_release(struct transfer *transfer)
 {
-    stop_running(transfer);
+    curl_multi_remove_handle(transfer->multi, transfer->curl);
+    curl_easy_cleanup(transfer->curl);
     buffer_release(&transfer->headers);
     buffer_release(&transfer->body);
-    free(transfer->location);
+    transfer->curl = NULL;
     transfer->location = NULL;
     transfer->status = transfer->retry_after = 0;
     transfer->failure.kind = ERROR_NONE;
@@ -155,17 +126,11 @@ void transfer_release(struct transfer *transfer)
 
 bool client_start(struct client *client, struct transfer *transfer, struct error *err)
 {
-    struct running *running = transfer->running = memory_new(1, sizeof *running, err);
-
-    if (!running)
-        return false;
-    running->multi = client->multi;
-    running->curl = curl_easy_init();
-    if (running->curl && configure(client, transfer) &&
-        curl_multi_add_handle(client->multi, running->curl) == CURLM_OK)
-        return true;
-    stop_running(transfer);
-    return error_no_memory(err);
+    transfer->multi = client->multi;
+    transfer->curl = curl_easy_init();
+    return (transfer->curl && configure(client, transfer) &&
+            curl_multi_add_handle(client->multi, transfer->curl) == CURLM_OK) ||
+           error_no_memory(err);
 }
 
 static enum error_kind kind_of_failure(CURLcode code)
@@ -194,20 +159,17 @@ static enum error_kind kind_of_failure(CURLcode code)
 
 static void finish(struct transfer *transfer, CURLcode code)
 {
-    const char *detail = transfer->running->detail, *location = NULL;
+    const char *detail = transfer->detail;
     /* libcurl quotes a proxy's address, password and all, if it cannot read it. */
     bool detailed = transfer->internet && *detail && !strstr(detail, "Unsupported proxy");
     curl_off_t retry_after = 0;
 
-    curl_easy_getinfo(transfer->running->curl, CURLINFO_REDIRECT_URL, &location);
-    curl_easy_getinfo(transfer->running->curl, CURLINFO_RETRY_AFTER, &retry_after);
+    curl_easy_getinfo(transfer->curl, CURLINFO_REDIRECT_URL, &transfer->location);
+    curl_easy_getinfo(transfer->curl, CURLINFO_RETRY_AFTER, &retry_after);
     transfer->retry_after = retry_after;
-    if (location)
-        transfer->location = memory_format(&transfer->failure, "%s", location);
     if (code != CURLE_OK && transfer->failure.kind == ERROR_NONE)
         error_set(&transfer->failure, kind_of_failure(code), "%s",
                   detailed ? detail : curl_easy_strerror(code));
-    stop_running(transfer);
 }
 
 struct transfer *client_wait(struct client *client, double seconds)
@@ -238,9 +200,8 @@ bool client_run(struct client *client, struct transfer *transfer, const atomic_b
 {
     if (!client_start(client, transfer, err))
         return false;
-    while (transfer->running && stop_check(stop, &transfer->failure))
-        client_wait(client, STOP_POLL_MS / 1e3);
-    stop_running(transfer);
+    while (stop_check(stop, &transfer->failure) && !client_wait(client, STOP_POLL_MS / 1e3))
+        continue;
     if (transfer->failure.kind != ERROR_NONE)
         *err = transfer->failure;
     return transfer->failure.kind == ERROR_NONE;

@@ -1,5 +1,5 @@
 /* Whatever a hub sends, only hexadecimal of the right length can become a path. */
-#include "../../src/hub/headers.h"
+#include "../../src/hub/download.h"
 
 #include <assert.h>
 

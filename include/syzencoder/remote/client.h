@@ -6,10 +6,11 @@
 
 #include "syzencoder/base/buffer.h"
 
+#include <curl/curl.h>
 #include <stdatomic.h>
 #include <stdint.h>
 
-/* One request and its reply. Start from a zeroed struct, and end with transfer_release(). */
+/* One request and its reply. It starts zeroed, and needs releasing after a failure too. */
 struct transfer {
     const char *url;
     const char *socket_path;   /* a Unix socket to use in place of the URL's host */
@@ -23,18 +24,21 @@ struct transfer {
     bool internet;             /* use the environment's proxy, and say more about a failure */
     bool closes;               /* do not keep the connection */
     size_t limit;              /* on `body`; more is ERROR_TOO_LARGE */
-    const char *progress_name; /* shows how far `take` has got, on standard error */
     /* Gets the body of a 2xx reply piece by piece, in place of `body`. Its failure ends all. */
     bool (*take)(struct transfer *transfer, const char *bytes, size_t size, struct error *err);
 
     long status;           /* 0 until a reply begins */
     struct buffer headers; /* the status line and each header, with a NUL after each */
     struct buffer body;
-    char *location;      /* where a redirect leads. None is followed */
-    int64_t retry_after; /* in seconds, or 0 */
+    const char *location; /* where a redirect leads. None is followed */
+    int64_t retry_after;  /* in seconds, or 0 */
     /* Unset if a whole reply came, of any status. What may pass by itself is ERROR_UNAVAILABLE. */
     struct error failure;
-    struct running *running; /* NULL unless it is under way */
+
+    /* The rest is private. */
+    CURLM *multi;
+    CURL *curl;
+    char detail[CURL_ERROR_SIZE];
 };
 
 /* A header of the reply, or "". */

@@ -26,24 +26,12 @@ const char *const grpc_status_names[GRPC_STATUS_COUNT] = {
     [GRPC_UNAVAILABLE] = "UNAVAILABLE",
 };
 
-static enum grpc_status status_for(enum error_kind kind)
-{
-    switch (kind) {
-    case ERROR_INVALID:
-        return GRPC_INVALID_ARGUMENT;
-    case ERROR_NOT_FOUND:
-        return GRPC_NOT_FOUND;
-    case ERROR_TOO_LARGE:
-    case ERROR_BUSY:
-        return GRPC_RESOURCE_EXHAUSTED;
-    case ERROR_UNAVAILABLE:
-        return GRPC_UNAVAILABLE;
-    case ERROR_CANCELLED:
-        return GRPC_CANCELLED;
-    default:
-        return GRPC_INTERNAL;
-    }
-}
+/* For any other kind it is GRPC_INTERNAL. */
+static const enum grpc_status error_statuses[] = {
+    [ERROR_INVALID] = GRPC_INVALID_ARGUMENT,     [ERROR_NOT_FOUND] = GRPC_NOT_FOUND,
+    [ERROR_TOO_LARGE] = GRPC_RESOURCE_EXHAUSTED, [ERROR_BUSY] = GRPC_RESOURCE_EXHAUSTED,
+    [ERROR_UNAVAILABLE] = GRPC_UNAVAILABLE,      [ERROR_CANCELLED] = GRPC_CANCELLED,
+};
 
 static struct grpc_budget *budget_of(const struct grpc_call *call)
 {
@@ -78,7 +66,7 @@ struct grpc_call *grpc_call_new(struct grpc_connection *connection, int32_t stre
 static void recount_bytes(struct grpc_call *call)
 {
     budget_of(call)->buffered_bytes -= call->held_bytes;
-    call->held_bytes = call->backlog.size + call->message.size + call->reply.size;
+    call->held_bytes = call->input.size + call->message.size + call->reply.size;
     budget_of(call)->buffered_bytes += call->held_bytes;
 }
 
@@ -90,12 +78,16 @@ static void free_if_unused(struct grpc_call *call)
         return;
     budget_of(call)->buffered_bytes -= call->held_bytes;
     budget_of(call)->calls -= call->admitted;
-    buffer_release(&call->backlog);
-    buffer_release(&call->prefix);
+    buffer_release(&call->input);
     buffer_release(&call->message);
     buffer_release(&call->reply);
     free(call);
     grpc_server_drop(server);
+}
+
+static bool is_within_message(const struct grpc_call *call)
+{
+    return call->announced || call->input.size > 0;
 }
 
 /* Reports the call, and tells its method if that is still at work. */
@@ -104,7 +96,7 @@ static void conclude(struct grpc_call *call, enum grpc_status status, const char
     const struct grpc_settings *settings = &call->server->settings;
     const struct grpc_outcome outcome = {call->method, status, message,
                                          clock_seconds() - call->started,
-                                         call->prefix.size > 0 || call->with_method};
+                                         is_within_message(call) || call->with_method};
 
     enter(call, GRPC_ENDED);
     log_debug("call %s %s %.1f ms%s%s", call->head.path, grpc_status_names[status],
@@ -139,8 +131,8 @@ void grpc_call_detach(struct grpc_call *call)
 {
     if (call->phase != GRPC_ENDED)
         conclude(call, GRPC_CANCELLED,
-                 call->prefix.size > 0 ? "the client left in the middle of a message"
-                                       : "the client left");
+                 is_within_message(call) ? "the client left in the middle of a message"
+                                         : "the client left");
     call->connection->idle_since = grpc_now(call->server);
     call->connection = NULL;
     list_remove(&call->link);
@@ -177,66 +169,63 @@ static bool admit(struct grpc_call *call)
 
 void grpc_call_receive(struct grpc_call *call, const void *bytes, size_t size)
 {
-    struct buffer *backlog = &call->backlog;
-
-    if (call->phase == GRPC_ENDED)
-        return;
-    if (call->backlog_taken > 0) {
-        memmove(backlog->data, backlog->data + call->backlog_taken,
-                backlog->size - call->backlog_taken);
-        buffer_truncate(backlog, backlog->size - call->backlog_taken);
-        call->backlog_taken = 0;
-    }
-    buffer_append(backlog, bytes, size);
+    if (call->phase != GRPC_ENDED)
+        buffer_append(&call->input, bytes, size);
     recount_bytes(call);
 }
 
-/* Moves bytes from the backlog until `to` has `size` of them. Returns whether it has. */
-static bool fill(struct grpc_call *call, struct buffer *to, size_t size)
+/* Little has to move, as the client gets credit for a large message only after this. */
+static bool take_prefix(struct grpc_call *call)
 {
-    size_t moved = min_size(size - to->size, call->backlog.size - call->backlog_taken);
+    uint8_t *prefix = (uint8_t *)call->input.data;
+    size_t size =
+        (size_t)prefix[1] << 24 | (size_t)prefix[2] << 16 | (size_t)prefix[3] << 8 | prefix[4];
 
-    if (moved > 0) {
-        buffer_append(to, call->backlog.data + call->backlog_taken, moved);
-        call->backlog_taken += moved;
-    }
-    if (call->backlog.failed || to->failed)
-        return refuse(call, GRPC_INTERNAL, "out of memory");
-    if (call->backlog_taken == call->backlog.size) {
-        buffer_truncate(&call->backlog, 0);
-        call->backlog_taken = 0;
-    }
-    recount_bytes(call);
-    return to->size == size;
-}
-
-/* Asked again as the message grows, so all calls together pass the limit by one message at most. */
-static bool accept_prefix(struct grpc_call *call, size_t *size)
-{
-    const struct grpc_budget *budget = budget_of(call);
-    const uint8_t *prefix = (const uint8_t *)call->prefix.data;
-
-    *size = (size_t)prefix[1] << 24 | (size_t)prefix[2] << 16 | (size_t)prefix[3] << 8 | prefix[4];
     if (prefix[0] == 1 && call->head.encoded)
         return refuse(call, GRPC_UNIMPLEMENTED, "compressed messages are not supported");
     if (prefix[0] != 0)
         return refuse(call, GRPC_INTERNAL, "a message has the flags %u, and no encoding for them",
                       prefix[0]);
-    if (*size > call->method->message_bytes)
+    if (size > call->method->message_bytes)
         return refuse(call, GRPC_RESOURCE_EXHAUSTED,
-                      "a message of %zu bytes is past the limit of %zu", *size,
+                      "a message of %zu bytes is past the limit of %zu", size,
                       call->method->message_bytes);
-    if (*size > SMALL_MESSAGE_BYTES &&
-        budget->buffered_bytes - call->held_bytes > budget->limits.buffered_bytes)
-        return refuse(call, GRPC_RESOURCE_EXHAUSTED,
-                      "other calls fill the server's %zu bytes of buffers",
-                      budget->limits.buffered_bytes);
+    call->announced = true;
+    call->message_size = size;
+    memmove(prefix, prefix + GRPC_PREFIX_SIZE, call->input.size - GRPC_PREFIX_SIZE);
+    buffer_truncate(&call->input, call->input.size - GRPC_PREFIX_SIZE);
+    recount_bytes(call);
     return true;
 }
 
+/* Asked again as the message grows, so all calls together pass the limit by one message at most. */
+static bool accept_input(struct grpc_call *call)
+{
+    const struct grpc_budget *budget = budget_of(call);
+
+    if (call->input.failed)
+        return refuse(call, GRPC_INTERNAL, "out of memory");
+    if (!call->announced && call->input.size >= GRPC_PREFIX_SIZE && !take_prefix(call))
+        return false;
+    return call->message_size <= SMALL_MESSAGE_BYTES ||
+           budget->buffered_bytes - call->held_bytes <= budget->limits.buffered_bytes ||
+           refuse(call, GRPC_RESOURCE_EXHAUSTED,
+                  "other calls fill the server's %zu bytes of buffers",
+                  budget->limits.buffered_bytes);
+}
+
+/* The input becomes the message, so only what lies beyond that is copied. */
 static void serve(struct grpc_call *call)
 {
-    buffer_truncate(&call->prefix, 0);
+    size_t size = call->message_size;
+
+    call->message = call->input;
+    call->input = (struct buffer){0};
+    if (call->message.size > size)
+        buffer_append(&call->input, call->message.data + size, call->message.size - size);
+    buffer_truncate(&call->message, size);
+    call->announced = false;
+    call->message_size = 0;
     enter(call, GRPC_WORKING);
     call->with_method = true;
     call->method->serve(call, call->server->settings.context);
@@ -244,16 +233,15 @@ static void serve(struct grpc_call *call)
 
 static void read_message(struct grpc_call *call)
 {
-    size_t size = 0;
-    bool whole = fill(call, &call->prefix, GRPC_PREFIX_SIZE) && accept_prefix(call, &size) &&
-                 fill(call, &call->message, size);
-    bool streaming = call->method->streaming;
-    bool between_messages = streaming && call->prefix.size == 0;
-
-    if (call->phase == GRPC_ENDED)
+    if (!accept_input(call))
         return;
-    grpc_session_give_credit(call, size - call->message.size);
-    if (whole && !streaming && call->backlog.size > 0)
+
+    bool whole = call->announced && call->input.size >= call->message_size;
+    bool streaming = call->method->streaming;
+    bool between_messages = streaming && !is_within_message(call);
+
+    grpc_session_give_credit(call);
+    if (whole && !streaming && call->input.size > call->message_size)
         end(call, GRPC_INTERNAL, "the method takes one message, and more came");
     else if (whole && (streaming || call->half_closed))
         serve(call);
@@ -331,8 +319,10 @@ static bool take_from_method(struct grpc_call *call)
 
 void grpc_fail(struct grpc_call *call, const struct error *err)
 {
+    bool listed = err->kind < COUNT_OF(error_statuses) && error_statuses[err->kind] != GRPC_OK;
+
     if (take_from_method(call))
-        end(call, status_for(err->kind), err->message);
+        end(call, listed ? error_statuses[err->kind] : GRPC_INTERNAL, err->message);
 }
 
 static void send_reply(struct grpc_call *call, const struct buffer *message)

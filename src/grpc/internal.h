@@ -90,11 +90,11 @@ struct grpc_call {
     uint64_t deadline; /* the client's own */
     double started;
 
-    /* What came and is not yet in a message. The client gets no credit for it, so it is bounded. */
-    struct buffer backlog;
-    size_t backlog_taken;
+    /* What came, and the method does not have yet. The credit that we give bounds it. */
+    struct buffer input;
+    bool announced;      /* the next message's prefix has been taken off `input` */
+    size_t message_size; /* as that said, or 0 */
     bool half_closed;
-    struct buffer prefix;
     struct buffer message;
 
     struct buffer reply; /* with its prefix */
@@ -128,8 +128,8 @@ void grpc_session_go_away(struct grpc_connection *connection);
 void grpc_session_send_reply(struct grpc_call *call);
 void grpc_session_send_status(struct grpc_call *call, enum grpc_status status, const char *message);
 
-/* Lets the client send the `wanted` bytes that a message still lacks, and a little beyond. */
-void grpc_session_give_credit(struct grpc_call *call, size_t wanted);
+/* Lets the client send the rest of the announced message, and a little beyond. */
+void grpc_session_give_credit(struct grpc_call *call);
 
 struct grpc_call *grpc_call_new(struct grpc_connection *connection, int32_t stream,
                                 struct error *err);

@@ -199,11 +199,11 @@ void grpc_session_go_away(struct grpc_connection *connection)
     connection->going_away = true;
 }
 
-void grpc_session_give_credit(struct grpc_call *call, size_t wanted)
+void grpc_session_give_credit(struct grpc_call *call)
 {
     nghttp2_session *session = call->connection->session;
-    int32_t window = (int32_t)min_size(wanted, WIDEST_WINDOW) + SPARE_WINDOW -
-                     (int32_t)(call->backlog.size - call->backlog_taken);
+    size_t end = min_size(call->message_size, call->input.size + WIDEST_WINDOW) + SPARE_WINDOW;
+    int32_t window = (int32_t)((ptrdiff_t)end - (ptrdiff_t)call->input.size);
     int32_t more = window - nghttp2_session_get_stream_local_window_size(session, call->stream);
 
     if (more >= SPARE_WINDOW / 2 && !call->half_closed)

@@ -2,8 +2,6 @@
  * What a body is wrapped in: gzip, or a form. libmicrohttpd's post processor needs the connection,
  * which only the loop's thread may touch, so forms are read here.
  */
-#include "syzencoder/http/form.h"
-
 #include "internal.h"
 
 #include "syzencoder/base/memory.h"

@@ -1,8 +1,8 @@
-#include "guard.h"
 #include "internal.h"
 
 #include "syzencoder/base/log.h"
 
+#include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,29 +21,19 @@ static const char *header(const struct http_request *request, const char *name)
     return MHD_lookup_connection_value(request->connection->mhd, MHD_HEADER_KIND, name);
 }
 
-static bool is_json_type(const char *content_type)
-{
-    static const char exact[] = "application/json";
-    static const char suffix[] = "+json";
-    size_t length = strcspn(content_type, "; \t");
-
-    return (length == strlen(exact) && strncasecmp(content_type, exact, length) == 0) ||
-           (length > strlen(suffix) &&
-            strncasecmp(content_type + length - strlen(suffix), suffix, strlen(suffix)) == 0);
-}
-
 static enum http_body_type body_type_of(const char *content_type)
 {
-    static const char multipart[] = "multipart/";
-    static const char urlencoded[] = "application/x-www-form-urlencoded";
+    char type[256] = ""; /* without its parameters */
 
-    if (!content_type)
-        return HTTP_TYPE_OTHER;
-    if (strncasecmp(content_type, multipart, strlen(multipart)) == 0)
+    if (content_type)
+        sscanf(content_type, "%255[^; \t]", type);
+    if (fnmatch("multipart/*", type, FNM_CASEFOLD) == 0)
         return HTTP_TYPE_MULTIPART;
-    if (strncasecmp(content_type, urlencoded, strlen(urlencoded)) == 0)
+    if (strcasecmp(type, "application/x-www-form-urlencoded") == 0)
         return HTTP_TYPE_URLENCODED;
-    return is_json_type(content_type) ? HTTP_TYPE_JSON : HTTP_TYPE_OTHER;
+    if (strcasecmp(type, "application/json") == 0 || fnmatch("?*+json", type, FNM_CASEFOLD) == 0)
+        return HTTP_TYPE_JSON;
+    return HTTP_TYPE_OTHER;
 }
 
 /* Copies what is needed later: libmicrohttpd frees the headers when the client leaves. */
@@ -53,10 +43,10 @@ static void note_headers(struct http_request *request, const char *method)
     const union MHD_ConnectionInfo *client =
         MHD_get_connection_info(request->connection->mhd, MHD_CONNECTION_INFO_CLIENT_ADDRESS);
 
-    request->peer = ip_address_of(client->client_addr);
+    request->head.peer = ip_address_of(client->client_addr);
     snprintf(request->method, sizeof request->method, "%s", method);
     request->reply.headers_only = strcmp(method, "HEAD") == 0;
-    request->body_type = body_type_of(header(request, "Content-Type"));
+    request->head.body_type = body_type_of(header(request, "Content-Type"));
     if (etags)
         snprintf(request->if_none_match, sizeof request->if_none_match, "%s", etags);
     if (id && id[0] && strlen(id) < HTTP_ID_SIZE && !id[strspn(id, ID_CHARACTERS)])
@@ -71,12 +61,27 @@ static size_t declared_size(const struct http_request *request)
     return length ? strtoul(length, NULL, 10) : 0;
 }
 
-static enum MHD_Result count_framing(void *count, enum MHD_ValueKind kind, const char *name,
+/* The headers that say how to read the body, which may each come several times. */
+struct wrapping {
+    size_t framings, gzips;
+    bool unknown_framing;
+    const char *unknown_encoding;
+};
+
+static enum MHD_Result note_wrapping(void *data, enum MHD_ValueKind kind, const char *name,
                                      const char *value)
 {
-    (void)kind, (void)value;
-    *(size_t *)count +=
-        strcasecmp(name, "Content-Length") == 0 || strcasecmp(name, "Transfer-Encoding") == 0;
+    struct wrapping *wrapping = data;
+    bool is_transfer = strcasecmp(name, "Transfer-Encoding") == 0;
+
+    (void)kind;
+    wrapping->framings += is_transfer || strcasecmp(name, "Content-Length") == 0;
+    wrapping->unknown_framing |= is_transfer && strcasecmp(value, "chunked") != 0;
+    if (strcasecmp(name, "Content-Encoding") != 0 || !*value || strcasecmp(value, "identity") == 0)
+        return MHD_YES;
+    if ((strcasecmp(value, "gzip") != 0 && strcasecmp(value, "x-gzip") != 0) ||
+        ++wrapping->gzips > 1)
+        wrapping->unknown_encoding = value;
     return MHD_YES;
 }
 
@@ -84,79 +89,47 @@ static enum MHD_Result count_framing(void *count, enum MHD_ValueKind kind, const
  * Of several such headers libmicrohttpd follows any one, and a proxy in front might see another end
  * to the body than we do.
  */
-static bool is_framed_once(const struct http_request *request)
+static bool check_framing(const struct wrapping *wrapping, struct error *err)
 {
-    const char *encoding = header(request, "Transfer-Encoding");
-    size_t count = 0;
-
-    MHD_get_connection_values(request->connection->mhd, MHD_HEADER_KIND, count_framing, &count);
-    return count <= 1 && (!encoding || strcasecmp(encoding, "chunked") == 0);
-}
-
-static bool check_framing(const struct http_request *request, struct error *err)
-{
-    return is_framed_once(request) ||
+    return (wrapping->framings <= 1 && !wrapping->unknown_framing) ||
            error_set(err, ERROR_INVALID,
                      "send either Content-Length or 'Transfer-Encoding: chunked', and only once");
 }
 
-struct encodings {
-    size_t gzips;
-    const char *unknown;
-};
-
-static enum MHD_Result note_encoding(void *data, enum MHD_ValueKind kind, const char *name,
-                                     const char *value)
+static bool check_encoding(const struct wrapping *wrapping, struct error *err)
 {
-    struct encodings *encodings = data;
-
-    (void)kind;
-    if (strcasecmp(name, "Content-Encoding") != 0 || !*value || strcasecmp(value, "identity") == 0)
-        return MHD_YES;
-    if ((strcasecmp(value, "gzip") != 0 && strcasecmp(value, "x-gzip") != 0) ||
-        ++encodings->gzips > 1)
-        encodings->unknown = value;
-    return MHD_YES;
-}
-
-static bool check_encoding(struct http_request *request, struct error *err)
-{
-    struct encodings encodings = {0};
-
-    MHD_get_connection_values(request->connection->mhd, MHD_HEADER_KIND, note_encoding, &encodings);
-    request->gzipped = encodings.gzips > 0;
-    return !encodings.unknown ||
+    return !wrapping->unknown_encoding ||
            error_set(err, ERROR_ENCODING,
                      "the Content-Encoding '%.60s' is not supported: send the body as it is, or in "
                      "one layer of gzip",
-                     encodings.unknown);
+                     wrapping->unknown_encoding);
 }
 
 /* Open routes ignore the limit, so that a full server still answers health checks. */
 static bool check_connection_limit(const struct http_request *request, struct error *err)
 {
     return http_connection_count_in(request->connection) ||
-           request->route->access == HTTP_ACCESS_OPEN ||
+           request->head.route->access == HTTP_ACCESS_OPEN ||
            error_set(err, ERROR_BUSY, "the server is at its limit of %zu connections",
                      request->server->settings.limits.connections);
 }
 
-static bool admit(struct http_request *request, struct error *err)
+static bool admit(struct http_request *request, const struct wrapping *wrapping, struct error *err)
 {
     const struct http_settings *settings = &request->server->settings;
     const char *host = *request->target.host ? request->target.host : header(request, "Host");
 
-    if (!check_framing(request, err) ||
+    if (!check_framing(wrapping, err) ||
         !http_guard_browser(settings, request->server->listener.scope, host,
                             header(request, "Origin"), err))
         return false;
-    request->route =
+    request->head.route =
         http_target_route(&request->target, request->method, settings, request->reply.allow, err);
-    return request->route &&
-           http_guard_key(settings, request->route->access, header(request, "Authorization"),
+    return request->head.route &&
+           http_guard_key(settings, request->head.route->access, header(request, "Authorization"),
                           err) &&
-           http_target_decode(&request->target, request->route, err) &&
-           check_encoding(request, err) && check_connection_limit(request, err) &&
+           http_target_decode(&request->target, &request->head, err) &&
+           check_encoding(wrapping, err) && check_connection_limit(request, err) &&
            http_request_expect(request, declared_size(request), err);
 }
 
@@ -176,16 +149,19 @@ static void send_reply(struct http_connection *connection)
 static void on_headers(struct http_connection *connection, const char *method)
 {
     struct http_request *request = connection->request;
+    struct wrapping wrapping = {0};
     struct error err;
 
     note_headers(request, method);
+    MHD_get_connection_values(connection->mhd, MHD_HEADER_KIND, note_wrapping, &wrapping);
+    request->gzipped = wrapping.gzips > 0;
     http_connection_enter(connection, HTTP_BODY);
-    if (admit(request, &err))
+    if (admit(request, &wrapping, &err))
         return;
     http_request_set_error(request, &err);
     /* A reply this early closes the connection, so send one only to avoid reading a body. */
-    connection->cut_short = declared_size(request) > 0 || header(request, "Transfer-Encoding") ||
-                            !is_framed_once(request);
+    connection->cut_short =
+        declared_size(request) > 0 || header(request, "Transfer-Encoding") || wrapping.framings > 1;
     if (connection->cut_short)
         send_reply(connection);
 }
@@ -205,7 +181,7 @@ static void on_body_end(struct http_connection *connection)
 
     if (!request->reply.status) {
         request->with_route = true;
-        request->route->serve(request, connection->server->settings.context);
+        request->head.route->serve(request, connection->server->settings.context);
     }
     if (request->reply.status) {
         send_reply(connection);

@@ -14,8 +14,7 @@ enum {
     GRACE_MS = 500,
     /* The wait for a sign of life from a client that is being refused. */
     LINGER_MS = 2000,
-    /* The first wait before probing a client that sends no more. Each later one is twice as long.
-     */
+    /* The wait before probing a client that sends no more. It doubles with each probe. */
     PROBE_MS = 200,
 };
 

@@ -1,4 +1,4 @@
-#include "guard.h"
+#include "internal.h"
 
 #include "syzencoder/base/digest.h"
 

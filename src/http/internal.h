@@ -6,18 +6,24 @@
  *   callbacks.c    libmicrohttpd's callbacks: admits a request, reads it, serves it
  *   connection.c   deadlines, clients that leave, closing without a reset
  *   request.c      the bytes held, the answer, the log line
+ *   target.c       the path and the query, and the route that they lead to
+ *   guard.c        who may use the server
  *   body.c         gzip and forms
+ *   reply.c        what goes back: status, headers and body
  */
 #pragma once
 
-#include "reply.h"
 #include "syzencoder/base/clock.h"
 #include "syzencoder/base/list.h"
-#include "syzencoder/base/listener.h"
+#include "syzencoder/http/form.h"
+#include "syzencoder/http/server.h"
 
+#include <microhttpd.h>
 #include <stdatomic.h>
 
 #define HTTP_CLIENT_LEFT "the client closed the connection before the reply"
+
+enum { HTTP_ID_SIZE = 65, HTTP_ALLOW_SIZE = 64, HTTP_STATUS_CLIENT_LEFT = 499 };
 
 struct http_server {
     uv_loop_t *loop;
@@ -75,15 +81,39 @@ struct http_connection {
     bool cut_short;    /* it was answered before all of its request was read */
 };
 
+/* From "/path?query" or "http://host/path?query". */
+struct http_target {
+    char host[256]; /* empty unless the target is a whole URL */
+    char *path;     /* as sent; the same allocation goes on to hold the query */
+    char *query;
+};
+
+struct http_header {
+    const char *name;
+    const char *value;
+};
+
+struct http_reply {
+    unsigned status; /* 0 until there is an answer */
+    char content_type[128];
+    struct buffer body;
+    char request_id[HTTP_ID_SIZE];
+    char allow[HTTP_ALLOW_SIZE];
+    char etag[HTTP_ID_SIZE];        /* with its quotes, or empty */
+    struct http_header extra;       /* the route's own, if it has a name */
+    size_t sent;                    /* bytes that went straight to the socket */
+    bool headers_only;              /* the request was a HEAD */
+    bool last;                      /* the connection closes after it */
+    http_error_writer *write_error; /* as in the route, or else the settings */
+};
+
 struct http_request {
     struct http_server *server;
     struct http_connection *connection; /* NULL once the request has ended there */
-    const struct http_route *route;
-    struct ip_address peer;
+    struct http_head head;
     char method[16];
     struct http_target target;
     struct buffer body;
-    enum http_body_type body_type;
     bool gzipped;
     char if_none_match[256]; /* cut to fit, which at worst sends what the client has */
     double started;
@@ -155,3 +185,52 @@ void http_request_abandon(struct http_request *request, const struct error *err)
 
 /* Reports the request and takes it off its connection. `failure` is NULL if the reply went out. */
 void http_request_end(struct http_request *request, const struct error *failure);
+
+/* Visits the fields of a query or a form, and decodes them in place. */
+bool http_read_urlencoded(char *text, http_form_visitor *visit, void *data, struct error *err);
+
+/* The path is for the caller to free. */
+bool http_target_init(struct http_target *target, const char *text, struct error *err);
+
+/* After ERROR_WRONG_METHOD, `allow` lists the methods that the path does take. */
+const struct http_route *http_target_route(const struct http_target *target, const char *method,
+                                           const struct http_settings *settings,
+                                           char allow[HTTP_ALLOW_SIZE], struct error *err);
+
+/* Gives a head that has its route a name and parameters, for the caller to free. Call it once. */
+bool http_target_decode(struct http_target *target, struct http_head *head, struct error *err);
+
+/* Refuses settings that would open the server to more people than was meant. */
+bool http_guard_settings(const struct http_settings *settings, const struct listener *listener,
+                         struct error *err);
+
+/* Refuses what a browser sends on behalf of a foreign page. An absent header is NULL. */
+bool http_guard_browser(const struct http_settings *settings, enum listener_scope scope,
+                        const char *host, const char *origin, struct error *err);
+
+bool http_guard_key(const struct http_settings *settings, enum http_access access,
+                    const char *authorization, struct error *err);
+
+unsigned http_status_of(enum error_kind kind);
+
+/* Takes the bytes of `body` and leaves it empty. */
+void http_reply_set(struct http_reply *reply, const char *content_type, struct buffer *body);
+
+/* Cannot fail: without the memory to describe `err`, the reply says that memory ran out. */
+void http_reply_set_error(struct http_reply *reply, const struct error *err);
+
+/* Fails for want of memory. The body must stay as it is until the request has ended. */
+bool http_reply_queue(const struct http_reply *reply, struct MHD_Connection *mhd);
+
+/*
+ * Sends one more of the bytes that every reply starts with, and returns whether any are left. The
+ * rest of the reply must then go through http_reply_write_raw().
+ */
+bool http_reply_probe(struct http_reply *reply, int fd);
+
+/*
+ * Writes what is unsent straight to the socket, allocating nothing. This is for the moments when
+ * libmicrohttpd takes no reply: in the middle of a body, and after a probe. Returns whether all has
+ * gone out; if errno is EAGAIN, more may later.
+ */
+bool http_reply_write_raw(struct http_reply *reply, int fd);

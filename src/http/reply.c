@@ -1,7 +1,6 @@
-#include "reply.h"
+#include "internal.h"
 
 #include "syzencoder/base/json.h"
-#include "syzencoder/base/macros.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -56,14 +55,11 @@ void http_reply_set(struct http_reply *reply, const char *content_type, struct b
     *body = (struct buffer){0};
 }
 
-static json_t *describe_error(const struct error *err, bool as_detail)
+static json_t *describe_error(const struct error *err)
 {
     json_t *message = json_lossy_string(err->message, strlen(err->message));
-
-    if (as_detail)
-        return json_pack("{s:o}", "detail", message);
-
     json_t *param = err->param[0] ? json_lossy_string(err->param, strlen(err->param)) : json_null();
+
     return json_pack("{s:{s:o,s:s,s:o,s:s}}", "error", "message", message, "type",
                      errors[err->kind].type, "param", param, "code", errors[err->kind].code);
 }
@@ -76,7 +72,7 @@ void http_reply_set_error(struct http_reply *reply, const struct error *err)
     if (reply->write_error)
         status = reply->write_error(&body, err, status);
     else
-        json_write(&body, describe_error(err, reply->detail_errors));
+        json_write(&body, describe_error(err));
     buffer_puts(&body, "\n");
     http_reply_set(reply, "application/json", &body);
     reply->status = reply->body.failed ? http_status_of(ERROR_MEMORY) : status;

@@ -12,19 +12,9 @@
 /* Replies up to this size always go out, so that a full server still answers health checks. */
 #define SMALL_REPLY_BYTES (64 * KIB)
 
-const struct http_route *http_request_route(const struct http_request *request)
+const struct http_head *http_request_head(const struct http_request *request)
 {
-    return request->route;
-}
-
-const char *http_request_name(const struct http_request *request)
-{
-    return request->target.name;
-}
-
-struct ip_address http_request_peer(const struct http_request *request)
-{
-    return request->peer;
+    return &request->head;
 }
 
 const struct buffer *http_request_body(const struct http_request *request)
@@ -32,18 +22,6 @@ const struct buffer *http_request_body(const struct http_request *request)
     static const struct buffer empty = {.data = (char *)""};
 
     return request->body.data ? &request->body : &empty;
-}
-
-enum http_body_type http_request_body_type(const struct http_request *request)
-{
-    return request->body_type;
-}
-
-const struct http_parameter *http_request_parameters(const struct http_request *request,
-                                                     size_t *count)
-{
-    *count = request->target.parameter_count;
-    return request->target.parameters;
 }
 
 struct http_request *http_request_new(struct http_connection *connection, const char *target,
@@ -59,7 +37,7 @@ struct http_request *http_request_new(struct http_connection *connection, const 
     request->connection = connection;
     request->started = clock_seconds();
     request->method[0] = '-';
-    request->reply.detail_errors = request->server->settings.detail_errors;
+    request->reply.write_error = request->server->settings.write_error;
     http_server_next_id(request->server, request->reply.request_id);
     request->server->request_count++;
     return request;
@@ -116,7 +94,7 @@ size_t http_request_body_limit(const struct http_request *request)
 {
     const struct http_limits *limits = &request->server->settings.limits;
 
-    return request->route->upload ? limits->upload_bytes : limits->body_bytes;
+    return request->head.route->upload ? limits->upload_bytes : limits->body_bytes;
 }
 
 bool http_request_expect(const struct http_request *request, size_t size, struct error *err)
@@ -140,7 +118,8 @@ bool http_request_append(struct http_request *request, const char *bytes, size_t
 
 void http_request_set_error(struct http_request *request, const struct error *err)
 {
-    request->reply.write_error = request->route ? request->route->write_error : NULL;
+    if (request->head.route && request->head.route->write_error)
+        request->reply.write_error = request->head.route->write_error;
     http_reply_set_error(&request->reply, err);
     request->error = *err;
     buffer_check(&request->reply.body, &request->error);
@@ -159,7 +138,9 @@ static void release_unused(struct http_request *request)
     recount_bytes(request);
     if (request->with_route || request->connection)
         return;
-    http_target_release(&request->target);
+    free(request->target.path);
+    free(request->head.name);
+    free(request->head.parameters);
     free(request);
     server->request_count--;
     if (server->stopping)
@@ -272,7 +253,7 @@ void http_request_end(struct http_request *request, const struct error *failure)
     const struct http_settings *settings = &request->server->settings;
     const char *message = failure ? failure->message : request->error.message;
     const struct http_outcome outcome = {
-        .route = request->route,
+        .route = request->head.route,
         .status = failure ? http_status_of(failure->kind) : request->reply.status,
         .seconds = clock_seconds() - request->started,
     };

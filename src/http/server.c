@@ -1,4 +1,3 @@
-#include "guard.h"
 #include "internal.h"
 
 #include "syzencoder/base/log.h"
@@ -6,7 +5,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,14 +20,9 @@ enum {
     CROWD_GAP_MS = 2000, /* after so long with room, a crowd is a new one */
 };
 
-const char *http_server_address(const struct http_server *server)
+const struct listener *http_server_listener(const struct http_server *server)
 {
-    return server->listener.address;
-}
-
-struct ip_address http_server_host(const struct http_server *server)
-{
-    return server->listener.host;
+    return &server->listener;
 }
 
 struct http_load http_server_load(const struct http_server *server)
@@ -45,7 +38,7 @@ void http_server_next_id(struct http_server *server, char out[HTTP_ID_SIZE])
 
 void http_server_refuse(struct http_server *server, int fd, const struct error *err)
 {
-    struct http_reply reply = {.last = true, .detail_errors = server->settings.detail_errors};
+    struct http_reply reply = {.last = true, .write_error = server->settings.write_error};
 
     http_server_next_id(server, reply.request_id);
     http_reply_set_error(&reply, err);
@@ -193,9 +186,8 @@ static void on_arrival(uv_poll_t *handle, int status, int events)
     (void)status, (void)events;
     if (!has_room(server))
         make_room(server, false);
-    for (int i = 0; i < ACCEPTS_PER_TURN && has_room(server); i++)
-        if (!accept_one(server))
-            break;
+    for (int i = 0; i < ACCEPTS_PER_TURN && has_room(server) && accept_one(server); i++)
+        continue;
     http_server_wake(server);
 }
 
@@ -307,14 +299,6 @@ struct http_server *http_server_start(uv_loop_t *loop, const struct http_setting
     return NULL;
 }
 
-/* A client in the listen queue has connected and may have sent its request: we owe it an answer. */
-static void accept_the_queue(struct http_server *server)
-{
-    for (int i = 0; i <= SOMAXCONN; i++)
-        if (!accept_one(server))
-            break;
-}
-
 void http_server_stop(struct http_server *server, double drain_seconds,
                       void (*stopped)(void *context))
 {
@@ -324,11 +308,12 @@ void http_server_stop(struct http_server *server, double drain_seconds,
     server->stopped = stopped;
     if (uv_is_closing((uv_handle_t *)&server->pump))
         return;
-    if (deadline < server->drain_deadline)
-        server->drain_deadline = deadline;
+    server->drain_deadline = clock_earliest(server->drain_deadline, deadline);
     if (!server->stopping) {
         server->stopping = true;
-        accept_the_queue(server);
+        /* A client in the listen queue may have sent its request, so we owe it an answer. */
+        for (int i = 0; i <= SOMAXCONN && accept_one(server); i++)
+            continue;
         stop_accepting(server);
     }
     list_for_each (node, &server->connections)

@@ -2,13 +2,11 @@
  * libmicrohttpd decodes a path before we see it, so that %2F splits a segment and %00 cuts it
  * short. Hence we start from the target as it was sent.
  */
-#include "target.h"
+#include "internal.h"
 
 #include "syzencoder/base/memory.h"
 
-#include <microhttpd.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* The size of "http://" or "https://" at the start of `text`, or 0. */
@@ -111,45 +109,33 @@ bool http_read_urlencoded(char *text, http_form_visitor *visit, void *data, stru
     return true;
 }
 
-static bool decode_name(struct http_target *target, const struct http_route *route,
-                        struct error *err)
+static bool decode_name(struct http_head *head, const char *path, struct error *err)
 {
-    const char *brace = strchr(route->path, '{');
+    const char *brace = strchr(head->route->path, '{');
 
     if (!brace)
         return true;
 
-    const char *segment = target->path + (brace - route->path);
-    target->name = memory_copy(segment, strcspn(segment, route->greedy ? "" : "/"), err);
-    return target->name && unescape(target->name, err);
+    const char *segment = path + (brace - head->route->path);
+    head->name = memory_copy(segment, strcspn(segment, head->route->greedy ? "" : "/"), err);
+    return head->name && unescape(head->name, err);
 }
 
 static bool add_parameter(void *data, const char *name, const char *value, size_t size,
                           struct error *err)
 {
-    struct http_target *target = data;
-    struct http_parameter *parameters =
-        memory_grow(target->parameters, &target->capacity, target->parameter_count + 1,
-                    sizeof *parameters, err);
+    struct http_head *head = data;
 
-    if (!parameters)
-        return false;
-    target->parameters = parameters;
-    parameters[target->parameter_count++] = (struct http_parameter){name, value};
+    head->parameters[head->parameter_count++] = (struct http_parameter){name, value};
     return check_no_nul(value, size, err);
 }
 
-bool http_target_decode(struct http_target *target, const struct http_route *route,
-                        struct error *err)
+bool http_target_decode(struct http_target *target, struct http_head *head, struct error *err)
 {
-    return decode_name(target, route, err) &&
-           (!target->query || http_read_urlencoded(target->query, add_parameter, target, err));
-}
-
-void http_target_release(struct http_target *target)
-{
-    free(target->path);
-    free(target->name);
-    free(target->parameters);
-    *target = (struct http_target){0};
+    /* A parameter takes at least a letter, and each but the last an ampersand. */
+    if (target->query && !(head->parameters = memory_new(strlen(target->query) / 2 + 1,
+                                                         sizeof *head->parameters, err)))
+        return false;
+    return decode_name(head, target->path, err) &&
+           (!target->query || http_read_urlencoded(target->query, add_parameter, head, err));
 }

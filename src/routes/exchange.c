@@ -124,6 +124,7 @@ static void admit_to_store(struct router *router)
 
 void exchange_start(struct router *router, const struct route *route, struct http_request *http)
 {
+    const struct http_head *head = http_request_head(http);
     struct error err;
     struct exchange *exchange = memory_new(1, sizeof *exchange, &err);
 
@@ -137,11 +138,11 @@ void exchange_start(struct router *router, const struct route *route, struct htt
     exchange->http = http;
     exchange->request = (struct wire_request){
         .service = router->service,
-        .body_type = http_request_body_type(http),
-        .name = http_request_name(http),
+        .body_type = head->body_type,
+        .parameters = head->parameters,
+        .parameter_count = head->parameter_count,
+        .name = head->name,
     };
-    exchange->request.parameters =
-        http_request_parameters(http, &exchange->request.parameter_count);
     http_on_abandon(http, relay_abandon, &exchange->relayed);
     if (needs_turn(exchange)) {
         list_append(&router->for_store, &exchange->link);

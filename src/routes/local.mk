@@ -26,7 +26,9 @@ libroutes_a_SOURCES = \
 	src/routes/tei_tokenize.c \
 	src/routes/tokenize.c
 
-PAGE_FILES = \
+ASSETS = \
+	data/openapi.json \
+	data/page.html \
 	data/page/chart.js \
 	data/page/classifiers.js \
 	data/page/common.js \
@@ -35,11 +37,13 @@ PAGE_FILES = \
 	data/page/program.js \
 	data/page/style.css
 
-ASSETS = src/routes/openapi.json.inc src/routes/page.html.inc $(PAGE_FILES:data/%=src/routes/%.inc)
-EXTRA_DIST += data/openapi.json data/page.html $(PAGE_FILES) tests/clients
-CLEANFILES += $(ASSETS)
+EXTRA_DIST += $(ASSETS) tests/clients
+CLEANFILES += src/routes/assets.inc
 
-src/routes/assets.$(OBJEXT) src/routes/assets.c.tidy: $(ASSETS)
-$(ASSETS): src/routes/%.inc: data/%
-	$(AM_V_GEN)$(MKDIR_P) $(@D) && od -An -v -tu1 $< | sed 's/[0-9][0-9]*/&,/g' >$@.new && \
-		mv $@.new $@
+# A struct asset for each file.
+src/routes/assets.$(OBJEXT) src/routes/assets.c.tidy: src/routes/assets.inc
+src/routes/assets.inc: $(ASSETS)
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && for file in $^; do \
+		echo "{\"$${file##*data/}\", $$(wc -c <$$file), (const unsigned char[]){" && \
+		od -An -v -tu1 $$file | sed 's/[0-9][0-9]*/&,/g' && echo '}},' || exit; \
+	done >$@.new && mv $@.new $@

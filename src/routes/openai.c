@@ -64,7 +64,7 @@ static void models_serve(struct router *router, struct http_request *request)
 
 static void model_serve(struct router *router, struct http_request *request)
 {
-    const char *name = router->service->model->name, *asked = http_request_name(request);
+    const char *name = router->service->model->name, *asked = http_request_head(request)->name;
     struct error err;
 
     if (strcmp(asked, name) == 0) {

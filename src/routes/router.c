@@ -45,9 +45,9 @@
     ROW(health_route,            "GET", "/healthz",                  HTTP_ACCESS_OPEN) \
     ROW(readiness_route,         "GET", "/readyz",                   HTTP_ACCESS_OPEN) \
     ROW(ping_route,              "GET", "/ping",                     HTTP_ACCESS_OPEN) \
-    ROW(openapi_route,           "GET", "/openapi.json",             HTTP_ACCESS_OPEN) \
-    ROW(page_file_route,         "GET", "/page/{name}",              HTTP_ACCESS_OPEN) \
-    ROW(page_route,              "GET", "/",                         HTTP_ACCESS_OPEN)
+    ROW(asset_route,             "GET", "/openapi.json",             HTTP_ACCESS_OPEN) \
+    ROW(asset_route,             "GET", "/page/{name}",              HTTP_ACCESS_OPEN) \
+    ROW(asset_route,             "GET", "/",                         HTTP_ACCESS_OPEN)
 /* clang-format on */
 
 #define DECLARE_ROUTE(name, ...) extern const struct route name;
@@ -89,7 +89,7 @@ bool router_is_ready(const struct router *router, struct http_request *request)
 
 static void dispatch(struct http_request *request, void *router)
 {
-    const struct route *route = http_request_route(request)->data;
+    const struct route *route = http_request_head(request)->route->data;
 
     if (!route->while_loading && !has_service(router, request))
         return;
@@ -141,7 +141,7 @@ const char *router_listen(struct router *router, struct http_settings settings, 
     settings.context = router;
     router->most_connections = settings.limits.connections;
     router->server = http_server_start(router->loop, &settings, err);
-    return router->server ? http_server_address(router->server) : NULL;
+    return router->server ? http_server_listener(router->server)->address : NULL;
 }
 
 void router_set_service(struct router *router, struct service *service, struct online *online)

@@ -149,7 +149,7 @@ static void queue_change(struct syzpilot *pilot, struct http_request *request,
 /* Trusting `host_ip` would let a caller aim our requests at any host that we can reach. */
 static void serve_register(struct http_request *request, void *pilot)
 {
-    struct task_record record = {.host = http_request_peer(request)};
+    struct task_record record = {.host = http_request_head(request)->peer};
     struct error err;
     bool other_host;
 
@@ -166,7 +166,7 @@ static void serve_register(struct http_request *request, void *pilot)
 static bool begin_unregistration(struct update *update, struct error *err)
 {
     struct change *change = change_of(update);
-    const char *id = http_request_name(change->request);
+    const char *id = http_request_head(change->request)->name;
 
     list_for_each (node, &update->pilot->tasks) {
         struct task *task = CONTAINER_OF(node, struct task, link);
@@ -187,6 +187,14 @@ static const struct http_route routes[] = {
     {"POST", "/unregister/{task_id}", HTTP_ACCESS_USER, .serve = serve_unregister},
 };
 
+/* As FastAPI does, behind which SyzPilot's own server runs. */
+static unsigned write_error(struct buffer *body, const struct error *err, unsigned status)
+{
+    json_write(body,
+               json_pack("{s:o}", "detail", json_lossy_string(err->message, strlen(err->message))));
+    return status;
+}
+
 static void count_request(const struct http_outcome *outcome, void *context)
 {
     struct syzpilot *pilot = context;
@@ -203,7 +211,7 @@ bool controller_start(struct syzpilot *pilot, const struct http_settings *http, 
         .allow_anonymous = pilot->addresses.listed,
         .allowed_hosts = http->allowed_hosts,
         .networks = &pilot->addresses.allowed,
-        .detail_errors = true,
+        .write_error = write_error,
         /* Small enough for a body to be parsed on the loop. */
         .limits = {.body_bytes = 16 * KIB,
                    .buffered_bytes = 4 * MIB,

@@ -6,23 +6,29 @@
  *   guide.c         the thread that stores guidance, which knows the tasks only from the database
  *   guidance.c      what it says
  *   courier.c       the thread that sends it
- *   metrics.c
+ *   metrics.c, settings.c
  */
 #pragma once
 
-#include "settings.h"
 #include "tasks.h"
 
 #include "syzencoder/grpc/server.h"
-#include "syzencoder/online/online.h"
 #include "syzencoder/online/pacer.h"
 #include "syzencoder/service/relay.h"
+#include "syzencoder/syzpilot/syzpilot.h"
 
 #include <semaphore.h>
 
 enum method { METHOD_PREDICTIONS, METHOD_TRAINING, METHOD_COUNT };
 enum post_result { POST_DELIVERED, POST_REFUSED, POST_FAILED, POST_RESULT_COUNT };
 enum batch_result { BATCH_STORED, BATCH_RESENT, BATCH_REJECTED, BATCH_RETRY, BATCH_RESULT_COUNT };
+
+/* What the settings' texts say. */
+struct addresses {
+    struct networks allowed;
+    bool listed; /* or else only loopback is allowed */
+    unsigned first_port, last_port;
+};
 
 /* The context of a gRPC server. */
 struct port {
@@ -99,6 +105,9 @@ struct syzpilot {
     struct list tasks;
     size_t task_count;
 };
+
+bool addresses_read(struct addresses *addresses, const struct syzpilot_settings *settings,
+                    struct error *err);
 
 void update_queue(struct syzpilot *pilot, struct update *update);
 

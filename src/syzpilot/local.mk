@@ -11,7 +11,6 @@ libsyzpilot_a_SOURCES = \
 	src/syzpilot/predictions.c \
 	src/syzpilot/receiver.c \
 	src/syzpilot/settings.c \
-	src/syzpilot/settings.h \
 	src/syzpilot/syzpilot.c \
 	src/syzpilot/tasks.c \
 	src/syzpilot/tasks.h

@@ -1,6 +1,4 @@
-#include "settings.h"
-
-#include "syzencoder/base/listener.h"
+#include "internal.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -274,12 +274,12 @@ bool syzpilot_listen(struct syzpilot *pilot, uv_loop_t *loop, const struct http_
     pilot->relay = relay_new(loop, err);
     if (!pilot->relay || !controller_start(pilot, http, err))
         return false;
-    pilot->host = http_server_host(pilot->controller);
+    pilot->host = http_server_listener(pilot->controller)->host;
     if (!open_predictions(pilot, err))
         return false;
     reopen_receivers(pilot, LOG_LEVEL_ERROR);
     log_info("SyzPilot's fuzzers may register at %s; %zu have, and predictions are on port %u",
-             http_server_address(pilot->controller), pilot->task_count,
+             http_server_listener(pilot->controller)->address, pilot->task_count,
              grpc_server_port(pilot->predictions.server));
     return true;
 }

@@ -41,7 +41,7 @@ static void echo(struct grpc_call *call)
 static void serve(struct grpc_call *call, void *context)
 {
     const struct buffer *message = grpc_call_message(call);
-    const char *text = message->data ? message->data : "";
+    const char *text = message->data;
     struct trial *trial = context;
     struct error err;
 

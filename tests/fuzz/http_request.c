@@ -1,6 +1,5 @@
 /* What we parse of a request. The input's lines: method, target, Host, Origin, Authorization. */
-#include "../../src/http/guard.h"
-#include "../../src/http/reply.h"
+#include "../../src/http/internal.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 #include "syzencoder/base/utf8.h"
@@ -39,8 +38,9 @@ static void admit(const char *method, struct http_target *target, char *lines)
     struct error err;
     const struct http_route *route =
         http_target_route(target, method, &settings, reply.allow, &err);
+    struct http_head head = {.route = route};
 
-    if (!route || !http_target_decode(target, route, &err) ||
+    if (!route || !http_target_decode(target, &head, &err) ||
         !http_guard_browser(&settings, LISTENER_LOOPBACK, host, origin, &err) ||
         !http_guard_key(&settings, route->access, authorization, &err))
         check_refusal(&reply, &err);
@@ -48,6 +48,8 @@ static void admit(const char *method, struct http_target *target, char *lines)
              !(authorization && strstr(authorization, settings.admin_key)))
         abort();
     buffer_release(&reply.body);
+    free(head.name);
+    free(head.parameters);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -61,7 +63,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     if (target_text && http_target_init(&target, target_text, &err))
         admit(method, &target, lines);
-    http_target_release(&target);
+    free(target.path);
     free(text);
     return 0;
 }

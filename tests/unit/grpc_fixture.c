@@ -37,7 +37,7 @@ static void count_abandoned(void *data)
 static void serve(struct grpc_call *call, void *context)
 {
     const struct buffer *message = grpc_call_message(call);
-    const char *text = message->data ? message->data : "";
+    const char *text = message->data;
     struct buffer reply = {0};
     struct error err;
 

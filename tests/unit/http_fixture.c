@@ -20,6 +20,8 @@ static size_t allocations_left = SIZE_MAX, failures_left;
 static const int signal_numbers[] = {SIGTERM, SIGINT, SIGUSR1};
 static uv_signal_t signals[COUNT_OF(signal_numbers)];
 
+void *__real_malloc(size_t size);
+void *__wrap_malloc(size_t size);
 void *__real_calloc(size_t count, size_t size);
 void *__wrap_calloc(size_t count, size_t size);
 void *__real_realloc(void *memory, size_t size);
@@ -47,14 +49,14 @@ void *__wrap_realloc(void *memory, size_t size)
     return allocation_fails() ? NULL : __real_realloc(memory, size);
 }
 
-static void *json_allocate(size_t size)
+void *__wrap_malloc(size_t size)
 {
-    return allocation_fails() ? NULL : malloc(size);
+    return allocation_fails() ? NULL : __real_malloc(size);
 }
 
 static size_t number_in_path(const struct http_request *request)
 {
-    return strtoul(http_request_name(request), NULL, 10);
+    return strtoul(http_request_head(request)->name, NULL, 10);
 }
 
 static void reply_with(struct http_request *request, const char *type, const char *text,
@@ -76,7 +78,7 @@ static void serve_echo(struct http_request *request, void *context)
 
 static void serve_page(struct http_request *request, void *context)
 {
-    const char *page = http_request_route(request)->data;
+    const char *page = http_request_head(request)->route->data;
 
     (void)context;
     reply_with(request, "text/html; charset=utf-8", page, strlen(page));
@@ -86,12 +88,12 @@ static void serve_page(struct http_request *request, void *context)
 static void serve_description(struct http_request *request, void *context)
 {
     struct buffer body = {0};
-    size_t count;
-    const struct http_parameter *query = http_request_parameters(request, &count);
+    size_t count = http_request_head(request)->parameter_count;
+    const struct http_parameter *query = http_request_head(request)->parameters;
 
     (void)context;
-    buffer_printf(&body, "%s\n%d\n", http_request_name(request),
-                  (int)http_request_body_type(request));
+    buffer_printf(&body, "%s\n%d\n", http_request_head(request)->name,
+                  (int)http_request_head(request)->body_type);
     for (size_t i = 0; i < count; i++)
         buffer_printf(&body, "%s:%s\n", query[i].name, query[i].value);
     http_reply(request, "text/plain", &body);
@@ -112,8 +114,8 @@ static void serve_bytes(struct http_request *request, void *context)
 static void serve_error(struct http_request *request, void *context)
 {
     struct error err;
-    size_t count;
-    const struct http_parameter *query = http_request_parameters(request, &count);
+    size_t count = http_request_head(request)->parameter_count;
+    const struct http_parameter *query = http_request_head(request)->parameters;
 
     (void)context;
     error_set(&err, (enum error_kind)number_in_path(request), "%s",
@@ -259,7 +261,7 @@ int main(void)
     struct error err;
 
     log_set_level((enum log_level)setting("LOG_LEVEL", LOG_LEVEL_DEBUG));
-    json_set_alloc_funcs(json_allocate, free);
+    json_set_alloc_funcs(__wrap_malloc, free);
     uv_loop_init(&loop);
     server = http_server_start(&loop, &settings, &err);
     if (server) {
@@ -267,7 +269,7 @@ int main(void)
             uv_signal_init(&loop, &signals[i]);
             uv_signal_start(&signals[i], on_signal, signal_numbers[i]);
         }
-        puts(http_server_address(server));
+        puts(http_server_listener(server)->address);
         fflush(stdout);
     } else {
         log_error("%s", err.message);

@@ -24,13 +24,17 @@ struct http_parameter {
     const char *value;
 };
 
-const struct http_route *http_request_route(const struct http_request *request);
+/* What a request says before its body. */
+struct http_head {
+    const struct http_route *route;
+    struct ip_address peer; /* all zero on a Unix socket */
+    char *name;             /* the decoded segment that the route's first braces matched, or NULL */
+    struct http_parameter *parameters; /* in the order sent, repeats included */
+    size_t parameter_count;
+    enum http_body_type body_type;
+};
 
-/* The decoded path segment that the route's first braces matched, or NULL. */
-const char *http_request_name(const struct http_request *request);
-
-/* Where the connection came from; all zero on a Unix socket. */
-struct ip_address http_request_peer(const struct http_request *request);
+const struct http_head *http_request_head(const struct http_request *request);
 
 /* As it was sent. Its `data` is never NULL. */
 const struct buffer *http_request_body(const struct http_request *request);
@@ -41,12 +45,6 @@ const struct buffer *http_request_body(const struct http_request *request);
  */
 const struct buffer *http_request_decode(const struct http_request *request, struct buffer *scratch,
                                          struct error *err);
-
-enum http_body_type http_request_body_type(const struct http_request *request);
-
-/* In the order sent, repeats included. */
-const struct http_parameter *http_request_parameters(const struct http_request *request,
-                                                     size_t *count);
 
 /*
  * Has `abandon` run once if the answer stops being wanted: the client left, or the work or

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "syzencoder/base/listener.h"
 #include "syzencoder/http/request.h"
 
 #include <uv.h>
@@ -28,7 +29,7 @@ struct http_route {
     /* Called once the body is in. It leads, now or later, to one http_reply() or http_fail(). */
     void (*serve)(struct http_request *request, void *context);
     const void *data;               /* for `serve`, through http_request_route() */
-    http_error_writer *write_error; /* NULL for the server's own way */
+    http_error_writer *write_error; /* NULL for that of the settings */
 };
 
 struct http_limits {
@@ -57,7 +58,7 @@ struct http_settings {
     bool allow_anonymous;      /* listen beyond loopback with no API key */
     const char *allowed_hosts; /* comma-separated names that a loopback server also answers to */
     const struct networks *networks; /* connections from elsewhere are closed; may be NULL */
-    bool detail_errors; /* an error is {"detail": MESSAGE}, as FastAPI's clients expect */
+    http_error_writer *write_error;  /* NULL for OpenAI's form */
     struct http_limits limits;
     const struct http_route *routes;
     size_t route_count;
@@ -78,11 +79,8 @@ bool http_settings_check(const struct http_settings *settings, struct error *err
 struct http_server *http_server_start(uv_loop_t *loop, const struct http_settings *settings,
                                       struct error *err);
 
-/* The bound address in the form of `listen`, with the real port where 0 was asked for. */
-const char *http_server_address(const struct http_server *server);
-
-/* The host in that address. */
-struct ip_address http_server_host(const struct http_server *server);
+/* Its address has the real port, where 0 was asked for. */
+const struct listener *http_server_listener(const struct http_server *server);
 
 struct http_load http_server_load(const struct http_server *server);
 

@@ -70,13 +70,19 @@ static bool respond(struct relay_request *relayed, struct error *err)
 {
     struct exchange *exchange = CONTAINER_OF(relayed, struct exchange, relayed);
     const struct query *query = exchange->query;
+    size_t truncated = 0;
 
+    if (!exchange_respond(exchange, err))
+        return false;
     if (query) {
-        exchange->counts = (struct program_counts){query->count, query->tokens, 0};
         for (size_t i = 0; i < query->count; i++)
-            exchange->counts.truncated += query_truncated(query, i);
+            truncated += query_truncated(query, i);
+        exchange->router->programs += query->count;
+        exchange->router->tokens += query->tokens;
+        exchange->router->truncated_programs += truncated;
     }
-    return exchange_respond(exchange, err);
+    exchange->truncated = truncated > 0;
+    return true;
 }
 
 static void admit_to_store(struct router *router);
@@ -96,8 +102,7 @@ static void send_reply(struct relay_request *relayed, const struct error *failur
         http_reply_version(exchange->http, "application/octet-stream", exchange->version,
                            &exchange->reply);
     } else {
-        metrics_count_programs(exchange->router->metrics, exchange->counts);
-        if (exchange->counts.truncated > 0)
+        if (exchange->truncated)
             http_set_header(exchange->http, "X-Truncated", "true");
         http_reply(exchange->http, "application/json", &exchange->reply);
     }

@@ -16,38 +16,34 @@ static json_t *describe_limits(const struct service_limits *limits,
                      COUNT("queue_tokens", engine->queue_tokens));
 }
 
-static json_t *describe_service(struct service *service)
+static void info_serve(struct router *router, struct http_request *request)
 {
+    struct service *service = router->service;
     const struct model *model = service->model;
     const struct model_config *config = &model->config;
     const struct engine_settings *engine = engine_choices(service->engine);
     const struct device_settings *device = &service->device->settings;
 
     /* clang-format off */
-    return json_pack("{ss so ss ss sI sI sI sI sI ss ss ss ss sI sI sI so}",
-                     "version", PACKAGE_VERSION,
-                     "model", json_lossy_string(model->name, strlen(model->name)),
-                     "architecture", architecture_names[config->architecture],
-                     "form", form_names[config->form],
-                     COUNT("dimensions", config->hidden),
-                     COUNT("layers", config->layers),
-                     COUNT("heads", config->heads),
-                     COUNT("vocab_size", config->vocabulary),
-                     COUNT("max_tokens", config->max_tokens),
-                     "precision", precision_names[device->precision],
-                     "kernels", kernel_set_names[device->cpu.kernels],
-                     "products", matmul_source_names[device->cpu.products],
-                     "instructions", device_instructions(service->device),
-                     COUNT("threads", device->cpu.threads),
-                     COUNT("workers", device->workers),
-                     COUNT("cache_mb", engine->cache_mb),
-                     "limits", describe_limits(&service->limits, engine));
+    route_reply_json(request, json_pack("{ss so ss ss sI sI sI sI sI ss ss ss ss sI sI sI so}",
+        "version", PACKAGE_VERSION,
+        "model", json_lossy_string(model->name, strlen(model->name)),
+        "architecture", architecture_names[config->architecture],
+        "form", form_names[config->form],
+        COUNT("dimensions", config->hidden),
+        COUNT("layers", config->layers),
+        COUNT("heads", config->heads),
+        COUNT("vocab_size", config->vocabulary),
+        COUNT("max_tokens", config->max_tokens),
+        "precision", precision_names[device->precision],
+        "kernels", kernel_set_names[device->cpu.kernels],
+        "products", matmul_source_names[device->cpu.products],
+        "instructions", device_instructions(service->device),
+        COUNT("threads", device->cpu.threads),
+        COUNT("workers", device->workers),
+        COUNT("cache_mb", engine->cache_mb),
+        "limits", describe_limits(&service->limits, engine)));
     /* clang-format on */
-}
-
-static void info_serve(struct router *router, struct http_request *request)
-{
-    route_reply_json(request, describe_service(router->service));
 }
 
 const struct route info_route = {.serve = info_serve};

@@ -20,7 +20,6 @@ struct route_counts {
 struct metrics {
     const struct http_route *routes;
     size_t route_count;
-    struct program_counts answered;
     struct route_counts counts[]; /* for each route, then for requests that matched none */
 };
 
@@ -36,8 +35,9 @@ struct metrics *metrics_new(const struct http_route *routes, size_t route_count,
     return metrics;
 }
 
-void metrics_count_request(struct metrics *metrics, const struct http_outcome *outcome)
+void metrics_count_request(const struct http_outcome *outcome, void *router)
 {
+    struct metrics *metrics = ((struct router *)router)->metrics;
     size_t route =
         outcome->route ? (size_t)(outcome->route - metrics->routes) : metrics->route_count;
     struct route_counts *counts = &metrics->counts[route];
@@ -47,13 +47,6 @@ void metrics_count_request(struct metrics *metrics, const struct http_outcome *o
         counts->within[i] += outcome->seconds <= bucket_seconds[i];
     counts->total++;
     counts->seconds += outcome->seconds;
-}
-
-void metrics_count_programs(struct metrics *metrics, struct program_counts counts)
-{
-    metrics->answered.programs += counts.programs;
-    metrics->answered.tokens += counts.tokens;
-    metrics->answered.truncated += counts.truncated;
 }
 
 /* Leaves the braces open for more labels. */
@@ -126,9 +119,12 @@ static void write_engine(struct buffer *out, const struct engine *engine)
     metric_gauge(out, "cache_bytes", stats->cache_bytes, "Memory that cached results take.");
 }
 
-static void write_metrics(struct buffer *out, const struct metrics *metrics,
-                          const struct service *service, struct http_load load)
+static void write_metrics(struct buffer *out, const struct router *router)
 {
+    const struct metrics *metrics = router->metrics;
+    const struct service *service = router->service;
+    struct http_load load = http_server_load(router->server);
+
     metric_declare(out, "requests_total", "counter",
                    "Requests ended; 499 means that the client left.");
     for (size_t route = 0; route <= metrics->route_count; route++)
@@ -137,10 +133,9 @@ static void write_metrics(struct buffer *out, const struct metrics *metrics,
     for (size_t route = 0; route <= metrics->route_count; route++)
         write_durations(out, metrics, route);
 
-    metric_counter(out, "programs_total", metrics->answered.programs, "Programs answered.");
-    metric_counter(out, "tokens_total", metrics->answered.tokens,
-                   "Tokens read from those programs.");
-    metric_counter(out, "truncated_programs_total", metrics->answered.truncated,
+    metric_counter(out, "programs_total", router->programs, "Programs answered.");
+    metric_counter(out, "tokens_total", router->tokens, "Tokens read from those programs.");
+    metric_counter(out, "truncated_programs_total", router->truncated_programs,
                    "Programs that were not read to their end.");
     metric_gauge(out, "connections", load.connections, "Open connections.");
     metric_gauge(out, "buffered_bytes", load.buffered_bytes, "Bodies and replies held in memory.");
@@ -160,7 +155,7 @@ static void metrics_serve(struct router *router, struct http_request *request)
 {
     struct buffer body = {0};
 
-    write_metrics(&body, router->metrics, router->service, http_server_load(router->server));
+    write_metrics(&body, router);
     metrics_write_classifiers(&body, router);
     if (router->write_more_metrics)
         router->write_more_metrics(&body, router->more_metrics);

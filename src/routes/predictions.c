@@ -18,11 +18,8 @@ static bool predictions_prepare(struct exchange *exchange, struct error *err)
 
 static bool predictions_respond(struct exchange *exchange, struct error *err)
 {
-    const struct query *query = exchange->query;
-    struct buffer *reply = &exchange->reply;
-
-    wire_write_probabilities(reply, query, &query->results[0]);
-    return buffer_check(reply, err);
+    wire_write_probabilities(&exchange->reply, exchange->query, exchange->query->results);
+    return buffer_check(&exchange->reply, err);
 }
 
 const struct route predictions_route = {

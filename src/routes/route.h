@@ -27,12 +27,6 @@ struct route {
 /* For `serve`. Takes `value`; NULL means that memory ran out. */
 void route_reply_json(struct http_request *request, json_t *value);
 
-struct program_counts {
-    size_t programs;
-    size_t tokens;
-    size_t truncated;
-};
-
 /* What a route's `prepare` leaves for its `respond`. */
 struct reply_shape {
     size_t extra_bytes; /* that it takes beyond the query's estimate */
@@ -57,7 +51,7 @@ struct exchange {
     struct router *router;
     struct list link; /* while it waits for the store */
     struct relay_request relayed;
-    struct program_counts counts;
+    bool truncated; /* some program was */
 };
 
 struct router {
@@ -72,7 +66,8 @@ struct router {
     size_t most_connections;
     struct http_server *server;
     struct metrics *metrics;
-    router_metrics_writer *write_more_metrics; /* may be NULL */
+    atomic_size_t programs, tokens, truncated_programs; /* in all answers so far */
+    router_metrics_writer *write_more_metrics;          /* may be NULL */
     void *more_metrics;
     void (*stopped)(void *data); /* set once it is draining */
     void *data;
@@ -91,8 +86,7 @@ bool exchange_learns(const struct exchange *exchange, struct error *err);
 bool exchange_prepare(struct exchange *exchange, struct error *err);
 bool exchange_respond(struct exchange *exchange, struct error *err);
 
-/* The counters behind GET /metrics, which only the loop's thread touches. Release with free(). */
+/* The counts of requests, which only the loop's thread touches. Release them with free(). */
 struct metrics *metrics_new(const struct http_route *routes, size_t route_count, struct error *err);
-void metrics_count_request(struct metrics *metrics, const struct http_outcome *outcome);
-void metrics_count_programs(struct metrics *metrics, struct program_counts counts);
+void metrics_count_request(const struct http_outcome *outcome, void *router);
 void metrics_write_classifiers(struct buffer *out, const struct router *router);

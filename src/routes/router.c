@@ -126,18 +126,11 @@ void router_close(struct router *router)
     free(router);
 }
 
-static void on_request_ended(const struct http_outcome *outcome, void *context)
-{
-    const struct router *router = context;
-
-    metrics_count_request(router->metrics, outcome);
-}
-
 const char *router_listen(struct router *router, struct http_settings settings, struct error *err)
 {
     settings.routes = routes;
     settings.route_count = COUNT_OF(routes);
-    settings.observe = on_request_ended;
+    settings.observe = metrics_count_request;
     settings.context = router;
     router->most_connections = settings.limits.connections;
     router->server = http_server_start(router->loop, &settings, err);

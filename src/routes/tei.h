@@ -1,5 +1,4 @@
-/* What the routes of Text Embeddings Inference share. docs/api.md says where they differ from it.
- */
+/* What the routes of Text Embeddings Inference share. docs/api.md says how ours differ. */
 #pragma once
 
 #include "route.h"

@@ -81,8 +81,8 @@ static bool store_change(struct update *update, struct error *err)
     struct syzpilot *pilot = update->pilot;
     int64_t removed = change->removed ? change->removed->record.run : 0;
 
-    return change->added ? tasks_add(pilot->db, &change->record, removed, err)
-                         : tasks_end(pilot->db, removed, err);
+    return change->added ? tasks_add(&pilot->db, &change->record, removed, err)
+                         : tasks_end(&pilot->db, removed, err);
 }
 
 static json_t *admit(struct syzpilot *pilot, struct task *task, const struct task_record *record)
@@ -198,9 +198,10 @@ static unsigned write_error(struct buffer *body, const struct error *err, unsign
 static void count_request(const struct http_outcome *outcome, void *context)
 {
     struct syzpilot *pilot = context;
+    size_t result = outcome->status == 200 ? REGISTRATION_ACCEPTED : REGISTRATION_REFUSED;
 
     if (outcome->route && outcome->route->serve == serve_register)
-        ++*(outcome->status == 200 ? &pilot->counts.registered : &pilot->counts.refused);
+        pilot->counts.registrations[result]++;
 }
 
 bool controller_start(struct syzpilot *pilot, const struct http_settings *http, struct error *err)

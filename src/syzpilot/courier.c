@@ -60,7 +60,7 @@ static bool start_if_due(const struct task_record *task, void *data, struct erro
                                        .closes = true,
                                        .limit = 64 * KIB};
 
-    bool ok = tasks_read_guidance(courier->pilot->db, &post->guidance, task->run, err);
+    bool ok = tasks_read_guidance(&courier->pilot->db, &post->guidance, task->run, err);
     if (ok && post->guidance.body.size > 0) {
         double pause = post->guidance.due - clock_unix_seconds();
 
@@ -121,11 +121,11 @@ static void finish(struct courier *courier, struct post *post)
                   "task %s: guidance %" PRId64 " to %s %s: %s", post->task.id, guidance->version,
                   post->url, again ? "will be sent again" : "is dropped", err.message);
     guidance->due = clock_unix_seconds() + exp2(guidance->attempts - 1);
-    if (tasks_note_attempt(courier->pilot->db, guidance, post->task.run, again, &err))
+    if (tasks_note_attempt(&courier->pilot->db, guidance, post->task.run, again, &err))
         courier->next_look = 0;
     else
         log_error("task %s: cannot record an attempt: %s", post->task.id, err.message);
-    courier->pilot->guide.posts[result]++;
+    courier->pilot->counts.posts[result]++;
     post_free(post);
 }
 
@@ -138,7 +138,7 @@ void *courier_run(void *pilot)
     while (!guide->pacer.stopping) {
         if (atomic_exchange(&guide->has_news, false) || clock_seconds() >= courier.next_look) {
             courier.next_look = clock_seconds() + LOOK_SECONDS;
-            tasks_visit_guided(courier.pilot->db, &courier.pilot->addresses.allowed, start_if_due,
+            tasks_visit_guided(&courier.pilot->db, &courier.pilot->addresses.allowed, start_if_due,
                                &courier);
         }
 

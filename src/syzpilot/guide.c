@@ -29,7 +29,7 @@ static bool replace(struct syzpilot *pilot, const struct task_record *task,
         return true;
     }
 
-    bool ok = tasks_write_guidance(pilot->db, guidance, task->run, err);
+    bool ok = tasks_write_guidance(&pilot->db, guidance, task->run, err);
     pilot->guide.has_news = true;
     client_wake(pilot->guide.client);
     return ok;
@@ -42,7 +42,7 @@ static bool refresh(const struct task_record *task, void *data, struct error *er
     struct classifier *classifier = classifiers_peek(pilot->service->classifiers, task->model);
     struct guidance_record guidance = {0};
     bool ok = !classifier || classifier->file->kind != CLASSIFIER_REACH ||
-              (tasks_read_guidance(pilot->db, &guidance, task->run, err) &&
+              (tasks_read_guidance(&pilot->db, &guidance, task->run, err) &&
                (strcmp(classifier->version, guidance.classifier) == 0 ||
                 replace(pilot, task, &guidance, classifier, err)));
 
@@ -51,12 +51,12 @@ static bool refresh(const struct task_record *task, void *data, struct error *er
     return ok || pilot->guide.pacer.stopping;
 }
 
-static void *run(void *data)
+static void *author_run(void *data)
 {
     struct syzpilot *pilot = data;
 
     while (!pilot->guide.pacer.stopping) {
-        tasks_visit_guided(pilot->db, &pilot->addresses.allowed, refresh, pilot);
+        tasks_visit_guided(&pilot->db, &pilot->addresses.allowed, refresh, pilot);
         sem_timedwait(&pilot->guide.promotions,
                       &(struct timespec){.tv_sec = time(NULL) + LOOK_SECONDS});
     }
@@ -65,7 +65,6 @@ static void *run(void *data)
 
 bool guide_start(struct syzpilot *pilot, struct error *err)
 {
-    void *(*const bodies[])(void *) = {run, courier_run};
     struct guide *guide = &pilot->guide;
 
     guide->client = client_new(err);
@@ -73,11 +72,10 @@ bool guide_start(struct syzpilot *pilot, struct error *err)
         return false;
     pacer_init(&guide->pacer, pilot->service);
     sem_init(&guide->promotions, 0, 0);
-    for (; guide->thread_count < COUNT_OF(bodies); guide->thread_count++)
-        if (pthread_create(&guide->threads[guide->thread_count], NULL, bodies[guide->thread_count],
-                           pilot) != 0)
-            return error_set(err, ERROR_MEMORY, "cannot start a thread for guidance");
-    return true;
+    guide->has_author = pthread_create(&guide->author, NULL, author_run, pilot) == 0;
+    guide->has_courier = pthread_create(&guide->courier, NULL, courier_run, pilot) == 0;
+    return (guide->has_author && guide->has_courier) ||
+           error_set(err, ERROR_MEMORY, "cannot start a thread for guidance");
 }
 
 void guide_stop(struct guide *guide)
@@ -87,8 +85,10 @@ void guide_stop(struct guide *guide)
     pacer_stop(&guide->pacer);
     sem_post(&guide->promotions);
     client_wake(guide->client);
-    for (size_t i = 0; i < guide->thread_count; i++)
-        pthread_join(guide->threads[i], NULL);
+    if (guide->has_author)
+        pthread_join(guide->author, NULL);
+    if (guide->has_courier)
+        pthread_join(guide->courier, NULL);
     client_free(guide->client);
     sem_destroy(&guide->promotions);
     pacer_release(&guide->pacer);

@@ -21,6 +21,7 @@
 
 enum method { METHOD_PREDICTIONS, METHOD_TRAINING, METHOD_COUNT };
 enum post_result { POST_DELIVERED, POST_REFUSED, POST_FAILED, POST_RESULT_COUNT };
+enum registration_result { REGISTRATION_ACCEPTED, REGISTRATION_REFUSED, REGISTRATION_RESULT_COUNT };
 enum batch_result { BATCH_STORED, BATCH_RESENT, BATCH_REJECTED, BATCH_RETRY, BATCH_RESULT_COUNT };
 
 /* What the settings' texts say. */
@@ -60,22 +61,22 @@ struct update {
 };
 
 struct syzpilot_counts {
-    uint64_t registered, refused;
-    uint64_t batches[BATCH_RESULT_COUNT];
+    _Atomic uint64_t registrations[REGISTRATION_RESULT_COUNT];
+    _Atomic uint64_t batches[BATCH_RESULT_COUNT];
+    _Atomic uint64_t posts[POST_RESULT_COUNT];
     uint64_t examples;
     uint64_t calls[METHOD_COUNT + 1][GRPC_STATUS_COUNT]; /* the last is for unknown methods */
     double prediction_seconds;                           /* of those that succeeded */
 };
 
-/* Two threads, so that making guidance, which may take minutes, holds up no request. */
+/* The author makes guidance, which may take minutes, so the courier that sends it is apart. */
 struct guide {
-    pthread_t threads[2];
-    size_t thread_count;
+    pthread_t author, courier;
+    bool has_author, has_courier;
     struct pacer pacer; /* its `stopping` ends both */
     sem_t promotions;
     struct client *client;
     atomic_bool has_news; /* for the courier */
-    _Atomic uint64_t posts[POST_RESULT_COUNT];
 };
 
 struct syzpilot {
@@ -83,7 +84,7 @@ struct syzpilot {
     struct addresses addresses;
     struct service *service;
     struct online *online;
-    struct tasks *db;
+    struct tasks db;
     struct guide guide;
 
     uv_loop_t *loop;

@@ -21,29 +21,14 @@ void syzpilot_count_call(const struct grpc_outcome *outcome, void *port)
                     CONTAINER_OF(port, struct task, receiver)->record.id, outcome->message);
 }
 
-static void write_result(struct buffer *out, const char *name, const char *result, uint64_t count)
+/* `results` names each of the counts, and ends with NULL. */
+static void write_results(struct buffer *out, const char *name, const char *const *results,
+                          const _Atomic uint64_t *counts, const char *help)
 {
-    buffer_printf(out, "syzencoder_%s{result=\"%s\"} %" PRIu64 "\n", name, result, count);
-}
-
-static void write_results(struct buffer *out, const struct syzpilot *pilot)
-{
-    static const char *const batches[BATCH_RESULT_COUNT] = {"stored", "resent", "rejected",
-                                                            "retry"};
-    static const char *const attempts[POST_RESULT_COUNT] = {"delivered", "refused", "failed"};
-    const struct syzpilot_counts *counts = &pilot->counts;
-
-    metric_declare(out, "syzpilot_registrations_total", "counter",
-                   "Requests to register a fuzzer.");
-    write_result(out, "syzpilot_registrations_total", "accepted", counts->registered);
-    write_result(out, "syzpilot_registrations_total", "refused", counts->refused);
-    metric_declare(out, "syzpilot_batches_total", "counter",
-                   "Batches of labelled programs answered.");
-    for (size_t i = 0; i < BATCH_RESULT_COUNT; i++)
-        write_result(out, "syzpilot_batches_total", batches[i], counts->batches[i]);
-    metric_declare(out, "syzpilot_guidance_total", "counter", "Attempts to send guidance.");
-    for (size_t i = 0; i < POST_RESULT_COUNT; i++)
-        write_result(out, "syzpilot_guidance_total", attempts[i], pilot->guide.posts[i]);
+    metric_declare(out, name, "counter", help);
+    for (size_t i = 0; results[i]; i++)
+        buffer_printf(out, "syzencoder_%s{result=\"%s\"} %" PRIu64 "\n", name, results[i],
+                      counts[i]);
 }
 
 static void write_calls(struct buffer *out, const struct syzpilot_counts *counts)
@@ -68,13 +53,21 @@ static void write_calls(struct buffer *out, const struct syzpilot_counts *counts
 
 void syzpilot_write_metrics(struct buffer *out, void *data)
 {
+    static const char *const registrations[] = {"accepted", "refused", NULL};
+    static const char *const batches[] = {"stored", "resent", "rejected", "retry", NULL};
+    static const char *const posts[] = {"delivered", "refused", "failed", NULL};
     const struct syzpilot *pilot = data;
     const struct grpc_budget *budget = &pilot->budget;
     uint64_t at_controller =
         pilot->controller ? http_server_load(pilot->controller).refused_peers : 0;
 
     metric_gauge(out, "syzpilot_tasks", pilot->task_count, "Registered fuzzers.");
-    write_results(out, pilot);
+    write_results(out, "syzpilot_registrations_total", registrations, pilot->counts.registrations,
+                  "Requests to register a fuzzer.");
+    write_results(out, "syzpilot_batches_total", batches, pilot->counts.batches,
+                  "Batches of labelled programs answered.");
+    write_results(out, "syzpilot_guidance_total", posts, pilot->counts.posts,
+                  "Attempts to send guidance.");
     metric_counter(out, "syzpilot_examples_total", pilot->counts.examples,
                    "Programs in the stored batches, repeats included.");
     write_calls(out, &pilot->counts);

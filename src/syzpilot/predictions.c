@@ -19,7 +19,6 @@ struct prediction {
     struct syzpilot *pilot;
     struct grpc_call *call;
     size_t waypoints;
-    bool has_no_classifier;
     struct buffer json;
 };
 
@@ -48,30 +47,30 @@ static bool find_task(struct prediction *prediction, const char *model, struct e
     return found || error_set(err, ERROR_NOT_FOUND, "no task has the model '%.120s'", model);
 }
 
-static struct query *new_query(struct prediction *prediction, const char *model, struct error *err)
+/* With no classifier, there is no query. */
+static bool make_query(struct prediction *prediction, const struct prediction_request *request,
+                       struct error *err)
 {
     struct service *service = prediction->pilot->service;
-    struct query_options options = {.classifier =
-                                        classifiers_find(service->classifiers, model, err)};
-    struct query *query =
-        options.classifier ? query_new(service, QUERY_CLASSIFY, &options, err) : NULL;
+    struct query_options options = {
+        .classifier = classifiers_find(service->classifiers, request->model, err)};
 
-    prediction->has_no_classifier = !options.classifier;
+    if (!options.classifier)
+        return true;
+
+    struct query *query = prediction->relayed.query =
+        query_new(service, QUERY_CLASSIFY, &options, err);
     classifier_drop(options.classifier);
-    return query;
+    return query && query_add(query, request->program, err) && query_plan(query, err);
 }
 
 static bool prepare(struct relay_request *relayed, struct error *err)
 {
     struct prediction *prediction = prediction_of(relayed);
     struct prediction_request request = {0};
+    bool ok = prediction_read(&request, grpc_call_message(prediction->call), err) &&
+              find_task(prediction, request.model, err) && make_query(prediction, &request, err);
 
-    if (prediction_read(&request, grpc_call_message(prediction->call), err) &&
-        find_task(prediction, request.model, err))
-        relayed->query = new_query(prediction, request.model, err);
-
-    bool ok = relayed->query && query_add(relayed->query, request.program, err) &&
-              query_plan(relayed->query, err);
     prediction_release(&request);
     return ok;
 }
@@ -95,17 +94,16 @@ static bool respond(struct relay_request *relayed, struct error *err)
     struct query *query = relayed->query;
     struct buffer *json = &prediction->json;
 
-    if (!query_finish(query, err))
+    if (query && !query_finish(query, err))
         return false;
-
-    const double *chances = query->results->probabilities;
-    const struct classifier *classifier = query->options.classifier;
-    if (would_be_wrongly_skipped(query))
+    /* The fuzzer prints two lines for each failure, and a first classifier can take hours. */
+    if (!query || would_be_wrongly_skipped(query))
         buffer_puts(json, NO_OPINION);
     else if (waypoints_are_grouped(prediction->waypoints) && query_reach(query) &&
-             classifier->label_count == 3)
+             query->options.classifier->label_count == 3)
         buffer_printf(json, "{\"Unreachable\":%.9g,\"Reach_Shallow\":%.9g,\"Reach_Deep\":%.9g}",
-                      chances[0], chances[1], chances[2]);
+                      query->results->probabilities[0], query->results->probabilities[1],
+                      query->results->probabilities[2]);
     else
         wire_write_probabilities(json, query, query->results);
     return true;
@@ -116,10 +114,7 @@ static void finish(struct relay_request *relayed, const struct error *failure)
     struct prediction *prediction = prediction_of(relayed);
     struct buffer reply = {0};
 
-    /* The fuzzer prints two lines for each failure, and a first classifier can take hours. */
-    if (prediction->has_no_classifier)
-        buffer_puts(&prediction->json, NO_OPINION);
-    if (failure && !prediction->has_no_classifier) {
+    if (failure) {
         grpc_fail(prediction->call, failure);
     } else {
         prediction_write_reply(&reply, &prediction->json);

@@ -53,7 +53,7 @@ static bool store_batch(struct syzpilot *pilot, const struct task_record *task,
     if (receipt.accepted < batch->count)
         log_info("task %s, batch %" PRId64 ": left out %zu texts that are no programs", task->id,
                  batch->id, batch->count - receipt.accepted);
-    return tasks_add_batch(pilot->db, task->run, batch->id, &batch->digest, batch->waypoints, err);
+    return tasks_add_batch(&pilot->db, task->run, batch->id, &batch->digest, batch->waypoints, err);
 }
 
 /* The fuzzer sets a rejected batch aside for good, so only a fault of the batch may cause that. */
@@ -66,7 +66,7 @@ static enum batch_result take_batch(struct delivery *delivery, struct error *err
 
     if (!training_batch_read(batch, grpc_call_message(delivery->call), err) ||
         !check_width(task, batch, err) ||
-        !tasks_find_batch(pilot->db, &resent, task->run, batch->id, &batch->digest, err))
+        !tasks_find_batch(&pilot->db, &resent, task->run, batch->id, &batch->digest, err))
         return err->kind == ERROR_INVALID ? BATCH_REJECTED : BATCH_RETRY;
     if (resent)
         return BATCH_RESENT;

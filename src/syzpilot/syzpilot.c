@@ -162,9 +162,9 @@ static bool load_tasks(struct syzpilot *pilot, struct error *err)
 {
     struct task_record record = {0};
 
-    while (tasks_find_next(pilot->db, &record, record.run, err)) {
+    while (tasks_find_next(&pilot->db, &record, record.run, err)) {
         if (record.run == 0)
-            return tasks_find_newest_port(pilot->db, &pilot->newest_port, err);
+            return tasks_find_newest_port(&pilot->db, &pilot->newest_port, err);
 
         struct task *task = allocate_task(pilot, &record, err);
         if (!task)
@@ -188,9 +188,8 @@ struct syzpilot *syzpilot_open(const struct syzpilot_settings *settings, const c
     pthread_mutex_init(&pilot->lock, NULL);
     list_init(&pilot->tasks);
     list_init(&pilot->updates);
-    if (addresses_read(&pilot->addresses, settings, err))
-        pilot->db = tasks_open(folder, err);
-    if (pilot->db && load_tasks(pilot, err) && guide_start(pilot, err))
+    if (tasks_open(&pilot->db, folder, err) && addresses_read(&pilot->addresses, settings, err) &&
+        load_tasks(pilot, err) && guide_start(pilot, err))
         return pilot;
     syzpilot_close(pilot);
     return NULL;
@@ -203,7 +202,7 @@ void syzpilot_close(struct syzpilot *pilot)
     guide_stop(&pilot->guide);
     list_for_each (node, &pilot->tasks)
         free(CONTAINER_OF(node, struct task, link));
-    tasks_close(pilot->db);
+    tasks_close(&pilot->db);
     pthread_mutex_destroy(&pilot->lock);
     free(pilot);
 }

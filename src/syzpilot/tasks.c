@@ -1,21 +1,14 @@
 #include "tasks.h"
 
 #include "syzencoder/base/log.h"
-#include "syzencoder/db/database.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum {
     BATCHES_KEPT = 1024, /* of each task; a fuzzer resends only its oldest unanswered one */
     ENDED_KEPT = 64,     /* for their ports. Their classifiers stay in any case */
-};
-
-struct tasks {
-    sqlite3 *db;
-    pthread_mutex_t lock;
 };
 
 static const char *const migrations[] = {
@@ -50,26 +43,19 @@ static const char *const migrations[] = {
     NULL,
 };
 
-struct tasks *tasks_open(const char *folder, struct error *err)
+bool tasks_open(struct tasks *tasks, const char *folder, struct error *err)
 {
     static const struct database_schema schema = {.file = "syzpilot.db", .migrations = migrations};
-    struct tasks *tasks = memory_new(1, sizeof *tasks, err);
 
-    if (tasks && (tasks->db = database_open(folder, &schema, err))) {
-        pthread_mutex_init(&tasks->lock, NULL);
-        return tasks;
-    }
-    free(tasks);
-    return NULL;
+    pthread_mutex_init(&tasks->lock, NULL);
+    tasks->db = database_open(folder, &schema, err);
+    return tasks->db != NULL;
 }
 
 void tasks_close(struct tasks *tasks)
 {
-    if (!tasks)
-        return;
     database_close(tasks->db);
     pthread_mutex_destroy(&tasks->lock);
-    free(tasks);
 }
 
 /* The pair goes around every use of the database. The second passes a result on. */

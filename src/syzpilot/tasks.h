@@ -2,6 +2,7 @@
 #pragma once
 
 #include "syzencoder/base/network.h"
+#include "syzencoder/db/database.h"
 #include "syzencoder/service/classifiers.h"
 
 enum { TASK_NAMES_BYTES = 400, TASK_ID_SIZE = TASK_NAMES_BYTES + 32 };
@@ -20,7 +21,13 @@ struct task_record {
 };
 
 /* Safe from any thread. They share one connection, as two that write can corrupt SQLite's WAL. */
-struct tasks *tasks_open(const char *folder, struct error *err);
+struct tasks {
+    sqlite3 *db;
+    pthread_mutex_t lock;
+};
+
+/* Close it after a failure too. */
+bool tasks_open(struct tasks *tasks, const char *folder, struct error *err);
 void tasks_close(struct tasks *tasks);
 
 /* The first after `run` that has not ended. Its own `run` is 0 if there is none. */

@@ -8,7 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BLOCK = 8 }; /* columns whose sums stay in registers together */
+/* A vector is taken in chunks, and a product summed in lanes, so that no addition waits for
+ * another. */
+enum { CHUNK = 64, LANES = 8 };
 
 /* A feature's weight in one column. */
 struct term {
@@ -19,7 +21,7 @@ struct term {
 struct scorer {
     size_t columns, width;
     double *bias;    /* [columns] */
-    double *weights; /* [blocks][width][BLOCK] */
+    double *weights; /* [columns][width, padded to whole chunks] */
 
     struct hash_index features;
     uint32_t *starts;   /* [features + 1]: where each feature's terms start */
@@ -106,19 +108,17 @@ static bool merge_names(struct scorer *scorer, const struct reach_model *const *
 static bool merge_matrices(struct scorer *scorer, const struct reach_model *const *models,
                            size_t count, struct error *err)
 {
-    size_t width = scorer->width, column = 0;
+    size_t width = scorer->width, padded = round_up(width, CHUNK), column = 0;
 
     scorer->bias = memory_new(scorer->columns, sizeof(double), err);
-    scorer->weights = memory_new(round_up(scorer->columns, BLOCK) * width, sizeof(double), err);
+    scorer->weights = memory_new(scorer->columns * padded, sizeof(double), err);
     if (!scorer->bias || !scorer->weights)
         return false;
     for (size_t m = 0; m < count; m++) {
         for (size_t k = 0; k < models[m]->steps; k++, column++) {
-            double *first = scorer->weights + column / BLOCK * BLOCK * width + column % BLOCK;
-
             scorer->bias[column] = models[m]->bias[k];
             for (size_t i = 0; i < models[m]->width; i++)
-                first[i * BLOCK] = models[m]->weights[k * width + i];
+                scorer->weights[column * padded + i] = models[m]->weights[k * width + i];
         }
     }
     return true;
@@ -171,23 +171,32 @@ size_t scorer_bytes(const struct scorer *scorer)
 
     return (scorer->features.capacity + scorer->names.capacity) * BYTES_PER_KEY +
            scorer->starts[scorer->features.count] * sizeof(struct term) +
-           round_up(scorer->columns, BLOCK) * scorer->width * sizeof(double);
+           scorer->columns * scorer->width * sizeof(double);
 }
 
 void scorer_add_vector(const struct scorer *scorer, double *logits, const float *vector)
 {
-    const double *weights = scorer->weights;
+    size_t padded = round_up(scorer->width, CHUNK);
 
-    for (size_t first = 0; first < scorer->columns; first += BLOCK) {
-        double sums[BLOCK] = {0};
+    for (size_t first = 0; first < scorer->width; first += CHUNK) {
+        size_t count = min_size(CHUNK, scorer->width - first);
+        double chunk[CHUNK];
 
-        for (size_t i = 0; i < scorer->width; i++, weights += BLOCK) {
+        memset(chunk + count, 0, (CHUNK - count) * sizeof *chunk);
+#pragma omp simd
+        for (size_t i = 0; i < count; i++)
+            chunk[i] = vector[first + i];
+        for (size_t column = 0; column < scorer->columns; column++) {
+            const double *weights = scorer->weights + column * padded + first;
+            double s[LANES] = {0};
+
+            for (size_t i = 0; i < CHUNK; i += LANES) {
 #pragma GCC unroll 8
-            for (size_t k = 0; k < BLOCK; k++)
-                sums[k] += weights[k] * vector[i];
+                for (size_t k = 0; k < LANES; k++)
+                    s[k] += weights[i + k] * chunk[i + k];
+            }
+            logits[column] += (s[0] + s[2] + s[4] + s[6]) + (s[1] + s[3] + s[5] + s[7]);
         }
-        for (size_t k = 0; k < min_size(BLOCK, scorer->columns - first); k++)
-            logits[first + k] += sums[k];
     }
 }
 

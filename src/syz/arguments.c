@@ -2,6 +2,7 @@
 
 #include "syzencoder/syz/scanner.h"
 
+#include "syzencoder/base/hash.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 
@@ -195,8 +196,8 @@ size_t arguments_decode(const struct arguments *arguments, const struct argument
 
 /* Trees */
 
-/* Takes the place of a node before its children take theirs. */
-static inline bool reserve_node(struct parser *parser)
+/* The node moves when the next one is added, so fill it in before reading its children. */
+static inline struct argument *add_node(struct parser *parser, enum argument_kind kind)
 {
     struct arguments *arguments = parser->arguments;
     struct argument *nodes = NULL;
@@ -208,19 +209,24 @@ static inline bool reserve_node(struct parser *parser)
         nodes = memory_grow(arguments->nodes, &arguments->node_capacity, arguments->node_count + 1,
                             sizeof *nodes, parser->err);
     parser->failed = !nodes;
-    if (nodes) {
-        arguments->nodes = nodes;
-        arguments->node_count++;
-    }
-    return nodes != NULL;
+    if (!nodes)
+        return NULL;
+    arguments->nodes = nodes;
+
+    struct argument *node = &nodes[arguments->node_count++];
+    memset(node, 0, sizeof *node);
+    node->kind = kind;
+    node->text.start = parser->line.at;
+    return node;
 }
 
-/* Stores `node` in its place, once it and its children are read. */
-static inline void finish_node(struct parser *parser, size_t index, struct argument *node)
+/* Once its children are read. */
+static inline void finish_node(struct parser *parser, size_t index)
 {
+    struct argument *node = &parser->arguments->nodes[index];
+
     node->text.end = parser->end;
     node->extent = (uint32_t)(parser->arguments->node_count - index);
-    parser->arguments->nodes[index] = *node;
 }
 
 /* NOLINTBEGIN(misc-no-recursion): ARGUMENT_MAX_DEPTH bounds it */
@@ -298,7 +304,6 @@ static bool parse_node(struct parser *parser, struct argument *node, size_t dept
         node->kind = ARGUMENT_NIL;
         return take_keyword(parser, "nil");
     default:
-        node->kind = ARGUMENT_NUMBER;
         return take_number(parser, &node->number);
     }
 }
@@ -306,13 +311,14 @@ static bool parse_node(struct parser *parser, struct argument *node, size_t dept
 static bool parse_argument(struct parser *parser, size_t depth)
 {
     size_t index = parser->arguments->node_count;
-    /* The union's largest member is named, so that all of it is zero. */
-    struct argument node = {.text.start = parser->line.at, .resource = {0}};
 
-    if (depth > ARGUMENT_MAX_DEPTH || parser->line.at == parser->line.end ||
-        !reserve_node(parser) || !parse_node(parser, &node, depth + 1))
+    if (depth > ARGUMENT_MAX_DEPTH || parser->line.at == parser->line.end)
         return false;
-    finish_node(parser, index, &node);
+
+    struct argument *node = add_node(parser, ARGUMENT_NUMBER);
+    if (!node || !parse_node(parser, node, depth + 1))
+        return false;
+    finish_node(parser, index);
     return true;
 }
 /* NOLINTEND(misc-no-recursion) */
@@ -331,92 +337,80 @@ static bool parse_call(struct parser *parser, const struct program_line *line, s
         call->result = read_name(&parser->line);
     advance_to(parser, line->name.end);
 
-    struct argument list = {.kind = ARGUMENT_STRUCT, .text.start = parser->line.at};
-    if (!reserve_node(parser))
+    size_t opening = parser->line.at;
+    if (!add_node(parser, ARGUMENT_STRUCT))
         return false;
     if (take(parser, '(') && parse_list(parser, ')', 1)) {
         call->properties = (struct span){parser->line.at, end};
     } else {
         arguments->node_count = index + 1;
-        if (parser->failed || !reserve_node(parser))
+        parser->line.at = opening + 1;
+        if (parser->failed || !add_node(parser, ARGUMENT_OPAQUE))
             return false;
-        arguments->nodes[index + 1] = (struct argument){
-            .kind = ARGUMENT_OPAQUE, .extent = 1, .text = {list.text.start + 1, end - 1}};
+        parser->end = end - 1;
+        finish_node(parser, index + 1);
         parser->end = end;
     }
-    finish_node(parser, index, &list);
+    finish_node(parser, index);
     return true;
 }
 
 /* Resources */
 
-/* A place that names a resource. */
-struct mention {
-    struct span name;
+/* What made the resource of some name last. */
+struct making {
     const struct call *call;
-    struct argument *node; /* NULL for a call's result */
-    size_t order;
+    const struct argument *output;
 };
 
-static int compare_mentions(const void *left, const void *right, void *arguments)
+struct makings {
+    struct strings names;
+    struct making *list; /* by a name's number */
+    size_t capacity;
+};
+
+static bool note_making(struct makings *made, const char *text, struct span name,
+                        struct making making, struct error *err)
 {
-    const struct mention *a = left, *b = right;
-    int order = compare_names(((const struct arguments *)arguments)->text, a->name, b->name);
+    struct making *list =
+        memory_grow(made->list, &made->capacity, made->names.index.count + 1, sizeof *list, err);
+    uint32_t number;
 
-    return order ? order : (a->order > b->order) - (a->order < b->order);
-}
-
-/* Lists them in the order of events: a call uses its resources before it makes any. */
-static size_t list_mentions(struct arguments *arguments, struct mention *mentions)
-{
-    static const enum argument_kind events[] = {ARGUMENT_RESOURCE, ARGUMENT_OUTPUT};
-    size_t count = 0;
-
-    for (size_t i = 0; i < arguments->call_count; i++) {
-        const struct call *call = &arguments->calls[i];
-        struct argument *list = arguments->nodes + (call->arguments - arguments->nodes);
-
-        for (size_t event = 0; event < COUNT_OF(events); event++) {
-            for (struct argument *node = list; node < list + list->extent; node++) {
-                if (node->kind != events[event])
-                    continue;
-                mentions[count] = (struct mention){node->name, call, node, count};
-                count++;
-            }
-        }
-        if (span_length(call->result) > 0) {
-            mentions[count] = (struct mention){call->result, call, NULL, count};
-            count++;
-        }
-    }
-    return count;
-}
-
-/* Sorted by name, each use follows its maker. Unlike a hash table, that has no bad input. */
-static bool tie_resources(struct arguments *arguments, struct error *err)
-{
-    size_t most = arguments->call_count;
-
-    for (size_t i = 0; i < arguments->node_count; i++)
-        most += arguments->nodes[i].kind == ARGUMENT_RESOURCE ||
-                arguments->nodes[i].kind == ARGUMENT_OUTPUT;
-
-    struct mention *mentions = memory_new(most, sizeof *mentions, err);
-    if (!mentions)
+    if (!list)
         return false;
+    made->list = list;
+    if (!strings_add(&made->names, text + name.start, span_length(name), &number, err))
+        return false;
+    list[number] = making;
+    return true;
+}
 
-    size_t count = list_mentions(arguments, mentions);
-    qsort_r(mentions, count, sizeof *mentions, compare_mentions, arguments);
-    for (const struct mention *at = mentions, *made = NULL; at < mentions + count; at++) {
-        if (!at->node || at->node->kind == ARGUMENT_OUTPUT) {
-            made = at;
-        } else if (made && compare_names(arguments->text, made->name, at->name) == 0) {
-            at->node->resource.maker = made->call;
-            at->node->resource.output = made->node;
+/* A call uses its resources before it makes any. */
+static bool tie_call(struct makings *made, const char *text, const struct call *call,
+                     struct argument *nodes, struct error *err)
+{
+    const struct argument *end = nodes + nodes->extent, *output = NULL;
+    bool ok = true;
+
+    for (struct argument *node = nodes; node < end; node++) {
+        if (node->kind == ARGUMENT_OUTPUT && !output)
+            output = node;
+        if (node->kind != ARGUMENT_RESOURCE)
+            continue;
+
+        uint32_t number =
+            strings_find(&made->names, text + node->name.start, span_length(node->name));
+        if (number != HASH_ABSENT) {
+            node->resource.maker = made->list[number].call;
+            node->resource.output = made->list[number].output;
         }
     }
-    free(mentions);
-    return true;
+    for (; ok && output && output < end; output++) {
+        if (output->kind == ARGUMENT_OUTPUT)
+            ok = note_making(made, text, output->name, (struct making){call, output}, err);
+    }
+    return ok && (span_length(call->result) == 0 ||
+                  note_making(made, text, call->result, (struct making){call, NULL}, err));
 }
 
 bool arguments_parse(struct arguments *arguments, const struct program *program, struct error *err)
@@ -438,11 +432,16 @@ bool arguments_parse(struct arguments *arguments, const struct program *program,
     }
 
     /* Only now have the nodes stopped moving. */
-    for (size_t i = 0, node = 0; i < arguments->call_count; i++) {
-        arguments->calls[i].arguments = &arguments->nodes[node];
-        node += arguments->nodes[node].extent;
+    struct makings made = {0};
+    struct argument *nodes = arguments->nodes;
+    bool ok = true;
+    for (size_t i = 0; ok && i < arguments->call_count; i++, nodes += nodes->extent) {
+        arguments->calls[i].arguments = nodes;
+        ok = tie_call(&made, arguments->text, &arguments->calls[i], nodes, err);
     }
-    return tie_resources(arguments, err);
+    strings_release(&made.names);
+    free(made.list);
+    return ok;
 }
 
 void arguments_release(struct arguments *arguments)

@@ -3,6 +3,7 @@
 
 #include "syzencoder/syz/scanner.h"
 
+#include "syzencoder/base/hash.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 
@@ -335,37 +336,27 @@ static void write_properties(struct writer *writer, struct span properties)
     end_word(writer, properties);
 }
 
-static int compare_calls(const void *left, const void *right, void *context)
-{
-    const struct arguments *arguments = context;
-    size_t a = *(const size_t *)left, b = *(const size_t *)right;
-    int order = compare_names(arguments->text, arguments->calls[a].name, arguments->calls[b].name);
-
-    return order ? order : (a > b) - (a < b);
-}
-
 /* Counting by name leaves a resource's spelling alone when other calls come and go. */
 static bool number_calls(struct writer *writer)
 {
     const struct arguments *arguments = writer->arguments;
-    const struct call *calls = arguments->calls;
     size_t count = arguments->call_count;
+    struct strings names = {0};
+    uint32_t name;
 
+    /* The second half counts the calls of each name. */
     writer->ordinals = memory_new(2 * count, sizeof(size_t), writer->err);
-    if (!writer->ordinals)
-        return false;
 
-    size_t *sorted = writer->ordinals + count;
-    for (size_t i = 0; i < count; i++)
-        sorted[i] = i;
-    qsort_r(sorted, count, sizeof *sorted, compare_calls, (void *)arguments);
-    for (size_t i = 0, ordinal = 0; i < count; i++) {
-        if (i > 0 &&
-            compare_names(arguments->text, calls[sorted[i - 1]].name, calls[sorted[i]].name))
-            ordinal = 0;
-        writer->ordinals[sorted[i]] = ++ordinal;
+    bool ok = writer->ordinals != NULL;
+    for (size_t i = 0; ok && i < count; i++) {
+        struct span own = arguments->calls[i].name;
+
+        ok = strings_add(&names, arguments->text + own.start, span_length(own), &name, writer->err);
+        if (ok)
+            writer->ordinals[i] = ++writer->ordinals[count + name];
     }
-    return true;
+    strings_release(&names);
+    return ok;
 }
 
 /* calls-1 */

@@ -57,11 +57,3 @@ static inline struct span read_name(struct scanner *line)
     skip_blanks(line);
     return name;
 }
-
-/* Any order will do for finding equal names, and this one is quick. */
-static inline int compare_names(const char *text, struct span a, struct span b)
-{
-    if (span_length(a) != span_length(b))
-        return span_length(a) < span_length(b) ? -1 : 1;
-    return memcmp(text + a.start, text + b.start, span_length(a));
-}

@@ -18,8 +18,7 @@ void *memory_new(size_t count, size_t size, struct error *err)
     size_t bytes;
     void *memory = NULL;
 
-    /* glibc's calloc() passes by its cache of small blocks, and GCC makes one of a plain memset().
-     */
+    /* calloc() skips glibc's cache of small blocks. GCC would turn a memset() into calloc(). */
     if (!__builtin_mul_overflow(count, size, &bytes))
         memory = bytes > SMALL_BLOCK ? calloc(bytes, 1) : malloc(max_size(bytes, 1));
     if (memory && bytes <= SMALL_BLOCK)
@@ -31,8 +30,9 @@ void *memory_new(size_t count, size_t size, struct error *err)
 
 void *memory_enlarge(void *array, size_t *capacity, size_t needed, size_t size, struct error *err)
 {
-    size_t least = max_size(SMALL_BLOCK / 2 / max_size(size, 1), 16);
-    size_t wanted = max_size(needed, *capacity + max_size(*capacity / 2, least));
+    /* A roomy start spares a short-lived array most of its moves. */
+    size_t step = array ? *capacity / 2 : SMALL_BLOCK / 2 / max_size(size, 1);
+    size_t wanted = max_size(needed, *capacity + max_size(step, 16));
     size_t bytes;
     void *grown = NULL;
 

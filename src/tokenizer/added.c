@@ -1,6 +1,6 @@
-#include "added.h"
-
+/* Added tokens are cut out before the text is split into words. */
 #include "fields.h"
+#include "splitter.h"
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
@@ -31,7 +31,7 @@ struct token_set {
 struct added_tokens {
     struct token_set verbatim;
     struct token_set normalized;
-    struct pattern *word_character; /* NULL unless a token is single_word */
+    pcre2_code *word_character; /* NULL unless a token is single_word */
 };
 
 /* The first in `range` whose byte at `depth` is at least `byte`. All share the bytes before. */
@@ -120,7 +120,7 @@ static struct span trim_blanks(struct segment text, struct span span)
     return span;
 }
 
-static enum pattern_result find_adjoining_word(struct added_search *search, struct segment text,
+static enum pattern_result find_adjoining_word(struct splitter *splitter, struct segment text,
                                                struct span match)
 {
     uint32_t ignored;
@@ -129,8 +129,8 @@ static enum pattern_result find_adjoining_word(struct added_search *search, stru
     enum pattern_result result = PATTERN_ABSENT;
 
     for (size_t i = 0; i < COUNT_OF(sides) && result == PATTERN_ABSENT; i++)
-        result = pattern_find(search->tokens->word_character, &search->matcher,
-                              segment_slice(text, sides[i], false), 0, &match, search->err);
+        result = pattern_find(splitter->added->word_character, &splitter->match_data,
+                              segment_slice(text, sides[i], false), 0, &match, splitter->err);
     return result;
 }
 
@@ -149,13 +149,13 @@ static size_t find_horizon(const struct token_set *set, struct segment text)
     return trim_blanks(text, (struct span){0, segment_align(text, text.size - margin)}).end;
 }
 
-typedef bool gap_function(struct added_search *search, struct segment gap);
+typedef bool gap_function(struct splitter *splitter, struct segment gap);
 
-static bool cut_out(struct added_search *search, const struct token_set *set, struct segment text,
+static bool cut_out(struct splitter *splitter, const struct token_set *set, struct segment text,
                     gap_function *take_gap)
 {
     if (set->count == 0)
-        return take_gap(search, text);
+        return take_gap(splitter, text);
 
     size_t horizon = find_horizon(set, text), taken = 0;
     for (size_t at = 0; at < horizon; at++) {
@@ -166,7 +166,7 @@ static bool cut_out(struct added_search *search, const struct token_set *set, st
 
         struct span match = {at, at + token->size}, gap = {min_size(taken, at), at};
         enum pattern_result word =
-            token->single_word ? find_adjoining_word(search, text, match) : PATTERN_ABSENT;
+            token->single_word ? find_adjoining_word(splitter, text, match) : PATTERN_ABSENT;
         at = match.end - 1;
         if (word == PATTERN_FAILED)
             return false;
@@ -174,33 +174,24 @@ static bool cut_out(struct added_search *search, const struct token_set *set, st
             continue;
         if (token->lstrip)
             gap = trim_blanks(text, gap);
-        if (!take_gap(search, segment_slice(text, gap, false)) ||
-            !search->take_token(search->context, token->id, segment_locate(text, match)))
+        if (!take_gap(splitter, segment_slice(text, gap, false)) ||
+            !splitter->take_token(splitter->context, token->id, segment_locate(text, match),
+                                  splitter->err))
             return false;
         taken = token->rstrip ? skip_blanks(text, max_size(taken, match.end)) : match.end;
     }
     return taken >= horizon ||
-           take_gap(search, segment_slice(text, (struct span){taken, horizon}, text.open));
+           take_gap(splitter, segment_slice(text, (struct span){taken, horizon}, text.open));
 }
 
-static bool take_plain_text(struct added_search *search, struct segment text)
+static bool cut_out_normalized(struct splitter *splitter, struct segment text)
 {
-    return search->take_text(search->context, text);
+    return cut_out(splitter, &splitter->added->normalized, text, splitter_cut_words);
 }
 
-static bool cut_out_normalized(struct added_search *search, struct segment text)
+bool splitter_run(struct splitter *splitter, struct segment text)
 {
-    return cut_out(search, &search->tokens->normalized, text, take_plain_text);
-}
-
-bool added_search_run(struct added_search *search, struct segment text)
-{
-    return cut_out(search, &search->tokens->verbatim, text, cut_out_normalized);
-}
-
-void added_search_release(struct added_search *search)
-{
-    matcher_release(&search->matcher);
+    return cut_out(splitter, &splitter->added->verbatim, text, cut_out_normalized);
 }
 
 /* Like Hugging Face, we number new tokens on from the model's, whatever ids the file states. */
@@ -293,6 +284,6 @@ void added_tokens_free(struct added_tokens *tokens)
         return;
     free(tokens->verbatim.tokens);
     free(tokens->normalized.tokens);
-    pattern_free(tokens->word_character);
+    pcre2_code_free(tokens->word_character);
     free(tokens);
 }

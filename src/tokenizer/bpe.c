@@ -6,6 +6,7 @@
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,10 +20,17 @@ struct merge {
     uint32_t rank; /* from 1; 0 marks an empty slot */
 };
 
-struct candidate {
-    uint32_t rank;
-    uint32_t left; /* the index of the pair's first symbol */
-    uint32_t merged;
+enum { RECENT_WORDS = 16384, RECENT_BYTES = 29, RECENT_TOKENS = 8 }; /* 64 bytes for each */
+
+/* Most words repeat, so their tokens are kept. A thread that finds one busy merges by itself. */
+struct recent_word {
+    atomic_bool busy;
+    uint8_t size, count;
+    char bytes[RECENT_BYTES];
+    struct {
+        uint32_t id : 24;
+        uint32_t end : 8;
+    } tokens[RECENT_TOKENS];
 };
 
 /* The slot that holds the pair's merge, or else the empty one where it belongs. */
@@ -38,56 +46,18 @@ static struct merge *find_merge(const struct bpe *bpe, uint32_t left, uint32_t r
     }
 }
 
-/* By rank, then from the left. */
-static bool goes_before(struct candidate a, struct candidate b)
+/* Candidates go by rank, then from the left. Each carries its token, and where its pair ends. */
+static void push_candidate(const struct bpe *bpe, struct bpe_word *word, uint32_t index)
 {
-    return ((uint64_t)a.rank << 32 | a.left) < ((uint64_t)b.rank << 32 | b.left);
-}
+    if (index == NO_SYMBOL || word->symbols[index].next == NO_SYMBOL)
+        return;
 
-static void heap_push(struct bpe_word *word, struct candidate candidate)
-{
-    size_t hole = word->heap_count++;
-
-    for (; hole > 0 && goes_before(candidate, word->heap[(hole - 1) / 2]); hole = (hole - 1) / 2)
-        word->heap[hole] = word->heap[(hole - 1) / 2];
-    word->heap[hole] = candidate;
-}
-
-static struct candidate heap_pop(struct bpe_word *word)
-{
-    struct candidate *heap = word->heap;
-    struct candidate first = heap[0], last = heap[--word->heap_count];
-    size_t hole = 0;
-
-    for (size_t child = 1; child < word->heap_count; hole = child, child = 2 * child + 1) {
-        if (child + 1 < word->heap_count && goes_before(heap[child + 1], heap[child]))
-            child++;
-        if (!goes_before(heap[child], last))
-            break;
-        heap[hole] = heap[child];
-    }
-    heap[hole] = last;
-    return first;
-}
-
-/* The merge of a symbol with the next, or NULL. */
-static const struct merge *merge_at(const struct bpe *bpe, const struct bpe_word *word,
-                                    uint32_t left)
-{
-    if (left == NO_SYMBOL || word->symbols[left].next == NO_SYMBOL)
-        return NULL;
-
-    const struct symbol *symbol = &word->symbols[left];
-    const struct merge *merge = find_merge(bpe, symbol->id, word->symbols[symbol->next].id);
-    return merge->rank ? merge : NULL;
-}
-
-static void push_candidate(const struct bpe *bpe, struct bpe_word *word, uint32_t left)
-{
-    const struct merge *merge = merge_at(bpe, word, left);
-
-    if (merge)
-        heap_push(word, (struct candidate){merge->rank, left, merge->merged});
+    const struct symbol *left = &word->symbols[index], *right = &word->symbols[left->next];
+    const struct merge *merge = find_merge(bpe, left->id, right->id);
+    if (merge->rank > 0)
+        heap_push(&word->candidates,
+                  (struct heap_entry){(uint64_t)merge->rank << 32 | index,
+                                      (uint64_t)merge->merged << 32 | right->end});
 }
 
 static void absorb_next(struct bpe_word *word, uint32_t index, uint32_t merged)
@@ -106,16 +76,16 @@ static void merge_symbols(const struct bpe *bpe, struct bpe_word *word)
 {
     for (uint32_t i = 0; i < word->count; i++)
         push_candidate(bpe, word, i);
-    while (word->heap_count > 0) {
-        struct candidate best = heap_pop(word);
-        const struct merge *merge = merge_at(bpe, word, best.left);
+    while (word->candidates.count > 0) {
+        struct heap_entry best = heap_pop(&word->candidates);
+        uint32_t index = (uint32_t)best.major, next = word->symbols[index].next;
 
         /* A candidate goes stale when either of its symbols merges elsewhere first. */
-        if (!merge || merge->merged != best.merged)
+        if (next == NO_SYMBOL || word->symbols[next].end != (uint32_t)best.minor)
             continue;
-        absorb_next(word, best.left, best.merged);
-        push_candidate(bpe, word, word->symbols[best.left].previous);
-        push_candidate(bpe, word, best.left);
+        absorb_next(word, index, best.minor >> 32);
+        push_candidate(bpe, word, word->symbols[index].previous);
+        push_candidate(bpe, word, index);
     }
     word->count = 0;
     for (uint32_t i = 0; i != NO_SYMBOL; i = word->symbols[i].next)
@@ -126,11 +96,10 @@ static void append_symbol(struct bpe_word *word, uint32_t id, uint32_t start, ui
 {
     uint32_t index = word->count++;
 
-    word->symbols[index] = (struct symbol){id, start, end, NO_SYMBOL, NO_SYMBOL};
-    if (index > 0) {
-        word->symbols[index].previous = index - 1;
+    word->symbols[index] =
+        (struct symbol){id, start, end, index > 0 ? index - 1 : NO_SYMBOL, NO_SYMBOL};
+    if (index > 0)
         word->symbols[index - 1].next = index;
-    }
 }
 
 /* A dropped byte leaves no mark, so its neighbours may merge across it. */
@@ -173,44 +142,67 @@ static bool word_reserve(struct bpe_word *word, size_t size, struct error *err)
     if (!symbols)
         return false;
     word->symbols = symbols;
-
     /* One candidate for each pair at first. Each merge takes one and adds at most two. */
-    struct candidate *heap =
-        memory_grow(word->heap, &word->heap_capacity, 2 * size, sizeof *heap, err);
-    if (!heap)
+    return heap_reserve(&word->candidates, 2 * size, err);
+}
+
+static bool recall_word(struct recent_word *recent, struct bpe_word *word, const char *bytes,
+                        size_t size)
+{
+    if (atomic_exchange(&recent->busy, true))
         return false;
-    word->heap = heap;
-    return true;
+
+    bool same = recent->size == size && memcmp(recent->bytes, bytes, size) == 0;
+    for (uint32_t i = 0, start = 0; same && i < recent->count; start = recent->tokens[i++].end)
+        append_symbol(word, recent->tokens[i].id, start, recent->tokens[i].end);
+    atomic_store_explicit(&recent->busy, false, memory_order_release);
+    return same;
+}
+
+static void remember_word(struct recent_word *recent, const struct bpe_word *word,
+                          const char *bytes, size_t size)
+{
+    if (size > RECENT_BYTES || word->count > RECENT_TOKENS || word->dropped > 0 ||
+        atomic_exchange(&recent->busy, true))
+        return;
+    recent->size = size;
+    recent->count = word->count;
+    memcpy(recent->bytes, bytes, size);
+    for (size_t i = 0; i < word->count; i++) {
+        recent->tokens[i].id = word->symbols[i].id;
+        recent->tokens[i].end = word->symbols[i].end;
+    }
+    atomic_store_explicit(&recent->busy, false, memory_order_release);
 }
 
 bool bpe_encode(const struct bpe *bpe, struct bpe_word *word, const char *bytes, size_t size,
                 struct error *err)
 {
+    struct recent_word *recent = &bpe->recent[hash_bytes(bytes, size) % RECENT_WORDS];
     uint32_t id = NO_TOKEN;
 
     word->count = word->dropped = 0;
     if (!word_reserve(word, size, err))
         return false;
-    if ((bpe->ignore_merges || size > 1) && !find_word(bpe, word, bytes, size, &id, err))
-        return false;
-    if (id != NO_TOKEN && (bpe->ignore_merges || bpe->merges_whole[id])) {
-        append_symbol(word, id, 0, size);
+    if (recall_word(recent, word, bytes, size))
         return true;
-    }
-    append_bytes(bpe, word, (const unsigned char *)bytes, size);
+    if (bpe->ignore_merges && !find_word(bpe, word, bytes, size, &id, err))
+        return false;
+    if (id != NO_TOKEN)
+        append_symbol(word, id, 0, size);
+    else
+        append_bytes(bpe, word, (const unsigned char *)bytes, size);
     if (word->count > 1)
         merge_symbols(bpe, word);
-    if (word->count == 1 && word->dropped == 0 && word->symbols[0].id == id)
-        bpe->merges_whole[id] = true;
+    remember_word(recent, word, bytes, size);
     return true;
 }
 
 void bpe_word_release(struct bpe_word *word)
 {
     free(word->symbols);
-    free(word->heap);
+    free(word->candidates.entries);
     buffer_release(&word->spelling);
-    *word = (struct bpe_word){0};
 }
 
 static bool check_supported(json_t *json, struct error *err)
@@ -354,7 +346,7 @@ bool bpe_parse(struct bpe *bpe, struct vocabulary *vocabulary, json_t *json, str
               parse_vocabulary(vocabulary, json_object_get(json, "vocab"), err) &&
               find_bytes(bpe, unknown, &scratch, err) &&
               parse_merges(bpe, json_object_get(json, "merges"), &scratch, err) &&
-              (bpe->merges_whole = memory_new(vocabulary->size, sizeof(atomic_bool), err));
+              (bpe->recent = memory_new(RECENT_WORDS, sizeof *bpe->recent, err));
     buffer_release(&scratch);
     return ok;
 }
@@ -362,6 +354,5 @@ bool bpe_parse(struct bpe *bpe, struct vocabulary *vocabulary, json_t *json, str
 void bpe_release(struct bpe *bpe)
 {
     free(bpe->merges);
-    free(bpe->merges_whole);
-    *bpe = (struct bpe){0};
+    free(bpe->recent);
 }

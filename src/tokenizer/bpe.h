@@ -1,10 +1,10 @@
 /* The BPE model: from the bytes of one word to its tokens. */
 #pragma once
 
+#include "heap.h"
 #include "vocabulary.h"
 
 #include <jansson.h>
-#include <stdatomic.h>
 
 /* A zeroed struct is empty. */
 struct bpe {
@@ -13,11 +13,10 @@ struct bpe {
     uint32_t unknown_id;    /* stands in for such a byte, unless it is NO_TOKEN too */
     bool fuse_unknown;
     bool ignore_merges; /* a word that is in the vocabulary is one token */
-    struct merge
-        *merges; /* a hash table with the merges in its slots: base/hash.h is slower here */
+    /* A hash table with the merges in its slots: base/hash.h is slower here. */
+    struct merge *merges;
     size_t merge_mask;
-    /* By id: merging this token's bytes is known to give the token, so it can be skipped. */
-    atomic_bool *merges_whole;
+    struct recent_word *recent; /* by a hash of their bytes; all that encoding changes */
 };
 
 /* A token of a word, and the range of the word's bytes from its first to its last. */
@@ -35,9 +34,7 @@ struct bpe_word {
     size_t count;
     size_t capacity;
     size_t dropped; /* bytes that no symbol stands for */
-    struct candidate *heap;
-    size_t heap_count;
-    size_t heap_capacity;
+    struct heap candidates;
     struct buffer spelling;
 };
 

@@ -16,10 +16,8 @@ struct encode_state {
     const struct tokenizer *tokenizer;
     struct tokens *out;
     size_t room; /* the count at which the text's own tokens must end */
-    struct added_search added;
-    struct word_splitter splitter;
+    struct splitter splitter;
     struct bpe_word word;
-    struct error *err;
 };
 
 static bool tokens_grow(struct tokens *tokens, struct error *err)
@@ -59,12 +57,12 @@ static bool tokens_append_frame(struct tokens *tokens, const uint32_t *ids, size
 }
 
 /* The first token that does not fit stops every stage. */
-static bool take_token(void *context, uint32_t id, struct span offsets)
+static bool take_token(void *context, uint32_t id, struct span offsets, struct error *err)
 {
     struct encode_state *state = context;
 
     state->out->truncated = state->out->count == state->room;
-    return !state->out->truncated && tokens_append(state->out, id, offsets, state->err);
+    return !state->out->truncated && tokens_append(state->out, id, offsets, err);
 }
 
 static void count_dropped(struct encode_state *state, struct segment word)
@@ -79,11 +77,11 @@ static void count_dropped(struct encode_state *state, struct segment word)
     }
 }
 
-static bool take_word(void *context, struct segment word)
+static bool take_word(void *context, struct segment word, struct error *err)
 {
     struct encode_state *state = context;
 
-    if (!bpe_encode(&state->tokenizer->bpe, &state->word, word.bytes, word.size, state->err))
+    if (!bpe_encode(&state->tokenizer->bpe, &state->word, word.bytes, word.size, err))
         return false;
     if (state->word.dropped > 0)
         count_dropped(state, word);
@@ -91,17 +89,10 @@ static bool take_word(void *context, struct segment word)
         const struct symbol *symbol = &state->word.symbols[i];
         struct span bytes = {symbol->start, symbol->end};
 
-        if (!take_token(state, symbol->id, segment_locate(word, bytes)))
+        if (!take_token(state, symbol->id, segment_locate(word, bytes), err))
             return false;
     }
     return true;
-}
-
-static bool take_text(void *context, struct segment text)
-{
-    struct encode_state *state = context;
-
-    return word_splitter_run(&state->splitter, text);
 }
 
 static bool encode_text(struct encode_state *state, struct segment text)
@@ -117,7 +108,7 @@ static bool encode_text(struct encode_state *state, struct segment text)
 
         out->count = out->leading;
         out->dropped = 0;
-        if (!added_search_run(&state->added, segment_slice(text, view, open)))
+        if (!splitter_run(&state->splitter, segment_slice(text, view, open)))
             return out->truncated;
         if (!open)
             return true;
@@ -142,16 +133,14 @@ bool tokenizer_encode(const struct tokenizer *tokenizer, struct tokens *out, con
         .tokenizer = tokenizer,
         .out = out,
         .room = limit - out->trailing,
-        .added = {tokenizer->added, take_text, take_token, &state, .err = err},
-        .splitter = {tokenizer->pretokenizer, take_word, &state, .err = err},
-        .err = err,
+        .splitter = {tokenizer->added, tokenizer->pretokenizer, take_word, take_token, &state,
+                     .err = err},
     };
     bool ok = tokens_append_frame(out, frame->ids, out->leading, err) &&
               (size == 0 || encode_text(&state, (struct segment){.bytes = text, .size = size})) &&
               tokens_append_frame(out, frame->ids + out->leading, out->trailing, err);
 
-    added_search_release(&state.added);
-    word_splitter_release(&state.splitter);
+    splitter_release(&state.splitter);
     bpe_word_release(&state.word);
     return ok;
 }

@@ -2,6 +2,7 @@
 
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/memory.h"
+#include "syzencoder/base/utf8.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,13 +25,19 @@ static bool add_token(struct lexicon *lexicon, const char *spelling, size_t size
            (id == next || error_set(err, ERROR_INVALID, "there is already a token '%s'", spelling));
 }
 
-static bool add_byte(struct lexicon *lexicon, unsigned char byte, struct error *err)
+/* In the order of their letters, as in Hugging Face, since ids break ties. */
+static bool add_bytes(struct lexicon *lexicon, struct error *err)
 {
     struct buffer spelling = {0};
+    unsigned char byte;
+    bool ok = true;
 
-    alphabet_spell(&spelling, (const char *)&byte, 1);
-
-    bool ok = buffer_check(&spelling, err) && add_token(lexicon, spelling.data, 1, err);
+    for (uint32_t letter = 0; ok && letter <= ALPHABET_LAST_LETTER; letter++) {
+        buffer_truncate(&spelling, 0);
+        utf8_append(&spelling, letter);
+        ok = !alphabet_byte_of(letter, &byte) ||
+             (buffer_check(&spelling, err) && add_token(lexicon, spelling.data, 1, err));
+    }
     buffer_release(&spelling);
     return ok;
 }
@@ -44,13 +51,7 @@ bool lexicon_init(struct lexicon *lexicon, size_t capacity, struct error *err)
     bool ok = lexicon->sizes && lexicon->parts;
     for (size_t i = 0; ok && i < LEXICON_SPECIAL_COUNT; i++)
         ok = add_token(lexicon, special_tokens[i], 0, err);
-    /* In Hugging Face's order, since ids break ties. */
-    for (uint32_t letter = 0; ok && letter <= ALPHABET_LAST_LETTER; letter++) {
-        unsigned char byte;
-
-        ok = !alphabet_byte_of(letter, &byte) || add_byte(lexicon, byte, err);
-    }
-    return ok;
+    return ok && add_bytes(lexicon, err);
 }
 
 void lexicon_release(struct lexicon *lexicon)
@@ -58,7 +59,6 @@ void lexicon_release(struct lexicon *lexicon)
     strings_release(&lexicon->spellings);
     free(lexicon->sizes);
     free(lexicon->parts);
-    *lexicon = (struct lexicon){0};
 }
 
 static bool is_ordinary(const struct lexicon *lexicon, uint32_t id)

@@ -1,12 +1,12 @@
 noinst_LIBRARIES += libtokenizer.a
 libtokenizer_a_SOURCES = \
 	src/tokenizer/added.c \
-	src/tokenizer/added.h \
 	src/tokenizer/bpe.c \
 	src/tokenizer/bpe.h \
 	src/tokenizer/encode.c \
 	src/tokenizer/fields.c \
 	src/tokenizer/fields.h \
+	src/tokenizer/heap.h \
 	src/tokenizer/lexicon.c \
 	src/tokenizer/lexicon.h \
 	src/tokenizer/merger.c \
@@ -14,15 +14,13 @@ libtokenizer_a_SOURCES = \
 	src/tokenizer/pattern.c \
 	src/tokenizer/pattern.h \
 	src/tokenizer/pretokenizer.c \
-	src/tokenizer/pretokenizer.h \
 	src/tokenizer/segment.h \
+	src/tokenizer/splitter.h \
 	src/tokenizer/stages.h \
 	src/tokenizer/tokenizer.c \
 	src/tokenizer/trainer.c \
 	src/tokenizer/vocabulary.c \
-	src/tokenizer/vocabulary.h \
-	src/tokenizer/words.c \
-	src/tokenizer/words.h
+	src/tokenizer/vocabulary.h
 
 EXTRA_PROGRAMS += bench/tokenize
 CLEANFILES += bench/tokenize

@@ -8,6 +8,9 @@
 /* The id of a special token, which no word has. */
 #define VACANT 0
 
+/* Most pairs are rare, so memory_grow()'s own start would waste most of a list. */
+#define FIRST_PLACES 6
+
 /* A token is kept in the cell of its first byte, and its other cells are vacant. */
 struct cell {
     uint32_t token : 24;
@@ -15,43 +18,23 @@ struct cell {
     uint32_t weight;   /* how often the word occurs */
 };
 
-/* Where a pair has occurred, in the order of adding. Later merges make some stale. */
-struct places {
-    uint32_t *list;
-    size_t count;
-    size_t capacity;
-};
-
+/* A pair's frequency only rises before it enters the heap, and only falls afterwards. */
 struct pair_count {
     struct pair pair;
     uint64_t frequency;
-    struct places places;
-};
-
-struct heap_entry {
-    uint64_t frequency; /* an upper bound on the pair's current frequency */
-    struct pair pair;
-};
-
-/*
- * Adjacent pairs by frequency. A pair's count only rises before it enters the heap, and only falls
- * afterwards.
- */
-struct pairs {
-    uint64_t min_frequency;
-    struct hash_index index;
-    struct pair_count *counts; /* by a pair's number */
-    size_t capacity;
-    size_t ranked;           /* how many of the counts the heap has seen */
-    struct heap_entry *heap; /* those that are frequent enough */
-    size_t heap_count;
-    size_t heap_capacity;
+    uint32_t *places; /* where it has occurred, in order; later merges make some stale */
+    size_t place_count, place_capacity;
 };
 
 struct merger {
     struct lexicon *lexicon;
-    struct pairs pairs;
     struct cell *cells;
+    uint64_t min_frequency;
+    struct hash_index pairs;   /* all that have occurred */
+    struct pair_count *counts; /* by a pair's number */
+    size_t capacity;
+    size_t ranked;    /* how many of the pairs the heap has seen */
+    struct heap heap; /* those that are frequent enough, by an upper bound on their frequency */
 };
 
 /* No two pairs share a key, as each step can be undone. */
@@ -62,120 +45,67 @@ static uint64_t key_of(struct pair pair)
     return mixed ^ mixed >> 32;
 }
 
-/* NULL for a pair that was never added. */
-static struct pair_count *count_of(const struct pairs *pairs, struct pair pair)
+/* NULL for a pair that has never occurred. */
+static struct pair_count *count_of(const struct merger *merger, struct pair pair)
 {
-    uint32_t number = hash_index_find(&pairs->index, key_of(pair));
+    uint32_t number = hash_index_find(&merger->pairs, key_of(pair));
 
-    return number == HASH_ABSENT ? NULL : &pairs->counts[number];
+    return number == HASH_ABSENT ? NULL : &merger->counts[number];
 }
 
-static struct pair_count *count_new(struct pairs *pairs, struct pair pair, struct error *err)
+static struct pair_count *count_new(struct merger *merger, struct pair pair, struct error *err)
 {
-    struct pair_count *counts =
-        memory_grow(pairs->counts, &pairs->capacity, pairs->index.count + 1, sizeof *counts, err);
+    struct pair_count *counts = memory_grow(merger->counts, &merger->capacity,
+                                            merger->pairs.count + 1, sizeof *counts, err);
     uint32_t number;
 
     if (counts)
-        pairs->counts = counts;
-    if (!counts || !hash_index_reserve(&pairs->index, 1, err))
+        merger->counts = counts;
+    if (!counts || !hash_index_reserve(&merger->pairs, 1, err))
         return NULL;
-    hash_index_add(&pairs->index, key_of(pair), &number);
-    counts[number] = (struct pair_count){.pair = pair};
-    return &counts[number];
+    hash_index_add(&merger->pairs, key_of(pair), &number);
+    counts[number] =
+        (struct pair_count){pair, .places = memory_new(FIRST_PLACES, sizeof(uint32_t), err),
+                            .place_capacity = FIRST_PLACES};
+    return counts[number].places ? &counts[number] : NULL;
 }
 
-static bool add_place(struct places *places, uint32_t place, struct error *err)
+/* The most frequent pair goes first; of equals, the one with the lowest ids. Needs room. */
+static void rank_pair(struct merger *merger, struct pair_count *counted)
 {
-    uint32_t *list =
-        memory_grow(places->list, &places->capacity, places->count + 1, sizeof *list, err);
+    uint64_t ids = (uint64_t)counted->pair.left << 32 | counted->pair.right;
 
-    if (!list)
-        return false;
-    places->list = list;
-    list[places->count++] = place;
-    return true;
-}
-
-static void forget_places(struct pair_count *counted)
-{
-    free(counted->places.list);
-    counted->places = (struct places){0};
-}
-
-/* The most frequent pair first; of equals, the one with the lowest ids. */
-static bool goes_before(struct heap_entry a, struct heap_entry b)
-{
-    if (a.frequency != b.frequency)
-        return a.frequency > b.frequency;
-    return a.pair.left != b.pair.left ? a.pair.left < b.pair.left : a.pair.right < b.pair.right;
-}
-
-static bool heap_push(struct pairs *pairs, struct heap_entry rank, struct error *err)
-{
-    struct heap_entry *heap =
-        memory_grow(pairs->heap, &pairs->heap_capacity, pairs->heap_count + 1, sizeof *heap, err);
-
-    if (!heap)
-        return false;
-    pairs->heap = heap;
-
-    size_t hole = pairs->heap_count++;
-    for (; hole > 0 && goes_before(rank, heap[(hole - 1) / 2]); hole = (hole - 1) / 2)
-        heap[hole] = heap[(hole - 1) / 2];
-    heap[hole] = rank;
-    return true;
-}
-
-static void heap_replace_top(struct pairs *pairs, struct heap_entry rank)
-{
-    struct heap_entry *heap = pairs->heap;
-    size_t hole = 0;
-
-    for (size_t child = 1; child < pairs->heap_count; child = 2 * hole + 1) {
-        child += child + 1 < pairs->heap_count && goes_before(heap[child + 1], heap[child]);
-        if (!goes_before(heap[child], rank))
-            break;
-        heap[hole] = heap[child];
-        hole = child;
-    }
-    heap[hole] = rank;
-}
-
-static void heap_pop(struct pairs *pairs)
-{
-    heap_replace_top(pairs, pairs->heap[--pairs->heap_count]);
-}
-
-/* Subtracting leaves the heap alone, so an entry is corrected when it comes to the top. */
-static void heap_correct_top(struct pairs *pairs)
-{
-    while (pairs->heap_count > 0) {
-        struct pair_count *counted = count_of(pairs, pairs->heap[0].pair);
-
-        if (counted->frequency == pairs->heap[0].frequency)
-            return;
-        if (counted->frequency >= pairs->min_frequency) {
-            heap_replace_top(pairs, (struct heap_entry){counted->frequency, counted->pair});
-        } else {
-            forget_places(counted);
-            heap_pop(pairs);
-        }
+    if (counted->frequency >= merger->min_frequency) {
+        heap_push(&merger->heap, (struct heap_entry){UINT64_MAX - counted->frequency, ids});
+    } else {
+        free(counted->places);
+        counted->places = NULL;
     }
 }
 
-/* Brings the heap up to date, after adding and subtracting. */
-static bool pairs_rank(struct pairs *pairs, struct error *err)
+static struct pair_count *top_pair(const struct merger *merger)
 {
-    for (; pairs->ranked < pairs->index.count; pairs->ranked++) {
-        struct pair_count *counted = &pairs->counts[pairs->ranked];
+    uint64_t ids = merger->heap.entries[0].minor;
 
-        if (counted->frequency < pairs->min_frequency)
-            forget_places(counted);
-        else if (!heap_push(pairs, (struct heap_entry){counted->frequency, counted->pair}, err))
+    return count_of(merger, (struct pair){ids >> 32, (uint32_t)ids});
+}
+
+/* Ranks the new pairs. One whose frequency has fallen is ranked again when it comes to the top. */
+static bool update_heap(struct merger *merger, struct error *err)
+{
+    for (; merger->ranked < merger->pairs.count; merger->ranked++) {
+        if (!heap_reserve(&merger->heap, 1, err))
             return false;
+        rank_pair(merger, &merger->counts[merger->ranked]);
     }
-    heap_correct_top(pairs);
+    while (merger->heap.count > 0) {
+        struct pair_count *top = top_pair(merger);
+
+        if (merger->heap.entries[0].major == UINT64_MAX - top->frequency)
+            break;
+        heap_pop(&merger->heap);
+        rank_pair(merger, top);
+    }
     return true;
 }
 
@@ -198,16 +128,23 @@ static bool count_pair(struct merger *merger, uint32_t place, struct error *err)
     if (pair.right == VACANT || !lexicon_fits(merger->lexicon, pair))
         return true;
 
-    struct pair_count *counted = count_of(&merger->pairs, pair);
-    if (!counted && !(counted = count_new(&merger->pairs, pair, err)))
+    struct pair_count *counted = count_of(merger, pair);
+    if (!counted && !(counted = count_new(merger, pair, err)))
         return false;
+
+    uint32_t *places = memory_grow(counted->places, &counted->place_capacity,
+                                   counted->place_count + 1, sizeof *places, err);
+    if (!places)
+        return false;
+    counted->places = places;
+    places[counted->place_count++] = place;
     counted->frequency += merger->cells[place].weight;
-    return add_place(&counted->places, place, err);
+    return true;
 }
 
 static void discount_pair(struct merger *merger, uint32_t place)
 {
-    struct pair_count *counted = count_of(&merger->pairs, pair_at(merger, place));
+    struct pair_count *counted = count_of(merger, pair_at(merger, place));
 
     if (counted)
         counted->frequency -= merger->cells[place].weight;
@@ -236,7 +173,7 @@ struct merger *merger_new(struct lexicon *lexicon, const struct words *words, co
     if (!merger)
         return NULL;
     merger->lexicon = lexicon;
-    merger->pairs.min_frequency = min_frequency;
+    merger->min_frequency = min_frequency;
     merger->cells = memory_new(words->strings.text.size, sizeof *merger->cells, err);
 
     bool ok = merger->cells != NULL;
@@ -247,7 +184,7 @@ struct merger *merger_new(struct lexicon *lexicon, const struct words *words, co
              lay_word(merger, word - words->strings.text.data, &encoded, words->counts[i], err);
     }
     bpe_word_release(&encoded);
-    if (ok && pairs_rank(&merger->pairs, err))
+    if (ok && update_heap(merger, err))
         return merger;
     merger_free(merger);
     return NULL;
@@ -255,7 +192,7 @@ struct merger *merger_new(struct lexicon *lexicon, const struct words *words, co
 
 bool merger_has_pair(const struct merger *merger)
 {
-    return merger->pairs.heap_count > 0;
+    return merger->heap.count > 0;
 }
 
 static bool merge_at(struct merger *merger, uint32_t place, uint32_t merged, struct error *err)
@@ -275,35 +212,33 @@ static bool merge_at(struct merger *merger, uint32_t place, uint32_t merged, str
 
 bool merger_step(struct merger *merger, struct error *err)
 {
-    struct pair best = merger->pairs.heap[0].pair;
-    struct pair_count *counted = count_of(&merger->pairs, best);
-    struct places places = counted->places; /* taken, as merging may move the counts */
+    struct pair_count *top = top_pair(merger), best = *top; /* merging may move the counts */
     uint32_t merged = lexicon_count(merger->lexicon);
 
-    counted->places = (struct places){0};
-    heap_pop(&merger->pairs);
+    top->places = NULL;
+    heap_pop(&merger->heap);
 
-    bool ok = lexicon_merge(merger->lexicon, best, err);
+    bool ok = lexicon_merge(merger->lexicon, best.pair, err);
     /* The places ascend, so "aaa" becomes "aa a", as it does in encoding. */
-    for (size_t i = 0; ok && i < places.count; i++) {
-        struct pair present = pair_at(merger, places.list[i]);
+    for (size_t i = 0; ok && i < best.place_count; i++) {
+        struct pair present = pair_at(merger, best.places[i]);
 
-        if (present.left == best.left && present.right == best.right)
-            ok = merge_at(merger, places.list[i], merged, err);
+        if (present.left == best.pair.left && present.right == best.pair.right)
+            ok = merge_at(merger, best.places[i], merged, err);
     }
-    free(places.list);
-    return ok && pairs_rank(&merger->pairs, err);
+    free(best.places);
+    return ok && update_heap(merger, err);
 }
 
 void merger_free(struct merger *merger)
 {
     if (!merger)
         return;
-    for (size_t i = 0; i < merger->pairs.index.count; i++)
-        free(merger->pairs.counts[i].places.list);
-    free(merger->pairs.counts);
-    hash_index_release(&merger->pairs.index);
-    free(merger->pairs.heap);
+    for (size_t i = 0; i < merger->pairs.count; i++)
+        free(merger->counts[i].places);
+    free(merger->counts);
+    hash_index_release(&merger->pairs);
+    free(merger->heap.entries);
     free(merger->cells);
     free(merger);
 }

@@ -3,7 +3,13 @@
 
 #include "bpe.h"
 #include "lexicon.h"
-#include "words.h"
+
+/* The distinct words of the training text, in the order that they first came. */
+struct words {
+    struct strings strings; /* its text stays below 4 GiB */
+    uint32_t *counts;       /* each stays at UINT32_MAX once there */
+    size_t capacity;
+};
 
 struct merger;
 

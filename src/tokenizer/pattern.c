@@ -6,18 +6,9 @@
 
 #include "syzencoder/base/buffer.h"
 #include "syzencoder/base/macros.h"
-#include "syzencoder/base/memory.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
-
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
-struct pattern {
-    pcre2_code *code;
-};
 
 #define HEX_DIGITS "0123456789abcdefABCDEF"
 
@@ -169,43 +160,33 @@ static bool fail_with_status(struct error *err, int status)
     return error_set(err, ERROR_INVALID, "%s", (const char *)text);
 }
 
-static bool pattern_compile(struct pattern *pattern, const char *source, uint32_t options,
-                            struct error *err)
+static pcre2_code *compile(const char *source, uint32_t options, struct error *err)
 {
     int status;
     PCRE2_SIZE offset;
+    pcre2_code *code = pcre2_compile((PCRE2_SPTR)source, PCRE2_ZERO_TERMINATED, PCRE2_UTF | options,
+                                     &status, &offset, NULL);
 
-    pattern->code = pcre2_compile((PCRE2_SPTR)source, PCRE2_ZERO_TERMINATED, PCRE2_UTF | options,
-                                  &status, &offset, NULL);
-    if (!pattern->code)
-        return fail_with_status(err, status);
-    /* If the JIT is unavailable, pcre2_match() interprets the pattern. */
-    pcre2_jit_compile(pattern->code, PCRE2_JIT_COMPLETE | PCRE2_JIT_PARTIAL_HARD);
-    return true;
+    if (code) /* If the JIT is unavailable, pcre2_match() interprets the pattern. */
+        pcre2_jit_compile(code, PCRE2_JIT_COMPLETE | PCRE2_JIT_PARTIAL_HARD);
+    else
+        fail_with_status(err, status);
+    return code;
 }
 
-struct pattern *pattern_new(const char *source, bool literal, struct error *err)
+pcre2_code *pattern_new(const char *source, bool literal, struct error *err)
 {
-    struct pattern *pattern = memory_new(1, sizeof *pattern, err);
     struct buffer translation = {0};
-    bool ok =
-        pattern && (literal ? pattern_compile(pattern, source, PCRE2_LITERAL, err)
-                            : translate_pattern(&translation, source, err) &&
-                                  pattern_compile(pattern, translation.data, PCRE2_MULTILINE, err));
+    pcre2_code *code = NULL;
 
+    if (literal)
+        code = compile(source, PCRE2_LITERAL, err);
+    else if (translate_pattern(&translation, source, err))
+        code = compile(translation.data, PCRE2_MULTILINE, err);
     buffer_release(&translation);
-    if (ok)
-        return pattern;
-    error_prefix(err, "pattern '%.100s'", source);
-    pattern_free(pattern);
-    return NULL;
-}
-
-void pattern_free(struct pattern *pattern)
-{
-    if (pattern)
-        pcre2_code_free(pattern->code);
-    free(pattern);
+    if (!code)
+        error_prefix(err, "pattern '%.100s'", source);
+    return code;
 }
 
 static int pattern_search(const pcre2_code *code, pcre2_match_data *data, struct segment subject,
@@ -222,15 +203,14 @@ static int pattern_search(const pcre2_code *code, pcre2_match_data *data, struct
     return status;
 }
 
-enum pattern_result pattern_find(const struct pattern *pattern, struct matcher *matcher,
+enum pattern_result pattern_find(const pcre2_code *pattern, pcre2_match_data **data,
                                  struct segment subject, size_t from, struct span *match,
                                  struct error *err)
 {
-    if (!matcher->data)
-        matcher->data = pcre2_match_data_create(1, NULL);
+    if (!*data)
+        *data = pcre2_match_data_create(1, NULL);
 
-    int status = matcher->data ? pattern_search(pattern->code, matcher->data, subject, from)
-                               : PCRE2_ERROR_NOMEMORY;
+    int status = *data ? pattern_search(pattern, *data, subject, from) : PCRE2_ERROR_NOMEMORY;
     if (status == PCRE2_ERROR_NOMATCH) {
         *match = (struct span){subject.size, subject.size};
         return PATTERN_ABSENT;
@@ -242,13 +222,7 @@ enum pattern_result pattern_find(const struct pattern *pattern, struct matcher *
         return PATTERN_FAILED;
     }
 
-    const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(matcher->data);
+    const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(*data);
     *match = (struct span){bounds[0], bounds[1]};
     return subject.open && match->end == subject.size ? PATTERN_ABSENT : PATTERN_FOUND;
-}
-
-void matcher_release(struct matcher *matcher)
-{
-    pcre2_match_data_free(matcher->data);
-    matcher->data = NULL;
 }

@@ -1,16 +1,12 @@
-/* Regular expressions over valid UTF-8. Threads share a pattern; each needs its own matcher. */
+/* Regular expressions over valid UTF-8. Threads share a pattern; each needs its own match data. */
 #pragma once
 
 #include "segment.h"
 
 #include "syzencoder/base/error.h"
 
-struct pattern;
-
-/* A zeroed struct is ready for use. */
-struct matcher {
-    void *data;
-};
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
 
 enum pattern_result {
     PATTERN_FOUND,
@@ -18,13 +14,10 @@ enum pattern_result {
     PATTERN_FAILED,
 };
 
-/* `source` is in Oniguruma's syntax, unless it is `literal`. */
-struct pattern *pattern_new(const char *source, bool literal, struct error *err);
-void pattern_free(struct pattern *pattern);
+/* `source` is in Oniguruma's syntax, unless it is `literal`. Release with pcre2_code_free(). */
+pcre2_code *pattern_new(const char *source, bool literal, struct error *err);
 
-/* Finds the first match at or after `from`. */
-enum pattern_result pattern_find(const struct pattern *pattern, struct matcher *matcher,
+/* Finds the first match at or after `from`. Makes `*data` if it is NULL, for the caller to free. */
+enum pattern_result pattern_find(const pcre2_code *pattern, pcre2_match_data **data,
                                  struct segment subject, size_t from, struct span *match,
                                  struct error *err);
-
-void matcher_release(struct matcher *matcher);

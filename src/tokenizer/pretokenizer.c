@@ -1,8 +1,6 @@
 /* A pre-tokenizer is a chain of steps. Each hands on a segment as soon as it has found it. */
-#include "pretokenizer.h"
-
 #include "fields.h"
-#include "vocabulary.h"
+#include "splitter.h"
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
@@ -30,12 +28,12 @@ static const char *const behavior_names[] = {
 };
 
 struct step;
-typedef bool step_function(struct word_splitter *splitter, const struct step *step,
+typedef bool step_function(struct splitter *splitter, const struct step *step,
                            struct segment segment);
 
 struct step {
     step_function *apply;
-    struct pattern *pattern; /* this and the rest are for split() */
+    pcre2_code *pattern; /* this and the rest are for split() */
     enum behavior behavior;
     bool invert; /* the gaps are the delimiters */
 };
@@ -46,20 +44,19 @@ struct pretokenizer {
     enum { BYTES_NOT_YET, BYTES_PLAIN, BYTES_SPELLED } bytes; /* how far ByteLevel has come */
 };
 
-static bool pass_on(struct word_splitter *splitter, const struct step *step, struct segment segment)
+static bool pass_on(struct splitter *splitter, const struct step *step, struct segment segment)
 {
     return segment.size == 0 || step[1].apply(splitter, &step[1], segment);
 }
 
-static bool deliver(struct word_splitter *splitter, const struct step *step, struct segment word)
+static bool deliver(struct splitter *splitter, const struct step *step, struct segment word)
 {
     (void)step;
-    return word.open || splitter->take_word(splitter->context, word);
+    return word.open || splitter->take_word(splitter->context, word, splitter->err);
 }
 
 /* Patterns run only on UTF-8, so other bytes skip the rest of the chain. */
-static bool isolate_invalid(struct word_splitter *splitter, const struct step *step,
-                            struct segment text)
+static bool isolate_invalid(struct splitter *splitter, const struct step *step, struct segment text)
 {
     for (size_t at = 0;;) {
         struct span valid = {at, at + utf8_valid_prefix(text.bytes + at, text.size - at)};
@@ -74,8 +71,7 @@ static bool isolate_invalid(struct word_splitter *splitter, const struct step *s
     }
 }
 
-static bool prefix_space(struct word_splitter *splitter, const struct step *step,
-                         struct segment segment)
+static bool prefix_space(struct splitter *splitter, const struct step *step, struct segment segment)
 {
     struct buffer *copy = &splitter->prefixed;
 
@@ -91,7 +87,7 @@ static bool prefix_space(struct word_splitter *splitter, const struct step *step
 }
 
 /* Steps after ByteLevel see the spelling, where the byte 0xb2 is a digit and a space a letter. */
-static bool spell(struct word_splitter *splitter, const struct step *step, struct segment segment)
+static bool spell(struct splitter *splitter, const struct step *step, struct segment segment)
 {
     struct buffer *spelled = &splitter->spelled;
 
@@ -105,7 +101,7 @@ static bool spell(struct word_splitter *splitter, const struct step *step, struc
 }
 
 /* Reads the spelling up to `end`, and returns the bytes that this much of it stands for. */
-static struct segment read_spelling(struct word_splitter *splitter, size_t end, bool open)
+static struct segment read_spelling(struct splitter *splitter, size_t end, bool open)
 {
     struct segment rest = splitter->unspelled;
     size_t letters = 0;
@@ -116,7 +112,7 @@ static struct segment read_spelling(struct word_splitter *splitter, size_t end, 
     return segment_slice(rest, (struct span){0, letters}, open);
 }
 
-static bool unspell(struct word_splitter *splitter, const struct step *step, struct segment part)
+static bool unspell(struct splitter *splitter, const struct step *step, struct segment part)
 {
     read_spelling(splitter, part.offset, false);
     return pass_on(splitter, step, read_spelling(splitter, part.offset + part.size, part.open));
@@ -124,7 +120,7 @@ static bool unspell(struct word_splitter *splitter, const struct step *step, str
 
 /* The runs of one split() so far. The last part is held back, since the next run may join it. */
 struct parts {
-    struct word_splitter *splitter;
+    struct splitter *splitter;
     const struct step *step;
     struct segment whole;
     struct span held;
@@ -164,7 +160,7 @@ static bool add_gap(struct parts *parts, size_t end)
     return end == parts->held.end || add_run(parts, end, false);
 }
 
-static bool split(struct word_splitter *splitter, const struct step *step, struct segment whole)
+static bool split(struct splitter *splitter, const struct step *step, struct segment whole)
 {
     struct parts parts = {splitter, step, whole, .last = RUN_CONTENT};
     struct span match;
@@ -172,7 +168,7 @@ static bool split(struct word_splitter *splitter, const struct step *step, struc
 
     for (size_t from = 0; from < whole.size;) {
         enum pattern_result result =
-            pattern_find(step->pattern, &splitter->matcher, whole, from, &match, splitter->err);
+            pattern_find(step->pattern, &splitter->match_data, whole, from, &match, splitter->err);
         uint32_t skipped;
 
         if (result == PATTERN_FAILED)
@@ -192,16 +188,16 @@ static bool split(struct word_splitter *splitter, const struct step *step, struc
     return add_gap(&parts, whole.size) && release_held(&parts, whole.open);
 }
 
-bool word_splitter_run(struct word_splitter *splitter, struct segment text)
+bool splitter_cut_words(struct splitter *splitter, struct segment text)
 {
     const struct step *first = splitter->pretokenizer->steps;
 
     return first->apply(splitter, first, text);
 }
 
-void word_splitter_release(struct word_splitter *splitter)
+void splitter_release(struct splitter *splitter)
 {
-    matcher_release(&splitter->matcher);
+    pcre2_match_data_free(splitter->match_data);
     buffer_release(&splitter->prefixed);
     buffer_release(&splitter->spelled);
 }
@@ -209,14 +205,14 @@ void word_splitter_release(struct word_splitter *splitter)
 static bool add_step(struct pretokenizer *pretokenizer, struct step step, struct error *err)
 {
     if (pretokenizer->step_count == MAX_STEPS) {
-        pattern_free(step.pattern);
+        pcre2_code_free(step.pattern);
         return error_set(err, ERROR_INVALID, "the Sequence is too long");
     }
     pretokenizer->steps[pretokenizer->step_count++] = step;
     return true;
 }
 
-static bool add_split(struct pretokenizer *pretokenizer, struct pattern *pattern,
+static bool add_split(struct pretokenizer *pretokenizer, pcre2_code *pattern,
                       enum behavior behavior, bool invert, struct error *err)
 {
     return pattern && add_step(pretokenizer, (struct step){split, pattern, behavior, invert}, err);
@@ -305,7 +301,7 @@ struct pretokenizer *pretokenizer_new(json_t *json, struct error *err)
 void pretokenizer_free(struct pretokenizer *pretokenizer)
 {
     for (size_t i = 0; pretokenizer && i < pretokenizer->step_count; i++)
-        pattern_free(pretokenizer->steps[i].pattern);
+        pcre2_code_free(pretokenizer->steps[i].pattern);
     free(pretokenizer);
 }
 

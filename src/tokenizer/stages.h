@@ -1,9 +1,8 @@
 /* What a tokenizer is made of, in the order that text passes through. */
 #pragma once
 
-#include "added.h"
 #include "bpe.h"
-#include "pretokenizer.h"
+#include "splitter.h"
 
 #include "syzencoder/tokenizer/tokenizer.h"
 
@@ -14,6 +13,7 @@ struct frame {
     uint32_t ids[FRAME_MAX_TOKENS];
     size_t count;
     size_t leading; /* how many of them go before the text */
+    bool has_text;  /* the post-processor has placed it */
 };
 
 struct tokenizer {

@@ -18,19 +18,14 @@
 
 #define MAX_FILE_SIZE (64 * MIB)
 
-struct frame_parser {
-    struct tokenizer *tokenizer;
-    size_t text_count; /* how often the text has been placed */
-};
-
-static bool place_token(struct frame_parser *parser, json_t *json, struct error *err)
+static bool place_token(struct tokenizer *tokenizer, json_t *json, struct error *err)
 {
-    struct frame *frame = &parser->tokenizer->frame;
+    struct frame *frame = &tokenizer->frame;
     json_int_t id;
 
     if (!fields_unpack(json, err, "I", &id))
         return false;
-    if (id < 0 || id >= NO_TOKEN || !vocabulary_piece(&parser->tokenizer->vocabulary, id))
+    if (id < 0 || id >= NO_TOKEN || !vocabulary_piece(&tokenizer->vocabulary, id))
         return error_set(err, ERROR_INVALID, "id %lld is not in the vocabulary", (long long)id);
     if (frame->count == FRAME_MAX_TOKENS)
         return error_set(err, ERROR_INVALID, "adding over %d tokens is not supported",
@@ -39,23 +34,25 @@ static bool place_token(struct frame_parser *parser, json_t *json, struct error 
     return true;
 }
 
-static bool place_text(struct frame_parser *parser, struct error *err)
+static bool place_text(struct frame *frame, struct error *err)
 {
-    parser->tokenizer->frame.leading = parser->tokenizer->frame.count;
-    return ++parser->text_count == 1 ||
-           error_set(err, ERROR_INVALID, "placing the text twice is not supported");
+    if (frame->has_text)
+        return error_set(err, ERROR_INVALID, "placing the text twice is not supported");
+    frame->has_text = true;
+    frame->leading = frame->count;
+    return true;
 }
 
-static bool parse_cls_and_sep(struct frame_parser *parser, json_t *json, struct error *err)
+static bool parse_cls_and_sep(struct tokenizer *tokenizer, json_t *json, struct error *err)
 {
     json_t *name, *cls, *sep;
 
     return fields_unpack(json, err, "{s:[oo], s:[oo]}", "cls", &name, &cls, "sep", &name, &sep) &&
-           place_token(parser, cls, err) && place_text(parser, err) &&
-           place_token(parser, sep, err);
+           place_token(tokenizer, cls, err) && place_text(&tokenizer->frame, err) &&
+           place_token(tokenizer, sep, err);
 }
 
-static bool place_special(struct frame_parser *parser, const json_t *specials, const char *name,
+static bool place_special(struct tokenizer *tokenizer, const json_t *specials, const char *name,
                           struct error *err)
 {
     const json_t *ids = json_object_get(json_object_get(specials, name), "ids");
@@ -63,13 +60,13 @@ static bool place_special(struct frame_parser *parser, const json_t *specials, c
     if (!json_is_array(ids))
         return error_set(err, ERROR_INVALID, "special_tokens has no ids for '%.64s'", name);
     for (size_t i = 0; i < json_array_size(ids); i++) {
-        if (!place_token(parser, json_array_get(ids, i), err))
+        if (!place_token(tokenizer, json_array_get(ids, i), err))
             return false;
     }
     return true;
 }
 
-static bool parse_template_item(struct frame_parser *parser, json_t *json, const json_t *specials,
+static bool parse_template_item(struct tokenizer *tokenizer, json_t *json, const json_t *specials,
                                 struct error *err)
 {
     bool is_text = json_object_get(json, "Sequence") != NULL;
@@ -82,24 +79,24 @@ static bool parse_template_item(struct frame_parser *parser, json_t *json, const
     if (type != 0)
         return error_set(err, ERROR_INVALID, "a type_id other than 0 is not supported");
     if (!is_text)
-        return place_special(parser, specials, name, err);
+        return place_special(tokenizer, specials, name, err);
     if (strcmp(name, "A") != 0)
         return error_set(err, ERROR_INVALID, "a single text is sequence A, not '%.64s'", name);
-    return place_text(parser, err);
+    return place_text(&tokenizer->frame, err);
 }
 
-static bool parse_template(struct frame_parser *parser, json_t *json, struct error *err)
+static bool parse_template(struct tokenizer *tokenizer, json_t *json, struct error *err)
 {
     json_t *items, *specials;
-    size_t placed = parser->text_count;
+    bool had_text = tokenizer->frame.has_text;
 
     if (!fields_unpack(json, err, "{s:o, s:o}", "single", &items, "special_tokens", &specials))
         return false;
     for (size_t i = 0; i < json_array_size(items); i++) {
-        if (!parse_template_item(parser, json_array_get(items, i), specials, err))
+        if (!parse_template_item(tokenizer, json_array_get(items, i), specials, err))
             return false;
     }
-    return parser->text_count > placed ||
+    return tokenizer->frame.has_text != had_text ||
            error_set(err, ERROR_INVALID, "the template leaves out the text");
 }
 
@@ -139,7 +136,7 @@ static bool parse_stages(struct tokenizer *tokenizer, json_t *json, struct error
     if (!tokenizer->pretokenizer)
         return error_prefix(err, "pre_tokenizer");
     return fields_flatten(json_object_get(json, "post_processor"), "processors", parse_processor,
-                          &(struct frame_parser){.tokenizer = tokenizer}, err) ||
+                          tokenizer, err) ||
            error_prefix(err, "post_processor");
 }
 
@@ -218,7 +215,7 @@ const char *tokenizer_piece(const struct tokenizer *tokenizer, uint32_t id)
 {
     const struct piece *piece = vocabulary_piece(&tokenizer->vocabulary, id);
 
-    return piece ? vocabulary_spelling(&tokenizer->vocabulary, piece) : NULL;
+    return piece ? strings_get(&tokenizer->vocabulary.spellings, piece->number, NULL) : NULL;
 }
 
 bool tokenizer_is_special(const struct tokenizer *tokenizer, uint32_t id)
@@ -239,9 +236,10 @@ bool tokenizer_decode(const struct tokenizer *tokenizer, struct buffer *out, con
         if (skip_special && piece->special)
             continue;
 
-        const char *spelling = vocabulary_spelling(&tokenizer->vocabulary, piece);
-        if (!piece->in_model || !alphabet_read(out, spelling, piece->size))
-            buffer_append(out, spelling, piece->size);
+        size_t size;
+        const char *spelling = strings_get(&tokenizer->vocabulary.spellings, piece->number, &size);
+        if (!piece->in_model || !alphabet_read(out, spelling, size))
+            buffer_append(out, spelling, size);
     }
     return buffer_check(out, err);
 }

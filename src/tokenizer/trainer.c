@@ -5,10 +5,13 @@
 #include "merger.h"
 #include "stages.h"
 
+#include "syzencoder/base/digest.h"
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/memory.h"
 
 #include <assert.h>
+#include <ctype.h>
+#include <nettle/sha2.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,6 +59,13 @@ struct bpe_trainer *bpe_trainer_new(const struct bpe_trainer_settings *settings,
     return NULL;
 }
 
+static void words_release(struct words *words)
+{
+    strings_release(&words->strings);
+    free(words->counts);
+    *words = (struct words){0};
+}
+
 void bpe_trainer_free(struct bpe_trainer *trainer)
 {
     if (!trainer)
@@ -88,11 +98,6 @@ static size_t cut_repeats(char *out, const char *text, size_t size)
     return kept;
 }
 
-static bool is_hex_digit(char c)
-{
-    return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'f') || (c >= 'A' && c <= 'F');
-}
-
 /* Cuts each run of hexadecimal digits that follows no x or X. Returns the new size. */
 static size_t cut_bare_hex(char *text, size_t size)
 {
@@ -100,7 +105,7 @@ static size_t cut_bare_hex(char *text, size_t size)
     size_t kept = 0;
 
     for (size_t at = 0, run = 0; at < size; at++) {
-        run = is_hex_digit(text[at]) ? run + 1 : 0;
+        run = isxdigit((unsigned char)text[at]) ? run + 1 : 0;
         if (run == 0)
             follows_x = text[at] == 'x' || text[at] == 'X';
         if (follows_x || run <= LONGEST_BARE_HEX)
@@ -120,57 +125,78 @@ static bool shorten_runs(struct buffer *out, const char *text, size_t size, stru
     return buffer_check(out, err);
 }
 
-struct counter {
-    struct words *words;
-    struct word_splitter splitter;
-};
-
-/* A single byte has no pair to count. */
-static bool count_word(void *context, struct segment word)
+static bool count_word(void *context, struct segment word, struct error *err)
 {
-    struct counter *counter = context;
+    struct words *words = context;
+    size_t count = words->strings.index.count;
+    uint32_t number;
 
-    return word.size == 1 ||
-           words_add(counter->words, word.bytes, word.size, counter->splitter.err);
-}
+    /* A single byte has no pair to count. */
+    if (word.size == 1)
+        return true;
 
-static bool split_text(void *context, struct segment text)
-{
-    struct counter *counter = context;
-
-    return word_splitter_run(&counter->splitter, text);
+    uint32_t *counts = memory_grow(words->counts, &words->capacity, count + 1, sizeof *counts, err);
+    if (!counts)
+        return false;
+    words->counts = counts;
+    counts[count] = 0;
+    if (!strings_add(&words->strings, word.bytes, word.size, &number, err))
+        return false;
+    counts[number] += counts[number] < UINT32_MAX;
+    return words->strings.text.size < UINT32_MAX ||
+           error_set(err, ERROR_TOO_LARGE,
+                     "the distinct words take over 4 GiB: train on a sample of the programs");
 }
 
 /* Its name is never encoded as text, and no merge may spell it a second time. */
-static bool skip_special_token(void *context, uint32_t id, struct span offsets)
+static bool skip_special_token(void *context, uint32_t id, struct span offsets, struct error *err)
 {
-    (void)context, (void)id, (void)offsets;
+    (void)context, (void)id, (void)offsets, (void)err;
     return true;
 }
 
 bool bpe_trainer_add(struct bpe_trainer *trainer, const char *text, size_t size, struct error *err)
 {
     struct buffer *shortened = &trainer->shortened;
-    struct counter counter = {
-        .words = &trainer->words,
-        .splitter = {trainer->tokenizer->pretokenizer, count_word, &counter, .err = err},
-    };
-    struct added_search search = {trainer->tokenizer->added, split_text, skip_special_token,
-                                  &counter, .err = err};
+    struct splitter splitter = {trainer->tokenizer->added,
+                                trainer->tokenizer->pretokenizer,
+                                count_word,
+                                skip_special_token,
+                                &trainer->words,
+                                .err = err};
     bool ok = size == 0 || (shorten_runs(shortened, text, size, err) &&
-                            added_search_run(&search, (struct segment){.bytes = shortened->data,
-                                                                       .size = shortened->size}));
+                            splitter_run(&splitter, (struct segment){.bytes = shortened->data,
+                                                                     .size = shortened->size}));
 
-    added_search_release(&search);
-    word_splitter_release(&counter.splitter);
+    splitter_release(&splitter);
     return ok;
 }
 
+/*
+ * Of two digests: that of the words end to end, and that of their starts, sizes and counts.
+ * Checkpoints store it, so it must not change.
+ */
 static void digest_inputs(struct bpe_trainer *trainer)
 {
-    struct digest digest = words_digest(&trainer->words);
+    const struct words *words = &trainer->words;
+    struct sha256_ctx text, table;
+    struct digest parts[2];
 
-    digest_to_hex(trainer->inputs, &digest);
+    sha256_init(&text);
+    sha256_init(&table);
+    for (size_t i = 0, start = 0, size; i < words->strings.index.count; i++, start += size) {
+        const char *word = strings_get(&words->strings, i, &size);
+        const uint32_t row[] = {start, size, words->counts[i]};
+
+        sha256_update(&text, size, (const uint8_t *)word);
+        sha256_update(&table, sizeof row, (const uint8_t *)row);
+    }
+    sha256_digest(&text, DIGEST_SIZE, parts[0].bytes);
+    sha256_digest(&table, DIGEST_SIZE, parts[1].bytes);
+
+    struct digest whole =
+        words->strings.index.count > 0 ? digest_of(parts, sizeof parts) : parts[0];
+    digest_to_hex(trainer->inputs, &whole);
 }
 
 bool bpe_trainer_start(struct bpe_trainer *trainer, struct error *err)

@@ -98,19 +98,18 @@ struct piece *vocabulary_add(struct vocabulary *vocabulary, const char *spelling
                              struct error *err)
 {
     struct strings *spellings = &vocabulary->spellings;
-    size_t start = spellings->text.size, size = strlen(spelling);
     uint32_t number, *ids = memory_grow(vocabulary->ids, &vocabulary->id_capacity,
                                         spellings->index.count + 1, sizeof *ids, err);
 
     if (ids)
         vocabulary->ids = ids;
     if (!ids || !claim_id(vocabulary, id, err) ||
-        !strings_add(spellings, spelling, size, &number, err)) {
+        !strings_add(spellings, spelling, strlen(spelling), &number, err)) {
         error_prefix(err, "token '%.64s'", spelling);
         return NULL;
     }
     ids[number] = id;
-    vocabulary->pieces[id] = (struct piece){.start = start, .size = size, .exists = true};
+    vocabulary->pieces[id] = (struct piece){number, .exists = true};
     return &vocabulary->pieces[id];
 }
 
@@ -131,5 +130,4 @@ void vocabulary_release(struct vocabulary *vocabulary)
     strings_release(&vocabulary->spellings);
     free(vocabulary->pieces);
     free(vocabulary->ids);
-    *vocabulary = (struct vocabulary){0};
 }

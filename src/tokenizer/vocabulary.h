@@ -20,10 +20,9 @@ void alphabet_spell(struct buffer *out, const char *bytes, size_t size);
 bool alphabet_read(struct buffer *out, const char *text, size_t size);
 
 struct piece {
-    uint32_t start; /* in the text of the spellings */
-    uint32_t size;
-    bool exists;   /* ids may have gaps */
-    bool in_model; /* spelled in the byte alphabet; else it is only an added token, and literal */
+    uint32_t number; /* of its spelling */
+    bool exists;     /* ids may have gaps */
+    bool in_model;   /* spelled in the byte alphabet; else it is only an added token, and literal */
     bool added;
     bool special;
 };
@@ -46,11 +45,5 @@ uint32_t vocabulary_find(const struct vocabulary *vocabulary, const char *spelli
 
 /* NULL if there is no such id. */
 const struct piece *vocabulary_piece(const struct vocabulary *vocabulary, uint32_t id);
-
-static inline const char *vocabulary_spelling(const struct vocabulary *vocabulary,
-                                              const struct piece *piece)
-{
-    return vocabulary->spellings.text.data + piece->start;
-}
 
 void vocabulary_release(struct vocabulary *vocabulary);

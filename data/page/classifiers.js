@@ -66,13 +66,12 @@ function showFacts({ version, trained_at, examples, positives, promotions, rejec
   ui.basis.textContent = version ? "This version has not been measured." : "";
   if (!metrics) return;
 
-  const kept = Math.round(metrics.skip.recall * metrics.positives);
   ui.facts.append(
     figure("Average precision", metrics.average_precision.toFixed(3),
-           `guessing gives ${(metrics.positives / metrics.programs).toFixed(3)}`),
+           `of ${count(metrics.positives)} positives`),
     figure("Programs skipped", percent(metrics.skip.share),
-           `${kept} of ${metrics.positives} positives kept`));
-  ui.basis.textContent = `Measured on ${count(metrics.programs)} examples that were held out.`;
+           `${percent(metrics.skip.recall)} of positives kept`));
+  ui.basis.textContent = `Measured on the newest ${count(metrics.programs)} examples.`;
 }
 
 function showCharts() {

@@ -31,7 +31,7 @@ struct online {
 
     pthread_mutex_t db_lock; /* guards these, and orders changes to what serves */
     sqlite3 *db;
-    bool started;     /* the files that were missing at the start have been restored */
+    bool restores;    /* missing files, which it does only at the start */
     bool missed_file; /* a file was deleted while the database could not be written */
     bool has_evicted;
     bool log_is_held; /* by another program's reader */

@@ -41,6 +41,18 @@ bool learndb_claim_model(sqlite3 *db, const char *name, const char *sha256, bool
                                   SQL_VALUES(SQL_TEXT(name), SQL_TEXT(sha256)), err));
 }
 
+bool learndb_claim_folder(sqlite3 *db, const char *path, bool *changed, struct error *err)
+{
+    const struct sql_value *values = SQL_VALUES(SQL_TEXT(path));
+    int64_t state; /* 0 if none is recorded, 1 if it is this one, and else 2 */
+
+    if (!database_integer(db, &state, "SELECT 1 + (path != ?1) FROM folder", values, err))
+        return false;
+    *changed = state == 2;
+    return state == 1 ||
+           database_run(db, "REPLACE INTO folder (rowid, path) VALUES (1, ?1)", values, err);
+}
+
 static bool read_record(sqlite3_stmt *row, void *data, struct error *err)
 {
     struct record *record = data;

@@ -40,6 +40,9 @@ struct record {
 bool learndb_claim_model(sqlite3 *db, const char *name, const char *sha256, bool change,
                          struct error *err);
 
+/* Records the classifier folder, and says whether it was another before. */
+bool learndb_claim_folder(sqlite3 *db, const char *path, bool *changed, struct error *err);
+
 bool learndb_read(sqlite3 *db, struct record *record, const char *name, struct error *err);
 
 /* The same, and makes the row if there is none. */

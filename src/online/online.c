@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -290,6 +291,21 @@ static bool lock_folder(struct online *online, struct error *err)
     return error_from_errno(err, "cannot lock the state folder %s", folder);
 }
 
+/* Stored versions are not copied into a folder that the user has newly named. */
+static bool claim_classifier_folder(struct online *online, struct error *err)
+{
+    const char *folder = classifiers_folder(online->service->classifiers);
+    char own[PATH_MAX], state[PATH_MAX];
+    bool changed;
+
+    if (!realpath(folder, own) || !realpath(online->settings->folder, state))
+        return error_from_errno(err, "cannot find %s", folder);
+    if (!learndb_claim_folder(online->db, strcmp(own, state) == 0 ? "." : own, &changed, err))
+        return false;
+    online->restores = !changed;
+    return true;
+}
+
 static bool open_database(struct online *online, struct error *err)
 {
     const struct online_settings *settings = online->settings;
@@ -300,6 +316,7 @@ static bool open_database(struct online *online, struct error *err)
         online->db = database_open(settings->folder, &learndb_schema, err);
     return online->db &&
            learndb_claim_model(online->db, model->name, sha256, settings->change_model, err) &&
+           claim_classifier_folder(online, err) &&
            learndb_restore_deletions(online->db, online->service->classifiers, err);
 }
 

@@ -264,17 +264,19 @@ static bool learn(struct round *round, struct candidate *candidate, struct error
 }
 
 /*
- * After a kernel change, old examples contradict new ones, and a candidate that has learnt both is
- * wrong more often on one side of it. Sets `recent` up to learn from the later side, if there is
- * one.
+ * After a kernel change, old examples contradict new ones. The version that serves shows where that
+ * starts, since it is wrong more often from there on. Sets `recent` up to learn from the later
+ * side, if there is one with enough examples.
  */
 static bool find_recent_examples(struct round *round, const struct candidate *all,
                                  struct candidate *recent, struct error *err)
 {
     size_t held_out = all->window->listing.count - all->learnt;
+    const struct reach_model *witness =
+        round->serving && can_test_from_set(round) ? &round->serving->file->reach : &all->model;
 
     if (!choose_tests(round, all->window, 0, &(struct holdout_rule){0}, err) ||
-        !test_model(round, all->window, &all->model, err))
+        !test_model(round, all->window, witness, err))
         return false;
 
     size_t change = gate_find_change(round->outcomes, round->outcome_count);

@@ -169,8 +169,8 @@ static bool reconcile(struct online *online, struct record *record, const struct
         return is_published || learndb_set_published(online->db, record->id, version, err);
     if (found && !is_published)
         return record_upload(online, record, found, err);
-    if (!found && online->started)
-        return record_withdrawal(online, record, "its file was removed", err);
+    if (!found && !online->restores)
+        return record_withdrawal(online, record, "its file is not in the folder", err);
     log_warning("restoring the file of the classifier %s from %s", record->summary.name,
                 learndb_schema.file);
     return serve_stored(online, record, "", &served, err) &&
@@ -304,7 +304,7 @@ void online_rescan(struct online *online)
     classifiers_visit(online->service->classifiers, list_served, &names);
     for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1)
         follow_folder_or_log(online, names.data + at);
-    online->started = true;
+    online->restores = false;
     pthread_mutex_unlock(&online->db_lock);
     buffer_release(&names);
 }

@@ -251,13 +251,14 @@ bool window_load(struct round_context *context, struct window *window, struct er
 {
     struct online *online = context->online;
     size_t width = context->vectors ? online->service->model->config.hidden : 0;
+    bool is_copy = list_is_empty(&window->link); /* which must not displace its original */
     struct stored_example stored = {0};
     bool ok = true;
 
     while (ok && (!window->set || loaded_count(window) < window->listing.count)) {
         if (!window->set)
             ok = (window->set = reach_set_new(width, err)) != NULL;
-        else if (!make_room(context, window))
+        else if (!is_copy && !make_room(context, window))
             ok = shrink(online, window, err);
         else
             ok = pacer_yield(&context->pacer, err) && load_next(online, window, &stored, err);

@@ -182,7 +182,7 @@ static double add_evidence(double sum, double evidence)
 
 /*
  * The first alarm takes two misses close together, or one that exploring found. The second comes
- * sooner if the old way to the target is closed: it takes some 25 confident predictions that fail.
+ * sooner if the old way to the target is closed: it takes some 13 confident predictions that fail.
  */
 static const char *find_sudden_fault(const struct reach_outcome *outcomes, size_t count,
                                      double recall)
@@ -193,7 +193,7 @@ static const char *find_sudden_fault(const struct reach_outcome *outcomes, size_
         if (o->positive)
             misses = add_evidence(misses, fmin(o->weight, 3) * (o->skip - tolerated));
         if (o->predicted)
-            false_alarms = add_evidence(false_alarms, o->chance / 16 - o->positive);
+            false_alarms = add_evidence(false_alarms, o->chance / 8 - o->positive);
     }
     if (misses >= alarm_level)
         return "it would skip the newest positives";
@@ -226,6 +226,7 @@ bool gate_fits_poorly(const struct gate_score *score)
     return score->metrics.programs == 0 || score->metrics.loss > guessing / 4;
 }
 
+/* The split with the largest t statistic. */
 size_t gate_find_change(const struct reach_outcome *outcomes, size_t count)
 {
     double all_weight = 0, all_loss = 0, weight = 0, loss = 0, largest = 0;
@@ -239,8 +240,8 @@ size_t gate_find_change(const struct reach_outcome *outcomes, size_t count)
         weight += outcomes[i].weight;
         loss += outcomes[i].weight * cross_entropy_of(outcomes[i].likelihood);
 
-        double deviation = fabs(loss - weight * all_loss / all_weight);
         double before = loss / weight, after = (all_loss - loss) / (all_weight - weight);
+        double deviation = fabs(after - before) * sqrt(weight * (all_weight - weight));
         if (deviation > largest) {
             largest = deviation;
             change = fmax(before, after) > 1.5 * fmin(before, after) ? i + 1 : 0;
@@ -249,11 +250,17 @@ size_t gate_find_change(const struct reach_outcome *outcomes, size_t count)
     return change;
 }
 
-/* Forgetting is dear, so it takes half the loss, and 10 nats in all, which luck does not give. */
+/*
+ * Forgetting is dear, so it takes more than luck gives: half the loss and 10 nats in all, or a far
+ * better ranking where the other is no better than guessing.
+ */
 bool gate_prefers_recent(const struct gate_score *recent, const struct gate_score *all)
 {
     double gain = all->metrics.loss - recent->metrics.loss;
+    double lift = recent->metrics.average_precision - all->metrics.average_precision;
+    bool fits_far_better = gain > recent->metrics.loss && gain * (double)all->metrics.programs > 10;
+    bool ranks_far_better = gain > 0 && lift > 0.3 && !all->beats_guessing;
 
-    return recent->beats_guessing && !ranks_worse(recent, all) && gain > recent->metrics.loss &&
-           gain * (double)all->metrics.programs > 10;
+    return recent->beats_guessing && !ranks_worse(recent, all) &&
+           (fits_far_better || ranks_far_better);
 }

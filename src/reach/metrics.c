@@ -39,15 +39,13 @@ static double share(double part, double whole)
 }
 
 /* As in scikit-learn: the precision at each distinct chance, times the recall that it adds. */
-static double average_precision(const struct reach_outcome *sorted, size_t count, bool weighted)
+static double average_precision(const struct reach_outcome *sorted, size_t count)
 {
     double seen = 0, found = 0, counted = 0, sum = 0;
 
     for (size_t i = 0; i < count; i++) {
-        double weight = weighted ? sorted[i].weight : 1;
-
-        seen += weight;
-        found += weight * sorted[i].positive;
+        seen += sorted[i].weight;
+        found += sorted[i].weight * sorted[i].positive;
         if (i + 1 == count || sorted[i + 1].chance != sorted[i].chance) {
             sum += (found - counted) * share(found, seen);
             counted = found;
@@ -72,7 +70,7 @@ struct reach_metrics reach_metrics_of(struct reach_outcome *outcomes, size_t cou
         skipped += o->weight * o->skip;
         kept += o->weight * (o->positive && !o->skip);
     }
-    metrics.average_precision = average_precision(outcomes, count, true);
+    metrics.average_precision = average_precision(outcomes, count);
     metrics.loss = share(loss, all);
     metrics.precision = share(right, predicted);
     metrics.recall = share(right, positive);
@@ -106,16 +104,17 @@ static bool shuffle_reaches(double goal, size_t count, size_t positives, struct 
     return missing < 1e-9;
 }
 
-/* The permutation test counts each example once, since a weight is no further evidence. */
+/* A permutation test: as many positives as were seen, in a stream with the same share of them. */
 bool reach_beats_guessing(struct reach_outcome *outcomes, size_t count)
 {
     struct reach_metrics metrics = reach_metrics_of(outcomes, count);
     double guessing = reach_base_rate(outcomes, count);
-    double unweighted = average_precision(outcomes, count, false);
     struct random random = {0};
     bool beats = metrics.average_precision > guessing + least_lift * (1 - guessing);
 
     for (size_t i = 0; beats && i < SHUFFLES; i++)
-        beats = !shuffle_reaches(unweighted, count, metrics.positives, &random);
+        beats = !shuffle_reaches(metrics.average_precision,
+                                 (size_t)llround((double)metrics.positives / guessing),
+                                 metrics.positives, &random);
     return beats;
 }

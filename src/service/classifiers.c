@@ -535,6 +535,11 @@ struct classifiers *classifiers_new(struct engine *engine, struct model *model, 
     return set;
 }
 
+const char *classifiers_folder(const struct classifiers *set)
+{
+    return set->folder;
+}
+
 void classifiers_free(struct classifiers *set)
 {
     if (!set)

@@ -107,6 +107,17 @@ def test_a_file_removed_before_a_sighup_stops_serving_and_can_come_back(tmp_path
         assert learner.roll_back().json["version"] == version
 
 
+def test_a_start_with_another_classifier_folder_copies_and_loses_nothing(tmp_path):
+    (tmp_path / "other").mkdir()
+    with Learner(tmp_path) as learner:
+        first, second = map(learner.upload, STAGES[:2])
+    with Learner(tmp_path, "--classifier-dir", tmp_path / "other") as learner:
+        assert learner.status()["version"] is None and not list(tmp_path.glob("other/*"))
+    with Learner(tmp_path) as learner:
+        assert learner.status()["version"] == second
+        assert learner.roll_back().json["version"] == first
+
+
 def test_a_round_does_not_overwrite_a_file_that_was_just_put_in_the_folder(tmp_path):
     with Learner(tmp_path) as learner:
         learner.learn(examples(400))

@@ -36,6 +36,8 @@ struct classifiers *classifiers_new(struct engine *engine, struct model *model, 
                                     struct error *err);
 void classifiers_free(struct classifiers *set);
 
+const char *classifiers_folder(const struct classifiers *set);
+
 /*
  * Makes the set match the folder. A file that is refused is logged, and leaves the classifier of
  * its name serving. Fails only if the folder cannot be read.

@@ -65,7 +65,7 @@ static int on_key(void *context, const unsigned char *key, size_t size)
 
     if (line->depth > 1)
         return line->member != LINE_EMBEDDING;
-    while (i < COUNT_OF(members) && (*key != *members[i] || size != strlen(members[i]) ||
+    while (i < COUNT_OF(members) && ((char)*key != *members[i] || size != strlen(members[i]) ||
                                      memcmp(key, members[i], size) != 0))
         i++;
     line->member = i;

@@ -69,21 +69,26 @@ bool store_is_at(const char *path)
             access(journal, F_OK) == 0);
 }
 
+/* Returns whether the path had the suffix. */
+static bool cut_suffix(char *path, const char *suffix)
+{
+    size_t length = strlen(path), tail = strlen(suffix);
+    bool found = length > tail && strcmp(path + length - tail, suffix) == 0;
+
+    path[found ? length - tail : length] = '\0';
+    return found;
+}
+
 bool store_is_companion(const char *path)
 {
-    static const char *const endings[] = {JOURNAL_SUFFIX, ".ids.jsonl", STAGED_SUFFIX};
-    size_t length = strlen(path);
     char owner[PATH_MAX];
 
-    for (size_t i = 0; i < COUNT_OF(endings); i++) {
-        size_t tail = strlen(endings[i]);
+    snprintf(owner, sizeof owner, "%s", path);
 
-        if (length > tail && strcmp(path + length - tail, endings[i]) == 0) {
-            snprintf(owner, sizeof owner, "%.*s", (int)(length - tail), path);
-            return access(owner, F_OK) == 0 && (store_is_at(owner) || store_is_companion(owner));
-        }
-    }
-    return false;
+    bool is_staged = cut_suffix(owner, STAGED_SUFFIX);
+    return (cut_suffix(owner, JOURNAL_SUFFIX) || cut_suffix(owner, suffixes[STORE_LINES]) ||
+            is_staged) &&
+           access(owner, F_OK) == 0 && store_is_at(owner);
 }
 
 bool store_name(struct store *store, const char *path, const char *suffix, struct error *err)

@@ -1,7 +1,6 @@
 #include "syzencoder/wire/pipeline.h"
 
 #include "syzencoder/base/clock.h"
-#include "syzencoder/base/list.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/wire/result.h"
 
@@ -22,7 +21,7 @@ enum { SECOND = 1000000000, MOMENT = SECOND / 10 };
 
 /* One program between reading and its result. */
 struct pending {
-    struct list link;
+    struct pending *next;
     struct entry *entry;
     struct query *query;
     bool submitted; /* and not yet seen to be done */
@@ -34,10 +33,10 @@ struct pending {
 struct pipeline {
     struct session *session;
     const struct pipeline_consumer *consumer;
-    struct list in_flight; /* the oldest first */
+    struct pending *oldest, *newest; /* of those in flight */
     size_t weight, truncated;
     bool reference_truncated;
-    bool broken; /* while the reader waited */
+    struct error failure; /* from while the reader waited */
     double written_at;
 };
 
@@ -74,14 +73,8 @@ static bool report_failure(struct pipeline *pipeline, const char *place, const c
     return true;
 }
 
-static struct pending *oldest_pending(const struct pipeline *pipeline)
-{
-    return CONTAINER_OF(pipeline->in_flight.next, struct pending, link);
-}
-
 static void pending_free(struct pending *pending)
 {
-    list_remove(&pending->link);
     query_free(pending->query);
     sem_destroy(&pending->done);
     entry_free(pending->entry);
@@ -137,7 +130,7 @@ static bool tick(struct pipeline *pipeline, struct error *err)
 static bool deliver_oldest(struct pipeline *pipeline, struct error *err)
 {
     struct session *session = pipeline->session;
-    struct pending *pending = oldest_pending(pipeline);
+    struct pending *pending = pipeline->oldest;
     struct query *query = pending->query;
     struct pipeline_result result = {pending->entry, query};
     bool ok;
@@ -158,6 +151,7 @@ static bool deliver_oldest(struct pipeline *pipeline, struct error *err)
         ok = report_failure(pipeline, pending->place, result.entry->origin.source, err);
     }
     pending->entry = result.entry;
+    pipeline->oldest = pending->next;
     pipeline->weight -= pending->weight;
     pending_free(pending);
     return ok;
@@ -165,8 +159,8 @@ static bool deliver_oldest(struct pipeline *pipeline, struct error *err)
 
 static bool deliver_down_to(struct pipeline *pipeline, size_t most_weight, struct error *err)
 {
-    while (!list_is_empty(&pipeline->in_flight) &&
-           (pipeline->weight > most_weight || pending_is_done(oldest_pending(pipeline)))) {
+    while (pipeline->oldest &&
+           (pipeline->weight > most_weight || pending_is_done(pipeline->oldest))) {
         if (!deliver_oldest(pipeline, err))
             return false;
     }
@@ -176,17 +170,18 @@ static bool deliver_down_to(struct pipeline *pipeline, size_t most_weight, struc
 /* Takes `pending`. */
 static bool submit(struct pipeline *pipeline, struct pending *pending, struct error *err)
 {
-    const struct device *device = pipeline->session->service->device;
+    const struct device *device = pending->query->service->device;
 
     while (!service_submit(pending->query, on_query_done, pending, err)) {
-        if (err->kind != ERROR_BUSY || list_is_empty(&pipeline->in_flight) ||
+        if (err->kind != ERROR_BUSY || !pipeline->oldest ||
             !deliver_oldest(pipeline, err)) {
             pending_free(pending);
             return false;
         }
     }
     pending->submitted = true;
-    list_append(&pipeline->in_flight, &pending->link);
+    *(pipeline->oldest ? &pipeline->newest->next : &pipeline->oldest) = pending;
+    pipeline->newest = pending;
     pipeline->weight += pending->weight;
     return deliver_down_to(pipeline, device ? device->settings.cpu.threads * TOKENS_PER_THREAD : 0,
                            err);
@@ -204,7 +199,6 @@ static bool compute(struct pipeline *pipeline, struct entry *entry, const struct
         entry_free(entry);
         return false;
     }
-    list_init(&pending->link);
     sem_init(&pending->done, 0, 0);
     memcpy(pending->place, item->place, place_size);
     pending->entry = entry;
@@ -282,8 +276,10 @@ static bool on_lull(void *context, struct error *err)
     struct pipeline *pipeline = context;
     struct store *store = pipeline->consumer->store;
 
-    pipeline->broken = !deliver_down_to(pipeline, 0, err) || (store && !store_write(store, err));
-    return !pipeline->broken;
+    if (deliver_down_to(pipeline, 0, err) && (!store || store_write(store, err)))
+        return true;
+    pipeline->failure = *err;
+    return false;
 }
 
 static bool read_programs(struct pipeline *pipeline, struct reader *reader, struct error *err)
@@ -295,28 +291,28 @@ static bool read_programs(struct pipeline *pipeline, struct reader *reader, stru
         struct reader_item item;
         enum reader_status status = reader_next(reader, &item, err);
 
+        if (pipeline->failure.kind != ERROR_NONE) {
+            *err = pipeline->failure;
+            return false;
+        }
         /* Ctrl-C ends the writer of a pipe too, so what was just read may be cut short. */
-        if (!tick(pipeline, err) || (pipeline->broken && status == READER_FAULT))
+        if (!tick(pipeline, err))
             return false;
         if (status == READER_END)
             return deliver_down_to(pipeline, 0, err);
-        if (!pipeline->broken &&
-            !(status == READER_FAULT ? take_fault : take_program)(pipeline, &item, err))
+        if (!(status == READER_FAULT ? take_fault : take_program)(pipeline, &item, err))
             return false;
     }
 }
 
 static void cancel_in_flight(struct pipeline *pipeline)
 {
-    list_for_each (node, &pipeline->in_flight) {
-        struct pending *pending = CONTAINER_OF(node, struct pending, link);
-
+    for (struct pending *pending = pipeline->oldest; pending; pending = pending->next) {
         if (pending->submitted)
             service_cancel(pending->query);
     }
-    list_for_each (node, &pipeline->in_flight) {
-        struct pending *pending = CONTAINER_OF(node, struct pending, link);
-
+    for (struct pending *pending; (pending = pipeline->oldest);) {
+        pipeline->oldest = pending->next;
         while (!pending_is_done(pending))
             pending_wait_a_moment(pending);
         pending_free(pending);
@@ -371,7 +367,6 @@ bool pipeline_run(struct session *session, struct operands inputs,
     struct pipeline pipeline = {.session = session, .consumer = consumer};
     struct reader *reader = open_reader(&pipeline, inputs, err);
 
-    list_init(&pipeline.in_flight);
     session->done = session->skipped = 0;
     session->total = session->watch ? count_programs(&pipeline, inputs) : 0;
     notify(session, SESSION_STARTS);

@@ -231,3 +231,11 @@ def test_a_run_that_was_killed_after_writing_its_journal_goes_on(out):
     Path(f"{out}.state").write_bytes(journal)
     assert embed(LINES[:9], out).returncode == 0
     assert_as_if_unbroken(LINES[:9], out)
+
+
+def test_a_write_that_fails_while_a_pipe_is_quiet_ends_the_run():
+    process = start_cli("embed", "-", "--model", TINY, "-o", "/dev/full", stdin=subprocess.PIPE)
+    process.stdin.write(LINES[0])
+    process.stdin.flush()
+    wait_until(lambda: process.poll() is not None)
+    assert (process.returncode, "No space left" in process.stderr.read()) == (1, True)

@@ -173,8 +173,7 @@ static bool submit(struct pipeline *pipeline, struct pending *pending, struct er
     const struct device *device = pending->query->service->device;
 
     while (!service_submit(pending->query, on_query_done, pending, err)) {
-        if (err->kind != ERROR_BUSY || !pipeline->oldest ||
-            !deliver_oldest(pipeline, err)) {
+        if (err->kind != ERROR_BUSY || !pipeline->oldest || !deliver_oldest(pipeline, err)) {
             pending_free(pending);
             return false;
         }

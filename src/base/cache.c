@@ -57,8 +57,9 @@ enum { BYTES_PER_BUCKET = 256, MALLOC_OVERHEAD = 16, FEWEST_ENTRIES = 16 };
 
 struct cache_entry {
     struct table_node keyed;
-    struct list use;
-    size_t size;
+    struct list link;
+    size_t size : 63;
+    size_t was_used : 1; /* since it was last at the front */
     char result[];
 };
 
@@ -70,23 +71,24 @@ static size_t cache_cost(size_t size)
 bool cache_init(struct cache *cache, size_t capacity, struct error *err)
 {
     *cache = (struct cache){.capacity = capacity};
-    list_init(&cache->by_use);
+    list_init(&cache->entries);
     return table_init(&cache->table, capacity / BYTES_PER_BUCKET, err);
 }
 
 static void cache_evict_to(struct cache *cache, size_t bytes)
 {
-    if (cache->used <= bytes)
-        return;
-    list_for_each (node, &cache->by_use) {
-        struct cache_entry *entry = CONTAINER_OF(node, struct cache_entry, use);
+    while (cache->used > bytes) {
+        struct cache_entry *entry = CONTAINER_OF(cache->entries.next, struct cache_entry, link);
 
-        table_remove(&cache->table, &entry->keyed);
-        list_remove(&entry->use);
-        cache->used -= cache_cost(entry->size);
-        free(entry);
-        if (cache->used <= bytes)
-            break;
+        list_remove(&entry->link);
+        if (entry->was_used) {
+            entry->was_used = false;
+            list_append(&cache->entries, &entry->link);
+        } else {
+            table_remove(&cache->table, &entry->keyed);
+            cache->used -= cache_cost(entry->size);
+            free(entry);
+        }
     }
 }
 
@@ -104,8 +106,7 @@ const void *cache_find(struct cache *cache, const struct digest *key, size_t *si
         return NULL;
 
     struct cache_entry *entry = CONTAINER_OF(found, struct cache_entry, keyed);
-    list_remove(&entry->use);
-    list_append(&cache->by_use, &entry->use);
+    entry->was_used = true;
     *size = entry->size;
     return entry->result;
 }
@@ -135,6 +136,6 @@ void cache_put(struct cache *cache, const struct digest *key, const void *result
     entry->size = size;
     memcpy(entry->result, result, size);
     table_put(&cache->table, &entry->keyed);
-    list_append(&cache->by_use, &entry->use);
+    list_append(&cache->entries, &entry->link);
     cache->used += cache_cost(size);
 }

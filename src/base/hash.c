@@ -71,13 +71,6 @@ bool hash_index_add(struct hash_index *index, uint64_t hash, uint32_t *number)
     return is_new;
 }
 
-void hash_index_clear(struct hash_index *index)
-{
-    if (index->count > 0)
-        memset(index->slots, 0, index->slot_count * sizeof *index->slots);
-    index->count = 0;
-}
-
 void hash_index_release(struct hash_index *index)
 {
     free(index->hashes);

@@ -4,24 +4,17 @@
 #include "syzencoder/base/memory.h"
 #include "syzencoder/base/utf8.h"
 
-#include <ctype.h>
-
 #define MAX_KEY_FILE_SIZE 4096
+#define BLANKS            " \t\n\v\f\r"
 
 static char *key_in(const struct buffer *text, const char *path, struct error *err)
 {
     const char *start = text->data + utf8_mark_size(text->data, text->size);
-    const char *end = text->data + text->size;
+    const char *end = start += strspn(start, BLANKS);
 
-    while (start < end && isspace((unsigned char)*start))
-        start++;
-    while (end > start && isspace((unsigned char)end[-1]))
-        end--;
-
-    bool valid = start < end;
-    for (const char *c = start; c < end; c++)
-        valid &= *c > ' ' && *c <= '~';
-    if (valid)
+    while (*end > ' ' && *end <= '~')
+        end++;
+    if (end > start && end + strspn(end, BLANKS) == text->data + text->size)
         return memory_copy(start, (size_t)(end - start), err);
     error_set(err, ERROR_INVALID, "%s must hold one key, of printable ASCII with no blanks", path);
     return NULL;

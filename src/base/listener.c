@@ -65,9 +65,18 @@ static bool refuse_taken(const char *address, struct error *err)
     return error_set(err, ERROR_UNAVAILABLE, "cannot listen on %s: it is already in use", address);
 }
 
-static bool check_is_socket(const struct stat *status, const char *path, struct error *err)
+/* Fills in `name`, if `path` is fit for a socket: short enough, and no other kind of file. */
+static bool name_socket(struct sockaddr_un *name, const char *path, struct error *err)
 {
-    return S_ISSOCK(status->st_mode) ||
+    size_t length = strlen(path);
+    struct stat status;
+
+    *name = (struct sockaddr_un){.sun_family = AF_UNIX};
+    if (length == 0 || length >= sizeof name->sun_path)
+        return error_set(err, ERROR_INVALID, "a socket path needs 1 to %zu bytes: '%s'",
+                         sizeof name->sun_path - 1, path);
+    memcpy(name->sun_path, path, length + 1);
+    return lstat(path, &status) != 0 || S_ISSOCK(status.st_mode) ||
            error_set(err, ERROR_INVALID, "cannot listen on %s: it is not a socket", path);
 }
 
@@ -75,12 +84,9 @@ static bool check_is_socket(const struct stat *status, const char *path, struct 
 static bool remove_stale_socket(const struct sockaddr_un *name, struct error *err)
 {
     const char *path = name->sun_path;
-    struct stat status;
 
-    if (lstat(path, &status) != 0)
+    if (access(path, F_OK) != 0)
         return true;
-    if (!check_is_socket(&status, path, err))
-        return false;
 
     int probe = socket(AF_UNIX, SOCKET_TYPE, 0);
     if (probe < 0)
@@ -92,18 +98,6 @@ static bool remove_stale_socket(const struct sockaddr_un *name, struct error *er
     if (!stale)
         return refuse_taken(path, err);
     return unlink(path) == 0 || error_from_errno(err, "cannot remove the stale socket %s", path);
-}
-
-static bool name_socket(struct sockaddr_un *name, const char *path, struct error *err)
-{
-    size_t length = strlen(path);
-
-    *name = (struct sockaddr_un){.sun_family = AF_UNIX};
-    if (length == 0 || length >= sizeof name->sun_path)
-        return error_set(err, ERROR_INVALID, "a socket path needs 1 to %zu bytes: '%s'",
-                         sizeof name->sun_path - 1, path);
-    memcpy(name->sun_path, path, length + 1);
-    return true;
 }
 
 static bool bind_unix(struct listener *listener, const char *path, struct error *err)
@@ -151,31 +145,24 @@ static bool bind_candidate(struct listener *listener, const struct addrinfo *can
            bind(listener->fd, candidate->ai_addr, candidate->ai_addrlen) == 0;
 }
 
-static struct addrinfo *resolve(const char *address, struct error *err)
+/* With `any_port`, the kernel picks a port in place of the address's. */
+static bool bind_tcp(struct listener *listener, const char *address, bool any_port,
+                     struct error *err)
 {
     const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     struct addrinfo *candidates;
     char host[NI_MAXHOST];
     const char *port = split_address(host, address);
 
-    if (!port) {
-        error_set(err, ERROR_INVALID,
-                  "cannot listen on '%s': expected HOST:PORT, [IPV6]:PORT or unix:PATH", address);
-        return NULL;
-    }
+    if (!port)
+        return error_set(err, ERROR_INVALID,
+                         "cannot listen on '%s': expected HOST:PORT, [IPV6]:PORT or unix:PATH",
+                         address);
 
-    int code = getaddrinfo(host, port, &hints, &candidates);
+    int code = getaddrinfo(host, any_port ? "0" : port, &hints, &candidates);
     if (code != 0)
-        error_set(err, ERROR_INVALID, "cannot listen on %s: %s", address, gai_strerror(code));
-    return code == 0 ? candidates : NULL;
-}
-
-static bool bind_tcp(struct listener *listener, const char *address, struct error *err)
-{
-    struct addrinfo *candidates = resolve(address, err);
-
-    if (!candidates)
-        return false;
+        return error_set(err, ERROR_INVALID, "cannot listen on %s: %s", address,
+                         gai_strerror(code));
 
     bool ok = false;
     for (const struct addrinfo *next = candidates; next; next = next->ai_next) {
@@ -189,7 +176,7 @@ static bool bind_tcp(struct listener *listener, const char *address, struct erro
     else if (!ok)
         error_from_errno(err, "cannot listen on %s", address);
     freeaddrinfo(candidates);
-    return ok;
+    return ok && describe(listener, err);
 }
 
 bool listener_bind(struct listener *listener, const char *address, struct error *err)
@@ -199,38 +186,20 @@ bool listener_bind(struct listener *listener, const char *address, struct error 
     *listener = (struct listener){.fd = -1};
     if (strncmp(address, UNIX_PREFIX, prefix) == 0)
         return bind_unix(listener, address + prefix, err) && describe(listener, err);
-    return bind_tcp(listener, address, err) && describe(listener, err);
+    return bind_tcp(listener, address, false, err);
 }
 
 static bool examine_unix(const char *path, struct error *err)
 {
     struct sockaddr_un name;
-    struct stat status;
 
-    if (!name_socket(&name, path, err))
-        return false;
-    if (lstat(path, &status) == 0)
-        return check_is_socket(&status, path, err);
-    return (errno == ENOENT && access(dirname(name.sun_path), W_OK) == 0) ||
-           error_from_errno(err, "cannot listen on %s", path);
+    return name_socket(&name, path, err) &&
+           (access(path, F_OK) == 0 ||
+            (errno == ENOENT && access(dirname(name.sun_path), W_OK) == 0) ||
+            error_from_errno(err, "cannot listen on %s", path));
 }
 
-/* Binds port 0, as a server may be running on the real one. */
-static bool examine_tcp(struct listener *listener, const char *address, struct error *err)
-{
-    char any_port[NI_MAXHOST + sizeof "[]:0"];
-    struct addrinfo *candidates = resolve(address, err);
-
-    if (!candidates)
-        return false;
-    freeaddrinfo(candidates);
-    snprintf(any_port, sizeof any_port, "%.*s:0", (int)(strrchr(address, ':') - address), address);
-
-    bool ok = bind_tcp(listener, any_port, err) && describe(listener, err);
-    listener_close(listener);
-    return ok;
-}
-
+/* Binds another port, as a server may be running on the real one. */
 bool listener_examine(struct listener *listener, const char *address, struct error *err)
 {
     size_t prefix = strlen(UNIX_PREFIX);
@@ -238,7 +207,8 @@ bool listener_examine(struct listener *listener, const char *address, struct err
     *listener = (struct listener){.fd = -1, .scope = LISTENER_UNIX};
 
     bool ok = strncmp(address, UNIX_PREFIX, prefix) == 0 ? examine_unix(address + prefix, err)
-                                                         : examine_tcp(listener, address, err);
+                                                         : bind_tcp(listener, address, true, err);
+    listener_close(listener);
     snprintf(listener->address, sizeof listener->address, "%s", address);
     return ok;
 }

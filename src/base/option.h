@@ -5,22 +5,21 @@
 
 struct option_field {
     const struct option_group *group;
-    const struct option_spec *spec; /* NULL past the last option */
-    size_t index;                   /* over all groups */
+    const struct option_spec *spec;
     void *value;
 };
 
-struct option_field option_first(const struct option_group *groups);
-void option_next(struct option_field *field);
-size_t option_count(const struct option_group *groups);
+/* Lists the options of all groups in order, and then a zeroed field. Returns `out`. */
+const struct option_field *option_fields(struct option_field out[OPTIONS_MOST + 1],
+                                         const struct option_group *groups);
 
 /* The caller adds to an error where `text` came from. */
-bool option_set(struct option_field field, const char *text, struct error *err);
+bool option_set(const struct option_field *field, const char *text, struct error *err);
 
 /* Writes the choices as "a, b or c". */
 void option_list_choices(char *out, size_t size, const struct option_spec *spec);
 
-bool options_read_file(const struct option_group *groups, const char *path, struct error *err);
+bool options_read_file(const struct option_field *fields, const char *path, struct error *err);
 
 /* Whether its flag needs no value. */
 static inline bool option_is_switch(const struct option_spec *spec)

@@ -1,7 +1,6 @@
 /* Setting options from text: defaults, variables and flags, and the order in which they apply. */
 #include "option.h"
 
-#include "syzencoder/base/buffer.h"
 #include "syzencoder/base/environment.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
@@ -117,29 +116,29 @@ static bool set_choice(const struct option_spec *spec, int *value, const char *t
     return error_set(err, ERROR_INVALID, "expected %s, not '%s'", choices, text);
 }
 
-bool option_set(struct option_field field, const char *text, struct error *err)
+bool option_set(const struct option_field *field, const char *text, struct error *err)
 {
-    switch (field.spec->type) {
+    switch (field->spec->type) {
     case OPTION_SWITCH:
-        return set_switch(field.value, text, err);
+        return set_switch(field->value, text, err);
     case OPTION_TRISTATE:
-        return set_tristate(field.value, text, err);
+        return set_tristate(field->value, text, err);
     case OPTION_TEXT:
-        return set_text(field.value, text, err);
+        return set_text(field->value, text, err);
     case OPTION_COUNT:
-        return set_count(field.spec, field.value, text, err);
+        return set_count(field->spec, field->value, text, err);
     case OPTION_REAL:
-        return set_real(field.spec, field.value, text, err);
+        return set_real(field->spec, field->value, text, err);
     case OPTION_CHOICE:
-        return set_choice(field.spec, field.value, text, err);
+        return set_choice(field->spec, field->value, text, err);
     case OPTION_LIST:
-        return add_to_list(field.value, text, err);
+        return add_to_list(field->value, text, err);
     }
     __builtin_unreachable();
 }
 
 /* Zeroes the field, freeing any text. */
-static void option_clear(struct option_field field)
+static void option_clear(const struct option_field *field)
 {
     static const size_t sizes[] = {
         [OPTION_SWITCH] = sizeof(bool),
@@ -151,15 +150,15 @@ static void option_clear(struct option_field field)
         [OPTION_TRISTATE] = sizeof(enum tristate),
     };
 
-    if (field.spec->type == OPTION_TEXT)
-        free(*(char **)field.value);
-    if (field.spec->type == OPTION_LIST)
-        release_list(field.value);
-    memset(field.value, 0, sizes[field.spec->type]);
-    if (field.spec->optional && field.spec->type == OPTION_REAL)
-        *(double *)field.value = NAN;
-    if (field.spec->optional && field.spec->type == OPTION_CHOICE)
-        *(int *)field.value = -1;
+    if (field->spec->type == OPTION_TEXT)
+        free(*(char **)field->value);
+    if (field->spec->type == OPTION_LIST)
+        release_list(field->value);
+    memset(field->value, 0, sizes[field->spec->type]);
+    if (field->spec->optional && field->spec->type == OPTION_REAL)
+        *(double *)field->value = NAN;
+    if (field->spec->optional && field->spec->type == OPTION_CHOICE)
+        *(int *)field->value = -1;
 }
 
 void option_list_choices(char *out, size_t size, const struct option_spec *spec)
@@ -173,191 +172,163 @@ void option_list_choices(char *out, size_t size, const struct option_spec *spec)
     }
 }
 
-static void enter_group(struct option_field *field, const struct option_group *group)
-{
-    while (group->specs && !group->specs->name)
-        group++;
-    field->group = group;
-    field->spec = group->specs;
-    field->value = field->spec ? (char *)group->settings + field->spec->offset : NULL;
-}
-
-struct option_field option_first(const struct option_group *groups)
-{
-    struct option_field field = {0};
-
-    enter_group(&field, groups);
-    return field;
-}
-
-void option_next(struct option_field *field)
-{
-    field->index++;
-    field->spec++;
-    if (field->spec->name)
-        field->value = (char *)field->group->settings + field->spec->offset;
-    else
-        enter_group(field, field->group + 1);
-}
-
-size_t option_count(const struct option_group *groups)
+const struct option_field *option_fields(struct option_field out[OPTIONS_MOST + 1],
+                                         const struct option_group *groups)
 {
     size_t count = 0;
 
-    for (struct option_field field = option_first(groups); field.spec; option_next(&field))
-        count++;
-    return count;
+    for (const struct option_group *group = groups; group->specs; group++) {
+        for (const struct option_spec *spec = group->specs; spec->name; spec++) {
+            assert(count < OPTIONS_MOST);
+            out[count++] =
+                (struct option_field){group, spec, (char *)group->settings + spec->offset};
+        }
+    }
+    out[count] = (struct option_field){0};
+    return out;
 }
 
-static bool apply_defaults(const struct option_group *groups, struct error *err)
+static bool apply_defaults(const struct option_field *fields, struct error *err)
 {
-    for (struct option_field field = option_first(groups); field.spec; option_next(&field)) {
+    for (const struct option_field *field = fields; field->spec; field++) {
         option_clear(field);
-        if (field.spec->fallback && !option_set(field, field.spec->fallback, err))
-            return error_prefix(err, "the default of --%s", field.spec->name);
+        if (field->spec->fallback && !option_set(field, field->spec->fallback, err))
+            return error_prefix(err, "the default of --%s", field->spec->name);
     }
     return true;
 }
 
-static bool apply_variable(struct option_field field, struct error *err)
+static bool apply_environment(const struct option_field *fields, struct error *err)
 {
-    char name[96];
+    for (const struct option_field *field = fields; field->spec; field++) {
+        char name[96];
 
-    snprintf(name, sizeof name, "SYZENCODER_%s", field.spec->name);
-    for (char *c = name; *c; c++)
-        *c = (char)(*c == '-' ? '_' : toupper((unsigned char)*c));
+        snprintf(name, sizeof name, "SYZENCODER_%s", field->spec->name);
+        for (char *c = name; *c; c++)
+            *c = (char)(*c == '-' ? '_' : toupper((unsigned char)*c));
 
-    const char *text = environment_get(name, NULL);
-    return !text || option_set(field, text, err) || error_prefix(err, "%s", name);
+        const char *text = field->spec->flag_only ? NULL : environment_get(name, NULL);
+        if (text && !option_set(field, text, err))
+            return error_prefix(err, "%s", name);
+    }
+    return true;
 }
 
-static bool apply_environment(const struct option_group *groups, struct error *err)
+/* Both outputs start zeroed. */
+static void describe_flags(const struct option_field *fields, struct option *flags, char *letters)
 {
-    for (struct option_field field = option_first(groups); field.spec; option_next(&field)) {
-        if (!field.spec->flag_only && !apply_variable(field, err))
+    *letters++ = ':';
+    for (int i = 0; fields[i].spec; i++) {
+        const struct option_spec *spec = fields[i].spec;
+        int has_arg = option_is_switch(spec) ? optional_argument : required_argument;
+
+        flags[i] = (struct option){spec->name, has_arg, .val = FIRST_LONG_FLAG + i};
+        if (spec->letter)
+            *letters++ = spec->letter;
+        if (spec->letter && has_arg == required_argument)
+            *letters++ = ':';
+    }
+}
+
+static bool is_on(const struct option_field *field)
+{
+    return field->spec->type == OPTION_SWITCH ? *(bool *)field->value
+                                              : *(enum tristate *)field->value == TRISTATE_TRUE;
+}
+
+/* Takes what getopt_long() has just returned, with the globals that it set. */
+static bool apply_flag(const struct option_field *fields, int code, char **argv, bool *given,
+                       struct error *err)
+{
+    const char *written = argv[optind - (optarg == argv[optind - 1] ? 2 : 1)];
+    size_t length = strcspn(written, "=");
+    const struct option_field *field = fields;
+
+    while (field->spec && code != FIRST_LONG_FLAG + (field - fields) && code != field->spec->letter)
+        field++;
+    if (code == ':')
+        return error_set(err, ERROR_INVALID, "%s needs a value", written);
+    if (code == '?' && optopt)
+        return error_set(err, ERROR_INVALID, "unknown flag -%c", optopt);
+    if (!field->spec)
+        return error_set(err, ERROR_INVALID, "unknown flag %.*s", (int)length, written);
+    /* A script that abbreviates a flag would break on the day a similar flag is added. */
+    if (code >= FIRST_LONG_FLAG && length != strlen("--") + strlen(field->spec->name))
+        return error_set(err, ERROR_INVALID, "unknown flag %.*s; did you mean --%s?", (int)length,
+                         written, field->spec->name);
+    /* The second value would silently replace the first. A bare switch may be repeated. */
+    if (given[field - fields] && field->spec->type != OPTION_LIST && (optarg || !is_on(field)))
+        return error_set(err, ERROR_INVALID, "--%s is given twice", field->spec->name);
+    given[field - fields] = true;
+    return option_set(field, optarg ? optarg : "true", err) ||
+           error_prefix(err, "--%s", field->spec->name);
+}
+
+const char *operands_find_flag(struct operands operands, const struct option_spec *table)
+{
+    struct option_field fields[OPTIONS_MOST + 1];
+
+    for (const struct option_field *field = option_fields(fields, operands.groups); field->spec;
+         field++) {
+        if (field->group->specs == table && operands.given[field - fields])
+            return field->spec->name;
+    }
+    return NULL;
+}
+
+/* Leaves `optind` at the first operand. */
+static bool apply_flags(const struct option_field *fields, int argc, char **argv, bool *given,
+                        struct error *err)
+{
+    struct option flags[OPTIONS_MOST + 1] = {0};
+    char letters[2 * OPTIONS_MOST + 2] = "";
+
+    describe_flags(fields, flags, letters);
+    optind = 0; /* not 1, so that getopt forgets an earlier scan */
+    for (int code; (code = getopt_long(argc, argv, letters, flags, NULL)) != -1;) {
+        if (!apply_flag(fields, code, argv, given, err))
             return false;
     }
     return true;
 }
 
-static void describe_flags(const struct option_group *groups, struct option *flags,
-                           struct buffer *letters)
+/* `path` and `operands` may be NULL. */
+static bool parse(const struct option_group *groups, const char *path, int argc, char **argv,
+                  struct operands *operands, struct error *err)
 {
-    buffer_puts(letters, ":");
-    for (struct option_field field = option_first(groups); field.spec; option_next(&field)) {
-        bool is_switch = option_is_switch(field.spec);
-
-        flags[field.index] = (struct option){
-            .name = field.spec->name,
-            .has_arg = is_switch ? optional_argument : required_argument,
-            .val = FIRST_LONG_FLAG + (int)field.index,
-        };
-        if (field.spec->letter)
-            buffer_printf(letters, "%c%s", field.spec->letter, is_switch ? "" : ":");
-    }
-}
-
-static struct option_field find_flag(const struct option_group *groups, int code)
-{
-    for (struct option_field field = option_first(groups); field.spec; option_next(&field)) {
-        if (code == FIRST_LONG_FLAG + (int)field.index || code == field.spec->letter)
-            return field;
-    }
-    return (struct option_field){0};
-}
-
-static bool was_given(const uint64_t *given, struct option_field field)
-{
-    return given[field.index / 64] >> field.index % 64 & 1;
-}
-
-static bool is_on(struct option_field field)
-{
-    return field.spec->type == OPTION_SWITCH ? *(bool *)field.value
-                                             : *(enum tristate *)field.value == TRISTATE_TRUE;
-}
-
-/* Takes what getopt_long() has just returned, with the globals that it set. */
-static bool apply_flag(const struct option_group *groups, int code, char **argv, uint64_t *given,
-                       struct error *err)
-{
-    const char *written = argv[optind - (optarg == argv[optind - 1] ? 2 : 1)];
-    size_t length = strcspn(written, "=");
-    struct option_field field = find_flag(groups, code);
-
-    if (code == ':')
-        return error_set(err, ERROR_INVALID, "%s needs a value", written);
-    if (code == '?' && optopt)
-        return error_set(err, ERROR_INVALID, "unknown flag -%c", optopt);
-    if (!field.spec)
-        return error_set(err, ERROR_INVALID, "unknown flag %.*s", (int)length, written);
-    /* A script that abbreviates a flag would break on the day a similar flag is added. */
-    if (code >= FIRST_LONG_FLAG && length != strlen("--") + strlen(field.spec->name))
-        return error_set(err, ERROR_INVALID, "unknown flag %.*s; did you mean --%s?", (int)length,
-                         written, field.spec->name);
-    /* The second value would silently replace the first. A bare switch may be repeated. */
-    if (was_given(given, field) && field.spec->type != OPTION_LIST && (optarg || !is_on(field)))
-        return error_set(err, ERROR_INVALID, "--%s is given twice", field.spec->name);
-    given[field.index / 64] |= (uint64_t)1 << field.index % 64;
-    return option_set(field, optarg ? optarg : "true", err) ||
-           error_prefix(err, "--%s", field.spec->name);
-}
-
-const char *operands_find_flag(struct operands operands, const struct option_spec *table)
-{
-    for (struct option_field field = option_first(operands.groups); field.spec;
-         option_next(&field)) {
-        if (field.group->specs == table && was_given(operands.flags, field))
-            return field.spec->name;
-    }
-    return NULL;
-}
-
-static bool apply_flags(const struct option_group *groups, int argc, char **argv,
-                        struct operands *operands, struct error *err)
-{
+    struct option_field fields[OPTIONS_MOST + 1];
     struct operands found = {.groups = groups};
-    struct option *flags = memory_new(option_count(groups) + 1, sizeof *flags, err);
-    struct buffer letters = {0};
 
-    assert(option_count(groups) <= 64 * COUNT_OF(found.flags));
-    if (!flags)
+    option_fields(fields, groups);
+    if (!apply_defaults(fields, err) || (path && !options_read_file(fields, path, err)) ||
+        !apply_environment(fields, err) || !apply_flags(fields, argc, argv, found.given, err))
         return false;
-    describe_flags(groups, flags, &letters);
-
-    bool ok = buffer_check(&letters, err);
-    optind = 0; /* not 1, so that getopt forgets an earlier scan */
-    for (int code; ok && (code = getopt_long(argc, argv, letters.data, flags, NULL)) != -1;)
-        ok = apply_flag(groups, code, argv, found.flags, err);
-    buffer_release(&letters);
-    free(flags);
     found.values = argv + optind;
     found.count = (size_t)(argc - optind);
     if (operands)
         *operands = found;
-    else if (ok && optind < argc)
-        return error_set(err, ERROR_INVALID, "unexpected argument '%s'", argv[optind]);
-    return ok;
+    return operands || found.count == 0 ||
+           error_set(err, ERROR_INVALID, "unexpected argument '%s'", found.values[0]);
 }
 
 bool options_parse(const struct option_group *groups, int argc, char **argv,
                    struct operands *operands, struct error *err)
 {
-    return apply_defaults(groups, err) && apply_environment(groups, err) &&
-           apply_flags(groups, argc, argv, operands, err);
+    return parse(groups, NULL, argc, argv, operands, err);
 }
 
 bool options_parse_with_file(const struct option_group *groups, const char *path, int argc,
                              char **argv, struct error *err)
 {
-    return apply_defaults(groups, err) && options_read_file(groups, path, err) &&
-           apply_environment(groups, err) && apply_flags(groups, argc, argv, NULL, err);
+    return parse(groups, path, argc, argv, NULL, err);
 }
 
 void options_release(const struct option_group *groups)
 {
-    for (struct option_field field = option_first(groups); field.spec; option_next(&field)) {
-        if (field.spec->type == OPTION_TEXT || field.spec->type == OPTION_LIST)
+    struct option_field fields[OPTIONS_MOST + 1];
+
+    for (const struct option_field *field = option_fields(fields, groups); field->spec; field++) {
+        if (field->spec->type == OPTION_TEXT || field->spec->type == OPTION_LIST)
             option_clear(field);
     }
 }

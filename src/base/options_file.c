@@ -3,18 +3,16 @@
 
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/macros.h"
-#include "syzencoder/base/memory.h"
 
 #include <ini.h>
-#include <stdlib.h>
 #include <string.h>
 
 struct file_parser {
-    const struct option_group *groups;
+    const struct option_field *fields;
     struct buffer text;
     size_t at;
     size_t line;
-    size_t *line_of_option; /* where each was set, or 0 */
+    size_t line_of_option[OPTIONS_MOST]; /* where each was set, or 0 */
     struct error *err;
     bool failed;
 };
@@ -27,7 +25,7 @@ static bool is_spelling_of(const char *key, const char *name)
 }
 
 /* inih leaves quotes and a # comment in the value. */
-static bool set_value(struct option_field field, const char *text, struct error *err)
+static bool set_value(const struct option_field *field, const char *text, struct error *err)
 {
     char value[INI_MAX_LINE];
     bool is_quoted = *text == '"' || *text == '\'';
@@ -45,21 +43,21 @@ static bool set_value(struct option_field field, const char *text, struct error 
 
 static bool apply_key(struct file_parser *parser, const char *key, const char *value)
 {
-    struct option_field field = option_first(parser->groups);
+    const struct option_field *field = parser->fields;
     struct error *err = parser->err;
 
-    while (field.spec && !is_spelling_of(key, field.spec->name))
-        option_next(&field);
-    if (!field.spec)
+    while (field->spec && !is_spelling_of(key, field->spec->name))
+        field++;
+    if (!field->spec)
         return error_set(err, ERROR_INVALID, "unknown key '%s'", key);
 
-    const char *name = field.spec->name;
-    if (field.spec->flag_only)
+    const char *name = field->spec->name;
+    if (field->spec->flag_only)
         return error_set(err, ERROR_INVALID, "--%s is a flag, and cannot be a key", name);
-    if (parser->line_of_option[field.index])
+    if (parser->line_of_option[field - parser->fields])
         return error_set(err, ERROR_INVALID, "%s is already set on line %zu", name,
-                         parser->line_of_option[field.index]);
-    parser->line_of_option[field.index] = parser->line;
+                         parser->line_of_option[field - parser->fields]);
+    parser->line_of_option[field - parser->fields] = parser->line;
     return set_value(field, value, err) || error_prefix(err, "%s", name);
 }
 
@@ -97,12 +95,10 @@ static char *next_line(char *line, int room, void *context)
     return parser->failed ? NULL : line;
 }
 
-bool options_read_file(const struct option_group *groups, const char *path, struct error *err)
+bool options_read_file(const struct option_field *fields, const char *path, struct error *err)
 {
-    struct file_parser parser = {groups, .err = err,
-                                 .line_of_option =
-                                     memory_new(option_count(groups), sizeof(size_t), err)};
-    bool ok = parser.line_of_option && file_read(path, MIB, &parser.text, err);
+    struct file_parser parser = {fields, .err = err};
+    bool ok = file_read(path, MIB, &parser.text, err);
     int bad_line = ok ? ini_parse_stream(next_line, &parser, on_key, &parser) : 0;
 
     if (bad_line != 0)
@@ -110,6 +106,5 @@ bool options_read_file(const struct option_group *groups, const char *path, stru
     else if (parser.failed)
         ok = error_prefix(err, "%s:%zu", path, parser.line);
     buffer_release(&parser.text);
-    free(parser.line_of_option);
     return ok;
 }

@@ -65,10 +65,12 @@ static void print_flag(FILE *out, const struct option_spec *spec)
 
 void options_print_help(FILE *out, const struct option_group *groups)
 {
-    for (struct option_field field = option_first(groups); field.spec; option_next(&field)) {
-        if (field.spec == field.group->specs && field.group->title)
-            fprintf(out, "\n%s:\n", field.group->title);
-        print_flag(out, field.spec);
+    struct option_field fields[OPTIONS_MOST + 1];
+
+    for (const struct option_field *field = option_fields(fields, groups); field->spec; field++) {
+        if (field->spec == field->group->specs && field->group->title)
+            fprintf(out, "\n%s:\n", field->group->title);
+        print_flag(out, field->spec);
     }
 }
 
@@ -93,17 +95,18 @@ static void print_key(FILE *out, const struct option_spec *spec)
 
 void options_print_config(FILE *out, const struct option_group *groups)
 {
+    struct option_field fields[OPTIONS_MOST + 1];
     const struct option_group *titled = NULL;
 
     fputs("# Each key is shown at its default; remove its # to change it. The flag of the\n"
           "# same name wins over a SYZENCODER_* variable, which wins over this file.\n",
           out);
-    for (struct option_field field = option_first(groups); field.spec; option_next(&field)) {
-        if (field.spec->flag_only)
+    for (const struct option_field *field = option_fields(fields, groups); field->spec; field++) {
+        if (field->spec->flag_only)
             continue;
-        if (field.group != titled && field.group->title)
-            fprintf(out, "\n### %s\n", field.group->title);
-        titled = field.group;
-        print_key(out, field.spec);
+        if (field->group != titled && field->group->title)
+            fprintf(out, "\n### %s\n", field->group->title);
+        titled = field->group;
+        print_key(out, field->spec);
     }
 }

@@ -12,6 +12,7 @@ struct request_queue {
     struct list link;
     struct list items;
     const struct encoder *encoder;
+    struct request_queue *sibling; /* the request's queue for another encoder */
 };
 
 struct batcher_item {

@@ -18,14 +18,14 @@ struct job *job_new(const struct encoder *encoder, struct error *err)
 
 bool job_use_encoder(struct job *job, const struct encoder *encoder, struct error *err)
 {
-    if (job->queues && job->queues->waiting.encoder == encoder)
+    if (job->queues && job->queues->encoder == encoder)
         return true;
 
-    struct job_queue *queue = memory_new(1, sizeof *queue, err);
+    struct request_queue *queue = memory_new(1, sizeof *queue, err);
     if (!queue)
         return false;
-    request_queue_init(&queue->waiting, encoder);
-    queue->next = job->queues;
+    request_queue_init(queue, encoder);
+    queue->sibling = job->queues;
     job->queues = queue;
     return true;
 }
@@ -36,8 +36,8 @@ void job_free(struct job *job)
         return;
     for (size_t i = 0; i < job->ig_count; i++)
         integrated_gradients_free(job->igs[i]);
-    for (struct job_queue *queue; (queue = job->queues); free(queue))
-        job->queues = queue->next;
+    for (struct request_queue *queue; (queue = job->queues); free(queue))
+        job->queues = queue->sibling;
     free(job->igs);
     free(job->entries);
     free(job);
@@ -67,8 +67,8 @@ bool job_add_pooling(struct job *job, const struct pooling *pooling, struct erro
     entries[job->entry_count++] = (struct queue_entry){
         .pooling = *pooling,
         .job = job,
-        .waiting = &job->queues->waiting,
-        .keyed.key = pooling_key(job->queues->waiting.encoder, pooling),
+        .waiting = job->queues,
+        .keyed.key = pooling_key(job->queues->encoder, pooling),
         .item.length = pooling->sequence.count,
     };
     job->tokens += pooling->sequence.count;

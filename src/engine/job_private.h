@@ -18,12 +18,6 @@ struct queue_entry {
     struct list in_batch;
 };
 
-/* A job has one for each encoder that it uses. */
-struct job_queue {
-    struct request_queue waiting;
-    struct job_queue *next;
-};
-
 struct job {
     struct error failure; /* ERROR_NONE until it fails or is cancelled */
     void (*ended)(void *data);
@@ -34,7 +28,7 @@ struct job {
     size_t entry_count, entry_capacity;
     size_t tokens;
     size_t references; /* one for each entry that has not ended; the job ends with the last */
-    struct job_queue *queues; /* the one that is added to comes first */
+    struct request_queue *queues; /* one for each encoder; the first is added to */
 
     /* or integrated gradients. */
     struct integrated_gradients **igs;

@@ -1,6 +1,6 @@
 /*
- * An LRU cache keyed by digests. Its table, unlike base/hash.h's, can remove a key and never
- * allocates. Neither has a lock.
+ * A cache keyed by digests. It evicts the oldest entry, but one that was used goes round once more.
+ * Its table, unlike base/hash.h's, can remove a key and never allocates. Neither has a lock.
  */
 #pragma once
 
@@ -30,7 +30,7 @@ bool table_remove(struct table *table, struct table_node *node);
 
 struct cache {
     struct table table;
-    struct list by_use;    /* least recently used first */
+    struct list entries;   /* the next to be evicted first */
     size_t capacity, used; /* in bytes */
 };
 

@@ -44,9 +44,6 @@ static inline uint32_t hash_index_find(const struct hash_index *index, uint64_t 
     return index->count > 0 ? *hash_index_probe(index, hash, &(size_t){hash}) - 1 : HASH_ABSENT;
 }
 
-/* Forgets the keys, and keeps the room. */
-void hash_index_clear(struct hash_index *index);
-
 void hash_index_release(struct hash_index *index);
 
 /* Keys of any bytes, which are copied. A zeroed struct is empty. */

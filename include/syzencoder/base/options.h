@@ -7,8 +7,9 @@
 #include "syzencoder/base/error.h"
 
 #include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
+
+enum { OPTIONS_MOST = 128 }; /* in one list of groups */
 
 /* A switch that may also be left to whoever reads it. */
 enum tristate { TRISTATE_UNSET, TRISTATE_FALSE, TRISTATE_TRUE };
@@ -56,7 +57,7 @@ struct operands {
     char **values; /* points into argv */
     size_t count;
     const struct option_group *groups;
-    uint64_t flags[2]; /* a bit for each option that was given as a flag */
+    bool given[OPTIONS_MOST]; /* whether each option came as a flag */
 };
 
 /* The name of a flag from `table` that came with the operands, or NULL. */

@@ -51,18 +51,6 @@ size_t utf8_mark_size(const char *text, size_t size)
     return size >= 3 && memcmp(text, UTF8_BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
 }
 
-void utf8_append(struct buffer *out, uint32_t code_point)
-{
-    static const unsigned char leads[] = {0, 0xc0, 0xe0, 0xf0};
-    size_t more = (code_point >= 0x80) + (code_point >= 0x800) + (code_point >= 0x10000);
-    char bytes[4];
-
-    for (size_t i = more; i > 0; i--, code_point >>= 6)
-        bytes[i] = (char)(0x80 | (code_point & 0x3f));
-    bytes[0] = (char)(leads[more] | code_point);
-    buffer_append(out, bytes, more + 1);
-}
-
 void utf8_append_lossy(struct buffer *out, const char *text, size_t size)
 {
     for (size_t at = 0; at < size;) {

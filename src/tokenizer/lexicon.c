@@ -2,7 +2,6 @@
 
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/memory.h"
-#include "syzencoder/base/utf8.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,10 +32,11 @@ static bool add_bytes(struct lexicon *lexicon, struct error *err)
     bool ok = true;
 
     for (uint32_t letter = 0; ok && letter <= ALPHABET_LAST_LETTER; letter++) {
+        if (!alphabet_byte_of(letter, &byte))
+            continue;
         buffer_truncate(&spelling, 0);
-        utf8_append(&spelling, letter);
-        ok = !alphabet_byte_of(letter, &byte) ||
-             (buffer_check(&spelling, err) && add_token(lexicon, spelling.data, 1, err));
+        alphabet_spell(&spelling, (const char *)&byte, 1);
+        ok = buffer_check(&spelling, err) && add_token(lexicon, spelling.data, 1, err);
     }
     buffer_release(&spelling);
     return ok;

@@ -14,9 +14,8 @@ struct json_limits {
 };
 
 /*
- * Skips a byte-order mark and refuses repeated keys. `flags` may have jansson's JSON_DECODE_ANY,
- * JSON_DECODE_INT_AS_REAL and JSON_ALLOW_NUL. Text past the limits is ERROR_TOO_LARGE, and is
- * refused before anything is allocated.
+ * Skips a byte-order mark and refuses repeated keys. `flags` are further ones of jansson's. Text
+ * past the limits is ERROR_TOO_LARGE, and is refused before anything is allocated.
  */
 json_t *json_parse(const char *text, size_t size, const struct json_limits *limits, size_t flags,
                    struct error *err);

@@ -36,8 +36,6 @@ static inline bool utf8_is_unsafe(uint32_t code_point)
 /* 3 if `text` starts with a byte-order mark, else 0. */
 size_t utf8_mark_size(const char *text, size_t size);
 
-void utf8_append(struct buffer *out, uint32_t code_point);
-
 /* Appends `text` with U+FFFD in place of whatever is not UTF-8. */
 void utf8_append_lossy(struct buffer *out, const char *text, size_t size);
 

@@ -13,6 +13,9 @@
 /* Several batches for each core, so that none idles while the oldest program is waited for. */
 enum { TOKENS_PER_THREAD = 4096 };
 
+/* Programs go to the engine together. One by one, idle workers would make a tiny batch of each. */
+enum { BURST_TOKENS = 8192 };
+
 /* A program's weight is the memory that it holds, in tokens: its text counts too. */
 enum { BYTES_PER_TOKEN = 64, LEAST_WEIGHT = 16 };
 
@@ -34,10 +37,12 @@ struct pipeline {
     struct session *session;
     const struct pipeline_consumer *consumer;
     struct pending *oldest, *newest; /* of those in flight */
+    struct pending *held;            /* this one and all newer ones await the next burst */
+    size_t held_weight;
     size_t weight, truncated;
     bool reference_truncated;
     struct error failure; /* from while the reader waited */
-    double written_at;
+    double held_at, written_at;
 };
 
 void pipeline_write_line(struct buffer *line, const struct pipeline_result *result, bool summary)
@@ -157,8 +162,18 @@ static bool deliver_oldest(struct pipeline *pipeline, struct error *err)
     return ok;
 }
 
+/* Submits the programs that are held, and then delivers those that are done or too many. */
 static bool deliver_down_to(struct pipeline *pipeline, size_t most_weight, struct error *err)
 {
+    for (struct pending *next; (next = pipeline->held); pipeline->held = next->next) {
+        while (!service_submit(next->query, on_query_done, next, err)) {
+            if (err->kind != ERROR_BUSY || pipeline->oldest == next ||
+                !deliver_oldest(pipeline, err))
+                return false;
+        }
+        next->submitted = true;
+    }
+    pipeline->held_weight = 0;
     while (pipeline->oldest &&
            (pipeline->weight > most_weight || pending_is_done(pipeline->oldest))) {
         if (!deliver_oldest(pipeline, err))
@@ -172,18 +187,22 @@ static bool submit(struct pipeline *pipeline, struct pending *pending, struct er
 {
     const struct device *device = pending->query->service->device;
 
-    while (!service_submit(pending->query, on_query_done, pending, err)) {
-        if (err->kind != ERROR_BUSY || !pipeline->oldest || !deliver_oldest(pipeline, err)) {
-            pending_free(pending);
-            return false;
-        }
-    }
-    pending->submitted = true;
     *(pipeline->oldest ? &pipeline->newest->next : &pipeline->oldest) = pending;
     pipeline->newest = pending;
     pipeline->weight += pending->weight;
-    return deliver_down_to(pipeline, device ? device->settings.cpu.threads * TOKENS_PER_THREAD : 0,
-                           err);
+    pipeline->held_weight += pending->weight;
+    if (!pipeline->held) {
+        pipeline->held = pending;
+        pipeline->held_at = clock_seconds();
+    }
+
+    /* Without a job, a query is done at once. */
+    if (pending->query->job && pipeline->held_weight < BURST_TOKENS &&
+        (clock_seconds() - pipeline->held_at) * SECOND < MOMENT)
+        return true;
+    return deliver_down_to(
+        pipeline, device ? BURST_TOKENS + device->settings.cpu.threads * TOKENS_PER_THREAD : 0,
+        err);
 }
 
 /* Takes the entry. */

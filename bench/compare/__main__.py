@@ -43,6 +43,8 @@ def make_contender(
 ) -> Contender:
     if name == daemon.NAME:
         return Daemon(args.build, model, precision, args.daemon_flags)
+    if name == daemon.BASELINE:
+        return Daemon(args.baseline, model, precision, args.daemon_flags, name)
     return Peer(name, precision, model, cache.converted(args.cache, name, model, programs))
 
 
@@ -52,14 +54,17 @@ def measure_embedding(
     chosen = workloads.choose(args.workloads, programs, args.count, args.requests)
     if not chosen:
         return []
+    measured = {program for workload in chosen for program in workload.programs}
+    calibration = [program for program in programs if program not in measured] or programs
+    names = [*args.contenders, daemon.BASELINE] if args.baseline else args.contenders
     with ExitStack() as stack:
         contenders = []
         for precision in args.precisions:
-            for name in args.contenders:
+            for name in names:
                 if (name, precision) == ("onnxruntime", "bf16"):
                     continue  # it has none on x86
                 progress(f"starting {name} {precision}")
-                contender = make_contender(args, model, programs, name, precision)
+                contender = make_contender(args, model, calibration, name, precision)
                 stack.callback(contender.close)
                 contender.prepare(chosen)
                 contenders.append(contender)
@@ -70,7 +75,7 @@ def measure_embedding(
             limits.append(machine.measure_limits(args.build))
         peak = max(each.peak for each in limits)
         cached = statistics.mean(each.cached_product for each in limits)
-        facts["FMA peak"] = f"{peak:.0f} GFLOP/s in f32 on all cores; int8 can pass it"
+        facts["FMA peak"] = f"{peak:.0f} GFLOP/s in f32 on all cores; int8 and bf16 can pass it"
         facts["A product that never leaves the first-level cache"] = f"{cached:.0f} GFLOP/s"
         return contest.tables(peak)
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from . import machine
-from .model import Model, Program
+from .model import Model, Program, evenly
 from .peer_torch import load_bert
 
 CALIBRATION_PROGRAMS = 16
@@ -113,8 +113,7 @@ def openvino(model: Model, programs: list[Program], folder: Path) -> None:
         Encoder(model, spelled_out=False), example_input=EXAMPLE, input=[(1, -1)]
     )
     ov.save_model(graph, folder / "f32.xml", compress_to_fp16=False)
-    # From the far end, away from the programs of the mixed corpus.
-    samples = [np.array([program.ids]) for program in programs[-CALIBRATION_PROGRAMS:]]
+    samples = [np.array([program.ids]) for program in evenly(programs, CALIBRATION_PROGRAMS)]
     quantized = nncf.quantize(
         graph,
         nncf.Dataset(samples),

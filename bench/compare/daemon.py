@@ -19,6 +19,7 @@ from .process import Footprint, footprint, wait_until_idle
 from .workloads import Workload
 
 NAME = "syzencoder"
+BASELINE = "baseline"  # the daemon of another build
 HOST = "127.0.0.1"
 READY_SECONDS = 120
 REPLY_SECONDS = 1800
@@ -42,8 +43,10 @@ def bulk_requests(programs: list[Program]) -> list[list[Program]]:
 
 
 class Daemon:
-    def __init__(self, build: Path, model: Model, precision: str, flags: list[str]) -> None:
-        self.name = NAME
+    def __init__(
+        self, build: Path, model: Model, precision: str, flags: list[str], name: str = NAME
+    ) -> None:
+        self.name = name
         self.precision = precision
         self.flags = " ".join(flags) or "defaults"
         self.port = free_port()

@@ -117,16 +117,18 @@ def cosines(some: Any, others: Any) -> Any:
 
 
 def add_ratios(rows: list[Row]) -> None:
-    peers = [row for row in rows if row["contender"] != daemon.NAME]
-    for ours in (row for row in rows if row not in peers):
-        rivals = [row["turn_seconds"] for row in peers if row["precision"] == ours["precision"]]
+    for ours in (row for row in rows if row["contender"] == daemon.NAME):
+        others = [row for row in rows if row["precision"] == ours["precision"] and row is not ours]
+        for row in others:
+            row["our_ratio"] = report.lead(ours["turn_seconds"], row["turn_seconds"])["ratio"]
+        rivals = [row["turn_seconds"] for row in others if row["contender"] != daemon.BASELINE]
         if rivals:
             ours |= report.lead(ours["turn_seconds"], *rivals)
 
 
 def describe(workload: Workload) -> str:
-    count = len(workload.programs)
-    size = f"{count} programs of {count_tokens(workload.programs) / count:,.0f} tokens on average"
+    lengths = sorted(len(program.ids) for program in workload.programs)
+    size = f"{len(lengths)} programs of {lengths[0]} to {lengths[-1]} tokens, {sum(lengths)} in all"
     if workload.clients == 1:
         return f"{size}, one at a time."
     if workload.clients:

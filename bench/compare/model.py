@@ -5,9 +5,12 @@ import json
 import lzma
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 MOST_PROGRAMS = 1000
 TOKENIZED_AT_ONCE = 512  # on all cores; an encoding also holds what was cut off
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,15 @@ def read_all_programs(path: Path, model: Model, most: int | None = None) -> list
 
 
 def read_programs(path: Path, model: Model, at_least: int) -> list[Program]:
-    return without_repeats(read_all_programs(path, model, max(MOST_PROGRAMS, at_least)))
+    """From all through the file, since a campaign's programs change as it goes on."""
+    texts = evenly(read_texts(path, None), max(MOST_PROGRAMS, at_least))
+    return without_repeats(tokenize(texts, model))
+
+
+def evenly(items: list[Item], count: int) -> list[Item]:
+    """The middle one of each of `count` equal parts, or all if there are no more than that."""
+    count = min(count, len(items))
+    return [items[(2 * part + 1) * len(items) // (2 * count)] for part in range(count)]
 
 
 def nearest(programs: list[Program], tokens: int, count: int) -> list[Program]:

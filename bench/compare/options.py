@@ -67,7 +67,7 @@ def parse() -> argparse.Namespace:
     usable = [name for name in PRECISIONS if name != "bf16" or machine.has_bf16()]
     add("--precisions", some_of(*PRECISIONS), "LIST", ",".join(usable), "for embedding")
     add("--rounds", count, "N", "7", "how often each workload is run; programs in explanation")
-    add("--count", count, "N", "12", "programs in the corpus workload, and PyTorch's in mini")
+    add("--count", count, "N", "32", "programs in the corpus workload, and PyTorch's in mini")
     add("--requests", count, "N", "16", "in a round of clients, and at most in a single one")
     add("--steps", count, "N", "16", "of attribution")
     add("--target", str, "FUNCTION", "", "that the classifier in explanation is to predict")
@@ -76,6 +76,9 @@ def parse() -> argparse.Namespace:
     add("--dropout", float, "RATE", "0.1", "in training, whatever the model's config says")
     parser.add_argument(
         "--mini", type=Path, metavar="DIR", help="the small model of mini (the bundled one)"
+    )
+    parser.add_argument(
+        "--baseline", type=Path, metavar="DIR", help="another build folder, whose daemon also runs"
     )
     add("--daemon-flags", shlex.split, "FLAGS", "", "such as --daemon-flags='--workers 1'")
     add("--cache", Path, "DIR", str(CACHE), "for converted models")

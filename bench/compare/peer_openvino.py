@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import openvino
 
+from . import machine
 from .load import Vector
 from .model import Model
 from .settings import Setting
@@ -21,6 +22,8 @@ class Runtime:
         }
         if setting.precision != "int8":
             config["INFERENCE_PRECISION_HINT"] = setting.precision
+        elif machine.has_bf16():
+            config["INFERENCE_PRECISION_HINT"] = "bf16"  # for what is not quantised
         path = converted / ("int8.xml" if setting.precision == "int8" else "f32.xml")
         compiled = openvino.Core().compile_model(path, "CPU", config)
         self.idle: queue.SimpleQueue[Any] = queue.SimpleQueue()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from . import machine
-from .model import Program, count_tokens, nearest
+from .model import Program, count_tokens, evenly, nearest
 
 CLIENTS = 16
 CLIENT_TOKENS = 128
@@ -23,11 +23,11 @@ class Workload:
         return [program for turn in self.turns for program in turn]
 
 
-def corpus(programs: list[Program]) -> Workload:
-    """Longest first, so that workers finish together."""
-    ordered = sorted(programs, key=lambda program: -len(program.ids))
-    trial = nearest(programs, count_tokens(programs) // len(programs), machine.cpus())
-    return Workload("corpus", None, [ordered], trial)
+def corpus(programs: list[Program], count: int) -> Workload:
+    """Lengths are mixed as in the file. The longest go first, so that workers finish together."""
+    chosen = evenly(sorted(programs, key=lambda program: -len(program.ids)), count)
+    trial = nearest(chosen, count_tokens(chosen) // len(chosen), 4 * machine.cpus())
+    return Workload("corpus", None, [chosen], trial)
 
 
 def single(programs: list[Program], tokens: int, most: int) -> Workload:
@@ -42,7 +42,7 @@ def clients(programs: list[Program], count: int) -> Workload:
 
 def choose(names: list[str], programs: list[Program], count: int, requests: int) -> list[Workload]:
     workloads = [
-        corpus(programs[:count]),
+        corpus(programs, count),
         *(single(programs, tokens, requests) for tokens in SINGLE_REQUESTS),
         clients(programs, requests),
     ]

@@ -188,18 +188,19 @@ static void forward_f32(struct attention_head *head, float *out, struct span que
 }
 
 /* The factor that takes the largest magnitude in these rows to `limit`. A NaN gives a NaN. */
-static float factor_for(const struct attention_head *head, const float *rows, float limit)
+static float factor_for(const struct attention_head *head, const float *rows, size_t count,
+                        float limit)
 {
-    return limit / (head->kernels->largest(rows, head->stride, head->length, head->size) + 1e-10F);
+    return limit / (head->kernels->largest(rows, head->stride, count, head->size) + 1e-10F);
 }
 
+/* Pairs rows[count][D] into [count][D / 2], where each row takes whole panels. */
 static void pair_rows(const struct attention_head *head, float *pairs, const float *rows,
                       size_t count, float factor)
 {
     size_t half = head->size / 2;
 
-    for (size_t i = 0; i < count; i++, rows += head->stride)
-        head->kernels->pair_up(pairs + i * half, rows, rows + half, factor, half);
+    head->kernels->pair_up(pairs, rows, rows + half, head->stride, count, half, factor);
 }
 
 /* Pairs K[T][D] into [D / 2][T]. `band` is scratch. */
@@ -212,7 +213,7 @@ static const float *pack_keys(struct attention_head *head, float *band, float fa
         size_t count = min_size(PANEL, head->length - first);
 
         pair_rows(head, band, head->keys + first * head->stride, count, factor);
-        head->kernels->transpose(panels + first * half, band, half, count, half);
+        head->kernels->transpose(panels + first * half, band, round_up(half, PANEL), count, half);
     }
     return panels;
 }
@@ -223,30 +224,18 @@ static const float *pack_values(struct attention_head *head, float factor)
     size_t half = divide_up(head->length, 2);
     float *panels = head_take(head, half, head->padded_size);
 
-    for (size_t row = 0; row < half; row++) {
-        const float *first = head->values + row * head->stride;
-        /* With an odd T the last row has no partner. Any row will do, as its weight is zero. */
-        const float *second = row + half < head->length ? first + half * head->stride : first;
+    for (size_t column = 0; column < head->size; column += PANEL) {
+        const float *first = head->values + column, *second = first + half * head->stride;
+        size_t paired = head->length / 2, n = min_size(PANEL, head->size - column);
+        float *panel = panels + column * half;
 
-        for (size_t column = 0; column < head->size; column += PANEL) {
-            head->kernels->pair_up(panels + column * half + row * PANEL, first + column,
-                                   second + column, factor, min_size(PANEL, head->size - column));
-        }
+        /* With an odd T the last row has no partner. Any row will do, as its weight is zero. */
+        head->kernels->pair_up(panel, first, paired ? second : first, head->stride, paired, n,
+                               factor);
+        first += paired * head->stride;
+        head->kernels->pair_up(panel + paired * PANEL, first, first, 0, half - paired, n, factor);
     }
     return panels;
-}
-
-/* Turns a row of scores into pairs of weights, and returns their sum after rounding, or a NaN. */
-static float softmax_in_pairs(const struct attention_head *head, float *scores, float scale)
-{
-    size_t half = divide_up(head->length, 2);
-    float sum = head->kernels->exponentiate(scores, scale, head->length);
-
-    if (head->length % 2 == 1)
-        scores[head->length] = 0;
-
-    float rounded = head->kernels->pair_up(scores, scores, scores + half, INT16_MAX / sum, half);
-    return isfinite(sum) ? rounded : NAN;
 }
 
 /*
@@ -258,28 +247,28 @@ static void forward_int16(struct attention_head *head, float *out, struct span q
 {
     /* A sum of D products of two such values still fits in 32 bits. */
     float limit = fminf(sqrtf(0x1p31F / (float)head->size) - 1, INT16_MAX);
-    float query_factor = factor_for(head, head->queries, limit);
-    float key_factor = factor_for(head, head->keys, limit);
-    float value_factor = factor_for(head, head->values, INT16_MAX / 2.0F);
     float *band = head_take(head, BAND, head->padded_size);
     float *scores = head_take(head, BAND, head->score_stride);
+    float key_factor = factor_for(head, head->keys, head->length, limit);
     const float *keys = pack_keys(head, band, key_factor);
+    float value_factor = factor_for(head, head->values, head->length, INT16_MAX / 2.0F);
     const float *values = pack_values(head, value_factor);
     float totals[BAND];
 
     for (size_t first = queries.start; first < queries.end; first += BAND) {
         size_t rows = min_size(BAND, queries.end - first);
-        struct tile_matmul qk = scores_matmul(head, scores, band, head->size / 2, rows, keys);
+        const float *plain = head->queries + first * head->stride;
+        float query_factor = factor_for(head, plain, rows, limit);
+        struct tile_matmul qk =
+            scores_matmul(head, scores, band, round_up(head->size / 2, PANEL), rows, keys);
         struct tile_matmul pv = output_matmul(head, band, scores, rows, values);
 
         qk.K = head->size / 2;
         pv.K = divide_up(head->length, 2);
-        pair_rows(head, band, head->queries + first * head->stride, rows, query_factor);
+        pair_rows(head, band, plain, rows, query_factor);
         head->kernels->matmul_int16(&qk);
-        for (size_t i = 0; i < rows; i++) {
-            totals[i] = softmax_in_pairs(head, scores + i * head->score_stride,
-                                         head->scale / query_factor / key_factor);
-        }
+        head->kernels->softmax_in_pairs(totals, scores, head->score_stride, rows, head->length,
+                                        head->scale / query_factor / key_factor);
         head->kernels->matmul_int16(&pv);
         for (size_t i = 0; i < rows; i++) {
             head->kernels->scale(out + (first + i) * head->out_stride, band + i * head->padded_size,

@@ -1,23 +1,15 @@
 /* Matmuls for AVX2 with FMA. */
 #include "kernels.h"
-
-#include "syzencoder/base/macros.h"
+#include "vectors.h"
 
 #include <assert.h>
-#include <immintrin.h>
-
-#define INLINE static inline __attribute__((always_inline))
 
 enum {
-    LANES = 8,
     CACHE_LINE = 64,
     /* Twelve sums, two weights and a broadcast fill all but one of the sixteen registers. */
     STRIP = 6,
     INTEGER_STRIP = 4,
 };
-
-/* As __m256i, whose lanes are 64 bits wide, GCC would keep two copies of every sum. */
-typedef uint32_t integers __attribute__((vector_size(32)));
 
 /* Prefetches the next block of weights, paced to finish when this matmul does. */
 struct prefetcher {
@@ -25,9 +17,9 @@ struct prefetcher {
     size_t step;
 };
 
-static struct prefetcher prefetcher_for(const void *upcoming, size_t bytes, size_t turns)
+static struct prefetcher prefetcher_for(struct upcoming upcoming, size_t turns)
 {
-    return (struct prefetcher){upcoming, min_size(bytes / turns, CACHE_LINE)};
+    return (struct prefetcher){upcoming.start, min_size(upcoming.size / turns, CACHE_LINE)};
 }
 
 INLINE void prefetch(struct prefetcher *prefetcher)
@@ -104,9 +96,9 @@ static void matmul_f32(const struct tile_matmul *shared)
     size_t weights = m.N * m.K;
 
     assert(m.N % PANEL == 0);
-    if (m.upcoming) {
+    if (m.upcoming.size > 0) {
         size_t turns = weights / PANEL * divide_up(m.M, STRIP);
-        struct prefetcher ahead = prefetcher_for(m.upcoming, weights * sizeof(float), turns);
+        struct prefetcher ahead = prefetcher_for(m.upcoming, turns);
 
         multiply_strips(&m, &ahead);
     } else {
@@ -114,7 +106,7 @@ static void matmul_f32(const struct tile_matmul *shared)
     }
 }
 
-INLINE void store_integers(float *out, const integers sums[2])
+INLINE void store_integers(float *out, const words sums[2])
 {
     _mm256_storeu_ps(out, _mm256_cvtepi32_ps((__m256i)sums[0]));
     _mm256_storeu_ps(out + LANES, _mm256_cvtepi32_ps((__m256i)sums[1]));
@@ -124,7 +116,7 @@ INLINE void multiply_pair_tile(const struct tile_matmul *m, size_t row, size_t r
 {
     const float *left = m->left + row * m->row_stride;
     const float *right = m->right + column * m->K;
-    integers sums[INTEGER_STRIP][2] = {0};
+    words sums[INTEGER_STRIP][2] = {0};
 
 #pragma GCC unroll 2
     for (const float *end = left + m->K; left < end; left++, right += PANEL) {
@@ -135,8 +127,8 @@ INLINE void multiply_pair_tile(const struct tile_matmul *m, size_t row, size_t r
         for (size_t i = 0; i < rows; i++) {
             __m256i pair = (__m256i)_mm256_set1_ps(left[i * m->row_stride]);
 
-            sums[i][0] += (integers)_mm256_madd_epi16(pair, first);
-            sums[i][1] += (integers)_mm256_madd_epi16(pair, second);
+            sums[i][0] += (words)_mm256_madd_epi16(pair, first);
+            sums[i][1] += (words)_mm256_madd_epi16(pair, second);
         }
     }
 #pragma GCC unroll 4
@@ -172,12 +164,12 @@ INLINE __m256i broadcast_four(const uint8_t *bytes)
  * Widening to 32 bits takes the same port as multiplying. The bound on the weights lets two
  * products share one widening: three multiplies where the usual sequence needs four.
  */
-INLINE integers multiply_group(__m256i low, __m256i high, __m256i low_weights, __m256i high_weights)
+INLINE words multiply_group(__m256i low, __m256i high, __m256i low_weights, __m256i high_weights)
 {
     __m256i narrow = _mm256_add_epi16(_mm256_maddubs_epi16(low, low_weights),
                                       _mm256_maddubs_epi16(high, high_weights));
 
-    return (integers)_mm256_madd_epi16(narrow, _mm256_set1_epi16(1));
+    return (words)_mm256_madd_epi16(narrow, _mm256_set1_epi16(1));
 }
 
 INLINE void multiply_byte_tile(const struct tile_matmul_int8 *m, size_t row, size_t column,
@@ -185,7 +177,7 @@ INLINE void multiply_byte_tile(const struct tile_matmul_int8 *m, size_t row, siz
 {
     const uint8_t *left = m->left + row * m->K;
     const int8_t *right = m->right + column * m->K;
-    integers sums[INTEGER_STRIP][2] = {0};
+    words sums[INTEGER_STRIP][2] = {0};
 
     for (const uint8_t *end = left + m->K; left < end;
          left += BYTE_GROUP, right += BYTE_GROUP * PANEL) {
@@ -210,7 +202,7 @@ static void matmul_int8(const struct tile_matmul_int8 *shared)
     const struct tile_matmul_int8 copy = *shared, *m = &copy;
     size_t weights = m->N * m->K;
     struct prefetcher ahead =
-        prefetcher_for(m->upcoming, weights, weights / (BYTE_GROUP * PANEL) * m->M / INTEGER_STRIP);
+        prefetcher_for(m->upcoming, weights / (BYTE_GROUP * PANEL) * m->M / INTEGER_STRIP);
 
     assert(m->M % INTEGER_STRIP == 0 && m->N % PANEL == 0 && m->K % BYTE_GROUP == 0);
     for (size_t row = 0; row < m->M; row += INTEGER_STRIP) {

@@ -1,12 +1,8 @@
 /* Matmuls for AVX-512 and its VNNI, where a panel is one vector wide. */
 #include "kernels.h"
-
-#include "syzencoder/base/macros.h"
+#include "vectors.h"
 
 #include <assert.h>
-#include <immintrin.h>
-
-#define INLINE static inline __attribute__((always_inline))
 
 enum {
     CACHE_LINE = 64,
@@ -18,17 +14,15 @@ enum {
     BYTE_STRIP = 4,
 };
 
-typedef uint32_t integers __attribute__((vector_size(64)));
-
 /* Prefetches the next block of weights, paced to finish when this matmul does. */
 struct prefetcher {
     const char *next;
     size_t lines; /* cache lines for each prefetch() */
 };
 
-static struct prefetcher prefetcher_for(const void *upcoming, size_t bytes, size_t turns)
+static struct prefetcher prefetcher_for(struct upcoming upcoming, size_t turns)
 {
-    return (struct prefetcher){upcoming, upcoming ? divide_up(bytes / CACHE_LINE, turns) : 0};
+    return (struct prefetcher){upcoming.start, divide_up(upcoming.size / CACHE_LINE, turns)};
 }
 
 INLINE void prefetch(struct prefetcher *prefetcher)
@@ -130,7 +124,7 @@ INLINE void multiply_lanes(const struct tile_matmul *shared, enum lane lane)
     /* A local copy stays in registers: vector stores could alias the original. */
     const struct tile_matmul m = *shared;
     size_t turns = divide_up(m.N, WIDEST * PANEL) * divide_up(m.M, STRIP) * divide_up(m.K, STRETCH);
-    struct prefetcher ahead = prefetcher_for(m.upcoming, m.N * m.K * sizeof(float), turns);
+    struct prefetcher ahead = prefetcher_for(m.upcoming, turns);
     size_t column = 0;
 
     assert(m.N % PANEL == 0);
@@ -171,7 +165,7 @@ static void matmul_int8_vnni(const struct tile_matmul_int8 *m)
 }
 
 /* Without VNNI, as with AVX2, the bound on the weights lets two products share one widening. */
-INLINE void multiply_byte_group(integers sums[BYTE_STRIP][WIDEST], const uint8_t *left,
+INLINE void multiply_byte_group(words sums[BYTE_STRIP][WIDEST], const uint8_t *left,
                                 const int8_t *right, size_t K)
 {
 #pragma GCC unroll 4
@@ -186,7 +180,7 @@ INLINE void multiply_byte_group(integers sums[BYTE_STRIP][WIDEST], const uint8_t
                 _mm512_maddubs_epi16(low, _mm512_loadu_si512(weights)),
                 _mm512_maddubs_epi16(high, _mm512_loadu_si512(weights + 4 * PANEL)));
 
-            sums[i][j] += (integers)_mm512_madd_epi16(narrow, _mm512_set1_epi16(1));
+            sums[i][j] += (words)_mm512_madd_epi16(narrow, _mm512_set1_epi16(1));
         }
     }
 }
@@ -196,7 +190,7 @@ INLINE void multiply_byte_tile(const struct tile_matmul_int8 *m, size_t row, siz
 {
     const uint8_t *left = m->left + row * m->K;
     const int8_t *right = m->right + column * m->K;
-    integers sums[BYTE_STRIP][WIDEST] = {0};
+    words sums[BYTE_STRIP][WIDEST] = {0};
 
     for (size_t done = 0; done < m->K; done += ROTATION) {
         prefetch(ahead);
@@ -217,7 +211,7 @@ static void matmul_int8(const struct tile_matmul_int8 *shared)
 {
     const struct tile_matmul_int8 copy = *shared, *m = &copy;
     size_t turns = m->N / (WIDEST * PANEL) * (m->M / BYTE_STRIP) * (m->K / ROTATION);
-    struct prefetcher ahead = prefetcher_for(m->upcoming, m->N * m->K, turns);
+    struct prefetcher ahead = prefetcher_for(m->upcoming, turns);
 
     assert(m->M % BYTE_STRIP == 0 && m->N % (WIDEST * PANEL) == 0 && m->K % ROTATION == 0);
     for (size_t row = 0; row < m->M; row += BYTE_STRIP) {

@@ -17,17 +17,19 @@ enum kernel_set kernels_detect(void)
 
 void kernels_init(struct kernels *kernels, enum kernel_set set)
 {
-    kernels_use_portable(kernels);
-    kernels_use_portable_loops(kernels);
+    kernels_use_portable_matmul(kernels);
+    kernels_use_loops_portable(kernels);
+    kernels_use_rows_portable(kernels);
 #ifdef __x86_64__
     if (set <= KERNELS_AVX2) {
-        kernels_use_avx2_loops(kernels);
         kernels_use_avx2_matmul(kernels);
-        kernels_use_avx2_rows(kernels);
+        kernels_use_loops_avx2(kernels);
+        kernels_use_rows_avx2(kernels);
     }
     if (set <= KERNELS_AVX512) {
         kernels_use_avx512_matmul(kernels);
-        kernels_use_avx512_rows(kernels);
+        kernels_use_loops_avx512(kernels);
+        kernels_use_rows_avx512(kernels);
     }
     if (set <= KERNELS_VNNI)
         kernels_use_vnni_matmul(kernels);

@@ -9,10 +9,18 @@
 #include "syzencoder/kernels/linear.h"
 
 enum {
-    PANEL = 16,     /* columns of a right-hand matrix that are stored together */
-    ROTATION = 64,  /* values that rotate() mixes */
-    BYTE_GROUP = 8, /* terms that an int8 matmul sums in 16 bits, as two sets of four */
-    SQUARE = 64,    /* the side of the matrix in update_square() */
+    PANEL = 16,         /* columns of a right-hand matrix that are stored together */
+    ROTATION = 64,      /* values that rotate() mixes */
+    BYTE_GROUP = 8,     /* terms that an int8 matmul sums in 16 bits, as two sets of four */
+    SQUARE = 64,        /* the side of the matrix in update_square() */
+    BLOCK_COLUMNS = 64, /* of a weight matrix, that are multiplied together: see matmul.h */
+    SECOND_LEVEL = 2,   /* the cache level, as __builtin_prefetch() numbers it */
+};
+
+/* Weights that a later matmul will want. They are prefetched at an even pace during this one. */
+struct upcoming {
+    const char *start;
+    size_t size;
 };
 
 /* out[M][N] = left[M][K] × right[K][N] */
@@ -22,10 +30,10 @@ struct tile_matmul {
     const float *left; /* element (row, k) is at row * row_stride + k * k_stride */
     size_t row_stride;
     size_t k_stride;
-    const float *right;   /* [N / PANEL][K][PANEL] */
-    size_t M, N, K;       /* N is a multiple of PANEL */
-    bool accumulate;      /* adds to `out` */
-    const void *upcoming; /* if set, the next `right`: it is prefetched during this matmul */
+    const float *right; /* [N / PANEL][K][PANEL] */
+    size_t M, N, K;     /* N is a multiple of PANEL */
+    bool accumulate;    /* adds to `out` */
+    struct upcoming upcoming;
 };
 
 /*
@@ -34,20 +42,31 @@ struct tile_matmul {
  * must not sum past 128, nor its negative ones past -128, so that four products fit in 16 bits.
  */
 struct tile_matmul_int8 {
-    float *out;           /* [M][N] */
-    const uint8_t *left;  /* [M][K] */
-    const int8_t *right;  /* [N / PANEL][K / 4][PANEL][4] */
-    size_t M;             /* a multiple of ROW_MULTIPLE */
-    size_t N;             /* a multiple of four PANELs */
-    size_t K;             /* a multiple of ROTATION */
-    const void *upcoming; /* as above, but never NULL */
+    float *out;          /* [M][N] */
+    const uint8_t *left; /* [M][K] */
+    const int8_t *right; /* [N / PANEL][K / 4][PANEL][4] */
+    size_t M;            /* a multiple of ROW_MULTIPLE */
+    size_t N;            /* a multiple of four PANELs */
+    size_t K;            /* a multiple of ROTATION */
+    struct upcoming upcoming;
 };
 
-/* What turns a row of an int8 matmul back into real values. */
-struct column_scales {
-    const float *steps; /* of each column's weights */
-    const float *sums;  /* of each column's weights, as real values */
+/* The steps that turn a matmul's sums into a linear's output, in order. NULL skips one. */
+struct tile_finish {
+    const float *sums; /* [rows][BLOCK_COLUMNS] */
+    size_t rows, columns;
+    size_t stride; /* between rows of the matrices below */
+
+    const struct byte_scale *row_scales; /* for int8, with the next two */
+    const float *column_steps;           /* of each column's weights */
+    const float *column_sums;            /* of each column's weights, as real values */
     const float *bias;
+    const float *residual;
+    float *before_gelu;
+    bool gelu;
+    bool rough; /* GELU may be wrong by 2e-6 */
+    const float *gelu_slope_at;
+    float *out;
 };
 
 /* Outputs come first, and may be the same memory as an input. */
@@ -55,16 +74,25 @@ struct kernels {
     void (*matmul_f32)(const struct tile_matmul *m);
     size_t k_slice; /* the K at which matmul_f32() runs fastest on a block of weights */
     void (*matmul_int8)(const struct tile_matmul_int8 *m);
+    void (*finish)(const struct tile_finish *tile);
 
     /*
      * A pair of 16-bit integers travels in the place of a float, so that one packing serves both.
-     * pair_up() rounds a and b, times `factor`, into pairs, and returns their sum. matmul_int16()
-     * sums the products of both halves in 32 bits, gives floats, needs a k_stride of 1, and
-     * ignores the last two fields.
+     * pair_up() rounds a[rows][n] and b[rows][n], times `factor`, into rows of pairs that take
+     * whole panels. matmul_int16() sums the products of both halves in 32 bits, gives floats, needs
+     * a k_stride of 1, and ignores the last two fields.
      */
-    float (*pair_up)(float *pairs, const float *a, const float *b, float factor, size_t n);
+    void (*pair_up)(float *pairs, const float *a, const float *b, size_t stride, size_t rows,
+                    size_t n, float factor);
     void (*matmul_int16)(const struct tile_matmul *m);
     bool int16_is_faster; /* than matmul_f32() */
+
+    /*
+     * In place, the softmax of each row of scale * scores[rows][n], as integers that sum to about
+     * INT16_MAX. Each is paired with the one half a row later. `totals` gets their sums, or a NaN.
+     */
+    void (*softmax_in_pairs)(float *totals, float *scores, size_t stride, size_t rows, size_t n,
+                             float scale);
 
     /* The largest magnitude in a matrix, or a NaN if it has one. */
     float (*largest)(const float *in, size_t stride, size_t rows, size_t n);
@@ -101,13 +129,13 @@ struct kernels {
     void (*adamw)(const struct adamw *step, size_t first, size_t n);
 
     /*
-     * The unscaled Walsh-Hadamard transform of each ROTATION values of (in - shift) * gain. Here
-     * and in quantize(), `n` is a multiple of ROTATION.
+     * The unscaled Walsh-Hadamard transform of each ROTATION values of (in - shift) * gain. Returns
+     * the scale that spans the results, and prefetches `n` values of `upcoming`. Here and in
+     * quantize(), `n` is a multiple of ROTATION.
      */
-    void (*rotate)(float *out, const float *in, const float *shift, const float *gain, size_t n);
-    struct byte_scale (*quantize)(uint8_t *out, const float *in, size_t n);
-    void (*dequantize)(float *out, const float *in, struct byte_scale row,
-                       const struct column_scales *columns, size_t n);
+    struct byte_scale (*rotate)(float *out, const float *in, const float *shift, const float *gain,
+                                size_t n, const float *upcoming);
+    void (*quantize)(uint8_t *out, const float *in, struct byte_scale scale, size_t n);
 
     /* matrix += column ⊗ row, and then out = next × matrix. Vectors are [SQUARE], and apart. */
     void (*update_square)(float *out, float *matrix, const float *column, const float *row,
@@ -120,14 +148,16 @@ enum kernel_set kernels_detect(void);
 /* `set` must be one that this processor runs. */
 void kernels_init(struct kernels *kernels, enum kernel_set set);
 
-void kernels_use_portable(struct kernels *kernels);
-void kernels_use_portable_loops(struct kernels *kernels);
-void kernels_use_avx2_loops(struct kernels *kernels);
+void kernels_use_portable_matmul(struct kernels *kernels);
 void kernels_use_avx2_matmul(struct kernels *kernels);
-void kernels_use_avx2_rows(struct kernels *kernels);
 void kernels_use_avx512_matmul(struct kernels *kernels);
-void kernels_use_avx512_rows(struct kernels *kernels);
 void kernels_use_vnni_matmul(struct kernels *kernels);
+void kernels_use_loops_portable(struct kernels *kernels);
+void kernels_use_loops_avx2(struct kernels *kernels);
+void kernels_use_loops_avx512(struct kernels *kernels);
+void kernels_use_rows_portable(struct kernels *kernels);
+void kernels_use_rows_avx2(struct kernels *kernels);
+void kernels_use_rows_avx512(struct kernels *kernels);
 
 /* Packs the transpose of in[N][K] as a right-hand side. */
 void panels_from_rows(const struct kernels *kernels, float *panels, const float *in, size_t stride,

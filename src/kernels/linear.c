@@ -1,14 +1,14 @@
 #include "packed.h"
 
 #include "syzencoder/base/macros.h"
+#include "syzencoder/base/span.h"
 
 #include <assert.h>
 #include <string.h>
 
 enum {
     CONVERT_ROWS = 8, /* in one task */
-    ROWS_TO_PREFETCH = 8,
-    SECOND_LEVEL = 2, /* the cache level, as __builtin_prefetch() numbers it */
+    FINISH_ROWS = 12, /* at once, while as many more are prefetched */
 };
 
 /* A task makes one tile of out[rows][outputs]. Consecutive tasks take consecutive blocks. */
@@ -32,7 +32,8 @@ size_t linear_scratch_size(const struct backend_bounds *bounds)
 }
 
 void linear_convert_row(struct compute_context *ctx, const struct linear *linear,
-                        struct converted_rows *out, size_t row, const float *values)
+                        struct converted_rows *out, size_t row, const float *values,
+                        const float *upcoming)
 {
     size_t K = linear->matmul->K;
     float *rotated = ctx->scratch.start;
@@ -43,10 +44,11 @@ void linear_convert_row(struct compute_context *ctx, const struct linear *linear
     }
     if (linear->inputs < K) {
         memset(rotated + linear->inputs, 0, (K - linear->inputs) * sizeof *rotated);
-        values = memcpy(rotated, values, linear->inputs * sizeof *rotated);
+        upcoming = values = memcpy(rotated, values, linear->inputs * sizeof *rotated);
     }
-    ctx->kernels->rotate(rotated, values, linear->input_shift, linear->input_gain, K);
-    out->scales[row] = ctx->kernels->quantize(out->bytes + row * K, rotated, K);
+    out->scales[row] =
+        ctx->kernels->rotate(rotated, values, linear->input_shift, linear->input_gain, K, upcoming);
+    ctx->kernels->quantize(out->bytes + row * K, rotated, out->scales[row], K);
 }
 
 static void convert_rows(void *context, size_t index, struct compute_context *ctx)
@@ -54,91 +56,109 @@ static void convert_rows(void *context, size_t index, struct compute_context *ct
     const struct linear_loop *loop = context;
     const struct linear_args *args = loop->args;
     size_t end = min_size((index + 1) * CONVERT_ROWS, args->rows);
+    size_t inputs = loop->linear->inputs;
 
     for (size_t row = index * CONVERT_ROWS; row < end; row++) {
-        linear_convert_row(ctx, loop->linear, args->converted, row,
-                           args->in + row * loop->linear->inputs);
+        linear_convert_row(ctx, loop->linear, args->converted, row, args->in + row * inputs,
+                           args->in + min_size(row + 1, args->rows - 1) * inputs);
     }
 }
 
 /* A tile's rows lie far apart in the output, where the processor's own prefetcher cannot follow. */
-static void prefetch_row(const float *matrix, size_t at)
+static void prefetch_rows(const struct linear_loop *loop, struct span rows, size_t column)
 {
-    for (size_t i = 0; matrix && i < BLOCK_COLUMNS; i += 16)
-        __builtin_prefetch(matrix + at + i, 0, SECOND_LEVEL);
+    const struct linear_args *args = loop->args;
+    const float *matrices[] = {args->out, args->residual == args->out ? NULL : args->residual,
+                               args->before_gelu, args->gelu_slope_at};
+
+    for (size_t m = 0; m < COUNT_OF(matrices); m++) {
+        for (size_t row = rows.start; matrices[m] && row < rows.end; row++) {
+#pragma GCC unroll 4
+            for (size_t i = 0; i < BLOCK_COLUMNS; i += PANEL)
+                __builtin_prefetch(matrices[m] + row * loop->linear->outputs + column + i, 0,
+                                   SECOND_LEVEL);
+        }
+    }
 }
 
-/* One row of a tile, sums[BLOCK_COLUMNS], through the bias, dropout, residual and GELU. */
-static void apply_epilogue(const struct linear_loop *loop, const struct kernels *kernels,
-                           const float *sums, size_t row, size_t column)
+/* Takes sums[rows][BLOCK_COLUMNS] through the bias, dropout, residual and GELU. */
+static void finish_rows(const struct linear_loop *loop, const struct kernels *kernels, float *sums,
+                        struct span rows, size_t column)
 {
     const struct linear *linear = loop->linear;
     const struct linear_args *args = loop->args;
-    size_t n = min_size(BLOCK_COLUMNS, linear->outputs - column);
-    size_t at = row * linear->outputs + column;
-    float *out = args->out + at;
-    /* Stores to `out` wait for memory, so only the last step writes there. */
-    float spare[BLOCK_COLUMNS];
-    bool activated = args->gelu || args->gelu_slope_at;
-    float *summed = activated ? spare : out;
-    float *biased = args->residual ? spare : summed;
+    size_t at = rows.start * linear->outputs + column;
+    struct tile_finish tile = {
+        .sums = sums,
+        .rows = span_length(rows),
+        .columns = min_size(BLOCK_COLUMNS, linear->outputs - column),
+        .stride = linear->outputs,
+        .bias = linear->bias + column,
+        .residual = args->residual ? args->residual + at : NULL,
+        .before_gelu = args->before_gelu ? args->before_gelu + at : NULL,
+        .gelu = args->gelu,
+        .rough = linear_converts_input(linear),
+        .gelu_slope_at = args->gelu_slope_at ? args->gelu_slope_at + at : NULL,
+        .out = args->out + at,
+    };
 
     if (linear_is_quantized(linear)) {
-        struct column_scales scales = {linear->column_steps + column, linear->column_sums + column,
-                                       linear->bias + column};
-
-        kernels->dequantize(biased, sums, args->converted->scales[row], &scales, n);
-    } else {
-        kernels->add(biased, sums, linear->bias + column, n);
+        assert(args->dropout.rate == 0);
+        tile.row_scales = args->converted->scales + rows.start;
+        tile.column_steps = linear->column_steps + column;
+        tile.column_sums = linear->column_sums + column;
+    } else if (args->dropout.rate > 0) {
+        for (size_t row = rows.start; row < rows.end; row++, sums += BLOCK_COLUMNS) {
+            kernels->add(sums, sums, tile.bias, tile.columns);
+            kernels->drop(sums, sums, dropout_branch(args->dropout, row), column, tile.columns);
+        }
+        tile.bias = NULL;
     }
-    if (args->dropout.rate > 0)
-        kernels->drop(biased, biased, dropout_branch(args->dropout, row), column, n);
-    if (args->residual)
-        kernels->add(summed, biased, args->residual + at, n);
-    if (args->before_gelu)
-        memcpy(args->before_gelu + at, summed, n * sizeof *out);
-    if (args->gelu)
-        kernels->gelu(out, summed, n);
-    else if (args->gelu_slope_at)
-        kernels->gelu_backward(out, summed, args->gelu_slope_at + at, n);
+    kernels->finish(&tile);
 }
 
+/* The `most` rows from `start` on, or as many of them as come before `end`. */
+static struct span rows_from(size_t start, size_t most, size_t end)
+{
+    return (struct span){start, min_size(start + most, end)};
+}
+
+/* A strip at a time, so that its sums are still in cache, and its stores drain during the next. */
 static void make_tile(void *context, size_t index, struct compute_context *ctx)
 {
     struct linear_loop *loop = context;
     const struct linear *linear = loop->linear;
     const struct linear_args *args = loop->args;
     const struct matmul *matmul = linear->matmul;
-    size_t block = index % linear->block_count;
-    size_t column = block * BLOCK_COLUMNS;
-    size_t first = index / linear->block_count * loop->tile_rows;
-    struct matmul_args tile = {
+    size_t block = index % linear->block_count, column = block * BLOCK_COLUMNS;
+    struct span tile =
+        rows_from(index / linear->block_count * loop->tile_rows, loop->tile_rows, args->rows);
+    const char *in = linear_converts_input(linear) ? (const char *)args->converted->bytes
+                                                   : (const char *)args->in;
+    struct matmul_args strip = {
         .out = ctx->scratch.start,
-        .M = min_size(loop->tile_rows, args->rows - first),
         .block = linear_block(linear, block),
-        .upcoming = linear_block(linear, (block + 1) % linear->block_count),
+        .upcoming = {linear_block(linear, (block + 1) % linear->block_count),
+                     matmul->block_size / divide_up(span_length(tile), matmul->strip_rows)},
     };
     struct error err;
 
-    if (linear_converts_input(linear))
-        tile.in = args->converted->bytes + first * matmul->K * data_types[matmul->precision].size;
-    else
-        tile.in = args->in + first * matmul->K;
-    if (!matmul->methods->multiply(matmul, ctx, &tile, &err)) {
-        report_failure(&loop->failure, &err);
-        return;
-    }
+    for (size_t first = tile.start; first < tile.end; first += strip.M) {
+        strip.M = min_size(matmul->strip_rows, tile.end - first);
+        strip.in = in + first * matmul->K * data_types[matmul->precision].size;
 
-    for (size_t i = 0; i < tile.M; i++) {
-        if (i + ROWS_TO_PREFETCH < tile.M) {
-            size_t ahead = (first + i + ROWS_TO_PREFETCH) * linear->outputs + column;
-
-            prefetch_row(args->out, ahead);
-            prefetch_row(args->residual, ahead);
-            prefetch_row(args->before_gelu, ahead);
-            prefetch_row(args->gelu_slope_at, ahead);
+        size_t end = first + strip.M;
+        prefetch_rows(loop, rows_from(first, FINISH_ROWS, end), column);
+        if (!matmul->methods->multiply(matmul, ctx, &strip, &err)) {
+            report_failure(&loop->failure, &err);
+            return;
         }
-        apply_epilogue(loop, ctx->kernels, tile.out + i * BLOCK_COLUMNS, first + i, column);
+        for (size_t row = first; row < end; row += FINISH_ROWS) {
+            prefetch_rows(loop, rows_from(row + FINISH_ROWS, FINISH_ROWS, end), column);
+            finish_rows(loop, ctx->kernels, strip.out + (row - first) * BLOCK_COLUMNS,
+                        rows_from(row, FINISH_ROWS, end), column);
+        }
+        strip.upcoming.start += strip.upcoming.size;
     }
 }
 

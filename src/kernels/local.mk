@@ -15,25 +15,27 @@ libkernels_a_SOURCES = \
 	src/kernels/packed.h \
 	src/kernels/plain_loops.c \
 	src/kernels/polynomials.h \
-	src/kernels/portable.c \
+	src/kernels/portable_matmul.c \
 	src/kernels/precision.c \
 	src/kernels/matmul.h \
 	src/kernels/matmul_onednn.c \
 	src/kernels/matmul_own.c \
 	src/kernels/quantize.c \
 	src/kernels/quantize.h \
+	src/kernels/rows.c \
 	src/kernels/scan.c \
 	src/kernels/thread_pool.c \
-	src/kernels/thread_pool.h
+	src/kernels/thread_pool.h \
+	src/kernels/vectors.h
 KERNELS = libkernels.a
 
 # The only code built for more than the baseline processor. kernels_detect() guards the way in.
 if X86_64
 noinst_LIBRARIES += libavx2.a libavx512.a
-libavx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -DUSE_PLAIN_LOOPS=kernels_use_avx2_loops
-libavx2_a_SOURCES = src/kernels/avx2_matmul.c src/kernels/avx2_rows.c src/kernels/plain_loops.c
-libavx512_a_CFLAGS = $(AM_CFLAGS) $(AVX512_CFLAGS) -mavx512f -mavx512bw -mavx512dq -mfma
-libavx512_a_SOURCES = src/kernels/avx512_matmul.c src/kernels/avx512_rows.c
+libavx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -DLANES=8
+libavx2_a_SOURCES = src/kernels/avx2_matmul.c src/kernels/plain_loops.c src/kernels/rows.c
+libavx512_a_CFLAGS = $(AM_CFLAGS) $(AVX512_CFLAGS) -mavx512f -mavx512bw -mavx512dq -mfma -DLANES=16
+libavx512_a_SOURCES = src/kernels/avx512_matmul.c src/kernels/plain_loops.c src/kernels/rows.c
 KERNELS += libavx2.a libavx512.a
 endif
 

@@ -9,16 +9,15 @@
 
 #include <string.h>
 
-enum {
-    BLOCK_COLUMNS = 64,
-    BLOCK_ROWS = 192, /* the largest M: more would push a block with a large K out of the cache */
-};
+/* The largest M: more would push a block with a large K out of the cache. */
+enum { BLOCK_ROWS = 192 };
 
 struct matmul {
     const struct matmul_methods *methods;
     enum precision precision;
     size_t K;
     size_t block_size;        /* in bytes */
+    size_t strip_rows;        /* the least M at which it runs at full speed */
     const char *instructions; /* the instruction set that it multiplies with */
     struct matmul *next;
 };
@@ -34,7 +33,7 @@ struct matmul_args {
     const void *in; /* in the precision; for int8, unsigned */
     size_t M;
     const void *block;
-    const void *upcoming; /* the block that this thread will probably want next */
+    struct upcoming upcoming; /* of the block that this thread will probably want next */
 };
 
 struct matmul_methods {

@@ -7,6 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Whole tiles of registers for every kernel, and few enough sums to stay in the first cache. */
+enum { STRIP_ROWS = 12 };
+
 /* An f32 block is [K / k_slice][BLOCK_COLUMNS / PANEL][k_slice][PANEL]. */
 static bool pack_f32(const struct matmul *matmul, struct compute_context *ctx, void *block,
                      const void *plain, struct error *err)
@@ -29,7 +32,10 @@ static bool multiply_f32(const struct matmul *matmul, struct compute_context *ct
     (void)err;
     for (size_t k = 0; k < matmul->K; k += step) {
         const float *slice = (const float *)args->block + k * BLOCK_COLUMNS;
-        bool last = k + step >= matmul->K;
+        size_t rest = matmul->K - min_size(k + step, matmul->K);
+        struct upcoming next = {
+            rest ? (const char *)(slice + step * BLOCK_COLUMNS) : args->upcoming.start,
+            min_size(step, rest ? rest : matmul->K) * BLOCK_COLUMNS * sizeof(float)};
 
         ctx->kernels->matmul_f32(&(struct tile_matmul){
             .out = args->out,
@@ -42,7 +48,7 @@ static bool multiply_f32(const struct matmul *matmul, struct compute_context *ct
             .N = BLOCK_COLUMNS,
             .K = min_size(step, matmul->K - k),
             .accumulate = k > 0,
-            .upcoming = last ? args->upcoming : slice + step * BLOCK_COLUMNS,
+            .upcoming = next,
         });
     }
     return true;
@@ -52,16 +58,9 @@ static bool multiply_f32(const struct matmul *matmul, struct compute_context *ct
 static bool pack_int8(const struct matmul *matmul, struct compute_context *ctx, void *block,
                       const void *plain, struct error *err)
 {
-    const int8_t *weights = plain;
-    int8_t *out = block;
-
-    (void)ctx, (void)err;
-    for (size_t first = 0; first < BLOCK_COLUMNS; first += PANEL) {
-        for (size_t k = 0; k < matmul->K; k += 4) {
-            for (size_t column = first; column < first + PANEL; column++, out += 4)
-                memcpy(out, weights + column * matmul->K + k, 4);
-        }
-    }
+    (void)err;
+    /* Four bytes travel in the place of a float. */
+    panels_from_rows(ctx->kernels, block, plain, matmul->K / 4, BLOCK_COLUMNS, matmul->K / 4);
     return true;
 }
 
@@ -136,6 +135,7 @@ struct matmul *own_matmul_new(enum precision precision, size_t K, enum kernel_se
             .precision = precision,
             .K = K,
             .block_size = BLOCK_COLUMNS * K * data_types[precision].size,
+            .strip_rows = precision == PRECISION_F32 ? BLOCK_ROWS : STRIP_ROWS,
             .instructions = instructions[spares_vnni ? KERNELS_AVX512 : kernels],
         };
     }

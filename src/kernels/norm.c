@@ -26,7 +26,8 @@ static void forward_rows(void *context, size_t index, struct compute_context *ct
         ctx->kernels->normalize(out, args->in + row * norm->width, norm->gain, norm->bias,
                                 norm->epsilon, norm->width);
         if (loop->convert)
-            linear_convert_row(ctx, args->reader, args->converted, row, out);
+            linear_convert_row(ctx, args->reader, args->converted, row, out,
+                               args->in + min_size(row + 1, args->rows - 1) * norm->width);
     }
 }
 

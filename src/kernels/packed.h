@@ -41,6 +41,8 @@ static inline void *linear_block(const struct linear *linear, size_t index)
     return (char *)linear->blocks.start + index * linear->matmul->block_size;
 }
 
-/* Converts `values` into row number `row` of the linear's input. */
+/* Converts `values` into row number `row` of the linear's input. Row `upcoming` may be prefetched.
+ */
 void linear_convert_row(struct compute_context *ctx, const struct linear *linear,
-                        struct converted_rows *out, size_t row, const float *values);
+                        struct converted_rows *out, size_t row, const float *values,
+                        const float *upcoming);

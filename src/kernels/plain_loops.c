@@ -1,15 +1,19 @@
 /*
  * Kernels that a compiler vectorises as well as we could by hand. This file is built once for each
- * instruction set, with USE_PLAIN_LOOPS naming that build's entry point.
+ * instruction set.
  */
 #include "kernels.h"
+#include "vectors.h"
 
 #include <math.h>
 #include <string.h>
 
-#ifndef USE_PLAIN_LOOPS
-#define USE_PLAIN_LOOPS kernels_use_portable_loops
-#endif
+static void add(float *out, const float *a, const float *b, size_t n)
+{
+#pragma omp simd
+    for (size_t i = 0; i < n; i++)
+        out[i] = a[i] + b[i];
+}
 
 static void scale(float *out, const float *in, float factor, size_t n)
 {
@@ -156,8 +160,9 @@ static void adamw(const struct adamw *step, size_t first, size_t n)
     }
 }
 
-void USE_PLAIN_LOOPS(struct kernels *kernels)
+void IN_THIS_SET(kernels_use_loops)(struct kernels *kernels)
 {
+    kernels->add = add;
     kernels->scale = scale;
     kernels->any_at_least = any_at_least;
     kernels->round_to_bf16 = round_to_bf16;

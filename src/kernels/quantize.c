@@ -84,7 +84,7 @@ static void make_sketch(const struct weight_quantizer *quantizer, const float *s
         size_t start = i * count / runs, end = (i + 1) * count / runs;
 
         column_means(mean, samples + start * linear->inputs, end - start, linear->inputs);
-        quantizer->kernels->rotate(mean, mean, linear->input_shift, linear->input_gain, K);
+        quantizer->kernels->rotate(mean, mean, linear->input_shift, linear->input_gain, K, mean);
         for (size_t k = 0; k < K; k++) {
             quantizer->sketch[k * SKETCH + i] = mean[k];
             power += mean[k] * mean[k] / (float)K;
@@ -181,7 +181,7 @@ static void scale_output(const struct weight_quantizer *quantizer, float *out, s
 
     memset(out + linear->inputs, 0, (K - linear->inputs) * sizeof *out);
     memcpy(out, weights, linear->inputs * sizeof *out);
-    kernels->rotate(out, out, quantizer->zeros, quantizer->gain, K);
+    kernels->rotate(out, out, quantizer->zeros, quantizer->gain, K, out);
 
     float step = matmul_has_wide_sums(linear->matmul) ? step_for_weights(kernels, out, K)
                                                       : step_for_sets(out, K);

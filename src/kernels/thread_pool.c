@@ -16,13 +16,23 @@
  */
 #define POLL_SECONDS 100e-6
 
+enum { MOST_SHARES = 64 };
+
+/* The indexes that one slot starts on. Each has a cache line to itself. */
+struct share {
+    _Alignas(64) atomic_size_t next;
+    size_t end;
+};
+
 /* Lives on its leader's stack. */
 struct parallel_loop {
     struct list link;
     thread_pool_task *task;
     void *context;
     size_t count;
-    atomic_size_t next;
+    struct share *shares;
+    size_t share_count;
+    atomic_bool drained; /* every task has been taken */
     atomic_size_t helpers;
 };
 
@@ -46,21 +56,26 @@ struct thread_pool {
     size_t helper_count;
 };
 
-/* Chunks shrink as the loop drains, so that threads of unequal speed still end together. */
-static bool run_chunk(struct parallel_loop *loop, size_t threads, size_t slot)
+/*
+ * A slot takes the same part of every loop, so it finds in its cache what it wrote in the last one
+ * and the weights that it prefetched. Then it helps with the other parts, so that all end together.
+ * It stops early if `interruptions` is set and not zero.
+ */
+static void run_shares(struct parallel_loop *loop, size_t slot, const atomic_size_t *interruptions)
 {
-    size_t first = loop->next;
-    size_t end;
+    for (size_t i = 0; i < loop->share_count; i++) {
+        struct share *share = &loop->shares[(slot + i) % loop->share_count];
 
-    do {
-        if (first == loop->count)
-            return false;
-        end = first + divide_up(loop->count - first, 2 * threads);
-    } while (!atomic_compare_exchange_weak(&loop->next, &first, end));
+        while (share->next < share->end) {
+            if (interruptions && *interruptions > 0)
+                return;
 
-    for (size_t index = first; index < end; index++)
-        loop->task(loop->context, index, slot);
-    return true;
+            size_t index = share->next++;
+            if (index < share->end)
+                loop->task(loop->context, index, slot);
+        }
+    }
+    loop->drained = true;
 }
 
 /* Returns whether `value` stopped being `seen` in time. */
@@ -91,7 +106,7 @@ static struct parallel_loop *least_helped_loop(struct thread_pool *pool)
     list_for_each (node, &pool->loops) {
         struct parallel_loop *loop = CONTAINER_OF(node, struct parallel_loop, link);
 
-        if (loop->next < loop->count && (!best || loop->helpers < best->helpers))
+        if (!loop->drained && (!best || loop->helpers < best->helpers))
             best = loop;
     }
     return best;
@@ -104,8 +119,7 @@ static void help(struct thread_pool *pool, struct parallel_loop *loop)
 
     loop->helpers++;
     pthread_mutex_unlock(&pool->lock);
-    while (pool->waiting_leaders == 0 && run_chunk(loop, pool->size, slot))
-        continue;
+    run_shares(loop, slot, &pool->waiting_leaders);
     pthread_mutex_lock(&pool->lock);
     release_slot(pool, slot);
     if (--loop->helpers == 0)
@@ -167,15 +181,27 @@ static void close_loop(struct thread_pool *pool, struct parallel_loop *loop)
 void thread_pool_run(struct thread_pool *pool, size_t slot, size_t count, thread_pool_task *task,
                      void *context)
 {
-    struct parallel_loop loop = {.task = task, .context = context, .count = count};
-    bool shared = count > 1 && pool->leaders < pool->size;
+    if (count < 2 || pool->leaders >= pool->size) {
+        for (size_t index = 0; index < count; index++)
+            task(context, index, slot);
+        return;
+    }
 
-    if (shared)
-        open_loop(pool, &loop);
-    while (run_chunk(&loop, pool->size, slot))
-        continue;
-    if (shared)
-        close_loop(pool, &loop);
+    struct share shares[MOST_SHARES];
+    size_t share_count = min_size(pool->size, MOST_SHARES);
+    struct parallel_loop loop = {.task = task,
+                                 .context = context,
+                                 .count = count,
+                                 .shares = shares,
+                                 .share_count = share_count};
+
+    for (size_t i = 0; i < share_count; i++) {
+        atomic_init(&shares[i].next, i * count / share_count);
+        shares[i].end = (i + 1) * count / share_count;
+    }
+    open_loop(pool, &loop);
+    run_shares(&loop, slot, NULL);
+    close_loop(pool, &loop);
 }
 
 size_t thread_pool_join(struct thread_pool *pool)

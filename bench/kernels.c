@@ -30,14 +30,14 @@ struct buffers {
 #ifdef __x86_64__
 #include <immintrin.h>
 
-/* Twelve independent chains of FMAs. Each returns the FLOPs that it did. */
+/* Fourteen independent chains of FMAs. Each returns the FLOPs that it did. */
 #define FMA_LOOP(vector, set, fma)                                                                 \
-    enum { CHAINS = 12, TURNS = 5000000 };                                                         \
+    enum { CHAINS = 14, TURNS = 5000000 };                                                         \
     vector factor = set(0.5F);                                                                     \
     vector sums[CHAINS];                                                                           \
-    _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++) sums[i] = set((float)i);             \
+    _Pragma("GCC unroll 14") for (int i = 0; i < CHAINS; i++) sums[i] = set((float)i);             \
     for (int turn = 0; turn < TURNS; turn++) {                                                     \
-        _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++)                                  \
+        _Pragma("GCC unroll 14") for (int i = 0; i < CHAINS; i++)                                  \
         {                                                                                          \
             sums[i] = fma(sums[i], factor, factor);                                                \
             __asm__ volatile("" : "+x"(sums[i]));                                                  \
@@ -55,21 +55,45 @@ __attribute__((target("avx512f"))) static double fma_512(void)
     FMA_LOOP(__m512, _mm512_set1_ps, _mm512_fmadd_ps);
 }
 
-static double peak_gflops(void)
-{
-    double best = 0;
+/* The same for instructions that multiply several narrow values in each lane. */
+#define DOT_BF16(sum, a, b) (_mm512_dpbf16_ps(sum, (__m512bh)(a), (__m512bh)(b)))
+#define DOT_INT8(sum, a, b)                                                                        \
+    ((__m512)_mm512_dpbusd_epi32((__m512i)(sum), (__m512i)(a), (__m512i)(b)))
 
-    for (int round = 0; round < 2 * ROUNDS && __builtin_cpu_supports("fma"); round++) {
+__attribute__((target("avx512f,avx512bf16"))) static double dot_bf16(void)
+{
+    FMA_LOOP(__m512, _mm512_set1_ps, DOT_BF16);
+}
+
+__attribute__((target("avx512f,avx512vnni"))) static double dot_int8(void)
+{
+    FMA_LOOP(__m512, _mm512_set1_ps, DOT_INT8);
+}
+
+/* Zero unless one instruction of this processor multiplies and adds in the precision. */
+static double peak_gflops(enum precision precision)
+{
+    double (*loop)(void) = NULL;
+    double best = 0, per_lane = (double)sizeof(float) / (double)data_types[precision].size;
+
+    if (precision == PRECISION_F32 && __builtin_cpu_supports("fma"))
+        loop = __builtin_cpu_supports("avx512f") ? fma_512 : fma_256;
+    if (precision == PRECISION_BF16 && __builtin_cpu_supports("avx512bf16"))
+        loop = dot_bf16;
+    if (precision == PRECISION_INT8 && __builtin_cpu_supports("avx512vnni"))
+        loop = dot_int8;
+    for (int round = 0; loop && round < 2 * ROUNDS; round++) {
         double start = clock_seconds();
-        double flops = __builtin_cpu_supports("avx512f") ? fma_512() : fma_256();
+        double flops = loop() * per_lane;
 
         best = fmax(best, flops / (clock_seconds() - start) / 1e9);
     }
     return best;
 }
 #else
-static double peak_gflops(void)
+static double peak_gflops(enum precision precision)
 {
+    (void)precision;
     return 0;
 }
 #endif
@@ -127,16 +151,18 @@ static struct linear *make_linear(struct compute_context *ctx, enum precision pr
                                   const struct linear_weights *plain, const float *samples)
 {
     struct error err;
-    struct linear *linear = precision == PRECISION_F32 ? linear_new(ctx, plain, &err)
-                            : precision == PRECISION_BF16
-                                ? linear_new_bf16(ctx, plain, &err)
-                                : linear_new_int8(ctx, plain, samples, 16, &err);
+    struct linear *linear =
+        precision == PRECISION_F32 ? linear_new(ctx, plain, &err)
+        : precision == PRECISION_BF16
+            ? linear_new_bf16(ctx, plain, &err)
+            : linear_new_int8(ctx, plain, samples, (struct sequence_rows){&(struct span){0, 16}, 1},
+                              &err);
 
     require(linear, &err);
     return linear;
 }
 
-/* The sources take turns, and each keeps its best round. Only oneDNN has bf16. */
+/* The sources take turns, and each keeps its best round. */
 static void compare_matmuls(struct compute_context *const *contexts, struct buffers *buffers,
                             enum precision precision, size_t inputs, size_t outputs)
 {
@@ -153,7 +179,9 @@ static void compare_matmuls(struct compute_context *const *contexts, struct buff
                                    .converted = &buffers->converted};
         double giga = 2e-9 * (double)(*rows * inputs * outputs);
         double best[SOURCES] = {0};
+        struct span sequence = {0, *rows};
 
+        buffers->converted.sequences = (struct sequence_rows){&sequence, 1};
         for (size_t turn = 0; turn < ROUNDS * sources; turn++) {
             size_t s = turn % sources;
 
@@ -173,21 +201,26 @@ static void compare_attention(struct compute_context *ctx, const struct buffers 
     struct attention attention = {buffers->in, &(struct span){0, length}, 1, HEADS,
                                   .head_size = HIDDEN / HEADS};
     double giga = 4e-9 * (double)(length * length * HIDDEN);
-    double best[2] = {0};
+    double best[3] = {0};
 
-    for (size_t turn = 0; turn < 8 * ROUNDS; turn++) {
+    for (size_t turn = 0; turn < 12 * ROUNDS; turn++) {
         double start = clock_seconds();
 
-        attention.approximate = turn % 2;
+        attention.approximate = turn % 3 > 0;
+        attention.coarse = turn % 3 > 1;
         attention_forward(ctx, buffers->out, &attention);
-        best[turn % 2] = fmax(best[turn % 2], giga / (clock_seconds() - start));
+        best[turn % 3] = fmax(best[turn % 3], giga / (clock_seconds() - start));
     }
-    printf("{\"attention\": %zu, \"f32\": %.1f, \"int16\": %.1f}\n", length, best[0], best[1]);
+    printf("{\"attention\": %zu, \"f32\": %.1f, \"int16\": %.1f, \"byte_scores\": %.1f}\n", length,
+           best[0], best[1], best[2]);
 }
 
 int main(int argc, char **argv)
 {
-    printf("{\"peak\": %.1f, \"cached_product\": %.1f}\n", peak_gflops(), cached_matmul_gflops());
+    printf(
+        "{\"peaks\": {\"f32\": %.1f, \"bf16\": %.1f, \"int8\": %.1f}, \"cached_product\": %.1f}\n",
+        peak_gflops(PRECISION_F32), peak_gflops(PRECISION_BF16), peak_gflops(PRECISION_INT8),
+        cached_matmul_gflops());
     if (argc > 1 && strcmp(argv[1], "--peak") == 0)
         return EXIT_SUCCESS;
 
@@ -195,7 +228,7 @@ int main(int argc, char **argv)
         .weights = noise(HIDDEN * WIDEST),
         .in = noise(LONGEST * WIDEST),
         .out = noise(LONGEST * WIDEST),
-        .converted = {noise(LONGEST * WIDEST), noise(2 * LONGEST), NULL},
+        .converted = {noise(LONGEST * WIDEST), .scales = noise(4 * LONGEST)},
     };
     struct compute_context *contexts[SOURCES];
     struct error err;

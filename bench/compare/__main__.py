@@ -73,11 +73,12 @@ def measure_embedding(
         for index in range(args.rounds):
             contest.play_round(index)
             limits.append(machine.measure_limits(args.build))
-        peak = max(each.peak for each in limits)
+        peaks = {name: max(each.peaks[name] for each in limits) for name in args.precisions}
         cached = statistics.mean(each.cached_product for each in limits)
-        facts["FMA peak"] = f"{peak:.0f} GFLOP/s in f32 on all cores; int8 and bf16 can pass it"
+        known = [f"{peak:.0f} in {name}" for name, peak in peaks.items() if peak]
+        facts["Limit, in G operations a second on all cores"] = ", ".join(known) or "unknown"
         facts["A product that never leaves the first-level cache"] = f"{cached:.0f} GFLOP/s"
-        return contest.tables(peak)
+        return contest.tables(peaks)
 
 
 def measure_attribution(args: Namespace, model: Model, programs: list[Program]) -> list[Table]:

@@ -1,5 +1,6 @@
 """Our daemon, through HTTP on loopback, with its cache off."""
 
+import base64
 import collections
 import http.client
 import json
@@ -122,12 +123,14 @@ class Daemon:
         requests = [[p] for p in programs] if workload.clients else bulk_requests(programs)
         before = self.count_rows()
         timing, replies = drive(
-            lambda some: self.post("/v1/embed", some), requests, workload.clients or BULK_CLIENTS
+            lambda some: self.post("/v1/embed", some, encoding="base64"),
+            requests,
+            workload.clients or BULK_CLIENTS,
         )
         self.rows[workload.name] += self.count_rows() - before
         wait_until_idle(self.process.pid)
-        results = [result for reply in replies for result in reply]
-        return timing, [np.array(result["embedding"], np.float32) for result in results]
+        encoded = [result["embedding"] for reply in replies for result in reply]
+        return timing, [np.frombuffer(base64.b64decode(each), "<f4") for each in encoded]
 
     def setting(self, workload: Workload) -> str:
         return self.flags

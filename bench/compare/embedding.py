@@ -69,8 +69,8 @@ class Contest:
             row["latency_seconds"] = latencies
         return row
 
-    def speed_table(self, workload: Workload, peak: float) -> Table:
-        rows = [self.speed_row(contender, workload, peak) for contender in self.contenders]
+    def speed_table(self, workload: Workload, peaks: dict[str, float]) -> Table:
+        rows = [self.speed_row(each, workload, peaks[each.precision]) for each in self.contenders]
         add_ratios(rows)
         return Table(workload.name, describe(workload), rows)
 
@@ -106,8 +106,8 @@ class Contest:
         note = f"Mean cosine to PyTorch's f32 embeddings of {len(programs)} programs."
         return [Table("accuracy", note, rows)]
 
-    def tables(self, peak: float) -> list[Table]:
-        speeds = [self.speed_table(workload, peak) for workload in self.workloads]
+    def tables(self, peaks: dict[str, float]) -> list[Table]:
+        speeds = [self.speed_table(workload, peaks) for workload in self.workloads]
         return [*speeds, self.footprint_table(), *self.accuracy_tables()]
 
 

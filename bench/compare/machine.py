@@ -43,10 +43,12 @@ def describe() -> str:
 class Limits:
     """In GFLOP/s of all the cores, as measured on one."""
 
-    peak: float  # the best burst of FMAs alone; zero where that cannot be measured
+    # By precision, the best burst of its multiply-add alone; zero without such an instruction.
+    peaks: dict[str, float]
     cached_product: float  # the mean rate of our product on operands in the first-level cache
 
 
 def measure_limits(build: Path) -> Limits:
     found = json.loads(subprocess.check_output([build / "bench/kernels", "--peak"]))
-    return Limits(found["peak"] * cores(), found["cached_product"] * cores())
+    peaks = {precision: peak * cores() for precision, peak in found["peaks"].items()}
+    return Limits(peaks, found["cached_product"] * cores())

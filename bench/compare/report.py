@@ -24,7 +24,7 @@ COLUMNS = {
     "steps": ("Steps or calls", ".0f"),
     "delta": ("Delta", ".3f"),
     "spread": ("Spread", ".0%"),
-    "share_of_peak": ("Of FMA peak", ".0%"),
+    "share_of_peak": ("Of the limit", ".0%"),
     "padding": ("Padding", ".1%"),
     "first_megabytes": ("Peak MB at first", ",.0f"),
     "peak_megabytes": ("Peak MB", ",.0f"),

@@ -19,6 +19,7 @@
 enum {
     BAND = 48,            /* queries at a time */
     LONGEST_INT16 = 2048, /* beyond this, a probability of 1 / T is too coarse in 15 bits */
+    SHORTEST_BYTES = 128, /* below this, scores in bytes would save almost nothing */
 };
 
 struct attention_head {
@@ -203,19 +204,57 @@ static void pair_rows(const struct attention_head *head, float *pairs, const flo
     head->kernels->pair_up(pairs, rows, rows + half, head->stride, count, half, factor);
 }
 
-/* Pairs K[T][D] into [D / 2][T]. `band` is scratch. */
-static const float *pack_keys(struct attention_head *head, float *band, float factor)
+/* K as the right-hand side of the scores' matmul, in pairs or in bytes. */
+struct packed_keys {
+    bool in_bytes;
+    size_t K; /* the floats that a key takes the place of */
+    const float *panels;
+    float limit, factor;    /* in pairs: the largest integer, and what made K into those */
+    float steps[BYTE_HEAD]; /* in bytes */
+};
+
+/* `scratch` is [T][D / 2], in whole panels. */
+static void pack_keys(struct packed_keys *keys, struct attention_head *head, float *scratch)
 {
-    size_t half = head->size / 2;
-    float *panels = head_take(head, head->padded_length, half);
+    float *panels = head_take(head, head->padded_length, keys->K);
 
-    for (size_t first = 0; first < head->length; first += PANEL) {
-        size_t count = min_size(PANEL, head->length - first);
-
-        pair_rows(head, band, head->keys + first * head->stride, count, factor);
-        head->kernels->transpose(panels + first * half, band, round_up(half, PANEL), count, half);
+    if (keys->in_bytes) {
+        head->kernels->keys_to_bytes((uint8_t *)scratch, keys->steps, head->keys, head->stride,
+                                     head->length);
+    } else {
+        /* A sum of D products of two such values still fits in 32 bits. */
+        keys->limit = fminf(sqrtf(0x1p31F / (float)head->size) - 1, INT16_MAX);
+        keys->factor = factor_for(head, head->keys, head->length, keys->limit);
+        pair_rows(head, scratch, head->keys, head->length, keys->factor);
     }
-    return panels;
+    panels_from_rows(head->kernels, panels, scratch, round_up(keys->K, PANEL), head->length,
+                     keys->K);
+    keys->panels = panels;
+}
+
+/* Scores of these queries, and the scale that makes each row real. `band` is scratch. */
+static void score_queries(const struct attention_head *head, float *scores, float *scales,
+                          const struct packed_keys *keys, struct span queries, float *band)
+{
+    const float *plain = head->queries + queries.start * head->stride;
+    size_t rows = span_length(queries);
+    struct tile_matmul m =
+        scores_matmul(head, scores, band, round_up(keys->K, PANEL), rows, keys->panels);
+
+    m.K = keys->K;
+    if (keys->in_bytes) {
+        head->kernels->queries_to_bytes((uint8_t *)band, scales, plain, head->stride, rows,
+                                        keys->steps);
+        head->kernels->scale(scales, scales, head->scale, rows);
+        head->kernels->matmul_scores(&m);
+        return;
+    }
+
+    float factor = factor_for(head, plain, rows, keys->limit);
+    for (size_t i = 0; i < rows; i++)
+        scales[i] = head->scale / factor / keys->factor;
+    pair_rows(head, band, plain, rows, factor);
+    head->kernels->matmul_int16(&m);
 }
 
 /* Pairs V[T][D] into [T / 2][D]. */
@@ -241,34 +280,30 @@ static const float *pack_values(struct attention_head *head, float factor)
 /*
  * For int8 and bf16 passes: both matmuls in 16-bit integers, and softmax in f32. A dot product may
  * take its terms in any order, so each value is paired with the one half a row later, which halves
- * each matmul's K. D must be even.
+ * each matmul's K. D must be even. The scores may be `in_bytes`, but P never: most of a long row
+ * would round to zero.
  */
-static void forward_int16(struct attention_head *head, float *out, struct span queries)
+static void forward_integers(struct attention_head *head, float *out, struct span queries,
+                             bool in_bytes)
 {
-    /* A sum of D products of two such values still fits in 32 bits. */
-    float limit = fminf(sqrtf(0x1p31F / (float)head->size) - 1, INT16_MAX);
+    struct packed_keys keys = {in_bytes, .K = head->size / (in_bytes ? 4 : 2)};
     float *band = head_take(head, BAND, head->padded_size);
-    float *scores = head_take(head, BAND, head->score_stride);
-    float key_factor = factor_for(head, head->keys, head->length, limit);
-    const float *keys = pack_keys(head, band, key_factor);
+    /* Until there are scores, their room serves for packing the keys. */
+    float *scores = head_take(head, max_size(BAND, head->padded_size), head->score_stride);
+    float scales[BAND], totals[BAND];
+
+    pack_keys(&keys, head, scores);
+
     float value_factor = factor_for(head, head->values, head->length, INT16_MAX / 2.0F);
     const float *values = pack_values(head, value_factor);
-    float totals[BAND];
-
     for (size_t first = queries.start; first < queries.end; first += BAND) {
         size_t rows = min_size(BAND, queries.end - first);
-        const float *plain = head->queries + first * head->stride;
-        float query_factor = factor_for(head, plain, rows, limit);
-        struct tile_matmul qk =
-            scores_matmul(head, scores, band, round_up(head->size / 2, PANEL), rows, keys);
         struct tile_matmul pv = output_matmul(head, band, scores, rows, values);
 
-        qk.K = head->size / 2;
         pv.K = divide_up(head->length, 2);
-        pair_rows(head, band, plain, rows, query_factor);
-        head->kernels->matmul_int16(&qk);
+        score_queries(head, scores, scales, &keys, (struct span){first, first + rows}, band);
         head->kernels->softmax_in_pairs(totals, scores, head->score_stride, rows, head->length,
-                                        head->scale / query_factor / key_factor);
+                                        scales);
         head->kernels->matmul_int16(&pv);
         for (size_t i = 0; i < rows; i++) {
             head->kernels->scale(out + (first + i) * head->out_stride, band + i * head->padded_size,
@@ -284,12 +319,14 @@ static void forward_task(void *context, size_t index, struct compute_context *ct
     size_t share = round_up(divide_up(head.length, loop->splits), BAND);
     size_t start = index % loop->splits * share;
     struct span queries = {start, min_size(start + share, head.length)};
+    bool in_bytes = loop->attention->coarse && head.kernels->matmul_scores &&
+                    head.size == BYTE_HEAD && head.length >= SHORTEST_BYTES;
 
     if (queries.start >= queries.end)
         return;
     if (loop->attention->approximate && head.kernels->int16_is_faster && head.size % 2 == 0 &&
         head.length <= LONGEST_INT16)
-        forward_int16(&head, loop->out + head.out_offset, queries);
+        forward_integers(&head, loop->out + head.out_offset, queries, in_bytes);
     else
         forward_f32(&head, loop->out + head.out_offset, queries);
 }

@@ -17,9 +17,9 @@ struct prefetcher {
     size_t step;
 };
 
-static struct prefetcher prefetcher_for(struct upcoming upcoming, size_t turns)
+static struct prefetcher prefetcher_for(const void *upcoming, size_t bytes, size_t turns)
 {
-    return (struct prefetcher){upcoming.start, min_size(upcoming.size / turns, CACHE_LINE)};
+    return (struct prefetcher){upcoming, min_size(bytes / turns, CACHE_LINE)};
 }
 
 INLINE void prefetch(struct prefetcher *prefetcher)
@@ -96,9 +96,9 @@ static void matmul_f32(const struct tile_matmul *shared)
     size_t weights = m.N * m.K;
 
     assert(m.N % PANEL == 0);
-    if (m.upcoming.size > 0) {
+    if (m.upcoming) {
         size_t turns = weights / PANEL * divide_up(m.M, STRIP);
-        struct prefetcher ahead = prefetcher_for(m.upcoming, turns);
+        struct prefetcher ahead = prefetcher_for(m.upcoming, weights * sizeof(float), turns);
 
         multiply_strips(&m, &ahead);
     } else {
@@ -202,7 +202,7 @@ static void matmul_int8(const struct tile_matmul_int8 *shared)
     const struct tile_matmul_int8 copy = *shared, *m = &copy;
     size_t weights = m->N * m->K;
     struct prefetcher ahead =
-        prefetcher_for(m->upcoming, weights / (BYTE_GROUP * PANEL) * m->M / INTEGER_STRIP);
+        prefetcher_for(m->upcoming, weights, weights / (BYTE_GROUP * PANEL) * m->M / INTEGER_STRIP);
 
     assert(m->M % INTEGER_STRIP == 0 && m->N % PANEL == 0 && m->K % BYTE_GROUP == 0);
     for (size_t row = 0; row < m->M; row += INTEGER_STRIP) {

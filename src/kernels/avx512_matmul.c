@@ -1,6 +1,6 @@
-/* Matmuls for AVX-512 and its VNNI, where a panel is one vector wide. */
+/* Matmuls for AVX-512 and its VNNI and BF16, where a panel is one vector wide. */
 #include "kernels.h"
-#include "vectors.h"
+#include "vector_math.h"
 
 #include <assert.h>
 
@@ -20,9 +20,9 @@ struct prefetcher {
     size_t lines; /* cache lines for each prefetch() */
 };
 
-static struct prefetcher prefetcher_for(struct upcoming upcoming, size_t turns)
+static struct prefetcher prefetcher_for(const void *upcoming, size_t bytes, size_t turns)
 {
-    return (struct prefetcher){upcoming.start, divide_up(upcoming.size / CACHE_LINE, turns)};
+    return (struct prefetcher){upcoming, upcoming ? divide_up(bytes / CACHE_LINE, turns) : 0};
 }
 
 INLINE void prefetch(struct prefetcher *prefetcher)
@@ -31,16 +31,21 @@ INLINE void prefetch(struct prefetcher *prefetcher)
         _mm_prefetch(prefetcher->next, _MM_HINT_T1);
 }
 
-/* What 32 bits of a matrix hold. With VNNI, one instruction multiplies and adds any of them. */
-enum lane { ONE_FLOAT, TWO_SHORTS, FOUR_BYTES };
+/* What 32 bits of a matrix hold. With VNNI and BF16, one instruction multiplies and adds any of
+ * them. */
+enum lane { ONE_FLOAT, TWO_BF16, TWO_SHORTS, FOUR_BYTES, FOUR_SIGNED_BYTES };
 
-/* In assembly, as the intrinsics would let the compiler use VNNI anywhere in this file. */
+/* In assembly, as the intrinsics would let the compiler use them anywhere in this file. */
 INLINE __m512 multiply_add(enum lane lane, __m512 sums, __m512 left, __m512 right)
 {
-    if (lane == TWO_SHORTS)
+    if (lane == TWO_BF16)
+        __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
+    else if (lane == TWO_SHORTS)
         __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
     else if (lane == FOUR_BYTES)
         __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
+    else if (lane == FOUR_SIGNED_BYTES)
+        __asm__("vpdpbusd %1, %2, %0" : "+v"(sums) : "v"(left), "v"(right));
     else
         sums = _mm512_fmadd_ps(left, right, sums);
     return sums;
@@ -56,28 +61,95 @@ struct tile {
     size_t row, rows, column, panels;
 };
 
-INLINE void store_tile(const struct tile_matmul *m, struct tile t, __m512 sums[STRIP][WIDEST])
+/* What finish() does, for the usual rows of a forward pass, while their sums are in registers. */
+INLINE void finish_in_registers(const struct tile_finish *f, struct tile t,
+                                floats sums[STRIP][WIDEST])
 {
+    const float *residual = f->residual;
+    float *out = f->out;
+    bool gelu = f->gelu;
+
+    EACH_WAY (w) {
+        floats bias = load(f->bias, w, GROUP);
+
+#pragma GCC unroll 6
+        for (size_t i = 0; i < t.rows; i++) {
+            if (t.lane == TWO_BF16) {
+                sums[i][w] += bias;
+                continue;
+            }
+            sums[i][w] =
+                dequantize(sums[i][w], f->row_scales[t.row + i].low, f->row_scales[t.row + i].step,
+                           load(f->column_steps, w, GROUP), load(f->column_sums, w, GROUP), bias);
+        }
+    }
+#pragma GCC unroll 6
+    for (size_t i = 0; i < t.rows; i++) {
+        size_t at = f->offsets[t.row + i];
+
+        if (residual) {
+            EACH_WAY (w)
+                sums[i][w] += load(residual + at, w, GROUP);
+        }
+        if (gelu)
+            apply_gelu(sums[i], true);
+        EACH_WAY (w)
+            store(out + at, w, GROUP, sums[i][w]);
+    }
+}
+
+INLINE bool finishes(const struct tile_matmul *m, struct tile t)
+{
+    return (t.lane == TWO_BF16 || t.lane == FOUR_BYTES) && t.panels == WIDEST && m->finish;
+}
+
+INLINE bool is_usual(const struct tile_finish *f, struct tile t)
+{
+    return f->columns == BLOCK_COLUMNS && !f->before_gelu && !f->gelu_slope_at &&
+           t.row >= f->paired_rows && f->offsets[t.row + t.rows - 1] != NOWHERE;
+}
+
+INLINE void store_tile(const struct tile_matmul *m, struct tile t, floats sums[STRIP][WIDEST])
+{
+#pragma GCC unroll 24
+    for (size_t i = 0; i < t.rows * WIDEST; i++) {
+        if (t.lane >= TWO_SHORTS)
+            sums[i / WIDEST][i % WIDEST] =
+                _mm512_cvtepi32_ps((__m512i)sums[i / WIDEST][i % WIDEST]);
+    }
+    if (finishes(m, t) && is_usual(m->finish, t)) {
+        finish_in_registers(m->finish, t, sums);
+        return;
+    }
 #pragma GCC unroll 6
     for (size_t i = 0; i < t.rows; i++) {
         float *out = m->out + (t.row + i) * m->out_stride + t.column;
 
 #pragma GCC unroll 4
         for (size_t j = 0; j < t.panels; j++, out += PANEL) {
-            if (t.lane != ONE_FLOAT)
-                sums[i][j] = _mm512_cvtepi32_ps((__m512i)sums[i][j]);
-            else if (m->accumulate)
+            if (t.lane == ONE_FLOAT && m->accumulate)
                 sums[i][j] += _mm512_loadu_ps(out);
             _mm512_storeu_ps(out, sums[i][j]);
         }
     }
+    if (finishes(m, t))
+        finish_avx512(m->finish, m->out + t.row * m->out_stride,
+                      (struct span){t.row, t.row + t.rows});
 }
 
 INLINE void multiply_tile(const struct tile_matmul *m, struct tile t, struct prefetcher *ahead)
 {
     const float *left = m->left + t.row * m->row_stride;
     const float *right = m->right + t.column * m->K;
-    __m512 sums[STRIP][WIDEST] = {0};
+    floats sums[STRIP][WIDEST] = {0};
+
+    if (finishes(m, t) && m->finish->residual && is_usual(m->finish, t)) {
+#pragma GCC unroll 24
+        for (size_t i = 0; i < t.rows * WIDEST; i++)
+            _mm_prefetch(m->finish->residual + m->finish->offsets[t.row + i / WIDEST] +
+                             i % WIDEST * PANEL,
+                         _MM_HINT_T1);
+    }
 
     for (size_t done = 0; done < m->K; done += STRETCH) {
         const float *end = right + min_size(STRETCH, m->K - done) * PANEL;
@@ -124,7 +196,7 @@ INLINE void multiply_lanes(const struct tile_matmul *shared, enum lane lane)
     /* A local copy stays in registers: vector stores could alias the original. */
     const struct tile_matmul m = *shared;
     size_t turns = divide_up(m.N, WIDEST * PANEL) * divide_up(m.M, STRIP) * divide_up(m.K, STRETCH);
-    struct prefetcher ahead = prefetcher_for(m.upcoming, turns);
+    struct prefetcher ahead = prefetcher_for(m.upcoming, m.N * m.K * sizeof(float), turns);
     size_t column = 0;
 
     assert(m.N % PANEL == 0);
@@ -139,6 +211,11 @@ INLINE void multiply_lanes(const struct tile_matmul *shared, enum lane lane)
 static void matmul_f32(const struct tile_matmul *m)
 {
     multiply_lanes(m, ONE_FLOAT);
+}
+
+static void matmul_bf16(const struct tile_matmul *m)
+{
+    multiply_lanes(m, TWO_BF16);
 }
 
 static void matmul_int16_vnni(const struct tile_matmul *m)
@@ -159,9 +236,67 @@ static void matmul_int8_vnni(const struct tile_matmul_int8 *m)
         .N = m->N,
         .K = m->K / 4,
         .upcoming = m->upcoming,
+        .finish = m->finish,
     };
 
     multiply_lanes(&by_fours, FOUR_BYTES);
+}
+
+static void matmul_scores(const struct tile_matmul *m)
+{
+    multiply_lanes(m, FOUR_SIGNED_BYTES);
+}
+
+static_assert(BYTE_HEAD == (int)GROUP, "a key or a query is one group of vectors");
+
+static void keys_to_bytes(uint8_t *out, float *steps, const float *in, size_t stride, size_t rows)
+{
+    /* `flaws` stays zero unless a key has a NaN, which smaller() and larger() would drop. */
+    floats lows[WAYS], highs[WAYS], flaws[WAYS] = {0}, per_step[WAYS], x[WAYS];
+
+    EACH_WAY (w)
+        lows[w] = highs[w] = load(in, w, GROUP);
+    for (size_t row = 0; row < rows; row++) {
+        EACH_WAY (w) {
+            x[w] = load(in + row * stride, w, GROUP);
+            lows[w] = smaller(lows[w], x[w]);
+            highs[w] = larger(highs[w], x[w]);
+            flaws[w] = fused(x[w], splat(0), flaws[w]);
+        }
+    }
+    EACH_WAY (w) {
+        floats step = (highs[w] - lows[w]) / UINT8_MAX + 1e-10F + flaws[w];
+
+        store(steps, w, GROUP, step);
+        per_step[w] = 1 / step;
+    }
+    for (size_t row = 0; row < rows; row++) {
+        EACH_WAY (w)
+            x[w] = (load(in + row * stride, w, GROUP) - lows[w]) * per_step[w];
+        store_bytes(out + row * BYTE_HEAD, x);
+    }
+}
+
+static void queries_to_bytes(uint8_t *out, float *row_steps, const float *in, size_t stride,
+                             size_t rows, const float *steps)
+{
+    for (size_t row = 0; row < rows; row++, in += stride, out += BYTE_HEAD) {
+        floats x[WAYS];
+        words most = {0};
+
+        EACH_WAY (w) {
+            x[w] = load(in, w, GROUP) * load(steps, w, GROUP);
+            most = larger_words(most, (words)magnitude(x[w]));
+        }
+
+        float reach = largest_magnitude(most) + 1e-20F;
+        row_steps[row] = reach * (1.0F / INT8_MAX);
+        EACH_WAY (w)
+            x[w] = fused(x[w], splat(INT8_MAX / reach), splat(128));
+        /* Rounded as unsigned, and then moved down by 128. */
+        store_bytes(out, x);
+        _mm512_storeu_si512(out, _mm512_loadu_si512(out) ^ _mm512_set1_epi8(INT8_MIN));
+    }
 }
 
 /* Without VNNI, as with AVX2, the bound on the weights lets two products share one widening. */
@@ -211,7 +346,7 @@ static void matmul_int8(const struct tile_matmul_int8 *shared)
 {
     const struct tile_matmul_int8 copy = *shared, *m = &copy;
     size_t turns = m->N / (WIDEST * PANEL) * (m->M / BYTE_STRIP) * (m->K / ROTATION);
-    struct prefetcher ahead = prefetcher_for(m->upcoming, turns);
+    struct prefetcher ahead = prefetcher_for(m->upcoming, m->N * m->K, turns);
 
     assert(m->M % BYTE_STRIP == 0 && m->N % (WIDEST * PANEL) == 0 && m->K % ROTATION == 0);
     for (size_t row = 0; row < m->M; row += BYTE_STRIP) {
@@ -233,6 +368,10 @@ void kernels_use_avx512_matmul(struct kernels *kernels)
 void kernels_use_vnni_matmul(struct kernels *kernels)
 {
     kernels->matmul_int8 = matmul_int8_vnni;
+    kernels->matmul_bf16 = matmul_bf16;
+    kernels->keys_to_bytes = keys_to_bytes;
+    kernels->queries_to_bytes = queries_to_bytes;
+    kernels->matmul_scores = matmul_scores;
     kernels->matmul_int16 = matmul_int16_vnni;
     kernels->int16_is_faster = true;
 }

@@ -15,6 +15,16 @@ enum kernel_set kernels_detect(void)
     return KERNELS_PORTABLE;
 }
 
+bool kernels_have_bf16(enum kernel_set set)
+{
+#ifdef __x86_64__
+    return set <= KERNELS_VNNI && __builtin_cpu_supports("avx512bf16");
+#else
+    (void)set;
+    return false;
+#endif
+}
+
 void kernels_init(struct kernels *kernels, enum kernel_set set)
 {
     kernels_use_portable_matmul(kernels);

@@ -24,10 +24,14 @@ struct pack_loop {
 static void gather_rows(const struct pack_loop *loop, struct compute_context *ctx, void *plain,
                         size_t first, size_t count)
 {
-    size_t inputs = loop->source->inputs;
+    size_t inputs = loop->source->inputs, K = loop->linear->matmul->K;
+    float *out = plain;
 
     (void)ctx;
-    memcpy(plain, loop->source->weights + first * inputs, count * inputs * sizeof(float));
+    for (size_t row = first; row < first + count; row++, out += K) {
+        memcpy(out, loop->source->weights + row * inputs, inputs * sizeof *out);
+        memset(out + inputs, 0, (K - inputs) * sizeof *out);
+    }
 }
 
 static void gather_columns(const struct pack_loop *loop, struct compute_context *ctx, void *plain,
@@ -76,7 +80,7 @@ static struct linear *linear_allocate(struct compute_context *ctx, enum precisio
                                       size_t outputs, size_t inputs, struct error *err)
 {
     bool quantized = data_types[precision].quantized;
-    size_t K = quantized ? quantized_width(inputs) : inputs;
+    size_t K = precision == PRECISION_F32 ? inputs : converted_width(inputs);
     struct linear *linear = memory_new(1, sizeof *linear, err);
 
     if (!linear)
@@ -85,16 +89,22 @@ static struct linear *linear_allocate(struct compute_context *ctx, enum precisio
     linear->outputs = outputs;
     linear->block_count = divide_up(outputs, BLOCK_COLUMNS);
     linear->matmul = matmul_for(ctx->backend, precision, K, err);
-    linear->bias = memory_new(quantized ? 3 * outputs + 2 * K : outputs, sizeof(float), err);
-    if (!linear->matmul || !linear->bias ||
-        !pages_map(&linear->blocks, linear->block_count, linear->matmul->block_size, err)) {
+
+    /* The vectors follow the blocks, each from the start of a cache line. */
+    size_t padded = linear->block_count * BLOCK_COLUMNS;
+    size_t floats = quantized ? 3 * padded + 2 * K : padded;
+    if (!linear->matmul || !pages_map(&linear->blocks,
+                                      linear->block_count + divide_up(floats * sizeof(float),
+                                                                      linear->matmul->block_size),
+                                      linear->matmul->block_size, err)) {
         linear_free(linear);
         return NULL;
     }
+    linear->bias = linear_block(linear, linear->block_count);
     if (quantized) {
-        linear->column_steps = linear->bias + outputs;
-        linear->column_sums = linear->column_steps + outputs;
-        linear->input_shift = linear->column_sums + outputs;
+        linear->column_steps = linear->bias + padded;
+        linear->column_sums = linear->column_steps + padded;
+        linear->input_shift = linear->column_sums + padded;
         linear->input_gain = linear->input_shift + K;
     }
     return linear;
@@ -155,14 +165,15 @@ struct linear *linear_new_backward(struct compute_context *ctx, const struct lin
 }
 
 struct linear *linear_new_int8(struct compute_context *ctx, const struct linear_weights *plain,
-                               const float *samples, size_t count, struct error *err)
+                               const float *samples, struct sequence_rows sequences,
+                               struct error *err)
 {
     struct linear *linear =
         linear_allocate(ctx, PRECISION_INT8, plain->outputs, plain->inputs, err);
     struct weight_quantizer quantizer = {
         .kernels = ctx->kernels, .linear = linear, .source = plain};
     struct pack_loop loop = {linear, plain, gather_quantized, .quantizer = &quantizer};
-    bool ok = linear && weight_quantizer_init(&quantizer, samples, count, err);
+    bool ok = linear && weight_quantizer_init(&quantizer, samples, sequences, err);
 
     if (ok) {
         ok = pack_blocks(ctx, &loop, err);
@@ -180,6 +191,5 @@ void linear_free(struct linear *linear)
     if (!linear)
         return;
     pages_unmap(&linear->blocks);
-    free(linear->bias);
     free(linear);
 }

@@ -26,6 +26,7 @@ libkernels_a_SOURCES = \
 	src/kernels/scan.c \
 	src/kernels/thread_pool.c \
 	src/kernels/thread_pool.h \
+	src/kernels/vector_math.h \
 	src/kernels/vectors.h
 KERNELS = libkernels.a
 

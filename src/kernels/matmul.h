@@ -17,7 +17,7 @@ struct matmul {
     enum precision precision;
     size_t K;
     size_t block_size;        /* in bytes */
-    size_t strip_rows;        /* the least M at which it runs at full speed */
+    bool finishes;            /* it honours the `finish` of its arguments */
     const char *instructions; /* the instruction set that it multiplies with */
     struct matmul *next;
 };
@@ -33,7 +33,8 @@ struct matmul_args {
     const void *in; /* in the precision; for int8, unsigned */
     size_t M;
     const void *block;
-    struct upcoming upcoming; /* of the block that this thread will probably want next */
+    const void *upcoming; /* the block that this thread will probably want next */
+    const struct tile_finish *finish;
 };
 
 struct matmul_methods {

@@ -360,8 +360,7 @@ struct matmul *onednn_matmul_new(enum precision precision, size_t K, size_t slot
 
     if (!matmul)
         return NULL;
-    matmul->base = (struct matmul){
-        .methods = &methods, .precision = precision, .K = K, .strip_rows = BLOCK_ROWS};
+    matmul->base = (struct matmul){.methods = &methods, .precision = precision, .K = K};
     matmul->slot_count = slots;
     onednn_stay_on_this_thread();
     if (!onednn_prepare(matmul, err)) {

@@ -7,9 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Whole tiles of registers for every kernel, and few enough sums to stay in the first cache. */
-enum { STRIP_ROWS = 12 };
-
 /* An f32 block is [K / k_slice][BLOCK_COLUMNS / PANEL][k_slice][PANEL]. */
 static bool pack_f32(const struct matmul *matmul, struct compute_context *ctx, void *block,
                      const void *plain, struct error *err)
@@ -32,10 +29,7 @@ static bool multiply_f32(const struct matmul *matmul, struct compute_context *ct
     (void)err;
     for (size_t k = 0; k < matmul->K; k += step) {
         const float *slice = (const float *)args->block + k * BLOCK_COLUMNS;
-        size_t rest = matmul->K - min_size(k + step, matmul->K);
-        struct upcoming next = {
-            rest ? (const char *)(slice + step * BLOCK_COLUMNS) : args->upcoming.start,
-            min_size(step, rest ? rest : matmul->K) * BLOCK_COLUMNS * sizeof(float)};
+        bool last = k + step >= matmul->K;
 
         ctx->kernels->matmul_f32(&(struct tile_matmul){
             .out = args->out,
@@ -48,7 +42,7 @@ static bool multiply_f32(const struct matmul *matmul, struct compute_context *ct
             .N = BLOCK_COLUMNS,
             .K = min_size(step, matmul->K - k),
             .accumulate = k > 0,
-            .upcoming = next,
+            .upcoming = last ? args->upcoming : slice + step * BLOCK_COLUMNS,
         });
     }
     return true;
@@ -76,6 +70,7 @@ static bool multiply_int8(const struct matmul *matmul, struct compute_context *c
         .N = BLOCK_COLUMNS,
         .K = matmul->K,
         .upcoming = args->upcoming,
+        .finish = args->finish,
     });
     return true;
 }
@@ -135,8 +130,10 @@ struct matmul *own_matmul_new(enum precision precision, size_t K, enum kernel_se
             .precision = precision,
             .K = K,
             .block_size = BLOCK_COLUMNS * K * data_types[precision].size,
-            .strip_rows = precision == PRECISION_F32 ? BLOCK_ROWS : STRIP_ROWS,
-            .instructions = instructions[spares_vnni ? KERNELS_AVX512 : kernels],
+            .finishes = kernels == KERNELS_VNNI && precision != PRECISION_F32,
+            .instructions = precision == PRECISION_BF16
+                                ? "avx512_core_bf16"
+                                : instructions[spares_vnni ? KERNELS_AVX512 : kernels],
         };
     }
     return matmul;

@@ -21,9 +21,14 @@ struct linear {
     float *column_sums;
 };
 
-static inline size_t quantized_width(size_t inputs)
+static inline size_t converted_width(size_t inputs)
 {
     return round_up(inputs, ROTATION);
+}
+
+static inline size_t rows_in(struct sequence_rows sequences)
+{
+    return sequences.spans[sequences.count - 1].end;
 }
 
 static inline bool linear_converts_input(const struct linear *linear)

@@ -4,6 +4,7 @@
 #include "syzencoder/base/floats.h"
 
 #include <assert.h>
+#include <endian.h>
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
@@ -18,6 +19,9 @@
 
 /* The power of the inputs that the sketch misses, as a share of its own. */
 #define DAMPING 0.5F
+
+/* In the sketch, a first token has this many times the power of a run of tokens. */
+#define FIRST_TOKEN_POWER 32
 
 enum { SKETCH = SQUARE };
 static_assert(BLOCK_COLUMNS == (int)SQUARE, "a block's errors on the sketch make a square");
@@ -70,29 +74,49 @@ static void choose_shift_and_gain(const struct weight_quantizer *quantizer, cons
     }
 }
 
-/* The means of runs of samples, as the matmul sees them: they keep what neighbours share. */
-static void make_sketch(const struct weight_quantizer *quantizer, const float *samples,
-                        size_t count)
+/*
+ * Sets a column of the sketch to the mean of some samples, as the matmul sees it, and returns that
+ * mean's power. If `power` is not zero, the column is scaled to have it.
+ */
+static float sketch_column(const struct weight_quantizer *quantizer, size_t column,
+                           const float *samples, struct span rows, float power)
 {
     const struct linear *linear = quantizer->linear;
     size_t K = linear->matmul->K;
-    size_t runs = min_size(count, SKETCH);
     float *mean = quantizer->feedback; /* not yet in use */
+
+    column_means(mean, samples + rows.start * linear->inputs, span_length(rows), linear->inputs);
+    quantizer->kernels->rotate(mean, mean, linear->input_shift, linear->input_gain, K, mean);
+
+    float found = (float)(floats_dot(mean, mean, K) / (double)K);
+    float factor = power > 0 && found > FLT_MIN ? sqrtf(power) / sqrtf(found) : 1;
+    for (size_t k = 0; k < K; k++)
+        quantizer->sketch[k * SKETCH + column] = mean[k] * factor;
+    memset(mean, 0, K * sizeof *mean);
+    return found;
+}
+
+/* The means of runs of samples, which keep what neighbours share, and then first tokens. */
+static void make_sketch(const struct weight_quantizer *quantizer, const float *samples,
+                        struct sequence_rows sequences)
+{
+    size_t count = rows_in(sequences), firsts = min_size(sequences.count, SKETCH / 2);
+    size_t runs = min_size(count, SKETCH - firsts);
     float power = 0;
 
     for (size_t i = 0; i < runs; i++) {
-        size_t start = i * count / runs, end = (i + 1) * count / runs;
+        power += sketch_column(quantizer, i, samples,
+                               (struct span){i * count / runs, (i + 1) * count / runs}, 0);
+    }
+    for (size_t i = 0; i < firsts; i++) {
+        size_t row = sequences.spans[i].start;
 
-        column_means(mean, samples + start * linear->inputs, end - start, linear->inputs);
-        quantizer->kernels->rotate(mean, mean, linear->input_shift, linear->input_gain, K, mean);
-        for (size_t k = 0; k < K; k++) {
-            quantizer->sketch[k * SKETCH + i] = mean[k];
-            power += mean[k] * mean[k] / (float)K;
-        }
-        memset(mean, 0, K * sizeof *mean);
+        sketch_column(quantizer, runs + i, samples, (struct span){row, row + 1},
+                      FIRST_TOKEN_POWER * power / (float)runs);
     }
     quantizer->kernels->scale(quantizer->sketch, quantizer->sketch,
-                              power > FLT_MIN ? 1 / sqrtf(DAMPING * power) : 0, K * SKETCH);
+                              power > FLT_MIN ? 1 / sqrtf(DAMPING * power) : 0,
+                              quantizer->linear->matmul->K * SKETCH);
 }
 
 /*
@@ -101,7 +125,7 @@ static void make_sketch(const struct weight_quantizer *quantizer, const float *s
  */
 static void solve_feedback(const struct weight_quantizer *quantizer)
 {
-    float inverse[SKETCH * SKETCH] = {0};
+    _Alignas(64) float inverse[SKETCH * SKETCH] = {0};
     float product[SKETCH] = {0};
 
     for (size_t i = 0; i < SKETCH; i++)
@@ -120,8 +144,8 @@ static void solve_feedback(const struct weight_quantizer *quantizer)
     }
 }
 
-bool weight_quantizer_init(struct weight_quantizer *quantizer, const float *samples, size_t count,
-                           struct error *err)
+bool weight_quantizer_init(struct weight_quantizer *quantizer, const float *samples,
+                           struct sequence_rows sequences, struct error *err)
 {
     size_t K = quantizer->linear->matmul->K;
 
@@ -131,8 +155,8 @@ bool weight_quantizer_init(struct weight_quantizer *quantizer, const float *samp
     quantizer->zeros = quantizer->gain + K;
     quantizer->sketch = quantizer->zeros + K;
     quantizer->feedback = quantizer->sketch + K * SKETCH;
-    choose_shift_and_gain(quantizer, samples, count);
-    make_sketch(quantizer, samples, count);
+    choose_shift_and_gain(quantizer, samples, rows_in(sequences));
+    make_sketch(quantizer, samples, sequences);
     solve_feedback(quantizer);
     return true;
 }
@@ -191,12 +215,34 @@ static void scale_output(const struct weight_quantizer *quantizer, float *out, s
 }
 
 /* The level just above or just below the weight, whichever is nearer to weight + nudge. */
-static inline int8_t choose_level(float weight, float nudge)
+static inline float choose_level(float weight, float nudge)
 {
     float rounded = weight + at_most(at_least(nudge, -0.5F), 0.5F) + ROUNDING_BIAS - ROUNDING_BIAS;
 
     /* Weights that overflow give NaN here, and in every result too. */
-    return (int8_t)(fabsf(rounded) <= INT8_MAX ? rounded : 0);
+    return fabsf(rounded) <= INT8_MAX ? rounded : 0;
+}
+
+/* The state of rounding a block's outputs together, one input after another. */
+struct rounding {
+    _Alignas(
+        64) float drift[SKETCH * BLOCK_COLUMNS]; /* each output's error so far, on the sketch */
+    float nudges[BLOCK_COLUMNS];
+    float errors[BLOCK_COLUMNS];
+    float sums[BLOCK_COLUMNS];
+    uint32_t latest[BLOCK_COLUMNS]; /* each output's last four levels, the oldest in the low byte */
+};
+
+static void round_panel(struct rounding *r, const float weights[PANEL], size_t first)
+{
+#pragma omp simd
+    for (size_t i = first; i < first + PANEL; i++) {
+        float level = choose_level(weights[i - first], r->nudges[i]);
+
+        r->latest[i] = r->latest[i] >> 8 | (uint32_t)(int32_t)level << 24;
+        r->sums[i] += level;
+        r->errors[i] = weights[i - first] - level;
+    }
 }
 
 void quantize_block(const struct weight_quantizer *quantizer, int8_t *out, float *scratch,
@@ -204,25 +250,21 @@ void quantize_block(const struct weight_quantizer *quantizer, int8_t *out, float
 {
     struct linear *linear = quantizer->linear;
     size_t K = linear->matmul->K;
-    float drift[SKETCH * BLOCK_COLUMNS] = {0}; /* each output's error so far, on the sketch */
-    float nudges[BLOCK_COLUMNS] = {0};
-    float errors[BLOCK_COLUMNS] = {0};
-    int32_t sums[BLOCK_COLUMNS] = {0};
+    struct rounding r = {0};
+    float panels[BLOCK_COLUMNS / PANEL][PANEL][PANEL] = {0};
 
     for (size_t i = 0; i < count; i++)
         scale_output(quantizer, scratch + i * K, first + i);
     for (size_t k = 0; k < K; k++) {
-        for (size_t i = 0; i < count; i++) {
-            float weight = scratch[i * K + k];
-            int8_t level = choose_level(weight, nudges[i]);
-
-            out[i * K + k] = level;
-            sums[i] += level;
-            errors[i] = weight - (float)level;
-        }
-        quantizer->kernels->update_square(nudges, drift, quantizer->sketch + k * SKETCH, errors,
-                                          quantizer->feedback + (k + 1) * SKETCH);
+        if (k % PANEL == 0)
+            panels_from_rows(quantizer->kernels, **panels, scratch + k, K, count, PANEL);
+        for (size_t i = 0; i < count; i += PANEL)
+            round_panel(&r, panels[i / PANEL][k % PANEL], i);
+        for (size_t i = 0; k % 4 == 3 && i < count; i++)
+            memcpy(out + i * K + k - 3, &(uint32_t){htole32(r.latest[i])}, 4);
+        quantizer->kernels->update_square(r.nudges, r.drift, quantizer->sketch + k * SKETCH,
+                                          r.errors, quantizer->feedback + (k + 1) * SKETCH);
     }
     for (size_t i = 0; i < count; i++)
-        linear->column_sums[first + i] = linear->column_steps[first + i] * (float)sums[i];
+        linear->column_sums[first + i] = linear->column_steps[first + i] * r.sums[i];
 }

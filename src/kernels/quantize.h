@@ -12,6 +12,11 @@
  * Rounding each weight to the nearest level leaves errors that all tokens share, which pooling does
  * not average out. So, as in GPTQ, a weight goes up or down to cancel the error of those before it
  * on a sketch of the inputs.
+ *
+ * The first token of a sequence is where attention rests when it has nothing to look for, so its
+ * error reaches every other token. In the programs that int8 moves most, it causes nineteen parts
+ * in twenty of the error. So the sketch holds some first tokens whole, and at run time a first
+ * token gets a second row of bytes, for what rounding left over.
  */
 #pragma once
 
@@ -29,11 +34,10 @@ struct weight_quantizer {
 };
 
 /*
- * Given the first three fields, sets the rest, and the linear's input shift and gain. `samples` is
- * [count][inputs].
+ * Given the first three fields, sets the rest, and the linear's input shift and gain.
  */
-bool weight_quantizer_init(struct weight_quantizer *quantizer, const float *samples, size_t count,
-                           struct error *err);
+bool weight_quantizer_init(struct weight_quantizer *quantizer, const float *samples,
+                           struct sequence_rows sequences, struct error *err);
 void weight_quantizer_release(struct weight_quantizer *quantizer);
 
 /*

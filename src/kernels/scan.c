@@ -88,8 +88,7 @@ static void scan_tile(const struct scan *scan, const struct kernels *kernels, st
         .M = span_length(rows),
         .N = round_up(count, PANEL),
         .K = columns->width,
-        .upcoming = {prefetch ? (const char *)panel_at(columns, column + TILE_COLUMNS) : NULL,
-                     prefetch ? TILE_COLUMNS * columns->width * sizeof(float) : 0},
+        .upcoming = prefetch ? panel_at(columns, column + TILE_COLUMNS) : NULL,
     });
     for (size_t row = rows.start; row < rows.end; row++) {
         const float *products = tile[row - rows.start];

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "syzencoder/base/floats.h"
 #include "syzencoder/base/macros.h"
 
 #include <stdint.h>
@@ -37,7 +38,7 @@ typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 
 #define IN_THIS_SET(name) name##_avx512
 #define splat             _mm512_set1_ps
-#define fused             _mm512_fmadd_ps
+#define fused(a, b, c)    ((floats)_mm512_fmadd_ps(a, b, c))
 #define larger            _mm512_max_ps
 #define smaller           _mm512_min_ps
 
@@ -78,7 +79,7 @@ INLINE void store_bytes(uint8_t *out, const floats v[4])
 
 #define IN_THIS_SET(name) name##_avx2
 #define splat             _mm256_set1_ps
-#define fused             _mm256_fmadd_ps
+#define fused(a, b, c)    ((floats)_mm256_fmadd_ps(a, b, c))
 #define larger            _mm256_max_ps
 #define smaller           _mm256_min_ps
 
@@ -179,7 +180,7 @@ INLINE void store_bytes(uint8_t *out, const floats v[4])
     memcpy(values, v, sizeof values);
 #pragma omp simd
     for (size_t i = 0; i < COUNT_OF(values); i++)
-        out[i] = (uint8_t)(values[i] < UINT8_MAX ? values[i] + 0.5F : UINT8_MAX);
+        out[i] = (uint8_t)(values[i] > 0 ? at_most(values[i], UINT8_MAX) + 0.5F : 0);
 }
 #endif
 
@@ -188,6 +189,9 @@ INLINE void store_bytes(uint8_t *out, const floats v[4])
  * kernels work on a group of WAYS vectors at once, step by step.
  */
 enum { WAYS = 4, GROUP = WAYS * LANES };
+
+/* The swaps that bring every lane to every other. */
+enum { STAGES = LANES == 16 ? 4 : LANES == 8 ? 3 : 2 };
 
 #define EACH_WAY(w) _Pragma("GCC unroll 4") for (size_t w = 0; (w) < WAYS; (w)++)
 
@@ -231,14 +235,13 @@ INLINE void store(float *group, size_t way, size_t count, floats v)
 }
 
 /* These leave their result in every lane. */
-#define EACH_DISTANCE(d) _Pragma("GCC unroll 4") for (size_t d = LANES / 2; (d) > 0; (d) /= 2)
-
 INLINE floats sum_of(const floats group[WAYS])
 {
     floats v = (group[0] + group[1]) + (group[2] + group[3]);
 
-    EACH_DISTANCE(d)
-    v += swap(v, d);
+#pragma GCC unroll 4
+    for (size_t stage = 0; stage < STAGES; stage++)
+        v += swap(v, 1U << stage);
     return v;
 }
 
@@ -246,7 +249,17 @@ INLINE floats largest_of(const floats group[WAYS])
 {
     floats v = larger(larger(group[0], group[1]), larger(group[2], group[3]));
 
-    EACH_DISTANCE(d)
-    v = larger(v, swap(v, d));
+#pragma GCC unroll 4
+    for (size_t stage = 0; stage < STAGES; stage++)
+        v = larger(v, swap(v, 1U << stage));
     return v;
+}
+
+/* Magnitudes compare as their bits do, and a NaN is the largest. */
+INLINE float largest_magnitude(words most)
+{
+#pragma GCC unroll 4
+    for (size_t stage = 0; stage < STAGES; stage++)
+        most = larger_words(most, (words)swap((floats)most, 1U << stage));
+    return ((floats)most)[0];
 }

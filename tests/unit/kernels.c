@@ -160,12 +160,21 @@ static void apply_once(struct linear *linear, const struct linear_args *args)
     linear_free(linear);
 }
 
+static struct sequence_rows one_sequence(size_t rows)
+{
+    struct span *span = scratch(1, sizeof *span);
+
+    span->end = rows;
+    return (struct sequence_rows){span, 1};
+}
+
 static struct converted_rows *room_for(size_t rows, size_t inputs)
 {
     struct converted_rows *room = scratch(1, sizeof *room);
 
-    room->bytes = scratch(rows, converted_row_size(PRECISION_BF16, inputs));
-    room->scales = scratch(rows, sizeof *room->scales);
+    room->bytes = scratch(2 * rows, converted_row_size(PRECISION_BF16, inputs));
+    room->scales = scratch(2 * rows, sizeof *room->scales);
+    room->sequences = one_sequence(rows);
     return room;
 }
 
@@ -386,6 +395,28 @@ START_TEST(gelu_matches_forward_and_backward)
 }
 END_TEST
 
+START_TEST(rough_gelu_is_within_its_bound)
+{
+    enum { ROWS = 100, COUNT = ROWS * BLOCK_COLUMNS };
+    struct kernels kernels;
+
+    start(_i);
+    float *in = noise(COUNT, 8), *out = output(COUNT);
+    double *expected = doubles(NULL, COUNT);
+
+    in[0] = -1e30F;
+    for (size_t i = 0; i < COUNT; i++)
+        expected[i] = reference_gelu(in[i]);
+    kernels_init(&kernels, variants[_i].kernels);
+    for (size_t at = 0; at < COUNT; at += BLOCK_COLUMNS) {
+        struct tile_finish tile = {1, BLOCK_COLUMNS, &at, .gelu = true, .rough = true, .out = out};
+
+        kernels.finish(&tile, in + at, (struct span){0, 1});
+    }
+    assert_close(out, expected, COUNT, 2e-6);
+}
+END_TEST
+
 /* Replaces `logits` with the gradient of the weighted loss, and returns the loss. */
 static double reference_cross_entropy(double *logits, const struct cross_entropy *args, size_t row)
 {
@@ -543,7 +574,7 @@ START_TEST(int8_is_close_despite_an_offset_and_a_huge_channel)
 
         for (size_t j = 0; j < (s.rows + 64) * s.inputs; j++)
             in[j] = 20 + in[j] * (j % s.inputs == 50 ? 20.0F : 1.0F);
-        apply_once(linear_new_int8(ctx, &w, in + s.rows * s.inputs, 64, &err), &args);
+        apply_once(linear_new_int8(ctx, &w, in + s.rows * s.inputs, one_sequence(64), &err), &args);
         assert_close(args.out, reference_linear(&w, in, s.rows), s.rows * s.outputs, 0.1);
     }
 }
@@ -565,7 +596,7 @@ START_TEST(int8_errors_cancel_on_what_rows_share)
 
     for (size_t j = 0; j < 2 * s.rows * s.inputs; j++)
         in[j] += shared[j % s.inputs] * (j / s.inputs < 3 * s.rows / 2 ? 1.0F : -1.0F);
-    apply_once(linear_new_int8(ctx, &w, in + s.rows * s.inputs, s.rows, &err), &args);
+    apply_once(linear_new_int8(ctx, &w, in + s.rows * s.inputs, one_sequence(s.rows), &err), &args);
 
     const double *expected = reference_linear(&w, in, s.rows);
     for (size_t column = 0; column < s.outputs; column++) {
@@ -574,6 +605,43 @@ START_TEST(int8_errors_cancel_on_what_rows_share)
         for (size_t j = column; j < s.rows * s.outputs; j += s.outputs)
             error += (args.out[j] - expected[j]) / (double)s.rows;
         ck_assert_double_eq_tol(error, 0, 0.004);
+    }
+}
+END_TEST
+
+/*
+ * A weight of 1 at the start of each 64 rotates into equal weights, which are rounded exactly. So
+ * all the error is the inputs': some thousandths in one row of bytes, and 255 times less in two.
+ */
+START_TEST(int8_reads_first_tokens_finely_wherever_they_lie)
+{
+    enum { ROWS = 412, TOKENS = 410, INPUTS = 128, OUTPUTS = 70 };
+    static const size_t lengths[] = {1, 1, 2, 9, 1, 190, 1, 1, 13, 190, 1};
+    struct span spans[COUNT_OF(lengths)];
+
+    start(_i);
+    float *weights = scratch(OUTPUTS * INPUTS, sizeof *weights);
+    float *zeros = scratch(INPUTS, sizeof *zeros), *residual = noise(TOKENS * OUTPUTS, 1);
+    struct linear_weights w = {weights, noise(OUTPUTS, 1), OUTPUTS, INPUTS};
+    struct linear_args args = {output(ROWS * OUTPUTS), noise(ROWS * INPUTS, 1), ROWS,
+                               room_for(ROWS, INPUTS), .gelu = false};
+
+    for (size_t i = 0; i < OUTPUTS * INPUTS; i += 64)
+        weights[i] = 1;
+    for (size_t i = 0, row = 0; i < COUNT_OF(spans); row += lengths[i++])
+        spans[i] = (struct span){row, row + lengths[i]};
+    args.converted->sequences = (struct sequence_rows){spans, COUNT_OF(spans)};
+    args.residual = memcpy(args.out, residual, TOKENS * OUTPUTS * sizeof *residual);
+    apply_once(linear_new_int8(ctx, &w, zeros, one_sequence(1), &err), &args);
+
+    double *expected = reference_linear(&w, args.in, TOKENS);
+    for (size_t i = 0; i < TOKENS * OUTPUTS; i++)
+        expected[i] += residual[i];
+    assert_close(args.out, expected, TOKENS * OUTPUTS, 0.01);
+    for (size_t i = 0; i < COUNT_OF(spans) * OUTPUTS; i++) {
+        size_t at = spans[i / OUTPUTS].start * OUTPUTS + i % OUTPUTS;
+
+        ck_assert_double_eq_tol(args.out[at], expected[at], 2e-5);
     }
 }
 END_TEST
@@ -596,7 +664,7 @@ START_TEST(int8_does_not_saturate)
         for (size_t row = 0; row < ROWS; row++)
             in[row * INPUTS + k] = k == 0 ? -1 : 1;
     }
-    apply_once(linear_new_int8(ctx, &w, zeros, 1, &err), &args);
+    apply_once(linear_new_int8(ctx, &w, zeros, one_sequence(1), &err), &args);
     assert_close(args.out, reference_linear(&w, in, ROWS), ROWS * OUTPUTS, 0.8);
 }
 END_TEST
@@ -768,6 +836,37 @@ START_TEST(attention_matches_forward_and_backward)
 }
 END_TEST
 
+/*
+ * Keys have an offset and a wide channel, as BERT's do. In bytes a score's error is about 0.01, and
+ * so each weight's is a hundredth of itself. Those errors mostly cancel in values within 1.
+ */
+START_TEST(attention_in_bytes_is_close_and_does_not_hide_a_nan)
+{
+    enum { HEADS = 2, SIZE = 64, WIDTH = HEADS * SIZE, ROWS = 330, COUNT = ROWS * WIDTH };
+    static const struct span sequences[] = {{0, 131}, {131, ROWS}};
+
+    start(_i);
+    float *qkv = noise(3 * COUNT, 1), *out = output(COUNT);
+    double *expected = doubles(NULL, COUNT);
+
+    for (size_t i = 0; i < COUNT; i++) {
+        float *key = qkv + (i / WIDTH * 3 + 1) * WIDTH + i % WIDTH;
+
+        *key = 10 + *key * (i % SIZE == 7 ? 8.0F : 2.0F);
+    }
+    the_attention =
+        (struct attention){qkv, sequences, 2, HEADS, SIZE, .approximate = true, .coarse = true};
+    attention_forward(ctx, out, &the_attention);
+    reference_attention(expected, doubles(qkv, 3 * COUNT));
+    assert_close(out, expected, COUNT, 0.01);
+
+    /* The first head's first query, and the second head's second key. */
+    qkv[3] = qkv[4 * WIDTH + SIZE] = NAN;
+    attention_forward(ctx, out, &the_attention);
+    ck_assert(isnan(out[0]) && isnan(out[SIZE]));
+}
+END_TEST
+
 /* Where each key's value is its own unit vector, attention's output is its weights. */
 static const float *weights_kept_by(struct attention probe, size_t rows)
 {
@@ -882,17 +981,20 @@ Suite *test_suite(void)
         column_sums_are_added,
         a_scan_visits_the_products_that_reach_a_floor,
         gelu_matches_forward_and_backward,
+        rough_gelu_is_within_its_bound,
         cross_entropy_gives_losses_and_gradients,
         adamw_moves_the_weights_and_clears_the_gradients,
         dropout_drops_its_share_independently_and_scales_the_rest,
         a_linear_drops_the_same_places_and_spares_the_residual,
         int8_is_close_despite_an_offset_and_a_huge_channel,
         int8_errors_cancel_on_what_rows_share,
+        int8_reads_first_tokens_finely_wherever_they_lie,
         int8_does_not_saturate,
         norm_matches_forward_and_backward,
         norm_adds_the_gradients_of_its_gain_and_bias,
         attention_matches_forward_and_backward,
         attention_drops_the_same_weights_forward_and_backward,
+        attention_in_bytes_is_close_and_does_not_hide_a_nan,
         attention_survives_scores_that_would_overflow,
         rounded_weights_still_sum_to_one,
         rounding_attention_does_not_hide_a_nan,

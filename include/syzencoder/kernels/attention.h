@@ -12,6 +12,7 @@ struct attention {
     size_t head_size;
     struct dropout dropout; /* of the probabilities */
     bool approximate;       /* the forward pass may multiply in 16-bit integers */
+    bool coarse;            /* and its queries and keys may be bytes */
 };
 
 /* `out` is [rows][heads][head_size]. Rows in no sequence are left alone, here and below. */

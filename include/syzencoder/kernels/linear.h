@@ -1,6 +1,7 @@
 /* out = in × weightsᵀ + bias, on weights that are packed once. Matrices are dense and row-major. */
 #pragma once
 
+#include "syzencoder/base/span.h"
 #include "syzencoder/kernels/dropout.h"
 
 #include <stdint.h>
@@ -28,9 +29,16 @@ struct linear *linear_new_bf16(struct compute_context *ctx, const struct linear_
 struct linear *linear_new_backward(struct compute_context *ctx, const struct linear_weights *plain,
                                    struct error *err);
 
-/* An int8 linear. `samples` is [count][inputs] of typical input, for calibration. */
+/* The rows of sequences that lie end to end from row 0. */
+struct sequence_rows {
+    const struct span *spans;
+    size_t count;
+};
+
+/* An int8 linear. `samples` is [rows][inputs] of typical input, for calibration. */
 struct linear *linear_new_int8(struct compute_context *ctx, const struct linear_weights *plain,
-                               const float *samples, size_t count, struct error *err);
+                               const float *samples, struct sequence_rows sequences,
+                               struct error *err);
 
 /* Gives an f32 linear, forward or backward, new weights of the same shape. */
 bool linear_repack(struct compute_context *ctx, struct linear *linear,
@@ -44,10 +52,14 @@ struct byte_scale {
     float step;
 };
 
-/* Room for the input of a linear that is not f32. */
+/*
+ * Room for the input of a linear that is not f32. int8 needs the sequences, and a row more for
+ * each: see quantize.h. It leaves the output's rows after the last sequence alone.
+ */
 struct converted_rows {
-    uint8_t *bytes;                 /* [rows][converted_row_size()] */
-    struct byte_scale *scales;      /* [rows]: for int8 */
+    uint8_t *bytes;            /* [rows][converted_row_size()] */
+    struct byte_scale *scales; /* [rows]: for int8 */
+    struct sequence_rows sequences;
     const struct linear *ready_for; /* set if a norm has already filled it for this linear */
 };
 
@@ -60,9 +72,9 @@ struct linear_args {
     size_t rows;
     struct converted_rows *converted; /* needed unless it is f32 */
 
-    struct dropout dropout;
-    const float *residual; /* added if set; may be `out` */
-    float *before_gelu;    /* receives a copy if set */
+    struct dropout dropout; /* only in f32 */
+    const float *residual;  /* added if set; may be `out` */
+    float *before_gelu;     /* receives a copy if set */
     bool gelu;
     const float *gelu_slope_at; /* if set, multiplies by GELU's derivative at these values */
 };

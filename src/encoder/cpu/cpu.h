@@ -50,10 +50,6 @@ const struct layer *cpu_encoder_layer(struct compute_context *ctx, const struct 
 struct workspace *calibration_new(struct compute_context *ctx, const struct encoder *encoder,
                                   struct error *err);
 
-/* Moves those states on by one layer, and returns that layer in int8. */
-struct layer *calibration_quantize(struct compute_context *ctx, struct workspace *calibration,
-                                   const struct layer_weights *plain, struct error *err);
-
 /* tape.c */
 
 struct tape *cpu_tape_new(struct device *device, struct error *err);

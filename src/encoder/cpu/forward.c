@@ -38,8 +38,11 @@ static void cpu_close(struct device *device)
 static struct workspace *cpu_workspace_new(struct device *device, size_t rows, struct error *err)
 {
     size_t hidden = device->config->hidden, width = layer_width(device->config);
-    size_t converted = converted_row_size(device->settings.precision, width);
-    size_t row_size = (2 * hidden + width) * sizeof(float) + converted + sizeof(struct byte_scale);
+    enum precision precision = device->settings.precision;
+    /* In int8, every row may be the first of a sequence, which is converted into two. */
+    size_t copies = data_types[precision].quantized ? 2 : 1;
+    size_t row_size = (2 * hidden + width) * sizeof(float) + 2 * sizeof(struct byte_scale) +
+                      copies * converted_row_size(precision, width);
     struct cpu_workspace *w = memory_new(1, sizeof *w, err);
 
     if (!w || !pages_map(&w->memory, rows, row_size, err)) {
@@ -49,8 +52,8 @@ static struct workspace *cpu_workspace_new(struct device *device, size_t rows, s
     w->states = w->memory.start;
     w->attention = w->states + rows * hidden;
     w->wide = w->attention + rows * hidden;
-    w->converted.bytes = (uint8_t *)(w->wide + rows * width);
-    w->converted.scales = (struct byte_scale *)(w->converted.bytes + rows * converted);
+    w->converted.scales = (struct byte_scale *)(w->wide + rows * width);
+    w->converted.bytes = (uint8_t *)(w->converted.scales + 2 * rows);
     return &w->base;
 }
 
@@ -64,6 +67,8 @@ struct activations cpu_activations(struct workspace *workspace)
 {
     struct cpu_workspace *w = (struct cpu_workspace *)workspace;
 
+    w->converted.sequences =
+        (struct sequence_rows){workspace->batch.sequences, workspace->batch.count};
     return (struct activations){
         .batch = &workspace->batch,
         .converted = &w->converted,

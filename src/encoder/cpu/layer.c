@@ -36,12 +36,24 @@ struct layer_pass {
     const struct activations *a;
     const struct gradients *g;
     struct error *err;
+
+    /* Only while quantising: the layer's linears to fill in, and their weights. */
+    struct linear **unmade;
+    const struct layer_weights *plain;
 };
 
 static bool matmul(const struct layer_pass *pass, enum layer_linear which, struct linear_args args)
 {
     args.rows = batch_rows(pass->a->batch);
     args.converted = pass->a->converted;
+    if (pass->unmade) {
+        struct linear_weights weights = weights_of(pass->plain, which);
+
+        pass->unmade[which] =
+            linear_new_int8(pass->ctx, &weights, args.in, args.converted->sequences, pass->err);
+        if (!pass->unmade[which])
+            return false;
+    }
     return linear_apply(pass->ctx, pass->layer->linears[which], &args, pass->err);
 }
 
@@ -103,6 +115,7 @@ static struct attention attention_of(const struct layer_pass *pass)
         .head_size = config->hidden / config->heads,
         .dropout = pass->a->dropouts.attention,
         .approximate = pass->layer->packing == PACKED_INT8 || pass->layer->packing == PACKED_BF16,
+        .coarse = pass->layer->packing == PACKED_INT8,
     };
 }
 
@@ -169,28 +182,40 @@ static bool ffn_block_backward(const struct layer_pass *pass)
            matmul(pass, LINEAR_FFN_UP, up);
 }
 
+static bool forward(const struct layer_pass *pass, const struct layer *next)
+{
+    const struct activations *a = pass->a;
+    const struct linear *up = pass->layer->linears[LINEAR_FFN_UP];
+    const struct linear *next_qkv = next ? next->linears[LINEAR_QKV] : NULL;
+
+    if (!attention_block_forward(pass))
+        return false;
+    layernorm_forward(pass, NORM_ATTENTION,
+                      (struct norm_args){a->ffn_input, a->attention_sum, .reader = up});
+    if (!ffn_block_forward(pass))
+        return false;
+    layernorm_forward(pass, NORM_OUTPUT,
+                      (struct norm_args){a->output, a->ffn_sum, .reader = next_qkv});
+    return true;
+}
+
 bool layer_forward(struct compute_context *ctx, const struct layer *layer, const struct layer *next,
                    const struct activations *a, struct error *err)
 {
-    const struct layer_pass pass = {ctx, layer, a, NULL, err};
-    const struct linear *up = layer->linears[LINEAR_FFN_UP];
-    const struct linear *next_qkv = next ? next->linears[LINEAR_QKV] : NULL;
+    return forward(&(struct layer_pass){ctx, layer, a, .err = err}, next);
+}
 
-    if (!attention_block_forward(&pass))
-        return false;
-    layernorm_forward(&pass, NORM_ATTENTION,
-                      (struct norm_args){a->ffn_input, a->attention_sum, .reader = up});
-    if (!ffn_block_forward(&pass))
-        return false;
-    layernorm_forward(&pass, NORM_OUTPUT,
-                      (struct norm_args){a->output, a->ffn_sum, .reader = next_qkv});
-    return true;
+bool layer_quantize(struct compute_context *ctx, struct layer *layer,
+                    const struct layer_weights *plain, const struct activations *a,
+                    struct error *err)
+{
+    return forward(&(struct layer_pass){ctx, layer, a, NULL, err, layer->linears, plain}, NULL);
 }
 
 bool layer_backward(struct compute_context *ctx, const struct layer *layer,
                     const struct gradients *g, const struct activations *a, struct error *err)
 {
-    const struct layer_pass pass = {ctx, layer, a, g, err};
+    const struct layer_pass pass = {ctx, layer, a, g, .err = err};
 
     layernorm_backward(&pass, NORM_OUTPUT, a->ffn_sum);
     if (!ffn_block_backward(&pass))

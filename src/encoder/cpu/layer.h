@@ -69,7 +69,15 @@ static inline size_t layer_width(const struct model_config *config)
     return max_size(3 * config->hidden, config->intermediate);
 }
 
-/* PACKED_INT8 needs `samples`: what a pass through the same weights in f32 read at each linear. */
+static inline struct linear_weights weights_of(const struct layer_weights *layer,
+                                               enum layer_linear which)
+{
+    const struct plain_linear *plain = &layer->linears[which];
+
+    return (struct linear_weights){plain->weights, plain->bias, plain->outputs, plain->inputs};
+}
+
+/* PACKED_INT8 needs `samples` of typical input, which it takes forward through the layer. */
 struct layer *layer_new(struct compute_context *ctx, const struct model_config *config,
                         const struct layer_weights *plain, enum packing packing,
                         const struct activations *samples, struct error *err);
@@ -82,6 +90,11 @@ bool layer_repack(struct compute_context *ctx, struct layer *layer,
 /* `next`, if not NULL, is the layer that will read the output. */
 bool layer_forward(struct compute_context *ctx, const struct layer *layer, const struct layer *next,
                    const struct activations *a, struct error *err);
+
+/* For layer_new(): a forward pass that makes each int8 linear when its input is known. */
+bool layer_quantize(struct compute_context *ctx, struct layer *layer,
+                    const struct layer_weights *plain, const struct activations *a,
+                    struct error *err);
 
 /* `layer` is PACKED_BACKWARD. */
 bool layer_backward(struct compute_context *ctx, const struct layer *layer,

@@ -4,33 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-static struct linear_weights weights_of(const struct layer_weights *layer, enum layer_linear which)
+static struct linear *pack_linear(struct compute_context *ctx, struct linear_weights weights,
+                                  enum packing packing, struct error *err)
 {
-    const struct plain_linear *plain = &layer->linears[which];
-
-    return (struct linear_weights){plain->weights, plain->bias, plain->outputs, plain->inputs};
-}
-
-static struct linear *pack_linear(struct compute_context *ctx, const struct layer_weights *layer,
-                                  enum layer_linear which, enum packing packing,
-                                  const struct activations *samples, struct error *err)
-{
-    struct linear_weights weights = weights_of(layer, which);
-
-    if (packing == PACKED_F32)
-        return linear_new(ctx, &weights, err);
     if (packing == PACKED_BF16)
         return linear_new_bf16(ctx, &weights, err);
     if (packing == PACKED_BACKWARD)
         return linear_new_backward(ctx, &weights, err);
-
-    const float *inputs[LAYER_LINEARS] = {
-        [LINEAR_QKV] = samples->input,
-        [LINEAR_ATTENTION_OUTPUT] = samples->attention,
-        [LINEAR_FFN_UP] = samples->ffn_input,
-        [LINEAR_FFN_DOWN] = samples->after_gelu,
-    };
-    return linear_new_int8(ctx, &weights, inputs[which], samples->batch->tokens, err);
+    return linear_new(ctx, &weights, err);
 }
 
 static void copy_norms(struct layer *layer, const struct layer_weights *plain)
@@ -59,14 +40,17 @@ struct layer *layer_new(struct compute_context *ctx, const struct model_config *
     layer->config = config;
     layer->packing = packing;
     copy_norms(layer, plain);
-    for (enum layer_linear which = 0; which < LAYER_LINEARS; which++) {
-        layer->linears[which] = pack_linear(ctx, plain, which, packing, samples, err);
-        if (!layer->linears[which]) {
-            layer_free(layer);
-            return NULL;
-        }
+
+    bool ok = packing != PACKED_INT8 || layer_quantize(ctx, layer, plain, samples, err);
+    for (enum layer_linear which = 0; ok && which < LAYER_LINEARS; which++) {
+        if (!layer->linears[which])
+            layer->linears[which] = pack_linear(ctx, weights_of(plain, which), packing, err);
+        ok = layer->linears[which] != NULL;
     }
-    return layer;
+    if (ok)
+        return layer;
+    layer_free(layer);
+    return NULL;
 }
 
 bool layer_repack(struct compute_context *ctx, struct layer *layer,

@@ -8,6 +8,7 @@ struct loader {
     struct cpu_encoder *encoder;
     const struct cpu_encoder *parent; /* or NULL */
     struct workspace *calibration;    /* for int8 */
+    struct activations samples;       /* in that workspace */
     struct pages plain;               /* one layer's weights, as they are read */
 };
 
@@ -33,11 +34,9 @@ static bool load_layer(struct loader *loader, size_t index, struct error *err)
 
     if (encoder_inherits(&e->base, &group)) {
         e->layers[index] = loader->parent->layers[index];
-        if (!loader->calibration)
-            return true;
-
-        struct activations a = cpu_activations(loader->calibration);
-        return layer_forward(loader->ctx, e->layers[index]->packings[e->packing], NULL, &a, err);
+        return !loader->calibration ||
+               layer_forward(loader->ctx, e->layers[index]->packings[e->packing], NULL,
+                             &loader->samples, err);
     }
 
     struct packed_layer *layer = e->layers[index] = memory_new(1, sizeof *layer, err);
@@ -49,9 +48,7 @@ static bool load_layer(struct loader *loader, size_t index, struct error *err)
 
     struct layer_weights plain = layer_at(&group, loader->plain.start);
     layer->packings[e->packing] =
-        loader->calibration
-            ? calibration_quantize(loader->ctx, loader->calibration, &plain, err)
-            : layer_new(loader->ctx, e->base.device->config, &plain, e->packing, NULL, err);
+        layer_new(loader->ctx, e->base.device->config, &plain, e->packing, &loader->samples, err);
     return layer->packings[e->packing] != NULL;
 }
 
@@ -77,6 +74,8 @@ struct encoder *cpu_encoder_new(const struct encoder *base, struct error *err)
 
     if (ok && e->packing == PACKED_INT8)
         ok = (loader.calibration = calibration_new(loader.ctx, &e->base, err)) != NULL;
+    if (loader.calibration)
+        loader.samples = cpu_activations(loader.calibration);
     for (size_t i = 0; ok && i < layers; i++)
         ok = load_layer(&loader, i, err);
     workspace_free(loader.calibration);

@@ -97,7 +97,7 @@ def check_vectors(setup: Setup) -> Iterator[Figure]:
     yield Figure("vectors alone from those in company", gap(alone, together), high=1e-5)
 
 
-def check_int8(setup: Setup) -> Iterator[Figure]:
+def check_precision(setup: Setup, precision: str) -> Iterator[Figure]:
     def unit(vectors: Any) -> Any:
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
@@ -110,12 +110,12 @@ def check_int8(setup: Setup) -> Iterator[Figure]:
     texts = setup.programs[: setup.sample]
     with setup.daemon() as daemon:
         exact = daemon.vectors(texts)
-    with setup.daemon("--precision", "int8") as daemon:
+    with setup.daemon("--precision", precision) as daemon:
         rough = daemon.vectors(texts)
     centred = cosines(rough - exact.mean(0), exact - exact.mean(0))
     kept = [len(a & b) / 10 for a, b in zip(neighbours(exact), neighbours(rough), strict=True)]
     mean = cosines(rough, exact).mean()
-    yield Figure(f"int8 mean cosine to f32, on {len(texts)} programs", mean, 0.999)
+    yield Figure(f"{precision} mean cosine to f32, on {len(texts)} programs", mean, 0.999)
     yield Figure("the same less the f32 mean", centred.mean(), 0.99)
     yield Figure("the worst of those", centred.min(), 0.97)
     yield Figure("share of ten nearest neighbours kept", float(np.mean(kept)), 0.9)
@@ -219,7 +219,8 @@ def check_pretraining(setup: Setup) -> Iterator[Figure]:
 CHECKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "ids": check_ids,
     "vectors": check_vectors,
-    "int8": check_int8,
+    "int8": lambda setup: check_precision(setup, "int8"),
+    "bf16": lambda setup: check_precision(setup, "bf16"),
     "classifiers": check_classifiers,
     "attribution": check_attribution,
     "importer": check_importer,
@@ -236,8 +237,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a model folder")
     parser.add_argument("programs", type=Path, nargs="+", help="JSON Lines, perhaps in xz")
-    parser.add_argument("--only", nargs="+", choices=CHECKS, default=list(CHECKS))
-    parser.add_argument("--sample", type=int, default=150, help="programs to judge int8 on")
+    has_bf16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text().split()
+    usable = [name for name in CHECKS if name != "bf16" or has_bf16]
+    parser.add_argument("--only", nargs="+", choices=CHECKS, default=usable)
+    parser.add_argument("--sample", type=int, default=150, help="programs for int8 and bf16")
     args = parser.parse_args()
 
     programs = [program for path in args.programs for program in read_programs(path)]

@@ -1,4 +1,6 @@
 /* Matmuls for AVX2 with FMA. */
+#define LANES 8
+
 #include "kernels.h"
 #include "vectors.h"
 

@@ -1,4 +1,6 @@
 /* Matmuls for AVX-512 and its VNNI and BF16, where a panel is one vector wide. */
+#define LANES 16
+
 #include "kernels.h"
 #include "vector_math.h"
 

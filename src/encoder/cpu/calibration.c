@@ -22,9 +22,9 @@ enum { SAMPLE_TOKENS = 320 };
 
 /* A long program shifts all its tokens' states, so one sample is long. */
 static const char *const samples[] = {
-    TERMINAL,
-    NETLINK,
-    XATTR,
+    (TERMINAL),
+    (NETLINK),
+    (XATTR),
     (TERMINAL NETLINK XATTR),
     /* Short ones, for the variety of their first tokens: see kernels/quantize.h. */
     "mmap(0x0, 0x1000, 0x3)\n",

@@ -92,8 +92,8 @@ struct grpc_call {
 
     /* What came, and the method does not have yet. The credit that we give bounds it. */
     struct buffer input;
-    bool announced;      /* the next message's prefix has been taken off `input` */
-    size_t message_size; /* as that said, or 0 */
+    size_t message_size; /* as the next message's prefix said, or 0 */
+    bool announced;      /* that prefix has been taken off `input` */
     bool half_closed;
     struct buffer message;
 

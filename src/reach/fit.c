@@ -114,7 +114,7 @@ static bool test_guesses(struct scores *validation, uint32_t *features_only,
         if (!reach_prior_is_guess(args, waypoint))
             continue;
         ok = plain.logits || validate(&plain, set, &plain_args, err);
-        if (!ok)
+        if (!ok || !plain.logits)
             break;
 
         struct reach_metrics with = rank_waypoint(validation, set, waypoint, waypoints, room);

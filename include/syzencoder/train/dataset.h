@@ -29,8 +29,8 @@ static inline size_t example_sequences(const struct example *example)
 
 /* The examples from `next` to `end` of a dataset or a subset. A copy of it iterates on its own. */
 struct example_iterator {
-    const struct example *all; /* a dataset's; or NULL, and a subset's */
-    const struct example **chosen;
+    const struct example *all;     /* a dataset's */
+    const struct example **chosen; /* or else a subset's */
     size_t next, end;
 };
 
@@ -44,7 +44,7 @@ static inline const struct example *examples_next(struct example_iterator *examp
 {
     if (examples->next == examples->end)
         return NULL;
-    return examples->all ? &examples->all[examples->next++] : examples->chosen[examples->next++];
+    return examples->chosen ? examples->chosen[examples->next++] : &examples->all[examples->next++];
 }
 
 /* Refills `batch` with as many of `*rest` as fit, each cut to `most_rows`, and returns those. */

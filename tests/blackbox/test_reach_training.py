@@ -266,7 +266,9 @@ def test_without_a_model_it_is_scout_and_a_call_that_it_never_saw_runs(data, tmp
     programs = ["c$y()\n", "c$y()\nc$z()\n", "c$y()\nnot a call\n"]
     assert [r["skip"] for r in classify(tmp_path, output, programs)] == [True, False, False]
     later = write_records(tmp_path / "b.jsonl", [{"program": p, "functions": []} for p in programs])
-    assert report("evaluate", later, "--classifier", output)["skip"]["share"] == pytest.approx(1 / 3)
+    assert report("evaluate", later, "--classifier", output)["skip"]["share"] == pytest.approx(
+        1 / 3
+    )
 
 
 def test_union_tags_count_at_any_depth(tmp_path):

@@ -330,7 +330,9 @@ def test_a_search_fails_cleanly_or_gives_the_usual_result(plan, tmp_path, monkey
     done, usual = attempt()
     assert done.returncode == 0, done.stderr
     calls = plan.disarm()
-    for first in range(calls - 1, calls - 700, -1 if os.environ.get("EVERY_ALLOCATION") else -59):
+    for first in range(
+        calls - 1, max(calls - 700, 0), -1 if os.environ.get("EVERY_ALLOCATION") else -59
+    ):
         plan.arm(first, 1)
         done, result = attempt()
         failed = done.returncode in (1, 2) and re.search("memory|cannot start", done.stderr)

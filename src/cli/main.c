@@ -43,13 +43,6 @@ static void print_overview(FILE *out)
           out);
 }
 
-static void print_help(const struct command *command, const struct option_group *groups)
-{
-    printf("Usage: syzencoder %s [FLAG]...%s%s\n\n%s", command->name, *command->operands ? " " : "",
-           command->operands, command->details);
-    options_print_help(stdout, groups);
-}
-
 static const struct command *find_command(const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
@@ -78,7 +71,9 @@ static enum outcome parse_and_run(const struct command *command, const struct op
     if (!options_parse(groups, argc, argv, &operands, err))
         return OUTCOME_MISUSED;
     if (general.help) {
-        print_help(command, groups);
+        printf("Usage: syzencoder %s [FLAG]...%s%s\n\n%s", command->name,
+               *command->operands ? " " : "", command->operands, command->details);
+        options_print_help(stdout, groups);
         return OUTCOME_DONE;
     }
     log_set_level(general.log_level);

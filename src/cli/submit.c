@@ -1,10 +1,8 @@
 /* The commands that work on a daemon's classifiers: submit, classifiers and delete. */
-#include "command.h"
-#include "inputs.h"
 #include "interrupt.h"
 #include "meter.h"
+#include "results.h"
 #include "syzencoder/base/environment.h"
-#include "syzencoder/base/json.h"
 #include "syzencoder/base/key.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/reach/submission.h"
@@ -14,20 +12,19 @@
 
 #define AT(member) offsetof(struct settings, member)
 #define ROUTE      "/v1/classifiers"
-#define PATH_SIZE  (sizeof ROUTE + CLASSIFIER_NAME_SIZE)
 
 static struct settings {
-    char *targets;
     bool replace;
     double wait;
-    char *server, *key_file, *api_key_file;
+    char *targets, *server, *key_file, *api_key_file;
 } settings;
+
+static struct submission submission;
 
 static const struct option_spec submit_specs[] = {
     {"reach", OPTION_TEXT, AT(targets), "F[,F...]",
      .help = "Label by coverage: whether a program reached this kernel function, or FILE:FUNCTION. "
-             "Several are "
-             "waypoints, with the target last. Without it, those that NAME already has.",
+             "Several are waypoints, with the target last. Without it, those that NAME has.",
      .flag_only = true},
     {"replace", OPTION_SWITCH, AT(replace),
      .help = "Correct the labels of programs that the daemon has, and do not only raise them.",
@@ -66,41 +63,38 @@ static bool blame_daemon(struct error *err)
     return false;
 }
 
-/* `path` gets the route of the classifier `name`, if any. `*outcome` is that of a failure. */
-static struct remote *open_daemon(char path[PATH_SIZE], const char *name, enum outcome *outcome,
-                                  struct error *err)
+/* `path` is the route of the classifier that the first operand names, or else of the list. */
+typedef bool daemon_work(struct remote *remote, const char *path, struct operands operands,
+                         struct error *err);
+
+static enum outcome run_on_daemon(daemon_work *work, struct operands operands, struct error *err)
 {
     const char *key_file = settings.key_file ? settings.key_file : settings.api_key_file;
-    char *key = NULL;
+    char path[sizeof ROUTE + CLASSIFIER_NAME_SIZE] = ROUTE, *key = NULL;
 
-    *outcome = OUTCOME_MISUSED;
-    if (name && !classifier_check_name(name, err))
-        return NULL;
-    *outcome = OUTCOME_FAILED;
+    if (operands.count > 0 && !classifier_check_name(operands.values[0], err))
+        return OUTCOME_MISUSED;
+    if (operands.count > 0)
+        snprintf(path, sizeof path, ROUTE "/%s", operands.values[0]);
     if (key_file && !(key = key_read(key_file, err)))
-        return NULL;
-    snprintf(path, PATH_SIZE, ROUTE "%s%s", name ? "/" : "", name ? name : "");
+        return OUTCOME_FAILED;
 
     struct remote *remote =
         remote_new(&(struct remote_settings){.address = daemon_address(), .key = key}, err);
     free(key);
-    if (!remote && err->kind == ERROR_INVALID)
-        *outcome = OUTCOME_MISUSED;
-    return remote;
+    if (!remote)
+        return err->kind == ERROR_INVALID ? OUTCOME_MISUSED : OUTCOME_FAILED;
+
+    bool ok = work(remote, path, operands, err);
+    remote_free(remote);
+    return ok ? OUTCOME_DONE : OUTCOME_FAILED;
 }
 
-struct sender {
-    struct submission submission;
-    struct meter meter;
-};
-
-static bool add_example(void *context, const struct reader_item *item, struct error *err)
+static bool add_example(void *meter, const struct reader_item *item, struct error *err)
 {
-    struct sender *sender = context;
-
-    sender->meter.done = sender->submission.accepted;
-    meter_draw(&sender->meter);
-    return submission_add(&sender->submission, item, err);
+    ((struct meter *)meter)->done = submission.accepted;
+    meter_draw(meter);
+    return submission_add(&submission, item, err);
 }
 
 static bool send_in_lull(void *context, struct error *err)
@@ -111,26 +105,31 @@ static bool send_in_lull(void *context, struct error *err)
 }
 
 /* What comes before a bad line or Ctrl-C is sent, however the batches happen to fall. */
-static bool send_all(struct sender *sender, char *const *paths, size_t count, struct error *err)
+static bool send_all(struct remote *remote, const char *path, struct operands operands,
+                     struct error *err)
 {
-    struct submission *s = &sender->submission;
+    struct submission *s = &submission;
     const struct targets *targets = &s->labeller.targets;
     const struct reader_lull lull = {send_in_lull, s};
-    struct reader *reader = reader_new(paths, count, &inputs_filter, err);
+    struct reader *reader =
+        reader_new(operands.values + 1, operands.count - 1, &inputs_filter, err);
+    struct meter meter = {0};
 
     if (!reader)
         return false;
+    s->remote = remote;
+    s->path = path;
     reader_follow(reader, &lull);
-    meter_start(&sender->meter, 0);
+    meter_start(&meter, 0);
 
-    bool ok = reader_visit_rest(reader, add_example, sender, s->stop, err);
+    bool ok = reader_visit_rest(reader, add_example, &meter, s->stop, err);
     reader_free(reader);
     if (!submission_flush(s)) {
         *err = s->failure;
         ok = blame_daemon(err);
     }
-    sender->meter.done = s->accepted;
-    meter_end(&sender->meter);
+    meter.done = s->accepted;
+    meter_end(&meter);
     if (!ok && s->accepted > 0)
         log_warning("the first %zu programs are stored, and may be sent again", s->accepted);
     if (!ok)
@@ -145,29 +144,28 @@ static bool send_all(struct sender *sender, char *const *paths, size_t count, st
 
 static enum outcome submit(struct operands operands, struct error *err)
 {
-    char path[PATH_SIZE];
-    struct sender sender = {
-        .submission = {.path = path, settings.replace, settings.wait, interrupt_watch()}};
-    struct submission *s = &sender.submission;
     enum outcome outcome = OUTCOME_MISUSED;
 
+    submission = (struct submission){.replace = settings.replace, settings.wait, interrupt_watch()};
     interrupt_break_reads();
-    if (!targets_split(&s->labeller.targets, settings.targets, err))
+    if (targets_split(&submission.labeller.targets, settings.targets, err))
+        outcome = run_on_daemon(send_all, operands, err);
+    else
         error_prefix(err, "--reach");
-    else if ((s->remote = open_daemon(path, operands.values[0], &outcome, err)) &&
-             send_all(&sender, operands.values + 1, operands.count - 1, err))
-        outcome = OUTCOME_DONE;
-    remote_free(s->remote);
-    submission_release(s);
+    submission_release(&submission);
     return outcome;
 }
 
-static bool print_list(json_t *reply, struct error *err)
+static bool print_list(struct remote *remote, const char *path, struct operands operands,
+                       struct error *err)
 {
+    json_t *reply = remote_request_json(remote, path, NULL, err), *entry;
     struct buffer out = {0};
-    json_t *entry;
     size_t index;
 
+    (void)operands;
+    if (!reply)
+        return blame_daemon(err);
     json_array_foreach (json_object_get(reply, "classifiers"), index, entry) {
         json_write(&out, json_incref(entry));
         buffer_puts(&out, "\n");
@@ -176,39 +174,25 @@ static bool print_list(json_t *reply, struct error *err)
         json_write(&out, json_pack("{sO sn}", "name", entry, "version"));
         buffer_puts(&out, "\n");
     }
-
-    bool ok = buffer_check(&out, err);
-    if (ok && out.data)
-        fputs(out.data, stdout);
-    buffer_release(&out);
-    return ok;
+    json_decref(reply);
+    return results_print(&out, err);
 }
 
 static enum outcome list_classifiers(struct operands operands, struct error *err)
 {
-    char path[PATH_SIZE];
-    enum outcome outcome;
-    struct remote *remote = open_daemon(path, NULL, &outcome, err);
-    json_t *reply = remote ? remote_request_json(remote, path, NULL, err) : NULL;
+    return run_on_daemon(print_list, operands, err);
+}
 
+static bool send_delete(struct remote *remote, const char *path, struct operands operands,
+                        struct error *err)
+{
     (void)operands;
-    if (remote && (reply ? print_list(reply, err) : blame_daemon(err)))
-        outcome = OUTCOME_DONE;
-    json_decref(reply);
-    remote_free(remote);
-    return outcome;
+    return remote_delete(remote, path, err) || blame_daemon(err);
 }
 
 static enum outcome delete_classifier(struct operands operands, struct error *err)
 {
-    char path[PATH_SIZE];
-    enum outcome outcome;
-    struct remote *remote = open_daemon(path, operands.values[0], &outcome, err);
-
-    if (remote && (remote_delete(remote, path, err) || blame_daemon(err)))
-        outcome = OUTCOME_DONE;
-    remote_free(remote);
-    return outcome;
+    return run_on_daemon(send_delete, operands, err);
 }
 
 const struct command submit_command = {

@@ -5,29 +5,26 @@
  */
 #include "corpus_format.h"
 #include "source.h"
-#include "unpacker.h"
 
 #include "syzencoder/base/environment.h"
 #include "syzencoder/base/file.h"
-#include "syzencoder/base/hash.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/memory.h"
 
 #include <endian.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #define MAX_KEY_SIZE (64 * KIB)
 
 /* DEFLATE adds a little to data that it cannot shrink. */
-#define MAX_PACKED_SIZE (SOURCE_MAX_SIZE + 64 * KIB)
+#define MAX_PACKED_SIZE (STREAM_MAX_SIZE + 64 * KIB)
 
 struct corpus_record {
-    bool is_dead;    /* it deletes its key, or a later record has that key */
-    uint64_t offset; /* of the key */
+    uint64_t offset; /* of the key; CORPUS_DELETED if the record deletes it */
     uint32_t key_size;
     uint32_t packed_size;
 };
@@ -35,32 +32,15 @@ struct corpus_record {
 struct corpus {
     int fd; /* the source's own file or, if that cannot seek, a copy */
     bool is_copy;
-    uint64_t offset; /* where in that file the stream is */
-    struct corpus_record *records;
-    size_t count, capacity, next;
+    uint64_t offset;        /* where in that file the stream is */
     struct hash_index keys; /* their hashes alone, so that an index of millions stays small */
-    size_t *latest;         /* each key's record */
-    size_t latest_capacity;
+    struct corpus_record *records; /* [keys.count]: each one's last */
+    size_t capacity, next;
 };
-
-enum scan { SCAN_MORE, SCAN_END, SCAN_FAILED };
-
-static uint32_t load32(const char *bytes)
-{
-    uint32_t value;
-
-    memcpy(&value, bytes, sizeof value);
-    return le32toh(value);
-}
-
-static uint64_t load64(const char *bytes)
-{
-    return load32(bytes) | (uint64_t)load32(bytes + 4) << 32;
-}
 
 bool corpus_is_start(const char *bytes, size_t size)
 {
-    return size >= 4 && load32(bytes) == CORPUS_FILE_MAGIC;
+    return size >= 4 && memcmp(bytes, &(uint32_t){htole32(CORPUS_FILE_MAGIC)}, 4) == 0;
 }
 
 /* NULL if the file has fewer bytes. */
@@ -70,6 +50,17 @@ static const char *peek(struct source *source, size_t wanted)
     const char *bytes = stream_peek(&source->stream, wanted, &size);
 
     return size >= wanted ? bytes : NULL;
+}
+
+/* 0 if the file ends before the number does. */
+static uint64_t peek_number(struct source *source, size_t offset, size_t size)
+{
+    const char *bytes = peek(source, offset + size);
+    uint64_t number = 0;
+
+    if (bytes)
+        memcpy(&number, bytes + offset, size);
+    return le64toh(number);
 }
 
 /* Consumes bytes that were peeked. */
@@ -88,124 +79,109 @@ static bool take(struct source *source, size_t size, struct error *err)
 static bool make_copy(struct corpus *corpus, struct error *err)
 {
     const char *folder = environment_get("TMPDIR", "/tmp");
-    char *path = memory_format(err, "%s/syzencoder-XXXXXX", folder);
+    char path[PATH_MAX];
 
-    if (!path)
-        return false;
+    snprintf(path, sizeof path, "%s/syzencoder-XXXXXX", folder);
     corpus->fd = mkostemp(path, O_CLOEXEC);
     corpus->is_copy = corpus->fd >= 0;
-    if (corpus->is_copy)
-        unlink(path);
-    else
-        error_from_errno(err, "cannot create a temporary file in %s", folder);
-    free(path);
-    return corpus->is_copy;
-}
-
-static bool choose_file(struct source *source, struct error *err)
-{
-    source->corpus->fd = unpacker_plain_file(source->stream.unpacker);
-    return source->corpus->fd >= 0 || make_copy(source->corpus, err);
+    return (corpus->is_copy && unlink(path) == 0) ||
+           error_from_errno(err, "cannot create a temporary file in %s", folder);
 }
 
 static bool scan_header(struct source *source, struct error *err)
 {
-    const char *bytes = peek(source, 8);
-    uint32_t version = bytes ? load32(bytes + 4) : 1;
-    size_t size = version == 1 ? 8 : 16;
+    uint64_t version = peek_number(source, 4, 4);
+    size_t size = version == 2 ? 16 : 8;
 
-    if (version != 1 && version != 2)
-        return error_set(err, ERROR_INVALID, "this corpus.db has version %" PRIu32 ", not 1 or 2",
-                         version);
     if (!peek(source, size))
         return error_set(err, ERROR_INVALID, "this corpus.db ends within its header");
-    source->user_version = version == 1 ? 0 : load64(peek(source, size) + 8);
+    if (version != 1 && version != 2)
+        return error_set(err, ERROR_INVALID, "this corpus.db has version %" PRIu64 ", not 1 or 2",
+                         version);
+    source->user_version = peek_number(source, 8, size - 8);
     return take(source, size, err);
 }
 
-static enum scan end_scan(struct source *source, struct error *err)
+static bool refuse_record(const struct corpus *corpus, struct error *err)
 {
-    if (!stream_check(&source->stream, err))
-        return SCAN_FAILED;
-    if (peek(source, 1))
-        log_warning("%s: the last record is incomplete, and is left out", source->path);
-    return SCAN_END;
-}
-
-static enum scan damaged(const struct corpus *corpus, struct error *err)
-{
-    error_set(err, ERROR_INVALID,
-              "the record at byte %" PRIu64 " is damaged; none after it is read", corpus->offset);
-    return SCAN_FAILED;
+    return error_set(err, ERROR_INVALID,
+                     "the record at byte %" PRIu64 " is damaged; none after it is read",
+                     corpus->offset);
 }
 
 static bool add_record(struct corpus *corpus, struct corpus_record record, const char *key,
                        struct error *err)
 {
-    struct corpus_record *records =
-        memory_grow(corpus->records, &corpus->capacity, corpus->count + 1, sizeof *records, err);
+    struct corpus_record *records = memory_grow(corpus->records, &corpus->capacity,
+                                                corpus->keys.count + 1, sizeof *records, err);
     uint32_t number;
 
     if (!records)
         return false;
     corpus->records = records;
-
-    size_t *latest = memory_grow(corpus->latest, &corpus->latest_capacity, corpus->keys.count + 1,
-                                 sizeof *latest, err);
-    if (!latest)
-        return false;
-    corpus->latest = latest;
     if (!hash_index_reserve(&corpus->keys, 1, err))
         return false;
-    if (!hash_index_add(&corpus->keys, hash_bytes(key, record.key_size), &number))
-        records[latest[number]].is_dead = true;
-    latest[number] = corpus->count;
-    records[corpus->count++] = record;
+    hash_index_add(&corpus->keys, hash_bytes(key, record.key_size), &number);
+    records[number] = record;
     return true;
 }
 
-static enum scan scan_record(struct source *source, struct error *err)
+static bool scan_records(struct source *source, struct error *err)
 {
     struct corpus *corpus = source->corpus;
-    struct corpus_record record = {.offset = corpus->offset + 8};
-    const char *bytes = peek(source, 8);
 
-    if (!bytes)
-        return end_scan(source, err);
-    record.key_size = load32(bytes + 4);
-    if (load32(bytes) != CORPUS_RECORD_MAGIC || record.key_size > MAX_KEY_SIZE)
-        return damaged(corpus, err);
+    while (peek(source, 8)) {
+        struct corpus_record record = {corpus->offset + 8,
+                                       .key_size = (uint32_t)peek_number(source, 4, 4)};
+        size_t size = 8 + (size_t)record.key_size + 8;
 
-    size_t size = 8 + record.key_size + 8;
-    bytes = peek(source, size);
-    record.is_dead = bytes && load64(bytes + size - 8) == CORPUS_DELETED;
-    if (!record.is_dead) {
-        bytes = peek(source, size + 4);
-        record.packed_size = bytes ? load32(bytes + size) : 0;
+        if (peek_number(source, 0, 4) != CORPUS_RECORD_MAGIC || record.key_size > MAX_KEY_SIZE)
+            return refuse_record(corpus, err);
+        if (peek_number(source, size - 8, 8) == CORPUS_DELETED) {
+            record.offset = CORPUS_DELETED;
+        } else {
+            record.packed_size = (uint32_t)peek_number(source, size, 4);
+            size += 4 + (size_t)record.packed_size;
+        }
         if (record.packed_size > MAX_PACKED_SIZE)
-            return damaged(corpus, err);
-        size += 4 + record.packed_size;
-        bytes = peek(source, size);
+            return refuse_record(corpus, err);
+
+        const char *bytes = peek(source, size);
+        if (!bytes)
+            break;
+        if (!take(source, size, err) || !add_record(corpus, record, bytes + 8, err))
+            return false;
     }
-    if (!bytes)
-        return end_scan(source, err);
-    return take(source, size, err) && add_record(corpus, record, bytes + 8, err) ? SCAN_MORE
-                                                                                 : SCAN_FAILED;
+    if (!stream_check(&source->stream, err))
+        return false;
+    if (peek(source, 1))
+        log_warning("%s: the last record is incomplete, and is left out", source->path);
+    return true;
+}
+
+static int by_offset(const void *left, const void *right)
+{
+    const struct corpus_record *a = left, *b = right;
+
+    return (a->offset > b->offset) - (a->offset < b->offset);
 }
 
 /* After a failure, the records that came before it can still be read. */
 static bool build_index(struct source *source, struct error *err)
 {
-    enum scan scan = SCAN_MORE;
+    struct corpus *corpus = source->corpus = memory_new(1, sizeof *corpus, err);
 
-    source->corpus = memory_new(1, sizeof *source->corpus, err);
-    if (!source->corpus || !choose_file(source, err) || !scan_header(source, err)) {
+    if (!corpus) {
         source->read = NULL;
         return false;
     }
-    while (scan == SCAN_MORE)
-        scan = scan_record(source, err);
-    return scan == SCAN_END;
+    corpus->fd = unpacker_plain_file(source->stream.unpacker);
+
+    bool ok = (corpus->fd >= 0 || make_copy(corpus, err)) && scan_header(source, err) &&
+              scan_records(source, err);
+    if (corpus->records)
+        qsort(corpus->records, corpus->keys.count, sizeof *corpus->records, by_offset);
+    return ok;
 }
 
 static bool unpack(struct buffer *out, char *packed, uint32_t size, struct error *err)
@@ -213,7 +189,7 @@ static bool unpack(struct buffer *out, char *packed, uint32_t size, struct error
     z_stream inflater = {.next_in = (Bytef *)packed, .avail_in = size};
     int status = inflateInit2(&inflater, -MAX_WBITS);
 
-    while (status == Z_OK && out->size <= SOURCE_MAX_SIZE && !out->failed) {
+    while (status == Z_OK && out->size <= STREAM_MAX_SIZE && !out->failed) {
         Bytef chunk[16 * KIB];
 
         inflater.next_out = chunk;
@@ -224,9 +200,8 @@ static bool unpack(struct buffer *out, char *packed, uint32_t size, struct error
     inflateEnd(&inflater);
     if (status == Z_MEM_ERROR || out->failed)
         return error_no_memory(err);
-    if (out->size > SOURCE_MAX_SIZE)
-        return error_set(err, ERROR_TOO_LARGE, "the program is larger than %zu MiB",
-                         SOURCE_MAX_SIZE / MIB);
+    if (out->size > STREAM_MAX_SIZE)
+        return stream_refuse_size("the program", err);
     return status == Z_STREAM_END ||
            error_set(err, ERROR_INVALID, "the compressed program is damaged");
 }
@@ -255,9 +230,8 @@ enum reader_status corpus_read(struct source *source, struct error *err)
         return READER_FAULT;
 
     struct corpus *corpus = source->corpus;
-    while (corpus->next < corpus->count && corpus->records[corpus->next].is_dead)
-        corpus->next++;
-    if (corpus->next == corpus->count)
+    if (corpus->next == corpus->keys.count ||
+        corpus->records[corpus->next].offset == CORPUS_DELETED)
         return READER_END;
     return read_record(source, &corpus->records[corpus->next++], err) ? READER_PROGRAM
                                                                       : READER_FAULT;
@@ -270,7 +244,6 @@ void corpus_free(struct corpus *corpus)
     if (corpus->is_copy)
         close(corpus->fd);
     free(corpus->records);
-    free(corpus->latest);
     hash_index_release(&corpus->keys);
     free(corpus);
 }

@@ -3,7 +3,6 @@
 #include "syzencoder/base/memory.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* Adds `id` unless its `last` mark shows that it is there. */
 static bool add_once(struct function_ids *set, uint32_t id, size_t *last, size_t mark,
@@ -29,8 +28,7 @@ struct counting {
     size_t record_mark; /* its calls have those after it */
 };
 
-static bool add_place(struct counting *c, uint32_t function, struct span file, struct span lines,
-                      struct error *err)
+static bool add_place(struct counting *c, uint32_t function, struct span file, struct error *err)
 {
     uint32_t id;
 
@@ -39,7 +37,6 @@ static bool add_place(struct counting *c, uint32_t function, struct span file, s
         return false;
 
     struct function_place *place = &c->table->places[id];
-    place->lines = lines_join(place->lines, lines);
     c->table->list[function].places_in_record += place->last_record != c->record_mark;
     return add_once(&c->coverage->places, id, &place->last_record, c->record_mark, err);
 }
@@ -67,7 +64,7 @@ static bool add_mention(struct counting *c, const struct mention *mention, struc
     return add_once(&c->coverage->program, id, &function->last_record, c->record_mark, err) &&
            (mention->call == 0 || add_once(&c->coverage->by_call, id, &function->last_call,
                                            c->record_mark + mention->call, err)) &&
-           (span_length(file) == 0 || add_place(c, id, file, mention->lines, err));
+           (span_length(file) == 0 || add_place(c, id, file, err));
 }
 
 static bool add_record(struct counting *c, struct error *err)

@@ -1,16 +1,15 @@
 /* A table with a column named "program", as data frames and spreadsheets save it. */
 #include "source.h"
-#include "syzencoder/syz/scanner.h"
 
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/memory.h"
 #include "syzencoder/base/utf8.h"
+#include "syzencoder/syz/scanner.h"
 
 #include <csv.h>
 #include <fnmatch.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 
 #define DELIMITERS     ",;\t|"
@@ -166,9 +165,8 @@ static bool refuse_quotes(struct csv_table *table, struct error *err)
 static bool feed(struct csv_table *table, const char *bytes, size_t size, struct error *err)
 {
     table->row.size += size;
-    if (table->row.size > SOURCE_MAX_SIZE)
-        return error_set(err, ERROR_TOO_LARGE, "a row is longer than %zu MiB",
-                         SOURCE_MAX_SIZE / MIB);
+    if (table->row.size > STREAM_MAX_SIZE)
+        return stream_refuse_size("a row", err);
     return csv_parse(&table->parser, bytes, size, take_cell, end_row, table) == size ||
            refuse_quotes(table, err);
 }
@@ -202,8 +200,8 @@ static bool read_row(struct source *source, struct error *err)
 
     forget_row(table);
     while (!table->row.ended) {
-        if (table->fed > source->line.size) {
-            enum stream_line result = source_read_line(source, err);
+        if (table->fed > source->stream.line.size) {
+            enum stream_line result = stream_read_line(&source->stream, err);
 
             if (result == STREAM_END)
                 return csv_fini(&table->parser, NULL, NULL, NULL) == 0 || refuse_quotes(table, err);
@@ -211,7 +209,7 @@ static bool read_row(struct source *source, struct error *err)
                 return false;
             table->fed = 0;
         }
-        if (!feed_line(table, &source->line, err))
+        if (!feed_line(table, &source->stream.line, err))
             return false;
     }
     return true;
@@ -240,7 +238,7 @@ static bool is_missing(const char *text)
 /* pandas writes a list as Python prints it. NULL if the cell is no list. */
 static json_t *parse_list(char *text, size_t size)
 {
-    static const struct json_limits limits = {.depth = 8, .values = SOURCE_MAX_SIZE / 12};
+    static const struct json_limits limits = {.depth = 8, .values = STREAM_MAX_SIZE / 12};
     struct error ignored;
 
     for (char *quote = strchr(text, '"') ? NULL : strchr(text, '\''); quote;

@@ -1,12 +1,11 @@
 /* What a fuzzer ran before a crash: a header and calls for each program, among kernel messages. */
 #include "source.h"
-#include "syzencoder/syz/line.h"
 
 #include "syzencoder/syz/arguments.h"
+#include "syzencoder/syz/line.h"
 
 #include <ctype.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define HEADER        "executing program"
 #define PROGRAMS_PART "last executing test programs"
@@ -46,10 +45,10 @@ static bool read_number_after(const char *line, const char *key, size_t *number)
 /* Older logs give an injected fault here, counting from 0, and not as a property of its call. */
 static struct log_header read_header(const struct source *source)
 {
-    struct log_header header = {.line_number = source->line_number};
+    struct log_header header = {.line_number = source->stream.line_number};
 
-    if (read_number_after(source->line.data, "fault-call:", &header.fault_call) &&
-        read_number_after(source->line.data, "fault-nth:", &header.fail_nth))
+    if (read_number_after(source->stream.line.data, "fault-call:", &header.fault_call) &&
+        read_number_after(source->stream.line.data, "fault-nth:", &header.fail_nth))
         header.fail_nth++;
     return header;
 }
@@ -103,8 +102,8 @@ static void append_call(struct buffer *out, const char *text, const struct call 
 static void count_call(const struct source *source, struct log_entry *entry, size_t size)
 {
     if (entry->first_line == 0)
-        entry->first_line = source->line_number;
-    entry->too_large |= source->text.size + size >= SOURCE_MAX_SIZE;
+        entry->first_line = source->stream.line_number;
+    entry->too_large |= source->text.size + size >= STREAM_MAX_SIZE;
     entry->calls++;
 }
 
@@ -116,10 +115,11 @@ static void add_call(struct source *source, struct log_entry *entry, struct span
     struct error err;
     size_t fail_nth = entry->calls == entry->header.fault_call ? entry->header.fail_nth : 0;
 
-    if (!program_parse(&line, source->line.data + body.start, span_length(body), false, &err) ||
+    if (!program_parse(&line, source->stream.line.data + body.start, span_length(body), false,
+                       &err) ||
         !arguments_parse(&arguments, &line, &err)) {
         source->text.failed |= err.kind == ERROR_MEMORY;
-        count_call(source, entry, SOURCE_MAX_SIZE);
+        count_call(source, entry, STREAM_MAX_SIZE);
     } else if (arguments.call_count == 1 && line.line_count == 1 &&
                has_real_arguments(&arguments)) {
         count_call(source, entry, line.text.size);
@@ -139,23 +139,23 @@ static bool has_call(const struct log_entry *entry)
 static bool take_line(struct source *source, struct log_entry *entry)
 {
     struct span body, name;
-    enum line_kind kind =
-        line_read(source->line.data, (struct span){0, source->line.size}, &body, &name);
-    const char *text = source->line.data + body.start;
+    enum line_kind kind = line_read(source->stream.line.data,
+                                    (struct span){0, source->stream.line.size}, &body, &name);
+    const char *text = source->stream.line.data + body.start;
 
     /* Logs that were joined together have programs again after a console part. */
     entry->in_console =
         entry->in_console ? !starts_with(text, PROGRAMS_PART) : starts_with(text, CONSOLE_PART);
     if (entry->in_console)
         return false;
-    if (kind == LINE_CALL && is_call_name(source->line.data + name.start, span_length(name)))
+    if (kind == LINE_CALL && is_call_name(source->stream.line.data + name.start, span_length(name)))
         add_call(source, entry, body);
     if (kind != LINE_OTHER || !execution_log_is_header(text, span_length(body)))
         return false;
     source->header = read_header(source);
     if (!has_call(entry)) {
         entry->header = source->header;
-        entry->first_line = source->line_number;
+        entry->first_line = source->stream.line_number;
     }
     return has_call(entry);
 }
@@ -174,16 +174,15 @@ enum reader_status execution_log_read(struct source *source, struct error *err)
     enum stream_line result;
 
     do {
-        result = source_read_line(source, err);
+        result = stream_read_line(&source->stream, err);
         entry.too_large |= result == STREAM_PART_OF_LINE && !entry.in_console;
     } while (result == STREAM_PART_OF_LINE ||
              (result == STREAM_LINE && !take_line(source, &entry)));
 
     if (result == STREAM_END && !has_call(&entry))
         return end_log(source, err);
-    source_set_line(source, entry.first_line ? entry.first_line : source->line_number);
+    source_set_line(source, entry.first_line ? entry.first_line : source->stream.line_number);
     if (entry.too_large)
-        error_set(err, ERROR_TOO_LARGE, "the program is larger than %zu MiB",
-                  SOURCE_MAX_SIZE / MIB);
+        stream_refuse_size("the program", err);
     return result == STREAM_FAILED || entry.too_large ? READER_FAULT : READER_PROGRAM;
 }

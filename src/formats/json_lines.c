@@ -12,7 +12,6 @@
 #include <math.h>
 #include <setjmp.h>
 #include <stdlib.h>
-#include <string.h>
 #include <yajl/yajl_parse.h>
 
 enum { DEEPEST = 64, KEPT_VALUE_COST = 16, YAJL_BLOCKS = 8 };
@@ -98,9 +97,9 @@ static bool keep(struct line_parser *p, enum json_token token, const char *text,
     json_t *record = p->source->record, *list = json_object_get(record, key);
 
     p->kept_bytes += p->member == MEMBER_KEPT ? size + KEPT_VALUE_COST : 0;
-    if (max_size(p->kept_bytes, size) > SOURCE_MAX_SIZE)
+    if (max_size(p->kept_bytes, size) > STREAM_MAX_SIZE)
         return error_set(p->err, ERROR_TOO_LARGE, "\"%s\" is larger than %zu MiB", key,
-                         SOURCE_MAX_SIZE / MIB);
+                         STREAM_MAX_SIZE / MIB);
     if (p->member == MEMBER_PROGRAM) {
         p->has_program = p->depth == 1 && token == TOKEN_STRING;
         buffer_append(&p->source->text, text, p->has_program ? size : 0);
@@ -201,15 +200,15 @@ static bool check_status(struct line_parser *p, yajl_handle yajl, yajl_status st
     return status == yajl_status_ok;
 }
 
-/* `*part` says what the source's line is, and is left at the last part that was read. */
-static bool parse_parts(struct line_parser *p, size_t start, enum stream_line *part)
+static bool parse_parts(struct line_parser *p, size_t start)
 {
     static const yajl_callbacks callbacks = {on_null,   on_boolean, NULL,      NULL,
                                              on_number, on_string,  on_object, on_key,
                                              on_close,  on_list,    on_close};
     yajl_handle yajl =
         yajl_alloc(&callbacks, &(yajl_alloc_funcs){allocate, resize, free_later, p}, p);
-    const struct buffer *line = &p->source->line;
+    struct stream *stream = &p->source->stream;
+    const struct buffer *line = &stream->line;
 
     for (size_t column = 0;; start = 0) {
         size_t tokens = p->tokens;
@@ -219,32 +218,30 @@ static bool parse_parts(struct line_parser *p, size_t start, enum stream_line *p
         column += yajl_get_bytes_consumed(yajl);
         if (!check_status(p, yajl, status, column))
             return false;
-        if (*part != STREAM_PART_OF_LINE)
+        if (!stream->is_within_line)
             return check_status(p, yajl, yajl_complete_parse(yajl), column);
         /* yajl holds a value until it ends. */
         if (p->tokens == tokens)
-            return error_set(p->err, ERROR_TOO_LARGE, "a value is larger than %zu MiB",
-                             SOURCE_MAX_SIZE / MIB);
-        if ((*part = source_read_part(p->source, p->err)) == STREAM_FAILED)
+            return stream_refuse_size("a value", p->err);
+        if (stream_read_part(stream, p->err) == STREAM_FAILED)
             return false;
     }
 }
 
-static bool parse_guarded(struct line_parser *p, size_t start, enum stream_line *part)
+static bool parse_guarded(struct line_parser *p, size_t start)
 {
     if (setjmp(p->escape))
         return error_no_memory(p->err);
-    return parse_parts(p, start, part);
+    return parse_parts(p, start);
 }
 
-static bool parse(struct line_parser *p, struct source *source, size_t start,
-                  enum stream_line *part, struct error *err)
+static bool parse(struct line_parser *p, struct source *source, size_t start, struct error *err)
 {
     *p = (struct line_parser){source, .err = err};
     source_forget_record(source);
     source->record = json_object();
 
-    bool ok = source->record ? parse_guarded(p, start, part) : error_no_memory(err);
+    bool ok = source->record ? parse_guarded(p, start) : error_no_memory(err);
     for (size_t i = 0; i < YAJL_BLOCKS; i++)
         free(p->blocks[i]);
     return ok;
@@ -281,30 +278,29 @@ static bool null_non_finite(struct buffer *line, struct error *err)
 
 enum reader_status json_lines_read(struct source *source, struct error *err)
 {
+    struct buffer *line = &source->stream.line;
     struct line_parser p;
     struct span body, name;
     enum stream_line part;
 
     do {
-        source->line_number++;
-        part = source_read_part(source, err);
+        part = stream_read_part(&source->stream, err);
     } while (part == STREAM_LINE &&
-             line_read(source->line.data, (struct span){0, source->line.size}, &body, &name) ==
-                 LINE_BLANK);
+             line_read(line->data, (struct span){0, line->size}, &body, &name) == LINE_BLANK);
     if (part == STREAM_END)
         return READER_END;
-    source_set_line(source, source->line_number);
+    source_set_line(source, source->stream.line_number);
     if (part == STREAM_FAILED)
         return READER_FAULT;
 
     bool is_whole = part == STREAM_LINE;
-    size_t start = utf8_mark_size(source->line.data, source->line.size);
-    bool ok = parse(&p, source, start, &part, err) ||
-              (p.is_malformed && is_whole && null_non_finite(&source->line, err) &&
-               parse(&p, source, start, &part, err));
+    size_t start = utf8_mark_size(line->data, line->size);
+    bool ok =
+        parse(&p, source, start, err) ||
+        (p.is_malformed && is_whole && null_non_finite(line, err) && parse(&p, source, start, err));
 
-    while (part == STREAM_PART_OF_LINE)
-        part = source_read_part(source, err);
+    while (source->stream.is_within_line)
+        stream_read_part(&source->stream, err);
     if (!ok)
         source_forget_record(source);
     if (!ok || !source_read_id(source, err))
@@ -312,8 +308,7 @@ enum reader_status json_lines_read(struct source *source, struct error *err)
     if (p.has_program)
         return READER_PROGRAM;
     /* It may be a saved result, which the caller can read. */
-    buffer_append(&source->text, source->line.data + start,
-                  is_whole ? source->line.size - start : 0);
+    buffer_append(&source->text, line->data + start, is_whole ? line->size - start : 0);
     error_set(err, ERROR_INVALID, "expected an object whose \"program\" is a string");
     return READER_FAULT;
 }

@@ -4,8 +4,6 @@ libformats_a_SOURCES = \
 	src/formats/corpus_format.h \
 	src/formats/corpus_write.c \
 	src/formats/coverage.c \
-	src/formats/crash.c \
-	src/formats/crash.h \
 	src/formats/crc.c \
 	src/formats/csv_table.c \
 	src/formats/execution_log.c \
@@ -18,7 +16,6 @@ libformats_a_SOURCES = \
 	src/formats/stream.c \
 	src/formats/stream.h \
 	src/formats/unpacker.c \
-	src/formats/unpacker.h \
 	src/formats/walk.c
 
 UNIT_TESTS += tests/unit/coverage

@@ -3,13 +3,12 @@
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 
-#include <stdio.h>
+#include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* A record may name every function of a kernel, but its line has no limit. */
 #define MOST_MENTIONS (2 * MIB)
-#define MOST_TEXT     (64 * MIB)
+#define MOST_BYTES    (64 * MIB)
 
 /* What a value is to the record. The members of an object follow it. */
 enum role {
@@ -43,7 +42,7 @@ static const struct role_rule {
     const char *expected;
     const char *key;
     size_t key_size;
-} rules[] = {
+} rules[IGNORED + 1] = {
     [FILES] = {TOKEN_LIST, SOURCE, "a list of files", KEY("coverage")},
     [NAMES] = {TOKEN_LIST, NAME, "a list of names", KEY("functions")},
     [CALLS] = {TOKEN_LIST, CALL, "a list of lists", KEY("call_functions")},
@@ -55,11 +54,12 @@ static const struct role_rule {
     [BLOCKS] = {TOKEN_LIST, BLOCK, "a list of blocks", KEY("blocks")},
     [COVERED_BLOCKS] = {TOKEN_LIST, BLOCK, "a list of blocks", KEY("covered_blocks")},
     [BLOCK] = {TOKEN_OBJECT, .expected = "an object for each block"},
-    [FROM_LINE] = {.expected = "a number as \"from_line\"", KEY("from_line")},
-    [TO_LINE] = {.expected = "a number as \"to_line\"", KEY("to_line")},
-    [FROM_COLUMN] = {.expected = "a number as \"from_column\"", KEY("from_column")},
-    [TO_COLUMN] = {.expected = "a number as \"to_column\"", KEY("to_column")},
-    [HIT_COUNT] = {.expected = "a number from 0 up as \"hit_count\"", KEY("hit_count")},
+    [FROM_LINE] = {TOKEN_NUMBER, .expected = "a number as \"from_line\"", KEY("from_line")},
+    [TO_LINE] = {TOKEN_NUMBER, .expected = "a number as \"to_line\"", KEY("to_line")},
+    [FROM_COLUMN] = {TOKEN_NUMBER, .expected = "a number as \"from_column\"", KEY("from_column")},
+    [TO_COLUMN] = {TOKEN_NUMBER, .expected = "a number as \"to_column\"", KEY("to_column")},
+    [HIT_COUNT] = {TOKEN_NUMBER, .expected = "a number from 0 up as \"hit_count\"",
+                   KEY("hit_count")},
     [CALL] = {TOKEN_LIST, NAME, .expected = "a list of names for each call"},
     [NAME] = {TOKEN_STRING, .expected = "a string as a function's name"},
 };
@@ -68,6 +68,11 @@ static void refuse(struct raw_coverage *raw, enum error_kind kind, const char *w
 {
     if (raw->fault.kind == ERROR_NONE)
         error_set(&raw->fault, kind, "\"%s\": expected %s", rules[raw->member].key, what);
+}
+
+static bool has_seen(const struct raw_coverage *raw, enum role role)
+{
+    return raw->seen >> role & 1;
 }
 
 static enum role role_of_key(enum role object, const char *key, size_t size)
@@ -79,16 +84,18 @@ static enum role role_of_key(enum role object, const char *key, size_t size)
     return IGNORED;
 }
 
-static struct span keep_text(struct raw_coverage *raw, const char *text, size_t size)
+static struct span keep(struct raw_coverage *raw, struct buffer *out, const void *bytes,
+                        size_t size)
 {
-    size_t start = raw->text.size;
+    size_t start = out->size;
 
-    if (start + size > MOST_TEXT || raw->count >= MOST_MENTIONS)
-        refuse(raw, ERROR_TOO_LARGE, "at most two million names, in 64 MiB");
+    if (start + size > MOST_BYTES || raw->count >= MOST_MENTIONS)
+        refuse(raw, ERROR_TOO_LARGE,
+               "at most two million names in 64 MiB, and eight million blocks");
     else
-        buffer_append(&raw->text, text, size);
-    buffer_check(&raw->text, &raw->fault);
-    return (struct span){start, raw->text.size};
+        buffer_append(out, bytes, size);
+    buffer_check(out, &raw->fault);
+    return (struct span){start, out->size};
 }
 
 static void add_mention(struct raw_coverage *raw, struct mention mention)
@@ -100,76 +107,49 @@ static void add_mention(struct raw_coverage *raw, struct mention mention)
         (raw->mentions = mentions)[raw->count++] = mention;
 }
 
-/* 0 unless it is a few digits. */
-static size_t plain_number(const char *text, size_t size)
+/* NAN unless it is a number. Most of an export is short integers, for which strtod() is slow. */
+static double number_of(const char *text, size_t size)
 {
-    size_t number = 0;
+    size_t sign = size > 1 && *text == '-', at = sign;
+    int whole = 0;
 
-    for (size_t i = 0; i < size; i++) {
-        if (text[i] < '0' || text[i] > '9' || size > 9)
-            return 0;
-        number = number * 10 + (size_t)(text[i] - '0');
-    }
-    return number;
+    for (; at < size && at < 9 && text[at] >= '0' && text[at] <= '9'; at++)
+        whole = whole * 10 + text[at] - '0';
+    if (at == size)
+        return size == 0 ? NAN : sign ? -(double)whole : whole;
+
+    char copy[32] = "", *end;
+    double real = strtod(memcpy(copy, text, min_size(size, sizeof copy - 1)), &end);
+    return end == copy + size ? real : NAN;
 }
 
-/* Some writers put their numbers in quotes. */
-static void read_hit_count(struct raw_coverage *raw, const char *text, size_t size)
+static void take_number(struct raw_coverage *raw, double number)
 {
-    char copy[32] = "", *end;
-
-    raw->block.was_missed = size == 1 && *text == '0';
-    if (raw->block.was_missed || plain_number(text, size) > 0)
-        return;
-    memcpy(copy, text, min_size(size, sizeof copy - 1));
-
-    double hits = strtod(copy, &end);
-    if (size == 0 || (size_t)(end - copy) != size || !(hits >= 0))
+    if (raw->next != HIT_COUNT)
+        raw->block.bounds[raw->next - FROM_LINE] = number;
+    else if (number >= 0)
+        raw->block.was_missed = number == 0;
+    else
         refuse(raw, ERROR_INVALID, rules[HIT_COUNT].expected);
-    raw->block.was_missed = hits == 0;
 }
 
 static void begin(struct raw_coverage *raw, enum role role, enum json_token token)
 {
-    if (role == BLOCK) {
-        raw->block = (struct raw_block){0};
-    } else if (role == BLOCKS || role == COVERED_BLOCKS) {
-        raw->function.has_blocks = true;
-    } else if (role == FUNCTION) {
-        raw->function = (struct raw_function){.mention.blocks = {raw->hits.size, raw->hits.size}};
-    } else if (role == SOURCE) {
+    if (role == SOURCE) {
         raw->file = (struct span){0};
         raw->first_in_file = raw->count;
-        raw->lists_functions = false;
-    } else if (role == FUNCTIONS) {
-        raw->lists_functions = true;
-    } else if (role == CALLS) {
-        raw->has_calls = token == TOKEN_LIST;
-    } else if (role == CALL) {
-        raw->call_count++;
+    } else if (role == FUNCTION) {
+        raw->function = (struct mention){.blocks = {raw->hits.size, raw->hits.size}};
+    } else if (role == BLOCK) {
+        raw->block = (struct raw_block){0};
     }
+    if (token == TOKEN_OBJECT)
+        raw->seen &= (1U << role) - 1; /* forgets the members of the last such object */
+    raw->call_count += role == CALL;
+    raw->has_calls |= role == CALLS && token == TOKEN_LIST;
     raw->has_list |= token == TOKEN_LIST;
     raw->open[raw->depth++] = role;
     raw->next = rules[role].element;
-}
-
-/* Older managers list only the blocks that were hit, and give no counts. */
-static void end_block(struct raw_coverage *raw, struct raw_block block)
-{
-    struct raw_function *function = &raw->function;
-    uint64_t hit = (uint64_t)block.from_line << 42 ^ block.to_line << 20 ^ block.from_column << 10 ^
-                   block.to_column;
-    struct span lines = {block.from_line, max_size(block.from_line, block.to_line) + 1};
-
-    function->was_hit |= !block.was_missed;
-    if (!block.was_missed && block.from_line > 0)
-        function->mention.lines = lines_join(function->mention.lines, lines);
-    if (raw->hits.size >= MOST_TEXT)
-        refuse(raw, ERROR_TOO_LARGE, "at most eight million blocks");
-    else if (!block.was_missed)
-        buffer_append(&raw->hits, &hit, sizeof hit);
-    buffer_check(&raw->hits, &raw->fault);
-    function->mention.blocks.end = raw->hits.size;
 }
 
 void raw_coverage_close(struct raw_coverage *raw)
@@ -178,14 +158,18 @@ void raw_coverage_close(struct raw_coverage *raw)
         return;
 
     enum role role = raw->open[--raw->depth];
-    if (role == BLOCK)
-        end_block(raw, raw->block);
-    else if (role == FUNCTION && !raw->function.has_name)
-        refuse(raw, ERROR_INVALID, rules[FUNCTION].expected);
-    else if (role == FUNCTION && (raw->function.was_hit || !raw->function.has_blocks))
-        add_mention(raw, raw->function.mention);
-    else if (role == SOURCE && !raw->lists_functions)
-        refuse(raw, ERROR_INVALID, rules[SOURCE].expected);
+    /* Older managers list only the blocks that were hit, and give no counts. */
+    if (role == BLOCK && !raw->block.was_missed) {
+        uint64_t hit = hash_bytes(raw->block.bounds, sizeof raw->block.bounds);
+
+        raw->function.blocks.end = keep(raw, &raw->hits, &hit, sizeof hit).end;
+    } else if ((role == FUNCTION && !has_seen(raw, FUNCTION_NAME)) ||
+               (role == SOURCE && !has_seen(raw, FUNCTIONS))) {
+        refuse(raw, ERROR_INVALID, rules[role].expected);
+    } else if (role == FUNCTION && (span_length(raw->function.blocks) > 0 ||
+                                    !(has_seen(raw, BLOCKS) || has_seen(raw, COVERED_BLOCKS)))) {
+        add_mention(raw, raw->function);
+    }
     for (size_t i = raw->first_in_file; role == SOURCE && i < raw->count; i++)
         raw->mentions[i].file = raw->file;
     if (raw->depth > 0)
@@ -199,28 +183,21 @@ void raw_coverage_value(struct raw_coverage *raw, enum json_token token, const c
 
     if (raw->fault.kind != ERROR_NONE)
         return;
+    raw->seen |= 1U << role;
     if (role == IGNORED) {
         raw->ignored_depth += token >= TOKEN_OBJECT;
-    } else if (role >= FROM_LINE && role <= TO_COLUMN && token < TOKEN_OBJECT) {
-        struct raw_block *b = &raw->block;
-        size_t *const fields[] = {&b->from_line, &b->to_line, &b->from_column, &b->to_column};
-
-        *fields[role - FROM_LINE] = plain_number(text, size);
-    } else if (role == HIT_COUNT) {
-        read_hit_count(raw, text, size);
+    } else if (rules[role].type == TOKEN_NUMBER && token < TOKEN_OBJECT) {
+        take_number(raw, number_of(text, size)); /* some writers put their numbers in quotes */
     } else if (token == TOKEN_NULL && rules[role].type == TOKEN_LIST) {
         begin(raw, role, token); /* Go writes an empty list as null */
         raw_coverage_close(raw);
     } else if (token != rules[role].type && !(token == TOKEN_NULL && role == PATH)) {
         refuse(raw, ERROR_INVALID, rules[role].expected);
     } else if (role == NAME) {
-        add_mention(raw, (struct mention){keep_text(raw, text, size),
+        add_mention(raw, (struct mention){keep(raw, &raw->text, text, size),
                                           .call = raw->member == CALLS ? raw->call_count : 0});
-    } else if (role == PATH) {
-        raw->file = keep_text(raw, text, size);
-    } else if (role == FUNCTION_NAME) {
-        raw->function.mention.name = keep_text(raw, text, size);
-        raw->function.has_name = true;
+    } else if (token < TOKEN_OBJECT) {
+        *(role == PATH ? &raw->file : &raw->function.name) = keep(raw, &raw->text, text, size);
     } else {
         begin(raw, role, token);
     }
@@ -239,40 +216,30 @@ bool raw_coverage_start(struct raw_coverage *raw, const char *key, size_t size)
     if (role == IGNORED)
         return false;
     raw->member = raw->next = role;
-    if (raw->members & 1U << role)
+    if (has_seen(raw, role))
         refuse(raw, ERROR_INVALID, "it only once");
-    raw->members |= 1U << role;
     return true;
 }
 
 void raw_coverage_clear(struct raw_coverage *raw)
 {
-    if (raw->text.failed)
-        buffer_release(&raw->text);
-    if (raw->hits.failed)
-        buffer_release(&raw->hits);
-    buffer_truncate(&raw->text, 0);
-    buffer_truncate(&raw->hits, 0);
-    *raw = (struct raw_coverage){raw->text, raw->hits, raw->mentions, .capacity = raw->capacity};
+    *raw = (struct raw_coverage){{raw->text.data, .capacity = raw->text.capacity},
+                                 {raw->hits.data, .capacity = raw->hits.capacity},
+                                 raw->mentions,
+                                 .capacity = raw->capacity};
 }
 
 /* Passes on the tokens of a tree, whose parser has bounded its depth. */
 static void walk(struct raw_coverage *raw, json_t *value) /* NOLINT(misc-no-recursion) */
 {
-    char number[32];
     const char *key;
     json_t *inner;
     size_t index;
 
     if (json_is_string(value)) {
         raw_coverage_value(raw, TOKEN_STRING, json_string_value(value), json_string_length(value));
-    } else if (json_is_number(value)) {
-        /* Printing is slow, and nothing reads the lines of a request's coverage. */
-        int size = raw->next == HIT_COUNT
-                       ? snprintf(number, sizeof number, "%g", json_number_value(value))
-                       : 0;
-
-        raw_coverage_value(raw, TOKEN_NUMBER, number, (size_t)size);
+    } else if (json_is_number(value) && rules[raw->next].type == TOKEN_NUMBER) {
+        take_number(raw, json_number_value(value));
     } else if (json_is_array(value) || json_is_object(value)) {
         raw_coverage_value(raw, json_is_array(value) ? TOKEN_LIST : TOKEN_OBJECT, "", 0);
         json_array_foreach (value, index, inner)
@@ -302,10 +269,10 @@ bool raw_coverage_of_json(struct raw_coverage **raw, const json_t *record, struc
     struct raw_coverage found = {0};
 
     raw_coverage_add_json(&found, record);
-    *raw = found.members ? memory_copy(&found, sizeof found, err) : NULL;
+    *raw = found.seen ? memory_copy(&found, sizeof found, err) : NULL;
     if (!*raw)
         raw_coverage_release(&found);
-    return *raw || !found.members;
+    return *raw || !found.seen;
 }
 
 bool raw_coverage_is_null(const struct raw_coverage *raw)
@@ -315,7 +282,7 @@ bool raw_coverage_is_null(const struct raw_coverage *raw)
 
 bool raw_coverage_is_export(const struct raw_coverage *raw)
 {
-    return raw && raw->members & 1U << FILES;
+    return raw && has_seen(raw, FILES);
 }
 
 void raw_coverage_release(struct raw_coverage *raw)

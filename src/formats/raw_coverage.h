@@ -1,54 +1,38 @@
 /* Gathers a record's coverage from the tokens of its JSON, so that no tree of it is built. */
 #pragma once
 
-#include "syzencoder/base/macros.h"
 #include "syzencoder/formats/coverage.h"
 
 enum json_token { TOKEN_NULL, TOKEN_BOOLEAN, TOKEN_NUMBER, TOKEN_STRING, TOKEN_OBJECT, TOKEN_LIST };
 
-enum { RAW_COVERAGE_DEPTH = 8 };
-
 /* A function that was reached. */
 struct mention {
-    struct span name, file; /* in the text */
-    struct span lines;
-    size_t call;        /* from 1; 0 outside "call_functions" */
-    struct span blocks; /* those that were hit, in `hits` */
+    struct span name, file; /* in `text` */
+    struct span blocks;     /* in `hits` */
+    size_t call;            /* from 1; 0 outside "call_functions" */
 };
 
 struct raw_coverage {
     struct buffer text;
-    struct buffer hits; /* a uint64_t for each block, made of its lines and columns */
+    struct buffer hits; /* for each block that was hit, a uint64_t hash of its lines and columns */
     struct mention *mentions;
     size_t count, capacity;
     size_t call_count;
-    unsigned members;         /* a bit for each that has come */
+    unsigned seen;            /* a bit for each role that has come; 0 without coverage */
     bool has_list, has_calls; /* that are not null */
     struct error fault;       /* the first; it concerns only a command that wants coverage */
 
-    /* Where the next token falls. */
-    uint8_t member, next, open[RAW_COVERAGE_DEPTH];
+    /* Where the next token falls, by the roles of raw_coverage.c. */
+    uint8_t member, next, open[8];
     size_t depth, ignored_depth;
     struct span file;
     size_t first_in_file;
-    bool lists_functions;
-    struct raw_function {
-        struct mention mention;
-        bool has_name, has_blocks, was_hit;
-    } function;
+    struct mention function;
     struct raw_block {
-        size_t from_line, to_line, from_column, to_column;
+        double bounds[4];
         bool was_missed;
     } block;
 };
-
-/* The least span that holds both. An empty one holds no line. */
-static inline struct span lines_join(struct span a, struct span b)
-{
-    if (span_length(a) == 0 || span_length(b) == 0)
-        return span_length(a) > 0 ? a : b;
-    return (struct span){min_size(a.start, b.start), max_size(a.end, b.end)};
-}
 
 /* Empties it for the next record, and keeps the room. */
 void raw_coverage_clear(struct raw_coverage *raw);

@@ -1,18 +1,15 @@
 /* Opens each file of a walk as a source, recognises its format, and reads its programs. */
 #include "source.h"
 
-#include "crash.h"
-#include "syzencoder/syz/line.h"
-#include "syzencoder/syz/program.h"
-
 #include "syzencoder/base/memory.h"
 #include "syzencoder/formats/corpus.h"
+#include "syzencoder/syz/line.h"
+#include "syzencoder/syz/program.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #define FIRST_LOOK 16 /* less than any JSON line with a program, so a slow pipe flows */
@@ -21,7 +18,7 @@
 #define MOST_LINES_ABOVE_HEADER 32
 
 struct reader {
-    struct walk *walk;
+    struct walk walk;
     const struct reader_lull *lull;
     struct source source;
 };
@@ -31,13 +28,10 @@ static enum reader_status read_whole(struct source *source, struct error *err)
     struct stream *stream = &source->stream;
     size_t size;
 
-    stream_peek(stream, SOURCE_MAX_SIZE + 1, &size);
+    stream_peek(stream, STREAM_MAX_SIZE + 1, &size);
     source->read = NULL;
-    if (size > SOURCE_MAX_SIZE) {
-        error_set(err, ERROR_TOO_LARGE,
-                  "this is no corpus.db, execution log, JSON Lines or CSV, and at over %zu MiB "
-                  "too large for a program",
-                  SOURCE_MAX_SIZE / MIB);
+    if (size > STREAM_MAX_SIZE) {
+        stream_refuse_size("this is no corpus.db, execution log, JSON Lines or CSV, yet it", err);
         return READER_FAULT;
     }
 
@@ -119,9 +113,9 @@ static bool recognise_text(struct source *source, struct error *err)
 
     for (size_t start = 0, end; !clues.format && !clues.refusal && !is_last; start = end + 1) {
         size_t size;
-        const char *text = stream_peek_line(&source->stream, start, SOURCE_MAX_SIZE, &end, &size);
+        const char *text = stream_peek_line(&source->stream, start, &end, &size);
 
-        is_last = end == size || end > SOURCE_MAX_SIZE;
+        is_last = end == size || end > STREAM_MAX_SIZE;
         examine_line(&clues, text + start, end - start, start == 0 && end == size);
     }
     /* Without its header, a table of programs would pass for one program. */
@@ -147,27 +141,26 @@ static bool recognise(struct source *source, struct error *err)
     return diagnose_format(bytes, size, err) && recognise_text(source, err);
 }
 
-/* Close the source after a failure too. */
-static bool source_open(struct source *source, const char *path, const struct reader *reader,
-                        struct error *err)
+/* The format of a file that is not yet open: finds its real one, and reads on with that. */
+static enum reader_status read_first(struct source *source, struct error *err)
 {
-    bool is_standard = strcmp(path, "-") == 0;
-    enum crash_file kind = is_standard ? CRASH_NONE : crash_file_at(path);
-    int fd =
-        is_standard ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
+    const struct reader *reader = CONTAINER_OF(source, struct reader, source);
+    const struct walk *walk = &reader->walk;
+    bool is_standard = strcmp(walk->path, "-") == 0, is_log = walk->crash == CRASH_LOG;
+    int fd = is_standard ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                         : open(walk->path, O_RDONLY | O_CLOEXEC);
 
-    source->path = is_standard ? "stdin" : path;
-    if (fd < 0)
-        return error_from_errno(err, "%s", source->path);
-    source->is_stray = kind == CRASH_STRAY && walk_is_in_folder(reader->walk);
+    source->path = is_standard ? "stdin" : walk->path;
     /* A crash's log is one whatever it holds: a machine can die before it runs any program. */
-    if (kind == CRASH_LOG)
-        source->read = execution_log_read;
-    return (stream_open(&source->stream, fd, reader->lull, err) &&
-            ((kind != CRASH_LOG && kind != CRASH_REPRODUCER) ||
-             crash_read_title(path, &source->title, err)) &&
-            (source->read || recognise(source, err))) ||
-           error_prefix(err, "%s", source->path);
+    source->read = is_log ? execution_log_read : NULL;
+    if ((fd >= 0 || error_from_errno(err, "cannot open")) &&
+        stream_open(&source->stream, fd, reader->lull, err) &&
+        (!(is_log || walk->crash == CRASH_REPRODUCER) ||
+         walk_read_title(walk, &source->title, err)) &&
+        (is_log || recognise(source, err)))
+        return source->read ? source->read(source, err) : READER_END;
+    source->read = NULL;
+    return READER_FAULT;
 }
 
 void source_forget_record(struct source *source)
@@ -192,7 +185,6 @@ static void source_close(struct source *source)
     corpus_free(source->corpus);
     csv_table_free(source->table);
     buffer_release(&source->title);
-    buffer_release(&source->line);
     stream_close(&source->stream);
     *source = (struct source){0};
 }
@@ -216,34 +208,13 @@ static enum reader_status source_next(struct source *source, struct reader_item 
         .text = source->text.data ? source->text.data : "",
         .size = source->text.size,
         .record = source->record,
-        .coverage = source->coverage.members ? &source->coverage : NULL,
+        .coverage = source->coverage.seen ? &source->coverage : NULL,
         .user_version = source->corpus ? &source->user_version : NULL,
     };
     if (status == READER_FAULT)
         error_prefix(err, "%s", place);
     source->programs_read += status != READER_END;
     return status;
-}
-
-enum stream_line source_read_part(struct source *source, struct error *err)
-{
-    enum stream_line part = stream_read_line(&source->stream, SOURCE_MAX_SIZE, &source->line, err);
-
-    if (part == STREAM_END || part == STREAM_FAILED)
-        source->read = NULL;
-    return part;
-}
-
-enum stream_line source_read_line(struct source *source, struct error *err)
-{
-    enum stream_line first = source_read_part(source, err), last = first;
-
-    source->line_number++;
-    if (first == STREAM_PART_OF_LINE)
-        error_set(err, ERROR_TOO_LARGE, "a line is longer than %zu MiB", SOURCE_MAX_SIZE / MIB);
-    while (last == STREAM_PART_OF_LINE)
-        last = source_read_part(source, err);
-    return last == STREAM_FAILED ? last : first;
 }
 
 void source_set_line(struct source *source, size_t number)
@@ -276,13 +247,9 @@ struct reader *reader_new(char *const *paths, size_t count, const struct walk_fi
 {
     struct reader *reader = memory_new(1, sizeof *reader, err);
 
-    if (!reader)
-        return NULL;
-    reader->walk = walk_new(paths, count, filter, err);
-    if (reader->walk)
-        return reader;
-    reader_free(reader);
-    return NULL;
+    if (reader)
+        reader->walk = (struct walk){paths, count, .filter = filter};
+    return reader;
 }
 
 void reader_free(struct reader *reader)
@@ -290,13 +257,13 @@ void reader_free(struct reader *reader)
     if (!reader)
         return;
     source_close(&reader->source);
-    walk_free(reader->walk);
+    walk_release(&reader->walk);
     free(reader);
 }
 
 bool reader_ignore(struct reader *reader, int fd, struct error *err)
 {
-    return walk_ignore(reader->walk, fd, err);
+    return walk_ignore(&reader->walk, fd, err);
 }
 
 void reader_follow(struct reader *reader, const struct reader_lull *lull)
@@ -315,38 +282,28 @@ static bool is_program(const struct reader_item *item, struct error *err)
 }
 
 /* Managers and people keep dumps, images and notes with a crash. Those are no bad programs. */
-static bool is_clutter(const struct source *source, enum reader_status status,
+static bool is_clutter(const struct reader *reader, enum reader_status status,
                        const struct reader_item *item, struct error *err)
 {
     /* A place of its own shows that it is a record among others. */
-    return source->is_stray && !source->place.data && !source->corpus &&
-           (status == READER_FAULT || !is_program(item, err)) &&
+    return reader->walk.crash == CRASH_STRAY && !reader->source.place.data &&
+           !reader->source.corpus && (status == READER_FAULT || !is_program(item, err)) &&
            (err->kind == ERROR_INVALID || err->kind == ERROR_TOO_LARGE);
 }
 
 enum reader_status reader_next(struct reader *reader, struct reader_item *item, struct error *err)
 {
-    struct source *source = &reader->source;
+    for (;; reader->source.read = read_first) {
+        enum reader_status status = source_next(&reader->source, item, err);
 
-    for (;;) {
-        enum reader_status status = source_next(source, item, err);
-        const char *path;
-
-        if (status != READER_END && !is_clutter(source, status, item, err))
+        if (status != READER_END && !is_clutter(reader, status, item, err))
             return status;
-        source_close(source);
+        source_close(&reader->source);
         *item = (struct reader_item){0};
 
-        enum walk_status found = walk_next(reader->walk, &path, err);
+        enum walk_status found = walk_next(&reader->walk, err);
         if (found != WALK_FILE)
             return found == WALK_END ? READER_END : READER_FAULT;
-        if (!source_open(source, path, reader, err)) {
-            bool is_fault = !is_clutter(source, READER_FAULT, item, err);
-
-            source_close(source);
-            if (is_fault)
-                return READER_FAULT;
-        }
     }
 }
 

@@ -4,15 +4,7 @@
 #include "raw_coverage.h"
 #include "stream.h"
 
-#include "syzencoder/base/macros.h"
-#include "syzencoder/formats/reader.h"
-
-/* syzkaller's own bound on a program, and ours on a line that is not JSON. */
-#define SOURCE_MAX_SIZE (16 * MIB)
-
 struct source;
-struct corpus;
-struct csv_table;
 
 /* Fills in the source's text and place and, if they are not the place, its id and record. */
 typedef enum reader_status source_format(struct source *source, struct error *err);
@@ -24,18 +16,15 @@ struct log_header {
 
 /* A zeroed struct is closed. */
 struct source {
-    const char *path;
+    const char *path; /* for messages */
     struct stream stream;
     source_format *read; /* NULL once nothing is left */
 
     struct buffer text, place, id;
     json_t *record;
     struct raw_coverage coverage;
-    bool is_stray;       /* in a crash's folder, under no name that a manager gives */
     struct buffer title; /* allocated only for a crash's file */
 
-    struct buffer line;
-    size_t line_number;
     struct log_header header; /* in a log, the one that began the next program */
     size_t programs_read;
     struct corpus *corpus;
@@ -43,10 +32,7 @@ struct source {
     struct csv_table *table;
 };
 
-/* For the formats. After an end or a failure, the source is read no further. */
-enum stream_line source_read_part(struct source *source, struct error *err);
-/* Skips a line that is too long: that is STREAM_PART_OF_LINE, with an error. */
-enum stream_line source_read_line(struct source *source, struct error *err);
+/* For the formats. */
 void source_forget_record(struct source *source);
 void source_set_line(struct source *source, size_t number);
 bool source_read_id(struct source *source, struct error *err); /* from its record */

@@ -1,11 +1,6 @@
 #include "stream.h"
 
-#include "unpacker.h"
-
-#include "syzencoder/base/macros.h"
 #include "syzencoder/syz/encoding.h"
-
-#include <string.h>
 
 static void drop_start(struct buffer *buffer, size_t *size)
 {
@@ -61,7 +56,7 @@ void stream_close(struct stream *stream)
     unpacker_free(stream->unpacker);
     buffer_release(&stream->encoded);
     buffer_release(&stream->held);
-    *stream = (struct stream){0};
+    buffer_release(&stream->line);
 }
 
 const char *stream_peek(struct stream *stream, size_t wanted, size_t *size)
@@ -84,8 +79,7 @@ bool stream_check(const struct stream *stream, struct error *err)
     return stream->failure.kind == ERROR_NONE;
 }
 
-const char *stream_peek_line(struct stream *stream, size_t start, size_t limit, size_t *end,
-                             size_t *size)
+const char *stream_peek_line(struct stream *stream, size_t start, size_t *end, size_t *size)
 {
     const char *bytes, *feed;
 
@@ -94,23 +88,44 @@ const char *stream_peek_line(struct stream *stream, size_t start, size_t limit, 
         bytes = stream_peek(stream, *end + 1, size);
         feed = memchr(bytes + *end, '\n', *size - *end);
         *end = feed ? (size_t)(feed - bytes) : *size;
-    } while (!feed && !stream->ended && *end <= limit);
+    } while (!feed && !stream->ended && *end <= STREAM_MAX_SIZE);
     return bytes;
 }
 
-enum stream_line stream_read_line(struct stream *stream, size_t limit, struct buffer *line,
-                                  struct error *err)
+enum stream_line stream_read_part(struct stream *stream, struct error *err)
 {
     size_t size, end;
-    const char *bytes = stream_peek_line(stream, 0, limit, &end, &size);
-    bool is_part = end > limit;
+    const char *bytes = stream_peek_line(stream, 0, &end, &size);
+    bool is_part = end > STREAM_MAX_SIZE;
 
-    if (end == size && !is_part && !stream_check(stream, err))
-        return STREAM_FAILED;
-    buffer_truncate(line, 0);
-    buffer_append(line, bytes, is_part ? limit : end);
-    stream_take(stream, is_part ? limit : end + 1);
-    if (!buffer_check(line, err))
-        return STREAM_FAILED;
-    return is_part ? STREAM_PART_OF_LINE : size > 0 ? STREAM_LINE : STREAM_END;
+    stream->line_number += !stream->is_within_line;
+    stream->is_within_line = is_part;
+    if (size == 0 && stream->failure.kind == ERROR_NONE)
+        return STREAM_END;
+    buffer_truncate(&stream->line, 0);
+    buffer_append(&stream->line, bytes, min_size(end, STREAM_MAX_SIZE));
+    stream_take(stream, is_part ? STREAM_MAX_SIZE : end + 1);
+    if (buffer_check(&stream->line, err) && (end < size || is_part || stream_check(stream, err)))
+        return is_part ? STREAM_PART_OF_LINE : STREAM_LINE;
+    stream_take(stream, size);
+    stream->ended = true;
+    stream->failure.kind = ERROR_NONE;
+    return STREAM_FAILED;
+}
+
+enum stream_line stream_read_line(struct stream *stream, struct error *err)
+{
+    enum stream_line first = stream_read_part(stream, err), last = first;
+
+    if (first == STREAM_PART_OF_LINE)
+        stream_refuse_size("a line", err);
+    while (last == STREAM_PART_OF_LINE)
+        last = stream_read_part(stream, err);
+    return last == STREAM_FAILED ? last : first;
+}
+
+bool stream_refuse_size(const char *what, struct error *err)
+{
+    return error_set(err, ERROR_TOO_LARGE, "%s is larger than %zu MiB", what,
+                     STREAM_MAX_SIZE / MIB);
 }

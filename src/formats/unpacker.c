@@ -1,7 +1,6 @@
 /* libarchive never checks gzip's CRC, and would pass damaged text. So zlib unpacks that first. */
-#include "unpacker.h"
+#include "stream.h"
 
-#include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 
 #include <archive.h>
@@ -11,7 +10,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-enum { LULL_MS = 250, GZIP_FIRST_BYTE = 0x1f, XZ_FIRST_BYTE = 0xfd };
+enum { LULL_MS = 250, GZIP_FIRST_BYTE = 0x1f };
 
 struct unpacker {
     int fd;
@@ -19,7 +18,6 @@ struct unpacker {
     struct error *failure;
     struct archive *archive;
     off_t offset;
-    uint8_t first_byte;
     bool file_ended;
     z_stream gzip;
     bool in_member; /* a gzip file may hold several */
@@ -38,8 +36,6 @@ static size_t read_file(struct unpacker *u)
     ssize_t got = ready < 0 ? -1 : read(u->fd, u->read, sizeof u->read);
     if (got < 0)
         return error_from_errno(u->failure, "cannot read");
-    if (u->offset == 0 && got > 0)
-        u->first_byte = u->read[0];
     u->offset += got;
     u->file_ended = got == 0;
     return (size_t)got;
@@ -47,13 +43,11 @@ static size_t read_file(struct unpacker *u)
 
 static void refuse(struct unpacker *u, bool is_memory)
 {
-    const char *packing = u->gzip.state ? "gzip" : u->first_byte == XZ_FIRST_BYTE ? "xz" : "zstd";
-
     /* A failure to read is the cause of whatever followed it. */
     if (u->failure->kind == ERROR_NONE && is_memory)
         error_no_memory(u->failure);
     else if (u->failure->kind == ERROR_NONE)
-        error_set(u->failure, ERROR_INVALID, "the %s data is %s", packing,
+        error_set(u->failure, ERROR_INVALID, "the packed data is %s",
                   u->file_ended ? "cut short" : "damaged");
 }
 
@@ -92,7 +86,7 @@ static la_ssize_t supply(struct archive *archive, void *context, const void **by
     size_t size = u->gzip.state ? 0 : read_file(u);
 
     (void)archive;
-    if (is_first && u->first_byte == GZIP_FIRST_BYTE) {
+    if (is_first && size > 0 && u->read[0] == GZIP_FIRST_BYTE) {
         u->gzip = (z_stream){.next_in = u->read, .avail_in = (uInt)size};
         if (inflateInit2(&u->gzip, 16 + MAX_WBITS) != Z_OK)
             return error_no_memory(u->failure);

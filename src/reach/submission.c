@@ -6,7 +6,6 @@
 
 #include <limits.h>
 #include <poll.h>
-#include <string.h>
 
 #define BATCH_BYTES MIB
 

@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <iconv.h>
-#include <string.h>
 
 const char *encoding_of_mark(const char *bytes, size_t size)
 {
@@ -25,20 +24,18 @@ bool encoding_decode(struct buffer *out, const char *encoding, const char *bytes
 
     if ((intptr_t)converter == -1)
         return error_from_errno(err, "cannot convert from UTF-16");
-    while (size > 0) {
-        char chunk[4 * KIB], *end = chunk;
-        size_t room = sizeof chunk;
-        int failure = iconv(converter, &next, &size, &end, &room) == (size_t)-1 ? errno : 0;
 
-        buffer_append(out, chunk, sizeof chunk - room);
-        if (failure == EINVAL && !is_last)
-            break;
-        if (failure != 0 && failure != E2BIG) {
-            buffer_puts(out, UTF8_REPLACEMENT);
-            next += min_size(size, 2);
-            size -= min_size(size, 2);
-        }
+    size_t room = divide_up(size, 2) * 3; /* a code unit becomes at most three bytes */
+    char *end = buffer_extend(out, room);
+
+    while (end && iconv(converter, &next, &size, &end, &room) == (size_t)-1 &&
+           (errno != EINVAL || is_last)) {
+        end = mempcpy(end, UTF8_REPLACEMENT, 3);
+        room -= 3;
+        next += min_size(size, 2);
+        size -= min_size(size, 2);
     }
+    buffer_truncate(out, out->size - (end ? room : 0));
     iconv_close(converter);
     *used += (size_t)(next - bytes);
     return buffer_check(out, err);

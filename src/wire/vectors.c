@@ -62,18 +62,17 @@ static bool add_path(struct vector_source *source, const char *path, struct erro
 
 bool vector_source_add(struct vector_source *source, struct operands operands, struct error *err)
 {
-    struct walk *walk = walk_new(operands.values, operands.count, source->session->filter, err);
-    bool ok = walk != NULL;
-    const char *path;
+    struct walk walk = {operands.values, operands.count, .filter = source->session->filter};
+    bool ok = true;
 
-    for (enum walk_status found; ok && (found = walk_next(walk, &path, err)) != WALK_END;) {
+    for (enum walk_status found; ok && (found = walk_next(&walk, err)) != WALK_END;) {
         /* The reader will meet the same fault, and report it then. */
         if (found == WALK_FAULT)
-            ok = err->kind != ERROR_MEMORY && add_path(source, path, err);
-        else if (!store_is_companion(path))
-            ok = add_path(source, path, err);
+            ok = err->kind != ERROR_MEMORY && add_path(source, walk.path, err);
+        else if (!store_is_companion(walk.path))
+            ok = add_path(source, walk.path, err);
     }
-    walk_free(walk);
+    walk_release(&walk);
     return ok;
 }
 

@@ -327,3 +327,20 @@ def test_a_file_for_another_model_is_refused_once(learner, tmp_path):
 def test_a_replica_needs_an_address_and_a_folder(address, words):
     run = run_daemon("--model", TINY, "--follow", address)
     assert run.returncode == 1 and words in run.stderr
+
+
+@pytest.mark.parametrize("password", ["s3cret", "s3cret/s3cret@s3cret"])
+def test_no_password_in_a_url_is_shown(learner, tmp_path, password):
+    address = f"user:{password}@127.0.0.1:{learner.port}"
+    url = f"http://{address}"
+    text = lines(examples(1))
+    for server in url, address, f"odd://{address}":
+        for command, *arguments in ("submit", "a", "-"), ("delete", "a"):
+            with start(tmp_path, server, *arguments, key=None, command=command) as process:
+                log = process.communicate(text, PATIENCE)[1]
+            assert process.returncode != 0 and "127.0.0.1" in log and "s3cret" not in log
+    slips = [("submit", "a", url), ("submit", url, "-"), ("delete", "a", url), (url,)]
+    for command, *arguments in slips:
+        with start(tmp_path, learner.url, *arguments, command=command) as process:
+            log = process.communicate(text, PATIENCE)[1]
+        assert process.returncode != 0 and "s3cret" not in log

@@ -130,6 +130,26 @@ START_TEST(a_bad_record_counts_nothing)
 }
 END_TEST
 
+START_TEST(a_block_is_a_point_of_its_own)
+{
+    json_t *record =
+        parse("{'coverage': [{'functions': [{'func_name': 'f', 'blocks': ["
+              "{'from_line': 1, 'to_column': -1}, {'from_line': '1', 'to_column': '-1'},"
+              "{'from_line': 1}, {'to_line': 1}, {'to_line': 2, 'hit_count': 0}]}]}]}");
+    struct function_ids ids = {0};
+    struct hash_index points = {0};
+    struct raw_coverage *raw;
+
+    assert_ok(raw_coverage_of_json(&raw, record, &err) &&
+              coverage_list_points(&ids, &points, raw, &err));
+    ck_assert_uint_eq(points.count, 1 + 3);
+    raw_coverage_free(raw);
+    json_decref(record);
+    hash_index_release(&points);
+    free(ids.ids);
+}
+END_TEST
+
 static const char *const spellings[][2] = {
     {"tcp_sendmgs", "near spellings: tcp_sendmsg"},
     {"TCP_SENDMSG", "near spellings: tcp_sendmsg, udp_sendmsg, tcp_sendmsg_locked"},
@@ -236,6 +256,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tcase, a_bad_record_counts_nothing, 0, COUNT_OF(faults));
     tcase_add_loop_test(tcase, an_unknown_function_gets_near_spellings, 0, COUNT_OF(spellings));
     tcase_add_test(tcase, a_name_is_ambiguous_only_with_two_files_of_its_own);
+    tcase_add_test(tcase, a_block_is_a_point_of_its_own);
     tcase_add_test(tcase, a_file_picks_one_function);
     tcase_add_loop_test(tcase, a_record_gives_its_depths, 0, COUNT_OF(labelled));
     tcase_add_loop_test(tcase, reachable_needs_to_know_the_deepest_label, 0, 2);

@@ -268,10 +268,10 @@ END_TEST
 START_TEST(cut_gzip_keeps_its_whole_lines)
 {
     buffer_puts(&file, "{\"program\":\"a()\"}\n{\"program\":");
-    assert_gzip_reads(4, "f:1=a()|!f:2: the gzip data is cut short|");
+    assert_gzip_reads(4, "f:1=a()|!f:2: the packed data is cut short|");
     buffer_truncate(&file, 0);
     buffer_puts(&file, "a()\n");
-    assert_gzip_reads(4, "!f: the gzip data is cut short|");
+    assert_gzip_reads(4, "!f: the packed data is cut short|");
 }
 END_TEST
 

@@ -31,7 +31,6 @@ struct function_place {
     uint32_t function;
     uint32_t next; /* of the same name, or HASH_ABSENT */
     size_t programs;
-    struct span lines; /* from the first that was hit to the last; empty if none was given */
     /*
      * A manager also lists a function under the headers whose code was inlined into it. So a header
      * that one record has beside another file of the name is no function of its own.

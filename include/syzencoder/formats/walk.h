@@ -5,9 +5,10 @@
  */
 #pragma once
 
+#include "syzencoder/base/buffer.h"
 #include "syzencoder/base/options.h"
 
-struct walk;
+#include <fts.h>
 
 /*
  * Chooses among what folders hold; a path that is given is always taken. A glob is held to a name
@@ -19,22 +20,41 @@ struct walk_filter {
     bool crash_logs;            /* whether "all" takes in a crash's execution logs */
 };
 
+/* What a file is to a crash. A manager keeps each in a folder, with its title in a file. */
+enum crash_file {
+    CRASH_NONE,  /* not in a crash's folder */
+    CRASH_STRAY, /* found there under no name that a manager gives */
+    CRASH_REPRODUCER,
+    CRASH_LOG,
+    CRASH_NO_PROGRAM,
+};
+
+/* Set the first three members, which are not copied, and zero the rest. */
+struct walk {
+    char *const *paths;
+    size_t paths_left;
+    const struct walk_filter *filter; /* or NULL */
+
+    /* Of the last step. A fault has a path too. */
+    const char *path;
+    enum crash_file crash;
+
+    FTS *tree;             /* of the given path, if that is a folder */
+    struct buffer ignored; /* a struct stat for each file */
+};
+
 enum walk_status {
     WALK_FILE,  /* or "-" */
     WALK_FAULT, /* the error names a path that cannot be reached, and the walk can go on */
     WALK_END,
 };
 
-/* `paths` and `filter`, which may be NULL, must outlive the walk. */
-struct walk *walk_new(char *const *paths, size_t count, const struct walk_filter *filter,
-                      struct error *err);
-void walk_free(struct walk *walk);
+enum walk_status walk_next(struct walk *walk, struct error *err);
+
+/* Appends the title of the crash that the last file belongs to. */
+bool walk_read_title(const struct walk *walk, struct buffer *title, struct error *err);
 
 /* Skips the file that is open as `fd` if it is in an input folder. */
 bool walk_ignore(struct walk *walk, int fd, struct error *err);
 
-/* `*path` lasts until the next step. A fault has one too. */
-enum walk_status walk_next(struct walk *walk, const char **path, struct error *err);
-
-/* Whether that path was found in a folder, and not given. */
-bool walk_is_in_folder(const struct walk *walk);
+void walk_release(struct walk *walk);

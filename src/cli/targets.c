@@ -49,7 +49,7 @@ static bool print_functions(const struct function_table *table, struct error *er
 static enum outcome targets(struct operands inputs, struct error *err)
 {
     struct counter counter = {0};
-    bool ok = results_may_print(err) &&
+    bool ok = session_check_inputs(session_output_path(), inputs, err) && results_may_print(err) &&
               reader_visit(inputs.values, inputs.count, &inputs_filter, count_program, &counter,
                            NULL, err) &&
               print_functions(&counter.table, err);

@@ -150,6 +150,13 @@ def test_targets_prints_nothing_from_bad_input(data, words):
     assert words in result.stderr
 
 
+def test_targets_never_replaces_its_input():
+    shutil.copy(FAULTS / "clones.jsonl", "in")
+    result = run_cli("targets", "in", "-o", "in", "--overwrite")
+    assert result.returncode == 1 and "both an input and the output" in result.stderr
+    assert Path("in").read_bytes() == (FAULTS / "clones.jsonl").read_bytes()
+
+
 def test_reading_fails_cleanly_at_each_allocation(tmp_path):
     plan = Plan(tmp_path / "plan")
     line = (FAULTS / "same-name.jsonl").read_bytes().splitlines()[0]

@@ -1,4 +1,4 @@
-#include "raw_coverage.h"
+#include "syzencoder/formats/coverage.h"
 
 #include "syzencoder/base/memory.h"
 

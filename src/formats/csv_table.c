@@ -294,7 +294,7 @@ static bool read_cells(struct source *source, struct error *err)
         if (!read_cell(source, kind, err))
             return false;
     }
-    raw_coverage_add_json(&source->coverage, source->record);
+    raw_coverage_of_json(&source->coverage, source->record);
     return source_read_id(source, err);
 }
 

@@ -10,7 +10,6 @@ libformats_a_SOURCES = \
 	src/formats/functions.c \
 	src/formats/json_lines.c \
 	src/formats/raw_coverage.c \
-	src/formats/raw_coverage.h \
 	src/formats/source.c \
 	src/formats/source.h \
 	src/formats/stream.c \

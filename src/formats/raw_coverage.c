@@ -1,4 +1,4 @@
-#include "raw_coverage.h"
+#include "syzencoder/formats/raw_coverage.h"
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
@@ -254,7 +254,7 @@ static void walk(struct raw_coverage *raw, json_t *value) /* NOLINT(misc-no-recu
     }
 }
 
-void raw_coverage_add_json(struct raw_coverage *raw, const json_t *record)
+struct raw_coverage *raw_coverage_of_json(struct raw_coverage *raw, const json_t *record)
 {
     for (const struct role_rule *rule = &rules[RECORD + 1]; rule->key; rule++) {
         json_t *value = json_object_get(record, rule->key);
@@ -262,17 +262,7 @@ void raw_coverage_add_json(struct raw_coverage *raw, const json_t *record)
         if (value && raw_coverage_start(raw, rule->key, rule->key_size))
             walk(raw, value);
     }
-}
-
-bool raw_coverage_of_json(struct raw_coverage **raw, const json_t *record, struct error *err)
-{
-    struct raw_coverage found = {0};
-
-    raw_coverage_add_json(&found, record);
-    *raw = found.seen ? memory_copy(&found, sizeof found, err) : NULL;
-    if (!*raw)
-        raw_coverage_release(&found);
-    return *raw || !found.seen;
+    return raw->seen ? raw : NULL;
 }
 
 bool raw_coverage_is_null(const struct raw_coverage *raw)
@@ -290,11 +280,4 @@ void raw_coverage_release(struct raw_coverage *raw)
     buffer_release(&raw->text);
     buffer_release(&raw->hits);
     free(raw->mentions);
-}
-
-void raw_coverage_free(struct raw_coverage *raw)
-{
-    if (raw)
-        raw_coverage_release(raw);
-    free(raw);
 }

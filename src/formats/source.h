@@ -1,7 +1,6 @@
 /* One open file, and the formats that read programs from it. */
 #pragma once
 
-#include "raw_coverage.h"
 #include "stream.h"
 
 struct source;

@@ -181,11 +181,10 @@ bool labeller_read(struct labeller *l, const json_t *record, const struct raw_co
 bool labeller_read_json(struct labeller *l, const json_t *record, size_t call_count,
                         struct error *err)
 {
-    struct raw_coverage *coverage;
-    bool ok = raw_coverage_of_json(&coverage, record, err) &&
-              labeller_read(l, record, coverage, call_count, err);
+    struct raw_coverage raw = {0};
+    bool ok = labeller_read(l, record, raw_coverage_of_json(&raw, record), call_count, err);
 
-    raw_coverage_free(coverage);
+    raw_coverage_release(&raw);
     return ok;
 }
 

@@ -67,39 +67,41 @@ bool targets_split(struct targets *targets, char *text, struct error *err)
 }
 
 /* Whether the waypoint names no file, or one that the place's path ends in. */
-static bool names_place(const struct targets *targets, size_t step, uint32_t place)
+static bool names_place(const struct targets *targets, size_t waypoint, uint32_t place)
 {
     const struct function_table *table = &targets->functions;
-    const char *name = targets->list.names[step], *path = function_table_place_name(table, place);
+    const char *name = targets->list.names[waypoint],
+               *path = function_table_place_name(table, place);
     struct span file = parse(name).file;
     size_t size = span_length(file);
-    size_t end = strlen(path) - strlen(table->list[targets->ids[step]].name) - 1;
+    size_t end = strlen(path) - strlen(table->list[targets->ids[waypoint]].name) - 1;
 
     return size == 0 || (size <= end && memcmp(path + end - size, name + file.start, size) == 0 &&
                          (size == end || path[end - size - 1] == '/'));
 }
 
 /* A record that has the function only in inlined headers may well have reached it in any file. */
-static bool find_file(const struct targets *targets, size_t step, bool *found, struct error *err)
+static bool find_file(const struct targets *targets, size_t waypoint, bool *found,
+                      struct error *err)
 {
     const struct function_ids *places = &targets->coverage.places;
-    const struct function *function = &targets->functions.list[targets->ids[step]];
+    const struct function *function = &targets->functions.list[targets->ids[waypoint]];
     bool is_elsewhere = false;
 
     if (function->places_in_record == 0)
         return error_set(err, ERROR_INVALID,
                          "its coverage does not say which file's %s it reached, as %s asks",
-                         function->name, targets->list.names[step]);
+                         function->name, targets->list.names[waypoint]);
     for (size_t i = 0; i < places->count; i++) {
         const struct function_place *place = &targets->functions.places[places->ids[i]];
 
-        if (place->function != targets->ids[step])
+        if (place->function != targets->ids[waypoint])
             continue;
-        if (names_place(targets, step, places->ids[i]))
+        if (names_place(targets, waypoint, places->ids[i]))
             return *found = true;
         is_elsewhere |= !place->is_inlined_header;
     }
-    *found = !is_elsewhere && targets->programs[step] > 0;
+    *found = !is_elsewhere && targets->programs[waypoint] > 0;
     return true;
 }
 
@@ -112,17 +114,17 @@ bool targets_locate(struct targets *targets, const struct raw_coverage *raw, siz
         return false;
     *depth = 0;
     memset(call_depths, 0, coverage->call_count);
-    for (size_t step = 0; step < targets->list.count; step++) {
-        uint32_t id = targets->ids[step];
+    for (size_t waypoint = 0; waypoint < targets->list.count; waypoint++) {
+        uint32_t id = targets->ids[waypoint];
         bool reached = function_set_has(coverage_of_program(coverage), id);
 
-        if (reached && span_length(parse(targets->list.names[step]).file) > 0 &&
-            !find_file(targets, step, &reached, err))
+        if (reached && span_length(parse(targets->list.names[waypoint]).file) > 0 &&
+            !find_file(targets, waypoint, &reached, err))
             return false;
         if (!reached)
             continue;
-        targets->programs[step]++;
-        *depth = step + 1;
+        targets->programs[waypoint]++;
+        *depth = waypoint + 1;
         for (size_t call = 0; call < coverage->call_count; call++) {
             if (function_set_has(coverage_of_call(coverage, call), id))
                 call_depths[call] = (uint8_t)*depth;
@@ -132,14 +134,15 @@ bool targets_locate(struct targets *targets, const struct raw_coverage *raw, siz
 }
 
 /* Appends and counts the places of a waypoint's function: those that it names, or else all. */
-static size_t list_places(const struct targets *targets, size_t step, bool all, struct buffer *out)
+static size_t list_places(const struct targets *targets, size_t waypoint, bool all,
+                          struct buffer *out)
 {
     const struct function_table *table = &targets->functions;
     size_t count = 0;
 
-    for (uint32_t id = table->list[targets->ids[step]].places; id != HASH_ABSENT;
+    for (uint32_t id = table->list[targets->ids[waypoint]].places; id != HASH_ABSENT;
          id = table->places[id].next) {
-        if (!table->places[id].is_inlined_header && (all || names_place(targets, step, id)))
+        if (!table->places[id].is_inlined_header && (all || names_place(targets, waypoint, id)))
             buffer_printf(out, "%s%s", count++ > 0 ? ", " : "",
                           function_table_place_name(table, id));
     }
@@ -150,14 +153,14 @@ bool targets_check_distinct(const struct targets *targets, struct error *err)
 {
     bool ok = true;
 
-    for (size_t step = 0; ok && step < targets->list.count; step++) {
+    for (size_t waypoint = 0; ok && waypoint < targets->list.count; waypoint++) {
         struct buffer places = {0};
-        size_t count = list_places(targets, step, false, &places);
+        size_t count = list_places(targets, waypoint, false, &places);
 
         ok =
             buffer_check(&places, err) &&
             (count < 2 || error_set(err, ERROR_INVALID, "\"%s\" names %zu functions, so choose: %s",
-                                    targets->list.names[step], count, places.data));
+                                    targets->list.names[waypoint], count, places.data));
         buffer_release(&places);
     }
     return ok;
@@ -167,22 +170,22 @@ bool targets_check_reached(const struct targets *targets, struct error *err)
 {
     const struct function_table *table = &targets->functions;
     struct buffer near = {0};
-    size_t step = 0;
+    size_t waypoint = 0;
 
-    while (step < targets->list.count && targets->programs[step] > 0)
-        step++;
-    if (step == targets->list.count)
+    while (waypoint < targets->list.count && targets->programs[waypoint] > 0)
+        waypoint++;
+    if (waypoint == targets->list.count)
         return true;
     if (table->programs == 0)
         return error_set(err, ERROR_INVALID,
                          "no program has \"coverage\", \"functions\" or \"call_functions\"");
-    if (list_places(targets, step, true, &near) == 0)
-        function_table_suggest(table, table->list[targets->ids[step]].name, &near);
+    if (list_places(targets, waypoint, true, &near) == 0)
+        function_table_suggest(table, table->list[targets->ids[waypoint]].name, &near);
     if (buffer_check(&near, err))
-        error_set(err, ERROR_INVALID, "none of the %zu programs reached \"%.200s\"; %s%s",
-                  table->programs, targets->list.names[step], near.data ? "near spellings: " : "",
-                  near.data ? near.data
-                            : "'syzencoder targets' lists the functions that were reached");
+        error_set(
+            err, ERROR_INVALID, "none of the %zu programs reached \"%.200s\"; %s%s",
+            table->programs, targets->list.names[waypoint], near.data ? "near spellings: " : "",
+            near.data ? near.data : "'syzencoder targets' lists the functions that were reached");
     buffer_release(&near);
     return false;
 }

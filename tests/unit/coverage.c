@@ -35,11 +35,10 @@ static json_t *parse(const char *text)
 static bool read_record(const char *text, size_t calls)
 {
     json_t *record = parse(text);
-    struct raw_coverage *raw;
-    bool ok = raw_coverage_of_json(&raw, record, &err) &&
-              coverage_count(&coverage, &table, raw, calls, &err);
+    struct raw_coverage raw = {0};
+    bool ok = coverage_count(&coverage, &table, raw_coverage_of_json(&raw, record), calls, &err);
 
-    raw_coverage_free(raw);
+    raw_coverage_release(&raw);
     json_decref(record);
     return ok;
 }
@@ -138,12 +137,11 @@ START_TEST(a_block_is_a_point_of_its_own)
               "{'from_line': 1}, {'to_line': 1}, {'to_line': 2, 'hit_count': 0}]}]}]}");
     struct function_ids ids = {0};
     struct hash_index points = {0};
-    struct raw_coverage *raw;
+    struct raw_coverage raw = {0};
 
-    assert_ok(raw_coverage_of_json(&raw, record, &err) &&
-              coverage_list_points(&ids, &points, raw, &err));
+    assert_ok(coverage_list_points(&ids, &points, raw_coverage_of_json(&raw, record), &err));
     ck_assert_uint_eq(points.count, 1 + 3);
-    raw_coverage_free(raw);
+    raw_coverage_release(&raw);
     json_decref(record);
     hash_index_release(&points);
     free(ids.ids);

@@ -1,31 +1,8 @@
-/*
- * The kernel functions that a program reached, from these members of its record:
- *
- *   "coverage"        a manager's /coverprogs?jsonl=1: files, their functions, and their blocks
- *   "functions"       a list of names
- *   "call_functions"  one such list for each call
- *
- * A record with several of them gives their union. A function whose blocks are listed is reached
- * only if one of them was hit.
- */
+/* The functions that one program reached, as ids in a table of all. */
 #pragma once
 
 #include "syzencoder/formats/functions.h"
-
-#include <jansson.h>
-
-/* A record's coverage as it was written. A reader's item has one, and so can a request's JSON. */
-struct raw_coverage;
-
-/* `*raw` is a new one, or NULL if `record` has none of the members. Fails only for memory. */
-bool raw_coverage_of_json(struct raw_coverage **raw, const json_t *record, struct error *err);
-void raw_coverage_free(struct raw_coverage *raw);
-
-/* Whether `raw` or all its members are null, which may mean "nothing reached" or "not known". */
-bool raw_coverage_is_null(const struct raw_coverage *raw);
-
-/* Whether it is from a manager's export, whose programs are in no order. `raw` may be NULL. */
-bool raw_coverage_is_export(const struct raw_coverage *raw);
+#include "syzencoder/formats/raw_coverage.h"
 
 /* Distinct ids, in no order. */
 struct function_set {

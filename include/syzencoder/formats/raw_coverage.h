@@ -1,7 +1,19 @@
-/* Gathers a record's coverage from the tokens of its JSON, so that no tree of it is built. */
+/*
+ * The kernel functions that a program reached, from these members of its record:
+ *
+ *   "coverage"        a manager's /coverprogs?jsonl=1: files, their functions, and their blocks
+ *   "functions"       a list of names
+ *   "call_functions"  one such list for each call
+ *
+ * A record with several of them gives their union. A function whose blocks are listed is reached
+ * only if one of them was hit. It is gathered from the tokens of the JSON, with no tree.
+ */
 #pragma once
 
-#include "syzencoder/formats/coverage.h"
+#include "syzencoder/base/hash.h"
+#include "syzencoder/base/span.h"
+
+#include <jansson.h>
 
 enum json_token { TOKEN_NULL, TOKEN_BOOLEAN, TOKEN_NUMBER, TOKEN_STRING, TOKEN_OBJECT, TOKEN_LIST };
 
@@ -12,6 +24,7 @@ struct mention {
     size_t call;            /* from 1; 0 outside "call_functions" */
 };
 
+/* A zeroed struct is empty. */
 struct raw_coverage {
     struct buffer text;
     struct buffer hits; /* for each block that was hit, a uint64_t hash of its lines and columns */
@@ -38,7 +51,14 @@ struct raw_coverage {
 void raw_coverage_clear(struct raw_coverage *raw);
 void raw_coverage_release(struct raw_coverage *raw);
 
-void raw_coverage_add_json(struct raw_coverage *raw, const json_t *record);
+/* Reads a record that is already a tree. Returns `raw`, or NULL if it has none of the members. */
+struct raw_coverage *raw_coverage_of_json(struct raw_coverage *raw, const json_t *record);
+
+/* Whether `raw` or all its members are null, which may mean "nothing reached" or "not known". */
+bool raw_coverage_is_null(const struct raw_coverage *raw);
+
+/* Whether it is from a manager's export, whose programs are in no order. `raw` may be NULL. */
+bool raw_coverage_is_export(const struct raw_coverage *raw);
 
 /* Returns whether a record's member is coverage. If so, pass on all the tokens of its value. */
 bool raw_coverage_start(struct raw_coverage *raw, const char *key, size_t size);

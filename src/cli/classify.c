@@ -68,36 +68,25 @@ static bool save_labels(struct session *session, struct operands inputs, struct 
                         err);
 }
 
-static enum outcome classify_with_several(struct operands operands, struct error *err)
+static enum outcome classify(struct operands operands, struct error *err)
 {
     struct session_settings *s = &session_settings;
 
     for (char *rest = s->classifiers; strsep(&rest, ",");)
         s->classifier_count++;
-    if (s->classifier)
+    if (!s->classifier && !s->classifiers)
+        error_set(err, ERROR_INVALID, "expected --classifier FILE");
+    else if (s->classifier && s->classifiers)
         error_set(err, ERROR_INVALID, "give --classifier or --classifiers, not both");
     else if (s->classifier_count > QUERY_MOST_CLASSIFIERS)
         error_set(err, ERROR_INVALID, "--classifiers takes at most %d", QUERY_MOST_CLASSIFIERS);
-    else if (settings.top > 0 || settings.label)
+    else if (s->classifiers && (settings.top > 0 || settings.label))
         error_set(err, ERROR_INVALID, "--top and --label rank by one --classifier");
-    else
-        return session_run(QUERY_CLASSIFY, save_labels, operands, err);
-    return OUTCOME_MISUSED;
-}
-
-static enum outcome classify(struct operands operands, struct error *err)
-{
-    if (session_settings.classifiers)
-        return classify_with_several(operands, err);
-    if (!session_settings.classifier) {
-        error_set(err, ERROR_INVALID, "expected --classifier FILE");
-        return OUTCOME_MISUSED;
-    }
-    if (settings.label && settings.top == 0) {
+    else if (settings.label && settings.top == 0)
         error_set(err, ERROR_INVALID, "--label goes with --top N");
-        return OUTCOME_MISUSED;
-    }
-    return session_run(QUERY_CLASSIFY, settings.top > 0 ? save_top : save_labels, operands, err);
+    else
+        return session_run(QUERY_CLASSIFY, settings.top ? save_top : save_labels, operands, err);
+    return OUTCOME_MISUSED;
 }
 
 const struct command classify_command = {
@@ -110,11 +99,6 @@ const struct command classify_command = {
                "answers.\n" SESSION_RESUME_HELP "\n" SESSION_INPUT_HELP,
     .options = {{"Flags", specs, &session_settings},
                 {"Ranking", top_specs, &settings},
-                INPUTS_GROUP,
-                SESSION_READING_GROUP,
-                SESSION_OUTPUT_GROUP,
-                SESSION_MODEL_GROUP,
-                SESSION_COMPUTE_GROUP,
-                SESSION_LIMIT_GROUP},
+                SESSION_GROUPS},
     .run = classify,
 };

@@ -70,13 +70,9 @@ static bool write_corpus(const struct session *session, const struct clustering 
     return ok || error_prefix(err, "--keep");
 }
 
-static bool print_lines(const struct clustering *clustering, struct error *err)
+static bool write_lines(struct buffer *out, const struct clustering *clustering, struct error *err)
 {
-    struct results_printer printer = {0};
-    struct buffer *out = &printer.text;
-    bool ok = true;
-
-    for (size_t i = 0; ok && i < clustering->programs.count; i++) {
+    for (size_t i = 0; i < clustering->programs.count; i++) {
         const struct entry *entry = clustering->programs.list[i];
         size_t leader = clustering->members[i].representative;
         struct origin representative = clustering->programs.list[leader]->origin;
@@ -89,9 +85,10 @@ static bool print_lines(const struct clustering *clustering, struct error *err)
         buffer_puts(out, ",\"similarity\":");
         json_write(out, json_real(clustering->members[i].similarity));
         buffer_puts(out, entry->truncated ? ",\"truncated\":true}\n" : "}\n");
-        ok = results_print_some(&printer, err);
+        if (!results_print_some(out, err))
+            return false;
     }
-    return results_print_rest(&printer, ok, err);
+    return true;
 }
 
 /* Text that is no longer there is an error only if it is `needed`. */
@@ -106,30 +103,29 @@ static bool recall(const struct clustering *clustering, const struct entries *en
     return true;
 }
 
-static bool print_text(const struct clustering *clustering, struct error *err)
+static bool write_text(struct buffer *out, const struct clustering *clustering, struct error *err)
 {
     const struct cluster *clusters = clustering->clusters;
     size_t count = clustering->programs.count, repeats = count - clustering->cluster_count;
     size_t most = min_size(settings.top, clustering->cluster_count);
     struct entries shown = {.list = memory_new(most, sizeof(struct entry *), err)};
-    struct results_printer printer = {0};
 
     for (; shown.list && shown.count < most && clusters[shown.count].size > 1; shown.count++)
         shown.list[shown.count] = clustering->programs.list[clusters[shown.count].representative];
 
     bool ok =
         shown.list && recall(clustering, &shown, (struct entry_wants){.text = true}, false, err);
-    buffer_printf(&printer.text,
+    buffer_printf(out,
                   "programs: %zu, clusters: %zu, near-duplicates at %g or more: %zu (%.1f%%)\n",
                   count, clustering->cluster_count, clustering->threshold, repeats,
                   100 * (double)repeats / (double)count);
     for (size_t i = 0; ok && i < shown.count; i++) {
-        buffer_printf(&printer.text, "\ncluster %zu: %zu programs, at %.3f or more from ", i + 1,
+        buffer_printf(out, "\ncluster %zu: %zu programs, at %.3f or more from ", i + 1,
                       clusters[i].size, floor(clusters[i].least_similarity * 1e3) / 1e3);
-        ok = listing_write(&printer.text, shown.list[i], true, err);
+        ok = listing_write(out, shown.list[i], true, err);
     }
     free(shown.list);
-    return results_print_rest(&printer, ok, err);
+    return ok;
 }
 
 /* The database may be a manager's only copy, so a slip must not replace it. */
@@ -164,6 +160,7 @@ static bool find_clusters(struct vector_source *source, struct span queries, str
 {
     struct clustering clustering = {backend, .stop = source->session->interrupted};
     struct hash_index points = {0};
+    struct buffer out = {0};
     bool as_text = listing_is_wanted(settings.format), keeps = settings.keep != NULL;
     struct entry_wants wants = {true, true, keeps || as_text, &points};
     bool ok =
@@ -177,10 +174,11 @@ static bool find_clusters(struct vector_source *source, struct span queries, str
         clustering.threshold = choose_threshold(source);
     ok = ok && recall(&clustering, &clustering.programs, wants, keeps, err) &&
          clustering_finish(&clustering, err) &&
-         (as_text ? print_text : print_lines)(&clustering, err) &&
+         (as_text ? write_text : write_lines)(&out, &clustering, err) && results_print(&out, err) &&
          (!keeps || write_corpus(source->session, &clustering, err));
     clustering_release(&clustering);
     hash_index_release(&points);
+    buffer_release(&out);
     return ok;
 }
 
@@ -211,11 +209,6 @@ const struct command cluster_command = {
                "\n" SESSION_INPUT_HELP,
     .options = {{"Flags", specs, &settings},
                 {"Embedding", session_overflow_options, &session_settings},
-                INPUTS_GROUP,
-                SESSION_READING_GROUP,
-                SESSION_OUTPUT_GROUP,
-                SESSION_MODEL_GROUP,
-                SESSION_COMPUTE_GROUP,
-                SESSION_LIMIT_GROUP},
+                SESSION_GROUPS},
     .run = cluster,
 };

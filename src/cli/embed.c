@@ -27,18 +27,16 @@ static bool save_embeddings(struct session *session, struct operands inputs, str
 
 static enum outcome embed(struct operands operands, struct error *err)
 {
-    if (!results_check_name(session_output_path(), ".npy", err))
-        return OUTCOME_MISUSED;
-    if (store_is_npy(session_settings.output) && session_settings.query.pooling != POOLING_MEAN) {
+    const char *output = session_output_path();
+
+    if (store_is_npy(output) && session_settings.query.pooling != POOLING_MEAN)
         error_set(err, ERROR_INVALID,
                   "a .npy file has one row for each program, so it needs --pooling mean");
-        return OUTCOME_MISUSED;
-    }
-    if (session_settings.update && (!session_output_path() || session_settings.overwrite)) {
+    else if (session_settings.update && (!output || session_settings.overwrite))
         error_set(err, ERROR_INVALID, "--update needs -o OUT, and does not go with --overwrite");
-        return OUTCOME_MISUSED;
-    }
-    return session_run(QUERY_EMBED, save_embeddings, operands, err);
+    else if (results_check_name(output, ".npy", err))
+        return session_run(QUERY_EMBED, save_embeddings, operands, err);
+    return OUTCOME_MISUSED;
 }
 
 const struct command embed_command = {
@@ -50,12 +48,6 @@ const struct command embed_command = {
     .details = "Prints a JSON line for each program: its id, and what /v1/embed answers. If OUT\n"
                "ends in .npy, the vectors are its rows, and their ids are in "
                "OUT.ids.jsonl.\n" SESSION_RESUME_HELP "\n" SESSION_INPUT_HELP,
-    .options = {{"Flags", specs, &session_settings},
-                INPUTS_GROUP,
-                SESSION_READING_GROUP,
-                SESSION_OUTPUT_GROUP,
-                SESSION_MODEL_GROUP,
-                SESSION_COMPUTE_GROUP,
-                SESSION_LIMIT_GROUP},
+    .options = {{"Flags", specs, &session_settings}, SESSION_GROUPS},
     .run = embed,
 };

@@ -51,44 +51,21 @@ bool results_may_print(struct error *err)
            results_may_replace(session_output_path(), err);
 }
 
-static bool write_text(struct results_printer *printer, struct error *err)
-{
-    const char *path = session_output_path();
-
-    if (!buffer_check(&printer->text, err))
-        return false;
-    if (!printer->started) {
-        printer->fd =
-            path ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666) : STDOUT_FILENO;
-        if (printer->fd < 0)
-            return error_from_errno(err, "cannot open %s", path);
-        printer->started = true;
-    }
-
-    bool ok = file_write(printer->fd, path ? path : "the output", printer->text.data,
-                         printer->text.size, err);
-    buffer_truncate(&printer->text, 0);
-    return ok;
-}
-
-bool results_print_some(struct results_printer *printer, struct error *err)
-{
-    return printer->text.size < 64 * KIB || write_text(printer, err);
-}
-
-bool results_print_rest(struct results_printer *printer, bool ok, struct error *err)
-{
-    ok = ok && write_text(printer, err);
-    if (printer->started && session_output_path())
-        close(printer->fd);
-    buffer_release(&printer->text);
-    return ok;
-}
-
 bool results_print(struct buffer *text, struct error *err)
 {
-    struct results_printer printer = {.text = *text};
+    static int fd = -1; /* opened only now, so that a run that fails leaves the old file */
+    const char *path = session_output_path();
+    bool ok = buffer_check(text, err);
 
-    *text = (struct buffer){0};
-    return results_print_rest(&printer, true, err);
+    if (ok && fd < 0)
+        fd = path ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666) : STDOUT_FILENO;
+    ok = ok && (fd >= 0 || error_from_errno(err, "cannot open %s", path)) &&
+         file_write(fd, path ? path : "the output", text->data, text->size, err);
+    buffer_release(text);
+    return ok;
+}
+
+bool results_print_some(struct buffer *text, struct error *err)
+{
+    return text->size < 64 * KIB || results_print(text, err);
 }

@@ -16,18 +16,8 @@ bool results_may_replace(const char *path, struct error *err);
 /* Both checks, for a summary in the output. */
 bool results_may_print(struct error *err);
 
-/* Writes a summary to the output, and releases it. */
+/* Writes a summary to the output, or its next piece, and releases the text. */
 bool results_print(struct buffer *text, struct error *err);
 
-/* The same in pieces, for one that may be long. A zeroed struct has written nothing. */
-struct results_printer {
-    struct buffer text; /* the caller appends to it */
-    bool started;
-    int fd;
-};
-
-/* Writes the text if there is enough of it. */
-bool results_print_some(struct results_printer *printer, struct error *err);
-
-/* Writes what is left if all is `ok` so far, and releases the printer. */
-bool results_print_rest(struct results_printer *printer, bool ok, struct error *err);
+/* The same, but only once there is enough text for a piece. */
+bool results_print_some(struct buffer *text, struct error *err);

@@ -26,9 +26,7 @@ const struct option_spec session_output_options[] = {
     {"output", OPTION_TEXT, SESSION_FIELD(output), "OUT",
      .help = "The file to write, in place of standard output.", .letter = 'o', .flag_only = true},
     {"overwrite", OPTION_SWITCH, SESSION_FIELD(overwrite),
-     .help = "Replace the files that this run writes: OUT, with its .state and .ids.jsonl, and "
-             "any --keep database. Saved results are discarded at once.",
-     .flag_only = true},
+     .help = "Replace the files that this run writes, if they exist.", .flag_only = true},
     {0},
 };
 

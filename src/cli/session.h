@@ -30,12 +30,16 @@ extern const struct option_spec session_overflow_options[];
 #define SESSION_COMPUTE_GROUP {"Computing", service_compute_options, &session_settings.service}
 #define SESSION_LIMIT_GROUP \
     {"Limits", service_limit_options, &session_settings.service}
+#define SESSION_GROUPS \
+    INPUTS_GROUP, SESSION_READING_GROUP, SESSION_OUTPUT_GROUP, SESSION_MODEL_GROUP, \
+    SESSION_COMPUTE_GROUP, SESSION_LIMIT_GROUP
 /* clang-format on */
 
 #define SESSION_INPUT_HELP                                                                         \
     INPUTS_HELP "A bad program is reported, the rest go on, and the exit status is 1.\n"
 
-#define SESSION_RESUME_HELP "With -o, a run goes on where an earlier one stopped.\n"
+#define SESSION_RESUME_HELP                                                                        \
+    "With -o, a run goes on where an earlier one stopped. --overwrite starts again.\n"
 
 typedef bool session_work(struct session *session, struct operands operands, struct error *err);
 

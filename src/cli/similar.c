@@ -80,15 +80,17 @@ static bool print_neighbours(const struct nearest *nearest, struct error *err)
 {
     bool as_text =
         (settings.show || settings.format == LISTING_TEXT) && listing_is_wanted(settings.format);
-    struct results_printer printer = {0};
+    struct buffer out = {0};
     bool ok = true;
 
     for (size_t i = 0; ok && i < nearest->queries.count; i++) {
-        ok = (as_text ? write_text : write_lines)(&printer.text, nearest->queries.list[i],
+        ok = (as_text ? write_text : write_lines)(&out, nearest->queries.list[i],
                                                   &nearest->found[i], err) &&
-             results_print_some(&printer, err);
+             results_print_some(&out, err);
     }
-    return results_print_rest(&printer, ok, err);
+    ok = ok && results_print(&out, err);
+    buffer_release(&out);
+    return ok;
 }
 
 /* Text that is no longer there fails the run, but only once the neighbours are printed. */
@@ -145,11 +147,6 @@ const struct command similar_command = {
                "\n" SESSION_INPUT_HELP,
     .options = {{"Flags", specs, &settings},
                 {"Embedding", session_overflow_options, &session_settings},
-                INPUTS_GROUP,
-                SESSION_READING_GROUP,
-                SESSION_OUTPUT_GROUP,
-                SESSION_MODEL_GROUP,
-                SESSION_COMPUTE_GROUP,
-                SESSION_LIMIT_GROUP},
+                SESSION_GROUPS},
     .run = similar,
 };

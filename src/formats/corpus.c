@@ -3,7 +3,8 @@
  * records, and a second reads them in the order of the file. What a running manager appends in
  * between is left for another time, and when it compacts the file it replaces it with a new one.
  */
-#include "corpus_format.h"
+#include "syzencoder/formats/corpus.h"
+
 #include "source.h"
 
 #include "syzencoder/base/environment.h"
@@ -17,6 +18,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #define MAX_KEY_SIZE (64 * KIB)
 

@@ -1,7 +1,5 @@
 #include "syzencoder/formats/corpus.h"
 
-#include "corpus_format.h"
-
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
 

@@ -1,7 +1,6 @@
 noinst_LIBRARIES += libformats.a
 libformats_a_SOURCES = \
 	src/formats/corpus.c \
-	src/formats/corpus_format.h \
 	src/formats/corpus_write.c \
 	src/formats/coverage.c \
 	src/formats/crc.c \

@@ -1,7 +1,17 @@
-/* Writes a corpus.db that a syz-manager loads as its own. */
+/*
+ * syzkaller's corpus.db, and a writer of one that a manager loads as its own.
+ *
+ * It is little-endian. The header is u32 magic, u32 version and, in version 2, a u64 user version.
+ * A record is u32 magic, u32 key size, the key, a u64 sequence number and, unless that deletes the
+ * key, a u32 size and that many bytes of raw DEFLATE.
+ */
 #pragma once
 
 #include "syzencoder/base/hash.h"
+
+#define CORPUS_FILE_MAGIC   0x000baddb
+#define CORPUS_RECORD_MAGIC 0x0fee1bad
+#define CORPUS_DELETED      UINT64_MAX
 
 /* Today's user version. A manager minimises or smashes again the programs of a lower one. */
 enum { CORPUS_USER_VERSION = 5 };

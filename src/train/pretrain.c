@@ -95,6 +95,21 @@ static bool plan(struct pretraining_run *p, struct error *err)
                         err);
 }
 
+/*
+ * An earlier head's vectors stand for all its functions. Pulling them toward a few of those would
+ * leave its other rows, which do not learn, reading vectors that no longer mean the same.
+ */
+static double vector_weight(const struct pretraining_run *p)
+{
+    size_t idle = p->run.coverage.head_rows - p->run.coverage.function_count;
+
+    if (idle <= p->earlier.count / 2)
+        return p->goal->vector_weight;
+    log_info("the data trains few of the head's %zu rows, so the loss has no vector part",
+             p->earlier.count);
+    return 0;
+}
+
 static struct trainer *make_trainer(struct pretraining_run *p, struct error *err)
 {
     struct run *run = &p->run;
@@ -102,7 +117,7 @@ static struct trainer *make_trainer(struct pretraining_run *p, struct error *err
     struct trainer_args args = {run->device, model, run->job.hyperparameters,
                                 run_progress(run, NULL, NULL)};
     struct coverage_args coverage = {&run->coverage, subset_examples(run->split.training),
-                                     &p->earlier, p->goal->vector_weight};
+                                     &p->earlier, vector_weight(p)};
 
     if (p->coverage)
         return trainer_new_coverage(&args, &coverage, err);

@@ -99,6 +99,20 @@ def test_going_on_keeps_every_row(trained, tmp_path):
     assert [name for name in old if not np.array_equal(head[name], old[name])] == ["fput"]
 
 
+@pytest.mark.parametrize("few", [False, True])
+def test_data_with_few_of_the_head_s_functions_does_not_pull_the_vectors(trained, tmp_path, few):
+    names = list(head_of(trained))[: 2 if few else None]
+    records = [{"program": f"a({i})", "functions": names * (i % 2)} for i in range(12)]
+    arguments = *PRETRAIN, write_records(tmp_path / "data.jsonl", records), "--model", trained
+    losses = [
+        report(*arguments, "--steps=2", f"--vector-weight={w}", "-o", tmp_path / w)[
+            "validation_loss"
+        ]
+        for w in ("0", "2")
+    ]
+    assert (losses[0] == losses[1]) == few
+
+
 def test_a_program_that_is_longer_than_a_pass_is_cut_with_a_warning(tmp_path):
     record = {"program": "close(0x123456789)\n" * 300, "functions": ["fput"]}
     data = write_records(tmp_path / "data.jsonl", [record] * 5)

@@ -236,11 +236,24 @@ bool database_examine(const char *folder, const struct database_schema *schema, 
     return ok;
 }
 
+/* SQLite gives side files the database's mode when it makes them, but these may be older. */
+static void make_private(const char *path)
+{
+    static const char *const suffixes[] = {"", "-wal", "-shm"};
+    char own[PATH_MAX];
+
+    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
+        snprintf(own, sizeof own, "%s%s", path, suffixes[i]);
+        chmod(own, 0600);
+    }
+}
+
 static bool set_up(sqlite3 *db, const struct database_schema *schema, struct error *err)
 {
     int64_t version;
     int latest = latest_version(schema);
 
+    make_private(sqlite3_db_filename(db, "main"));
     sqlite3_busy_timeout(db, BUSY_MILLISECONDS);
     /* With its side files kept, it can be opened again on a full disk. */
     sqlite3_file_control(db, "main", SQLITE_FCNTL_PERSIST_WAL, &(int){true});
@@ -263,28 +276,11 @@ static bool set_up(sqlite3 *db, const struct database_schema *schema, struct err
     return ok;
 }
 
-/* SQLite gives side files the database's mode when it makes them, but these may be older. */
-static void make_private(const char *path)
-{
-    static const char *const suffixes[] = {"", "-wal", "-shm"};
-    char own[PATH_MAX];
-
-    mknod(path, S_IFREG | 0600, 0);
-    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
-        snprintf(own, sizeof own, "%s%s", path, suffixes[i]);
-        chmod(own, 0600);
-    }
-}
-
 sqlite3 *database_open(const char *folder, const struct database_schema *schema, struct error *err)
 {
     /* SQLite takes a path that starts with "file:" for a URI. */
     char *path = memory_format(err, "%s%s/%s", *folder == '/' ? "" : "./", folder, schema->file);
     sqlite3 *db = NULL;
-
-    if (path)
-        make_private(path);
-
     bool ok = path &&
               (sqlite3_open(path, &db) == SQLITE_OK ||
                error_set(err, ERROR_SYSTEM, "cannot open %s: %s", path, sqlite3_errmsg(db))) &&

@@ -93,8 +93,7 @@ static bool check_targets(sqlite3 *db, const struct record *record, const struct
     return ok;
 }
 
-/* Labels for one set of waypoints mean nothing for another. Until a positive, they may be a typo.
- */
+/* Labels for one set of waypoints mean nothing for another, so a positive fixes the set. */
 static bool set_steps(sqlite3 *db, const struct record *record, const struct intake *intake,
                       struct error *err)
 {

@@ -87,8 +87,7 @@ static const char version_2[] =
     "ALTER TABLE classifiers ADD relabels INTEGER NOT NULL DEFAULT 0;\n"
     "ALTER TABLE classifiers ADD review_examples INTEGER NOT NULL DEFAULT 0;\n"
     "ALTER TABLE classifiers ADD review_positives INTEGER NOT NULL DEFAULT 0;\n"
-    /* Ids of examples: those that were labelled for other targets, and the last evicted negative.
-     */
+    /* Ids of examples: those labelled for other targets, and the last evicted negative. */
     "ALTER TABLE classifiers ADD void_after INTEGER NOT NULL DEFAULT 0;\n"
     "ALTER TABLE classifiers ADD void_through INTEGER NOT NULL DEFAULT 0;\n"
     "ALTER TABLE classifiers ADD evicted_through INTEGER NOT NULL DEFAULT 0;\n"

@@ -260,8 +260,7 @@ void online_visit(struct online *online,
     pthread_mutex_unlock(&online->lock);
 }
 
-/* A folder that all users share, such as /tmp, is left as it is. The databases are private anyway.
- */
+/* A folder that all users share, such as /tmp, keeps its mode. */
 bool online_make_folder(const char *folder, struct error *err)
 {
     struct stat status;

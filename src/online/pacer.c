@@ -92,18 +92,13 @@ bool pacer_run_job(struct pacer *pacer, struct job *job, struct error *err)
     return false;
 }
 
-bool pacer_run_query(struct pacer *pacer, struct query *query, struct error *err)
-{
-    return (query->job ? pacer_run_job(pacer, query->job, err) : pacer_yield(pacer, err)) &&
-           query_finish(query, err);
-}
-
 bool pacer_ask(struct pacer *pacer, struct query **out, enum query_kind kind,
                const struct query_options *options, struct text program, struct error *err)
 {
     *out = query_new(pacer->service, kind, options, err);
     if (*out && query_add(*out, program, err) && query_plan(*out, err) &&
-        pacer_run_query(pacer, *out, err))
+        ((*out)->job ? pacer_run_job(pacer, (*out)->job, err) : pacer_yield(pacer, err)) &&
+        query_finish(*out, err))
         return true;
     query_free(*out);
     *out = NULL;

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { EXPLAINED_POSITIVES = 64 };
+enum { EXPLAINED_POSITIVES = 64, FEWEST_REVIEWED_NEGATIVES = 100 };
 
 /* An example to test on. */
 struct test {
@@ -468,16 +468,11 @@ bool round_run(struct round_context *context, const char *name, struct error *er
     return ok;
 }
 
-/*
- * A version that a user chose is tested on the newest examples, although it may have learnt from
- * them. One of kind pooled is slow and never skips, so it gets fewer tests, and only when it is
- * new.
- */
+/* One of kind pooled is slow and never skips, so it gets fewer tests, and only when it is new. */
 static bool test_for_review(struct round *round, struct error *err)
 {
     const struct listing *listing = &round->window->listing;
-    struct holdout_rule rule = {.seen_through =
-                                    round->start.chosen ? 0 : round->start.seen_through};
+    struct holdout_rule rule = {.seen_through = round->start.seen_through};
     bool is_slow = !is_reach(round->serving);
     size_t wanted = is_slow ? GATE_USUAL_POSITIVES : GATE_MOST_POSITIVES;
 
@@ -486,10 +481,17 @@ static bool test_for_review(struct round *round, struct error *err)
     if (can_test_from_set(round) && !window_load(round->context, round->window, err))
         return false;
 
-    size_t start = listing->count;
-    for (size_t positives = 0, negatives = 0;
-         start > 0 && (positives < wanted || negatives < GATE_MOST_POSITIVES);)
-        *(listing->examples[--start].label > 0 ? &positives : &negatives) += 1;
+    size_t start = listing->count, positives = 0, unseen_positives = 0;
+    while (start > 0 &&
+           (positives < wanted || listing->count - start - positives < FEWEST_REVIEWED_NEGATIVES)) {
+        struct listed_example example = listing->examples[--start];
+
+        positives += example.label > 0;
+        unseen_positives += example.label > 0 && example.id > rule.seen_through;
+    }
+    /* An upload or a rollback has not passed the gate, so it cannot wait for new examples. */
+    if (round->start.chosen && unseen_positives < GATE_USUAL_POSITIVES)
+        rule.seen_through = 0;
     if (is_slow)
         holdout_sample(&rule, listing, start);
     return choose_tests(round, round->window, start, &rule, err) && test_serving(round, err);

@@ -55,8 +55,7 @@ static bool mix_in_old_positives(struct listing *listing, size_t old_count, stru
     return old_count == 0 || listing_spread(listing, (listing->count + old_count) / 2, err);
 }
 
-/* Lists the newest run of examples that has no gap, after the old positives that there is room for.
- */
+/* Lists some old positives, and then the newest run of examples that has no gap. */
 static bool list_anew(struct online *online, struct window *window, struct error *err)
 {
     struct example_filter all = {largest_count(window) + 1, .after = window->learn_after};

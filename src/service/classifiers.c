@@ -6,6 +6,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -205,8 +206,11 @@ void classifiers_suspend_skip(struct classifiers *set, const char *name, const c
     if (!changed || !set->folder)
         return;
     marker_path(path, set, name, version);
-    if (suspended ? mknod(path, S_IFREG | 0600, 0) != 0 && errno != EEXIST
-                  : unlink(path) != 0 && errno != ENOENT)
+
+    int fd = suspended ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600) : -1;
+    if (fd >= 0)
+        close(fd);
+    else if (suspended || (unlink(path) != 0 && errno != ENOENT))
         log_warning("cannot change %s: %s", path, strerror(errno));
 }
 
@@ -244,7 +248,8 @@ static void entry_publish(struct classifiers *set, struct entry *entry)
     if (deletion && entry->serving)
         *deletion->name = '\0';
     pthread_mutex_unlock(&set->lock);
-    if (old && old->serving && strcmp(old->serving->version, entry->serving->version) != 0)
+    if (old && old->serving && entry->serving &&
+        strcmp(old->serving->version, entry->serving->version) != 0)
         remove_marker(set, old);
     entry_discard(set, old);
     if (entry->serving)

@@ -116,20 +116,22 @@ def test_a_full_store_keeps_probabilities_and_metrics_true(tmp_path):
 
     def stream(count, start):
         batch = padded(examples(count, start))
-        return [e | {"label": int(e["label"] and draw.random() < 0.5)} for e in batch]
+        for pair in zip(batch[::16], batch[8::16], strict=True):
+            draw.choice(pair)["label"] = 0
+        return batch
 
     flags = "--state-mb", 2, "--round-no-encoder"
     with Learner(tmp_path, *flags, "--round-growth", 1) as learner:
-        for start in range(0, 12000, 500):
-            learner.add(stream(500, start))
+        for start in range(0, 12000, 480):
+            learner.learn(stream(480, start))
     with Learner(tmp_path, *flags) as learner:
-        for start in range(12000, 13500, 500):
-            status = learner.learn(stream(500, start))
-        probes = stream(200, 30000)
+        for start in range(12000, 13440, 480):
+            status = learner.learn(stream(480, start))
+        probes = stream(208, 30000)
         answers = learner.classify(probes)
     chances = [answer["probabilities"]["Reachable"] for answer in answers[::8]]
     assert status["examples"] < 1500 and status["positives"] > 0.2 * status["examples"]
-    assert sum(chances) / len(chances) == pytest.approx(0.5, abs=0.12)
+    assert sum(chances) / len(chances) == pytest.approx(0.5, abs=0.1)
     assert status["metrics"]["skip"]["share"] == pytest.approx(share(answers, "skip"), abs=0.1)
     assert not any(answer["skip"] and answer["label"] == "Reachable" for answer in answers)
 

@@ -27,7 +27,11 @@ SAMPLES = {
     "/v1/embed": [ONE, ONE | WINDOW | {"pooling": "calls"}],
     "/v1/tokenize": [ONE],
     "/v1/detokenize": [{"ids": [[7]]}],
-    "/v1/classify": [ONE | WINDOW | {"classifier": "stage1"}, ONE | {"classifier": "reach"}, ONE | {"classifiers": ["reach"], "compact": True}],
+    "/v1/classify": [
+        ONE | WINDOW | {"classifier": "stage1"},
+        ONE | {"classifier": "reach"},
+        ONE | {"classifiers": ["reach"], "compact": True},
+    ],
     "/v1/attribute": [
         {"programs": "close(0x3)", "classifier": "stage1", "tolerance": 1},
         ONE | {"reference": "getpid()\n" * 9, "max_tokens": 8, "method": "projection"},

@@ -25,10 +25,9 @@ void pacer_stop(struct pacer *pacer);
  */
 bool pacer_yield(struct pacer *pacer, struct error *err);
 
-/* These yield, and then have the engine's workers do it. The query must have been planned. */
+/* Yields, and then has the engine's workers do it. */
 bool pacer_run_job(struct pacer *pacer, struct job *job, struct error *err);
-bool pacer_run_query(struct pacer *pacer, struct query *query, struct error *err);
 
-/* Makes and runs a query of one program. `*out` is NULL if the program is past some limit. */
+/* The same for a query of one program. `*out` is NULL if the program is past some limit. */
 bool pacer_ask(struct pacer *pacer, struct query **out, enum query_kind kind,
                const struct query_options *options, struct text program, struct error *err);

@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { RECENT_BLOCKS = 4 };
+
 /*
  * jansson's parser does not survive a failed allocation: it drops a byte of a string, reads past a
  * buffer or aborts. So it never sees one. We jump out instead, and free all that it was given.
@@ -18,7 +20,7 @@ static _Thread_local struct parse {
     void **blocks;
     size_t count;
     size_t capacity;
-    void *returned; /* a chain through the blocks that it has freed, kept until the end */
+    void *returned; /* a chain through the blocks that it has freed and `blocks` still has */
 } parse;
 
 static void *allocate(size_t size)
@@ -41,6 +43,14 @@ static void *allocate(size_t size)
 
 static void release(void *block)
 {
+    /* Nearly all that a parse frees is a key, which is among its last few blocks. */
+    for (size_t i = parse.count; i > 0 && parse.count - i < RECENT_BLOCKS; i--) {
+        if (parse.blocks[i - 1] == block) {
+            parse.blocks[i - 1] = parse.blocks[--parse.count];
+            free(block);
+            return;
+        }
+    }
     if (parse.escape) {
         *(void **)block = parse.returned;
         parse.returned = block;
@@ -108,30 +118,6 @@ static size_t string_end(const char *text, size_t at, size_t size)
     return size;
 }
 
-/* Every value but the outermost follows an opening bracket or a comma. */
-static bool check_limits(const char *text, size_t size, const struct json_limits *limits,
-                         struct error *err)
-{
-    size_t depth = 0;
-    size_t values = 1;
-
-    for (size_t i = 0; i < size; i++) {
-        char c = text[i];
-
-        if (c == '"')
-            i = string_end(text, i, size);
-        values += c == '[' || c == '{' || c == ',';
-        depth += c == '[' || c == '{';
-        depth -= depth > 0 && (c == ']' || c == '}');
-        if (depth > limits->depth) {
-            return error_set(err, ERROR_TOO_LARGE, "the JSON is nested more than %zu deep",
-                             limits->depth);
-        }
-    }
-    return values <= limits->values ||
-           error_set(err, ERROR_TOO_LARGE, "the JSON has more than %zu values", limits->values);
-}
-
 /*
  * jansson reads a string at about 30 cycles a byte, and a request is nearly all programs. So long
  * strings of ASCII are lifted out and decoded here, and jansson parses what is left.
@@ -147,6 +133,7 @@ struct lifting {
     struct buffer rest;    /* the text, with those strings empty */
     struct buffer decoded; /* the value of one of them */
     struct buffer list;    /* of struct lifted */
+    size_t scanned;        /* strings, by scan() */
     size_t strings, done;  /* put_back() has passed so many strings, and so many of the list */
 };
 
@@ -169,7 +156,7 @@ static char unescape(const char *escape)
     if (letter)
         return meanings[letter - letters];
     if (strncmp(escape, "\\u00", 4) != 0 || escape[4] < '0' || escape[4] > '7' ||
-        !isxdigit(escape[5]))
+        !isxdigit((unsigned char)escape[5]))
         return 0;
     return (char)((escape[4] - '0') << 4 |
                   (escape[5] > '9' ? (escape[5] | ' ') - 'a' + 10 : escape[5] - '0'));
@@ -204,25 +191,50 @@ static bool is_value(const char *text, size_t at, size_t size)
     return at < size && text[at] != ':';
 }
 
-static void lift(struct lifting *lifting, const char *text, size_t size)
+/* Lists the string that opens at `at`, if it is to be lifted. Returns where it closes. */
+static size_t note_string(struct lifting *lifting, const char *text, size_t at, size_t size)
 {
-    size_t copied = 0, ordinal = 0, end = 0;
+    size_t end = string_end(text, at, size);
+    struct lifted lifted = {lifting->scanned++, text + at + 1, text + end};
 
-    for (const char *quote; end < size && (quote = memchr(text + end, '"', size - end)); end++) {
-        size_t start = (size_t)(quote - text) + 1;
-
-        end = string_end(text, start - 1, size);
-
-        struct lifted lifted = {ordinal++, text + start, text + end};
-        if (end - start < LONG_STRING || !is_value(text, end + 1, size) ||
-            !can_decode(lifted.start, lifted.end))
-            continue;
+    if (end - at > LONG_STRING && is_value(text, end + 1, size) &&
+        can_decode(lifted.start, lifted.end))
         buffer_append(&lifting->list, &lifted, sizeof lifted);
-        buffer_append(&lifting->rest, text + copied, start - copied);
-        copied = end;
+    return end;
+}
+
+/* Checks the limits, and lists the strings to lift. Every value but the outermost follows an
+ * opening bracket or a comma. */
+static bool scan(struct lifting *lifting, const char *text, size_t size,
+                 const struct json_limits *limits, struct error *err)
+{
+    size_t depth = 0;
+    size_t values = 1;
+
+    for (size_t i = 0; i < size; i++) {
+        char c = text[i];
+
+        if (c == '"')
+            i = note_string(lifting, text, i, size);
+        values += c == '[' || c == '{' || c == ',';
+        depth += c == '[' || c == '{';
+        depth -= depth > 0 && (c == ']' || c == '}');
+        if (depth > limits->depth) {
+            return error_set(err, ERROR_TOO_LARGE, "the JSON is nested more than %zu deep",
+                             limits->depth);
+        }
     }
-    if (copied > 0)
-        buffer_append(&lifting->rest, text + copied, size - copied);
+    return values <= limits->values ||
+           error_set(err, ERROR_TOO_LARGE, "the JSON has more than %zu values", limits->values);
+}
+
+static void cut_out_strings(struct lifting *lifting, const char *text, const char *end)
+{
+    const struct lifted *list = (struct lifted *)lifting->list.data;
+
+    for (size_t i = 0; i < lifting->list.size / sizeof *list; text = list[i++].end)
+        buffer_append(&lifting->rest, text, (size_t)(list[i].start - text));
+    buffer_append(&lifting->rest, text, (size_t)(end - text));
 }
 
 /* jansson keeps the text's order. NOLINTNEXTLINE(misc-no-recursion): the limits bound it */
@@ -250,25 +262,21 @@ static bool put_back(struct lifting *lifting, json_t *value)
     return ok;
 }
 
-/* Bad JSON is parsed again as it came, so that the error's column is right. */
-static json_t *load_lifted(const char *text, size_t size, size_t flags, struct error *err)
+static json_t *load_lifted(struct lifting *lifting, const char *text, size_t size, size_t flags,
+                           struct error *err)
 {
-    struct lifting lifting = {0};
-    json_t *root = NULL;
+    cut_out_strings(lifting, text, text + size);
+    if (!buffer_check(&lifting->rest, err))
+        return NULL;
 
-    lift(&lifting, text, size);
-
-    bool ok = buffer_check(&lifting.rest, err) && buffer_check(&lifting.list, err);
-    if (ok && lifting.list.size > 0) {
-        root = load(lifting.rest.data, lifting.rest.size, flags, err);
-        ok = root ? put_back(&lifting, root) || error_no_memory(err) : err->kind == ERROR_INVALID;
-    }
-    buffer_release(&lifting.rest);
-    buffer_release(&lifting.decoded);
-    buffer_release(&lifting.list);
-    if (ok)
-        return root ? root : load(text, size, flags, err);
+    json_t *root = load(lifting->rest.data, lifting->rest.size, flags, err);
+    /* Bad JSON is parsed again as it came, so that the error's column is right. */
+    if (!root)
+        return err->kind == ERROR_INVALID ? load(text, size, flags, err) : NULL;
+    if (put_back(lifting, root))
+        return root;
     json_decref(root);
+    error_no_memory(err);
     return NULL;
 }
 
@@ -276,8 +284,15 @@ json_t *json_parse(const char *text, size_t size, const struct json_limits *limi
                    struct error *err)
 {
     size_t mark = utf8_mark_size(text, size);
+    struct lifting lifting = {0};
+    json_t *root = NULL;
 
-    if (!check_limits(text, size, limits, err))
-        return NULL;
-    return load_lifted(text + mark, size - mark, flags | JSON_REJECT_DUPLICATES, err);
+    flags |= JSON_REJECT_DUPLICATES;
+    if (scan(&lifting, text, size, limits, err) && buffer_check(&lifting.list, err))
+        root = lifting.list.size > 0 ? load_lifted(&lifting, text + mark, size - mark, flags, err)
+                                     : load(text + mark, size - mark, flags, err);
+    buffer_release(&lifting.rest);
+    buffer_release(&lifting.decoded);
+    buffer_release(&lifting.list);
+    return root;
 }

@@ -15,7 +15,7 @@ struct json_limits {
 
 /*
  * Skips a byte-order mark and refuses repeated keys. `flags` are further ones of jansson's. Text
- * past the limits is ERROR_TOO_LARGE, and is refused before anything is allocated.
+ * past the limits is ERROR_TOO_LARGE, and is refused before any value is built.
  */
 json_t *json_parse(const char *text, size_t size, const struct json_limits *limits, size_t flags,
                    struct error *err);

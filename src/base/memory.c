@@ -31,8 +31,9 @@ void *memory_new(size_t count, size_t size, struct error *err)
 void *memory_enlarge(void *array, size_t *capacity, size_t needed, size_t size, struct error *err)
 {
     /* A roomy start spares a short-lived array most of its moves. */
-    size_t step = array ? *capacity / 2 : SMALL_BLOCK / 2 / max_size(size, 1);
-    size_t wanted = max_size(needed, *capacity + max_size(step, 16));
+    size_t least =
+        array ? *capacity + *capacity / 2 : max_size(SMALL_BLOCK / 2 / max_size(size, 1), 16);
+    size_t wanted = max_size(needed, least);
     size_t bytes;
     void *grown = NULL;
 

@@ -25,7 +25,7 @@ const char *const bpe_split_names[] = {"calls", "digits", "arguments", NULL};
 struct bpe_trainer {
     struct bpe_trainer_settings settings;
     struct lexicon lexicon;
-    struct tokenizer *tokenizer; /* with the merges that were there at the start */
+    struct tokenizer *tokenizer; /* until the start */
     struct buffer shortened;
     struct words words;           /* until the start */
     char inputs[DIGEST_HEX_SIZE]; /* their digest, from then on */
@@ -206,6 +206,8 @@ bool bpe_trainer_start(struct bpe_trainer *trainer, struct error *err)
         trainer->merger = merger_new(&trainer->lexicon, &trainer->words, &trainer->tokenizer->bpe,
                                      trainer->settings.min_frequency, err);
     words_release(&trainer->words);
+    tokenizer_free(trainer->tokenizer);
+    trainer->tokenizer = NULL;
     return trainer->merger != NULL;
 }
 

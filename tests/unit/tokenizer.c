@@ -5,6 +5,7 @@
 #include "syzencoder/tokenizer/tokenizer.h"
 
 #include <jansson.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -331,6 +332,41 @@ START_TEST(a_megabyte_long_word_is_merged)
 }
 END_TEST
 
+/* Far more words than are kept, so that threads replace them under each other. */
+static void *encode_many_words(void *tokenizer)
+{
+    struct tokens tokens = {0};
+    struct buffer back = {0};
+    struct error own;
+    bool ok = true;
+
+    for (unsigned i = 0; ok && i < 40000; i++) {
+        char word[] = {'a' + i % 26, 'a' + i / 26 % 26, 'a' + i / 676 % 26, 'a' + i / 17576, 0};
+
+        buffer_truncate(&back, 0);
+        ok = tokenizer_encode(tokenizer, &tokens, word, 4, SIZE_MAX, &own) &&
+             tokenizer_decode(tokenizer, &back, tokens.ids, tokens.count, true, &own) &&
+             strcmp(back.data, word) == 0;
+    }
+    tokens_release(&tokens);
+    buffer_release(&back);
+    return ok ? tokenizer : NULL;
+}
+
+START_TEST(threads_never_get_the_tokens_of_another_word)
+{
+    struct tokenizer *tokenizer = load("syz", "{}");
+    pthread_t thread;
+    void *result;
+
+    ck_assert_int_eq(pthread_create(&thread, NULL, encode_many_words, tokenizer), 0);
+    ck_assert_ptr_nonnull(encode_many_words(tokenizer));
+    pthread_join(thread, &result);
+    ck_assert_ptr_nonnull(result);
+    tokenizer_free(tokenizer);
+}
+END_TEST
+
 START_TEST(a_match_too_deep_for_machine_code_is_interpreted)
 {
     struct tokenizer *tokenizer = load("unsplit", SPLIT("(?:a|bc?)+!", "Removed"));
@@ -465,6 +501,7 @@ Suite *test_suite(void)
                         COUNT_OF(offset_cases));
     tcase_add_loop_test(tcase, text_past_the_limit_is_never_read, 0, COUNT_OF(endless_lines));
     tcase_add_test(tcase, a_megabyte_long_word_is_merged);
+    tcase_add_test(tcase, threads_never_get_the_tokens_of_another_word);
     tcase_add_test(tcase, a_match_too_deep_for_machine_code_is_interpreted);
     tcase_add_test(tcase, a_pattern_that_explodes_is_an_error);
     tcase_add_test(tcase, special_tokens_frame_the_text_and_can_be_skipped);

@@ -24,6 +24,7 @@ const char *const bpe_split_names[] = {"calls", "digits", "arguments", NULL};
 
 struct bpe_trainer {
     struct bpe_trainer_settings settings;
+    char *flags; /* the settings, as a checkpoint records them */
     struct lexicon lexicon;
     struct tokenizer *tokenizer; /* until the start */
     struct buffer shortened;
@@ -52,7 +53,12 @@ struct bpe_trainer *bpe_trainer_new(const struct bpe_trainer_settings *settings,
     if (!trainer)
         return NULL;
     trainer->settings = *settings;
-    if (lexicon_init(&trainer->lexicon, settings->vocabulary - LEXICON_EXTRA_TOKENS, err) &&
+    trainer->flags = memory_format(
+        err, "--vocabulary %zu --min-frequency %zu --split %s%s%s", settings->vocabulary,
+        settings->min_frequency, bpe_split_names[settings->split], settings->form ? " --form " : "",
+        settings->form ? settings->form : "");
+    if (trainer->flags &&
+        lexicon_init(&trainer->lexicon, settings->vocabulary - LEXICON_EXTRA_TOKENS, err) &&
         load_tokenizer(trainer, err))
         return trainer;
     bpe_trainer_free(trainer);
@@ -75,6 +81,7 @@ void bpe_trainer_free(struct bpe_trainer *trainer)
     buffer_release(&trainer->shortened);
     tokenizer_free(trainer->tokenizer);
     lexicon_release(&trainer->lexicon);
+    free(trainer->flags);
     free(trainer);
 }
 
@@ -231,13 +238,6 @@ bool bpe_trainer_write(const struct bpe_trainer *trainer, struct buffer *out, st
     return lexicon_write(out, &trainer->lexicon, &trainer->settings, err);
 }
 
-static json_t *describe_flags(const struct bpe_trainer_settings *settings)
-{
-    return json_sprintf("--vocabulary %zu --min-frequency %zu --split %s%s%s", settings->vocabulary,
-                        settings->min_frequency, bpe_split_names[settings->split],
-                        settings->form ? " --form " : "", settings->form ? settings->form : "");
-}
-
 static void digest_merges(char hex[DIGEST_HEX_SIZE], const struct lexicon *lexicon)
 {
     size_t count = lexicon_count(lexicon) - LEXICON_FIRST_MERGED;
@@ -260,9 +260,9 @@ bool bpe_trainer_save(const struct bpe_trainer *trainer, struct buffer *out, str
 
         json_append(&merges, json_pack("[i, i]", (int)pair.left, (int)pair.right));
     }
-    json_write(out, json_pack("{s:i, s:o, s:s, s:s, s:o}", "version", FORMAT_VERSION, "flags",
-                              describe_flags(&trainer->settings), "inputs", trainer->inputs,
-                              "checksum", checksum, "merges", merges));
+    json_write(out, json_pack("{s:i, s:s, s:s, s:s, s:o}", "version", FORMAT_VERSION, "flags",
+                              trainer->flags, "inputs", trainer->inputs, "checksum", checksum,
+                              "merges", merges));
     buffer_puts(out, "\n");
     return buffer_check(out, err);
 }
@@ -280,14 +280,7 @@ static bool check_origin(const struct bpe_trainer *trainer, json_t *checkpoint, 
                          (long long)version, FORMAT_VERSION);
     if (!fields_unpack(checkpoint, err, "{s:s, s:s}", "flags", &flags, "inputs", &inputs))
         return false;
-
-    json_t *ours = describe_flags(&trainer->settings);
-    if (!ours)
-        return error_no_memory(err);
-
-    bool same = strcmp(flags, json_string_value(ours)) == 0;
-    json_decref(ours);
-    if (!same)
+    if (strcmp(flags, trainer->flags) != 0)
         return error_set(err, ERROR_INVALID, "it is from a run with other flags (%.100s)", flags);
     if (strcmp(inputs, trainer->inputs) == 0)
         return true;

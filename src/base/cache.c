@@ -77,11 +77,13 @@ bool cache_init(struct cache *cache, size_t capacity, struct error *err)
 
 static void cache_evict_to(struct cache *cache, size_t bytes)
 {
-    while (cache->used > bytes) {
-        struct cache_entry *entry = CONTAINER_OF(cache->entries.next, struct cache_entry, link);
+    if (cache->used <= bytes)
+        return;
+    list_for_each (node, &cache->entries) {
+        struct cache_entry *entry = CONTAINER_OF(node, struct cache_entry, link);
 
         list_remove(&entry->link);
-        if (entry->was_used) {
+        if (entry->was_used && bytes > 0) {
             entry->was_used = false;
             list_append(&cache->entries, &entry->link);
         } else {
@@ -89,6 +91,8 @@ static void cache_evict_to(struct cache *cache, size_t bytes)
             cache->used -= cache_cost(entry->size);
             free(entry);
         }
+        if (cache->used <= bytes)
+            break;
     }
 }
 

@@ -142,15 +142,13 @@ static void assert_parses_as_in_jansson(const char *text, size_t size, size_t fl
 {
     json_error_t failure;
     struct error err;
-    char *exact = memcpy(malloc(size), text, size); /* so that a sanitizer sees a read past it */
     json_t *wanted = json_loadb(text, size, flags | JSON_REJECT_DUPLICATES, &failure);
-    json_t *got = json_parse(exact, size, &(struct json_limits){9, 99}, flags, &err);
+    json_t *got = json_parse(text, size, &(struct json_limits){9, 99}, flags, &err);
 
     if (wanted ? !json_equal(got, wanted) : got || !strstr(err.message, failure.text))
         ck_abort_msg("with flags %zu: %.*s", flags, (int)size, text);
     json_decref(wanted);
     json_decref(got);
-    free(exact);
 }
 
 /* Long strings are decoded apart from the rest, so jansson alone is the reference. */

@@ -107,6 +107,24 @@ static bool holds(struct cache *cache, int key)
     return cache_get(cache, &digest, result) && result[255] == key;
 }
 
+START_TEST(a_cache_whose_entries_are_all_in_use_keeps_its_bound)
+{
+    struct cache cache;
+
+    assert_ok(cache_init(&cache, 64 * KIB, &err));
+    for (int key = 0; key < 200; key++) {
+        struct digest digest = digest_of(&key, sizeof key);
+        int result[256] = {[255] = key};
+
+        cache_put(&cache, &digest, result, sizeof result);
+        ck_assert(holds(&cache, key));
+        ck_assert_uint_le(cache.used, 64 * KIB);
+    }
+    cache_release(&cache);
+    ck_assert_uint_eq(cache.used, 0);
+}
+END_TEST
+
 START_TEST(the_cache_drops_what_was_used_longest_ago)
 {
     static const char huge[8 * KIB];
@@ -559,6 +577,7 @@ Suite *test_suite(void)
     tcase_add_test(tcase, a_batch_takes_similar_lengths_of_one_encoder_up_to_the_budget);
     tcase_add_test(tcase, a_small_request_waits_one_batch_for_a_large_one);
     tcase_add_loop_test(tcase, every_item_comes_out_once_and_no_request_starves, 0, 10);
+    tcase_add_test(tcase, a_cache_whose_entries_are_all_in_use_keeps_its_bound);
     tcase_add_test(tcase, the_cache_drops_what_was_used_longest_ago);
 
     tcase = test_case(suite, "queue");

@@ -341,8 +341,10 @@ static void *encode_many_words(void *tokenizer)
     bool ok = true;
 
     for (unsigned i = 0; ok && i < 40000; i++) {
-        char word[] = {'a' + i % 26, 'a' + i / 26 % 26, 'a' + i / 676 % 26, 'a' + i / 17576, 0};
+        char word[5] = "";
 
+        for (unsigned at = 0, rest = i; at < 4; at++, rest /= 26)
+            word[at] = (char)('a' + rest % 26);
         buffer_truncate(&back, 0);
         ok = tokenizer_encode(tokenizer, &tokens, word, 4, SIZE_MAX, &own) &&
              tokenizer_decode(tokenizer, &back, tokens.ids, tokens.count, true, &own) &&

@@ -70,8 +70,9 @@ bool process_prepare(struct error *err)
         return error_no_memory(err);
 
 #ifdef M_MMAP_THRESHOLD
-    /* glibc would raise this after each large body, and then keep such memory in every arena. */
-    mallopt(M_MMAP_THRESHOLD, 256 * KIB);
+    /* Usual bodies reuse pages. Left alone, glibc would raise both, and keep far more. */
+    mallopt(M_MMAP_THRESHOLD, 4 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 4 * MIB);
     mallopt(M_ARENA_MAX, 4);
 #endif
     return raise_descriptor_limit(err) && log_detach(err) && supervisor_connect(err) &&

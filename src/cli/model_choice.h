@@ -4,7 +4,7 @@
 #include "syzencoder/hub/hub.h"
 #include "syzencoder/service/service.h"
 
-/* As service_model_options, but --model stays NULL until model_choose(). */
+/* As service_model_options, but --model stays NULL until model_choose_or(). */
 extern const struct option_spec model_choice_options[];
 
 /*
@@ -14,9 +14,3 @@ extern const struct option_spec model_choice_options[];
  */
 bool model_choose_or(struct service_settings *settings, const char *classifier, const char *store,
                      const char *usual, struct error *err);
-
-static inline bool model_choose(struct service_settings *settings, const char *classifier,
-                                const char *store, struct error *err)
-{
-    return model_choose_or(settings, classifier, store, HUB_DEFAULT_MODEL, err);
-}

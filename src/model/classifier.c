@@ -278,22 +278,18 @@ void classifier_file_close(struct classifier_file *classifier)
 
 bool classifier_file_names_base(const char *path, char fingerprint[DIGEST_HEX_SIZE])
 {
-    struct error ignored;
-    struct safetensors *file = safetensors_open(path, path, &ignored);
-    bool named = file && digest_copy_hex(fingerprint, safetensors_metadata(file, "base_sha256"));
+    char value[SAFETENSORS_PEEK_SIZE];
 
-    safetensors_close(file);
-    return named;
+    safetensors_peek(path, "base_sha256", value);
+    return digest_copy_hex(fingerprint, value);
 }
 
 bool is_classifier_file(const char *path)
 {
-    struct error ignored;
-    struct safetensors *file = safetensors_open(path, path, &ignored);
-    bool is = file && strcmp(metadata(file, "format", ""), FORMAT) == 0;
+    char value[SAFETENSORS_PEEK_SIZE];
 
-    safetensors_close(file);
-    return is;
+    safetensors_peek(path, "format", value);
+    return strcmp(value, FORMAT) == 0;
 }
 
 struct tensor_group head_tensors(size_t class_count, size_t width)

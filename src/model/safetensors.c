@@ -272,6 +272,16 @@ const char *safetensors_metadata(const struct safetensors *file, const char *key
         json_object_get(json_object_get(file->shards->header, METADATA_KEY), key));
 }
 
+void safetensors_peek(const char *path, const char *key, char value[SAFETENSORS_PEEK_SIZE])
+{
+    struct error ignored;
+    struct safetensors *file = safetensors_open(path, path, &ignored);
+    const char *found = file ? safetensors_metadata(file, key) : NULL;
+
+    snprintf(value, SAFETENSORS_PEEK_SIZE, "%s", found ? found : "");
+    safetensors_close(file);
+}
+
 json_t *safetensors_metadata_json(const struct safetensors *file, const char *key,
                                   struct error *err)
 {

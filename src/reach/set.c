@@ -114,17 +114,6 @@ static bool reserve_example(struct reach_set *set, size_t calls, struct error *e
            id_list_reserve(&set->call_labels, calls, err);
 }
 
-void reach_set_relabel(struct reach_set *set, size_t example, size_t label,
-                       const uint8_t *call_labels)
-{
-    struct reach_example *own = &set->examples[example];
-
-    own->label = (uint8_t)min_size(label, REACH_MOST_STEPS);
-    own->has_call_labels = call_labels != NULL;
-    for (size_t i = 0; call_labels && i < span_length(own->calls); i++)
-        set->call_labels.ids[own->calls.start + i] = call_labels[i];
-}
-
 void reach_set_weigh(struct reach_set *set, size_t example, double weight)
 {
     set->examples[example].weight = (float)weight;
@@ -150,9 +139,11 @@ bool reach_set_add(struct reach_set *set, const struct input *input, size_t labe
     if (!ok)
         return false;
     set->example_calls.count = set->call_labels.count = calls.end;
-    set->examples[set->count] =
-        (struct reach_example){calls, .weight = 1, .misread = input->misread};
-    reach_set_relabel(set, set->count++, label, call_labels);
+    for (size_t i = 0; call_labels && i < input->call_count; i++)
+        set->call_labels.ids[calls.start + i] = call_labels[i];
+    set->examples[set->count++] = (struct reach_example){
+        calls, .weight = 1, .label = (uint8_t)min_size(label, REACH_MOST_STEPS),
+        .has_call_labels = call_labels != NULL, .misread = input->misread};
     return true;
 }
 

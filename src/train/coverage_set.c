@@ -15,23 +15,12 @@
 static bool add_copy(struct coverage_set *set, const struct input_window *calls, size_t call_count,
                      struct function_set reached, struct error *err)
 {
-    struct function_ids *all = &set->ids;
-    size_t number = set->copies.count;
-    size_t *ends = memory_grow(set->ends, &set->end_capacity, number + 1, sizeof *ends, err);
+    size_t start = set->reached.size / sizeof *reached.ids;
 
-    if (!ends)
-        return false;
-    set->ends = ends;
-
-    uint32_t *ids =
-        memory_grow(all->ids, &all->capacity, all->count + reached.count + 1, sizeof *ids, err);
-    if (!ids)
-        return false;
-    all->ids = ids;
-    for (size_t i = 0; i < reached.count; i++)
-        ids[all->count++] = reached.ids[i];
-    ends[number] = all->count;
-    return dataset_add_windows(&set->copies, calls, call_count, set->table.programs - 1, err);
+    buffer_append(&set->reached, reached.ids, reached.count * sizeof *reached.ids);
+    buffer_append(&set->spans, &(struct span){start, start + reached.count}, sizeof(struct span));
+    return buffer_check(&set->reached, err) && buffer_check(&set->spans, err) &&
+           dataset_add_windows(&set->copies, calls, call_count, set->table.programs - 1, err);
 }
 
 bool coverage_set_add(struct coverage_set *set, const struct input *input,
@@ -132,13 +121,13 @@ static int by_row(const void *left, const void *right)
 static bool merge_copies(struct merger *m, struct example *copies, size_t count, struct error *err)
 {
     struct coverage_set *set = m->set;
+    const uint32_t *ids = (const void *)set->reached.data;
+    const struct span *spans = (const void *)set->spans.data;
     size_t found = 0;
 
     for (size_t i = 0; i < count; i++) {
-        size_t number = copies[i].number;
-
-        for (size_t at = number > 0 ? set->ends[number - 1] : 0; at < set->ends[number]; at++) {
-            uint32_t row = m->rows[set->ids.ids[at]];
+        for (size_t at = spans[copies[i].number].start; at < spans[copies[i].number].end; at++) {
+            uint32_t row = m->rows[ids[at]];
 
             if (row != NO_ROW && m->counts[row]++ == 0)
                 m->reached[found++].row = row;
@@ -199,10 +188,8 @@ static void release_copies(struct coverage_set *set)
 {
     coverage_release(&set->latest);
     dataset_release(&set->copies);
-    free(set->ids.ids);
-    free(set->ends);
-    set->ids = (struct function_ids){0};
-    set->ends = NULL;
+    buffer_release(&set->reached);
+    buffer_release(&set->spans);
 }
 
 bool coverage_set_finish(struct coverage_set *set, struct dataset *dataset, struct split *split,

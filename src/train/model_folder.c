@@ -216,17 +216,6 @@ void model_folder_release(struct model_folder *folder)
     tokenizer_free(folder->tokenizer);
 }
 
-static bool was_made_by(const char *path, const char *run)
-{
-    struct error ignored;
-    struct safetensors *file = safetensors_open(path, path, &ignored);
-    const char *maker = file ? safetensors_metadata(file, RUN_KEY) : NULL;
-    bool same = maker && strcmp(maker, run) == 0;
-
-    safetensors_close(file);
-    return same;
-}
-
 /* Whether the file is there with other contents than ours. One that cannot be read is. */
 static bool has_other(const struct model_folder *folder, enum folder_text which)
 {
@@ -243,8 +232,10 @@ bool model_folder_check_vacant(const struct model_folder *folder, const char *ru
                                struct error *err)
 {
     const char *other = has_weights(folder) ? "model" : NULL;
+    char maker[SAFETENSORS_PEEK_SIZE];
 
-    *done = other && was_made_by(folder->weights_path, run);
+    safetensors_peek(folder->weights_path, RUN_KEY, maker);
+    *done = strcmp(maker, run) == 0;
     for (enum folder_text which = 0; !other && which < FOLDER_TEXTS; which++)
         other = has_other(folder, which) ? text_names[which] : NULL;
     return *done || !other ||

@@ -18,7 +18,6 @@ static bool group_init(struct parameter_group *group, struct tensor_group layout
     if (!pages_map(&group->memory, layout.floats, (trainable ? 5 : 1) * sizeof(float), err))
         return false;
     group->layout = layout;
-    group->trainable = trainable;
     group->values = group->best = group->memory.start;
     if (trainable) {
         group->first_moments = group->values + layout.floats;
@@ -83,14 +82,6 @@ void parameters_draw_group(const struct parameter_group *group, uint64_t seed)
         for (size_t k = 0; k < shape_size(tensor->shape); k++)
             values[k] = (float)(is_matrix ? initial_deviation * random_normal(&random) : is_gain);
     }
-}
-
-void parameters_draw(const struct parameters *parameters, uint64_t seed)
-{
-    struct random random = {seed};
-
-    for (size_t i = 0; i <= parameters->config->layers; i++)
-        parameters_draw_group(&parameters->groups[i], random_next(&random));
 }
 
 struct learner *parameters_new_learner(struct parameters *parameters, struct device *device,

@@ -6,8 +6,7 @@
 /* The embeddings, a layer or a head. Each array is [layout.floats]. */
 struct parameter_group {
     struct tensor_group layout;
-    bool trainable; /* otherwise it has only `values`, and `best` is the same array */
-    float *values, *gradients;
+    float *values, *gradients; /* a frozen group has only values, which are its best too */
     float *first_moments, *second_moments;
     float *best; /* the values at the best validation */
     struct pages memory;
@@ -45,6 +44,3 @@ struct learner *parameters_new_learner(struct parameters *parameters, struct dev
 
 /* BERT's initial weights: small random matrices, norms that change nothing, and no biases. */
 void parameters_draw_group(const struct parameter_group *group, uint64_t seed);
-
-/* The same for the embeddings and every layer. */
-void parameters_draw(const struct parameters *parameters, uint64_t seed);

@@ -30,11 +30,12 @@ struct trainer *trainer_new_whole(const struct trainer_args *args, const struct 
 {
     struct trainer *trainer = trainer_new(args, err);
     bool ok = trainer && parameters_init(&trainer->parameters, names, 0, 0, head, err);
+    struct random random = {args->hyperparameters.seed};
 
     if (ok && args->model)
         ok = parameters_read(&trainer->parameters, &args->model->weights, err);
-    else if (ok)
-        parameters_draw(&trainer->parameters, args->hyperparameters.seed);
+    for (size_t i = 0; ok && !args->model && i <= names->config->layers; i++)
+        parameters_draw_group(&trainer->parameters.groups[i], random_next(&random));
     if (ok)
         return trainer;
     trainer_free(trainer);

@@ -158,13 +158,13 @@ static void add(const char *text, size_t label)
 }
 
 /* Every fourth program listens. */
-static void add_programs(size_t count, bool labelled)
+static void add_programs(size_t count, size_t positive_every)
 {
     for (size_t i = 0; i < count; i++) {
         char text[64];
 
         snprintf(text, sizeof text, "close(%zu)\n%s(0x1)\n", i % 7, i % 4 ? "bind" : "listen");
-        add(text, labelled && i % 4 == 0);
+        add(text, i % positive_every == 0);
     }
     assert_ok(reach_set_encode(set, encoder, (struct pass_callback){0}, &err));
 }
@@ -187,7 +187,7 @@ START_TEST(only_a_new_call_needs_the_encoder)
 {
     struct reach_model fitted = {0};
 
-    add_programs(40, true);
+    add_programs(40, 4);
     add("bind(1)\nclose(0x6)\n", 0);
     ck_assert_uint_eq(reach_set_unencoded_count(set), 0);
     add("sync()\nclose(0x6)\nsync()\n", 0);
@@ -197,18 +197,15 @@ START_TEST(only_a_new_call_needs_the_encoder)
     reach_model_release(&fitted);
 }
 
-START_TEST(labels_can_be_corrected)
+START_TEST(a_fit_on_earlier_examples_predicts_later_ones)
 {
     struct reach_args args = {100, 1, .recall = 0.9};
     struct reach_model fitted = {0};
     struct reach_metrics later;
 
-    add_programs(120, false);
-    assert_fails(reach_fit(&fitted, set, &args, &err), ERROR_INVALID, "too few positives");
-    for (size_t i = 0; i < 120; i += 2)
-        reach_set_relabel(set, i, 1, NULL);
-    for (size_t i = 2; i < 120; i += 4)
-        reach_set_relabel(set, i, 0, NULL);
+    add_programs(120, 4);
+    assert_fails(reach_fit(&fitted, set, &(struct reach_args){16, 1, .recall = 0.9}, &err),
+                 ERROR_INVALID, "too few positives");
     assert_ok(reach_fit(&fitted, set, &args, &err));
     judge(&fitted, 100, 120, &later);
     ck_assert_uint_eq(later.positives, 5);
@@ -226,11 +223,9 @@ START_TEST(an_example_counts_as_often_as_its_weight_says)
     struct reach_model fitted = {0};
     struct reach_metrics own;
 
-    add_programs(800, true);
-    for (size_t i = 0; i < 800; i += 8) {
-        reach_set_relabel(set, i, 0, NULL);
+    add_programs(800, 8);
+    for (size_t i = 4; i < 800; i += 8)
         reach_set_weigh(set, i, 2);
-    }
     assert_ok(reach_fit(&fitted, set, &args, &err));
     ck_assert_double_eq_tol(judge(&fitted, 0, 800, &own).chance, 1.0 / 3, 0.03);
     ck_assert_double_eq_tol(own.skip_share, 6.0 / 9, 1e-12);
@@ -243,7 +238,7 @@ START_TEST(a_program_with_a_call_that_training_never_saw_may_not_be_skipped)
     struct reach_metrics own;
 
     add("bind$inet(0x1)\n", 0);
-    add_programs(100, true);
+    add_programs(100, 4);
     add("bind$inet(0x7)\nclose(0x9)\n", 0);
     add("close(0x1)\nbind$unix(0x1)\n", 0);
     assert_ok(reach_fit(&fitted, set,
@@ -267,7 +262,7 @@ START_TEST(a_callback_stops_a_fit_at_once)
     struct reach_args args = {100, 1, .recall = 0.9, .progress = {stop_after, &left}};
     struct reach_model fitted = {0};
 
-    add_programs(100, true);
+    add_programs(100, 4);
     assert_fails(reach_fit(&fitted, set, &args, &err), ERROR_CANCELLED, "stopped");
     ck_assert_uint_eq(left, 0);
     reach_model_release(&fitted);
@@ -287,7 +282,7 @@ Suite *test_suite(void)
     tcase = test_case(suite, "trainer");
     tcase_add_checked_fixture(tcase, start, stop);
     tcase_add_test(tcase, only_a_new_call_needs_the_encoder);
-    tcase_add_test(tcase, labels_can_be_corrected);
+    tcase_add_test(tcase, a_fit_on_earlier_examples_predicts_later_ones);
     tcase_add_test(tcase, an_example_counts_as_often_as_its_weight_says);
     tcase_add_test(tcase, a_program_with_a_call_that_training_never_saw_may_not_be_skipped);
     tcase_add_loop_test(tcase, a_callback_stops_a_fit_at_once, 0, 2);

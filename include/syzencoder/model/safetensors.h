@@ -10,7 +10,7 @@
 
 #include <jansson.h>
 
-enum { TENSOR_NAME_SIZE = 128 };
+enum { TENSOR_NAME_SIZE = 128, SAFETENSORS_PEEK_SIZE = 128 };
 
 struct safetensors;
 
@@ -49,6 +49,9 @@ const char *safetensors_display_name(const struct safetensors *file);
 
 /* NULL if there is no such key. */
 const char *safetensors_metadata(const struct safetensors *file, const char *key);
+
+/* The start of that value in the file at `path`. It is empty if that cannot be read. */
+void safetensors_peek(const char *path, const char *key, char value[SAFETENSORS_PEEK_SIZE]);
 
 /* A new value from the JSON text under that key, which is JSON's null if there is none. */
 json_t *safetensors_metadata_json(const struct safetensors *file, const char *key,

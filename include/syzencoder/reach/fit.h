@@ -35,10 +35,6 @@ void reach_set_free(struct reach_set *set);
 bool reach_set_add(struct reach_set *set, const struct input *input, size_t label,
                    const uint8_t *call_labels, struct error *err);
 
-/* Replaces an example's label, and its calls' labels. */
-void reach_set_relabel(struct reach_set *set, size_t example, size_t label,
-                       const uint8_t *call_labels);
-
 /*
  * Says how many programs of the stream an example stands for, which is 1 at first and must be above
  * 0. Learning, calibration, the threshold and the metrics all count it that many times.

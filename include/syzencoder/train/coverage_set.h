@@ -22,11 +22,11 @@ struct coverage_target {
 /* A zeroed struct is empty. */
 struct coverage_set {
     struct function_table table;
-    struct coverage latest;     /* of the program that was added last */
-    size_t cut;                 /* programs that lost their first calls */
-    struct dataset copies;      /* every example as it came; its label is its program's number */
-    struct function_ids ids;    /* what they reached, end to end, */
-    size_t *ends, end_capacity; /* and where each one's end */
+    struct coverage latest; /* of the program that was added last */
+    size_t cut;             /* programs that lost their first calls */
+    struct dataset copies;  /* every example as it came; its label is its program's number */
+    struct buffer reached;  /* the ids of what they reached, end to end */
+    struct buffer spans;    /* each one's part of that */
 
     /* From coverage_set_choose() and coverage_set_finish() on. */
     struct function

@@ -1,5 +1,6 @@
 #include "syzencoder/wire/seeds.h"
 
+#include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/formats/corpus.h"
 #include "syzencoder/wire/pipeline.h"
@@ -18,6 +19,7 @@ struct seed {
 struct seeds {
     size_t label, top;
     bool as_corpus;
+    struct stat replaced; /* the corpus.db that is there already, or zeroed */
     struct seed *list;
     size_t count, capacity, arrivals;
     size_t unfit; /* of those that were likely enough when they came */
@@ -60,7 +62,13 @@ static bool offer_seed(void *data, struct pipeline_result *result, struct error 
     const struct entry *entry = result->entry;
     double probability = result->query->results->probabilities[seeds->label];
     struct traits traits;
+    struct stat source;
 
+    /* It may lie in an input folder. */
+    if (seeds->replaced.st_size > 0 && stat(entry->origin.source, &source) == 0 &&
+        file_is_same(&source, &seeds->replaced))
+        return error_set(err, ERROR_INVALID, "%s is both an input and the output",
+                         entry->origin.source);
     if (probability <= seeds->floor)
         return true;
 
@@ -114,6 +122,10 @@ bool seeds_choose(struct session *session, struct operands inputs, size_t label,
     struct seeds seeds = {label, top, corpus_is_path(session->output), .floor = -1};
     struct pipeline_consumer consumer = {offer_seed, .data = &seeds, .wants.text = true,
                                          .warns_of_cuts = seeds.as_corpus};
+
+    if (seeds.as_corpus)
+        stat(session->output, &seeds.replaced);
+
     bool ok = pipeline_run(session, inputs, &consumer, err) &&
               (seeds.arrivals > 0
                    ? keep_best(&seeds, err)

@@ -250,6 +250,15 @@ def test_a_failed_run_keeps_the_old_seeds(arguments, words):
     assert words in result.stderr
 
 
+def test_seeds_never_replace_a_database_in_an_input_folder():
+    Path("d").mkdir()
+    Path("in").write_bytes(as_lines({"program": text} for text in distinct_programs(3)))
+    lines_of("classify", "in", *classifying(3), "-o", "d/corpus.db")
+    result = run_cli("classify", "d", *classifying(1), "-o", "d/corpus.db", "--overwrite")
+    assert result.returncode == 1 and "both an input and the output" in result.stderr
+    assert len(read_corpus("d/corpus.db")) == 3
+
+
 def cache(model, name, linked):
     """Puts a model folder in ./cache, as Hugging Face's tools do with links and without."""
     snapshot = Path("cache", name, "snapshots", "1" * 40)

@@ -67,7 +67,9 @@ def overriding(*words):
             names = [str(earlier).split("=")[0] for earlier in kept] + ["--"]
             if name in names[:-1]:
                 at = names.index(name)
-                is_switch = names[at + 1].startswith("--") or str(word).endswith(("=true", "=false"))
+                is_switch = names[at + 1].startswith("--") or str(word).endswith(
+                    ("=true", "=false")
+                )
                 has_value = kept[at] == name and not is_switch
                 del kept[at : at + 1 + has_value]
         kept.append(word)

@@ -137,7 +137,10 @@ def test_targets_takes_long_lines_on_standard_input(pack):
         (b"coverage is not ready, please try again later\n", "/coverprogs?jsonl=1"),
         (b'{"program": "a()", "functions": []}', "none of the 1 programs reached any"),
         (b'{"program": "a()", "call_functions": [[], []]}', 'in:1: "call_functions" has 2'),
-        (lzma.compress(b'{"program": "a()", "functions": ["f"]}\n')[:-9], "packed data is cut short"),
+        (
+            lzma.compress(b'{"program": "a()", "functions": ["f"]}\n')[:-9],
+            "packed data is cut short",
+        ),
         (lzma.compress(b"a()").replace(b"a()", b"b()"), "packed data is damaged"),
         (gzip.compress(b"a()", 0).replace(b"a()", b"b()"), "packed data is damaged"),
         (zstd_frame(b'{"program": "a()", "functions": ["f"]}\n')[:-3], "packed data is cut short"),

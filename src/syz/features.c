@@ -23,6 +23,7 @@ enum {
     RECENT_USERS = 4,
     MOST_FILES = 64,
     MOST_PLACED = 256, /* features of a call that version 1 has */
+    USUAL_PER_CALL = 48,
     SEEN_SLOTS = 2 * FEATURES_MOST_PER_CALL,
 };
 
@@ -446,9 +447,9 @@ static void add_call(struct extractor *e, size_t index)
     e->out->calls[e->out->call_count++] = (struct span){e->first, e->out->count};
 }
 
-static bool make_room_for_call(struct features *features, struct error *err)
+static bool make_room(struct features *features, size_t more, struct error *err)
 {
-    size_t needed = features->count + FEATURES_MOST_PER_CALL, capacity = features->capacity;
+    size_t needed = features->count + more, capacity = features->capacity;
     uint64_t *hashes = memory_grow(features->hashes, &capacity, needed, sizeof *hashes, err);
 
     if (!hashes)
@@ -473,9 +474,11 @@ bool features_extract(struct features *features, const struct arguments *argumen
 
     features->calls = memory_new(arguments->call_count, sizeof *features->calls, err);
 
-    bool ok = e.summaries && features->calls;
+    bool ok =
+        e.summaries && features->calls &&
+        make_room(features, FEATURES_MOST_PER_CALL + USUAL_PER_CALL * arguments->call_count, err);
     for (size_t i = 0; ok && i < arguments->call_count; i++) {
-        ok = make_room_for_call(features, err);
+        ok = make_room(features, FEATURES_MOST_PER_CALL, err);
         if (ok)
             add_call(&e, i);
     }

@@ -19,9 +19,9 @@ static struct input input;
 /* The linker sends our own allocations here. Each counts down, and the one that reaches 0 fails. */
 static size_t allocations_until_failure;
 
-void *__real_calloc(size_t count, size_t size);
+void *__real_malloc(size_t size);
 void *__real_realloc(void *memory, size_t size);
-void *__wrap_calloc(size_t count, size_t size);
+void *__wrap_malloc(size_t size);
 void *__wrap_realloc(void *memory, size_t size);
 
 static bool allocation_fails(void)
@@ -29,9 +29,9 @@ static bool allocation_fails(void)
     return allocations_until_failure > 0 && --allocations_until_failure == 0;
 }
 
-void *__wrap_calloc(size_t count, size_t size)
+void *__wrap_malloc(size_t size)
 {
-    return allocation_fails() ? NULL : __real_calloc(count, size);
+    return allocation_fails() ? NULL : __real_malloc(size);
 }
 
 void *__wrap_realloc(void *memory, size_t size)

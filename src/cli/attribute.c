@@ -4,6 +4,7 @@
 #include "syzencoder/base/environment.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/terminal.h"
+#include "syzencoder/reach/enabled_calls.h"
 #include "syzencoder/wire/result.h"
 
 #include <string.h>
@@ -30,7 +31,7 @@ static const struct option_spec specs[] = {
     {"format", OPTION_CHOICE, offsetof(struct settings, format), "FORMAT", "auto",
      "auto is text on a terminal, and json elsewhere. syscalls prints one list of names and "
      "weights for all the programs, and enable-syscalls one for a manager's enable_syscalls: "
-     "those names, and the calls that made their resources.",
+     "those names, the positive programs' other calls, and makers of their resources.",
      .choices = format_names, .flag_only = true},
     {0},
 };
@@ -99,52 +100,95 @@ static bool show_heat_maps(struct session *session, struct operands inputs, stru
     return pipeline_run(session, inputs, &consumer, err);
 }
 
-static bool rank_program(void *data, struct pipeline_result *result, struct error *err)
+struct survey {
+    struct ranking ranking;
+    struct enabled_calls enabled;
+    struct function_table functions; /* that the programs' coverage names */
+};
+
+/* By its coverage, or else by the classifier. */
+static bool is_positive(const struct pipeline_result *result,
+                        const struct function_table *functions)
 {
-    return ranking_add(data, result->query, err);
+    const struct attribution *attribution = &result->query->results->attribution;
+    const struct reach_model *model = query_reach(result->query);
+    size_t label = attribution->label;
+
+    if (!model || label == 0)
+        return result->query->options.classifier && attribution->predicted == label;
+    for (size_t k = label - 1; k < model->steps && model->targets[k]; k++) {
+        struct span name =
+            function_name_parse(model->targets[k], strlen(model->targets[k])).function;
+        uint32_t id =
+            strings_find(&functions->names, model->targets[k] + name.start, span_length(name));
+
+        for (size_t i = 0; id != HASH_ABSENT && i < result->entry->reached_count; i++) {
+            if (result->entry->reached[i] == 2 * id)
+                return true;
+        }
+    }
+    return attribution->predicted >= label;
 }
 
-static bool write_enabled_calls(struct buffer *out, const struct ranking *ranking,
-                                struct error *err)
+static bool rank_program(void *data, struct pipeline_result *result, struct error *err)
 {
-    struct ranking enabled = {0};
-    bool ok = ranking_enabled_calls(&enabled, ranking, err);
+    struct survey *survey = data;
+    const struct entry *entry = result->entry;
 
-    buffer_puts(out, "[");
-    for (size_t i = 0; ok && i < enabled.count; i++) {
-        json_write_separator(out, i);
-        json_write(out, json_string(enabled.rows[i]->name));
-    }
+    return ranking_add(&survey->ranking, result->query, err) &&
+           (!entry->text || enabled_calls_see(&survey->enabled, entry->text, entry->text_size,
+                                              is_positive(result, &survey->functions), err));
+}
+
+static bool write_enabled_calls(struct buffer *out, struct survey *survey, struct error *err)
+{
+    struct strings *list = &survey->enabled.list;
+    bool ok =
+        survey->ranking.count > 0 ||
+        error_set(
+            err, ERROR_INVALID,
+            "no call raises the score, and a manager would take an empty list for every call");
+
+    for (uint32_t i = 0, unused; ok && i < survey->ranking.count; i++)
+        ok = strings_add(list, survey->ranking.rows[i].name, strlen(survey->ranking.rows[i].name),
+                         &unused, err);
+    ok = ok && enabled_calls_complete(&survey->enabled, err);
+    for (uint32_t i = 0; ok && i < list->index.count; i++)
+        buffer_printf(out, "%s\"%s\"", i == 0 ? "[" : ",", strings_get(list, i, NULL));
     buffer_puts(out, "]");
-    if (ok && enabled.count == 0)
-        log_warning("no call raises the score, and a manager takes an empty list for all calls");
-    ranking_release(&enabled);
     return ok;
 }
 
 static bool print_ranking(struct session *session, struct operands inputs, struct error *err)
 {
-    struct ranking ranking = {.with_makers = settings.format == FORMAT_ENABLE_SYSCALLS};
+    struct survey survey = {0};
+    struct ranking *ranking = &survey.ranking;
+    bool for_manager = settings.format == FORMAT_ENABLE_SYSCALLS;
     struct pipeline_consumer consumer = {
-        .take = rank_program, .data = &ranking, .warns_of_cuts = true};
+        .take = rank_program,
+        .data = &survey,
+        .wants = {.text = for_manager, .functions = for_manager ? &survey.functions : NULL},
+        .warns_of_cuts = true};
     struct buffer out = {0};
     bool ok = results_may_print(err) && pipeline_run(session, inputs, &consumer, err);
 
-    if (ok && ranking.unreliable > 0)
+    if (ok && ranking->unreliable > 0)
         log_warning("left out %zu of the programs, whose score hardly moved or whose attribution "
                     "has not converged: --format json says which",
-                    ranking.unreliable);
+                    ranking->unreliable);
     if (ok) {
-        ranking_finish(&ranking);
-        if (ranking.with_makers)
-            ok = write_enabled_calls(&out, &ranking, err);
+        ranking_finish(ranking);
+        if (for_manager)
+            ok = write_enabled_calls(&out, &survey, err);
         else
-            wire_write_ranking(&out, &ranking);
+            wire_write_ranking(&out, ranking);
         buffer_puts(&out, "\n");
     }
     ok = ok && results_print(&out, err);
     buffer_release(&out);
-    ranking_release(&ranking);
+    ranking_release(ranking);
+    enabled_calls_release(&survey.enabled);
+    function_table_release(&survey.functions);
     return ok;
 }
 

@@ -506,8 +506,8 @@ static bool find_top_calls(const struct round *round, struct online_call calls[O
 
     *count = min_size(ranking->count, ONLINE_MOST_CALLS);
     for (size_t i = 0; i < *count; i++) {
-        snprintf(calls[i].name, sizeof calls[i].name, "%s", ranking->rows[i]->name);
-        calls[i].weight = ranking->rows[i]->weight;
+        snprintf(calls[i].name, sizeof calls[i].name, "%s", ranking->rows[i].name);
+        calls[i].weight = ranking->rows[i].weight;
     }
     ranking_release(&explanation.ranking);
     return ok;

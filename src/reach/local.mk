@@ -1,5 +1,6 @@
 noinst_LIBRARIES += libreach.a
 libreach_a_SOURCES = \
+	src/reach/enabled_calls.c \
 	src/reach/examples.c \
 	src/reach/explain.c \
 	src/reach/fit.c \
@@ -28,3 +29,10 @@ tests_unit_reach_LDADD = $(LAYERS) $(TESTING)
 UNIT_TESTS += tests/unit/reach_gate
 tests_unit_reach_gate_SOURCES = tests/unit/reach_gate.c
 tests_unit_reach_gate_LDADD = $(LAYERS) $(TESTING)
+
+EXTRA_DIST += data/resources.txt
+CLEANFILES += src/reach/resources.txt.inc
+src/reach/enabled_calls.$(OBJEXT) src/reach/enabled_calls.c.tidy: src/reach/resources.txt.inc
+src/reach/resources.txt.inc: data/resources.txt
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && od -An -v -tu1 $< | sed 's/[0-9][0-9]*/&,/g' >$@.new && \
+		mv $@.new $@

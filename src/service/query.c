@@ -170,10 +170,8 @@ struct query *query_new(struct service *service, enum query_kind kind,
     query->options.classifiers = NULL;
     query->options.normalize |= service->model->normalizes && options->pooling == POOLING_MEAN;
     if (choose_readings(query, options, err) && classification_borrow_scorers(query, err) &&
-        (kind != QUERY_ATTRIBUTE || attribution_choose_target(query, err))) {
-        query->input_options = query->readings->input_options;
+        (kind != QUERY_ATTRIBUTE || attribution_choose_target(query, err)))
         return query;
-    }
     query_free(query);
     return NULL;
 }

@@ -103,7 +103,7 @@ static json_t *describe_weights(const struct ranking *ranking, size_t count)
     json_t *weights = json_object();
 
     for (size_t i = 0; i < count; i++) {
-        const struct ranking_row *row = ranking->rows[i];
+        const struct ranking_row *row = &ranking->rows[i];
 
         if (!is_never_generated(row->name) &&
             json_object_setn_new(weights, row->name, strnlen(row->name, LONGEST_NAME),
@@ -121,8 +121,8 @@ static json_t *describe_hints(const struct ranking *ranking, size_t count)
     json_t *names = json_array();
 
     for (size_t i = 0; i < count; i++)
-        json_append(&names, json_lossy_string(ranking->rows[i]->name,
-                                              strnlen(ranking->rows[i]->name, LONGEST_NAME)));
+        json_append(&names, json_lossy_string(ranking->rows[i].name,
+                                              strnlen(ranking->rows[i].name, LONGEST_NAME)));
     return json_pack("{s:o, s:f}", "preferred_syscalls", names, "preferred_ratio",
                      count > 0 ? preferred_ratio : 0);
 }

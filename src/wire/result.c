@@ -310,7 +310,7 @@ void wire_write_ranking(struct buffer *out, const struct ranking *ranking)
 {
     buffer_puts(out, "[");
     for (size_t i = 0; i < ranking->count; i++) {
-        const struct ranking_row *row = ranking->rows[i];
+        const struct ranking_row *row = &ranking->rows[i];
 
         json_write_separator(out, i);
         json_write(out, json_pack("{s:s, s:f}", "name", row->name, "weight", row->weight));

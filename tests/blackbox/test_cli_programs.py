@@ -152,9 +152,10 @@ def test_noise_gets_no_colour_and_no_rank(tmp_path):
     shown = on_terminal("stdout", *arguments)
     assert "warning: the score hardly moved" in shown
     assert "\x1b" not in shown and shown.strip().endswith(PROGRAMS[0].strip())
-    for form in "syscalls", "enable-syscalls":
-        ranked = cli(*arguments, "--format", form)
-        assert lines_of(ranked) == [[]] and "1 of the programs" in ranked.stderr
+    ranked = cli(*arguments, "--format", "syscalls")
+    assert lines_of(ranked) == [[]] and "1 of the programs" in ranked.stderr
+    enabled = cli(*arguments, "--format", "enable-syscalls")
+    assert (enabled.returncode, enabled.stdout) == (1, "") and "empty list" in enabled.stderr
 
 
 @pytest.mark.parametrize(

@@ -230,14 +230,24 @@ def test_occlusion_leaves_each_call_out(server):
     assert_allclose([call["score"] for call in result["calls"]], losses, atol=1e-6)
 
 
-def test_enable_syscalls_has_the_ranked_calls_and_their_makers(server, tmp_path):
-    programs = [PROGRAM.replace("close(0x3)\n", ""), "r0 = pipe()\nread(r0)\n"]
-    data = write_records(tmp_path / "a.jsonl", [{"program": text} for text in programs])
-    flags = "--model", server.model, "--classifier", server.folder / "sparse.safetensors"
+def test_enable_syscalls_keeps_positives_whole_and_gives_each_resource_a_maker(server, tmp_path):
+    """By syzkaller's descriptions, mount$bpf takes a uid and a gid, and dup any descriptor."""
+    file = tmp_path / "known.safetensors"
+    about = reach.describe(server.model, LABELS, targets='["g", "fs/a.c:f"]')
+    file.write_bytes(reach.pack_checked(tensors_with(), about))
+    records = [
+        {"program": PROGRAM.replace("close(0x3)\n", ""), "functions": ["f"]},
+        {"program": "mkdir(&AUTO='./a')\nmount$bpf(0x0, &AUTO='./a')", "functions": ["f.isra.0"]},
+        {"program": "r0 = pipe()\nread(r0)\ngetgid()", "functions": ["g"]},
+    ]
+    data = write_records(tmp_path / "a.jsonl", records)
+    flags = "--model", server.model, "--classifier", file
     ranked = json.loads(run("attribute", data, *flags, "--format", "syscalls").stdout)
     assert [row["name"] for row in ranked] == ["listen"]
-    enabled = run("attribute", data, *flags, "--format", "enable-syscalls").stdout
-    assert json.loads(enabled) == ["listen", "dup", "socket$inet"]
+    enabled = json.loads(run("attribute", data, *flags, "--format", "enable-syscalls").stdout)
+    assert enabled[:6] == ["listen", "socket$inet", "getpid", "dup", "mkdir", "mount$bpf"]
+    assert {"getgid", "pipe"} < set(enabled) and {"getuid", "geteuid", "getresuid"} & set(enabled)
+    assert "read" not in enabled
 
 
 def test_any_classifier_scores_arguments(daemon):

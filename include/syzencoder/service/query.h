@@ -128,8 +128,7 @@ struct query {
     struct service *service;
     enum query_kind kind;
     struct query_options options;
-    struct input_options input_options; /* the first reading's */
-    struct query_reading *readings;     /* only a list of classifiers can need more than one */
+    struct query_reading *readings; /* only a list of classifiers can need more than one */
     size_t reading_count;
     struct query_classifier *classifiers;
     size_t classifier_count;

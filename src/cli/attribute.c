@@ -103,41 +103,27 @@ static bool show_heat_maps(struct session *session, struct operands inputs, stru
 struct survey {
     struct ranking ranking;
     struct enabled_calls enabled;
-    struct function_table functions; /* that the programs' coverage names */
+    const struct classifier *classifier; /* may be NULL */
 };
 
-/* By its coverage, or else by the classifier. */
-static bool is_positive(const struct pipeline_result *result,
-                        const struct function_table *functions)
+static bool reached_target(void *data, const struct reader_item *item)
 {
-    const struct attribution *attribution = &result->query->results->attribution;
-    const struct reach_model *model = query_reach(result->query);
-    size_t label = attribution->label;
+    const struct classifier *classifier = ((struct survey *)data)->classifier;
 
-    if (!model || label == 0)
-        return result->query->options.classifier && attribution->predicted == label;
-    for (size_t k = label - 1; k < model->steps && model->targets[k]; k++) {
-        struct span name =
-            function_name_parse(model->targets[k], strlen(model->targets[k])).function;
-        uint32_t id =
-            strings_find(&functions->names, model->targets[k] + name.start, span_length(name));
-
-        for (size_t i = 0; id != HASH_ABSENT && i < result->entry->reached_count; i++) {
-            if (result->entry->reached[i] == 2 * id)
-                return true;
-        }
-    }
-    return attribution->predicted >= label;
+    return classifier &&
+           enabled_calls_is_positive(&classifier->file->reach, item->record, item->coverage);
 }
 
 static bool rank_program(void *data, struct pipeline_result *result, struct error *err)
 {
     struct survey *survey = data;
     const struct entry *entry = result->entry;
+    const struct attribution *own = &result->query->results->attribution;
+    bool is_positive = entry->marked || (survey->classifier && own->predicted == own->label);
 
     return ranking_add(&survey->ranking, result->query, err) &&
-           (!entry->text || enabled_calls_see(&survey->enabled, entry->text, entry->text_size,
-                                              is_positive(result, &survey->functions), err));
+           (!entry->text ||
+            enabled_calls_see(&survey->enabled, entry->text, entry->text_size, is_positive, err));
 }
 
 static bool write_enabled_calls(struct buffer *out, struct survey *survey, struct error *err)
@@ -161,14 +147,14 @@ static bool write_enabled_calls(struct buffer *out, struct survey *survey, struc
 
 static bool print_ranking(struct session *session, struct operands inputs, struct error *err)
 {
-    struct survey survey = {0};
+    struct survey survey = {.classifier = session->options.classifier};
     struct ranking *ranking = &survey.ranking;
     bool for_manager = settings.format == FORMAT_ENABLE_SYSCALLS;
-    struct pipeline_consumer consumer = {
-        .take = rank_program,
-        .data = &survey,
-        .wants = {.text = for_manager, .functions = for_manager ? &survey.functions : NULL},
-        .warns_of_cuts = true};
+    struct pipeline_consumer consumer = {.take = rank_program,
+                                         .data = &survey,
+                                         .mark = reached_target,
+                                         .wants.text = for_manager,
+                                         .warns_of_cuts = true};
     struct buffer out = {0};
     bool ok = results_may_print(err) && pipeline_run(session, inputs, &consumer, err);
 
@@ -188,7 +174,6 @@ static bool print_ranking(struct session *session, struct operands inputs, struc
     buffer_release(&out);
     ranking_release(ranking);
     enabled_calls_release(&survey.enabled);
-    function_table_release(&survey.functions);
     return ok;
 }
 

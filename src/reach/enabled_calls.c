@@ -1,11 +1,38 @@
 #include "syzencoder/reach/enabled_calls.h"
 
+#include "syzencoder/reach/labels.h"
 #include "syzencoder/syz/program.h"
 
 /* data/resources.txt explains its rows. */
 static const char resources[] = {
 #include "src/reach/resources.txt.inc"
     0};
+
+/* A namesake in another file counts too, which only keeps more programs whole. */
+bool enabled_calls_is_positive(const struct reach_model *model, const json_t *record,
+                               const struct raw_coverage *coverage)
+{
+    const char *target = model->steps > 0 ? model->targets[model->steps - 1] : NULL;
+    char label[LABEL_SIZE];
+    struct error ignored;
+    size_t depth;
+
+    if (!target || !coverage)
+        return model->steps > 0 && record && label_read_name(label, record, false, &ignored) &&
+               depth_parse(label, model->steps, &depth) && depth == model->steps;
+
+    struct span wanted = function_name_parse(target, strlen(target)).function;
+    for (size_t i = 0; i < coverage->count; i++) {
+        const char *text = coverage->text.data + coverage->mentions[i].name.start;
+        struct span name =
+            function_name_parse(text, span_length(coverage->mentions[i].name)).function;
+
+        if (span_length(name) == span_length(wanted) &&
+            memcmp(text + name.start, target + wanted.start, span_length(name)) == 0)
+            return true;
+    }
+    return false;
+}
 
 bool enabled_calls_see(struct enabled_calls *calls, const char *program, size_t size,
                        bool is_positive, struct error *err)

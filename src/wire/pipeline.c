@@ -220,6 +220,8 @@ static bool compute(struct pipeline *pipeline, struct entry *entry, const struct
     sem_init(&pending->done, 0, 0);
     memcpy(pending->place, item->place, place_size);
     pending->entry = entry;
+    entry->marked =
+        pipeline->consumer->mark && pipeline->consumer->mark(pipeline->consumer->data, item);
     pending->query = query_new(session->service, session->kind, &session->options, err);
     if (!pending->query || !query_add(pending->query, (struct text){item->text, item->size}, err) ||
         !entry_fill(entry, item, pipeline->consumer->wants, err) ||

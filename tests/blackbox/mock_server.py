@@ -83,15 +83,18 @@ def slow_link(host, port, seconds):
             server.shutdown(socket.SHUT_WR)
 
     def run():
-        with suppress(OSError), listener.accept()[0] as client:
-            with socket.create_connection((host, port)) as server:
-                threading.Thread(target=upstream, args=(client, server), daemon=True).start()
-                while select.select([server], [], []):
-                    time.sleep(seconds)
-                    if not (data := server.recv(1 << 20)):
-                        return
-                    bursts.append(len(data))
-                    client.sendall(data)
+        with (
+            suppress(OSError),
+            listener.accept()[0] as client,
+            socket.create_connection((host, port)) as server,
+        ):
+            threading.Thread(target=upstream, args=(client, server), daemon=True).start()
+            while select.select([server], [], []):
+                time.sleep(seconds)
+                if not (data := server.recv(1 << 20)):
+                    return
+                bursts.append(len(data))
+                client.sendall(data)
 
     with socket.create_server((host, 0)) as listener:
         threading.Thread(target=run, daemon=True).start()

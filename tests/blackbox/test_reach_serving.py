@@ -236,7 +236,7 @@ def test_enable_syscalls_keeps_positives_whole_and_gives_each_resource_a_maker(s
     about = reach.describe(server.model, LABELS, targets='["g", "fs/a.c:f"]')
     file.write_bytes(reach.pack_checked(tensors_with(), about))
     records = [
-        {"program": PROGRAM.replace("close(0x3)\n", ""), "functions": ["f"]},
+        {"program": PROGRAM.replace("close(0x3)\n", ""), "label": "Reach_Func2"},
         {"program": "mkdir(&AUTO='./a')\nmount$bpf(0x0, &AUTO='./a')", "functions": ["f.isra.0"]},
         {"program": "r0 = pipe()\nread(r0)\ngetgid()", "functions": ["g"]},
     ]

@@ -20,7 +20,9 @@ static struct input input;
 static size_t allocations_until_failure;
 
 void *__real_malloc(size_t size);
+void *__real_calloc(size_t count, size_t size);
 void *__real_realloc(void *memory, size_t size);
+void *__wrap_calloc(size_t count, size_t size);
 void *__wrap_malloc(size_t size);
 void *__wrap_realloc(void *memory, size_t size);
 
@@ -32,6 +34,11 @@ static bool allocation_fails(void)
 void *__wrap_malloc(size_t size)
 {
     return allocation_fails() ? NULL : __real_malloc(size);
+}
+
+void *__wrap_calloc(size_t count, size_t size)
+{
+    return allocation_fails() ? NULL : __real_calloc(count, size);
 }
 
 void *__wrap_realloc(void *memory, size_t size)
@@ -215,6 +222,7 @@ static bool load_and_prepare(enum form form)
 
 START_TEST(any_allocation_may_fail)
 {
+    json_set_alloc_funcs(__real_malloc, free); /* it can do without some of its own */
     for (size_t nth = 1;; nth++) {
         allocations_until_failure = nth;
 

@@ -18,6 +18,9 @@ struct pipeline_consumer {
     /* Gets a JSON line that holds no program, which is a fault unless it is `*used`. */
     bool (*take_line)(void *data, const struct reader_item *item, bool *used, struct error *err);
 
+    /* Sees a program as it is read, and says whether its entry is to be `marked`. */
+    bool (*mark)(void *data, const struct reader_item *item);
+
     /* Starts the session, if that has been left until a program needs it. */
     bool (*start)(void *data, struct error *err);
 

@@ -8,10 +8,6 @@ struct keys {
     char *admin;
 };
 
-/* From the files that the settings name, or else from systemd's credentials. */
-bool keys_read(struct keys *keys, const struct settings *settings, struct error *err);
-void keys_release(struct keys *keys);
-
 /* Call process_finish() last of all, after a failure too. */
 bool process_prepare(struct error *err);
 void process_finish(void);

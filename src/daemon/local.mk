@@ -2,7 +2,6 @@ bin_PROGRAMS += syzencoderd
 syzencoderd_SOURCES = \
 	src/daemon/daemon.c \
 	src/daemon/daemon.h \
-	src/daemon/keys.c \
 	src/daemon/main.c \
 	src/daemon/process.c \
 	src/daemon/settings.c \

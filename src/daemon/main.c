@@ -1,11 +1,31 @@
 #include "daemon.h"
 #include "supervisor.h"
 
+#include "syzencoder/base/environment.h"
+#include "syzencoder/base/key.h"
+
 #include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { EXIT_MISUSED = 2 };
+
+/* From the file that the settings name, or else from systemd's credentials. */
+static bool read_key(char **key, const char *file, const char *credential, struct error *err)
+{
+    const char *credentials = environment_get("CREDENTIALS_DIRECTORY", NULL);
+
+    if (file)
+        return (*key = key_read(file, err)) != NULL;
+    if (!credentials)
+        return true;
+
+    char *path = memory_format(err, "%s/%s", credentials, credential);
+    bool ok = path && (access(path, F_OK) != 0 || (*key = key_read(path, err)));
+    free(path);
+    return ok;
+}
 
 static bool check_classifier_dir(const char *path, struct error *err)
 {
@@ -40,11 +60,23 @@ static bool check_addresses(const struct settings *settings, struct error *err)
                      settings->listen);
 }
 
+/* A model that is still to be downloaded cannot be compared with the folder's. */
+static bool check_state(const struct settings *settings, struct error *err)
+{
+    static const atomic_bool no_download = true;
+    struct service *service = service_open(&settings->service, &no_download, err);
+    bool ok = online_check(&settings->online, service ? service->model : NULL, err);
+
+    service_free(service);
+    return ok || error_prefix(err, "--state-dir");
+}
+
 static bool run(const struct settings *settings, struct error *err)
 {
     struct keys keys = {0};
     bool has_state = settings->online.folder || supervisor_state_folder();
-    bool ok = keys_read(&keys, settings, err) &&
+    bool ok = read_key(&keys.api, settings->api_key_file, "api-key", err) &&
+              read_key(&keys.admin, settings->admin_key_file, "admin-key", err) &&
               check_classifier_dir(settings->service.classifier_dir, err) &&
               check_following(settings, has_state, err) && check_addresses(settings, err) &&
               syzpilot_check(&settings->syzpilot, has_state, err);
@@ -52,14 +84,15 @@ static bool run(const struct settings *settings, struct error *err)
     if (ok && settings->check_config) {
         struct http_settings http = daemon_http_settings(settings, &keys);
 
-        ok = http_settings_check(&http, err) && online_check(&settings->online, err) &&
-             service_check(&settings->service, err);
+        ok = http_settings_check(&http, err) && service_check(&settings->service, err) &&
+             (!settings->online.folder || check_state(settings, err));
         if (ok && !settings->print_config)
             puts("The configuration is valid.");
     } else if (ok) {
         ok = process_prepare(err) && daemon_run(settings, &keys, err);
     }
-    keys_release(&keys);
+    free(keys.api);
+    free(keys.admin);
     return ok;
 }
 

@@ -40,13 +40,42 @@ bool supervisor_socket(int *fd, struct error *err)
     return error_set(err, ERROR_INVALID, "socket activation must pass one listening stream socket");
 }
 
-static struct outbox notifications;
-static bool connected;
-
 static void deliver(const char *state)
 {
     sd_notify(false, state);
 }
+
+double supervisor_watchdog_interval(void)
+{
+    uint64_t microseconds;
+
+    /* A quarter of the limit leaves room for a host that the fuzzer keeps busy. */
+    return sd_watchdog_enabled(false, &microseconds) > 0 ? (double)microseconds / 4e6 : 0;
+}
+
+#else
+
+bool supervisor_socket(int *fd, struct error *err)
+{
+    (void)err;
+    *fd = -1;
+    return true;
+}
+
+static void deliver(const char *state)
+{
+    (void)state;
+}
+
+double supervisor_watchdog_interval(void)
+{
+    return 0;
+}
+
+#endif
+
+static struct outbox notifications;
+static bool connected;
 
 bool supervisor_connect(struct error *err)
 {
@@ -77,47 +106,3 @@ void supervisor_notify_reloading(const char *status)
              1e6 * clock_seconds(), status);
     supervisor_notify(state);
 }
-
-double supervisor_watchdog_interval(void)
-{
-    uint64_t microseconds;
-
-    /* A quarter of the limit leaves room for a host that the fuzzer keeps busy. */
-    return sd_watchdog_enabled(false, &microseconds) > 0 ? (double)microseconds / 4e6 : 0;
-}
-
-#else
-
-bool supervisor_socket(int *fd, struct error *err)
-{
-    (void)err;
-    *fd = -1;
-    return true;
-}
-
-bool supervisor_connect(struct error *err)
-{
-    (void)err;
-    return true;
-}
-
-void supervisor_disconnect(void)
-{
-}
-
-void supervisor_notify(const char *state)
-{
-    (void)state;
-}
-
-void supervisor_notify_reloading(const char *status)
-{
-    (void)status;
-}
-
-double supervisor_watchdog_interval(void)
-{
-    return 0;
-}
-
-#endif

@@ -3,13 +3,13 @@
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 
-#include <endian.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum { BUSY_MILLISECONDS = 5000 }; /* for a backup or an operator's shell to let go */
 
@@ -206,36 +206,6 @@ static int latest_version(const struct database_schema *schema)
     return latest;
 }
 
-static bool check_version(const char *path, int64_t version, int latest, struct error *err)
-{
-    return (version >= 0 && version <= latest) ||
-           error_set(err, ERROR_INVALID, "%s has version %d, and this release reads up to %d", path,
-                     (int)version, latest);
-}
-
-/* SQLite would make side files, which the service's user might not be able to write. */
-bool database_examine(const char *folder, const struct database_schema *schema, struct error *err)
-{
-    static const char magic[] = "SQLite format 3";
-    enum { USER_VERSION_AT = 60 };
-    char header[100] = "", *path = memory_format(err, "%s/%s", folder, schema->file);
-    FILE *file = path ? fopen(path, "rbe") : NULL;
-    uint32_t version;
-
-    bool ok = file || (path && (errno == ENOENT || errno == EACCES ||
-                                error_from_errno(err, "cannot open %s", path)));
-    if (file && fread(header, 1, sizeof header, file) > 0) {
-        memcpy(&version, header + USER_VERSION_AT, sizeof version);
-        ok = memcmp(header, magic, sizeof magic) == 0
-                 ? check_version(path, be32toh(version), latest_version(schema), err)
-                 : error_set(err, ERROR_INVALID, "%s: file is not a database", path);
-    }
-    if (file)
-        fclose(file);
-    free(path);
-    return ok;
-}
-
 /* SQLite gives side files the database's mode when it makes them, but these may be older. */
 static void make_private(const char *path)
 {
@@ -248,49 +218,76 @@ static void make_private(const char *path)
     }
 }
 
-static bool set_up(sqlite3 *db, const struct database_schema *schema, struct error *err)
+static bool set_up(sqlite3 *db, const struct database_schema *schema, int version,
+                   struct error *err)
 {
-    int64_t version;
-    int latest = latest_version(schema);
+    static const char pragmas[] =
+        "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 4194304;"
+        "PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;"
+        /* Zeroing freed pages would send all that is deleted through the log. */
+        "PRAGMA secure_delete = FAST";
+    const char *flushing =
+        schema->expendable ? "PRAGMA synchronous = NORMAL" : "PRAGMA synchronous = FULL";
 
     make_private(sqlite3_db_filename(db, "main"));
-    sqlite3_busy_timeout(db, BUSY_MILLISECONDS);
-    /* With its side files kept, it can be opened again on a full disk. */
-    sqlite3_file_control(db, "main", SQLITE_FCNTL_PERSIST_WAL, &(int){true});
-    if (!database_integer(db, &version, "PRAGMA user_version", NULL, err) ||
-        !check_version(sqlite3_db_filename(db, "main"), version, latest, err))
-        return false;
 
-    bool ok =
-        run_script(db,
-                   "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 4194304;"
-                   "PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;"
-                   /* Zeroing freed pages would send all that is deleted through the log. */
-                   "PRAGMA secure_delete = FAST",
-                   err) &&
-        run_script(db,
-                   schema->expendable ? "PRAGMA synchronous = NORMAL" : "PRAGMA synchronous = FULL",
-                   err);
-    for (int i = (int)version; ok && i < latest; i++)
-        ok = migrate(db, schema->migrations[i], i + 1, err);
+    bool ok = run_script(db, pragmas, err) && run_script(db, flushing, err);
+    for (; ok && schema->migrations[version]; version++)
+        ok = migrate(db, schema->migrations[version], version + 1, err);
     return ok;
+}
+
+static bool open_file(sqlite3 **db, const char *path, const struct database_schema *schema,
+                      int flags, struct error *err)
+{
+    int latest = latest_version(schema);
+    int64_t version;
+
+    if (sqlite3_open_v2(path, db, flags, NULL) != SQLITE_OK)
+        return error_set(err, ERROR_SYSTEM, "cannot open %s: %s", path, sqlite3_errmsg(*db));
+    sqlite3_busy_timeout(*db, BUSY_MILLISECONDS);
+    /* With its side files kept, it can be opened again on a full disk. */
+    sqlite3_file_control(*db, "main", SQLITE_FCNTL_PERSIST_WAL, &(int){true});
+    if (!database_integer(*db, &version, "PRAGMA user_version", NULL, err))
+        return false;
+    if (version < 0 || version > latest)
+        return error_set(err, ERROR_INVALID, "%s has version %d, and this release reads up to %d",
+                         sqlite3_db_filename(*db, "main"), (int)version, latest);
+    return !(flags & SQLITE_OPEN_CREATE) || set_up(*db, schema, (int)version, err);
+}
+
+/* SQLite may take a path that starts with "file:" for a URI. */
+static char *path_of(const char *folder, const struct database_schema *schema, struct error *err)
+{
+    return memory_format(err, "%s%s/%s", *folder == '/' ? "" : "./", folder, schema->file);
 }
 
 sqlite3 *database_open(const char *folder, const struct database_schema *schema, struct error *err)
 {
-    /* SQLite takes a path that starts with "file:" for a URI. */
-    char *path = memory_format(err, "%s%s/%s", *folder == '/' ? "" : "./", folder, schema->file);
+    char *path = path_of(folder, schema, err);
     sqlite3 *db = NULL;
-    bool ok = path &&
-              (sqlite3_open(path, &db) == SQLITE_OK ||
-               error_set(err, ERROR_SYSTEM, "cannot open %s: %s", path, sqlite3_errmsg(db))) &&
-              set_up(db, schema, err);
+    bool ok = path && open_file(&db, path, schema, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, err);
 
     free(path);
     if (ok)
         return db;
     database_close(db);
     return NULL;
+}
+
+bool database_open_as_is(sqlite3 **db, const char *folder, const struct database_schema *schema,
+                         struct error *err)
+{
+    char *path = path_of(folder, schema, err);
+    bool ok = path != NULL;
+
+    *db = NULL;
+    if (ok && access(path, R_OK) == 0)
+        ok = open_file(db, path, schema, SQLITE_OPEN_READWRITE, err);
+    else if (ok && errno != ENOENT && errno != EACCES)
+        ok = error_from_errno(err, "cannot open %s", path);
+    free(path);
+    return ok;
 }
 
 void database_close(sqlite3 *db)

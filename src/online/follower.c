@@ -1,14 +1,17 @@
 #include "syzencoder/online/follower.h"
 
 #include "syzencoder/base/clock.h"
+#include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/stop.h"
 #include "syzencoder/remote/remote.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define FIELD(member) offsetof(struct follower_settings, member)
 #define ROUTE         "/v1/classifiers"
@@ -27,14 +30,11 @@ struct follower {
     struct classifiers *classifiers;
     const struct follower_settings *settings;
     struct remote *remote;
-    json_t *seen; /* an object, whose keys are the names that the learner has listed */
-    json_t
-        *refused; /* name to version, of files that cannot serve here and are not fetched again */
+    json_t *refused; /* name to version, of files that cannot serve here */
     struct error logged;
     _Atomic double level_at; /* by clock_seconds() */
 
     pthread_t thread;
-    bool started;
     atomic_bool stopping;
 };
 
@@ -45,17 +45,9 @@ static const char *text_at(const json_t *entry, const char *key)
     return text ? text : "";
 }
 
-static bool serves(const struct follower *follower, const json_t *entry)
-{
-    struct classifier *own = classifiers_peek(follower->classifiers, text_at(entry, "name"));
-    bool same = own && strcmp(own->version, text_at(entry, "version")) == 0;
-
-    classifier_drop(own);
-    return same;
-}
-
-static bool fetch_file(struct follower *follower, const char *name, json_t *version,
-                       struct error *err)
+/* The caller holds the result. */
+static struct classifier *fetch_file(struct follower *follower, const char *name, json_t *version,
+                                     struct error *err)
 {
     char path[sizeof ROUTE "//file" + CLASSIFIER_NAME_SIZE];
     struct classifier *classifier = NULL;
@@ -63,13 +55,42 @@ static bool fetch_file(struct follower *follower, const char *name, json_t *vers
 
     snprintf(path, sizeof path, ROUTE "/%s/file", name);
     if (remote_request(follower->remote, path, NULL, &file, err)) {
-        classifier = classifiers_put(follower->classifiers, name, file.data, file.size, err);
+        classifier = classifiers_put(follower->classifiers, name, file.data, file.size, NULL, err);
         if (!classifier && err->kind == ERROR_INVALID)
             json_object_set(follower->refused, name, version);
     }
     buffer_release(&file);
-    classifier_drop(classifier);
-    return classifier != NULL;
+    return classifier;
+}
+
+/* An empty file says that the classifier beside it is the learner's, and not one of our own. */
+static const char *marker_path(char path[PATH_MAX], const struct follower *follower,
+                               const char *name)
+{
+    snprintf(path, PATH_MAX, "%s/%s.followed", classifiers_folder(follower->classifiers), name);
+    return path;
+}
+
+static bool mark_followed(const struct follower *follower, const char *name, struct error *err)
+{
+    char path[PATH_MAX];
+
+    return access(marker_path(path, follower, name), F_OK) == 0 || file_replace(path, "", 0, err);
+}
+
+static void take_score(struct classifier *classifier, json_t *metrics)
+{
+    struct reach_metrics score;
+    json_int_t programs, positives;
+
+    if (json_unpack(metrics, "{sI sI sF sF sF sF s{sF sF}}", "programs", &programs, "positives",
+                    &positives, "average_precision", &score.average_precision, "loss", &score.loss,
+                    "precision", &score.precision, "recall", &score.recall, "skip", "share",
+                    &score.skip_share, "recall", &score.skip_recall) != 0)
+        return;
+    score.programs = (size_t)programs;
+    score.positives = (size_t)positives;
+    classifier_set_score(classifier, &score);
 }
 
 /* Brings one entry of the learner's list here. Its name and version both become paths. */
@@ -82,29 +103,22 @@ static bool follow_entry(struct follower *follower, const json_t *entry, struct 
     if (strlen(version) != CLASSIFIER_VERSION_SIZE - 1 ||
         version[strspn(version, "0123456789abcdef")])
         return error_set(err, ERROR_SYSTEM, "it does not say which version of %s serves", name);
-    json_object_set_new(follower->seen, name, json_null());
     classifiers_suspend_skip(follower->classifiers, name, version,
                              json_is_true(json_object_get(entry, "skip_suspended")));
-    if (serves(follower, entry))
-        return true;
     /* Its fault was logged when it was fetched. */
     if (strcmp(version, text_at(follower->refused, name)) == 0)
         return error_set(err, ERROR_CANCELLED, "refused before");
-    return fetch_file(follower, name, json_object_get(entry, "version"), err);
-}
 
-/* A file of our own that only shares its name with a deleted classifier stays. */
-static void follow_deletion(struct follower *follower, const json_t *entry)
-{
-    const char *name = text_at(entry, "name");
-    struct error err;
-
-    if (!json_object_get(follower->seen, name) && !serves(follower, entry))
-        return;
-    if (!classifiers_delete(follower->classifiers, name, &err) && err.kind != ERROR_NOT_FOUND)
-        log_error("cannot delete the classifier %s: %s", name, err.message);
-    json_object_del(follower->seen, name);
-    json_object_del(follower->refused, name);
+    struct classifier *own = classifiers_peek(follower->classifiers, name);
+    if (!own || strcmp(own->version, version) != 0) {
+        classifier_drop(own);
+        own = fetch_file(follower, name, json_object_get(entry, "version"), err);
+    }
+    if (!own)
+        return false;
+    take_score(own, json_object_get(entry, "newest_metrics"));
+    classifier_drop(own);
+    return mark_followed(follower, name, err);
 }
 
 static bool is_listed(const json_t *list, const char *name)
@@ -113,6 +127,21 @@ static bool is_listed(const json_t *list, const char *name)
         if (strcmp(text_at(json_array_get(list, i), "name"), name) == 0)
             return true;
     return false;
+}
+
+/* A name may be listed as well, if it was deleted while the learner wrote its reply. */
+static void follow_deletion(struct follower *follower, const json_t *list, const char *name)
+{
+    char marker[PATH_MAX];
+    struct error err;
+
+    if (!name || !classifier_check_name(name, &err) ||
+        access(marker_path(marker, follower, name), F_OK) != 0 || is_listed(list, name))
+        return;
+    if (classifiers_delete(follower->classifiers, name, &err) || err.kind == ERROR_NOT_FOUND)
+        unlink(marker);
+    else
+        log_error("cannot delete the classifier %s: %s", name, err.message);
 }
 
 /* A fault that lasts is logged once. */
@@ -138,8 +167,7 @@ static bool catch_up(struct follower *follower)
         report(follower, &err);
     /* A name that is merely absent stays, as the learner may have lost its folder. */
     json_array_foreach (json_object_get(reply, "deleted"), i, entry)
-        if (!is_listed(list, text_at(entry, "name")))
-            follow_deletion(follower, entry);
+        follow_deletion(follower, list, json_string_value(entry));
     json_array_foreach (list, i, entry) {
         if (!follow_entry(follower, entry, &err)) {
             level = false;
@@ -175,6 +203,13 @@ bool follower_check(const struct follower_settings *settings, struct error *err)
     return remote || error_prefix(err, "--follow");
 }
 
+static void discard(struct follower *follower)
+{
+    remote_free(follower->remote);
+    json_decref(follower->refused);
+    free(follower);
+}
+
 struct follower *follower_start(struct classifiers *classifiers,
                                 const struct follower_settings *settings, const char *key,
                                 struct error *err)
@@ -186,18 +221,16 @@ struct follower *follower_start(struct classifiers *classifiers,
     follower->classifiers = classifiers;
     follower->settings = settings;
     follower->level_at = clock_seconds();
-    follower->seen = json_object();
     follower->refused = json_object();
     follower->remote = remote_new(
         &(struct remote_settings){settings->address, key, .stop = &follower->stopping}, err);
-    if (follower->remote && ((follower->seen && follower->refused) || error_no_memory(err))) {
+    if (follower->remote && (follower->refused || error_no_memory(err))) {
         errno = pthread_create(&follower->thread, NULL, follower_main, follower);
-        follower->started = errno == 0;
-        if (follower->started)
+        if (errno == 0)
             return follower;
         error_from_errno(err, "cannot start the thread that follows");
     }
-    follower_free(follower);
+    discard(follower);
     return NULL;
 }
 
@@ -206,12 +239,8 @@ void follower_free(struct follower *follower)
     if (!follower)
         return;
     follower->stopping = true;
-    if (follower->started)
-        pthread_join(follower->thread, NULL);
-    remote_free(follower->remote);
-    json_decref(follower->seen);
-    json_decref(follower->refused);
-    free(follower);
+    pthread_join(follower->thread, NULL);
+    discard(follower);
 }
 
 double follower_lag(const struct follower *follower)

@@ -3,7 +3,10 @@
  *   examples.c   checks and stores a batch
  *   versions.c   changes what serves: promotion, upload, rollback, deletion
  *   rounds.c     the thread, and whose turn it is
- *   round.c      a round, which learns a candidate, and a review, which tests what serves
+ *   turn.c       begins a turn, and commits what it found
+ *   round.c      learns a candidate, and puts it to the gate
+ *   review.c     scores the version that serves
+ *   tests.c      tests either on some examples
  *   window.c     the examples that those work on
  */
 #pragma once

@@ -12,31 +12,42 @@ static size_t count_at(sqlite3_stmt *row, int column)
 }
 
 /* Version 1 recorded no model, but the header of each stored classifier names its own. */
-bool learndb_claim_model(sqlite3 *db, const char *name, const char *sha256, bool change,
-                         struct error *err)
+bool learndb_check_model(sqlite3 *db, const char *name, const char *sha256, struct error *err)
 {
-    static const char other_model[] =
+    static const char by_record[] =
         "SELECT name || ' (' || substr(sha256, 1, 16) || ')' FROM model "
-        "  WHERE sha256 != ?1 AND EXISTS (SELECT 1 FROM classifiers) "
-        "UNION ALL SELECT 'another model' WHERE NOT EXISTS (SELECT 1 FROM model) AND "
-        "  (SELECT max(instr(substr(file, 1, 1 << 20), CAST(?1 AS BLOB))) = 0 "
-        "   FROM classifiers JOIN versions USING (entry) WHERE instr(substr(file, 1, 1 << 20), "
-        "   CAST('base_sha256' AS BLOB)))";
-    const struct sql_value *values = SQL_VALUES(SQL_TEXT(sha256));
+        "WHERE sha256 != ?1 AND EXISTS (SELECT 1 FROM classifiers)";
+    static const char by_files[] =
+        "SELECT 'another model' WHERE (SELECT max(instr(header, CAST(?1 AS BLOB))) = 0 FROM "
+        "  (SELECT substr(file, 1, 1 << 20) AS header FROM classifiers JOIN versions USING (entry))"
+        "  WHERE instr(header, CAST('base_sha256' AS BLOB)))";
     struct buffer other = {0};
-    int64_t known;
-    bool ok = database_bytes(db, &other, other_model, values, err) &&
-              database_integer(db, &known, "SELECT 1 FROM model WHERE sha256 = ?1", values, err);
+    int64_t tables, recorded = 0;
+    bool ok =
+        database_integer(db, &tables,
+                         "SELECT count(*) FROM sqlite_master WHERE name IN ('versions', 'model')",
+                         NULL, err) &&
+        (tables < 2 || database_integer(db, &recorded, "SELECT 1 FROM model", NULL, err)) &&
+        (tables == 0 || database_bytes(db, &other, recorded ? by_record : by_files,
+                                       SQL_VALUES(SQL_TEXT(sha256)), err));
 
-    if (ok && other.size > 0 && !change)
+    if (ok && other.size > 0)
         ok = error_set(err, ERROR_INVALID,
                        "the state folder was made with %.100s, and this is %.100s (%.16s): start "
-                       "with that model, "
-                       "use another --state-dir, or add --change-model once to learn its "
-                       "classifiers again from their examples",
+                       "with that model, use another --state-dir, or add --change-model once to "
+                       "learn its classifiers again from their examples",
                        other.data, name, sha256);
     buffer_release(&other);
-    return ok &&
+    return ok;
+}
+
+/* It writes nothing if the model is known, so a start works on a full disk. */
+bool learndb_claim_model(sqlite3 *db, const char *name, const char *sha256, struct error *err)
+{
+    int64_t known;
+
+    return database_integer(db, &known, "SELECT 1 FROM model WHERE sha256 = ?1",
+                            SQL_VALUES(SQL_TEXT(sha256)), err) &&
            (known || database_run(db, "REPLACE INTO model (rowid, name, sha256) VALUES (1, ?, ?)",
                                   SQL_VALUES(SQL_TEXT(name), SQL_TEXT(sha256)), err));
 }
@@ -134,13 +145,11 @@ bool learndb_names(sqlite3 *db, struct buffer *names, struct error *err)
 
 bool learndb_delete(sqlite3 *db, const struct record *record, struct error *err)
 {
-    const struct online_summary *summary = &record->summary;
-
     return !record->id ||
            (database_run(db, "UPDATE classifiers SET name = '.' || id WHERE id = ?1",
                          SQL_VALUES(SQL_INTEGER(record->id)), err) &&
-            database_run(db, "REPLACE INTO deletions VALUES (?, ?)",
-                         SQL_VALUES(SQL_TEXT(summary->name), SQL_TEXT(summary->version)), err) &&
+            database_run(db, "REPLACE INTO deletions VALUES (?1)",
+                         SQL_VALUES(SQL_TEXT(record->summary.name)), err) &&
             database_run(db, "DELETE FROM deletions WHERE rowid <= last_insert_rowid() - ?1",
                          SQL_VALUES(SQL_INTEGER(CLASSIFIER_MOST_DELETIONS)), err));
 }
@@ -159,18 +168,17 @@ bool learndb_purge(sqlite3 *db, bool *done, struct error *err)
 
 static bool read_deletion(sqlite3_stmt *row, void *set, struct error *err)
 {
-    struct classifier_deletion deletion;
+    char name[CLASSIFIER_NAME_SIZE];
 
     (void)err;
-    database_copy_text(deletion.name, sizeof deletion.name, row, 0);
-    database_copy_text(deletion.version, sizeof deletion.version, row, 1);
-    classifiers_note_deletion(set, deletion.name, deletion.version);
+    database_copy_text(name, sizeof name, row, 0);
+    classifiers_note_deletion(set, name);
     return true;
 }
 
 bool learndb_restore_deletions(sqlite3 *db, struct classifiers *set, struct error *err)
 {
-    return database_query(db, "SELECT * FROM deletions ORDER BY rowid", NULL, read_deletion, set,
+    return database_query(db, "SELECT name FROM deletions ORDER BY rowid", NULL, read_deletion, set,
                           err);
 }
 

@@ -36,9 +36,10 @@ struct record {
     bool explained;       /* it has its top calls */
 };
 
-/* Records the model. Another than before is ERROR_INVALID, unless `change` or nothing is stored. */
-bool learndb_claim_model(sqlite3 *db, const char *name, const char *sha256, bool change,
-                         struct error *err);
+/* ERROR_INVALID if another model made what is stored. The file may be of any version. */
+bool learndb_check_model(sqlite3 *db, const char *name, const char *sha256, struct error *err);
+
+bool learndb_claim_model(sqlite3 *db, const char *name, const char *sha256, struct error *err);
 
 /* Records the classifier folder, and says whether it was another before. */
 bool learndb_claim_folder(sqlite3 *db, const char *path, bool *changed, struct error *err);

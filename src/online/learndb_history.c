@@ -178,18 +178,21 @@ bool learndb_version_before(sqlite3 *db, int64_t classifier, int64_t entry,
                           out, err);
 }
 
-/* Each classifier's two newest files are kept before any others, and small ones before large. */
+/*
+ * Each classifier's two newest uploads and two newest learnt files are kept before any others, and
+ * small ones before large.
+ */
 static bool drop_files(sqlite3 *db, size_t limit, struct error *err)
 {
     return database_run(
         db,
         "WITH ranked AS (SELECT entry, length(file) AS size, max(2, row_number() OVER "
-        "    (PARTITION BY classifier ORDER BY entry DESC)) AS age "
-        "    FROM versions WHERE length(file) > 0), "
+        "    (PARTITION BY v.classifier, event ORDER BY entry DESC)) AS age "
+        "    FROM versions v JOIN history ON id = entry WHERE length(file) > 0), "
         "  summed AS (SELECT entry, sum(size) OVER (ORDER BY age, size, entry) AS total "
         "    FROM ranked) "
-        "UPDATE versions SET file = NULL WHERE entry IN (SELECT entry FROM summed WHERE total > "
-        "?1)",
+        "UPDATE versions SET file = NULL "
+        "WHERE entry IN (SELECT entry FROM summed WHERE total > ?1)",
         SQL_VALUES(SQL_INTEGER(limit)), err);
 }
 

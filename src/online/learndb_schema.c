@@ -78,7 +78,7 @@ static const char version_1[] =
 static const char version_2[] =
     "CREATE TABLE model (name TEXT NOT NULL, sha256 TEXT NOT NULL);\n"
     "CREATE TABLE folder (path TEXT NOT NULL);\n"
-    "CREATE TABLE deletions (name TEXT NOT NULL UNIQUE, version TEXT NOT NULL);\n"
+    "CREATE TABLE deletions (name TEXT NOT NULL UNIQUE);\n"
 
     /* A deleted classifier is named '.ID' until it is purged. See struct record for the rest. */
     "ALTER TABLE classifiers RENAME reviewed TO explained;\n"

@@ -10,9 +10,12 @@ libonline_a_SOURCES = \
 	src/online/learndb_schema.c \
 	src/online/online.c \
 	src/online/pacer.c \
+	src/online/review.c \
 	src/online/round.c \
-	src/online/round.h \
 	src/online/rounds.c \
+	src/online/tests.c \
+	src/online/turn.c \
+	src/online/turn.h \
 	src/online/vectors.c \
 	src/online/vectors.h \
 	src/online/versions.c \

@@ -69,31 +69,22 @@ static void learning_free(struct learning *learning)
     free(learning);
 }
 
-static void add_suspension(struct online_summary *summary, const struct classifier *serving)
-{
-    summary->skip_suspended = serving->skip_suspended;
-    if (summary->skip_suspended) {
-        summary->metrics.skip_share = 0;
-        summary->metrics.skip_recall = 1;
-    }
-}
-
-/* Uses the file's own figures until it is scored here, or if the database could not record it. */
+/* The file speaks for itself until it is scored here, or if the database could not record it. */
 static void add_what_serves(const struct online *online, struct online_summary *summary)
 {
     struct classifier *serving = classifiers_peek(online->service->classifiers, summary->name);
+    bool is_recorded = serving && strcmp(serving->version, summary->version) == 0;
+
+    if (is_recorded)
+        classifier_set_score(serving, &summary->metrics);
+
     struct online_summary own =
         serving ? online_summarize_file(serving) : (struct online_summary){0};
-
-    if (strcmp(own.version, summary->version) != 0) {
-        memcpy(summary->version, own.version, sizeof own.version);
+    memcpy(summary->version, own.version, sizeof own.version);
+    summary->metrics = own.metrics;
+    summary->skip_suspended = own.skip_suspended;
+    if (!is_recorded)
         summary->trained_at = own.trained_at;
-        summary->metrics = own.metrics;
-    } else if (summary->metrics.programs == 0) {
-        summary->metrics = own.metrics;
-    }
-    if (serving)
-        add_suspension(summary, serving);
     classifier_drop(serving);
 }
 
@@ -238,12 +229,18 @@ struct online_summary online_summarize_file(const struct classifier *classifier)
         .state = ONLINE_IDLE,
         .reason = "it does not learn here",
         .trained_at = safetensors_modified(classifier->file->file),
-        .metrics = classifier->file->reach.metrics,
+        .metrics = classifier_score(classifier),
+        .skip_suspended = classifier->skip_suspended,
     };
 
     memcpy(summary.name, classifier->name, sizeof summary.name);
     memcpy(summary.version, classifier->version, sizeof summary.version);
-    add_suspension(&summary, classifier);
+    if (summary.metrics.programs == 0)
+        summary.metrics = classifier->file->reach.metrics;
+    if (summary.skip_suspended) {
+        summary.metrics.skip_share = 0;
+        summary.metrics.skip_recall = 1;
+    }
     return summary;
 }
 
@@ -311,10 +308,11 @@ static bool open_database(struct online *online, struct error *err)
     struct model *model = online->service->model;
     const char *sha256 = model_fingerprint(model, err);
 
-    if (sha256 && file_make_folders(settings->folder, err) && lock_folder(online, err))
+    /* A folder that is refused is not migrated, so the release that made it still opens it. */
+    if (sha256 && file_make_folders(settings->folder, err) && lock_folder(online, err) &&
+        online_check(settings, model, err))
         online->db = database_open(settings->folder, &learndb_schema, err);
-    return online->db &&
-           learndb_claim_model(online->db, model->name, sha256, settings->change_model, err) &&
+    return online->db && learndb_claim_model(online->db, model->name, sha256, err) &&
            claim_classifier_folder(online, err) &&
            learndb_restore_deletions(online->db, online->service->classifiers, err);
 }
@@ -339,10 +337,18 @@ static void explain_absence(const char *name, void *data, struct error *err)
         log_info("%s", err->message);
 }
 
-bool online_check(const struct online_settings *settings, struct error *err)
+bool online_check(const struct online_settings *settings, struct model *model, struct error *err)
 {
-    return !settings->folder || database_examine(settings->folder, &learndb_schema, err) ||
-           error_prefix(err, "--state-dir");
+    sqlite3 *db;
+    bool ok = database_open_as_is(&db, settings->folder, &learndb_schema, err);
+
+    if (ok && db && model && !settings->change_model) {
+        const char *sha256 = model_fingerprint(model, err);
+
+        ok = sha256 && learndb_check_model(db, model->name, sha256, err);
+    }
+    database_close(db);
+    return ok;
 }
 
 struct online *online_open(struct service *service, const struct online_settings *settings,

@@ -1,6 +1,5 @@
 /* One thread serves all classifiers. Of those that have work, the one that waited longest goes. */
-#include "round.h"
-#include "window.h"
+#include "turn.h"
 
 #include "syzencoder/base/clock.h"
 #include "syzencoder/base/log.h"
@@ -144,10 +143,10 @@ static void take_turn(struct rounds *rounds, struct learning *learning)
     bool learns = round_is_due(online, &record), reviews = review_is_due(&record);
     pthread_mutex_unlock(&online->lock);
 
-    bool ok = !reviews || round_review(&rounds->context, name, &err);
+    bool ok = !reviews || turn_take(&rounds->context, name, review_run, &err);
     if (ok && reviews && !record.explained && rounds->listener)
         rounds->listener(name, rounds->data);
-    ok = ok && (!learns || round_run(&rounds->context, name, &err));
+    ok = ok && (!learns || turn_take(&rounds->context, name, round_run, &err));
     if (!ok && err.kind != ERROR_CANCELLED)
         log_error("a round of the classifier %s failed: %s", name, err.message);
 

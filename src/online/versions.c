@@ -74,7 +74,7 @@ static bool commit_publication(const struct classifier *next, void *data, struct
 /* Commits the transaction, unless the file is refused, which is ERROR_INVALID. */
 static bool publish(struct publication *p, const struct buffer *file, struct error *err)
 {
-    struct classifier_change change = {file->data, file->size, commit_publication, .data = p};
+    struct classifier_change change = {commit_publication, .data = p};
     const struct record *record = p->record;
     struct error ignored; /* the next versions_begin() sets it */
     bool kept;
@@ -82,8 +82,12 @@ static bool publish(struct publication *p, const struct buffer *file, struct err
     if (!learndb_has_file(p->online->db, record->entry, &kept, err))
         return false;
     change.keep_old = record->chosen && !kept;
-    if (!classifiers_change(p->online->service->classifiers, record->summary.name, &change, err))
+
+    struct classifier *next = classifiers_put(p->online->service->classifiers, record->summary.name,
+                                              file->data, file->size, &change, err);
+    if (!next)
         return false;
+    classifier_drop(next);
     learndb_set_published(p->online->db, record->id, p->version, &ignored);
     return true;
 }
@@ -202,8 +206,8 @@ static void follow_folder_or_log(struct online *online, const char *name)
         log_error("the history of the classifier %s is out of date: %s", name, err.message);
 }
 
-struct classifier *online_put(struct online *online, const char *name, const void *bytes,
-                              size_t size, struct error *err)
+struct classifier *online_put(struct online *online, const char *name, struct text file,
+                              struct error *err)
 {
     if (!classifier_check_name(name, err))
         return NULL;
@@ -211,7 +215,7 @@ struct classifier *online_put(struct online *online, const char *name, const voi
     follow_folder_or_log(online, name);
 
     struct classifier *classifier =
-        classifiers_put(online->service->classifiers, name, bytes, size, err);
+        classifiers_put(online->service->classifiers, name, file.data, file.size, NULL, err);
     if (classifier)
         follow_folder_or_log(online, name);
     pthread_mutex_unlock(&online->db_lock);
@@ -280,7 +284,7 @@ bool online_delete(struct online *online, const char *name, struct error *err)
     bool ok = online_end(online, name, noted && (removed || had_no_file), err);
 
     if (ok && had_no_file)
-        classifiers_note_deletion(classifiers, name, "");
+        classifiers_note_deletion(classifiers, name);
     online->missed_file |= removed && !ok;
     pthread_mutex_unlock(&online->db_lock);
     if (ok)

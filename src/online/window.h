@@ -4,7 +4,19 @@
  */
 #pragma once
 
-#include "round.h"
+#include "internal.h"
+#include "vectors.h"
+
+#include "syzencoder/model/coverage_head.h"
+
+/* What lasts from turn to turn. Only the rounds' thread has it, but for pacer_stop(). */
+struct round_context {
+    struct online *online;
+    struct pacer pacer;
+    struct coverage_head head;
+    struct vector_store *vectors; /* NULL if the encoder is not used */
+    struct list windows;          /* the most recently used last */
+};
 
 struct window {
     struct list link; /* in the context's */

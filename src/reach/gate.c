@@ -65,6 +65,22 @@ bool listing_spread(struct listing *listing, size_t count, struct error *err)
     return true;
 }
 
+double listing_recall(const struct listing *listing)
+{
+    double all = 0, skipped = 0;
+
+    for (size_t i = listing->count, seen = 0; i-- > 0 && seen < GATE_MOST_POSITIVES;) {
+        struct listed_example example = listing->examples[i];
+
+        if (example.label == 0 || example.old)
+            continue;
+        seen++;
+        all += example.weight;
+        skipped += example.weight > 1 ? example.weight : 0;
+    }
+    return all > 0 ? 1 - skipped / all : 1;
+}
+
 double holdout_weight(const struct holdout_rule *rule, struct listed_example example)
 {
     size_t one_in = max_size(rule->one_in[example.label > 0], 1);

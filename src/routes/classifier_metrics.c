@@ -5,45 +5,44 @@
 
 #include <math.h>
 
-enum series {
-    AGE,
-    AVERAGE_PRECISION,
-    PRECISION,
-    RECALL,
-    LOSS,
-    SKIP_SHARE,
-    SKIP_RECALL,
-    SKIP_SUSPENDED,
-    EXAMPLES,
-    POSITIVES,
-    TRAINING,
-    FAILING,
-    PROMOTIONS,
-    REJECTIONS,
-    SERIES
+enum { SERIES = 14 };
+
+struct series {
+    const char *name;
+    double value; /* NaN if it is not known */
+    const char *help;
 };
 
-static const struct {
-    const char *name, *type, *help;
-} series[SERIES] = {
-    [AGE] = {"classifier_age_seconds", "gauge", "Since its version was trained or uploaded."},
-    [AVERAGE_PRECISION] = {"classifier_average_precision", "gauge",
-                           "On the newest examples that its version has not learnt from."},
-    [PRECISION] = {"classifier_precision", "gauge", "Of the likeliest label, on those."},
-    [RECALL] = {"classifier_recall", "gauge", "Of the likeliest label, on those."},
-    [LOSS] = {"classifier_loss", "gauge", "The mean cross-entropy on those."},
-    [SKIP_SHARE] = {"classifier_skip_share", "gauge", "The share of those that it skips."},
-    [SKIP_RECALL] = {"classifier_skip_recall", "gauge",
-                     "The share of their positives that it lets through."},
-    [SKIP_SUSPENDED] = {"classifier_skip_suspended", "gauge",
-                        "Whether it fails on those, and so skips nothing."},
-    [EXAMPLES] = {"classifier_examples", "gauge", "Distinct programs in the store."},
-    [POSITIVES] = {"classifier_positives", "gauge", "Those that reached a waypoint."},
-    [TRAINING] = {"classifier_training", "gauge", "Whether a round is due or under way."},
-    [FAILING] = {"classifier_failing", "gauge", "Whether its last round ended in an error."},
-    [PROMOTIONS] = {"classifier_promotions_total", "counter", "Candidates that passed the gate."},
-    [REJECTIONS] = {"classifier_rejections_total", "counter", "Candidates that did not."},
+struct all_series {
+    struct series of[SERIES];
 };
+
+static struct all_series series_of(const struct online_summary *s)
+{
+    const struct reach_metrics *m = &s->metrics;
+    double measured = m->programs > 0 ? 1 : NAN;
+
+    return (struct all_series){{
+        {"classifier_age_seconds", online_age(s), "Since its version was trained or uploaded."},
+        {"classifier_average_precision", measured * m->average_precision,
+         "On the newest examples that its version has not learnt from."},
+        {"classifier_precision", measured * m->precision, "Of the likeliest label, on those."},
+        {"classifier_recall", measured * m->recall, "Of the likeliest label, on those."},
+        {"classifier_loss", measured * m->loss, "The mean cross-entropy on those."},
+        {"classifier_skip_share", measured * m->skip_share, "The share of those that it skips."},
+        {"classifier_skip_recall", measured * m->skip_recall,
+         "The share of their positives that it lets through."},
+        {"classifier_skip_suspended", s->skip_suspended,
+         "Whether it fails on those, and so skips nothing."},
+        {"classifier_examples", (double)s->examples, "Distinct programs in the store."},
+        {"classifier_positives", (double)s->positives, "Those that reached a waypoint."},
+        {"classifier_training", s->state == ONLINE_TRAINING,
+         "Whether a round is due or under way."},
+        {"classifier_failing", s->failing, "Whether its last round ended in an error."},
+        {"classifier_promotions_total", (double)s->promotions, "Candidates that passed the gate."},
+        {"classifier_rejections_total", (double)s->rejections, "Candidates that did not."},
+    }};
+}
 
 /* A series' lines must stand together, so each has a buffer of its own. */
 struct lines {
@@ -54,33 +53,16 @@ struct lines {
 static void add_summary(const struct online_summary *s, void *data)
 {
     struct lines *lines = data;
-    const struct reach_metrics *m = &s->metrics;
-    double measured = m->programs > 0 ? 1 : NAN;
-    const double values[SERIES] = {
-        [AGE] = online_age(s),
-        [AVERAGE_PRECISION] = measured * m->average_precision,
-        [PRECISION] = measured * m->precision,
-        [RECALL] = measured * m->recall,
-        [LOSS] = measured * m->loss,
-        [SKIP_SHARE] = measured * m->skip_share,
-        [SKIP_RECALL] = measured * m->skip_recall,
-        [SKIP_SUSPENDED] = s->skip_suspended,
-        [EXAMPLES] = (double)s->examples,
-        [POSITIVES] = (double)s->positives,
-        [TRAINING] = s->state == ONLINE_TRAINING,
-        [FAILING] = s->failing,
-        [PROMOTIONS] = (double)s->promotions,
-        [REJECTIONS] = (double)s->rejections,
-    };
+    struct all_series all = series_of(s);
 
     if (*s->version)
         buffer_printf(&lines->versions,
                       "syzencoder_classifier_info{classifier=\"%s\",version=\"%s\"} 1\n", s->name,
                       s->version);
     for (size_t i = 0; i < SERIES; i++) {
-        if (!isnan(values[i]))
-            buffer_printf(&lines->of[i], "syzencoder_%s{classifier=\"%s\"} %.10g\n", series[i].name,
-                          s->name, values[i]);
+        if (!isnan(all.of[i].value))
+            buffer_printf(&lines->of[i], "syzencoder_%s{classifier=\"%s\"} %.10g\n", all.of[i].name,
+                          s->name, all.of[i].value);
     }
 }
 
@@ -101,6 +83,7 @@ static void move_lines(struct buffer *out, struct buffer *lines)
 
 void metrics_write_classifiers(struct buffer *out, const struct router *router)
 {
+    struct all_series all = series_of(&(struct online_summary){0});
     struct lines lines = {0};
 
     if (router->online)
@@ -110,7 +93,9 @@ void metrics_write_classifiers(struct buffer *out, const struct router *router)
     metric_declare(out, "classifier_info", "gauge", "The version that serves.");
     move_lines(out, &lines.versions);
     for (size_t i = 0; i < SERIES; i++) {
-        metric_declare(out, series[i].name, series[i].type, series[i].help);
+        const char *name = all.of[i].name;
+
+        metric_declare(out, name, strstr(name, "_total") ? "counter" : "gauge", all.of[i].help);
         move_lines(out, &lines.of[i]);
     }
     if (router->follower)

@@ -3,7 +3,6 @@ libroutes_a_SOURCES = \
 	src/routes/assets.c \
 	src/routes/attribute.c \
 	src/routes/classifier_metrics.c \
-	src/routes/classifier_status.c \
 	src/routes/classifiers.c \
 	src/routes/classify.c \
 	src/routes/detokenize.c \

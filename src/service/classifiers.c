@@ -34,8 +34,8 @@ struct classifiers {
     pthread_mutex_t lock;
     struct list entries; /* in order of name */
 
-    struct classifier_deletion deletions[CLASSIFIER_MOST_DELETIONS]; /* a ring; some are blank */
-    size_t deletion_count;                                           /* ever made */
+    char deleted[CLASSIFIER_MOST_DELETIONS][CLASSIFIER_NAME_SIZE]; /* a ring; some are blank */
+    size_t deletion_count;                                         /* ever made */
 
     classifier_explainer *explain;
     void *explain_data;
@@ -74,6 +74,24 @@ struct classifier *classifier_hold(struct classifier *classifier)
 {
     classifier->holders++;
     return classifier;
+}
+
+static pthread_mutex_t score_lock = PTHREAD_MUTEX_INITIALIZER;
+
+struct reach_metrics classifier_score(const struct classifier *classifier)
+{
+    pthread_mutex_lock(&score_lock);
+
+    struct reach_metrics score = classifier->score;
+    pthread_mutex_unlock(&score_lock);
+    return score;
+}
+
+void classifier_set_score(struct classifier *classifier, const struct reach_metrics *score)
+{
+    pthread_mutex_lock(&score_lock);
+    classifier->score = *score;
+    pthread_mutex_unlock(&score_lock);
 }
 
 bool classifier_find_label(const struct classifier *classifier, const char *name, size_t size,
@@ -151,38 +169,33 @@ static void entry_discard(struct classifiers *set, struct entry *entry)
     free(entry);
 }
 
-static struct classifier_deletion *find_deletion(struct classifiers *set, const char *name)
+static char *find_deletion(struct classifiers *set, const char *name)
 {
     for (size_t i = 0; i < min_size(set->deletion_count, CLASSIFIER_MOST_DELETIONS); i++) {
-        if (strcmp(set->deletions[i].name, name) == 0)
-            return &set->deletions[i];
+        if (strcmp(set->deleted[i], name) == 0)
+            return set->deleted[i];
     }
     return NULL;
 }
 
-void classifiers_note_deletion(struct classifiers *set, const char *name, const char *version)
+void classifiers_note_deletion(struct classifiers *set, const char *name)
 {
     pthread_mutex_lock(&set->lock);
 
     const struct entry *entry = find_entry(set, name);
-    struct classifier_deletion *deletion = find_deletion(set, name);
-    if (!entry || !entry->serving) {
-        if (!deletion)
-            deletion = &set->deletions[set->deletion_count++ % CLASSIFIER_MOST_DELETIONS];
-        snprintf(deletion->name, sizeof deletion->name, "%s", name);
-        snprintf(deletion->version, sizeof deletion->version, "%s", version);
-    }
+    if (!(entry && entry->serving) && !find_deletion(set, name))
+        snprintf(set->deleted[set->deletion_count++ % CLASSIFIER_MOST_DELETIONS],
+                 CLASSIFIER_NAME_SIZE, "%s", name);
     pthread_mutex_unlock(&set->lock);
 }
 
 void classifiers_visit_deletions(struct classifiers *set,
-                                 void (*visit)(const struct classifier_deletion *, void *data),
-                                 void *data)
+                                 void (*visit)(const char *name, void *data), void *data)
 {
     pthread_mutex_lock(&set->lock);
-    for (size_t i = 0; i < min_size(set->deletion_count, CLASSIFIER_MOST_DELETIONS); i++) {
-        if (*set->deletions[i].name)
-            visit(&set->deletions[i], data);
+    for (size_t i = 0; i < CLASSIFIER_MOST_DELETIONS; i++) {
+        if (*set->deleted[i])
+            visit(set->deleted[i], data);
     }
     pthread_mutex_unlock(&set->lock);
 }
@@ -214,14 +227,6 @@ void classifiers_suspend_skip(struct classifiers *set, const char *name, const c
         log_warning("cannot change %s: %s", path, strerror(errno));
 }
 
-static void read_marker(const struct classifiers *set, struct classifier *classifier)
-{
-    char path[PATH_MAX];
-
-    marker_path(path, set, classifier->name, classifier->version);
-    classifier->skip_suspended = access(path, F_OK) == 0;
-}
-
 /* Call it when the entry's version stops serving for good. */
 static void remove_marker(const struct classifiers *set, const struct entry *entry)
 {
@@ -244,9 +249,9 @@ static void entry_publish(struct classifiers *set, struct entry *entry)
         list_remove(&old->link);
     list_append(place, &entry->link);
 
-    struct classifier_deletion *deletion = find_deletion(set, entry->name);
+    char *deletion = find_deletion(set, entry->name);
     if (deletion && entry->serving)
-        *deletion->name = '\0';
+        *deletion = '\0';
     pthread_mutex_unlock(&set->lock);
     if (old && old->serving && entry->serving &&
         strcmp(old->serving->version, entry->serving->version) != 0)
@@ -260,13 +265,16 @@ static bool entry_load(struct classifiers *set, struct entry *entry, const char 
                        struct error *err)
 {
     const char *file_name = strrchr(entry->path, '/') + 1;
+    char marker[PATH_MAX];
 
     if (stat(path, &entry->loaded) != 0)
         return error_from_errno(err, "cannot open %s", file_name);
     entry->serving = classifier_load(set->engine, set->model, entry->name, path, file_name, err);
-    if (entry->serving)
-        read_marker(set, entry->serving);
-    return entry->serving != NULL;
+    if (!entry->serving)
+        return false;
+    marker_path(marker, set, entry->name, entry->serving->version);
+    entry->serving->skip_suspended = access(marker, F_OK) == 0;
+    return true;
 }
 
 static bool entry_is_current(const struct entry *entry)
@@ -386,16 +394,16 @@ static void match_folder_mode(const struct classifiers *set, int fd)
         fchmod(fd, 0600);
 }
 
-static bool entry_save(struct classifiers *set, struct entry *entry,
+static bool entry_save(struct classifiers *set, struct entry *entry, const void *bytes, size_t size,
                        const struct classifier_change *change, struct error *err)
 {
     struct staged_file staged;
-    bool ok = file_stage(&staged, entry->path, change->bytes, change->size, err);
+    bool ok = file_stage(&staged, entry->path, bytes, size, err);
 
     if (ok)
         match_folder_mode(set, staged.fd);
     ok = ok && entry_load(set, entry, staged.path, err);
-    if (ok && change->commit) {
+    if (ok && change) {
         bool replaceable = !change->keep_old && entry_is_current(find_entry(set, entry->name));
 
         ok = change->commit(entry->serving, change->data, err) &&
@@ -413,14 +421,15 @@ static bool entry_save(struct classifiers *set, struct entry *entry,
     return ok;
 }
 
-static struct classifier *apply_change(struct classifiers *set, const char *name,
-                                       const struct classifier_change *change, struct error *err)
+struct classifier *classifiers_put(struct classifiers *set, const char *name, const void *bytes,
+                                   size_t size, const struct classifier_change *change,
+                                   struct error *err)
 {
     struct entry *entry = entry_to_change(set, name, err);
     struct classifier *classifier = NULL;
 
     pthread_mutex_lock(&set->changing);
-    if (entry && entry_save(set, entry, change, err)) {
+    if (entry && entry_save(set, entry, bytes, size, change, err)) {
         classifier = classifier_hold(entry->serving);
         entry_publish(set, entry);
     } else {
@@ -428,21 +437,6 @@ static struct classifier *apply_change(struct classifiers *set, const char *name
     }
     pthread_mutex_unlock(&set->changing);
     return classifier;
-}
-
-struct classifier *classifiers_put(struct classifiers *set, const char *name, const void *bytes,
-                                   size_t size, struct error *err)
-{
-    return apply_change(set, name, &(struct classifier_change){bytes, .size = size}, err);
-}
-
-bool classifiers_change(struct classifiers *set, const char *name,
-                        const struct classifier_change *change, struct error *err)
-{
-    struct classifier *classifier = apply_change(set, name, change, err);
-
-    classifier_drop(classifier);
-    return classifier != NULL;
 }
 
 bool classifiers_delete(struct classifiers *set, const char *name, struct error *err)
@@ -459,14 +453,10 @@ bool classifiers_delete(struct classifiers *set, const char *name, struct error 
     if (!ok && err->kind == ERROR_NOT_FOUND)
         ok = entry || error_set(err, ERROR_NOT_FOUND, "there is no classifier named %s", name);
     if (ok) {
-        char version[CLASSIFIER_VERSION_SIZE] = "";
-
-        if (entry && entry->serving)
-            memcpy(version, entry->serving->version, sizeof version);
         log_info("deleted the classifier %s", name);
         remove_marker(set, entry);
         entry_discard(set, entry);
-        classifiers_note_deletion(set, name, version);
+        classifiers_note_deletion(set, name);
     }
     pthread_mutex_unlock(&set->changing);
     entry_discard(set, named);

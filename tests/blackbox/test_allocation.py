@@ -190,24 +190,31 @@ def test_a_result_that_cannot_be_cached_is_still_answered(plan):
 
 
 def test_a_kill_at_any_stage_of_an_upload_leaves_one_whole_classifier(plan, flags, tmp_path):
+    """Halving finds the allocations next to the file's change. Their number is not the same in
+    each run, since it depends on the pieces in which the body arrives."""
     stored = tmp_path / "classifiers/reach.safetensors"
-    upload = "PUT /v1/classifiers/reach", THREE_LABELS
-    with failing(plan, *flags) as daemon:
-        plan.arm()
-        ask(daemon, *upload)
-        calls = plan.disarm()
-    found = set()
-    for first in range(calls - 5, 0, -calls // 12):
+    after_kills = set()
+
+    def is_replaced(first, count):
         stored.write_bytes(TWO_LABELS)
         with failing(plan, *flags) as daemon:
             assert len(daemon.get("/v1/classifiers").json["classifiers"]) == 1
-            plan.arm(first, 1, fatal=True)
-            with pytest.raises(ConnectionError):
-                ask(daemon, *upload)
-            assert daemon.process.wait(PATIENCE) == -signal.SIGKILL
+            plan.arm(first, count, fatal=True)
+            try:
+                assert ask(daemon, "PUT /v1/classifiers/reach", THREE_LABELS)[0] == 200
+                daemon.kill()
+            except ConnectionError:
+                assert daemon.process.wait(PATIENCE) == -signal.SIGKILL
+                after_kills.add(stored.read_bytes())
+        return stored.read_bytes() == THREE_LABELS
+
+    assert is_replaced(0, 0)
+    low, high = 0, 2 * plan.disarm()
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if is_replaced(middle, 1) else (middle, high)
         plan.disarm()
-        found.add(stored.read_bytes())
-    assert found == {TWO_LABELS, THREE_LABELS}
+    assert after_kills == {TWO_LABELS, THREE_LABELS}
     assert len(list(stored.parent.iterdir())) > 1
 
 

@@ -10,7 +10,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import CLASSIFIERS, DATA, REACH, TINY_ROBERTA, run_daemon, wait_until
+from harness import CLASSIFIERS, DATA, REACH, TINY, TINY_ROBERTA, run_daemon, wait_until
 from learning import Learner, Replica, database, events, examples, learner_flags, padded
 
 UNSEEN = examples(64, start=30000)
@@ -26,8 +26,8 @@ def classifier_files(folder):
     return {file.name: file.read_bytes() for file in folder.glob("state/*.safetensors*")}
 
 
-def start_with_another_model(folder):
-    return run_daemon("--model", TINY_ROBERTA, *map(str, learner_flags(folder)))
+def start_with(model, folder, *flags):
+    return run_daemon("--model", model, *map(str, learner_flags(folder)), *flags)
 
 
 @pytest.mark.parametrize("stored", ["learnt", "uploaded", "version1"])
@@ -38,9 +38,14 @@ def test_another_model_is_refused_and_changes_nothing(tmp_path, stored):
         with Learner(tmp_path) as learner:
             learner.learn(examples(400)) if stored == "learnt" else learner.upload(STAGES[0])
     files = classifier_files(tmp_path)
-    run = start_with_another_model(tmp_path)
-    assert run.returncode == 1 and "--change-model" in run.stderr
+    store = (tmp_path / "state/learning.db").read_bytes()
+    for flags in ["--check-config"], []:
+        run = start_with(TINY_ROBERTA, tmp_path, *flags)
+        assert run.returncode == 1 and "--change-model" in run.stderr
+    assert start_with(TINY_ROBERTA, tmp_path, "--check-config", "--change-model").returncode == 0
+    assert start_with(TINY, tmp_path, "--check-config").returncode == 0
     assert classifier_files(tmp_path) == files
+    assert (tmp_path / "state/learning.db").read_bytes() == store
     with Learner(tmp_path) as learner:
         status = learner.settled()
         assert status["version"] and set(events(status)) <= {"promoted", "uploaded"}
@@ -135,6 +140,22 @@ def test_rounds_never_push_an_upload_out_of_the_stored_versions(tmp_path):
         assert [learner.roll_back().json["version"] for _ in range(10)][-1] == uploaded
 
 
+def test_learnt_versions_give_up_their_room_before_an_upload_does(tmp_path):
+    """A quarter of --state-mb is for versions. Other uploads leave room for only a few learnt."""
+    with Learner(tmp_path, "--round-no-encoder", "--state-mb", 1) as learner:
+        uploaded = learner.upload(STAGES[1])
+        learner.upload(STAGES[1], "other")
+        for name in range((MIB // 4 - 2 * len(STAGES[1]) - 8000) // REACH.stat().st_size):
+            learner.upload(REACH.read_bytes(), name)
+        for step in range(12):
+            learner.learn(examples(160, start=160 * step))
+        with database(tmp_path) as db:
+            assert db.execute("SELECT count(*) FROM versions WHERE file IS NULL").fetchone()[0]
+        while (reply := learner.roll_back()).status == 200:
+            version = reply.json["version"]
+        assert version == uploaded
+
+
 def test_a_replica_drops_a_classifier_only_after_a_delete(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -153,11 +174,14 @@ def test_a_replica_drops_a_classifier_only_after_a_delete(tmp_path):
             learner.delete("a")
             wait_until(lambda: "a" not in replica.versions())
             replica.stop()
+            learner.upload(STAGES[1], "b")
             learner.delete("b")
+    (tmp_path / "replica/a.safetensors").write_bytes(STAGES[0])
     with Learner(tmp_path) as learner, Replica(tmp_path, learner.port) as replica:
-        wait_until(lambda: set(replica.versions()) == {"c", "new"})
+        wait_until(lambda: "b" not in replica.versions())
+        assert set(replica.versions()) == {"a", "c", "new"}
         learner.upload(STAGES[0], "a")
-        assert [d["name"] for d in learner.get("/v1/classifiers").json["deleted"]] == ["b"]
+        assert learner.get("/v1/classifiers").json["deleted"] == ["b"]
 
 
 @pytest.mark.parametrize("stored", [False, True])

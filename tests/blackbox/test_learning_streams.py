@@ -77,6 +77,9 @@ def test_a_version_that_fails_stops_skipping_everywhere_until_it_does_well_again
         assert learner.metric('classifier_recall{classifier="a"}') < 0.8
         assert learner.metric('classifier_skip_suspended{classifier="a"}') == 1
         wait_until(lambda: not skips(replica))
+        recall = 'classifier_recall{classifier="a"}'
+        wait_until(lambda: replica.metric(recall) == pytest.approx(learner.metric(recall)))
+        assert replica.status()["metrics"]["skip"] == {"share": 0, "recall": 1}
     with Replica(tmp_path, 1) as replica:
         assert not skips(replica)
     with Learner(tmp_path) as learner, Replica(tmp_path, learner.port) as replica:
@@ -102,6 +105,14 @@ def test_metrics_count_an_explored_example_for_those_that_were_skipped(learner):
     shown = learner.status()["metrics"]["skip"]
     assert shown["share"] == pytest.approx(share(ran[-1], "skip"), abs=0.05)
     assert shown["share"] > 0.85
+
+
+def test_a_new_version_does_not_hide_the_misses_that_exploring_found(learner):
+    batch = examples(800)
+    batch[400]["weight"] = 10
+    status = learner.learn(batch)
+    assert status["history"][0]["metrics"]["skip"]["recall"] == 1
+    assert status["metrics"]["skip"]["recall"] == pytest.approx(99 / 109)
 
 
 @pytest.mark.parametrize("weight", [0, 0.5, -1, 1e7, "10", [10]])

@@ -83,6 +83,10 @@ def actual_fields(value, prefix=""):
             yield from actual_fields(member, f"{prefix}{name}.")
 
 
+LEARNT_FIELDS = ["skip_suspended", "newest_metrics"]
+LEARNT_FIELDS += described_fields({"$ref": "#/components/schemas/GateMetrics"}, "newest_metrics.")
+
+
 def assert_fields(message, replies, absent=()):
     actual = {field for reply in replies for field in actual_fields(reply.json)}
     assert actual | set(absent) == set(described_fields(json_schema(message)))
@@ -170,7 +174,7 @@ def test_the_fields_of_replies_are_the_daemons(daemon, path):
     ((method, operation),) = DESCRIPTION["paths"][path].items()
     replies = [daemon.request(method.upper(), path, fields) for fields in SAMPLES[path]]
     # These take a learner, and test_learning_streams.py has them.
-    learnt = "classifiers.skip_suspended", "deleted.name", "deleted.version"
+    learnt = [f"classifiers.{field}" for field in LEARNT_FIELDS]
     assert_fields(operation["responses"]["200"], replies, learnt * (path == "/v1/classifiers"))
 
 
@@ -179,7 +183,7 @@ def test_the_fields_of_changes_and_errors_are_the_daemons(locked):
     for method, body, status in [("PUT", file, 200), ("DELETE", None, 200), ("DELETE", None, 404)]:
         reply = locked.request(method, "/v1/classifiers/new", body, key="admin")
         message = OPERATIONS[method, "/v1/classifiers/{name}"]["responses"][str(status)]
-        assert_fields(message, [reply], ["skip_suspended"] * (method == "PUT"))
+        assert_fields(message, [reply], LEARNT_FIELDS * (method == "PUT"))
 
 
 def test_the_errors_are_the_daemons():

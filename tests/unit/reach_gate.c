@@ -107,6 +107,17 @@ START_TEST(examples_sorted_by_label_are_spread)
         ck_assert_int_eq(examples[i].id, i % 10 == 9 ? i / 10 + 1 : 51 + i - i / 10);
 }
 
+START_TEST(an_explored_positive_lowers_the_recall_of_the_next_hundred)
+{
+    list(1000, 5);
+    ck_assert_double_eq(listing_recall(&listing), 1);
+    examples[998].weight = examples[999].weight = 10;
+    list(495, 5);
+    ck_assert_double_eq_tol(listing_recall(&listing), 99.0 / 109, 1e-12);
+    list(5, 5);
+    ck_assert_double_eq(listing_recall(&listing), 1);
+}
+
 START_TEST(a_sample_weighs_as_much_as_what_it_stands_for)
 {
     struct holdout_rule rule = {0};
@@ -204,6 +215,7 @@ Suite *test_suite(void)
     tcase_add_test(all, noise_never_beats_guessing);
     tcase_add_test(all, the_holdout_is_the_newest_ten_positives_that_the_predecessor_has_not_seen);
     tcase_add_test(all, examples_sorted_by_label_are_spread);
+    tcase_add_test(all, an_explored_positive_lowers_the_recall_of_the_next_hundred);
     tcase_add_test(all, a_sample_weighs_as_much_as_what_it_stands_for);
     tcase_add_loop_test(all, a_candidate_wins_a_near_tie_and_no_more, 0, COUNT_OF(candidates));
     tcase_add_loop_test(all, a_review_sees_a_sudden_fault_and_its_end, 0, COUNT_OF(endings));

@@ -15,11 +15,16 @@ struct database_schema {
     bool expendable;               /* a power cut may undo its last commits */
 };
 
-/* Fails if the file's place or header would stop database_open(). It changes nothing. */
-bool database_examine(const char *folder, const struct database_schema *schema, struct error *err);
-
 /* Creates or migrates the file, with mode 0600. One of a later version is ERROR_INVALID. */
 sqlite3 *database_open(const char *folder, const struct database_schema *schema, struct error *err);
+
+/*
+ * Creates and migrates nothing. `*db` is NULL if the file is missing or closed to this user. Close
+ * it after a failure too.
+ */
+bool database_open_as_is(sqlite3 **db, const char *folder, const struct database_schema *schema,
+                         struct error *err);
+
 void database_close(sqlite3 *db);
 
 /* What a statement's ?1, ?2 and so on stand for. A list of them ends with a zeroed one. */

@@ -29,8 +29,8 @@ struct online_settings {
 
 extern const struct option_spec online_options[];
 
-/* Checks the state folder without changing it. */
-bool online_check(const struct online_settings *settings, struct error *err);
+/* Whether the state folder would be accepted. It changes no data. `model` may be NULL. */
+bool online_check(const struct online_settings *settings, struct model *model, struct error *err);
 
 /* Makes the folder if need be, and closes it to other users. */
 bool online_make_folder(const char *folder, struct error *err);
@@ -119,7 +119,7 @@ struct online_summary {
 /* Seconds since its version was trained, or NaN if none serves. */
 double online_age(const struct online_summary *summary);
 
-/* What a classifier's file alone says of it, for a daemon that does not learn. */
+/* What is known of a classifier without a state folder. */
 struct online_summary online_summarize_file(const struct classifier *classifier);
 
 struct online_entry {
@@ -156,8 +156,8 @@ void online_visit(struct online *online,
                   void (*visit)(const struct online_summary *summary, void *data), void *data);
 
 /* As classifiers_put(), and keeps what it replaces for a rollback. */
-struct classifier *online_put(struct online *online, const char *name, const void *bytes,
-                              size_t size, struct error *err);
+struct classifier *online_put(struct online *online, const char *name, struct text file,
+                              struct error *err);
 
 /* As classifiers_delete(), with the examples and the history too. */
 bool online_delete(struct online *online, const char *name, struct error *err);

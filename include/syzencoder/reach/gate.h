@@ -32,6 +32,12 @@ struct listing {
 /* Spreads the positives evenly among the first `count` examples. Each class keeps its order. */
 bool listing_spread(struct listing *listing, size_t count, struct error *err);
 
+/*
+ * The share of the newest positives that the fuzzer was told to run, whichever versions served. One
+ * with a weight above 1 ran only to explore, and so stands for that many that were skipped.
+ */
+double listing_recall(const struct listing *listing);
+
 struct holdout_rule {
     int64_t seen_through; /* the predecessor may have learnt from examples up to this id */
     size_t new_positives; /* since the last round */

@@ -5,7 +5,7 @@
 
 enum { CLASSIFIER_NAME_SIZE = 101, CLASSIFIER_VERSION_SIZE = 17, CLASSIFIER_MOST_DELETIONS = 1024 };
 
-/* Read-only but for its atomics, and alive for as long as somebody holds it. */
+/* Read-only but for its last three fields, and alive for as long as somebody holds it. */
 struct classifier {
     char name[CLASSIFIER_NAME_SIZE];
     char version[CLASSIFIER_VERSION_SIZE]; /* the start of its file's SHA-256 */
@@ -16,7 +16,12 @@ struct classifier {
     struct encoder *derived;
     atomic_size_t holders;
     atomic_bool skip_suspended; /* it fails on recent examples, so `skip` must be false */
+    struct reach_metrics score; /* only through the two functions below */
 };
+
+/* Its newest score on a stream of examples. Until it has one, that is zeroed. */
+struct reach_metrics classifier_score(const struct classifier *classifier);
+void classifier_set_score(struct classifier *classifier, const struct reach_metrics *score);
 
 /* Loads a file from anywhere; messages name it `shown_path`. The caller holds the result. */
 struct classifier *classifier_load(struct engine *engine, struct model *model, const char *name,
@@ -59,15 +64,8 @@ void classifiers_on_absence(struct classifiers *set, classifier_explainer *expla
 void classifiers_visit(struct classifiers *set,
                        void (*visit)(const struct classifier *classifier, void *data), void *data);
 
-/*
- * Checks a file, stores it durably and serves it, or changes nothing. The caller holds the result.
- */
-struct classifier *classifiers_put(struct classifiers *set, const char *name, const void *bytes,
-                                   size_t size, struct error *err);
-
+/* A change that no user asked for. */
 struct classifier_change {
-    const void *bytes;
-    size_t size;
     /* Called once the file is checked and on disk, and before it serves. A failure stops it. */
     bool (*commit)(const struct classifier *next, void *data, struct error *err);
     void *data;
@@ -75,11 +73,13 @@ struct classifier_change {
 };
 
 /*
- * As classifiers_put(), for a change that no user asked for. A file in the way that does not serve,
- * or is to be kept, is renamed to NAME.safetensors.aside-N.
+ * Checks a file, stores it durably and serves it, or changes nothing. The caller holds the result.
+ * `change` may be NULL. With one, a file in the way that does not serve, or is to be kept, is
+ * renamed to NAME.safetensors.aside-N.
  */
-bool classifiers_change(struct classifiers *set, const char *name,
-                        const struct classifier_change *change, struct error *err);
+struct classifier *classifiers_put(struct classifiers *set, const char *name, const void *bytes,
+                                   size_t size, const struct classifier_change *change,
+                                   struct error *err);
 
 /*
  * Sets `skip_suspended` of one version, which need not serve yet. An empty file beside the
@@ -90,16 +90,12 @@ void classifiers_suspend_skip(struct classifiers *set, const char *name, const c
 
 bool classifiers_delete(struct classifiers *set, const char *name, struct error *err);
 
-/* Replicas drop a classifier only if it is one of these. It is forgotten when the name serves. */
-struct classifier_deletion {
-    char name[CLASSIFIER_NAME_SIZE];
-    char version[CLASSIFIER_VERSION_SIZE]; /* the last that served; may be empty */
-};
-
-/* classifiers_delete() does this too. */
-void classifiers_note_deletion(struct classifiers *set, const char *name, const char *version);
+/*
+ * Replicas drop a classifier only if its name is noted, as classifiers_delete() does. The note goes
+ * when the name serves again.
+ */
+void classifiers_note_deletion(struct classifiers *set, const char *name);
 
 /* With the set locked. */
 void classifiers_visit_deletions(struct classifiers *set,
-                                 void (*visit)(const struct classifier_deletion *, void *data),
-                                 void *data);
+                                 void (*visit)(const char *name, void *data), void *data);

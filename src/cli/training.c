@@ -68,7 +68,6 @@ bool training_open(struct operands inputs, const char *usual_model, bool output_
         if (!service)
             return false;
         job->model = service->model;
-        job->model_folder = service->folder;
     }
     interrupt_break_reads();
     return true;

@@ -109,9 +109,9 @@ static bool read_label(struct head *head, json_t *entry, struct error *err)
 
     if (json_unpack_ex(entry, &failure, 0, "{s:s, s:o, s?s}", "name", &name, "classes", &classes,
                        "reduce", &reduce) != 0) {
-        bool no_memory = json_error_code(&failure) == json_error_out_of_memory;
-
-        return no_memory ? error_no_memory(err) : error_set(err, ERROR_INVALID, "%s", failure.text);
+        return json_error_code(&failure) == json_error_out_of_memory
+                   ? error_no_memory(err)
+                   : error_set(err, ERROR_INVALID, "%s", failure.text);
     }
     /* JSON_STRICT would take a failed allocation for a stray key. */
     if (json_object_size(entry) > (json_object_get(entry, "reduce") ? 3 : 2))
@@ -175,22 +175,13 @@ static bool read_pooled_labels(struct classifier_file *classifier, size_t hidden
 
 static bool read_head(struct head *head, const struct safetensors *file, struct error *err)
 {
-    head->weights = memory_new(head->class_count * head->width, sizeof(float), err);
-    head->bias = memory_new(head->class_count, sizeof(float), err);
-    return head->weights && head->bias &&
-           safetensors_read(file, head->weights, HEAD_WEIGHT,
-                            matrix_shape(head->class_count, head->width), err) &&
-           safetensors_read(file, head->bias, HEAD_BIAS, vector_shape(head->class_count), err);
-}
+    struct tensor_group group = head_tensors(head->class_count, head->width);
 
-/* A file has all of a group or none of it. Adds the tensors that it has to `*used`. */
-static bool check_group(const struct classifier_file *classifier, struct tensor_group group,
-                        size_t *used, struct error *err)
-{
-    if (tensor_group_count_in(&group, classifier->file) == 0)
-        return true;
-    *used += group.count;
-    return tensor_group_check(&group, classifier->file, err);
+    head->weights = memory_new(group.floats, sizeof(float), err);
+    if (!head->weights)
+        return false;
+    head->bias = head->weights + head->class_count * head->width;
+    return tensor_group_read(&group, file, head->weights, err);
 }
 
 /* A tensor that nothing reads is most likely a trained layer under a wrong name. */
@@ -199,15 +190,17 @@ static bool check_groups(struct classifier_file *classifier, struct error *err)
     const struct weights *weights = &classifier->weights;
     size_t used = 0;
 
-    if (!check_group(classifier, embeddings_tensors(weights), &used, err))
-        return false;
-    classifier->own_embeddings = used > 0;
-    for (size_t layer = 0; layer < weights->config->layers; layer++) {
-        size_t before = used;
+    for (size_t i = 0; i <= weights->config->layers; i++) {
+        struct tensor_group group = tensors_at_index(weights, i);
 
-        if (!check_group(classifier, layer_tensors(weights, layer), &used, err))
+        /* A file has all of a group or none of it. */
+        if (tensor_group_count_in(&group, classifier->file) == 0)
+            continue;
+        if (!tensor_group_check(&group, classifier->file, err))
             return false;
-        classifier->own_layers += used > before;
+        used += group.count;
+        classifier->own_embeddings |= i == 0;
+        classifier->own_layers += i > 0;
     }
 
     size_t strays = safetensors_tensor_count(classifier->file) - used - 2;
@@ -255,22 +248,16 @@ struct classifier_file *classifier_file_open(const char *path, const char *displ
     return NULL;
 }
 
-void labels_free(struct label *labels, size_t count)
-{
-    for (size_t i = 0; i < count; i++) {
-        free(labels[i].name);
-        free(labels[i].classes);
-    }
-    free(labels);
-}
-
 void classifier_file_close(struct classifier_file *classifier)
 {
     if (!classifier)
         return;
-    labels_free(classifier->head.labels, classifier->head.label_count);
+    for (size_t i = 0; i < classifier->head.label_count; i++) {
+        free(classifier->head.labels[i].name);
+        free(classifier->head.labels[i].classes);
+    }
+    free(classifier->head.labels);
     free(classifier->head.weights);
-    free(classifier->head.bias);
     reach_model_release(&classifier->reach);
     safetensors_close(classifier->file);
     free(classifier);
@@ -342,16 +329,17 @@ json_t *classifier_metadata(const struct head *head, struct model *base, enum fo
 bool classifier_serialize_reach(struct buffer *out, const struct reach_model *reach,
                                 const char *const *labels, struct model *base, struct error *err)
 {
-    json_t *own = reach_model_metadata(reach), *names = json_array();
+    json_t *names = json_array();
     struct tensor_list tensors = {0};
 
     for (size_t i = 0; i <= reach->steps; i++)
         json_append(&names, json_string(labels[i]));
-    tensors.failed = json_object_set_new(own, "labels", json_stringify(names)) != 0;
-    reach_model_list_tensors(&tensors, reach);
 
+    json_t *own = json_merged(reach_model_metadata(reach),
+                              json_pack("{so}", "labels", json_stringify(names)));
     json_t *metadata = common_metadata(CLASSIFIER_REACH, FORM_CALLS, base, own, err);
-    bool ok = metadata && safetensors_serialize(out, &tensors, metadata, err);
-    tensor_list_release(&tensors);
-    return ok;
+    if (!metadata)
+        return false;
+    reach_model_list_tensors(&tensors, reach);
+    return safetensors_serialize(out, &tensors, metadata, err);
 }

@@ -2,7 +2,6 @@
 
 #include "folder.h"
 
-#include "syzencoder/base/file.h"
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/macros.h"
 
@@ -154,16 +153,5 @@ bool model_config_parse(struct model_config *config, const char *json, size_t si
               read_epsilon(config, root, err) && read_form(config, root, err);
     read_training(config, root);
     json_decref(root);
-    return ok;
-}
-
-bool model_config_load(struct model_config *config, const char *path, struct error *err)
-{
-    struct buffer text = {0};
-    bool ok =
-        file_read(path, 16 * MIB, &text, err) &&
-        (model_config_parse(config, text.data, text.size, err) || error_prefix(err, "%s", path));
-
-    buffer_release(&text);
     return ok;
 }

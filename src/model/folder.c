@@ -3,10 +3,21 @@
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/json.h"
 
-#include <limits.h>
-#include <stdlib.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+
+struct file_path path_format(const char *format, ...)
+{
+    struct file_path path;
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(path.text, sizeof path.text, format, arguments);
+    va_end(arguments);
+    return path;
+}
 
 static bool is_set(const json_t *value)
 {
@@ -16,7 +27,7 @@ static bool is_set(const json_t *value)
 
 bool folder_check_settings(const json_t *root, const struct fixed_setting *table, struct error *err)
 {
-    for (; table->key; table++) {
+    for (; table && table->key; table++) {
         const json_t *value = json_object_get(root, table->key);
         const char *text = json_is_string(value) ? json_string_value(value) : "";
 
@@ -30,34 +41,32 @@ bool folder_check_settings(const json_t *root, const struct fixed_setting *table
 }
 
 /* A link that leads nowhere counts, so that it gives an error. */
-bool folder_has(const char *folder, const char *name)
+bool folder_has(const struct model *model, const char *name)
 {
-    char path[PATH_MAX];
-
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-    return lstat(path, &(struct stat){0}) == 0;
+    return lstat(path_join(model->folder, name).text, &(struct stat){0}) == 0;
 }
 
-bool folder_read(struct model *model, const char *folder, const char *name, folder_reader *read,
-                 struct error *err)
+bool folder_read(struct model *model, const char *name, const struct fixed_setting *settings,
+                 folder_reader *read, struct error *err)
 {
-    if (!folder_has(folder, name))
+    if (!folder_has(model, name))
         return true;
 
-    char *path = memory_format(err, "%s/%s", folder, name);
+    struct file_path path = path_join(model->folder, name);
     struct buffer text = {0};
-    bool ok = path && file_read(path, 16 * MIB, &text, err);
+    bool ok = file_read(path.text, 16 * MIB, &text, err);
 
     if (ok) {
         /* `transformers` writes "no limit" as an integer of 31 digits. */
         json_t *root = json_parse(text.data, text.size, &(struct json_limits){32, 500000},
                                   JSON_DECODE_INT_AS_REAL, err);
 
-        ok = (root && read(model, folder, root, err)) || error_prefix(err, "%s", path);
+        ok = (root && folder_check_settings(root, settings, err) &&
+              (!read || read(model, root, err))) ||
+             error_prefix(err, "%s", path.text);
         json_decref(root);
     }
     buffer_release(&text);
-    free(path);
     return ok;
 }
 

@@ -13,18 +13,17 @@ struct fixed_setting {
 bool folder_check_settings(const json_t *root, const struct fixed_setting *table,
                            struct error *err);
 
-bool folder_has(const char *folder, const char *name);
+bool folder_has(const struct model *model, const char *name);
 
-/* Gives a JSON file to `read`, and names the file in any error. An absent one is skipped. */
-typedef bool folder_reader(struct model *model, const char *folder, json_t *root,
-                           struct error *err);
-bool folder_read(struct model *model, const char *folder, const char *name, folder_reader *read,
-                 struct error *err);
+/* Checks any `settings` in a JSON file, and gives it to any `read`. An absent file is skipped. */
+typedef bool folder_reader(struct model *model, json_t *root, struct error *err);
+bool folder_read(struct model *model, const char *name, const struct fixed_setting *settings,
+                 folder_reader *read, struct error *err);
 
 /* Takes `key` of `root`, if it is set, as the number of tokens that are read by default. */
 bool folder_read_length(struct model *model, const json_t *root, const char *key,
                         struct error *err);
 
 /* In tokenizer_config.c and modules.c. */
-bool folder_read_tokenizer_config(struct model *model, const char *folder, struct error *err);
-bool folder_read_modules(struct model *model, const char *folder, struct error *err);
+bool folder_read_tokenizer_config(struct model *model, struct error *err);
+bool folder_read_modules(struct model *model, struct error *err);

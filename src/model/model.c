@@ -1,10 +1,11 @@
 #include "folder.h"
 
+#include "syzencoder/base/file.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#define WEIGHTS     "model.safetensors"
-#define SHARD_INDEX WEIGHTS ".index.json"
+#define SHARD_INDEX MODEL_WEIGHTS ".index.json"
 
 #define CONVERT_WEIGHTS "convert it by AutoModel.from_pretrained(DIR).save_pretrained(DIR)"
 
@@ -18,23 +19,24 @@ static const struct {
 } other_forms[] = {
     {"vocab.json", "tokenizer.json",
      "with merges.txt, convert it by AutoTokenizer.from_pretrained(DIR).save_pretrained(DIR)"},
-    {"pytorch_model.bin", WEIGHTS, CONVERT_WEIGHTS},
-    {"pytorch_model.bin.index.json", WEIGHTS, CONVERT_WEIGHTS},
+    {"pytorch_model.bin", MODEL_WEIGHTS, CONVERT_WEIGHTS},
+    {"pytorch_model.bin.index.json", MODEL_WEIGHTS, CONVERT_WEIGHTS},
     {"vocab.txt", "tokenizer.json", "it is a WordPiece vocabulary, and only byte-level BPE works"},
     {"adapter_config.json", NULL,
      "merge the adapter into the model with PEFT's merge_and_unload()"},
 };
 
-static bool refuse_other_forms(const char *folder, struct error *err)
+static bool refuse_other_forms(const struct model *model, struct error *err)
 {
-    bool sharded = folder_has(folder, SHARD_INDEX);
+    bool sharded = folder_has(model, SHARD_INDEX);
 
     for (size_t i = 0; i < COUNT_OF(other_forms); i++) {
         const char *ours = other_forms[i].unless;
-        bool has_ours = ours && (folder_has(folder, ours) || (sharded && !strcmp(ours, WEIGHTS)));
+        bool has_ours =
+            ours && (folder_has(model, ours) || (sharded && !strcmp(ours, MODEL_WEIGHTS)));
 
-        if (!has_ours && folder_has(folder, other_forms[i].name))
-            return error_set(err, ERROR_INVALID, "%s/%s is not read: %s", folder,
+        if (!has_ours && folder_has(model, other_forms[i].name))
+            return error_set(err, ERROR_INVALID, "%s/%s is not read: %s", model->folder,
                              other_forms[i].name, other_forms[i].cure);
     }
     return true;
@@ -65,7 +67,7 @@ static bool add_shard_path(struct shard_paths *shards, const char *folder, const
     return shards->paths[shards->count++] != NULL;
 }
 
-static bool open_shards(struct model *model, const char *folder, json_t *index, struct error *err)
+static bool open_shards(struct model *model, json_t *index, struct error *err)
 {
     json_t *map = json_object_get(index, "weight_map"), *name;
     struct shard_paths shards = {0};
@@ -73,64 +75,64 @@ static bool open_shards(struct model *model, const char *folder, json_t *index, 
     bool ok = json_object_size(map) > 0 || error_set(err, ERROR_INVALID, "it has no weight_map");
 
     json_object_foreach (map, tensor, name)
-        ok = ok && add_shard_path(&shards, folder, json_string_value(name), err);
+        ok = ok && add_shard_path(&shards, model->folder, json_string_value(name), err);
     if (ok) {
         qsort(shards.paths, shards.count, sizeof *shards.paths, compare_paths);
-        model->file =
-            safetensors_open_shards((const char *const *)shards.paths, shards.count, folder, err);
+        model->file = safetensors_open_shards((const char *const *)shards.paths, shards.count,
+                                              model->folder, err);
     }
     while (shards.count > 0)
         free(shards.paths[--shards.count]);
     return model->file != NULL;
 }
 
-static bool check_weights(const struct model *model, struct error *err)
+static bool open_weights(struct model *model, struct error *err)
 {
-    struct tensor_group group = embeddings_tensors(&model->weights);
-    bool ok = tensor_group_check(&group, model->file, err);
+    struct file_path path = path_join(model->folder, MODEL_WEIGHTS);
 
-    for (size_t layer = 0; ok && layer < model->config.layers; layer++) {
-        group = layer_tensors(&model->weights, layer);
-        ok = tensor_group_check(&group, model->file, err);
-    }
-    return ok;
-}
+    if (folder_has(model, MODEL_WEIGHTS) || !folder_has(model, SHARD_INDEX))
+        model->file = safetensors_open(path.text, path.text, err);
+    else
+        folder_read(model, SHARD_INDEX, NULL, open_shards, err);
+    if (!model->file)
+        return false;
+    model->weights = weights_in(model->file, &model->config);
+    for (size_t i = 0; i <= model->config.layers; i++) {
+        struct tensor_group group = tensors_at_index(&model->weights, i);
 
-static bool check_tokenizer(const struct model *model, const char *path, struct error *err)
-{
-    size_t size = tokenizer_size(model->tokenizer);
-
-    if (size > model->config.vocabulary) {
-        return error_set(err, ERROR_INVALID,
-                         "%s has %zu tokens, but the config's vocab_size is %zu", path, size,
-                         model->config.vocabulary);
-    }
-    if (tokenizer_overhead(model->tokenizer) >= model->config.max_tokens) {
-        return error_set(err, ERROR_INVALID, "%s adds more tokens than the model has positions for",
-                         path);
+        if (!tensor_group_check(&group, model->file, err))
+            return false;
     }
     return true;
 }
 
-static bool open_files(struct model *model, const char *folder, const char *config,
-                       const char *tokenizer, const char *weights, struct error *err)
+static bool load_tokenizer(struct model *model, struct error *err)
 {
-    if (!model_config_load(&model->config, config, err) || !refuse_other_forms(folder, err))
+    struct file_path path = path_join(model->folder, "tokenizer.json");
+
+    model->tokenizer = tokenizer_load(path.text, err);
+    if (!model->tokenizer)
         return false;
+    if (tokenizer_size(model->tokenizer) > model->config.vocabulary)
+        return error_set(err, ERROR_INVALID,
+                         "%s has %zu tokens, but the config's vocab_size is %zu", path.text,
+                         tokenizer_size(model->tokenizer), model->config.vocabulary);
+    return tokenizer_overhead(model->tokenizer) < model->config.max_tokens ||
+           error_set(err, ERROR_INVALID, "%s adds more tokens than the model has positions for",
+                     path.text);
+}
+
+static bool load_config(struct model *model, struct error *err)
+{
+    struct file_path path = path_join(model->folder, "config.json");
+    struct buffer text = {0};
+    bool ok = file_read(path.text, 16 * MIB, &text, err) &&
+              (model_config_parse(&model->config, text.data, text.size, err) ||
+               error_prefix(err, "%s", path.text));
+
     model->default_tokens = model->config.max_tokens;
-    model->tokenizer = tokenizer_load(tokenizer, err);
-    if (!model->tokenizer || !check_tokenizer(model, tokenizer, err) ||
-        !folder_read_tokenizer_config(model, folder, err) ||
-        !folder_read_modules(model, folder, err))
-        return false;
-    if (folder_has(folder, WEIGHTS) || !folder_has(folder, SHARD_INDEX))
-        model->file = safetensors_open(weights, weights, err);
-    else
-        folder_read(model, folder, SHARD_INDEX, open_shards, err);
-    if (!model->file)
-        return false;
-    model->weights = weights_in(model->file, &model->config);
-    return check_weights(model, err);
+    buffer_release(&text);
+    return ok;
 }
 
 struct model *model_open(const char *folder, const char *name, struct error *err)
@@ -141,19 +143,13 @@ struct model *model_open(const char *folder, const char *name, struct error *err
         return NULL;
     pthread_mutex_init(&model->fingerprint_lock, NULL);
     model->name = memory_copy(name, strlen(name), err);
-
-    char *config = memory_format(err, "%s/config.json", folder);
-    char *tokenizer = memory_format(err, "%s/tokenizer.json", folder);
-    char *weights = memory_format(err, "%s/" WEIGHTS, folder);
-    if (!model->name || !config || !tokenizer || !weights ||
-        !open_files(model, folder, config, tokenizer, weights, err)) {
-        model_free(model);
-        model = NULL;
-    }
-    free(config);
-    free(tokenizer);
-    free(weights);
-    return model;
+    model->folder = memory_copy(folder, strlen(folder), err);
+    if (model->name && model->folder && load_config(model, err) && refuse_other_forms(model, err) &&
+        load_tokenizer(model, err) && folder_read_tokenizer_config(model, err) &&
+        folder_read_modules(model, err) && open_weights(model, err))
+        return model;
+    model_free(model);
+    return NULL;
 }
 
 void model_free(struct model *model)
@@ -164,6 +160,7 @@ void model_free(struct model *model)
     tokenizer_free(model->tokenizer);
     pthread_mutex_destroy(&model->fingerprint_lock);
     free(model->name);
+    free(model->folder);
     free(model);
 }
 

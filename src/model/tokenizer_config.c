@@ -76,18 +76,25 @@ static const json_t *find_added(const struct model *model, const char *key, cons
     return NULL;
 }
 
+bool model_find_mask(uint32_t *id, const struct tokenizer *tokenizer, struct error *err)
+{
+    for (*id = 0; *id < tokenizer_size(tokenizer); ++*id) {
+        const char *piece = tokenizer_piece(tokenizer, *id);
+
+        if (piece && (strcmp(piece, "<mask>") == 0 || strcmp(piece, "[MASK]") == 0))
+            return true;
+    }
+    return error_set(err, ERROR_INVALID, "the tokenizer has no <mask> token");
+}
+
 /* pretrain names such a token even if only the vocabulary has it. Programs do not spell it. */
 static bool is_plain_mask(const struct tokenizer *tokenizer, const char *content)
 {
-    if (strcmp(content, "<mask>") != 0 && strcmp(content, "[MASK]") != 0)
-        return false;
-    for (uint32_t id = 0; id < tokenizer_size(tokenizer); id++) {
-        const char *piece = tokenizer_piece(tokenizer, id);
+    struct error ignored;
+    uint32_t id;
 
-        if (piece && strcmp(piece, content) == 0)
-            return true;
-    }
-    return false;
+    return model_find_mask(&id, tokenizer, &ignored) &&
+           strcmp(tokenizer_piece(tokenizer, id), content) == 0;
 }
 
 /* A token is a string, or an object with its content. Anything else names none. */
@@ -127,14 +134,12 @@ static bool check_tokens(const struct model *model, const char *key, json_t *tok
     return ok;
 }
 
-static bool read_special_tokens(struct model *model, const char *folder, json_t *root,
-                                struct error *err)
+static bool read_special_tokens(struct model *model, json_t *root, struct error *err)
 {
     const char *key;
     json_t *value;
     bool ok = json_is_object(root) || error_set(err, ERROR_INVALID, "it is not a JSON object");
 
-    (void)folder;
     json_object_foreach (root, key, value) {
         const char *last_word = strrchr(key, '_');
 
@@ -146,40 +151,38 @@ static bool read_special_tokens(struct model *model, const char *folder, json_t 
     return ok;
 }
 
-static bool read_added_tokens(struct model *model, const char *folder, json_t *root,
-                              struct error *err)
+static bool read_added_tokens(struct model *model, json_t *root, struct error *err)
 {
     const char *content;
     json_t *id;
     bool ok = true;
 
-    (void)folder;
     json_object_foreach (root, content, id)
         ok = ok && find_added(model, "it", content, err);
     return ok;
 }
 
-static bool read_config(struct model *model, const char *folder, json_t *root, struct error *err)
+static bool read_config(struct model *model, json_t *root, struct error *err)
 {
-    return folder_check_settings(root, fixed_settings, err) && check_class(model, root, err) &&
-           check_switches(model, root, err) && read_special_tokens(model, folder, root, err) &&
+    return check_class(model, root, err) && check_switches(model, root, err) &&
+           read_special_tokens(model, root, err) &&
            folder_read_length(model, root, "model_max_length", err);
 }
 
 /* Every call to a tokenizer sets its length and padding anew, but keeps its direction. */
-static bool check_truncation(const struct model *model, const char *folder, struct error *err)
+static bool check_truncation(const struct model *model, struct error *err)
 {
     static const struct fixed_setting direction[] = {{"direction", "Right"}, {0}};
     const json_t *settings = tokenizer_settings(model->tokenizer);
 
     return folder_check_settings(json_object_get(settings, "truncation"), direction, err) ||
-           error_prefix(err, "%s/tokenizer.json: truncation", folder);
+           error_prefix(err, "%s/tokenizer.json: truncation", model->folder);
 }
 
-bool folder_read_tokenizer_config(struct model *model, const char *folder, struct error *err)
+bool folder_read_tokenizer_config(struct model *model, struct error *err)
 {
-    return check_truncation(model, folder, err) &&
-           folder_read(model, folder, "tokenizer_config.json", read_config, err) &&
-           folder_read(model, folder, "special_tokens_map.json", read_special_tokens, err) &&
-           folder_read(model, folder, "added_tokens.json", read_added_tokens, err);
+    return check_truncation(model, err) &&
+           folder_read(model, "tokenizer_config.json", fixed_settings, read_config, err) &&
+           folder_read(model, "special_tokens_map.json", NULL, read_special_tokens, err) &&
+           folder_read(model, "added_tokens.json", NULL, read_added_tokens, err);
 }

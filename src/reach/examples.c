@@ -37,10 +37,9 @@ bool reach_examples_name_like(struct reach_examples *e, const struct classifier_
     return ok;
 }
 
-bool reach_examples_add(void *examples, const struct input *input, const struct reader_item *item,
-                        struct error *err)
+bool reach_examples_add(struct reach_examples *e, const struct input *input,
+                        const struct reader_item *item, struct error *err)
 {
-    struct reach_examples *e = examples;
     struct labeller *l = &e->labeller;
     uint64_t key = hash_bytes(input->program.text.data, input->program.text.size);
 

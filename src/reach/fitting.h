@@ -72,7 +72,7 @@ bool reach_set_check_vectors(const struct reach_set *set, size_t width, struct e
 
 /* Calls of which at least one passed a waypoint, or none did. */
 struct bag {
-    struct span calls;
+    struct span members;
     float weight; /* its example's */
     bool positive;
 };
@@ -81,8 +81,9 @@ struct bag {
 struct bags {
     struct bag *list;
     size_t count, positives;
-    uint32_t *calls; /* the bags' calls end to end, as the set numbers them */
-    size_t call_count;
+    uint32_t *members; /* [member_count]: the bags' calls end to end, as places in `calls` */
+    uint32_t *calls;   /* [call_count]: each distinct one, as the set numbers it */
+    size_t member_count, call_count;
 };
 
 /* A call's logit, but for its features: weights · vector + bias. */

@@ -49,10 +49,7 @@ struct problem {
     struct bags bags;
     size_t width;
 
-    uint32_t *bag_calls; /* [bags.call_count]: bags.calls in the new numbers */
-    uint32_t *calls;     /* [call_count]: the set's number of each */
-    size_t call_count;
-    uint32_t *features; /* [weights.count]: likewise */
+    uint32_t *features; /* [weights.count]: the set's number of each */
     size_t *row_starts; /* [call_count + 1], into `columns` */
     uint32_t *columns;  /* each call's features */
 
@@ -71,9 +68,9 @@ struct problem {
 
 static void add_bag(struct bags *bags, size_t first, float weight, bool positive)
 {
-    if (first == bags->call_count)
+    if (first == bags->member_count)
         return;
-    bags->list[bags->count++] = (struct bag){{first, bags->call_count}, weight, positive};
+    bags->list[bags->count++] = (struct bag){{first, bags->member_count}, weight, positive};
     bags->positives += positive;
 }
 
@@ -83,73 +80,62 @@ static void add_bags(struct bags *bags, const struct reach_set *set,
 {
     const uint32_t *calls = set->example_calls.ids, *labels = set->call_labels.ids;
     bool by_call = use_call_labels && example->has_call_labels && example->label > waypoint;
-    size_t first = bags->call_count;
+    size_t first = bags->member_count;
 
     for (size_t i = example->calls.start; i < example->calls.end; i++) {
         if (!by_call || labels[i] <= waypoint)
-            bags->calls[bags->call_count++] = calls[i];
+            bags->members[bags->member_count++] = calls[i];
     }
     add_bag(bags, first, example->weight, !by_call && example->label > waypoint);
     for (size_t i = example->calls.start; by_call && i < example->calls.end; i++) {
         if (labels[i] > waypoint) {
-            bags->calls[bags->call_count++] = calls[i];
-            add_bag(bags, bags->call_count - 1, example->weight, true);
+            bags->members[bags->member_count++] = calls[i];
+            add_bag(bags, bags->member_count - 1, example->weight, true);
         }
     }
+}
+
+/* Returns the place of `id` in `list`, which gets it if it is new. `places` is by id, from 1. */
+static uint32_t place_of(uint32_t id, uint32_t *places, uint32_t *list, size_t *count)
+{
+    if (!places[id]) {
+        list[(*count)++] = id;
+        places[id] = (uint32_t)*count;
+    }
+    return places[id] - 1;
 }
 
 static bool gather_bags(struct bags *bags, const struct reach_set *set,
                         const struct reach_args *args, size_t waypoint, struct error *err)
 {
+    uint32_t *places = memory_new(set->call_index.count, sizeof *places, err);
+
     bags->list = memory_new(set->example_calls.count, sizeof *bags->list, err);
-    bags->calls = memory_new(set->example_calls.count, sizeof *bags->calls, err);
-    if (!bags->list || !bags->calls)
-        return false;
-    for (size_t i = 0; i < args->count; i++) {
+    bags->members = memory_new(set->example_calls.count, sizeof *bags->members, err);
+    bags->calls = memory_new(set->call_index.count, sizeof *bags->calls, err);
+
+    bool ok = places && bags->list && bags->members && bags->calls;
+    for (size_t i = 0; ok && i < args->count; i++) {
         if (set->examples[i].label >= waypoint)
             add_bags(bags, set, &set->examples[i], waypoint, !args->no_call_labels);
     }
-    return true;
-}
-
-static bool number_calls(struct problem *p, struct error *err)
-{
-    uint32_t *numbers = memory_new(p->set->call_index.count, sizeof *numbers, err); /* from 1 */
-
-    p->calls = memory_new(p->set->call_index.count, sizeof *p->calls, err);
-    p->bag_calls = memory_new(p->bags.call_count, sizeof *p->bag_calls, err);
-
-    bool ok = numbers && p->calls && p->bag_calls;
-    for (size_t i = 0; ok && i < p->bags.call_count; i++) {
-        uint32_t call = p->bags.calls[i];
-
-        if (!numbers[call]) {
-            p->calls[p->call_count++] = call;
-            numbers[call] = (uint32_t)p->call_count;
-        }
-        p->bag_calls[i] = numbers[call] - 1;
-    }
-    free(numbers);
+    for (size_t i = 0; ok && i < bags->member_count; i++)
+        bags->members[i] = place_of(bags->members[i], places, bags->calls, &bags->call_count);
+    free(places);
     return ok;
 }
 
 /* Only what some positive bag has can be evidence, which leaves out nearly all features. */
-static void choose_features(struct problem *p, uint32_t *numbers)
+static void choose_features(struct problem *p, uint32_t *places)
 {
     const struct reach_set *set = p->set;
 
     for (const struct bag *bag = p->bags.list; bag < p->bags.list + p->bags.count; bag++) {
-        for (size_t i = bag->calls.start; bag->positive && i < bag->calls.end; i++) {
-            struct span own = set->calls[p->bags.calls[i]].features;
+        for (size_t i = bag->members.start; bag->positive && i < bag->members.end; i++) {
+            struct span own = set->calls[p->bags.calls[p->bags.members[i]]].features;
 
-            for (size_t k = own.start; k < own.end; k++) {
-                uint32_t feature = set->call_features.ids[k];
-
-                if (!numbers[feature]) {
-                    p->features[p->weights.count++] = feature;
-                    numbers[feature] = (uint32_t)p->weights.count;
-                }
-            }
+            for (size_t k = own.start; k < own.end; k++)
+                place_of(set->call_features.ids[k], places, p->features, &p->weights.count);
         }
     }
 }
@@ -157,25 +143,25 @@ static void choose_features(struct problem *p, uint32_t *numbers)
 static bool number_features(struct problem *p, struct error *err)
 {
     const struct reach_set *set = p->set;
-    uint32_t *numbers = memory_new(set->features.count, sizeof *numbers, err); /* from 1 */
+    uint32_t *places = memory_new(set->features.count, sizeof *places, err); /* from 1 */
 
     p->features = memory_new(set->features.count, sizeof *p->features, err);
-    p->row_starts = memory_new(p->call_count + 1, sizeof *p->row_starts, err);
+    p->row_starts = memory_new(p->bags.call_count + 1, sizeof *p->row_starts, err);
     p->columns = memory_new(set->call_features.count, sizeof *p->columns, err);
 
-    bool ok = numbers && p->features && p->row_starts && p->columns;
+    bool ok = places && p->features && p->row_starts && p->columns;
     if (ok)
-        choose_features(p, numbers);
-    for (size_t call = 0, filled = 0; ok && call < p->call_count; call++) {
-        struct span own = set->calls[p->calls[call]].features;
+        choose_features(p, places);
+    for (size_t call = 0, filled = 0; ok && call < p->bags.call_count; call++) {
+        struct span own = set->calls[p->bags.calls[call]].features;
 
         for (size_t k = own.start; k < own.end; k++) {
-            if (numbers[set->call_features.ids[k]])
-                p->columns[filled++] = numbers[set->call_features.ids[k]] - 1;
+            if (places[set->call_features.ids[k]])
+                p->columns[filled++] = places[set->call_features.ids[k]] - 1;
         }
         p->row_starts[call + 1] = filled;
     }
-    free(numbers);
+    free(places);
     return ok;
 }
 
@@ -184,16 +170,16 @@ static void standardize(struct problem *p)
 {
     double squares = 0;
 
-    for (size_t call = 0; call < p->call_count; call++) {
-        const float *vector = reach_vector(p->set, p->calls[call]);
+    for (size_t call = 0; call < p->bags.call_count; call++) {
+        const float *vector = reach_vector(p->set, p->bags.calls[call]);
 
         floats_add(p->mean, vector, p->width);
         squares += floats_dot(vector, vector, p->width);
     }
     for (size_t k = 0; k < p->width; k++)
-        p->mean[k] /= (float)p->call_count;
+        p->mean[k] /= (float)p->bags.call_count;
 
-    double variance = squares / (double)p->call_count - floats_dot(p->mean, p->mean, p->width);
+    double variance = squares / (double)p->bags.call_count - floats_dot(p->mean, p->mean, p->width);
     p->scale = variance > 1e-6 ? (float)(1 / sqrt(variance)) : 0;
 }
 
@@ -236,8 +222,8 @@ static void block_update(struct block *block)
 /* Sets the offsets to (weights · vector + bias) × scale. */
 static void set_offsets(struct problem *p, const float *weights, float bias, float scale)
 {
-    for (size_t call = 0; call < p->call_count; call++) {
-        const float *vector = reach_vector(p->set, p->calls[call]);
+    for (size_t call = 0; call < p->bags.call_count; call++) {
+        const float *vector = reach_vector(p->set, p->bags.calls[call]);
 
         p->offsets[call] = (reach_dot(weights, vector, p->width) + bias) * scale;
     }
@@ -252,7 +238,7 @@ static void forward_calls(struct problem *p)
 {
     float share = p->share.count > 0 ? p->share.values[0] : 1;
 
-    for (size_t call = 0; call < p->call_count; call++) {
+    for (size_t call = 0; call < p->bags.call_count; call++) {
         float logit = p->bias.values[0] + share * p->offsets[call];
 
         for (size_t i = p->row_starts[call]; i < p->row_starts[call + 1]; i++)
@@ -269,18 +255,18 @@ static void backward_bags(struct problem *p)
     for (const struct bag *bag = p->bags.list; bag < p->bags.list + p->bags.count; bag++) {
         float sum = 0;
 
-        for (size_t i = bag->calls.start; i < bag->calls.end; i++)
-            sum += p->odds[p->bag_calls[i]];
+        for (size_t i = bag->members.start; i < bag->members.end; i++)
+            sum += p->odds[p->bags.members[i]];
 
         float factor = bag->weight * (bag->positive ? -1 / sum : 1) / (1 + sum);
-        for (size_t i = bag->calls.start; i < bag->calls.end; i++)
-            p->gradients[p->bag_calls[i]] += factor * p->odds[p->bag_calls[i]];
+        for (size_t i = bag->members.start; i < bag->members.end; i++)
+            p->gradients[p->bags.members[i]] += factor * p->odds[p->bags.members[i]];
     }
 }
 
 static void backward_calls(struct problem *p)
 {
-    for (size_t call = 0; call < p->call_count; call++) {
+    for (size_t call = 0; call < p->bags.call_count; call++) {
         float gradient = p->gradients[call];
 
         p->bias.gradients[0] += gradient;
@@ -293,8 +279,8 @@ static void backward_calls(struct problem *p)
 
 static void update_probe(struct problem *p)
 {
-    for (size_t call = 0; call < p->call_count; call++) {
-        const float *vector = reach_vector(p->set, p->calls[call]);
+    for (size_t call = 0; call < p->bags.call_count; call++) {
+        const float *vector = reach_vector(p->set, p->bags.calls[call]);
         float gradient = p->gradients[call];
 
         if (fabsf(gradient) < LEAST_GRADIENT)
@@ -309,7 +295,7 @@ static void update_probe(struct problem *p)
 
 static void update_share(struct problem *p)
 {
-    p->share.gradients[0] = reach_dot(p->gradients, p->offsets, p->call_count);
+    p->share.gradients[0] = reach_dot(p->gradients, p->offsets, p->bags.call_count);
     block_update(&p->share);
     p->share.values[0] = fminf(fmaxf(p->share.values[0], 0), largest_share);
 }
@@ -357,12 +343,11 @@ static bool start_probe(struct problem *p, struct error *err)
 static bool problem_init(struct problem *p, const struct reach_args *args, size_t waypoint,
                          struct error *err)
 {
-    if (!gather_bags(&p->bags, p->set, args, waypoint, err) || !number_calls(p, err) ||
-        !number_features(p, err))
+    if (!gather_bags(&p->bags, p->set, args, waypoint, err) || !number_features(p, err))
         return false;
-    p->offsets = memory_new(p->call_count, sizeof(float), err);
-    p->odds = memory_new(p->call_count, sizeof(float), err);
-    p->gradients = memory_new(p->call_count, sizeof(float), err);
+    p->offsets = memory_new(p->bags.call_count, sizeof(float), err);
+    p->odds = memory_new(p->bags.call_count, sizeof(float), err);
+    p->gradients = memory_new(p->bags.call_count, sizeof(float), err);
     p->weights.l1 = weight_l1;
     p->weights.l2 = weight_l2;
     return p->offsets && p->odds && p->gradients &&
@@ -374,8 +359,7 @@ static void problem_release(struct problem *p)
 {
     free(p->bags.list);
     free(p->bags.calls);
-    free(p->bag_calls);
-    free(p->calls);
+    free(p->bags.members);
     free(p->features);
     free(p->row_starts);
     free(p->columns);
@@ -394,20 +378,19 @@ static bool problem_solve(struct problem *p, const struct reach_args *args, size
                           struct error *err)
 {
     size_t positives = p->bags.positives, negatives = p->bags.count - positives;
+    bool has_head = args->head && args->head->count > 0;
 
     /* With nothing to tell apart, it gives a program of the usual length the smoothed odds. */
     if (positives == 0 || negatives == 0) {
-        double length = (double)(p->bags.call_count + 1) / (double)(p->bags.count + 1);
+        double length = (double)(p->bags.member_count + 1) / (double)(p->bags.count + 1);
 
         p->bias.values[0] =
             (float)log(((double)positives + 0.5) / ((double)negatives + 0.5) / length);
         return true;
     }
     p->bias.values[0] = usual_logit;
-    if (p->width == 0)
-        return descend(p, args->progress, err);
-    return (args->head && args->head->count > 0 ? start_from_prior(p, args, waypoint, err)
-                                                : start_probe(p, err)) &&
+    return (p->width == 0 ||
+            (has_head ? start_from_prior(p, args, waypoint, err) : start_probe(p, err))) &&
            descend(p, args->progress, err);
 }
 

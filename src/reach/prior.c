@@ -28,12 +28,13 @@ static void add_row(struct probe *probe, const struct coverage_head *head, size_
 static double bag_loss(const struct reach_set *set, const struct bags *bags, const struct bag *bag,
                        const struct coverage_head *head, size_t row)
 {
-    size_t end = min_size(bag->calls.end, bag->calls.start + MOST_SAMPLED_CALLS);
+    size_t end = min_size(bag->members.end, bag->members.start + MOST_SAMPLED_CALLS);
     float peak = -INFINITY;
 
-    for (size_t i = bag->calls.start; i < end; i++)
-        peak = at_least(peak, reach_dot(head->weights + row * head->width,
-                                        reach_vector(set, bags->calls[i]), head->width));
+    for (size_t i = bag->members.start; i < end; i++)
+        peak = at_least(peak,
+                        reach_dot(head->weights + row * head->width,
+                                  reach_vector(set, bags->calls[bags->members[i]]), head->width));
     peak += head->bias[row];
     return bag->weight * fmin(log1p(exp((double)(bag->positive ? -peak : peak))), largest_loss);
 }
@@ -88,12 +89,15 @@ static void mix_rows(struct probe *probe, const struct coverage_head *head, doub
 }
 
 /* A head knows neither files nor clones, unless it is older and has a row for each clone. */
-static bool find_row(const struct coverage_head *head, const char *target, size_t *row)
+static bool find_row(const struct reach_args *args, size_t waypoint, size_t *row)
 {
-    struct span wanted = function_name_parse(target, strlen(target)).function;
+    if (!args->targets)
+        return false;
 
-    for (*row = 0; *row < head->count; ++*row) {
-        const char *name = head->names[*row];
+    const char *target = args->targets[waypoint];
+    struct span wanted = function_name_parse(target, strlen(target)).function;
+    for (*row = 0; *row < args->head->count; ++*row) {
+        const char *name = args->head->names[*row];
 
         if (strncmp(name, target + wanted.start, span_length(wanted)) == 0 &&
             span_length(function_name_parse(name, strlen(name)).function) == span_length(wanted))
@@ -104,10 +108,8 @@ static bool find_row(const struct coverage_head *head, const char *target, size_
 
 bool reach_prior_is_guess(const struct reach_args *args, size_t waypoint)
 {
-    size_t row;
-
     return !args->no_encoder && args->head && args->head->count > 0 &&
-           !(args->targets && find_row(args->head, args->targets[waypoint], &row));
+           !find_row(args, waypoint, &(size_t){0});
 }
 
 bool reach_prior(struct probe *probe, const struct reach_set *set, const struct bags *bags,
@@ -115,7 +117,7 @@ bool reach_prior(struct probe *probe, const struct reach_set *set, const struct 
 {
     size_t own;
 
-    if (args->targets && find_row(args->head, args->targets[waypoint], &own)) {
+    if (find_row(args, waypoint, &own)) {
         add_row(probe, args->head, own, 1);
         return true;
     }

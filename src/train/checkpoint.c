@@ -1,5 +1,5 @@
 /* All that a stopped trainer needs to go on exactly. */
-#include "trainer_private.h"
+#include "trainer.h"
 
 #include "syzencoder/base/json.h"
 
@@ -41,7 +41,6 @@ bool trainer_save_checkpoint(const struct trainer *trainer, const char *path,
                              const json_t *identity, struct error *err)
 {
     const struct trainer_state *s = &trainer->state;
-    const struct parameters *parameters = &trainer->parameters;
     json_t *state = json_pack(
         STATE_FORMAT, "step", (json_int_t)s->step, "validations", (json_int_t)s->validations,
         "validated_at", (json_int_t)s->validated_at, "fruitless", (json_int_t)s->without_progress,
@@ -52,17 +51,15 @@ bool trainer_save_checkpoint(const struct trainer *trainer, const char *path,
     struct tensor_list list = {0};
     struct tensor_group stored;
 
-    for (size_t i = parameters->first_trainable; i < parameters->count; i++) {
+    for (const struct parameter_group *group = &trainer->groups[trainer->first_trainable];
+         group <= trainer->head; group++) {
         for (size_t which = 0; which < ARRAYS_PER_GROUP; which++) {
-            const float *array = stored_array(&stored, &parameters->groups[i], which);
+            const float *array = stored_array(&stored, group, which);
 
             tensor_group_list(&stored, &list, array);
         }
     }
-
-    bool ok = safetensors_write(path, &list, safetensors_own_metadata(FORMAT, own), err);
-    tensor_list_release(&list);
-    return ok;
+    return safetensors_write(path, &list, safetensors_own_metadata(FORMAT, own), err);
 }
 
 static bool refuse_key(const char *key, struct error *err)
@@ -116,14 +113,15 @@ static bool read_state(const struct safetensors *file, struct trainer_state *s, 
     return true;
 }
 
-static bool read_arrays(const struct safetensors *file, struct parameters *parameters,
+static bool read_arrays(const struct safetensors *file, const struct trainer *trainer,
                         struct error *err)
 {
     struct tensor_group stored;
 
-    for (size_t i = parameters->first_trainable; i < parameters->count; i++) {
+    for (const struct parameter_group *group = &trainer->groups[trainer->first_trainable];
+         group <= trainer->head; group++) {
         for (size_t which = 0; which < ARRAYS_PER_GROUP; which++) {
-            float *array = stored_array(&stored, &parameters->groups[i], which);
+            float *array = stored_array(&stored, group, which);
 
             if (!tensor_group_read(&stored, file, array, err))
                 return false;
@@ -143,7 +141,7 @@ bool trainer_load_checkpoint(struct trainer *trainer, const char *path, const js
     int version = safetensors_check_format(file, FORMAT, err);
     bool ok = version > 0 && check_identity(file, version, identity, err) &&
               read_state(file, &trainer->state, err);
-    ok = ok ? read_arrays(file, &trainer->parameters, err) : error_prefix(err, "%s", path);
+    ok = ok ? read_arrays(file, trainer, err) : error_prefix(err, "%s", path);
     safetensors_close(file);
     return ok;
 }

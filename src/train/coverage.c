@@ -7,7 +7,7 @@
  *   both divided by the number of calls. A code is a row of random signs times the function's IDF,
  *   so the angle between two vectors is about that between two weighted sets of functions.
  */
-#include "trainer_private.h"
+#include "trainer.h"
 
 #include "syzencoder/base/floats.h"
 #include "syzencoder/base/random.h"
@@ -29,11 +29,6 @@ struct coverage_objective {
     float *codes;  /* [functions][hidden] */
     float *shares; /* [functions]: the example's targets, spelt out; all zero between examples */
 };
-
-static struct coverage_objective *coverage_of(struct objective *objective)
-{
-    return CONTAINER_OF(objective, struct coverage_objective, base);
-}
 
 /* e^x for x <= 0, with a floor, since subnormal gradients would slow the matmuls. */
 static float decay(float x)
@@ -103,13 +98,13 @@ static double vector_loss(const struct coverage_objective *c, float *gradients,
     return loss;
 }
 
-/* Adds the pass's loss to `*loss`, and leaves in the head the gradient of `weight` times it. */
-static bool coverage_forward(struct coverage_objective *c, double *loss, const struct pass *pass,
-                             float weight, struct error *err)
+static bool coverage_score(struct objective *objective, struct metrics *metrics,
+                           const struct pass *pass, double weight, struct error *err)
 {
+    struct coverage_objective *c = CONTAINER_OF(objective, struct coverage_objective, base);
     const struct wide_head *head = &c->head;
     size_t hidden = head->weights.inputs, first = 0;
-    struct example_iterator examples = pass->examples;
+    struct examples examples = pass->examples;
 
     for (size_t i = 0; i < pass->batch->count; i++) {
         struct span rows = pass->batch->sequences[i];
@@ -119,44 +114,30 @@ static bool coverage_forward(struct coverage_objective *c, double *loss, const s
     }
     if (!wide_head_forward(head, pass->batch->count, err))
         return false;
-    for (const struct example *example; (example = examples_next(&examples));) {
+    for (const struct example *example = examples.list; example < examples.list + examples.count;
+         example++) {
         const struct coverage_target *target = &c->set->targets[example->number];
         size_t calls = example_sequences(example);
 
-        *loss +=
-            function_loss(c, head->logits + first * head->weights.outputs, calls, target, weight) +
+        metrics->total_loss +=
+            function_loss(c, head->logits + first * head->weights.outputs, calls, target,
+                          (float)weight) +
             vector_loss(c, head->input_gradients + first * hidden, head->inputs + first * hidden,
-                        calls, target, weight);
+                        calls, target, (float)weight);
         first += calls;
     }
-    return true;
-}
-
-static bool coverage_measure(struct objective *objective, struct metrics *metrics,
-                             const struct pass *pass, struct error *err)
-{
-    return coverage_forward(coverage_of(objective), &metrics->total_loss, pass, 0, err);
-}
-
-static bool coverage_learn(struct objective *objective, double *loss, const struct pass *pass,
-                           double weight, struct error *err)
-{
-    struct coverage_objective *c = coverage_of(objective);
-    size_t hidden = c->head.weights.inputs;
-    double sum = 0;
-
-    if (!coverage_forward(c, &sum, pass, (float)weight, err) ||
-        !wide_head_backward(&c->head, pass->batch->count, err))
+    if (weight == 0)
+        return true;
+    if (!wide_head_backward(head, pass->batch->count, err))
         return false;
-    *loss += weight * sum;
     for (size_t i = 0; i < pass->batch->count; i++)
-        pass_mean_backward(pass, i, c->head.input_gradients + i * hidden, hidden);
+        pass_mean_backward(pass, i, head->input_gradients + i * hidden, hidden);
     return true;
 }
 
 static void coverage_free(struct objective *objective)
 {
-    struct coverage_objective *c = coverage_of(objective);
+    struct coverage_objective *c = CONTAINER_OF(objective, struct coverage_objective, base);
 
     pages_unmap(&c->memory);
     free(c);
@@ -168,11 +149,12 @@ static double inverse_frequency(const struct coverage_set *set, size_t row)
 }
 
 /* What gives the wanted vectors their deviation. The codes are as good as orthogonal. */
-static double code_scale(const struct coverage_set *set, struct example_iterator training)
+static double code_scale(const struct coverage_set *set, struct examples training)
 {
-    double count = (double)examples_left(training), squares = 0;
+    double squares = 0;
 
-    for (const struct example *example; (example = examples_next(&training));) {
+    for (const struct example *example = training.list; example < training.list + training.count;
+         example++) {
         const struct coverage_target *target = &set->targets[example->number];
 
         for (size_t i = 0; i < target->count; i++) {
@@ -182,7 +164,7 @@ static double code_scale(const struct coverage_set *set, struct example_iterator
             squares += length * length;
         }
     }
-    return squares > 0 ? wanted_deviation / sqrt(squares / count) : 0;
+    return squares > 0 ? wanted_deviation / sqrt(squares / (double)training.count) : 0;
 }
 
 /* The signs derive from the name alone, so they hold when a model goes on with other data. */
@@ -209,13 +191,14 @@ static struct plain_linear linear_of(const struct parameter_group *head, float *
     return (struct plain_linear){memory, memory + shape_size(shape), shape.rows, shape.columns};
 }
 
-static struct objective *coverage_new(const struct trainer *trainer,
-                                      const struct coverage_args *args, struct error *err)
+static struct objective *coverage_new(const struct trainer *trainer, const struct coverage_set *set,
+                                      struct examples training, double vector_weight,
+                                      struct error *err)
 {
-    struct device *device = trainer->args.device;
-    const struct parameter_group *group = parameters_head(&trainer->parameters);
+    struct device *device = trainer->device;
+    const struct parameter_group *group = trainer->head;
     size_t rows = device->training_tokens, hidden = device->config->hidden;
-    size_t functions = args->set->function_count;
+    size_t functions = set->function_count;
     struct coverage_objective *c = memory_new(1, sizeof *c, err);
 
     if (!c || !pages_map(&c->memory, functions * (hidden + 1) + rows * (2 * hidden + functions),
@@ -223,10 +206,9 @@ static struct objective *coverage_new(const struct trainer *trainer,
         free(c);
         return NULL;
     }
-    c->base = (struct objective){objective_count_examples, .measure = coverage_measure,
-                                 .learn = coverage_learn, .free = coverage_free};
-    c->set = args->set;
-    c->vector_weight = args->vector_weight;
+    c->base = (struct objective){coverage_score, .free = coverage_free};
+    c->set = set;
+    c->vector_weight = vector_weight;
     c->codes = c->memory.start;
     c->shares = c->codes + functions * hidden;
     c->head =
@@ -234,68 +216,50 @@ static struct objective *coverage_new(const struct trainer *trainer,
                            linear_of(group, group->gradients), .inputs = c->shares + functions};
     c->head.input_gradients = c->head.inputs + rows * hidden;
     c->head.logits = c->head.input_gradients + rows * hidden;
-    draw_codes(c, code_scale(c->set, args->training));
+    draw_codes(c, code_scale(c->set, training));
     return &c->base;
 }
 
 /* Starting each logit at the odds that a call reaches its function saves many steps. */
-static void start_at_odds(float *bias, const struct coverage_args *args)
+static void start_at_odds(float *bias, const struct coverage_set *set, struct examples training)
 {
-    struct example_iterator training = args->training;
     size_t calls = 0;
 
-    for (const struct example *example; (example = examples_next(&training));) {
-        const struct coverage_target *target = &args->set->targets[example->number];
+    for (const struct example *example = training.list; example < training.list + training.count;
+         example++) {
+        const struct coverage_target *target = &set->targets[example->number];
 
         calls += example_sequences(example);
         for (size_t i = 0; i < target->count; i++)
             bias[target->reached[i].row] += target->reached[i].share;
     }
-    for (size_t row = 0; row < args->set->function_count; row++)
+    for (size_t row = 0; row < set->function_count; row++)
         bias[row] = (float)log((bias[row] + 1.0) / ((double)calls - bias[row] + 1));
 }
 
-static void inherit_rows(struct plain_linear head, const struct coverage_args *args)
+static void inherit_rows(struct plain_linear head, const struct coverage_set *set)
 {
     for (size_t row = 0, old; row < head.outputs; row++) {
-        if (!coverage_head_find(args->earlier, args->set->functions[row].name, &old))
+        if (!coverage_head_find(&set->earlier, set->functions[row].name, &old))
             continue;
-        memcpy(head.weights + row * head.inputs, args->earlier->weights + old * head.inputs,
+        memcpy(head.weights + row * head.inputs, set->earlier.weights + old * head.inputs,
                head.inputs * sizeof(float));
-        head.bias[row] = args->earlier->bias[old];
+        head.bias[row] = set->earlier.bias[old];
     }
 }
 
-struct trainer *trainer_new_coverage(const struct trainer_args *args,
-                                     const struct coverage_args *coverage, struct error *err)
+bool trainer_start_coverage(struct trainer *trainer, const struct coverage_set *set,
+                            struct examples training, double vector_weight, struct error *err)
 {
-    const struct model_config *config = args->device->config;
-    struct weights names = {.config = config, .prefix = ""};
-    struct tensor_group layout =
-        coverage_head_tensors(coverage->set->function_count, config->hidden);
-    struct trainer *trainer = trainer_new_whole(args, &names, &layout, err);
+    struct weights names = {.config = trainer->device->config, .prefix = ""};
 
-    if (!trainer)
-        return NULL;
+    if (!parameters_init(trainer, &names, 0,
+                         coverage_head_tensors(set->function_count, names.config->hidden), err))
+        return false;
 
-    const struct parameter_group *group = parameters_head(&trainer->parameters);
-    struct plain_linear head = linear_of(group, group->values);
-    start_at_odds(head.bias, coverage);
-    inherit_rows(head, coverage);
-    trainer->objective = coverage_new(trainer, coverage, err);
-    if (trainer->objective)
-        return trainer;
-    trainer_free(trainer);
-    return NULL;
-}
-
-/* scout's recipe. */
-void coverage_defaults(struct hyperparameters *h, const struct model_config *config,
-                       bool from_scratch, size_t examples)
-{
-    if (h->batch == 0)
-        h->batch = 128;
-    if (h->learning_rate == 0)
-        h->learning_rate = fmin(0.512 / (double)config->hidden, 4e-3) / (from_scratch ? 1 : 4);
-    masked_lm_defaults(h, config, from_scratch, examples);
+    struct plain_linear head = linear_of(trainer->head, trainer->head->values);
+    start_at_odds(head.bias, set, training);
+    inherit_rows(head, set);
+    trainer->objective = coverage_new(trainer, set, training, vector_weight, err);
+    return trainer->objective != NULL;
 }

@@ -1,4 +1,4 @@
-#include "syzencoder/train/coverage_set.h"
+#include "coverage_set.h"
 
 #include "syzencoder/base/random.h"
 
@@ -12,7 +12,8 @@
 #define MOST_FUNCTIONS  100000
 #define MOST_NAME_BYTES (3 * MIB)
 
-static bool add_copy(struct coverage_set *set, const struct input_window *calls, size_t call_count,
+static bool add_copy(struct coverage_set *set, struct dataset *dataset,
+                     const struct input_window *calls, size_t call_count,
                      struct function_set reached, struct error *err)
 {
     size_t start = set->reached.size / sizeof *reached.ids;
@@ -20,10 +21,10 @@ static bool add_copy(struct coverage_set *set, const struct input_window *calls,
     buffer_append(&set->reached, reached.ids, reached.count * sizeof *reached.ids);
     buffer_append(&set->spans, &(struct span){start, start + reached.count}, sizeof(struct span));
     return buffer_check(&set->reached, err) && buffer_check(&set->spans, err) &&
-           dataset_add_windows(&set->copies, calls, call_count, set->table.programs - 1, err);
+           dataset_add_windows(dataset, calls, call_count, set->table.programs - 1, err);
 }
 
-bool coverage_set_add(struct coverage_set *set, const struct input *input,
+bool coverage_set_add(struct coverage_set *set, struct dataset *dataset, const struct input *input,
                       const struct reader_item *item, size_t most_tokens, struct error *err)
 {
     const struct input_window *calls = input->windows;
@@ -32,7 +33,7 @@ bool coverage_set_add(struct coverage_set *set, const struct input *input,
     if (!coverage_count(&set->latest, &set->table, item->coverage, count, err))
         return false;
     for (size_t i = 0; i < set->latest.call_count; i++) {
-        if (!add_copy(set, &calls[i], 1, coverage_of_call(&set->latest, i), err))
+        if (!add_copy(set, dataset, &calls[i], 1, coverage_of_call(&set->latest, i), err))
             return false;
     }
     if (set->latest.call_count > 0)
@@ -42,7 +43,8 @@ bool coverage_set_add(struct coverage_set *set, const struct input *input,
     for (size_t tokens = 0; first > 0 && tokens + calls[first - 1].count <= most_tokens;)
         tokens += calls[--first].count;
     set->cut += first > 0;
-    return add_copy(set, calls + first, count - first, coverage_of_program(&set->latest), err);
+    return add_copy(set, dataset, calls + first, count - first, coverage_of_program(&set->latest),
+                    err);
 }
 
 static int by_name(const void *left, const void *right)
@@ -50,9 +52,9 @@ static int by_name(const void *left, const void *right)
     return strcmp(((const struct function *)left)->name, ((const struct function *)right)->name);
 }
 
-bool coverage_set_choose(struct coverage_set *set, size_t fewest_programs,
-                         const struct coverage_head *earlier, struct error *err)
+static bool choose_functions(struct coverage_set *set, size_t fewest_programs, struct error *err)
 {
+    const struct coverage_head *earlier = &set->earlier;
     size_t bytes = 0, row;
 
     set->functions = memory_new(set->table.count, sizeof *set->functions, err);
@@ -87,7 +89,6 @@ bool coverage_set_choose(struct coverage_set *set, size_t fewest_programs,
 
 struct merger {
     struct coverage_set *set;
-    struct dataset *dataset;
     uint32_t *rows;                   /* by a function's id */
     size_t *counts;                   /* by row: all zero between examples */
     struct reached_function *reached; /* room for every row */
@@ -117,16 +118,18 @@ static int by_row(const void *left, const void *right)
     return (a->row > b->row) - (a->row < b->row);
 }
 
-/* Adds one example for `count` copies. */
-static bool merge_copies(struct merger *m, struct example *copies, size_t count, struct error *err)
+/* Adds one target for all the copies. */
+static bool add_target(struct merger *m, struct examples copies, struct error *err)
 {
     struct coverage_set *set = m->set;
     const uint32_t *ids = (const void *)set->reached.data;
     const struct span *spans = (const void *)set->spans.data;
-    size_t found = 0;
+    size_t count = copies.count, found = 0;
 
     for (size_t i = 0; i < count; i++) {
-        for (size_t at = spans[copies[i].number].start; at < spans[copies[i].number].end; at++) {
+        struct span own = spans[copies.list[i].number];
+
+        for (size_t at = own.start; at < own.end; at++) {
             uint32_t row = m->rows[ids[at]];
 
             if (row != NO_ROW && m->counts[row]++ == 0)
@@ -145,68 +148,71 @@ static bool merge_copies(struct merger *m, struct example *copies, size_t count,
     struct coverage_target *target = &set->targets[set->target_count++];
     *target =
         (struct coverage_target){memory_copy(m->reached, found * sizeof *m->reached, err), found};
-    return target->reached && dataset_take(m->dataset, copies, err);
+    return target->reached != NULL;
 }
 
-static int by_hash(const void *left, const void *right)
+/* Moves the first of each run of copies in `side` to the place in `all` that its target has. */
+static bool merge_side(struct merger *m, struct examples all, struct examples side,
+                       struct error *err)
 {
-    const struct example *a = left, *b = right;
+    examples_sort(side);
+    for (size_t done = 0; done < side.count;) {
+        struct examples copies = examples_copies(side, done);
+        struct example kept = copies.list[0];
 
-    return (a->hash > b->hash) - (a->hash < b->hash);
-}
-
-static bool merge_side(struct merger *m, struct example *copies, size_t count, struct error *err)
-{
-    qsort(copies, count, sizeof *copies, by_hash);
-    for (size_t first = 0, end = 0; first < count; first = end) {
-        while (end < count && copies[end].hash == copies[first].hash)
-            end++;
-        if (!merge_copies(m, copies + first, end - first, err))
+        kept.number = m->set->target_count;
+        if (!add_target(m, copies, err))
             return false;
+        for (size_t i = 0; i < copies.count; i++) {
+            if (i > 0)
+                free(copies.list[i].ids);
+            copies.list[i].ids = NULL;
+        }
+        all.list[kept.number] = kept;
+        done += copies.count;
     }
     return true;
 }
 
-static bool merge(struct merger *m, struct split *split, struct error *err)
+static bool merge(struct merger *m, struct dataset *dataset, struct split *split, struct error *err)
 {
     const struct coverage_set *set = m->set;
-    struct example *copies = set->copies.examples;
+    struct examples all = dataset->examples;
     size_t early = 0;
 
     assign_rows(m);
-    while (early < set->copies.count && copies[early].label < set->table.programs - set->held_out)
+    while (early < all.count && all.list[early].label < set->table.programs - set->held_out)
         early++;
-    if (!merge_side(m, copies, early, err))
+    if (!merge_side(m, all, examples_slice(all, 0, early), err))
         return false;
 
-    size_t trained = m->dataset->count;
-    return merge_side(m, copies + early, set->copies.count - early, err) &&
-           split_init_at(split, m->dataset, trained, err);
+    size_t trained = set->target_count;
+    if (!merge_side(m, all, examples_slice(all, early, SIZE_MAX), err))
+        return false;
+    dataset->examples.count = set->target_count;
+    return split_init_at(split, dataset, trained, err);
 }
 
 static void release_copies(struct coverage_set *set)
 {
     coverage_release(&set->latest);
-    dataset_release(&set->copies);
     buffer_release(&set->reached);
     buffer_release(&set->spans);
 }
 
 bool coverage_set_finish(struct coverage_set *set, struct dataset *dataset, struct split *split,
-                         double share, struct error *err)
+                         size_t fewest_programs, double share, struct error *err)
 {
+    if (!choose_functions(set, fewest_programs, err))
+        return false;
     set->held_out =
         min_size((size_t)lround((double)set->table.programs * share), set->table.programs - 1);
-    set->targets = memory_new(set->copies.count, sizeof *set->targets, err);
+    set->targets = memory_new(dataset->examples.count, sizeof *set->targets, err);
 
-    struct merger m = {
-        set,
-        dataset,
-        memory_new(set->table.count, sizeof *m.rows, err),
-        memory_new(set->function_count, sizeof *m.counts, err),
-        memory_new(set->function_count, sizeof *m.reached, err),
-    };
-    bool ok = set->targets && m.rows && m.counts && m.reached && merge(&m, split, err);
+    struct merger m = {set, memory_new(set->table.count, sizeof *m.rows, err),
+                       memory_new(set->function_count, sizeof *m.counts, err),
+                       memory_new(set->function_count, sizeof *m.reached, err)};
+    bool ok = set->targets && m.rows && m.counts && m.reached && merge(&m, dataset, split, err);
 
     free(m.rows);
     free(m.counts);
@@ -216,9 +222,10 @@ bool coverage_set_finish(struct coverage_set *set, struct dataset *dataset, stru
 }
 
 bool coverage_set_head(struct coverage_head *head, const struct coverage_set *set,
-                       const float *trained, const struct coverage_head *earlier, size_t width,
-                       struct error *err)
+                       const float *trained, size_t width, struct error *err)
 {
+    const struct coverage_head *earlier = &set->earlier;
+
     head->names = memory_new(set->head_rows, sizeof *head->names, err);
     head->weights = memory_new(set->head_rows, (width + 1) * sizeof(float), err);
     if (!head->names || !head->weights)
@@ -250,5 +257,5 @@ void coverage_set_release(struct coverage_set *set)
     free(set->targets);
     free(set->functions);
     function_table_release(&set->table);
-    *set = (struct coverage_set){0};
+    coverage_head_release(&set->earlier);
 }

@@ -1,4 +1,4 @@
-#include "syzencoder/train/dataset.h"
+#include "dataset.h"
 
 #include "syzencoder/base/floats.h"
 #include "syzencoder/base/random.h"
@@ -13,25 +13,48 @@ enum {
     MOST_BORROWED = 256, /* of one label */
 };
 
-struct example_iterator examples_fill_batch(struct example_iterator *rest, struct batch *batch,
-                                            size_t most_rows)
+struct examples examples_fill_batch(struct examples examples, size_t first, struct batch *batch,
+                                    size_t most_rows)
 {
-    struct example_iterator taken = *rest;
+    size_t taken = 0;
 
     batch_clear(batch);
-    for (struct example_iterator ahead = *rest; examples_left(ahead) > 0; *rest = ahead) {
-        const struct example *example = examples_next(&ahead);
+    for (; first + taken < examples.count; taken++) {
+        const struct example *example = &examples.list[first + taken];
+        const uint32_t *breaks = example->ids + example->count;
         size_t rows = min_size(example->count, most_rows);
 
         if (rows > batch->capacity - batch->tokens)
             break;
         for (size_t i = 0, start = 0, end; start < rows; i++, start = end) {
-            end = i < example->break_count ? min_size(example->breaks[i], rows) : rows;
+            end = i < example->break_count ? min_size(breaks[i], rows) : rows;
             batch_add(batch, example->ids + start, end - start);
         }
     }
-    taken.end = rest->next;
-    return taken;
+    return examples_slice(examples, first, taken);
+}
+
+static int by_hash(const void *left, const void *right)
+{
+    const struct example *a = left, *b = right;
+
+    if (a->hash != b->hash)
+        return a->hash < b->hash ? -1 : 1;
+    return (a->number > b->number) - (a->number < b->number);
+}
+
+void examples_sort(struct examples examples)
+{
+    qsort(examples.list, examples.count, sizeof *examples.list, by_hash);
+}
+
+struct examples examples_copies(struct examples sorted, size_t first)
+{
+    size_t end = first + 1;
+
+    while (end < sorted.count && sorted.list[end].hash == sorted.list[first].hash)
+        end++;
+    return examples_slice(sorted, first, end - first);
 }
 
 void examples_pool(float *out, const struct batch *batch, const float *states,
@@ -49,27 +72,18 @@ void examples_pool(float *out, const struct batch *batch, const float *states,
     }
 }
 
-bool dataset_take(struct dataset *dataset, struct example *example, struct error *err)
-{
-    struct example *examples = memory_grow(dataset->examples, &dataset->capacity,
-                                           dataset->count + 1, sizeof *examples, err);
-
-    if (!examples)
-        return false;
-    dataset->examples = examples;
-    examples[dataset->count] = *example;
-    examples[dataset->count].number = dataset->count;
-    dataset->count++;
-    example->ids = NULL;
-    return true;
-}
-
 /* The breaks lie behind the ids, and so count in the hash. */
 bool dataset_add_windows(struct dataset *dataset, const struct input_window *windows, size_t count,
                          size_t label, struct error *err)
 {
-    struct example example = {.label = label, .hash = dataset->seed, .break_count = count - 1};
+    struct examples *all = &dataset->examples;
+    struct example *list =
+        memory_grow(all->list, &dataset->capacity, all->count + 1, sizeof *list, err);
+    struct example example = {.label = label, dataset->seed, all->count, .break_count = count - 1};
 
+    if (!list)
+        return false;
+    all->list = list;
     for (size_t i = 0; i < count; i++)
         example.count += windows[i].count;
 
@@ -84,40 +98,16 @@ bool dataset_add_windows(struct dataset *dataset, const struct input_window *win
     for (size_t i = 0; i < example.count + example.break_count; i++)
         example.hash = random_branch(example.hash, ids[i]);
     example.ids = ids;
-    example.breaks = ids + example.count;
-
-    bool ok = dataset_take(dataset, &example, err);
-    free((void *)example.ids);
-    return ok;
+    list[all->count++] = example;
+    return true;
 }
 
 void dataset_release(struct dataset *dataset)
 {
-    for (size_t i = 0; i < dataset->count; i++)
-        free((void *)dataset->examples[i].ids);
-    free(dataset->examples);
+    for (size_t i = 0; i < dataset->examples.count; i++)
+        free(dataset->examples.list[i].ids);
+    free(dataset->examples.list);
     *dataset = (struct dataset){0};
-}
-
-static bool subset_reserve(struct subset *subset, size_t count, struct error *err)
-{
-    *subset = (struct subset){memory_new(count, sizeof(struct example *), err), 0};
-    return subset->examples != NULL;
-}
-
-static struct subset subset_slice(struct subset whole, size_t first, size_t most)
-{
-    return (struct subset){whole.examples + first, min_size(most, whole.count - first)};
-}
-
-static int by_hash(const void *left, const void *right)
-{
-    const struct example *a = *(const struct example *const *)left;
-    const struct example *b = *(const struct example *const *)right;
-
-    if (a->hash != b->hash)
-        return a->hash < b->hash ? -1 : 1;
-    return (a > b) - (a < b);
 }
 
 /* One label's examples: all, how many to hold out, and how many are on each side so far. */
@@ -132,31 +122,23 @@ static size_t share_of(size_t total, double share)
     return total < FEWEST_TO_HOLD_OUT_ONE || share == 0 ? 0 : max_size(rounded, 1);
 }
 
-/*
- * Puts the first example of `sorted` and its copies on one side, and returns how many they are.
- * They are not held out if that would take more than about half of their label.
- */
-static size_t place_copies(struct split *split, struct subset sorted, struct tally *tallies)
+/* They are not held out if that would take more than about half of their label. */
+static void place_copies(struct split *split, struct examples copies, struct tally *tallies)
 {
-    struct tally *first = &tallies[sorted.examples[0]->label];
-    size_t count = 1;
+    struct tally *first = &tallies[copies.list[0].label];
+    bool hold = first->held < first->wanted && first->held + copies.count <= first->total / 2 + 1;
+    struct examples *side = hold ? &split->validation : &split->training;
 
-    while (count < sorted.count && sorted.examples[count]->hash == sorted.examples[0]->hash)
-        count++;
+    for (size_t i = 0; i < copies.count; i++) {
+        struct tally *tally = &tallies[copies.list[i].label];
 
-    bool hold = first->held < first->wanted && first->held + count <= first->total / 2 + 1;
-    for (size_t i = 0; i < count; i++) {
-        struct tally *tally = &tallies[sorted.examples[i]->label];
-        struct subset *side = hold ? &split->validation : &split->training;
-
-        side->examples[side->count++] = sorted.examples[i];
+        side->list[side->count++] = copies.list[i];
         ++*(hold ? &tally->held : &tally->trained);
     }
-    return count;
 }
 
 /* Oversamples each label by sqrt(the largest label's examples / its own). */
-static void repeat_rare(struct subset *training, const struct tally *tallies)
+static void repeat_rare(struct examples *training, const struct tally *tallies)
 {
     double owed[HEAD_MOST_CLASSES] = {0};
     size_t largest = 0;
@@ -164,64 +146,68 @@ static void repeat_rare(struct subset *training, const struct tally *tallies)
     for (size_t i = 0; i < HEAD_MOST_CLASSES; i++)
         largest = max_size(largest, tallies[i].trained);
     for (size_t i = 0, count = training->count; i < count; i++) {
-        const struct example *example = training->examples[i];
+        const struct example *example = &training->list[i];
         double rarity = (double)largest / (double)tallies[example->label].trained;
 
         owed[example->label] += fmin(sqrt(rarity), MOST_REPEATS) - 1;
         while (owed[example->label] >= 1) {
-            training->examples[training->count++] = example;
+            training->list[training->count++] = *example;
             owed[example->label]--;
         }
     }
 }
 
-static void divide(struct split *split, struct subset all, double share)
+static void divide(struct split *split, struct examples all, double share)
 {
     struct tally tallies[HEAD_MOST_CLASSES] = {0};
 
     for (size_t i = 0; i < all.count; i++)
-        tallies[all.examples[i]->label].total++;
+        tallies[all.list[i].label].total++;
     for (size_t i = 0; i < HEAD_MOST_CLASSES; i++)
         tallies[i].wanted = share_of(tallies[i].total, share);
-    qsort(all.examples, all.count, sizeof(struct example *), by_hash);
-    for (size_t done = 0; done < all.count;)
-        done += place_copies(split, subset_slice(all, done, SIZE_MAX), tallies);
+    examples_sort(all);
+    for (size_t done = 0; done < all.count;) {
+        struct examples copies = examples_copies(all, done);
+
+        place_copies(split, copies, tallies);
+        done += copies.count;
+    }
     repeat_rare(&split->training, tallies);
 }
 
-static bool prepare_shuffling(struct split *split, const struct dataset *dataset, struct error *err)
+static bool copy_examples(struct examples *copy, struct examples examples, struct error *err)
 {
-    split->seed = random_branch(dataset->seed, SEED_FOR_SHUFFLING);
-    return subset_reserve(&split->shuffled, split->training.count, err);
+    copy->list = memory_copy(examples.list, examples.count * sizeof *examples.list, err);
+    copy->count = examples.count;
+    return copy->list != NULL;
 }
 
 bool split_init(struct split *split, const struct dataset *dataset, double share, struct error *err)
 {
-    struct subset all;
-    bool ok = subset_reserve(&all, dataset->count, err) &&
-              subset_reserve(&split->validation, dataset->count, err) &&
-              subset_reserve(&split->training, MOST_REPEATS * dataset->count, err);
+    struct examples all;
+    bool ok = copy_examples(&all, dataset->examples, err);
 
-    for (; ok && all.count < dataset->count; all.count++)
-        all.examples[all.count] = &dataset->examples[all.count];
+    split->validation.list = memory_new(all.count, sizeof *all.list, err);
+    split->training.list = memory_new(MOST_REPEATS * all.count, sizeof *all.list, err);
+    ok = ok && split->validation.list && split->training.list;
     if (ok)
         divide(split, all, share);
-    free(all.examples);
-    return ok && prepare_shuffling(split, dataset, err);
+    free(all.list);
+    return ok && copy_examples(&split->shuffled, split->training, err);
 }
 
 void split_borrow(struct split *split, const struct dataset *dataset)
 {
-    struct subset *validation = &split->validation;
+    struct examples *validation = &split->validation;
     size_t taken[HEAD_MOST_CLASSES] = {0};
 
     for (size_t i = 0; i < validation->count; i++)
-        taken[validation->examples[i]->label] = MOST_BORROWED;
-    for (size_t i = 0; i < dataset->count; i++) {
-        const struct example *example = &dataset->examples[i];
+        taken[validation->list[i].label] = MOST_BORROWED;
+    for (size_t i = 0; i < dataset->examples.count; i++) {
+        const struct example *example = &dataset->examples.list[i];
 
         if (taken[example->label]++ < MOST_BORROWED) {
-            validation->examples[validation->count++] = example;
+            validation->list[validation->count++] = *example;
             split->borrowed++;
         }
     }
@@ -230,43 +216,33 @@ void split_borrow(struct split *split, const struct dataset *dataset)
 bool split_init_at(struct split *split, const struct dataset *dataset, size_t first,
                    struct error *err)
 {
-    if (!subset_reserve(&split->training, first, err) ||
-        !subset_reserve(&split->validation, dataset->count - first, err))
-        return false;
-    for (size_t i = 0; i < dataset->count; i++) {
-        struct subset *side = i < first ? &split->training : &split->validation;
-
-        side->examples[side->count++] = &dataset->examples[i];
-    }
-    return prepare_shuffling(split, dataset, err);
+    return copy_examples(&split->training, examples_slice(dataset->examples, 0, first), err) &&
+           copy_examples(&split->validation, examples_slice(dataset->examples, first, SIZE_MAX),
+                         err) &&
+           copy_examples(&split->shuffled, split->training, err);
 }
 
 void split_release(struct split *split)
 {
-    free(split->training.examples);
-    free(split->validation.examples);
-    free(split->shuffled.examples);
+    free(split->training.list);
+    free(split->validation.list);
+    free(split->shuffled.list);
     *split = (struct split){0};
 }
 
-static void shuffle(struct subset *out, struct subset in, struct random random)
-{
-    for (out->count = 0; out->count < in.count; out->count++) {
-        size_t place = random_below(&random, out->count + 1);
-
-        out->examples[out->count] = out->examples[place];
-        out->examples[place] = in.examples[out->count];
-    }
-}
-
-struct example_iterator split_batch(struct split *split, size_t step, size_t batch)
+struct examples split_batch(struct split *split, uint64_t seed, size_t step, size_t batch)
 {
     size_t steps_per_epoch = divide_up(split->training.count, batch);
     size_t epoch = step / steps_per_epoch;
+    struct random random = {random_branch(random_branch(seed, SEED_FOR_SHUFFLING), epoch)};
+    struct example *shuffled = split->shuffled.list;
 
-    if (split->shuffled.count == 0 || split->epoch != epoch)
-        shuffle(&split->shuffled, split->training,
-                (struct random){random_branch(split->seed, epoch)});
-    split->epoch = epoch;
-    return subset_examples(subset_slice(split->shuffled, step % steps_per_epoch * batch, batch));
+    for (size_t i = 0; split->epochs != epoch + 1 && i < split->training.count; i++) {
+        size_t place = random_below(&random, i + 1);
+
+        shuffled[i] = shuffled[place];
+        shuffled[place] = split->training.list[i];
+    }
+    split->epochs = epoch + 1;
+    return examples_slice(split->shuffled, step % steps_per_epoch * batch, batch);
 }

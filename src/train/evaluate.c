@@ -7,11 +7,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-static json_t *figure_if(bool defined, double figure)
-{
-    return defined ? json_real(figure) : json_null();
-}
-
 /* Macro-F1 passes over a label that is neither true nor predicted, and accuracy over a rare one. */
 static void warn_of_label(const char *name, size_t programs, double recall)
 {
@@ -25,12 +20,14 @@ static json_t *classifier_report(const struct run *run, const struct label_tally
                                  const struct metrics *m)
 {
     json_t *precisions = json_array(), *recalls = json_array(), *matrix = json_array();
+    size_t correct = 0;
 
     for (size_t label = 0; label < m->label_count; label++) {
         const size_t *counts = m->confusion + label * m->label_count;
         struct label_metrics own = metrics_of_label(m, label);
         json_t *row = json_array();
 
+        correct += counts[label];
         warn_of_label(run->labels.list[label].name, tally->counts[label], own.recall);
         for (size_t predicted = 0; predicted < m->label_count; predicted++)
             json_append(&row, json_integer((json_int_t)counts[predicted]));
@@ -40,7 +37,7 @@ static json_t *classifier_report(const struct run *run, const struct label_tally
     }
     /* On one label alone, a classifier that knows no other answer would have a perfect macro-F1. */
     return json_pack("{sI sf so sf so so so so}", "programs", (json_int_t)m->targets, "accuracy",
-                     metrics_accuracy(m), "macro_f1",
+                     (double)correct / (double)m->targets, "macro_f1",
                      figure_if(tally->labels_in_use > 1, metrics_macro_f1(m)), "loss",
                      metrics_loss(m), "labels", run_label_names(run), "precision", precisions,
                      "recall", recalls, "confusion_matrix", matrix);
@@ -52,8 +49,8 @@ static json_t *judge_pooled(struct run *run, struct metrics *m, struct error *er
 
     const struct encoder *encoder = run_read_labelled(run, err) ? run_load(run, err) : NULL;
     if (!encoder ||
-        !evaluate_classifier(m, encoder, &run->classifier->head, dataset_examples(&run->dataset),
-                             run_progress(run, "", NULL), err))
+        !objective_evaluate(classification_new(&run->classifier->head, NULL, err), m, encoder, 0,
+                            run->dataset.examples, run_progress(run, "", NULL), err))
         return NULL;
     return run_report(classifier_report(run, &run->tally, m), err);
 }
@@ -107,10 +104,9 @@ static json_t *judge_model(struct run *run, struct metrics *m, struct error *err
                         "--classifier, or train such a head with pretrain",
                         model->name);
 
-    if (!ok ||
-        !run_read(run, model->tokenizer, model->config.max_tokens, run_add_windows, run, err) ||
+    if (!ok || !run_read(run, model->tokenizer, model->config.max_tokens, run_add_windows, err) ||
         !run_load(run, err) ||
-        !evaluate_masked_lm(m, run->base, run->dataset.seed, dataset_examples(&run->dataset),
+        !masked_lm_evaluate(m, run->base, run->dataset.seed, run->dataset.examples,
                             run_progress(run, "", NULL), err))
         return NULL;
     return run_report(json_pack("{sI sI sf sf}", "programs", (json_int_t)run->programs,
@@ -119,16 +115,20 @@ static json_t *judge_model(struct run *run, struct metrics *m, struct error *err
                       err);
 }
 
+static json_t *judge(struct run *run, struct metrics *m, struct error *err)
+{
+    if (!run->classifier)
+        return judge_model(run, m, err);
+    return run->classifier->kind == CLASSIFIER_REACH ? judge_reach(run, m, err)
+                                                     : judge_pooled(run, m, err);
+}
+
 json_t *train_evaluate(const struct training_job *job, struct error *err)
 {
-    static json_t *(*const judges[])(struct run *, struct metrics *, struct error *) = {
-        [CLASSIFIER_POOLED] = judge_pooled, [CLASSIFIER_REACH] = judge_reach};
     struct run run = {.job = *job};
     struct metrics metrics = {0};
-    json_t *report = NULL;
+    json_t *report = run_open(&run, err) ? judge(&run, &metrics, err) : NULL;
 
-    if (run_open(&run, err))
-        report = (run.classifier ? judges[run.classifier->kind] : judge_model)(&run, &metrics, err);
-    metrics_release(&metrics);
+    free(metrics.confusion);
     return run_close(&run, report, err);
 }

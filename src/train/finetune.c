@@ -5,17 +5,24 @@
 #include "syzencoder/base/log.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <unistd.h>
+
+/* Small enough to train whole in minutes. */
+static bool is_small(const struct model_config *config)
+{
+    return config->layers * config->hidden * (4 * config->hidden + 2 * config->intermediate) <=
+           5000000;
+}
 
 static bool choose_first_trainable(size_t *index, const struct run *run, size_t layers,
                                    struct error *err)
 {
+    enum { SYZPILOT_LAYERS = 2 };
     const struct model_config *config = &run->job.model->config;
 
     if (layers == TRAIN_USUAL_LAYERS)
-        *index = classification_first_trainable(config);
-    else if (layers == TRAIN_ALL_LAYERS)
+        layers = is_small(config) ? TRAIN_ALL_LAYERS : min_size(SYZPILOT_LAYERS, config->layers);
+    if (layers == TRAIN_ALL_LAYERS)
         *index = 0;
     else if (layers <= config->layers)
         *index = config->layers + 1 - layers;
@@ -38,8 +45,8 @@ static bool check_nothing_is_lost(const struct training_job *job, struct error *
 {
     return job->overwrite || access(job->output, F_OK) != 0 ||
            error_set(err, ERROR_INVALID,
-                     "the new classifier has not beaten guessing, so %s is kept; --overwrite "
-                     "replaces it",
+                     "the new classifier has not beaten guessing on held-out programs, so %s is "
+                     "kept; --overwrite replaces it",
                      job->output);
 }
 
@@ -82,7 +89,7 @@ static bool check_labels(const struct run *run, struct error *err)
     if (used < 2)
         return error_set(err, ERROR_INVALID,
                          "every program has the label \"%s\", and a classifier needs two",
-                         run->labels.list[run->dataset.examples[0].label].name);
+                         run->labels.list[run->dataset.examples.list[0].label].name);
     if (used > FEW_LABELS && 2 * used > run->programs)
         return error_set(err, ERROR_INVALID,
                          "%zu labels for %zu programs are too many to learn: is \"label\" an id "
@@ -105,7 +112,7 @@ static bool split_examples(struct run *run, struct error *err)
     if (share > 0 || continues_in_place(&run->job))
         split_borrow(split, &run->dataset);
     for (size_t i = held_out; share > 0 && i < split->validation.count; i++) {
-        size_t label = split->validation.examples[i]->label;
+        size_t label = split->validation.list[i].label;
 
         if (!named[label])
             log_warning("the label \"%s\" has too few distinct programs to hold one out: it is "
@@ -116,25 +123,27 @@ static bool split_examples(struct run *run, struct error *err)
     return true;
 }
 
-static bool make_trainer(struct run *run, size_t first_trainable, const char *frozen_path,
-                         struct error *err)
+static bool start_trainer(struct run *run, size_t first_trainable, struct error *err)
 {
     struct hyperparameters *h = &run->job.hyperparameters;
     const struct model_config *config = &run->job.model->config;
+    bool head_only = first_trainable > config->layers, small = is_small(config);
 
-    classification_defaults(h, config, first_trainable, run->split.training.count);
-    if (first_trainable > 0) {
-        run->frozen =
-            frozen_cache_new(config, first_trainable - 1, &run->dataset, frozen_path, err);
-        if (!run->frozen)
-            return false;
-    }
+    if (h->batch == 0)
+        h->batch = small ? 16 : 32;
+    if (h->learning_rate == 0)
+        h->learning_rate = head_only ? 1e-2 : small ? 5e-4 : 1e-4;
 
-    struct trainer_args args = {run->device, run->job.model, *h, run_progress(run, NULL, NULL)};
-    struct classification_args own = {&run->labels, run->classifier, first_trainable,
-                                      .frozen = run->frozen};
-    run->trainer = trainer_new_classification(&args, &own, err);
-    return run->trainer != NULL;
+    size_t epoch = divide_up(run->split.training.count, h->batch);
+    if (h->steps == 0)
+        h->steps = (size_t)ceil(h->epochs * (double)epoch);
+    if (h->steps == 0)
+        h->steps = small || head_only ? min_size(max_size(12 * epoch, 600), 4000)
+                                      : min_size(10 * epoch, 1000);
+    if (h->validate_every == 0)
+        h->validate_every = divide_up(h->steps, 20);
+    run_prepare_trainer(run, first_trainable);
+    return trainer_start_classification(&run->trainer, &run->labels, run->classifier, err);
 }
 
 static bool identify(struct run *run, size_t first_trainable, struct error *err)
@@ -155,19 +164,22 @@ static bool identify(struct run *run, size_t first_trainable, struct error *err)
 /* All at once, so that the encoder is out of memory during training. */
 static bool compute_frozen(struct run *run, struct error *err)
 {
-    struct frozen_cache *cache = run->frozen;
+    struct frozen_cache *cache = &run->frozen;
+    size_t count = run->dataset.examples.count;
 
+    *cache = (struct frozen_cache){&run->job.model->config, run->trainer.first_trainable - 1,
+                                   run->dataset.examples,
+                                   .path = path_format("%s.frozen", run->job.output)};
     if (run->job.overwrite)
-        unlink(cache->path);
+        unlink(cache->path.text);
     if (!frozen_cache_open(cache, &run->identity_digest, err))
         return false;
-    if (examples_left(cache->missing) == 0)
+    if (cache->stored == count)
         return true;
 
     const struct encoder *encoder = run_load(run, err);
     log_info("computing the frozen layers for %zu programs into %s, which will take %.0f MB",
-             examples_left(cache->missing), cache->path,
-             (double)cache->offsets[run->dataset.count] / 1e6);
+             count - cache->stored, cache->path.text, (double)cache->offsets[count] / 1e6);
 
     bool ok = encoder &&
               frozen_cache_fill(cache, encoder, run_progress(run, "frozen layers: ", NULL), err);
@@ -175,25 +187,50 @@ static bool compute_frozen(struct run *run, struct error *err)
     return ok;
 }
 
+/* Fills a zeroed `counts` with the examples of each label, and returns how many labels have any. */
+static size_t count_labels(size_t counts[HEAD_MOST_CLASSES], struct examples examples)
+{
+    size_t labels = 0;
+
+    for (size_t i = 0; i < examples.count; i++)
+        labels += counts[examples.list[i].label]++ == 0;
+    return labels;
+}
+
 /*
- * No guess can expect a macro-F1 above 1 / labels. The best of some twenty validations adds luck of
- * up to 2.5 standard errors to that, and a perfect score passes however few the programs.
+ * Judges by the first `count` validation examples, and takes the other labels for perfect. No guess
+ * can expect a macro-F1 above 1 / labels. The best of some twenty validations adds luck of up
+ * to 2.5 standard errors to that, and a perfect score passes however few the programs.
  */
-static bool beats_guessing(double macro_f1, struct subset validation)
+static bool beats_guessing(const struct run *run, double macro_f1, size_t count)
 {
     size_t counts[HEAD_MOST_CLASSES] = {0};
-    double labels = 0, variance = 0;
+    double labels = (double)count_labels(counts, examples_slice(run->split.validation, 0, count));
+    double variance = 0;
 
-    for (size_t i = 0; i < validation.count; i++)
-        labels += counts[validation.examples[i]->label]++ == 0;
     for (size_t label = 0; label < HEAD_MOST_CLASSES; label++)
         variance += counts[label] > 0 ? (1 - 1 / labels) / labels / (double)counts[label] : 0;
-    return macro_f1 >= fmin((1 + 2.5 * sqrt(variance)) / labels, 1);
+
+    double all = labels + (double)count_labels(
+                              counts, examples_slice(run->split.validation, count, SIZE_MAX));
+    return labels > 1 && macro_f1 * all - (all - labels) >= fmin(1 + 2.5 * sqrt(variance), labels);
+}
+
+/*
+ * Fails if a result with that macro-F1 may not replace the output. What it trained on is no
+ * evidence, except against the classifier that it goes on from in place, which was judged alike.
+ */
+static bool check_may_replace(const struct run *run, double macro_f1, struct error *err)
+{
+    size_t borrowed = continues_in_place(&run->job) ? 0 : run->split.borrowed;
+
+    return beats_guessing(run, macro_f1, run->split.validation.count - borrowed) ||
+           check_nothing_is_lost(&run->job, err);
 }
 
 static bool publish_classifier(struct run *run, struct error *err)
 {
-    const struct trainer_state *state = trainer_state(run->trainer);
+    const struct trainer_state *state = &run->trainer.state;
     struct head head = {.labels = run->labels.list, .label_count = run->labels.count};
     bool validated = state->validations > 0;
 
@@ -202,44 +239,39 @@ static bool publish_classifier(struct run *run, struct error *err)
         if (continues_in_place(&run->job))
             return true;
     }
-    if (validated && !beats_guessing(state->best_macro_f1, run->split.validation)) {
+    if (validated && !beats_guessing(run, state->best_macro_f1, run->split.validation.count))
         log_warning("in validation, the classifier does little better than guessing");
-        if (!check_nothing_is_lost(&run->job, err)) {
-            unlink(run->checkpoint); /* or else the next attempt would need --overwrite */
-            return false;
-        }
+    if (!check_may_replace(run, state->best_macro_f1, err)) {
+        unlink(run->checkpoint.text); /* or else the next attempt would need --overwrite */
+        return false;
     }
 
     json_t *metadata =
         classifier_metadata(&head, run->job.model, run->form, run->job.max_tokens, err);
 
-    return metadata && trainer_save_weights(run->trainer, run->job.output, NULL, metadata, err);
+    return metadata && trainer_save_weights(&run->trainer, run->job.output, NULL, metadata, err);
 }
 
 static json_t *finetune_pooled(struct run *run, size_t layers, struct error *err)
 {
-    const char *output = run->job.output;
-    char *frozen_path = memory_format(err, "%s.frozen", output);
     size_t first_trainable = 0;
 
-    run->checkpoint = memory_format(err, "%s.checkpoint", output);
-
+    run->checkpoint = path_format("%s.checkpoint", run->job.output);
+    /* A run that not even a perfect score would let publish is refused before the work. */
+    if (!choose_first_trainable(&first_trainable, run, layers, err) ||
+        !run_read_labelled(run, err) || !check_labels(run, err) || !split_examples(run, err) ||
+        !check_may_replace(run, 1, err))
+        return NULL;
     /* The data may change under a stopped run, since a timer runs one command on a growing file. */
-    bool ready = frozen_path && run->checkpoint &&
-                 choose_first_trainable(&first_trainable, run, layers, err) &&
-                 run_read_labelled(run, err) && check_labels(run, err) &&
-                 split_examples(run, err) && make_trainer(run, first_trainable, frozen_path, err) &&
-                 identify(run, first_trainable, err) && run_resume(run, true, err) &&
-                 (!run->frozen || compute_frozen(run, err));
+    if (!start_trainer(run, first_trainable, err) || !identify(run, first_trainable, err) ||
+        !run_resume(run, true, err) || (first_trainable > 0 && !compute_frozen(run, err)))
+        return NULL;
+    run->validation = run->split.validation;
+    run->publish = publish_classifier;
 
-    /* Publish only at the end: the output may be the earlier classifier, or be in service. */
-    struct training_loop loop = {subset_examples(run->split.validation),
-                                 .validates_start = run->classifier != NULL,
-                                 .publish = publish_classifier};
-    json_t *report = ready ? run_train(run, &loop, err) : NULL;
-    if (ready && access(run->checkpoint, F_OK) != 0)
-        unlink(frozen_path);
-    free(frozen_path);
+    json_t *report = run_train(run, err);
+    if (access(run->checkpoint.text, F_OK) != 0)
+        unlink(path_format("%s.frozen", run->job.output).text);
     return report;
 }
 

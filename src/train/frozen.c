@@ -1,4 +1,4 @@
-#include "syzencoder/train/frozen.h"
+#include "frozen.h"
 
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/floats.h"
@@ -39,10 +39,10 @@ static bool read_rows(const struct frozen_cache *cache, size_t example, float *r
     uint64_t offset = cache->offsets[example], bytes = bytes_of(cache, example);
     uint32_t stored = 0;
 
-    return file_read_at(cache->fd, cache->path, rows, bytes, offset, err) &&
-           file_read_at(cache->fd, cache->path, &stored, sizeof stored, offset + bytes, err) &&
+    return file_read_at(cache->fd, cache->path.text, rows, bytes, offset, err) &&
+           file_read_at(cache->fd, cache->path.text, &stored, sizeof stored, offset + bytes, err) &&
            (stored == checksum(cache, example, rows) ||
-            error_set(err, ERROR_SYSTEM, "%s is damaged at byte %ju", cache->path,
+            error_set(err, ERROR_SYSTEM, "%s is damaged at byte %ju", cache->path.text,
                       (uintmax_t)offset));
 }
 
@@ -52,29 +52,8 @@ static bool write_rows(const struct frozen_cache *cache, size_t example, const f
     uint32_t crc = checksum(cache, example, rows);
 
     lseek(cache->fd, (off_t)cache->offsets[example], SEEK_SET);
-    return file_write(cache->fd, cache->path, rows, bytes_of(cache, example), err) &&
-           file_write(cache->fd, cache->path, &crc, sizeof crc, err);
-}
-
-struct frozen_cache *frozen_cache_new(const struct model_config *config, size_t layers,
-                                      const struct dataset *dataset, const char *path,
-                                      struct error *err)
-{
-    struct frozen_cache *cache = memory_new(1, sizeof *cache, err);
-    uint64_t *offsets = cache ? memory_new(dataset->count + 1, sizeof *offsets, err) : NULL;
-
-    if (!offsets) {
-        free(cache);
-        return NULL;
-    }
-    *cache = (struct frozen_cache){config, layers, path, -1, offsets, dataset_examples(dataset)};
-    offsets[0] = sizeof(struct frozen_header);
-    for (size_t i = 0; i < dataset->count; i++) {
-        size_t rows = keeps_means(cache) ? 1 : dataset->examples[i].count;
-
-        offsets[i + 1] = offsets[i] + rows * config->hidden * sizeof(float) + sizeof(uint32_t);
-    }
-    return cache;
+    return file_write(cache->fd, cache->path.text, rows, bytes_of(cache, example), err) &&
+           file_write(cache->fd, cache->path.text, &crc, sizeof crc, err);
 }
 
 /* Gives version 1's examples their CRCs, the last first, so that none is overwritten unread. */
@@ -82,11 +61,11 @@ static bool upgrade(const struct frozen_cache *cache, float *rows, struct error 
 {
     uint64_t size = (uint64_t)lseek(cache->fd, 0, SEEK_END);
 
-    for (size_t i = cache->missing.end; i-- > 0;) {
+    for (size_t i = cache->examples.count; i-- > 0;) {
         uint64_t offset = cache->offsets[i] - i * sizeof(uint32_t), bytes = bytes_of(cache, i);
 
         if (offset + bytes <= size &&
-            !(file_read_at(cache->fd, cache->path, rows, bytes, offset, err) &&
+            !(file_read_at(cache->fd, cache->path.text, rows, bytes, offset, err) &&
               write_rows(cache, i, rows, err)))
             return false;
     }
@@ -104,13 +83,12 @@ static bool recover(struct frozen_cache *cache, const struct digest *identity, f
     struct error unsound;
 
     if (!is_older && memcmp(&found, &wanted, sizeof wanted) != 0 && ftruncate(cache->fd, 0) != 0)
-        return error_from_errno(err, "cannot write %s", cache->path);
-    if (!file_write(cache->fd, cache->path, &wanted, sizeof wanted, err) ||
+        return error_from_errno(err, "cannot write %s", cache->path.text);
+    if (!file_write(cache->fd, cache->path.text, &wanted, sizeof wanted, err) ||
         (is_older && !upgrade(cache, rows, err)))
         return false;
-    while (examples_left(cache->missing) > 0 &&
-           read_rows(cache, cache->missing.next, rows, &unsound))
-        cache->missing.next++;
+    while (cache->stored < cache->examples.count && read_rows(cache, cache->stored, rows, &unsound))
+        cache->stored++;
     return true;
 }
 
@@ -118,13 +96,22 @@ bool frozen_cache_open(struct frozen_cache *cache, const struct digest *identity
 {
     size_t largest = 0;
 
-    cache->fd = open(cache->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    cache->offsets = memory_new(cache->examples.count + 1, sizeof *cache->offsets, err);
+    if (!cache->offsets)
+        return false;
+    cache->offsets[0] = sizeof(struct frozen_header);
+    for (size_t i = 0; i < cache->examples.count; i++) {
+        size_t bytes = (keeps_means(cache) ? 1 : cache->examples.list[i].count) *
+                       cache->config->hidden * sizeof(float);
+
+        cache->offsets[i + 1] = cache->offsets[i] + bytes + sizeof(uint32_t);
+        largest = max_size(largest, bytes);
+    }
+    cache->fd = open(cache->path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (cache->fd < 0)
-        return error_from_errno(err, "cannot create %s", cache->path);
+        return error_from_errno(err, "cannot create %s", cache->path.text);
     if (flock(cache->fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-        return error_from_errno(err, "another run is using %s", cache->path);
-    for (size_t i = 0; i < cache->missing.end; i++)
-        largest = max_size(largest, bytes_of(cache, i));
+        return error_from_errno(err, "another run is using %s", cache->path.text);
 
     float *rows = memory_new(largest, 1, err);
     bool ok = rows && recover(cache, identity, rows, err);
@@ -132,18 +119,16 @@ bool frozen_cache_open(struct frozen_cache *cache, const struct digest *identity
     return ok;
 }
 
-void frozen_cache_free(struct frozen_cache *cache)
+void frozen_cache_close(struct frozen_cache *cache)
 {
-    if (!cache)
-        return;
-    if (cache->fd >= 0)
+    if (cache->offsets && cache->fd >= 0)
         close(cache->fd);
     free(cache->offsets);
-    free(cache);
+    cache->offsets = NULL;
 }
 
 /* `states` is [tokens][hidden], with room for two more rows. */
-static bool write_batch(const struct frozen_cache *cache, struct example_iterator examples,
+static bool write_batch(const struct frozen_cache *cache, struct examples examples,
                         const struct batch *batch, float *states, struct error *err)
 {
     size_t hidden = cache->config->hidden;
@@ -152,7 +137,8 @@ static bool write_batch(const struct frozen_cache *cache, struct example_iterato
 
     if (!floats_are_finite(states, batch->tokens * hidden))
         return error_set(err, ERROR_SYSTEM, NOT_FINITE_MESSAGE);
-    for (const struct example *example; (example = examples_next(&examples));) {
+    for (const struct example *example = examples.list; example < examples.list + examples.count;
+         example++) {
         own = (struct span){own.end, own.end + example_sequences(example)};
 
         const float *rows = states + batch->sequences[own.start].start * hidden;
@@ -175,23 +161,25 @@ bool frozen_cache_fill(struct frozen_cache *cache, const struct encoder *encoder
     };
     bool ok = workspace && args.states;
 
-    while (ok && examples_left(cache->missing) > 0) {
-        struct example_iterator taken =
-            examples_fill_batch(&cache->missing, &workspace->batch, SIZE_MAX);
+    while (ok && cache->stored < cache->examples.count) {
+        struct examples taken =
+            examples_fill_batch(cache->examples, cache->stored, &workspace->batch, SIZE_MAX);
 
+        cache->stored += taken.count;
         ok = encoder_forward(encoder, workspace, args, err) &&
              write_batch(cache, taken, &workspace->batch, args.states, err) &&
-             pass_report(after_pass, cache->missing.next, cache->missing.end, err);
+             pass_report(after_pass, cache->stored, cache->examples.count, err);
     }
     free(args.states);
     workspace_free(workspace);
     return ok;
 }
 
-bool frozen_cache_read(const struct frozen_cache *cache, float *states,
-                       struct example_iterator examples, struct error *err)
+bool frozen_cache_read(const struct frozen_cache *cache, float *states, struct examples examples,
+                       struct error *err)
 {
-    for (const struct example *example; (example = examples_next(&examples));) {
+    for (const struct example *example = examples.list; example < examples.list + examples.count;
+         example++) {
         if (!read_rows(cache, example->number, states, err))
             return false;
         states += bytes_of(cache, example->number) / sizeof *states;

@@ -1,5 +1,5 @@
 /* The labels of a pooled classifier, which are names with no order. */
-#include "syzencoder/train/dataset.h"
+#include "dataset.h"
 
 #include "syzencoder/base/utf8.h"
 #include "syzencoder/reach/labels.h"
@@ -39,37 +39,17 @@ static bool look_alike(const char *first, const char *second)
     return first[same] == second[same] || value_of(first) == value_of(second);
 }
 
-static bool append(struct labels *labels, const struct label *like, struct error *err)
+void labels_inherit(struct labels *labels, const struct head *head)
 {
-    struct label *list =
-        memory_grow(labels->list, &labels->capacity, labels->count + 1, sizeof *list, err);
-
-    if (!list)
-        return false;
-    labels->list = list;
-
-    struct label *label = &list[labels->count++];
-    *label = *like;
-    label->name = memory_copy(like->name, strlen(like->name), err);
-    label->classes = memory_copy(like->classes, like->class_count * sizeof *like->classes, err);
-    return label->name && label->classes;
-}
-
-bool labels_inherit(struct labels *labels, const struct head *head, struct error *err)
-{
-    for (size_t i = 0; i < head->label_count; i++) {
-        if (!append(labels, &head->labels[i], err))
-            return false;
-    }
-    labels->inherited = head->label_count;
+    memcpy(labels->list, head->labels, head->label_count * sizeof *head->labels);
+    labels->count = labels->inherited = head->label_count;
     labels->class_count = head->class_count;
-    return true;
 }
 
 void labels_release(struct labels *labels)
 {
-    labels_free(labels->list, labels->count);
-    *labels = (struct labels){0};
+    while (labels->count > labels->inherited)
+        free(labels->list[--labels->count].name);
 }
 
 /* Returns whether `name` is a whole number. */
@@ -123,10 +103,11 @@ static bool find_or_add(struct labels *labels, size_t *index, const char *name, 
         return error_set(err, ERROR_INVALID, "the classifier has no label \"%s\"", name);
     if (labels->class_count == HEAD_MOST_CLASSES || labels->count == HEAD_MOST_CLASSES)
         return error_set(err, ERROR_INVALID, "there are more than %d labels", HEAD_MOST_CLASSES);
-
-    size_t own_class = labels->class_count++;
-    *index = labels->count;
-    return append(labels, &(struct label){(char *)name, REDUCE_MEAN, &own_class, 1}, err);
+    *index = labels->count++;
+    labels->own_classes[*index] = labels->class_count++;
+    labels->list[*index] = (struct label){memory_copy(name, strlen(name), err), REDUCE_MEAN,
+                                          &labels->own_classes[*index], 1};
+    return labels->list[*index].name != NULL;
 }
 
 bool labels_read(struct labels *labels, size_t *index, const struct reader_item *item,
@@ -166,6 +147,6 @@ void labels_sort(struct labels *labels, struct dataset *dataset)
         moved_to[first + *own_class - first_class] = first + i;
         *own_class = first_class + i;
     }
-    for (size_t i = 0; i < dataset->count; i++)
-        dataset->examples[i].label = moved_to[dataset->examples[i].label];
+    for (size_t i = 0; i < dataset->examples.count; i++)
+        dataset->examples.list[i].label = moved_to[dataset->examples.list[i].label];
 }

@@ -4,10 +4,13 @@ libtrain_a_SOURCES = \
 	src/train/classification.c \
 	src/train/coverage.c \
 	src/train/coverage_set.c \
+	src/train/coverage_set.h \
 	src/train/dataset.c \
+	src/train/dataset.h \
 	src/train/evaluate.c \
 	src/train/finetune.c \
 	src/train/frozen.c \
+	src/train/frozen.h \
 	src/train/labels.c \
 	src/train/loop.c \
 	src/train/masked_lm.c \
@@ -16,13 +19,12 @@ libtrain_a_SOURCES = \
 	src/train/model_folder.h \
 	src/train/optimizer.c \
 	src/train/parameters.c \
-	src/train/parameters.h \
 	src/train/pretrain.c \
 	src/train/run.c \
 	src/train/run.h \
 	src/train/tokenizer.c \
 	src/train/trainer.c \
-	src/train/trainer_private.h
+	src/train/trainer.h
 
 UNIT_TESTS += tests/unit/train
 tests_unit_train_SOURCES = tests/unit/train.c

@@ -30,7 +30,7 @@ static void log_step_progress(const struct run *run, double within)
 {
     const struct hyperparameters *h = &run->job.hyperparameters;
     const struct run_statistics *s = &run->statistics;
-    size_t step = trainer_state(run->trainer)->step;
+    size_t step = run->trainer.state.step;
     double seconds = clock_seconds() - s->started_at;
     double steps_per_second = ((double)s->steps + within) / seconds;
     size_t left = (size_t)(((double)(h->steps - step) - within) / steps_per_second);
@@ -66,13 +66,24 @@ struct pass_callback run_progress(struct run *run, const char *activity, const c
     return (struct pass_callback){after_pass, run};
 }
 
+void run_prepare_trainer(struct run *run, size_t first_trainable)
+{
+    run->trainer = (struct trainer){run->device,
+                                    run->job.model,
+                                    run->job.hyperparameters,
+                                    run_progress(run, NULL, NULL),
+                                    first_trainable,
+                                    .frozen = &run->frozen};
+}
+
 bool run_identify(struct run *run, json_t *own, struct error *err)
 {
     const struct hyperparameters *h = &run->job.hyperparameters;
+    struct examples all = run->dataset.examples;
     uint64_t data = run->coverage.hash;
 
-    for (size_t i = 0; i < run->dataset.count; i++)
-        data = random_branch(data ^ run->dataset.examples[i].hash, run->dataset.examples[i].label);
+    for (size_t i = 0; i < all.count; i++)
+        data = random_branch(data ^ all.list[i].hash, all.list[i].label);
 
     /* The data and what may follow from it go last, so that any other difference is found first. */
     json_t *shared = json_pack(
@@ -92,7 +103,7 @@ bool run_identify(struct run *run, json_t *own, struct error *err)
         run->identity_digest = digest_of(text.data, text.size);
     buffer_release(&text);
 
-    /* The digest, which stored files hold, has these two only through the data's hash. */
+    /* Frozen layers and finished models store the digest, so these two newer keys stay out. */
     run->identity =
         json_pack(run->form == FORM_TEXT ? "{sI}" : "{sI ss}", CHECKPOINT_LENGTH_KEY,
                   (json_int_t)run->job.max_tokens, "--canonical", form_names[run->form]);
@@ -102,7 +113,7 @@ bool run_identify(struct run *run, json_t *own, struct error *err)
 static bool save_checkpoint(struct run *run, struct error *err)
 {
     double start = clock_seconds();
-    bool ok = trainer_save_checkpoint(run->trainer, run->checkpoint, run->identity, err);
+    bool ok = trainer_save_checkpoint(&run->trainer, run->checkpoint.text, run->identity, err);
     double end = clock_seconds();
 
     run->next_checkpoint_at =
@@ -112,20 +123,20 @@ static bool save_checkpoint(struct run *run, struct error *err)
 
 bool run_resume(struct run *run, bool data_may_change, struct error *err)
 {
-    bool saved = !run->job.overwrite && access(run->checkpoint, F_OK) == 0;
+    bool saved = !run->job.overwrite && access(run->checkpoint.text, F_OK) == 0;
     bool resumed =
-        saved && trainer_load_checkpoint(run->trainer, run->checkpoint, run->identity, err);
+        saved && trainer_load_checkpoint(&run->trainer, run->checkpoint.text, run->identity, err);
 
     if (saved && !resumed && !(data_may_change && strcmp(err->param, DATA_KEY) == 0))
         return error_prefix(err, "cannot resume (--overwrite starts again)");
     if (resumed)
-        log_info("resuming from step %zu of %zu", trainer_state(run->trainer)->step,
+        log_info("resuming from step %zu of %zu", run->trainer.state.step,
                  run->job.hyperparameters.steps);
     else if (saved)
         log_warning("the input has changed since %s was saved, so training starts again",
-                    run->checkpoint);
+                    run->checkpoint.text);
     /* Only now, so that a run which is refused changes nothing. */
-    file_sweep_beside(run->checkpoint);
+    file_sweep_beside(run->checkpoint.text);
     /* Saving at once shows that saving works, before hours depend on it. */
     return resumed || save_checkpoint(run, err);
 }
@@ -133,13 +144,14 @@ bool run_resume(struct run *run, bool data_may_change, struct error *err)
 static bool take_step(struct run *run, struct error *err)
 {
     enum { STEPS_IN_RECENT_LOSS = 50 };
+    const struct hyperparameters *h = &run->job.hyperparameters;
     struct run_statistics *s = &run->statistics;
-    size_t step = trainer_state(run->trainer)->step;
+    size_t step = run->trainer.state.step;
     double start = clock_seconds();
 
     run->activity = run->unit = NULL;
-    if (!trainer_step(run->trainer, &s->step,
-                      split_batch(&run->split, step, run->job.hyperparameters.batch), err))
+    if (!trainer_step(&run->trainer, &s->step, split_batch(&run->split, h->seed, step, h->batch),
+                      err))
         return false;
     s->steps++;
     s->tokens += s->step.tokens;
@@ -151,18 +163,19 @@ static bool take_step(struct run *run, struct error *err)
     return true;
 }
 
-static bool validation_is_due(const struct run *run, const struct training_loop *loop)
+static bool validation_is_due(const struct run *run)
 {
     const struct hyperparameters *h = &run->job.hyperparameters;
-    const struct trainer_state *s = trainer_state(run->trainer);
+    const struct trainer_state *s = &run->trainer.state;
 
-    if (examples_left(loop->validation) == 0 || (s->validations > 0 && s->validated_at == s->step))
+    if (run->validation.count == 0 || (s->validations > 0 && s->validated_at == s->step))
         return false;
+    /* An earlier classifier is validated as it is, and may then remain the best. */
     return s->step == h->steps ||
-           (s->step > 0 ? s->step % h->validate_every == 0 : loop->validates_start);
+           (s->step > 0 ? s->step % h->validate_every == 0 : run->classifier != NULL);
 }
 
-static bool validate(struct run *run, const struct training_loop *loop, struct error *err)
+static bool validate(struct run *run, struct error *err)
 {
     struct metrics m = {0};
     bool classifies = run->labels.count > 0;
@@ -171,26 +184,25 @@ static bool validate(struct run *run, const struct training_loop *loop, struct e
     run->activity = "validating: ";
     run->unit = NULL;
 
-    bool ok = trainer_evaluate(run->trainer, &m, loop->validation, err);
-    bool best = ok && trainer_keep_if_best(run->trainer, &m);
+    bool ok = trainer_evaluate(&run->trainer, &m, run->validation, err);
+    bool best = ok && trainer_keep_if_best(&run->trainer, &m);
     if (ok && run->coverage.function_count == 0)
         snprintf(figure, sizeof figure, ", %s %.4f", classifies ? "macro-F1" : "perplexity",
                  classifies ? metrics_macro_f1(&m) : exp(metrics_loss(&m)));
     if (ok)
-        log_info("step %zu of %zu: validation loss %.4f%s%s", trainer_state(run->trainer)->step,
+        log_info("step %zu of %zu: validation loss %.4f%s%s", run->trainer.state.step,
                  run->job.hyperparameters.steps, metrics_loss(&m), figure,
                  best ? ", the best so far" : "");
-    metrics_release(&m);
-    return ok && save_checkpoint(run, err) &&
-           (!best || !loop->publishes_early || loop->publish(run, err));
+    free(m.confusion);
+    return ok && save_checkpoint(run, err) && (!best || classifies || run->publish(run, err));
 }
 
-static bool train(struct run *run, const struct training_loop *loop, struct error *err)
+static bool train(struct run *run, struct error *err)
 {
     for (;;) {
-        if (validation_is_due(run, loop) && !validate(run, loop, err))
+        if (validation_is_due(run) && !validate(run, err))
             return false;
-        if (trainer_is_finished(run->trainer))
+        if (trainer_is_finished(&run->trainer))
             return true;
         if (clock_seconds() >= run->next_checkpoint_at && !save_checkpoint(run, err))
             return false;
@@ -204,15 +216,9 @@ static size_t examples_held_out(const struct run *run)
     return run->split.validation.count - run->split.borrowed;
 }
 
-/* Examples that were also trained on would flatter a validation's figure. */
-static json_t *validation_figure(const struct run *run, const char *name, double value)
-{
-    return json_pack("{so}", name, run->split.borrowed == 0 ? json_real(value) : json_null());
-}
-
 static json_t *make_report(const struct run *run, struct error *err)
 {
-    const struct trainer_state *s = trainer_state(run->trainer);
+    const struct trainer_state *s = &run->trainer.state;
     const struct run_statistics *own = &run->statistics;
     bool validated = s->validations > 0;
     json_t *report = json_pack(
@@ -221,18 +227,20 @@ static json_t *make_report(const struct run *run, struct error *err)
         "steps", (json_int_t)s->step, "best_step", (json_int_t)(validated ? s->best_step : s->step),
         "tokens_per_second", own->tokens > 0 ? (double)own->tokens / own->training_seconds : 0);
 
-    if (validated && examples_held_out(run) > 0) {
-        report = json_merged(report, validation_figure(run, "validation_loss", s->best_loss));
-        if (run->labels.count > 0)
-            report = json_merged(report,
-                                 validation_figure(run, "validation_macro_f1", s->best_macro_f1));
-    }
+    /* Examples that were also trained on would flatter these figures. */
+    if (validated && examples_held_out(run) > 0)
+        report = json_merged(
+            report,
+            json_pack(run->labels.count > 0 ? "{so so}" : "{so}", "validation_loss",
+                      figure_if(run->split.borrowed == 0, s->best_loss), "validation_macro_f1",
+                      run->labels.count > 0 ? figure_if(run->split.borrowed == 0, s->best_macro_f1)
+                                            : NULL));
     return run_report(report, err);
 }
 
-json_t *run_train(struct run *run, const struct training_loop *loop, struct error *err)
+json_t *run_train(struct run *run, struct error *err)
 {
-    const struct trainer_state *state = trainer_state(run->trainer);
+    const struct trainer_state *state = &run->trainer.state;
     const struct hyperparameters *h = &run->job.hyperparameters;
 
     run->statistics.started_at = clock_seconds();
@@ -240,9 +248,10 @@ json_t *run_train(struct run *run, const struct training_loop *loop, struct erro
     log_info("training for up to %zu steps of %zu %s at a rate of %.3g; %zu %s are held out",
              h->steps, h->batch, examples_noun(run), h->learning_rate, examples_held_out(run),
              examples_noun(run));
-    if (train(run, loop, err))
-        return loop->publish(run, err) && file_remove(run->checkpoint, err) ? make_report(run, err)
-                                                                            : NULL;
+    if (train(run, err))
+        return run->publish(run, err) && file_remove(run->checkpoint.text, err)
+                   ? make_report(run, err)
+                   : NULL;
 
     struct error cause = *err;
     if (state->diverged)

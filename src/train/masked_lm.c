@@ -2,13 +2,12 @@
  * The objective of pretraining: the cross-entropy of the MLM head at masked positions. As in BERT,
  * those are 15% of the tokens, of which 80% are hidden, 10% changed and 10% left as they are.
  */
-#include "trainer_private.h"
+#include "trainer.h"
 
 #include "syzencoder/base/random.h"
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { CHOSEN_PERCENT = 15 };
 
@@ -27,17 +26,6 @@ static struct masked_lm *masked_lm_of(const struct objective *objective)
     return CONTAINER_OF(objective, struct masked_lm, base);
 }
 
-bool masked_lm_find_mask(uint32_t *id, const struct tokenizer *tokenizer, struct error *err)
-{
-    for (*id = 0; *id < tokenizer_size(tokenizer); ++*id) {
-        const char *piece = tokenizer_piece(tokenizer, *id);
-
-        if (piece && (strcmp(piece, "<mask>") == 0 || strcmp(piece, "[MASK]") == 0))
-            return true;
-    }
-    return error_set(err, ERROR_INVALID, "the tokenizer has no <mask> token");
-}
-
 static size_t count_candidates(const struct masked_lm *m, const struct example *example)
 {
     size_t count = 0;
@@ -54,12 +42,12 @@ static size_t count_chosen(size_t candidates)
 }
 
 /* The same for every seed. */
-static size_t masked_lm_count(const struct objective *objective, struct example_iterator examples)
+static size_t masked_lm_count(const struct objective *objective, struct examples examples)
 {
     size_t count = 0;
 
-    for (const struct example *example; (example = examples_next(&examples));)
-        count += count_chosen(count_candidates(masked_lm_of(objective), example));
+    for (size_t i = 0; i < examples.count; i++)
+        count += count_chosen(count_candidates(masked_lm_of(objective), &examples.list[i]));
     return count;
 }
 
@@ -75,11 +63,10 @@ static uint32_t replacement_for(const struct masked_lm *m, uint32_t id, struct r
 static void masked_lm_mask(struct objective *objective, struct pass *pass, uint64_t seed)
 {
     struct masked_lm *m = masked_lm_of(objective);
-    struct example_iterator examples = pass->examples;
     struct masked_positions masked = {m->rows, m->ids, 0};
 
     for (size_t i = 0; i < pass->batch->count; i++) {
-        const struct example *example = examples_next(&examples);
+        const struct example *example = &pass->examples.list[i];
         struct random random = {random_branch(seed, example->hash)};
         size_t candidates = count_candidates(m, example), wanted = count_chosen(candidates);
 
@@ -97,24 +84,15 @@ static void masked_lm_mask(struct objective *objective, struct pass *pass, uint6
     pass->masked = masked;
 }
 
-static bool masked_lm_measure(struct objective *objective, struct metrics *metrics,
-                              const struct pass *pass, struct error *err)
+static bool masked_lm_score(struct objective *objective, struct metrics *metrics,
+                            const struct pass *pass, double weight, struct error *err)
 {
-    struct masked_lm *m = masked_lm_of(objective);
+    struct mlm_head *head = masked_lm_of(objective)->head;
 
-    return mlm_head_measure(m->head, &metrics->total_loss, pass->states, &pass->masked, err);
-}
-
-static bool masked_lm_learn(struct objective *objective, double *loss, const struct pass *pass,
-                            double weight, struct error *err)
-{
-    struct masked_lm *m = masked_lm_of(objective);
-    double sum = 0;
-    bool ok = mlm_head_learn(m->head, &sum, pass->states, pass->batch->tokens, &pass->masked,
-                             (float)weight, err);
-
-    *loss += weight * sum;
-    return ok;
+    if (weight == 0)
+        return mlm_head_measure(head, &metrics->total_loss, pass->states, &pass->masked, err);
+    return mlm_head_learn(head, &metrics->total_loss, pass->states, pass->batch->tokens,
+                          &pass->masked, (float)weight, err);
 }
 
 static void masked_lm_free(struct objective *objective)
@@ -135,15 +113,15 @@ static struct objective *masked_lm_new(struct device *device, const struct token
 
     if (!m)
         return NULL;
-    m->base = (struct objective){masked_lm_count, masked_lm_mask, masked_lm_measure,
-                                 masked_lm_learn, .free = masked_lm_free};
+    m->base =
+        (struct objective){masked_lm_score, masked_lm_free, 0, masked_lm_count, masked_lm_mask};
     m->vocabulary = tokenizer_size(tokenizer);
     m->special = memory_new(m->vocabulary, sizeof *m->special, err);
     m->rows = memory_new(device->training_tokens, sizeof *m->rows, err);
     m->ids = memory_new(device->training_tokens, sizeof *m->ids, err);
     for (uint32_t id = 0; m->special && id < m->vocabulary; id++)
         m->special[id] = tokenizer_is_special(tokenizer, id);
-    if (m->special && m->rows && m->ids && masked_lm_find_mask(&m->mask, tokenizer, err))
+    if (m->special && m->rows && m->ids && model_find_mask(&m->mask, tokenizer, err))
         m->head = mlm_head_new(device, head, err);
     if (m->head)
         return &m->base;
@@ -151,8 +129,8 @@ static struct objective *masked_lm_new(struct device *device, const struct token
     return NULL;
 }
 
-bool evaluate_masked_lm(struct metrics *metrics, const struct encoder *encoder, uint64_t seed,
-                        struct example_iterator examples, struct pass_callback after_pass,
+bool masked_lm_evaluate(struct metrics *metrics, const struct encoder *encoder, uint64_t seed,
+                        struct examples examples, struct pass_callback after_pass,
                         struct error *err)
 {
     const struct model *model = encoder->model;
@@ -171,18 +149,19 @@ bool evaluate_masked_lm(struct metrics *metrics, const struct encoder *encoder, 
         objective = masked_lm_new(encoder->device, model->tokenizer, &parameters, err);
     }
 
-    bool ok = evaluate_objective(metrics, encoder, objective, seed, examples, after_pass, err);
+    bool ok = objective_evaluate(objective, metrics, encoder, seed, examples, after_pass, err);
     pages_unmap(&head_memory);
     pages_unmap(&embedding_memory);
     return ok;
 }
 
 /* Starting each token's logit at its frequency saves the steps that would find that out. */
-static void start_at_frequencies(float *bias, size_t vocabulary, struct example_iterator corpus)
+static void start_at_frequencies(float *bias, size_t vocabulary, struct examples corpus)
 {
     size_t tokens = 0;
 
-    for (const struct example *example; (example = examples_next(&corpus));) {
+    for (const struct example *example = corpus.list; example < corpus.list + corpus.count;
+         example++) {
         for (size_t i = 0; i < example->count; i++, tokens++)
             bias[example->ids[i]]++;
     }
@@ -190,62 +169,38 @@ static void start_at_frequencies(float *bias, size_t vocabulary, struct example_
         bias[id] = logf((bias[id] + 1) * (float)vocabulary / (float)(tokens + vocabulary));
 }
 
-static bool masked_lm_load(struct trainer *trainer, struct example_iterator corpus,
-                           struct error *err)
+static bool masked_lm_load(struct trainer *trainer, struct examples corpus, struct error *err)
 {
-    const struct model *model = trainer->args.model;
-    const struct parameter_group *head = parameters_head(&trainer->parameters);
+    const struct model *model = trainer->model;
+    const struct parameter_group *head = trainer->head;
 
     if (model && model_has_mlm_head(model)) {
         struct tensor_group stored = mlm_head_tensors(&model->weights);
 
         return tensor_group_read(&stored, model->file, head->values, err);
     }
-    parameters_draw_group(head, ~trainer->args.hyperparameters.seed);
+    parameters_draw(head, ~trainer->hyperparameters.seed);
     start_at_frequencies(mlm_head_at(&head->layout, head->values).bias,
-                         trainer->parameters.config->vocabulary, corpus);
+                         trainer->device->config->vocabulary, corpus);
     return true;
 }
 
-struct trainer *trainer_new_masked_lm(const struct trainer_args *args,
-                                      const struct tokenizer *tokenizer,
-                                      struct example_iterator corpus, struct error *err)
+bool trainer_start_masked_lm(struct trainer *trainer, const struct tokenizer *tokenizer,
+                             struct examples corpus, struct error *err)
 {
-    struct weights names = weights_with_mlm_head(args->device->config);
-    struct tensor_group layout = mlm_head_tensors(&names);
-    struct trainer *trainer = trainer_new_whole(args, &names, &layout, err);
+    struct weights names = weights_with_mlm_head(trainer->device->config);
 
-    if (trainer && masked_lm_load(trainer, corpus, err)) {
-        const struct parameter_group *embeddings = &trainer->parameters.groups[0];
-        const struct parameter_group *head = parameters_head(&trainer->parameters);
-        struct mlm_head_parameters parameters = {
-            .weights = mlm_head_at(&layout, head->values),
-            .gradients = mlm_head_at(&layout, head->gradients),
-            .words = embeddings_at(&embeddings->layout, embeddings->values).words,
-            .word_gradients = embeddings_at(&embeddings->layout, embeddings->gradients).words,
-        };
+    if (!parameters_init(trainer, &names, 0, mlm_head_tensors(&names), err) ||
+        !masked_lm_load(trainer, corpus, err))
+        return false;
 
-        trainer->objective = masked_lm_new(args->device, tokenizer, &parameters, err);
-        if (trainer->objective)
-            return trainer;
-    }
-    trainer_free(trainer);
-    return NULL;
-}
-
-/* The batch and the rate are from SyzEncoder's model card, but a new model needs a higher rate. */
-void masked_lm_defaults(struct hyperparameters *h, const struct model_config *config,
-                        bool from_scratch, size_t examples)
-{
-    enum { VALIDATIONS = 10, MOST_STEPS_UNVALIDATED = 5000 };
-
-    if (h->batch == 0)
-        h->batch = 64;
-    if (h->learning_rate == 0)
-        h->learning_rate = from_scratch ? fmin(0.128 / (double)config->hidden, 1e-3) : 2e-5;
-    if (h->steps == 0)
-        h->steps = (size_t)ceil(h->epochs * (double)divide_up(examples, h->batch));
-    if (h->validate_every == 0)
-        h->validate_every =
-            min_size(divide_up(max_size(h->steps, 1), VALIDATIONS), MOST_STEPS_UNVALIDATED);
+    const struct parameter_group *embeddings = &trainer->groups[0], *head = trainer->head;
+    struct mlm_head_parameters parameters = {
+        .weights = mlm_head_at(&head->layout, head->values),
+        .gradients = mlm_head_at(&head->layout, head->gradients),
+        .words = embeddings_at(&embeddings->layout, embeddings->values).words,
+        .word_gradients = embeddings_at(&embeddings->layout, embeddings->gradients).words,
+    };
+    trainer->objective = masked_lm_new(trainer->device, tokenizer, &parameters, err);
+    return trainer->objective != NULL;
 }

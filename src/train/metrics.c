@@ -1,31 +1,7 @@
-#include "trainer_private.h"
+#include "trainer.h"
 
 #include <math.h>
 #include <stdlib.h>
-
-bool metrics_init(struct metrics *metrics, const struct objective *objective,
-                  struct example_iterator examples, struct error *err)
-{
-    size_t labels = objective->label_count;
-
-    *metrics = (struct metrics){
-        .targets = objective->count_targets(objective, examples),
-        .label_count = labels,
-        .confusion = memory_new(labels * labels, sizeof(size_t), err),
-    };
-    return metrics->confusion != NULL;
-}
-
-void metrics_release(struct metrics *metrics)
-{
-    free(metrics->confusion);
-    *metrics = (struct metrics){0};
-}
-
-double metrics_loss(const struct metrics *metrics)
-{
-    return metrics->total_loss / (double)metrics->targets;
-}
 
 static double ratio(size_t part, size_t whole)
 {
@@ -45,15 +21,6 @@ struct label_metrics metrics_of_label(const struct metrics *metrics, size_t labe
                                   ratio(2 * correct, actual + predicted), actual + predicted > 0};
 }
 
-double metrics_accuracy(const struct metrics *metrics)
-{
-    size_t correct = 0;
-
-    for (size_t label = 0; label < metrics->label_count; label++)
-        correct += metrics->confusion[label * metrics->label_count + label];
-    return ratio(correct, metrics->targets);
-}
-
 double metrics_macro_f1(const struct metrics *metrics)
 {
     double sum = 0;
@@ -68,8 +35,8 @@ double metrics_macro_f1(const struct metrics *metrics)
     return count > 0 ? sum / (double)count : 0;
 }
 
-bool evaluate_objective(struct metrics *metrics, const struct encoder *encoder,
-                        struct objective *objective, uint64_t seed, struct example_iterator rest,
+bool objective_evaluate(struct objective *objective, struct metrics *metrics,
+                        const struct encoder *encoder, uint64_t seed, struct examples examples,
                         struct pass_callback after_pass, struct error *err)
 {
     if (!objective)
@@ -79,17 +46,19 @@ bool evaluate_objective(struct metrics *metrics, const struct encoder *encoder,
     struct workspace *workspace = workspace_new(device, device->training_tokens, err);
     float *states =
         memory_new(device->training_tokens, device->config->hidden * sizeof(float), err);
-    bool ok = workspace && states && metrics_init(metrics, objective, rest, err);
+    bool ok = workspace && states && metrics_init(metrics, objective, examples, err);
 
-    while (ok && examples_left(rest) > 0) {
+    for (size_t done = 0; ok && done < examples.count;) {
         struct batch *batch = &workspace->batch;
-        struct pass pass = {examples_fill_batch(&rest, batch, SIZE_MAX), batch, .states = states};
+        struct pass pass = {examples_fill_batch(examples, done, batch, SIZE_MAX), batch,
+                            .states = states};
 
+        done += pass.examples.count;
         if (objective->mask)
             objective->mask(objective, &pass, seed);
         ok = encoder_forward(encoder, workspace, (struct forward_args){.states = states}, err) &&
-             objective->measure(objective, metrics, &pass, err) &&
-             pass_report(after_pass, rest.next, rest.end, err);
+             objective->score(objective, metrics, &pass, 0, err) &&
+             pass_report(after_pass, done, examples.count, err);
     }
     objective->free(objective);
     free(states);

@@ -32,11 +32,7 @@ static const char *const text_names[FOLDER_TEXTS] = {
 
 static bool read_from(const char *folder, const char *name, struct buffer *out, struct error *err)
 {
-    char *path = memory_format(err, "%s/%s", folder, name);
-    bool ok = path && file_read(path, 256 * MIB, out, err);
-
-    free(path);
-    return ok;
+    return file_read(path_join(folder, name).text, 256 * MIB, out, err);
 }
 
 static bool read_bundled_tokenizer(struct model_folder *folder, struct error *err)
@@ -86,7 +82,7 @@ static bool describe_tokenizer(struct model_folder *folder, struct error *err)
     bool masks = folder->objective == OBJECTIVE_MLM;
     bool pads = pad < tokenizer_size(tokenizer) && tokenizer_is_special(tokenizer, pad);
 
-    if (masks && !masked_lm_find_mask(&mask, tokenizer, err))
+    if (masks && !model_find_mask(&mask, tokenizer, err))
         return false;
     return print_json(&folder->texts[TEXT_TOKENIZER_CONFIG],
                       json_merged(json_pack(masks ? "{ss ss}" : "{ss}", "tokenizer_class",
@@ -133,15 +129,7 @@ static bool settle_config(struct model_folder *folder, json_t *config, struct er
 
     bool ok = settle_form(folder, config, err) && print_json(text, json_incref(config), err);
     json_decref(config);
-    for (size_t i = 0; ok && i < FOLDER_TEXTS; i++) {
-        folder->text_paths[i] = memory_format(err, "%s/%s", folder->path, text_names[i]);
-        ok = folder->text_paths[i] != NULL;
-    }
-    if (!ok)
-        return false;
-    folder->weights_path = memory_format(err, "%s/model.safetensors", folder->path);
-    return folder->weights_path &&
-           model_config_parse(&folder->config, text->data, text->size, err) &&
+    return ok && model_config_parse(&folder->config, text->data, text->size, err) &&
            describe_tokenizer(folder, err);
 }
 
@@ -208,24 +196,22 @@ bool model_folder_plan_like(struct model_folder *folder, const char *source, str
 
 void model_folder_release(struct model_folder *folder)
 {
-    free(folder->weights_path);
-    for (size_t i = 0; i < FOLDER_TEXTS; i++) {
-        free(folder->text_paths[i]);
+    for (size_t i = 0; i < FOLDER_TEXTS; i++)
         buffer_release(&folder->texts[i]);
-    }
     tokenizer_free(folder->tokenizer);
 }
 
 /* Whether the file is there with other contents than ours. One that cannot be read is. */
 static bool has_other(const struct model_folder *folder, enum folder_text which)
 {
-    return access(folder->text_paths[which], F_OK) == 0 &&
-           !run_file_holds(folder->text_paths[which], &folder->texts[which]);
+    struct file_path path = path_join(folder->path, text_names[which]);
+
+    return access(path.text, F_OK) == 0 && !run_file_holds(path.text, &folder->texts[which]);
 }
 
 static bool has_weights(const struct model_folder *folder)
 {
-    return access(folder->weights_path, F_OK) == 0;
+    return access(path_join(folder->path, MODEL_WEIGHTS).text, F_OK) == 0;
 }
 
 bool model_folder_check_vacant(const struct model_folder *folder, const char *run, bool *done,
@@ -234,7 +220,7 @@ bool model_folder_check_vacant(const struct model_folder *folder, const char *ru
     const char *other = has_weights(folder) ? "model" : NULL;
     char maker[SAFETENSORS_PEEK_SIZE];
 
-    safetensors_peek(folder->weights_path, RUN_KEY, maker);
+    safetensors_peek(path_join(folder->path, MODEL_WEIGHTS).text, RUN_KEY, maker);
     *done = strcmp(maker, run) == 0;
     for (enum folder_text which = 0; !other && which < FOLDER_TEXTS; which++)
         other = has_other(folder, which) ? text_names[which] : NULL;
@@ -248,11 +234,12 @@ static bool publish_text(const struct model_folder *folder, enum folder_text whi
                          struct error *err)
 {
     const struct buffer *text = &folder->texts[which];
+    struct file_path path = path_join(folder->path, text_names[which]);
 
-    file_sweep_beside(folder->text_paths[which]);
+    file_sweep_beside(path.text);
     return (!has_weights(folder) || !has_other(folder, which) ||
-            file_remove(folder->weights_path, err)) &&
-           file_replace(folder->text_paths[which], text->data, text->size, err);
+            file_remove(path_join(folder->path, MODEL_WEIGHTS).text, err)) &&
+           file_replace(path.text, text->data, text->size, err);
 }
 
 bool model_folder_publish(const struct model_folder *folder, const struct trainer *trainer,
@@ -266,5 +253,6 @@ bool model_folder_publish(const struct model_folder *folder, const struct traine
     json_t *metadata = json_pack(run ? "{ss ss}" : "{ss}", "format", "pt", RUN_KEY, run);
     if (head)
         metadata = json_merged(metadata, coverage_head_metadata(head));
-    return trainer_save_weights(trainer, folder->weights_path, head, metadata, err);
+    return trainer_save_weights(trainer, path_join(folder->path, MODEL_WEIGHTS).text, head,
+                                metadata, err);
 }

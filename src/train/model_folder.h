@@ -1,7 +1,7 @@
 /* The model folder that pretraining writes, with the config and tokenizer that go in it. */
 #pragma once
 
-#include "syzencoder/train/job.h"
+#include "trainer.h"
 
 /* The files beside the weights. */
 enum folder_text { TEXT_TOKENIZER, TEXT_CONFIG, TEXT_TOKENIZER_CONFIG, FOLDER_TEXTS };
@@ -12,7 +12,6 @@ struct model_folder {
     enum model_objective objective;
     enum tristate canonical;
 
-    char *weights_path, *text_paths[FOLDER_TEXTS];
     struct buffer texts[FOLDER_TEXTS];
     struct tokenizer *tokenizer;
     struct model_config config;

@@ -1,5 +1,5 @@
 /* AdamW with clipping, on a cosine schedule after a linear warm-up: all as in PyTorch. */
-#include "trainer_private.h"
+#include "trainer.h"
 
 #include "syzencoder/base/floats.h"
 
@@ -18,15 +18,13 @@ double optimizer_learning_rate(const struct hyperparameters *h, size_t step)
     return h->learning_rate * (1 + cos(M_PI * progress)) / 2;
 }
 
-static double gradient_norm(const struct parameters *parameters)
+static double gradient_norm(const struct trainer *trainer)
 {
     double sum = 0;
 
-    for (size_t i = parameters->first_trainable; i < parameters->count; i++) {
-        const struct parameter_group *group = &parameters->groups[i];
-
+    for (const struct parameter_group *group = &trainer->groups[trainer->first_trainable];
+         group <= trainer->head; group++)
         sum += floats_dot(group->gradients, group->gradients, group->layout.floats);
-    }
     return sqrt(sum);
 }
 
@@ -51,10 +49,9 @@ static void update_group(const struct parameter_group *group, struct learner *le
 
 bool optimizer_step(struct trainer *trainer)
 {
-    const struct hyperparameters *h = &trainer->args.hyperparameters;
-    const struct parameters *parameters = &trainer->parameters;
+    const struct hyperparameters *h = &trainer->hyperparameters;
     size_t step = trainer->state.step;
-    double norm = gradient_norm(parameters), rate = optimizer_learning_rate(h, step);
+    double norm = gradient_norm(trainer), rate = optimizer_learning_rate(h, step);
     struct adamw update = {
         .gradient_scale = h->clip > 0 ? (float)fmin(h->clip / (norm + 1e-6), 1) : 1,
         .beta1 = (float)beta1,
@@ -67,7 +64,8 @@ bool optimizer_step(struct trainer *trainer)
 
     if (!isfinite(norm))
         return false;
-    for (size_t i = parameters->first_trainable; i < parameters->count; i++)
-        update_group(&parameters->groups[i], trainer->learner, update);
+    for (const struct parameter_group *group = &trainer->groups[trainer->first_trainable];
+         group <= trainer->head; group++)
+        update_group(group, trainer->learner, update);
     return true;
 }

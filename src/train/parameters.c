@@ -1,16 +1,12 @@
-#include "parameters.h"
+/* The weights that a trainer trains or saves, with their gradients and moments. */
+#include "trainer.h"
 
 #include "syzencoder/base/random.h"
 
-#include <stdlib.h>
+#include <math.h>
 #include <string.h>
 
 static const double initial_deviation = 0.02;
-
-struct tensor_group parameters_layout(const struct weights *weights, size_t index)
-{
-    return index == 0 ? embeddings_tensors(weights) : layer_tensors(weights, index - 1);
-}
 
 static bool group_init(struct parameter_group *group, struct tensor_group layout, bool trainable,
                        struct error *err)
@@ -28,40 +24,37 @@ static bool group_init(struct parameter_group *group, struct tensor_group layout
     return true;
 }
 
-bool parameters_init(struct parameters *parameters, const struct weights *names, size_t first_saved,
-                     size_t first_trainable, const struct tensor_group *head, struct error *err)
+bool parameters_init(struct trainer *trainer, const struct weights *names, size_t first_saved,
+                     struct tensor_group head, struct error *err)
 {
-    size_t layers = names->config->layers;
+    const struct model_config *config = names->config;
+    float hidden = (float)config->hidden_dropout, attention = (float)config->attention_dropout;
+    struct random random = {trainer->hyperparameters.seed};
 
-    parameters->config = names->config;
-    parameters->first_trainable = first_trainable;
-    parameters->groups = memory_new(layers + 2, sizeof *parameters->groups, err);
-    parameters->layers = memory_new(layers, sizeof *parameters->layers, err);
-    if (!parameters->groups || !parameters->layers)
+    if (!trainer->hyperparameters.no_dropout &&
+        !(fminf(hidden, attention) >= 0 && fmaxf(hidden, attention) < 1))
+        return error_set(err, ERROR_INVALID,
+                         "the config's rates of dropout must be numbers, at least 0 and below 1");
+    trainer->groups = memory_new(config->layers + 2, sizeof *trainer->groups, err);
+    if (!trainer->groups)
         return false;
-    parameters->count = layers + 2;
-    for (size_t i = first_saved; i <= layers; i++) {
-        if (!group_init(&parameters->groups[i], parameters_layout(names, i), i >= first_trainable,
-                        err))
+    trainer->head = &trainer->groups[config->layers + 1];
+    for (size_t i = first_saved; i <= config->layers; i++) {
+        if (!group_init(&trainer->groups[i], tensors_at_index(names, i),
+                        i >= trainer->first_trainable, err))
             return false;
+        if (!trainer->model)
+            parameters_draw(&trainer->groups[i], random_next(&random));
     }
-    return group_init(&parameters->groups[layers + 1], *head, true, err);
+    return group_init(trainer->head, head, true, err) &&
+           (!trainer->model || parameters_read(trainer, &trainer->model->weights, err));
 }
 
-void parameters_release(struct parameters *parameters)
+bool parameters_read(struct trainer *trainer, const struct weights *source, struct error *err)
 {
-    for (size_t i = 0; i < parameters->count; i++)
-        pages_unmap(&parameters->groups[i].memory);
-    free(parameters->groups);
-    free(parameters->layers);
-    *parameters = (struct parameters){0};
-}
-
-bool parameters_read(struct parameters *parameters, const struct weights *source, struct error *err)
-{
-    for (size_t i = 0; i <= parameters->config->layers; i++) {
-        struct tensor_group stored = parameters_layout(source, i);
-        float *values = parameters->groups[i].values;
+    for (size_t i = 0; i <= trainer->device->config->layers; i++) {
+        struct tensor_group stored = tensors_at_index(source, i);
+        float *values = trainer->groups[i].values;
 
         if (values && tensor_group_count_in(&stored, source->file) > 0 &&
             !tensor_group_read(&stored, source->file, values, err))
@@ -70,7 +63,7 @@ bool parameters_read(struct parameters *parameters, const struct weights *source
     return true;
 }
 
-void parameters_draw_group(const struct parameter_group *group, uint64_t seed)
+void parameters_draw(const struct parameter_group *group, uint64_t seed)
 {
     struct random random = {seed};
 
@@ -84,22 +77,25 @@ void parameters_draw_group(const struct parameter_group *group, uint64_t seed)
     }
 }
 
-struct learner *parameters_new_learner(struct parameters *parameters, struct device *device,
-                                       struct error *err)
+bool parameters_make_learner(struct trainer *trainer, struct error *err)
 {
-    struct learner_weights weights = {.layers = parameters->layers};
+    trainer->layers = memory_new(trainer->device->config->layers, sizeof *trainer->layers, err);
+    if (!trainer->layers)
+        return false;
 
-    for (size_t i = parameters->first_trainable; i <= parameters->config->layers; i++) {
-        const struct parameter_group *group = &parameters->groups[i];
+    struct learner_weights weights = {.layers = trainer->layers};
+    for (size_t i = trainer->first_trainable; i <= trainer->device->config->layers; i++) {
+        const struct parameter_group *group = &trainer->groups[i];
 
         if (i == 0) {
             weights.embeddings = embeddings_at(&group->layout, group->values);
             weights.embedding_gradients = embeddings_at(&group->layout, group->gradients);
         } else {
-            parameters->layers[weights.layer_count++] =
+            trainer->layers[weights.layer_count++] =
                 (struct trainable_layer){layer_at(&group->layout, group->values),
                                          layer_at(&group->layout, group->gradients)};
         }
     }
-    return learner_new(device, &weights, err);
+    trainer->learner = learner_new(trainer->device, &weights, err);
+    return trainer->learner != NULL;
 }

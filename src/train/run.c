@@ -16,8 +16,9 @@ bool run_open(struct run *run, struct error *err)
 
     if (path) {
         run->classifier = classifier_file_open(path, path, model, err);
-        if (!run->classifier || !labels_inherit(&run->labels, &run->classifier->head, err))
+        if (!run->classifier)
             return false;
+        labels_inherit(&run->labels, &run->classifier->head);
     }
     run->device = device_open(&run->job.device, &model->config, err);
     return run->device && form_choose(&run->form, run->job.canonical, model->config.form,
@@ -34,9 +35,8 @@ json_t *run_report(json_t *report, struct error *err)
 json_t *run_close(struct run *run, json_t *report, struct error *err)
 {
     json_decref(run->identity);
-    free(run->checkpoint);
-    trainer_free(run->trainer);
-    frozen_cache_free(run->frozen);
+    trainer_release(&run->trainer);
+    frozen_cache_close(&run->frozen);
     split_release(&run->split);
     dataset_release(&run->dataset);
     coverage_set_release(&run->coverage);
@@ -72,7 +72,6 @@ struct reading {
     const struct tokenizer *tokenizer;
     struct input_options options;
     run_adder *add;
-    void *context;
     size_t tokens, warned;
 };
 
@@ -81,7 +80,7 @@ static bool read_program(void *context, const struct reader_item *item, struct e
     struct reading *r = context;
     struct input input = {0};
     bool ok = input_prepare(&input, r->tokenizer, item->text, item->size, &r->options, err) &&
-              r->add(r->context, &input, item, err);
+              r->add(r->run, &input, item, err);
 
     if (ok && input.warning_count > 0 && r->warned++ == 0)
         log_warning("%s: %s", item->place, input.warnings[0]);
@@ -93,7 +92,7 @@ static bool read_program(void *context, const struct reader_item *item, struct e
 }
 
 bool run_read(struct run *run, const struct tokenizer *tokenizer, size_t most_tokens,
-              run_adder *add, void *context, struct error *err)
+              run_adder *add, struct error *err)
 {
     const struct training_inputs *in = &run->job.inputs;
     size_t *max_tokens = &run->job.max_tokens;
@@ -106,11 +105,8 @@ bool run_read(struct run *run, const struct tokenizer *tokenizer, size_t most_to
     run->dataset.seed = run->job.hyperparameters.seed;
 
     struct call_cache *cache = call_cache_new(CALL_CACHE_BYTES, err);
-    struct reading r = {run,
-                        tokenizer,
-                        {run->form, .max_tokens = *max_tokens, .call_cache = cache},
-                        add,
-                        .context = context};
+    struct reading r = {
+        run, tokenizer, {run->form, .max_tokens = *max_tokens, .call_cache = cache}, .add = add};
     bool ok =
         cache && reader_visit(in->paths, in->count, in->filter, read_program, &r, in->stop, err);
 
@@ -131,10 +127,9 @@ bool run_read(struct run *run, const struct tokenizer *tokenizer, size_t most_to
     return true;
 }
 
-bool run_add_windows(void *context, const struct input *input, const struct reader_item *item,
+bool run_add_windows(struct run *run, const struct input *input, const struct reader_item *item,
                      struct error *err)
 {
-    struct run *run = context;
     bool ok = true;
 
     (void)item;
@@ -144,10 +139,9 @@ bool run_add_windows(void *context, const struct input *input, const struct read
 }
 
 /* A label is the whole program's, so its calls go through the encoder in one pass. */
-static bool add_labelled(void *context, const struct input *input, const struct reader_item *item,
+static bool add_labelled(struct run *run, const struct input *input, const struct reader_item *item,
                          struct error *err)
 {
-    struct run *run = context;
     size_t label = 0, count = 0, room = run->device->training_tokens;
 
     while (count < input->window_count && input->windows[count].count <= room)
@@ -160,15 +154,15 @@ static bool add_labelled(void *context, const struct input *input, const struct 
 bool run_read_labelled(struct run *run, struct error *err)
 {
     const struct model *model = run->job.model;
-    const struct example *example;
     const char *names[HEAD_MOST_CLASSES];
 
-    if (!run_read(run, model->tokenizer, model->config.max_tokens, add_labelled, run, err))
+    if (!run_read(run, model->tokenizer, model->config.max_tokens, add_labelled, err))
         return false;
     labels_sort(&run->labels, &run->dataset);
     /* Programs count as the same if the model reads the same tokens of them. */
-    for (struct example_iterator all = dataset_examples(&run->dataset);
-         (example = examples_next(&all));) {
+    for (size_t i = 0; i < run->dataset.examples.count; i++) {
+        const struct example *example = &run->dataset.examples.list[i];
+
         if (!label_tally_add(&run->tally, example->hash, example->label, err))
             return false;
     }
@@ -186,16 +180,22 @@ json_t *run_label_names(const struct run *run)
     return names;
 }
 
+static bool add_reach(struct run *run, const struct input *input, const struct reader_item *item,
+                      struct error *err)
+{
+    return reach_examples_add(run->reach, input, item, err);
+}
+
 bool run_read_reach(struct run *run, struct reach_examples *examples, bool with_vectors,
                     struct error *err)
 {
     const struct model *model = run->job.model;
 
     run->form = FORM_CALLS;
+    run->reach = examples;
     examples->set = reach_set_new(with_vectors ? model->config.hidden : 0, err);
     return examples->set &&
-           run_read(run, model->tokenizer, model->config.max_tokens, reach_examples_add, examples,
-                    err) &&
+           run_read(run, model->tokenizer, model->config.max_tokens, add_reach, err) &&
            reach_examples_finish(examples, err);
 }
 

@@ -1,7 +1,7 @@
 /* What the jobs share while they run: the device, the examples, and the training loop. */
 #pragma once
 
-#include "syzencoder/train/job.h"
+#include "trainer.h"
 
 /* What this process has trained, as opposed to the whole run, which may have been resumed. */
 struct run_statistics {
@@ -24,12 +24,15 @@ struct run {
     struct labels labels; /* these two only for a pooled classifier */
     struct label_tally tally;
     struct coverage_set coverage; /* only for a model of coverage */
+    struct reach_examples *reach; /* only for a reach classifier, and borrowed */
     struct dataset dataset;
     struct split split;
 
-    struct frozen_cache *frozen;
-    struct trainer *trainer;
-    char *checkpoint;
+    struct frozen_cache frozen;
+    struct trainer trainer;
+    struct examples validation;                          /* of the split, or its start */
+    bool (*publish)(struct run *run, struct error *err); /* writes the best weights */
+    struct file_path checkpoint;
     json_t *identity; /* all that decides the result, by the name of its flag */
     struct digest identity_digest;
 
@@ -48,18 +51,23 @@ json_t *run_close(struct run *run, json_t *report, struct error *err);
 /* Returns `report`, and takes NULL for a lack of memory. */
 json_t *run_report(json_t *report, struct error *err);
 
+static inline json_t *figure_if(bool defined, double figure)
+{
+    return defined ? json_real(figure) : json_null();
+}
+
 /* Loads the model, with the classifier's layers if there is one, until run_unload(). */
 const struct encoder *run_load(struct run *run, struct error *err);
 void run_unload(struct run *run);
 
-typedef bool run_adder(void *context, const struct input *input, const struct reader_item *item,
+typedef bool run_adder(struct run *run, const struct input *input, const struct reader_item *item,
                        struct error *err);
 
 /* Prepares each program for `add`. `most_tokens` is the model's limit on --max-tokens. */
 bool run_read(struct run *run, const struct tokenizer *tokenizer, size_t most_tokens,
-              run_adder *add, void *context, struct error *err);
+              run_adder *add, struct error *err);
 
-/* With the run as its context, adds each window to the dataset as an example with no label. */
+/* Adds each window to the dataset as an example with no label. */
 run_adder run_add_windows;
 
 /* Fills the dataset, the labels and their tally. */
@@ -82,6 +90,9 @@ bool run_dump_json(struct buffer *out, const json_t *value, size_t flags, struct
 /* The rest is in loop.c. This logs progress now and then, and fails once told to stop. */
 struct pass_callback run_progress(struct run *run, const char *activity, const char *unit);
 
+/* Gives the trainer the device, the model and the hyperparameters, which must be complete. */
+void run_prepare_trainer(struct run *run, size_t first_trainable);
+
 /* Sets the identity: the data and the hyperparameters, and the job's `own`, which it takes. */
 bool run_identify(struct run *run, json_t *own, struct error *err);
 
@@ -91,12 +102,9 @@ bool run_identify(struct run *run, json_t *own, struct error *err);
  */
 bool run_resume(struct run *run, bool data_may_change, struct error *err);
 
-struct training_loop {
-    struct example_iterator validation;
-    bool validates_start;                                /* which may then remain the best */
-    bool (*publish)(struct run *run, struct error *err); /* writes the best weights */
-    bool publishes_early;                                /* and not only at the end */
-};
-
-/* Trains to the end, with validations and checkpoints, and publishes. Returns a report. */
-json_t *run_train(struct run *run, const struct training_loop *loop, struct error *err);
+/*
+ * Trains to the end, with validations and checkpoints, and returns a report. A model is published
+ * at each best validation too. A classifier is not, since its output may be the earlier one, or be
+ * in service.
+ */
+json_t *run_train(struct run *run, struct error *err);

@@ -5,7 +5,6 @@
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/log.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -16,7 +15,7 @@ struct tokenizer_run {
     const struct tokenizer_job *job;
     struct bpe_trainer *trainer;
     struct strings calls_seen;
-    char *tokenizer_path, *checkpoint_path, *weights_path;
+    struct file_path result, checkpoint;
     size_t programs, bytes;
     double started_at, reported_at;
 };
@@ -40,27 +39,25 @@ static bool is_due(double *last_time, double interval)
 /* A model's weights mean nothing with other ids. */
 static bool must_keep_tokenizer(const struct tokenizer_run *run)
 {
-    return !run->job->overwrite && exists(run->weights_path) && exists(run->tokenizer_path);
+    return !run->job->overwrite && exists(path_join(run->job->folder, MODEL_WEIGHTS).text) &&
+           exists(run->result.text);
 }
 
 static bool prepare_folder(struct tokenizer_run *run, struct error *err)
 {
-    run->tokenizer_path = memory_format(err, "%s/tokenizer.json", run->job->folder);
+    run->result = path_join(run->job->folder, "tokenizer.json");
     /* Hidden, so that it is not read as a program if the folder is an input. */
-    run->checkpoint_path = memory_format(err, "%s/.tokenizer.checkpoint", run->job->folder);
-    run->weights_path = memory_format(err, "%s/model.safetensors", run->job->folder);
-    if (!run->tokenizer_path || !run->checkpoint_path || !run->weights_path)
-        return false;
-    file_sweep_beside(run->tokenizer_path);
-    file_sweep_beside(run->checkpoint_path);
+    run->checkpoint = path_join(run->job->folder, ".tokenizer.checkpoint");
+    file_sweep_beside(run->result.text);
+    file_sweep_beside(run->checkpoint.text);
 
     /* Finds out now, and not after the work, whether the result can be written. */
     struct staged_file trial;
-    bool writable = file_stage(&trial, run->checkpoint_path, "", 0, err);
+    bool writable = file_stage(&trial, run->checkpoint.text, "", 0, err);
     file_unstage(&trial);
     if (writable && must_keep_tokenizer(run))
         log_warning("%s belongs to a model: without --overwrite, this run can only confirm it",
-                    run->tokenizer_path);
+                    run->result.text);
     return writable;
 }
 
@@ -101,19 +98,19 @@ static bool resume(struct tokenizer_run *run, struct error *err)
 {
     struct buffer saved = {0};
 
-    if (!exists(run->checkpoint_path))
+    if (!exists(run->checkpoint.text))
         return true;
 
-    bool ok = file_read(run->checkpoint_path, MAX_CHECKPOINT_SIZE, &saved, err) &&
+    bool ok = file_read(run->checkpoint.text, MAX_CHECKPOINT_SIZE, &saved, err) &&
               bpe_trainer_restore(run->trainer, saved.data, saved.size, err);
     buffer_release(&saved);
     if (ok)
         log_info("resuming at %zu tokens", bpe_trainer_size(run->trainer));
     else if (run->job->overwrite || strcmp(err->param, "inputs") == 0)
-        log_info("starting afresh despite %s: %s", run->checkpoint_path, err->message);
+        log_info("starting afresh despite %s: %s", run->checkpoint.text, err->message);
     else
         return error_prefix(err, "cannot resume from %s (--overwrite starts afresh)",
-                            run->checkpoint_path);
+                            run->checkpoint.text);
     return true;
 }
 
@@ -121,7 +118,7 @@ static bool save_checkpoint(const struct tokenizer_run *run, struct error *err)
 {
     struct buffer saved = {0};
     bool ok = bpe_trainer_save(run->trainer, &saved, err) &&
-              file_replace(run->checkpoint_path, saved.data, saved.size, err);
+              file_replace(run->checkpoint.text, saved.data, saved.size, err);
 
     buffer_release(&saved);
     return ok;
@@ -149,7 +146,7 @@ static bool learn(struct tokenizer_run *run, struct error *err)
 
 static bool remove_checkpoint(const struct tokenizer_run *run, struct error *err)
 {
-    return !exists(run->checkpoint_path) || file_remove(run->checkpoint_path, err);
+    return !exists(run->checkpoint.text) || file_remove(run->checkpoint.text, err);
 }
 
 static bool publish(const struct tokenizer_run *run, struct error *err)
@@ -159,13 +156,13 @@ static bool publish(const struct tokenizer_run *run, struct error *err)
 
     if (must_keep_tokenizer(run))
         ok = ok && remove_checkpoint(run, err) &&
-             (run_file_holds(run->tokenizer_path, &result) ||
+             (run_file_holds(run->result.text, &result) ||
               error_set(err, ERROR_INVALID,
                         "the result differs from %s, which the model beside it needs: choose "
                         "another folder, or give --overwrite",
-                        run->tokenizer_path));
+                        run->result.text));
     else
-        ok = ok && file_replace(run->tokenizer_path, result.data, result.size, err) &&
+        ok = ok && file_replace(run->result.text, result.data, result.size, err) &&
              remove_checkpoint(run, err);
     buffer_release(&result);
     return ok;
@@ -178,9 +175,9 @@ static void summarize(const struct tokenizer_run *run)
     if (size < run->job->trainer.vocabulary)
         log_info("stopped short of %zu tokens: no pair is left with a frequency of %zu",
                  run->job->trainer.vocabulary, run->job->trainer.min_frequency);
-    log_info("%s has %zu tokens, learnt from %zu program%s (%.1f MB) in %.1f s",
-             run->tokenizer_path, size, run->programs, run->programs == 1 ? "" : "s",
-             (double)run->bytes / 1e6, clock_seconds() - run->started_at);
+    log_info("%s has %zu tokens, learnt from %zu program%s (%.1f MB) in %.1f s", run->result.text,
+             size, run->programs, run->programs == 1 ? "" : "s", (double)run->bytes / 1e6,
+             clock_seconds() - run->started_at);
 }
 
 bool train_tokenizer(const struct tokenizer_job *job, struct error *err)
@@ -197,8 +194,5 @@ bool train_tokenizer(const struct tokenizer_job *job, struct error *err)
         summarize(&run);
     bpe_trainer_free(run.trainer);
     strings_release(&run.calls_seen);
-    free(run.tokenizer_path);
-    free(run.checkpoint_path);
-    free(run.weights_path);
     return ok;
 }

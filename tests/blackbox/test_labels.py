@@ -7,7 +7,7 @@ import shutil
 import pytest
 from harness import TINY, read_tensors
 from reach import pack_checked
-from training import refusal, report, run, write_records
+from training import refusal, report, run, validations, write_records
 
 POOLED = "--kind=pooled", "--layers=0", "--steps=20", "--learning-rate=0.1", "--validate-every=2"
 REACH = "--kind=reach", "--no-encoder"
@@ -223,6 +223,33 @@ def test_a_classifier_that_guesses_skips_nothing_and_replaces_no_other(work, kin
         nothing = {"share": 0, "recall": 1}
         assert json.loads(done.stdout)["metrics"]["skip"] == nothing
         assert report(*work.evaluate())["skip"] == nothing
+
+
+@pytest.mark.parametrize(
+    ("labels", "flags"),
+    [
+        (["no", "yes"] * 15, ["--validation=0"]),
+        (["no", "yes"] * 4, []),
+        (["no"] * 30 + ["yes"] * 4, []),
+    ],
+)
+def test_a_classifier_that_is_judged_on_what_it_learnt_replaces_no_other(
+    work, earlier, labels, flags
+):
+    work.write(labels)
+    done = run(*work.finetune(*POOLED, *flags), status=1)
+    assert "--overwrite replaces it" in done.stderr and "training for" not in done.stderr
+    assert work.output.read_bytes() == earlier
+    run(*work.finetune(*POOLED, *flags, "--overwrite"))
+    assert work.output.read_bytes() != earlier
+
+
+def test_rare_labels_that_are_learnt_by_heart_do_not_vouch_for_a_guess(work, earlier):
+    rare = [f"rare{i}" for i in range(4)]
+    work.write(["no", "yes"] * 100 + rare * 4, ["a" * 30] * 200 + [x * 30 for x in "bcde"] * 4)
+    done = run(*work.finetune(*POOLED, "--steps=200"), status=1)
+    assert max(f1 for _, f1 in validations(done.stderr).values()) > 0.7
+    assert "--overwrite replaces it" in done.stderr and work.output.read_bytes() == earlier
 
 
 @pytest.mark.parametrize("strays", [[11], [2], [11, 11, 12], ["Reach_Func3"] * 2])

@@ -179,6 +179,8 @@ def check_importer(setup: Setup) -> Iterator[Figure]:
         refuses("no classifier.0.weight of shape", num_classes=7),
         refuses("in the checkpoint and", model=ROOT / "tests/data/tiny-roberta"),
     ]
+    slip = import_checkpoint(checkpoint, setup.encoder.folder, checkpoint)
+    refusals.append("is not a classifier" in slip.stderr)
     torch.save({"code": argparse.Namespace()}, checkpoint)
     refusals.append(refuses("holds more than tensors"))
     yield Figure("bad imports that were not explained", refusals.count(False), high=0)

@@ -5,7 +5,7 @@
 #include "testing.h"
 
 #include "../../src/kernels/kernels.h"
-#include "../../src/train/trainer_private.h"
+#include "../../src/train/trainer.h"
 
 #include "syzencoder/base/floats.h"
 #include "syzencoder/encoder/encoder.h"
@@ -24,8 +24,8 @@ enum { ROWS = 1024, HIDDEN_AT_MOST = 40 };
 static struct error err;
 static struct model *model;
 static struct device *device;
-static struct parameters parameters;
-static struct learner *learner;
+static struct trainer trainer;
+static struct learner *learner; /* the trainer's */
 static struct safetensors *expected;
 static json_t *the_case; /* the inputs, and the loss */
 
@@ -43,8 +43,7 @@ static void stop(void)
 {
     json_decref(the_case);
     safetensors_close(expected);
-    learner_free(learner);
-    parameters_release(&parameters);
+    trainer_release(&trainer);
     device_close(device);
     model_free(model);
 }
@@ -108,8 +107,8 @@ static void assert_as_in_pytorch(double loss)
     size_t compared = 0;
 
     ck_assert_double_eq_tol(loss, json_real_value(json_object_get(the_case, "loss")), 2e-6);
-    for (size_t index = 0; index < parameters.count; index++) {
-        const struct parameter_group *group = &parameters.groups[index];
+    for (size_t index = 0; index <= model->config.layers + 1; index++) {
+        const struct parameter_group *group = &trainer.groups[index];
 
         for (size_t i = 0; i < group->layout.count; i++, compared++) {
             assert_tensor(&group->layout.tensors[i],
@@ -125,12 +124,13 @@ static const struct parameter_group *start_learner(const struct weights *names,
                                                    struct tensor_group head,
                                                    const struct safetensors *head_file)
 {
-    assert_ok(parameters_init(&parameters, names, 0, 0, &head, &err) &&
-              parameters_read(&parameters, &model->weights, &err) &&
-              (!changes || parameters_read(&parameters, changes, &err)) &&
-              tensor_group_read(&head, head_file, parameters_head(&parameters)->values, &err));
-    assert_ok(learner = parameters_new_learner(&parameters, device, &err));
-    return parameters_head(&parameters);
+    trainer = (struct trainer){device, .model = model};
+    assert_ok(parameters_init(&trainer, names, 0, head, &err) &&
+              (!changes || parameters_read(&trainer, changes, &err)) &&
+              tensor_group_read(&head, head_file, trainer.head->values, &err) &&
+              parameters_make_learner(&trainer, &err));
+    learner = trainer.learner;
+    return trainer.head;
 }
 
 static struct mlm_head *start_language_model(const char *head_path)
@@ -141,7 +141,7 @@ static struct mlm_head *start_language_model(const char *head_path)
     assert_ok(file);
 
     const struct parameter_group *own = start_learner(&names, NULL, mlm_head_tensors(&names), file);
-    const struct parameter_group *embeddings = &parameters.groups[0];
+    const struct parameter_group *embeddings = &trainer.groups[0];
     struct mlm_head_parameters views = {
         mlm_head_at(&own->layout, own->values),
         mlm_head_at(&own->layout, own->gradients),
@@ -290,16 +290,16 @@ START_TEST(gradients_under_dropout_are_the_slopes_of_the_loss)
     double loss = learn_language(head, dropouts);
 
     ck_assert_double_ne_tol(loss, json_real_value(json_object_get(the_case, "loss")), 1e-3);
-    for (size_t index = 0; index < parameters.count; index++) {
-        const struct parameter_group *group = &parameters.groups[index];
+    for (size_t index = 0; index <= model->config.layers + 1; index++) {
+        const struct parameter_group *group = &trainer.groups[index];
 
         memcpy(group->first_moments, group->gradients, group->layout.floats * sizeof(float));
     }
     /* The padding token's row is denied a part of its gradient on purpose, so it stays put. */
-    memset(embeddings_at(&parameters.groups[0].layout, parameters.groups[0].first_moments).words, 0,
+    memset(embeddings_at(&trainer.groups[0].layout, trainer.groups[0].first_moments).words, 0,
            model->config.hidden * sizeof(float));
-    for (size_t index = 0; index < parameters.count; index++) {
-        const struct parameter_group *group = &parameters.groups[index];
+    for (size_t index = 0; index <= model->config.layers + 1; index++) {
+        const struct parameter_group *group = &trainer.groups[index];
 
         float *direction = group->first_moments;
         double length = sqrt(floats_dot(direction, direction, group->layout.floats));
@@ -323,24 +323,21 @@ START_TEST(masking_chooses_15_percent_and_hides_changes_and_leaves_80_10_10)
 {
     enum { LENGTH = 102, START = 0, END = 2, WORD = 50, MASK = 599, TRIALS = 50000 };
     uint32_t ids[LENGTH] = {START, [LENGTH - 1] = END};
-    struct dataset one = {.examples = &(struct example){ids, LENGTH, .hash = 1}, .count = 1};
+    struct examples one = {&(struct example){ids, LENGTH, .hash = 1}, 1};
     size_t chosen[LENGTH] = {0}, masked = 0, hidden = 0, changed = 0;
     struct batch batch = {0};
 
     assert_ok(model = model_open(TEST_DATA "/tiny-roberta", "tiny-roberta", &err));
     assert_ok(device = device_open(&(struct device_settings){0}, &model->config, &err));
-
-    struct trainer_args args = {device, .model = model};
-    struct trainer *trainer =
-        trainer_new_masked_lm(&args, model->tokenizer, dataset_examples(&one), &err);
-    assert_ok(trainer && batch_init(&batch, ROWS, 1, &err));
+    trainer = (struct trainer){device, .model = model};
+    assert_ok(trainer_start_masked_lm(&trainer, model->tokenizer, one, &err) &&
+              batch_init(&batch, ROWS, 1, &err));
     for (size_t i = 1; i < LENGTH - 1; i++)
         ids[i] = WORD;
     for (uint64_t seed = 0; seed < TRIALS; seed++) {
-        struct example_iterator rest = dataset_examples(&one);
-        struct pass pass = {examples_fill_batch(&rest, &batch, SIZE_MAX), .batch = &batch};
+        struct pass pass = {examples_fill_batch(one, 0, &batch, SIZE_MAX), .batch = &batch};
 
-        trainer->objective->mask(trainer->objective, &pass, seed);
+        trainer.objective->mask(trainer.objective, &pass, seed);
         masked += pass.masked.count;
         for (size_t i = 0; i < pass.masked.count; i++)
             chosen[pass.masked.rows[i]]++;
@@ -356,18 +353,18 @@ START_TEST(masking_chooses_15_percent_and_hides_changes_and_leaves_80_10_10)
     assert_share(hidden, masked, 0.8);
     assert_share(changed, masked, 0.1);
     batch_release(&batch);
-    trainer_free(trainer);
+    trainer_release(&trainer);
     device_close(device);
     model_free(model);
 }
 END_TEST
 
-static size_t count_label(struct subset subset, size_t label)
+static size_t count_label(struct examples subset, size_t label)
 {
     size_t count = 0;
 
     for (size_t i = 0; i < subset.count; i++)
-        count += subset.examples[i]->label == label;
+        count += subset.list[i].label == label;
     return count;
 }
 
@@ -377,13 +374,14 @@ START_TEST(each_label_gives_its_share_and_rare_ones_are_repeated)
         size_t total, held, trained;
     } labels[] = {{400, 40, 360}, {100, 10, 2 * 90}, {5, 1, 8 * 4}, {4, 0, 8 * 4}, {1, 0, 8}};
     struct example examples[510];
-    struct dataset dataset = {.examples = examples};
+    struct dataset dataset = {.examples.list = examples};
     struct random chance = {1};
     struct split split = {0};
 
     for (size_t label = 0; label < COUNT_OF(labels); label++) {
         for (size_t i = 0; i < labels[label].total; i++)
-            examples[dataset.count++] = (struct example){.label = label, random_next(&chance)};
+            examples[dataset.examples.count++] =
+                (struct example){.label = label, random_next(&chance)};
     }
     assert_ok(split_init(&split, &dataset, 0.1, &err));
     for (size_t label = 0; label < COUNT_OF(labels); label++) {
@@ -401,11 +399,11 @@ START_TEST(copies_of_a_program_stay_on_one_side)
 
     for (size_t i = 0; i < COUNT_OF(examples); i++)
         examples[i] = (struct example){.hash = random_branch(0, i % 15)};
-    assert_ok(split_init(&split, &(struct dataset){.examples = examples, .count = 60}, 0.1, &err));
+    assert_ok(split_init(&split, &(struct dataset){.examples = {examples, 60}}, 0.1, &err));
     ck_assert_uint_eq(split.validation.count, 8);
     for (size_t i = 0; i < split.validation.count; i++) {
         for (size_t k = 0; k < split.training.count; k++)
-            ck_assert(split.validation.examples[i]->hash != split.training.examples[k]->hash);
+            ck_assert(split.validation.list[i].hash != split.training.list[k].hash);
     }
     split_release(&split);
 }
@@ -416,13 +414,13 @@ enum { EXAMPLES = 48, EXAMPLE_TOKENS = 30, HEAD_ONLY = 4 /* the model has 3 laye
 static struct encoder *base;
 static struct labels two_labels;
 static struct dataset examples_in_memory;
-static struct frozen_cache *frozen;
+static struct frozen_cache frozen;
 
 /* Labels alternate, and each draws its tokens from a range of its own. */
 static void add_example(void)
 {
     static const char *const names[] = {"low", "high"};
-    size_t number = examples_in_memory.count, label;
+    size_t number = examples_in_memory.examples.count, label;
     struct random random = {number};
     uint32_t ids[EXAMPLE_TOKENS];
 
@@ -442,14 +440,13 @@ static void start_serving(void)
     assert_ok(model = model_open(TEST_DATA "/tiny", "tiny", &err));
     assert_ok(device = device_open(&settings, &model->config, &err));
     assert_ok(base = encoder_new(device, model, &err));
-    while (examples_in_memory.count < EXAMPLES)
+    while (examples_in_memory.examples.count < EXAMPLES)
         add_example();
 }
 
 static void stop_serving(void)
 {
-    frozen_cache_free(frozen);
-    frozen = NULL;
+    frozen_cache_close(&frozen);
     dataset_release(&examples_in_memory);
     labels_release(&two_labels);
     encoder_free(base);
@@ -459,82 +456,74 @@ static void stop_serving(void)
 
 static void renew_cache(size_t first_trainable)
 {
-    frozen_cache_free(frozen);
-    frozen = NULL;
+    frozen_cache_close(&frozen);
     if (first_trainable == 0)
         return;
-
-    static char path[32];
-    snprintf(path, sizeof path, "/tmp/frozen-XXXXXX");
-    close(mkstemp(path));
-    assert_ok(frozen = frozen_cache_new(&model->config, first_trainable - 1, &examples_in_memory,
-                                        path, &err));
-    assert_ok(frozen_cache_open(frozen, &(struct digest){0}, &err) &&
-              frozen_cache_fill(frozen, base, (struct pass_callback){0}, &err));
-    unlink(path);
+    frozen = (struct frozen_cache){&model->config, first_trainable - 1, examples_in_memory.examples,
+                                   .path = {"/tmp/frozen-XXXXXX"}};
+    close(mkstemp(frozen.path.text));
+    assert_ok(frozen_cache_open(&frozen, &(struct digest){0}, &err) &&
+              frozen_cache_fill(&frozen, base, (struct pass_callback){0}, &err));
+    unlink(frozen.path.text);
 }
 
-static struct trainer *train_on(struct example_iterator examples, size_t first_trainable,
-                                size_t steps, struct pass_callback after_pass)
+static void train_on(struct examples examples, size_t first_trainable, size_t steps,
+                     struct pass_callback after_pass)
 {
-    struct trainer_args args = {device, model, {.steps = steps, .learning_rate = 0.01}, after_pass};
-    struct classification_args own = {&two_labels, NULL, first_trainable, frozen};
-    struct trainer *trainer = trainer_new_classification(&args, &own, &err);
     struct step_metrics step;
 
-    assert_ok(trainer);
-    while (!trainer_is_finished(trainer))
-        assert_ok(trainer_step(trainer, &step, examples, &err));
-    return trainer;
+    trainer = (struct trainer){device,     model,           {.steps = steps, .learning_rate = 0.01},
+                               after_pass, first_trainable, .frozen = &frozen};
+    assert_ok(trainer_start_classification(&trainer, &two_labels, NULL, &err));
+    while (!trainer_is_finished(&trainer))
+        assert_ok(trainer_step(&trainer, &step, examples, &err));
 }
 
 /* Trains on every example, and returns the loss on them. */
 static double loss_after(size_t first_trainable, size_t steps, struct pass_callback after_pass)
 {
-    struct example_iterator all = dataset_examples(&examples_in_memory);
-    struct trainer *trainer = train_on(all, first_trainable, steps, after_pass);
+    struct examples all = examples_in_memory.examples;
     struct metrics metrics = {0};
 
-    assert_ok(trainer_evaluate(trainer, &metrics, all, &err));
+    train_on(all, first_trainable, steps, after_pass);
+    assert_ok(trainer_evaluate(&trainer, &metrics, all, &err));
 
     double loss = metrics_loss(&metrics);
-    metrics_release(&metrics);
-    trainer_free(trainer);
+    free(metrics.confusion);
+    trainer_release(&trainer);
     return loss;
 }
 
 /* A head of zeros gives each label a half, so its loss is ln 2. */
 START_TEST(a_classifier_learns_from_examples_in_memory)
 {
-    struct example_iterator training = dataset_examples(&examples_in_memory), unseen = training;
+    struct examples training = examples_slice(examples_in_memory.examples, 0, EXAMPLES - 16);
+    struct examples unseen = examples_slice(examples_in_memory.examples, training.count, SIZE_MAX);
     struct metrics metrics = {0};
 
-    training.end = unseen.next = EXAMPLES - 16;
     renew_cache(_i);
     ck_assert_double_eq_tol(loss_after(_i, 0, (struct pass_callback){0}), M_LN2, 1e-12);
-
-    struct trainer *trainer = train_on(training, _i, 100, (struct pass_callback){0});
-    assert_ok(trainer_evaluate(trainer, &metrics, unseen, &err));
-    ck_assert_uint_eq(trainer_state(trainer)->step, 100);
+    train_on(training, _i, 100, (struct pass_callback){0});
+    assert_ok(trainer_evaluate(&trainer, &metrics, unseen, &err));
+    ck_assert_uint_eq(trainer.state.step, 100);
     ck_assert_mem_eq(metrics.confusion, ((size_t[]){8, 0, 0, 8}), 4 * sizeof(size_t));
     ck_assert_double_lt(metrics_loss(&metrics), M_LN2 / 2);
-    metrics_release(&metrics);
-    trainer_free(trainer);
+    free(metrics.confusion);
+    trainer_release(&trainer);
 }
 END_TEST
 
 START_TEST(a_step_counts_the_tokens_of_its_examples)
 {
-    struct example_iterator all = dataset_examples(&examples_in_memory);
+    struct examples all = examples_in_memory.examples;
     struct step_metrics step;
 
     renew_cache(_i);
-
-    struct trainer *trainer = train_on(all, _i, 0, (struct pass_callback){0});
-    assert_ok(trainer_step(trainer, &step, all, &err));
+    train_on(all, _i, 0, (struct pass_callback){0});
+    assert_ok(trainer_step(&trainer, &step, all, &err));
     ck_assert_uint_eq(step.tokens,
                       EXAMPLES * EXAMPLE_TOKENS - (9 * 10 + 3)); /* see add_example() */
-    trainer_free(trainer);
+    trainer_release(&trainer);
 }
 END_TEST
 
@@ -550,7 +539,7 @@ static struct {
 
 static bool embed_first_example(float *out)
 {
-    const struct example *first = examples_in_memory.examples;
+    const struct example *first = examples_in_memory.examples.list;
     struct span whole = {0, first->count};
     struct error ignored;
 

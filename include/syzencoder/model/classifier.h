@@ -25,8 +25,6 @@ struct label {
     size_t class_count;
 };
 
-void labels_free(struct label *labels, size_t count);
-
 /* logits[class_count] = weights × pooled[width] + bias */
 struct head {
     float *weights; /* [class_count][width] */

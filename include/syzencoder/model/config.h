@@ -33,4 +33,3 @@ struct model_config {
 
 bool model_config_parse(struct model_config *config, const char *json, size_t size,
                         struct error *err);
-bool model_config_load(struct model_config *config, const char *path, struct error *err);

@@ -4,10 +4,25 @@
 #include "syzencoder/model/weights.h"
 #include "syzencoder/tokenizer/tokenizer.h"
 
+#include <limits.h>
 #include <pthread.h>
 
+#define MODEL_WEIGHTS "model.safetensors"
+
+/* One byte longer than the system takes, so that a path which was cut to fit names no file. */
+struct file_path {
+    char text[PATH_MAX + 1];
+};
+
+struct file_path path_format(const char *format, ...) PRINTF_LIKE(1);
+
+static inline struct file_path path_join(const char *folder, const char *name)
+{
+    return path_format("%s/%s", folder, name);
+}
+
 struct model {
-    char *name;
+    char *name, *folder;
     struct model_config config;
     struct tokenizer *tokenizer;
     struct safetensors *file;
@@ -25,6 +40,9 @@ void model_free(struct model *model);
 
 /* Whether it came with an MLM head whose output weights are tied to its embeddings. */
 bool model_has_mlm_head(const struct model *model);
+
+/* The token that hides another from such a head. */
+bool model_find_mask(uint32_t *id, const struct tokenizer *tokenizer, struct error *err);
 
 /* The safetensors_digest() of its weights in hexadecimal. The first use reads the whole file. */
 const char *model_fingerprint(struct model *model, struct error *err);

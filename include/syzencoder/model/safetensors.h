@@ -109,30 +109,22 @@ enum {
 /* The metadata of such a file of version 2, and then the members of `own`, which it takes. */
 json_t *safetensors_own_metadata(const char *format, json_t *own);
 
-struct listed_tensor {
-    char name[TENSOR_NAME_SIZE];
-    struct shape shape;
-    const void *values;
-    bool is_u64; /* or else floats */
-};
-
 /* A zeroed struct is empty. Running out of memory is remembered, and fails the writing. */
 struct tensor_list {
-    struct listed_tensor *tensors;
-    size_t count, capacity;
-    bool failed;
+    struct buffer entries; /* of the header, each after a comma */
+    struct buffer parts;   /* a struct iovec for each tensor's values */
+    size_t bytes;          /* in all of those */
 };
 
 void tensor_list_add(struct tensor_list *list, const char *name, struct shape shape,
                      const float *values);
 void tensor_list_add_u64(struct tensor_list *list, const char *name, size_t count,
                          const uint64_t *values);
-void tensor_list_release(struct tensor_list *list);
 
-/* Replaces `path` atomically. Takes `metadata`: an object of strings, or NULL if memory ran out. */
-bool safetensors_write(const char *path, const struct tensor_list *list, json_t *metadata,
+/* Replaces `path` atomically. Takes the list, and `metadata`: strings, or NULL for no memory. */
+bool safetensors_write(const char *path, struct tensor_list *list, json_t *metadata,
                        struct error *err);
 
 /* The same into an empty buffer. */
-bool safetensors_serialize(struct buffer *out, const struct tensor_list *list, json_t *metadata,
+bool safetensors_serialize(struct buffer *out, struct tensor_list *list, json_t *metadata,
                            struct error *err);

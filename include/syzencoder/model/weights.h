@@ -61,6 +61,12 @@ struct tensor_group embeddings_tensors(const struct weights *weights);
 struct tensor_group layer_tensors(const struct weights *weights, size_t layer);
 struct tensor_group mlm_head_tensors(const struct weights *weights);
 
+/* Index 0 is the embeddings, and N is the Nth layer. */
+static inline struct tensor_group tensors_at_index(const struct weights *weights, size_t index)
+{
+    return index == 0 ? embeddings_tensors(weights) : layer_tensors(weights, index - 1);
+}
+
 /* Views of a tensor group that lies at `memory`. */
 struct embedding_weights embeddings_at(const struct tensor_group *group, float *memory);
 struct layer_weights layer_at(const struct tensor_group *group, float *memory);

@@ -23,9 +23,9 @@ bool reach_examples_name(struct reach_examples *examples, char *targets, char *l
 bool reach_examples_name_like(struct reach_examples *examples,
                               const struct classifier_file *classifier, struct error *err);
 
-/* `examples` is the struct above. `input` is the item's program in FORM_CALLS. */
-bool reach_examples_add(void *examples, const struct input *input, const struct reader_item *item,
-                        struct error *err);
+/* `input` is the item's program in FORM_CALLS. */
+bool reach_examples_add(struct reach_examples *examples, const struct input *input,
+                        const struct reader_item *item, struct error *err);
 
 /* After the last: names the labels, and logs their counts. */
 bool reach_examples_finish(struct reach_examples *examples, struct error *err);

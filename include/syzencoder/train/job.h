@@ -6,7 +6,22 @@
 
 #include "syzencoder/reach/examples.h"
 #include "syzencoder/tokenizer/trainer.h"
-#include "syzencoder/train/trainer.h"
+
+/* A job fills in the zeros marked *. docs/training.md has its choices. */
+struct hyperparameters {
+    size_t seed;
+    size_t steps; /* * from the epochs, if there are any */
+    double epochs;
+    size_t batch;         /* * examples in a step */
+    double learning_rate; /* * at its peak */
+    double warmup;        /* a share of the steps */
+    double weight_decay;
+    double clip;           /* the largest norm of the gradients; 0 for no limit */
+    double validation;     /* the share that is held out */
+    size_t validate_every; /* * steps */
+    size_t patience;       /* evaluations without progress that end training; 0 for no end */
+    bool no_dropout;
+};
 
 /* Where the programs come from. A bad one ends the job before it writes anything. */
 struct training_inputs {
@@ -19,7 +34,6 @@ struct training_inputs {
 struct training_job {
     struct training_inputs inputs;
     struct model *model; /* NULL to pretrain a new one */
-    const char *model_folder;
     struct device_settings device;
     struct hyperparameters hyperparameters;
     size_t max_tokens; /* 0: as many as the model or the classifier reads */

@@ -11,15 +11,12 @@
 enum { SEED_FOR_SHUFFLING = 1, SEED_FOR_STEPS };
 
 struct example {
-    const uint32_t *ids; /* [count] */
+    uint32_t *ids; /* [count], and then where each further sequence starts in them */
     size_t count;
     size_t label;
-    uint64_t hash; /* of the ids and a seed: decides its masks and its side of a split */
-    size_t number; /* in its dataset, from 0 */
-
-    /* Where further sequences start in `ids`, if the encoder is to read it in parts. */
-    const uint32_t *breaks;
-    size_t break_count;
+    uint64_t hash;      /* of the ids and a seed: decides its masks and its side of a split */
+    size_t number;      /* in its dataset, from 0 */
+    size_t break_count; /* 0 unless the encoder is to read it in parts */
 };
 
 static inline size_t example_sequences(const struct example *example)
@@ -27,29 +24,27 @@ static inline size_t example_sequences(const struct example *example)
     return example->break_count + 1;
 }
 
-/* The examples from `next` to `end` of a dataset or a subset. A copy of it iterates on its own. */
-struct example_iterator {
-    const struct example *all;     /* a dataset's */
-    const struct example **chosen; /* or else a subset's */
-    size_t next, end;
+/* Only a dataset's own list owns the ids. */
+struct examples {
+    struct example *list;
+    size_t count;
 };
 
-static inline size_t examples_left(struct example_iterator examples)
+/* Those from `first` on, up to `most` of them. */
+static inline struct examples examples_slice(struct examples whole, size_t first, size_t most)
 {
-    return examples.end - examples.next;
+    return (struct examples){whole.list + first, min_size(most, whole.count - first)};
 }
 
-/* NULL after the last. */
-static inline const struct example *examples_next(struct example_iterator *examples)
-{
-    if (examples->next == examples->end)
-        return NULL;
-    return examples->chosen ? examples->chosen[examples->next++] : &examples->all[examples->next++];
-}
+/* Refills `batch` with as many from `first` on as fit, each cut to `most_rows`. Returns those. */
+struct examples examples_fill_batch(struct examples examples, size_t first, struct batch *batch,
+                                    size_t most_rows);
 
-/* Refills `batch` with as many of `*rest` as fit, each cut to `most_rows`, and returns those. */
-struct example_iterator examples_fill_batch(struct example_iterator *rest, struct batch *batch,
-                                            size_t most_rows);
+/* By hash, so that copies lie together, in the order that they came. */
+void examples_sort(struct examples examples);
+
+/* The one at `first` and its copies, after that. */
+struct examples examples_copies(struct examples sorted, size_t first);
 
 /* out[width] = the mean of those sequences' mean states. It needs room for a second such row. */
 void examples_pool(float *out, const struct batch *batch, const float *states,
@@ -57,14 +52,15 @@ void examples_pool(float *out, const struct batch *batch, const float *states,
 
 /* The labels of a classifier in training. A zeroed struct is empty. */
 struct labels {
-    struct label *list;
-    size_t count, capacity;
-    size_t class_count;
-    size_t inherited; /* how many are an earlier classifier's */
-    bool closed;      /* a new one is an error */
+    struct label list[HEAD_MOST_CLASSES];
+    size_t count, class_count;
+    size_t own_classes[HEAD_MOST_CLASSES]; /* by label: the one class of a new one */
+    size_t inherited;                      /* how many are an earlier classifier's */
+    bool closed;                           /* a new one is an error */
 };
 
-bool labels_inherit(struct labels *labels, const struct head *head, struct error *err);
+/* `head` must outlive them. */
+void labels_inherit(struct labels *labels, const struct head *head);
 void labels_release(struct labels *labels);
 
 /* Finds or adds the label of an item. A new one that looks like another new one is refused. */
@@ -74,44 +70,25 @@ bool labels_read(struct labels *labels, size_t *index, const struct reader_item 
 /* A zeroed struct is empty. */
 struct dataset {
     uint64_t seed; /* of the examples' hashes */
-    struct example *examples;
-    size_t count, capacity;
+    struct examples examples;
+    size_t capacity;
 };
 
 /* Copies the ids of one example, whose windows must fit in a pass. Earlier examples may move. */
 bool dataset_add_windows(struct dataset *dataset, const struct input_window *windows, size_t count,
                          size_t label, struct error *err);
 
-/* Moves an example's ids from another dataset. It gets a new number. */
-bool dataset_take(struct dataset *dataset, struct example *example, struct error *err);
-
 void dataset_release(struct dataset *dataset);
-
-static inline struct example_iterator dataset_examples(const struct dataset *dataset)
-{
-    return (struct example_iterator){.all = dataset->examples, .end = dataset->count};
-}
 
 /* Sorts the labels that are not inherited, numbers by value, and relabels the examples to match. */
 void labels_sort(struct labels *labels, struct dataset *dataset);
 
-struct subset {
-    const struct example **examples;
-    size_t count;
-};
-
-static inline struct example_iterator subset_examples(struct subset subset)
-{
-    return (struct example_iterator){.chosen = subset.examples, .end = subset.count};
-}
-
 /* A zeroed struct is empty. */
 struct split {
-    struct subset training, validation;
-    size_t borrowed;        /* the last of `validation`, which are trained on too */
-    struct subset shuffled; /* the training examples in the order of `epoch` */
-    size_t epoch;
-    uint64_t seed;
+    struct examples training, validation;
+    size_t borrowed;          /* the last of `validation`, which are trained on too */
+    struct examples shuffled; /* the training examples in the order of the latest epoch */
+    size_t epochs;            /* up to and including that one; 0 before any */
 };
 
 /*
@@ -134,4 +111,4 @@ bool split_init_at(struct split *split, const struct dataset *dataset, size_t fi
 void split_release(struct split *split);
 
 /* The examples of a step, which last until the next call. Each epoch is shuffled anew. */
-struct example_iterator split_batch(struct split *split, size_t step, size_t batch);
+struct examples split_batch(struct split *split, uint64_t seed, size_t step, size_t batch);

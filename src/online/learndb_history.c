@@ -179,18 +179,20 @@ bool learndb_version_before(sqlite3 *db, int64_t classifier, int64_t entry,
 }
 
 /*
- * Each classifier's two newest uploads and two newest learnt files are kept before any others, and
- * small ones before large.
+ * An upload that no longer serves has no other copy, so each classifier's newest is kept first.
+ * Then come the two newest files of each event, and small ones before large.
  */
 static bool drop_files(sqlite3 *db, size_t limit, struct error *err)
 {
     return database_run(
         db,
-        "WITH ranked AS (SELECT entry, length(file) AS size, max(2, row_number() OVER "
-        "    (PARTITION BY v.classifier, event ORDER BY entry DESC)) AS age "
-        "    FROM versions v JOIN history ON id = entry WHERE length(file) > 0), "
-        "  summed AS (SELECT entry, sum(size) OVER (ORDER BY age, size, entry) AS total "
-        "    FROM ranked) "
+        "WITH kept AS (SELECT v.entry, length(file) AS size, "
+        "    event = 'uploaded' AND v.entry < c.entry AS only_copy, "
+        "    row_number() OVER (PARTITION BY c.id, event ORDER BY v.entry DESC) AS age "
+        "    FROM versions v JOIN history h ON h.id = v.entry "
+        "    JOIN classifiers c ON c.id = v.classifier WHERE length(file) > 0), "
+        "  summed AS (SELECT entry, sum(size) OVER "
+        "    (ORDER BY only_copy AND age = 1 DESC, max(2, age), size, entry) AS total FROM kept) "
         "UPDATE versions SET file = NULL "
         "WHERE entry IN (SELECT entry FROM summed WHERE total > ?1)",
         SQL_VALUES(SQL_INTEGER(limit)), err);

@@ -140,7 +140,7 @@ def test_rounds_never_push_an_upload_out_of_the_stored_versions(tmp_path):
         assert [learner.roll_back().json["version"] for _ in range(10)][-1] == uploaded
 
 
-def test_learnt_versions_give_up_their_room_before_an_upload_does(tmp_path):
+def test_other_versions_give_up_their_room_before_the_only_copy_of_an_upload(tmp_path):
     """A quarter of --state-mb is for versions. Other uploads leave room for only a few learnt."""
     with Learner(tmp_path, "--round-no-encoder", "--state-mb", 1) as learner:
         uploaded = learner.upload(STAGES[1])
@@ -151,6 +151,8 @@ def test_learnt_versions_give_up_their_room_before_an_upload_does(tmp_path):
             learner.learn(examples(160, start=160 * step))
         with database(tmp_path) as db:
             assert db.execute("SELECT count(*) FROM versions WHERE file IS NULL").fetchone()[0]
+        learner.upload(STAGES[0], "third")
+        learner.upload(STAGES[0], "fourth")
         while (reply := learner.roll_back()).status == 200:
             version = reply.json["version"]
         assert version == uploaded

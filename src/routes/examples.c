@@ -16,14 +16,13 @@ struct submission {
     size_t count;
 };
 
-static void submission_free(struct submission *submission)
+static void submission_release(struct submission *submission)
 {
     for (size_t i = 0; i < submission->count; i++)
         free((void *)submission->examples[i].call_labels);
     free(submission->examples);
     free(submission->status);
     labeller_release(&submission->labeller);
-    free(submission);
 }
 
 static bool read_reach(struct targets *targets, const json_t *names, struct error *err)
@@ -128,21 +127,15 @@ static bool submit(struct submission *submission, struct online_receipt *receipt
 
 static bool add_examples(struct exchange *exchange, struct error *err)
 {
-    struct submission *submission =
-        exchange_learns(exchange, err) ? memory_new(1, sizeof *submission, err) : NULL;
+    struct submission submission = {exchange,
+                                    .labeller = {.recall = recall_reach, .context = &submission}};
     struct online_receipt receipt;
+    bool ok = exchange_learns(exchange, err) && submit(&submission, &receipt, err);
 
-    if (!submission)
-        return false;
-    submission->exchange = exchange;
-    submission->labeller.recall = recall_reach;
-    submission->labeller.context = submission;
-
-    bool ok = submit(submission, &receipt, err);
     if (ok)
         buffer_printf(&exchange->reply, "{\"accepted\":%zu,\"added\":%zu,\"total\":%zu}",
                       receipt.accepted, receipt.added, receipt.total);
-    submission_free(submission);
+    submission_release(&submission);
     return ok;
 }
 

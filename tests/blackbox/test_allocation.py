@@ -45,7 +45,10 @@ REQUESTS = {
     "several": ("POST /v1/classify?classifiers=reach,by-call", "r0 = a(0x1)\nb(r0)"),
     "by call": ("POST /v1/attribute?classifier=by-call", "r0 = a(0x1)\nb(r0)"),
     "predictions": ("POST /predictions/reach", PROGRAM),
-    "openai": ("POST /v1/embeddings?native_ids=true", {"input": [PROGRAM, [9, 10]], "encoding_format": "base64"}),
+    "openai": (
+        "POST /v1/embeddings?native_ids=true",
+        {"input": [PROGRAM, [9, 10]], "encoding_format": "base64"},
+    ),
     "gradients": ("POST /v1/attribute?classifier=reach&steps=2&max_tokens=8", PROGRAM),
     "projection": ("POST /v1/attribute?method=projection", {"programs": "a()", "reference": "b()"}),
     # A string and a number that each end just where jansson's lexer has to grow its buffer.

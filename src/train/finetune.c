@@ -40,13 +40,13 @@ static bool check_output(const struct training_job *job, struct error *err)
                      "%s is there and is not a classifier; --overwrite replaces it", job->output);
 }
 
-/* Before a classifier is written that has not beaten guessing. */
+/* Before a classifier is written that has not beaten guessing on held-out programs. */
 static bool check_nothing_is_lost(const struct training_job *job, struct error *err)
 {
     return job->overwrite || access(job->output, F_OK) != 0 ||
            error_set(err, ERROR_INVALID,
                      "the new classifier has not beaten guessing on held-out programs, so %s is "
-                     "kept; --overwrite replaces it",
+                     "kept; move it away, or --overwrite replaces it",
                      job->output);
 }
 
@@ -187,7 +187,7 @@ static bool compute_frozen(struct run *run, struct error *err)
     return ok;
 }
 
-/* Fills a zeroed `counts` with the examples of each label, and returns how many labels have any. */
+/* Adds the examples to the counts of their labels. Returns how many of those were at zero. */
 static size_t count_labels(size_t counts[HEAD_MOST_CLASSES], struct examples examples)
 {
     size_t labels = 0;
@@ -198,22 +198,24 @@ static size_t count_labels(size_t counts[HEAD_MOST_CLASSES], struct examples exa
 }
 
 /*
- * Judges by the first `count` validation examples, and takes the other labels for perfect. No guess
- * can expect a macro-F1 above 1 / labels. The best of some twenty validations adds luck of up
- * to 2.5 standard errors to that, and a perfect score passes however few the programs.
+ * Judges by the first `count` validation examples. The labels of the rest count as perfect in
+ * `macro_f1`, and are taken out of it.
+ *
+ * No guess can expect a macro-F1 above 1 / labels. The best of some twenty validations adds luck of
+ * up to 2.5 standard errors to that, and a perfect score passes however few the programs.
  */
 static bool beats_guessing(const struct run *run, double macro_f1, size_t count)
 {
+    struct examples all = run->split.validation;
     size_t counts[HEAD_MOST_CLASSES] = {0};
-    double labels = (double)count_labels(counts, examples_slice(run->split.validation, 0, count));
-    double variance = 0;
+    double labels = (double)count_labels(counts, examples_slice(all, 0, count)), variance = 0;
 
     for (size_t label = 0; label < HEAD_MOST_CLASSES; label++)
         variance += counts[label] > 0 ? (1 - 1 / labels) / labels / (double)counts[label] : 0;
 
-    double all = labels + (double)count_labels(
-                              counts, examples_slice(run->split.validation, count, SIZE_MAX));
-    return labels > 1 && macro_f1 * all - (all - labels) >= fmin(1 + 2.5 * sqrt(variance), labels);
+    double others = (double)count_labels(counts, examples_slice(all, count, SIZE_MAX));
+    double f1_sum = macro_f1 * (labels + others) - others;
+    return labels > 1 && f1_sum >= fmin(1 + 2.5 * sqrt(variance), labels);
 }
 
 /*

@@ -68,12 +68,9 @@ struct pass_callback run_progress(struct run *run, const char *activity, const c
 
 void run_prepare_trainer(struct run *run, size_t first_trainable)
 {
-    run->trainer = (struct trainer){run->device,
-                                    run->job.model,
-                                    run->job.hyperparameters,
-                                    run_progress(run, NULL, NULL),
-                                    first_trainable,
-                                    .frozen = &run->frozen};
+    run->trainer = (struct trainer){run->device, run->job.model, run->job.hyperparameters,
+                                    .first_trainable = first_trainable, .frozen = &run->frozen};
+    run->trainer.after_pass = run_progress(run, NULL, NULL);
 }
 
 bool run_identify(struct run *run, json_t *own, struct error *err)
@@ -216,6 +213,12 @@ static size_t examples_held_out(const struct run *run)
     return run->split.validation.count - run->split.borrowed;
 }
 
+/* Examples that were also trained on would flatter it. */
+static json_t *validation_figure(const struct run *run, const char *name, double value)
+{
+    return json_pack("{so}", name, figure_if(run->split.borrowed == 0, value));
+}
+
 static json_t *make_report(const struct run *run, struct error *err)
 {
     const struct trainer_state *s = &run->trainer.state;
@@ -227,14 +230,12 @@ static json_t *make_report(const struct run *run, struct error *err)
         "steps", (json_int_t)s->step, "best_step", (json_int_t)(validated ? s->best_step : s->step),
         "tokens_per_second", own->tokens > 0 ? (double)own->tokens / own->training_seconds : 0);
 
-    /* Examples that were also trained on would flatter these figures. */
-    if (validated && examples_held_out(run) > 0)
-        report = json_merged(
-            report,
-            json_pack(run->labels.count > 0 ? "{so so}" : "{so}", "validation_loss",
-                      figure_if(run->split.borrowed == 0, s->best_loss), "validation_macro_f1",
-                      run->labels.count > 0 ? figure_if(run->split.borrowed == 0, s->best_macro_f1)
-                                            : NULL));
+    if (validated && examples_held_out(run) > 0) {
+        report = json_merged(report, validation_figure(run, "validation_loss", s->best_loss));
+        if (run->labels.count > 0)
+            report = json_merged(report,
+                                 validation_figure(run, "validation_macro_f1", s->best_macro_f1));
+    }
     return run_report(report, err);
 }
 

@@ -273,6 +273,15 @@ def test_a_stopped_run_whose_input_has_grown_starts_again(tmp_path):
     assert (tmp_path / "grown").read_bytes() == (tmp_path / "clean").read_bytes()
 
 
+def test_a_run_that_may_not_replace_its_output_keeps_its_checkpoint(tmp_path):
+    output = shutil.copyfile(STAGE3, tmp_path / "c")
+    arguments = *FINETUNE, PROGRAMS, *LONG_RUN, "--layers=0", "--validation=0", "-o", output
+    stop_at(40, signal.SIGINT, *arguments, "--overwrite")
+    assert "move it away" in refusal(*arguments) and output.read_bytes() == STAGE3.read_bytes()
+    output.unlink()
+    assert re.search(r"resuming from step [1-9]", run(*arguments).stderr)
+
+
 def test_an_output_is_locked_before_the_input_is_read_and_its_neighbour_is_not(output):
     with waiting_for_input(*FINETUNE, "-o", output):
         assert f"another run is using {output}" in refusal(*FINETUNE, PROGRAMS, "-o", output)

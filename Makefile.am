@@ -22,7 +22,7 @@ noinst_LIBRARIES =
 CLEANFILES =
 INSTALL_LOCAL =
 UNINSTALL_LOCAL =
-EXTRA_DIST = .dockerignore CONTRIBUTING.md Dockerfile LICENSE README.md clients conf debian docs \
+EXTRA_DIST = .dockerignore CHANGELOG.md CONTRIBUTING.md Dockerfile LICENSE README.md clients conf debian docs \
 	include scripts systemd tests/delivery
 
 include src/base/local.mk

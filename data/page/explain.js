@@ -135,15 +135,19 @@ function showTokens(bytes, result) {
 const chance = (share) => share >= 0.01 ? percent(share) :
   share.toLocaleString("en", { style: "percent", maximumSignificantDigits: 2 });
 
-function showVerdict({ labels, targets, threshold }, { probabilities, skip }) {
+function showVerdict({ labels, targets, threshold, skip_suspended }, { probabilities, skip }) {
   const reaches = labels.slice(1).reduce((sum, label) => sum + probabilities[label], 0);
+  let why = `${reaches < threshold ? "under" : "over"} the threshold of ${chance(threshold)}`;
 
+  if (threshold === 0 || skip_suspended)
+    why = "but this classifier skips nothing until it beats guessing on later programs";
+  else if (reaches < threshold && !skip)
+    why += ", but the classifier could not read a line or has never seen one of the calls";
   ui["verdict-word"].textContent = skip ? "May be skipped" : "Worth running";
   ui.verdict.className = skip ? "skip" : "";
   ui["verdict-why"].replaceChildren(
     "Its chance of reaching ", targets[0] ? element("code", {}, targets[0]) : "the target",
-    ` is ${chance(reaches)}, ${skip ? "under" : "over"} the threshold of ` +
-    `${chance(threshold)}.`);
+    ` is ${chance(reaches)}, ${why}.`);
   ui.verdict.hidden = false;
 }
 

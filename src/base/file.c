@@ -11,6 +11,7 @@
 #include <glob.h>
 #include <libgen.h>
 #include <limits.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -225,4 +226,15 @@ bool file_make_folders_for(const char *path, struct error *err)
 
     free(copy);
     return ok;
+}
+
+struct file_path path_format(const char *format, ...)
+{
+    struct file_path path;
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(path.text, sizeof path.text, format, arguments);
+    va_end(arguments);
+    return path;
 }

@@ -18,10 +18,11 @@
 
 enum { MOST_SHARES = 64 };
 
-/* The indexes that one slot starts on. Each has a cache line to itself. */
+/* The indexes that one slot starts on. No two counters share a cache line. */
 struct share {
-    _Alignas(64) atomic_size_t next;
+    atomic_size_t next;
     size_t end;
+    char padding[64 - 2 * sizeof(size_t)];
 };
 
 /* Lives on its leader's stack. */

@@ -332,7 +332,7 @@ bool classifier_serialize_reach(struct buffer *out, const struct reach_model *re
     json_t *names = json_array();
     struct tensor_list tensors = {0};
 
-    for (size_t i = 0; i <= reach->steps; i++)
+    for (size_t i = 0; i <= reach->waypoints; i++)
         json_append(&names, json_string(labels[i]));
 
     json_t *own = json_merged(reach_model_metadata(reach),

@@ -3,21 +3,9 @@
 #include "syzencoder/base/file.h"
 #include "syzencoder/base/json.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-
-struct file_path path_format(const char *format, ...)
-{
-    struct file_path path;
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(path.text, sizeof path.text, format, arguments);
-    va_end(arguments);
-    return path;
-}
 
 static bool is_set(const json_t *value)
 {

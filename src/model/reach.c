@@ -23,7 +23,7 @@ void reach_model_release(struct reach_model *model)
     free(model->feature_weights);
     free(model->weights);
     free(model->call_names);
-    for (size_t waypoint = 0; waypoint < REACH_MOST_STEPS; waypoint++)
+    for (size_t waypoint = 0; waypoint < REACH_MOST_WAYPOINTS; waypoint++)
         free(model->targets[waypoint]);
     *model = (struct reach_model){0};
 }
@@ -34,7 +34,7 @@ struct reach_prediction reach_predict(const struct reach_model *model, double *p
     struct reach_prediction prediction = {0};
     double so_far = 1;
 
-    for (size_t waypoint = 0; waypoint < model->steps; waypoint++) {
+    for (size_t waypoint = 0; waypoint < model->waypoints; waypoint++) {
         double logit = calibration_apply(model->calibration[waypoint], logits[waypoint]);
 
         probabilities[waypoint] = so_far * sigmoid(-logit);
@@ -42,8 +42,8 @@ struct reach_prediction reach_predict(const struct reach_model *model, double *p
         if (waypoint == 0)
             prediction.chance = so_far;
     }
-    probabilities[model->steps] = so_far;
-    for (size_t label = 1; label <= model->steps; label++) {
+    probabilities[model->waypoints] = so_far;
+    for (size_t label = 1; label <= model->waypoints; label++) {
         if (probabilities[label] > probabilities[prediction.label])
             prediction.label = label;
     }
@@ -84,16 +84,17 @@ static bool read_features(struct reach_model *model, const struct safetensors *f
         (safetensors_find(file, CALL_NAMES, NULL) &&
          !read_hashes(&model->call_names, &model->call_name_count, file, CALL_NAMES, err)))
         return false;
-    model->feature_weights = memory_new(model->feature_count * model->steps, sizeof(float), err);
+    model->feature_weights =
+        memory_new(model->feature_count * model->waypoints, sizeof(float), err);
     return model->feature_weights &&
            safetensors_read(file, model->feature_weights, FEATURE_WEIGHTS,
-                            matrix_shape(model->feature_count, model->steps), err);
+                            matrix_shape(model->feature_count, model->waypoints), err);
 }
 
 static bool read_tensors(struct reach_model *model, const struct safetensors *file, size_t hidden,
                          struct error *err)
 {
-    size_t waypoints = model->steps;
+    size_t waypoints = model->waypoints;
 
     model->width = safetensors_find(file, WEIGHTS, NULL) ? hidden : 0;
     model->weights = memory_new(waypoints * model->width, sizeof(float), err);
@@ -130,7 +131,7 @@ static bool read_targets(struct reach_model *model, const struct safetensors *fi
     for (size_t waypoint = 0; ok && waypoint < count; waypoint++) {
         const char *name = json_string_value(json_array_get(list, waypoint));
 
-        if (count != model->steps || !name)
+        if (count != model->waypoints || !name)
             ok = error_set(err, ERROR_INVALID, "targets must name a function for each step");
         else
             ok = (model->targets[waypoint] = memory_copy(name, strlen(name), err)) != NULL;
@@ -167,10 +168,10 @@ static bool read_metrics(struct reach_metrics *metrics, const struct safetensors
 bool reach_model_read(struct reach_model *model, const struct safetensors *file, size_t waypoints,
                       size_t hidden, struct error *err)
 {
-    if (waypoints > REACH_MOST_STEPS)
+    if (waypoints > REACH_MOST_WAYPOINTS)
         return error_set(err, ERROR_INVALID, "a reach classifier has at most %d labels",
-                         REACH_MOST_STEPS + 1);
-    model->steps = waypoints;
+                         REACH_MOST_WAYPOINTS + 1);
+    model->waypoints = waypoints;
     return read_tensors(model, file, hidden, err) &&
            read_share(&model->threshold, file, "threshold", err) &&
            read_share(&model->recall, file, "recall", err) && read_targets(model, file, err) &&
@@ -179,7 +180,7 @@ bool reach_model_read(struct reach_model *model, const struct safetensors *file,
 
 void reach_model_list_tensors(struct tensor_list *list, const struct reach_model *model)
 {
-    size_t waypoints = model->steps;
+    size_t waypoints = model->waypoints;
 
     tensor_list_add_u64(list, FEATURES, model->feature_count, model->features);
     if (model->call_names)
@@ -207,7 +208,7 @@ json_t *reach_targets_json(const struct reach_model *model)
 {
     json_t *list = json_array();
 
-    for (size_t waypoint = 0; waypoint < model->steps && model->targets[waypoint]; waypoint++)
+    for (size_t waypoint = 0; waypoint < model->waypoints && model->targets[waypoint]; waypoint++)
         json_append(&list,
                     json_lossy_string(model->targets[waypoint], strlen(model->targets[waypoint])));
     return list;

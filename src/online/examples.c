@@ -63,10 +63,11 @@ static bool clean_batch(const struct online *online, struct intake *intake, stru
 {
     const struct online_batch *batch = intake->batch;
 
-    if (batch->steps > REACH_MOST_STEPS)
-        return error_set(err, ERROR_INVALID, "there may be at most %d waypoints", REACH_MOST_STEPS);
-    for (size_t step = 0; batch->targets && step < batch->steps; step++)
-        buffer_printf(&intake->targets, "%s\n", batch->targets[step]);
+    if (batch->waypoints > REACH_MOST_WAYPOINTS)
+        return error_set(err, ERROR_INVALID, "there may be at most %d waypoints",
+                         REACH_MOST_WAYPOINTS);
+    for (size_t waypoint = 0; batch->targets && waypoint < batch->waypoints; waypoint++)
+        buffer_printf(&intake->targets, "%s\n", batch->targets[waypoint]);
     intake->examples = memory_new(batch->count, sizeof *intake->examples, err);
 
     bool ok = intake->examples != NULL;
@@ -94,20 +95,20 @@ static bool check_targets(sqlite3 *db, const struct record *record, const struct
 }
 
 /* Labels for one set of waypoints mean nothing for another, so a positive fixes the set. */
-static bool set_steps(sqlite3 *db, const struct record *record, const struct intake *intake,
-                      struct error *err)
+static bool set_waypoints(sqlite3 *db, const struct record *record, const struct intake *intake,
+                          struct error *err)
 {
-    size_t steps = intake->batch->steps, known = record->summary.steps;
+    size_t waypoints = intake->batch->waypoints, known = record->summary.waypoints;
 
-    if (steps == 0)
+    if (waypoints == 0)
         return true;
     if (record->fixed && !check_targets(db, record, &intake->targets, err))
         return false;
-    if (record->fixed ? steps != known : steps < record->deepest)
+    if (record->fixed ? waypoints != known : waypoints < record->deepest)
         return error_set(err, ERROR_INVALID,
                          "%s has %zu waypoints, and not %zu: use another name, or delete it",
-                         record->summary.name, known, steps);
-    return learndb_set_steps(db, record->id, steps, intake->targets.data, err);
+                         record->summary.name, known, waypoints);
+    return learndb_set_waypoints(db, record->id, waypoints, intake->targets.data, err);
 }
 
 /*
@@ -117,14 +118,14 @@ static bool set_steps(sqlite3 *db, const struct record *record, const struct int
 static bool check_depth(const struct record *record, const size_t *counts, size_t label,
                         struct error *err)
 {
-    size_t deepest = record->given_steps > 0 ? record->given_steps : REACH_MOST_STEPS;
+    size_t deepest = record->given_waypoints > 0 ? record->given_waypoints : REACH_MOST_WAYPOINTS;
 
     if (label > deepest)
         return error_set(err, ERROR_INVALID,
                          "its label is waypoint %zu, and the deepest of %s is %zu", label,
                          record->summary.name, deepest);
-    if (record->given_steps == 0 && label > record->summary.steps + 1 && counts[label - 1] == 0 &&
-        counts[label] < FEWEST_TO_LEAP)
+    if (record->given_waypoints == 0 && label > record->summary.waypoints + 1 &&
+        counts[label - 1] == 0 && counts[label] < FEWEST_TO_LEAP)
         return error_set(err, ERROR_INVALID,
                          "its label is waypoint %zu, but no example of %s has waypoint %zu: if it "
                          "is meant, name the waypoints in \"reach\"",
@@ -136,10 +137,10 @@ static bool store_batch(sqlite3 *db, const struct record *record, const struct i
                         struct error *err)
 {
     const struct online_batch *batch = intake->batch;
-    size_t counts[REACH_MOST_STEPS + 1] = {0}; /* of each label */
+    size_t counts[REACH_MOST_WAYPOINTS + 1] = {0}; /* of each label */
 
     for (size_t i = 0; i < intake->count; i++)
-        counts[min_size(batch->examples[intake->examples[i].index].label, REACH_MOST_STEPS)]++;
+        counts[min_size(batch->examples[intake->examples[i].index].label, REACH_MOST_WAYPOINTS)]++;
     for (const struct cleaned *c = intake->examples; c < intake->examples + intake->count; c++) {
         struct online_example example = batch->examples[c->index];
 
@@ -163,7 +164,7 @@ bool online_add(struct online *online, const char *name, const struct online_bat
         pthread_mutex_lock(&online->db_lock);
         ok = online_check_log(online, err) && online_begin(online, &before, name, err) &&
              learndb_require(online->db, &before, name, err) &&
-             set_steps(online->db, &before, &intake, err) &&
+             set_waypoints(online->db, &before, &intake, err) &&
              learndb_read(online->db, &before, name, err) &&
              store_batch(online->db, &before, &intake, err) && online_make_room(online, err) &&
              learndb_read(online->db, &after, name, err);

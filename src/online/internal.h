@@ -77,15 +77,15 @@ bool online_fetch(struct online *online, int64_t id, struct stored_example *out,
 struct learning *online_find(const struct online *online, const char *name);
 
 /* Splits what learndb_read_targets() gives, in place. */
-void online_split_targets(const char *targets[REACH_MOST_STEPS], char *text);
+void online_split_targets(const char *targets[REACH_MOST_WAYPOINTS], char *text);
 
 /* As online_begin(), after it has made the record and the classifier folder agree. */
 bool versions_begin(struct online *online, struct record *record, const char *name,
                     struct error *err);
 
 /*
- * A transaction's last step: logs the entry, keeps the file, commits and serves it. `next` is the
- * record, with the new version's `seen_through` and `learn_after`.
+ * A transaction's last step: logs the entry, keeps the file, commits and serves it. `next` is
+ * the record, with the new version's `seen_through` and `learn_after`.
  */
 bool versions_promote(struct online *online, const struct record *next,
                       const struct online_entry *entry, const struct buffer *file,

@@ -71,9 +71,9 @@ static bool read_record(sqlite3_stmt *row, void *data, struct error *err)
 
     (void)err;
     record->id = sqlite3_column_int64(row, 0);
-    record->given_steps = min_size(count_at(row, 1), REACH_MOST_STEPS);
-    record->deepest = min_size(count_at(row, 2), REACH_MOST_STEPS);
-    summary->steps = max_size(max_size(record->given_steps, record->deepest), 1);
+    record->given_waypoints = min_size(count_at(row, 1), REACH_MOST_WAYPOINTS);
+    record->deepest = min_size(count_at(row, 2), REACH_MOST_WAYPOINTS);
+    summary->waypoints = max_size(max_size(record->given_waypoints, record->deepest), 1);
     record->fixed = count_at(row, 3);
     record->has_void = count_at(row, 4);
     summary->examples = count_at(row, 5);
@@ -189,8 +189,8 @@ bool learndb_read_targets(sqlite3 *db, int64_t classifier, struct buffer *target
                           SQL_VALUES(SQL_INTEGER(classifier)), err);
 }
 
-bool learndb_set_steps(sqlite3 *db, int64_t classifier, size_t steps, const char *targets,
-                       struct error *err)
+bool learndb_set_waypoints(sqlite3 *db, int64_t classifier, size_t waypoints, const char *targets,
+                           struct error *err)
 {
     return database_run(
         db,
@@ -199,7 +199,7 @@ bool learndb_set_steps(sqlite3 *db, int64_t classifier, size_t steps, const char
         "  void_after = iif(targets IS NULL, (SELECT id FROM newest), void_after), "
         "  void_through = iif(targets != ?3, (SELECT id FROM newest), void_through), "
         "  relabels = relabels + coalesce(targets != ?3, 0) WHERE id = ?1",
-        SQL_VALUES(SQL_INTEGER(classifier), SQL_INTEGER(steps), SQL_TEXT(targets)), err);
+        SQL_VALUES(SQL_INTEGER(classifier), SQL_INTEGER(waypoints), SQL_TEXT(targets)), err);
 }
 
 bool learndb_end_round(sqlite3 *db, const struct record *start, const char *reason,

@@ -20,9 +20,9 @@ struct arrivals {
 struct record {
     int64_t id;                    /* never used again; 0 if there is no such classifier */
     struct online_summary summary; /* without a state, and with the last round's reason */
-    size_t given_steps;            /* 0 until a batch gives them */
+    size_t given_waypoints;        /* 0 until a batch gives them */
     size_t deepest;                /* of its labels */
-    bool fixed;                    /* a positive has fixed the steps and the targets */
+    bool fixed;                    /* a positive has fixed the waypoints and the targets */
     bool has_void;                 /* some negatives were labelled for other targets */
     size_t relabels;               /* how often a stored example has changed */
     struct arrivals arrived, last_round, last_review;
@@ -65,8 +65,8 @@ bool learndb_read_targets(sqlite3 *db, int64_t classifier, struct buffer *target
                           struct error *err);
 
 /* `targets` may be NULL. If they replace others, the negatives labelled for those become void. */
-bool learndb_set_steps(sqlite3 *db, int64_t classifier, size_t steps, const char *targets,
-                       struct error *err);
+bool learndb_set_waypoints(sqlite3 *db, int64_t classifier, size_t waypoints, const char *targets,
+                           struct error *err);
 
 /* Notes what a round started from, and how it ended. */
 bool learndb_end_round(sqlite3 *db, const struct record *start, const char *reason,

@@ -184,11 +184,11 @@ static bool find_summary(struct online *online, const char *name, int64_t *id,
     return learning != NULL;
 }
 
-void online_split_targets(const char *targets[REACH_MOST_STEPS], char *text)
+void online_split_targets(const char *targets[REACH_MOST_WAYPOINTS], char *text)
 {
     size_t count = 0;
 
-    while (count < REACH_MOST_STEPS && text && *text)
+    while (count < REACH_MOST_WAYPOINTS && text && *text)
         targets[count++] = strsep(&text, "\n");
 }
 

@@ -26,7 +26,7 @@ static bool learn(struct turn *turn, struct candidate *candidate, struct error *
 {
     struct reach_args args = {
         .count = candidate->learnt,
-        .steps = turn->start.summary.steps,
+        .waypoints = turn->start.summary.waypoints,
         .targets = turn->targets[0] ? turn->targets : NULL,
         .head = &turn->context->head,
         .recall = turn->online->settings->recall,
@@ -151,11 +151,11 @@ static bool commit_promotion(struct turn *turn, const struct candidate *candidat
 static bool serialize(const struct turn *turn, const struct reach_model *model, struct buffer *file,
                       char version[CLASSIFIER_VERSION_SIZE], struct error *err)
 {
-    const char *labels[REACH_MOST_STEPS + 1];
-    char names[REACH_MOST_STEPS + 1][DEPTH_NAME_SIZE], hex[DIGEST_HEX_SIZE];
+    const char *labels[REACH_MOST_WAYPOINTS + 1];
+    char names[REACH_MOST_WAYPOINTS + 1][DEPTH_NAME_SIZE], hex[DIGEST_HEX_SIZE];
 
-    for (size_t label = 0; label <= model->steps; label++)
-        labels[label] = depth_name(names[label], label, model->steps);
+    for (size_t label = 0; label <= model->waypoints; label++)
+        labels[label] = depth_name(names[label], label, model->waypoints);
     if (!classifier_serialize_reach(file, model, labels, turn->online->service->model, err))
         return false;
 
@@ -172,8 +172,8 @@ static bool put_to_gate(struct turn *turn, const struct candidate *candidate,
                                  .seconds = clock_seconds() - started,
                                  .metrics = candidate->score.metrics,
                                  .predecessor = predecessor->metrics};
-    bool same_labels =
-        turn->serving && max_size(turn->serving->file->reach.steps, 1) == candidate->model.steps;
+    bool same_labels = turn->serving && max_size(turn->serving->file->reach.waypoints, 1) ==
+                                            candidate->model.waypoints;
     bool passed = gate_decide(entry.reason, &candidate->score, predecessor, same_labels);
     struct buffer file = {0};
     bool ok = serialize(turn, &candidate->model, &file, entry.version, err);

@@ -77,7 +77,7 @@ static struct reach_outcome outcome_of_query(const struct classifier *classifier
     double likelihood = example.label > 0 ? chance : result->probabilities[negative];
 
     if (is_reach(classifier))
-        likelihood = result->probabilities[min_size(example.label, model->steps)];
+        likelihood = result->probabilities[min_size(example.label, model->waypoints)];
     return (struct reach_outcome){
         .weight = example.weight,
         .chance = chance,

@@ -14,7 +14,7 @@ struct turn {
     struct online *online;
     struct record start;        /* as it was when the work began */
     struct classifier *serving; /* NULL if none does */
-    const char *targets[REACH_MOST_STEPS];
+    const char *targets[REACH_MOST_WAYPOINTS];
     struct window *window;
 
     struct test *tests; /* in order of time */

@@ -12,14 +12,14 @@ static const char resources[] = {
 bool enabled_calls_is_positive(const struct reach_model *model, const json_t *record,
                                const struct raw_coverage *coverage)
 {
-    const char *target = model->steps > 0 ? model->targets[model->steps - 1] : NULL;
+    const char *target = model->waypoints > 0 ? model->targets[model->waypoints - 1] : NULL;
     char label[LABEL_SIZE];
     struct error ignored;
     size_t depth;
 
     if (!target || !coverage)
-        return model->steps > 0 && record && label_read_name(label, record, false, &ignored) &&
-               depth_parse(label, model->steps, &depth) && depth == model->steps;
+        return model->waypoints > 0 && record && label_read_name(label, record, false, &ignored) &&
+               depth_parse(label, model->waypoints, &depth) && depth == model->waypoints;
 
     struct span wanted = function_name_parse(target, strlen(target)).function;
     for (size_t i = 0; i < coverage->count; i++) {

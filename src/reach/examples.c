@@ -18,7 +18,7 @@ bool reach_examples_name(struct reach_examples *e, char *targets, char *labels, 
         return error_set(err, ERROR_INVALID, "give --reach or --labels, not both");
     if (!targets_split(&l->targets, targets, err))
         return error_prefix(err, "--reach");
-    if (!name_list_split(&l->labels, labels, REACH_MOST_STEPS + 1, err))
+    if (!name_list_split(&l->labels, labels, REACH_MOST_WAYPOINTS + 1, err))
         return error_prefix(err, "--labels");
     return l->labels.count != 1 ||
            error_set(err, ERROR_INVALID, "--labels: a classifier needs two");
@@ -32,7 +32,7 @@ bool reach_examples_name_like(struct reach_examples *e, const struct classifier_
 
     for (; l->labels.count < classifier->head.label_count; l->labels.count++)
         l->labels.names[l->labels.count] = classifier->head.labels[l->labels.count].name;
-    for (size_t i = 0; ok && i < classifier->reach.steps && classifier->reach.targets[i]; i++)
+    for (size_t i = 0; ok && i < classifier->reach.waypoints && classifier->reach.targets[i]; i++)
         ok = targets_add(&l->targets, classifier->reach.targets[i], err);
     return ok;
 }
@@ -60,7 +60,7 @@ static bool labels_are_numbers(const struct reach_examples *e)
 bool reach_examples_finish(struct reach_examples *e, struct error *err)
 {
     const struct labeller *l = &e->labeller;
-    size_t deepest = labeller_steps(l);
+    size_t deepest = labeller_waypoints(l);
 
     for (size_t depth = 0; depth <= deepest; depth++) {
         char *own = e->spellings[depth];
@@ -102,7 +102,7 @@ bool reach_examples_check(const struct reach_examples *e, struct error *err)
     if (!targets_check_reached(&e->labeller.targets, err) || !check_strays(e, err) ||
         !reach_check_counts(e->set, count, err))
         return false;
-    for (size_t depth = 2; depth <= labeller_steps(&e->labeller); depth++) {
+    for (size_t depth = 2; depth <= labeller_waypoints(&e->labeller); depth++) {
         size_t deep = reach_set_count_reaching(e->set, count, depth);
 
         if (deep < REACH_FEWEST_TO_VALIDATE)
@@ -118,7 +118,7 @@ bool reach_examples_fit(struct reach_model *model, const struct reach_examples *
     const struct labeller *l = &e->labeller;
 
     args.count = reach_set_count(e->set);
-    args.steps = labeller_steps(l);
+    args.waypoints = labeller_waypoints(l);
     args.targets = l->targets.list.count > 0 ? l->targets.list.names : NULL;
     args.unordered = l->saw_export;
     if (!reach_fit(model, e->set, &args, err))
@@ -135,7 +135,7 @@ bool reach_examples_fit(struct reach_model *model, const struct reach_examples *
     else if (guesses)
         log_warning("on later programs, the classifier does little better than guessing, so it "
                     "skips nothing");
-    if (labels_are_numbers(e) && (guesses || args.steps > 1))
+    if (labels_are_numbers(e) && (guesses || args.waypoints > 1))
         log_write(guesses ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO, NUMBERS_ARE_DEPTHS);
     return true;
 }
@@ -145,7 +145,7 @@ json_t *reach_examples_report(const struct reach_examples *e, const struct reach
     size_t count = reach_set_count(e->set);
     json_t *names = json_array();
 
-    for (size_t depth = 0; depth <= model->steps; depth++)
+    for (size_t depth = 0; depth <= model->waypoints; depth++)
         json_append(&names, json_lossy_string(e->names[depth], strlen(e->names[depth])));
     return json_pack("{sI sI sI so sI sf so}", "programs", (json_int_t)count, "positives",
                      (json_int_t)(count - e->tally.counts[0]), "held_out",

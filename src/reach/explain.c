@@ -31,7 +31,7 @@ static double token_term(const struct reach_explanation *e, size_t call, size_t 
 
 static void find_logits(const struct reach_explanation *e, double *logits)
 {
-    size_t waypoints = e->model->steps;
+    size_t waypoints = e->model->waypoints;
 
     for (size_t call = 0; call < e->input->call_count; call++, logits += waypoints) {
         struct span own = e->features.calls[call], tokens = e->input->windows[call].tokens;
@@ -49,15 +49,15 @@ static double target_at(const struct reach_explanation *e, double *gradient, con
 {
     const struct reach_model *model = e->model;
     size_t label = e->attribution->label;
-    double probabilities[REACH_MOST_STEPS + 1], others = DBL_MIN;
+    double probabilities[REACH_MOST_WAYPOINTS + 1], others = DBL_MIN;
 
     reach_predict(model, probabilities, pooled);
-    for (size_t i = 0; i <= model->steps; i++)
+    for (size_t i = 0; i <= model->waypoints; i++)
         others += i == label ? 0 : probabilities[i];
 
     /* The label passes the waypoints before its own, and fails that one. */
     double factor = e->log_odds ? 1 / others : probabilities[label];
-    for (size_t k = 0; k < model->steps; k++) {
+    for (size_t k = 0; k < model->waypoints; k++) {
         double logit = calibration_apply(model->calibration[k], pooled[k]);
         double of_log = k < label ? sigmoid(-logit) : -sigmoid(logit);
 
@@ -70,8 +70,8 @@ static double target_at(const struct reach_explanation *e, double *gradient, con
 static double visit_point(const struct reach_explanation *e, struct path path, double share,
                           double weight)
 {
-    size_t waypoints = e->model->steps, calls = e->input->call_count;
-    double pooled[REACH_MOST_STEPS], gradient[REACH_MOST_STEPS];
+    size_t waypoints = e->model->waypoints, calls = e->input->call_count;
+    double pooled[REACH_MOST_WAYPOINTS], gradient[REACH_MOST_WAYPOINTS];
 
     for (size_t i = 0; i < calls * waypoints; i++)
         path.point[i] = BLANK_LOGIT + share * (path.logits[i] - BLANK_LOGIT);
@@ -89,7 +89,7 @@ static void score_terms(struct reach_explanation *e, size_t call, const double *
 {
     struct span tokens = e->input->windows[call].tokens, own = e->features.calls[call];
 
-    for (size_t k = 0; k < e->model->steps; k++) {
+    for (size_t k = 0; k < e->model->waypoints; k++) {
         e->call_scores[call] += gains[k] * (e->model->bias[k] - BLANK_LOGIT);
         for (size_t token = tokens.start; token < tokens.end; token++)
             e->attribution->scores[token] += (float)(gains[k] * token_term(e, call, token, k));
@@ -102,9 +102,9 @@ static void score_terms(struct reach_explanation *e, size_t call, const double *
 static double loss_without(const struct reach_explanation *e, const double *call_logits,
                            const double *pooled)
 {
-    double without[REACH_MOST_STEPS], unused_gradient[REACH_MOST_STEPS];
+    double without[REACH_MOST_WAYPOINTS], unused_gradient[REACH_MOST_WAYPOINTS];
 
-    for (size_t k = 0; k < e->model->steps; k++)
+    for (size_t k = 0; k < e->model->waypoints; k++)
         without[k] = pooled[k] + log(fmax(1 - exp(call_logits[k] - pooled[k]), DBL_EPSILON));
     return e->attribution->score - target_at(e, unused_gradient, without);
 }
@@ -112,8 +112,8 @@ static double loss_without(const struct reach_explanation *e, const double *call
 static void explain(struct reach_explanation *e, struct path path)
 {
     struct attribution *out = e->attribution;
-    size_t waypoints = e->model->steps, calls = e->input->call_count;
-    double pooled[REACH_MOST_STEPS], probabilities[REACH_MOST_STEPS + 1];
+    size_t waypoints = e->model->waypoints, calls = e->input->call_count;
+    double pooled[REACH_MOST_WAYPOINTS], probabilities[REACH_MOST_WAYPOINTS + 1];
 
     find_logits(e, path.logits);
     scorer_pool(e->scorer, pooled, path.logits, calls);
@@ -138,7 +138,7 @@ static void explain(struct reach_explanation *e, struct path path)
 
 bool reach_explain(struct reach_explanation *e, struct error *err)
 {
-    size_t calls = e->input->call_count, cells = calls * e->model->steps;
+    size_t calls = e->input->call_count, cells = calls * e->model->waypoints;
 
     if (!features_extract(&e->features, &e->input->arguments, err))
         return false;

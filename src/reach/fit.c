@@ -69,7 +69,7 @@ static bool validate(struct scores *validation, const struct reach_set *set,
         min_size(early_negatives, late_negatives) < REACH_FEWEST_EXAMPLES)
         return true;
 
-    bool ok = scores_init(validation, (struct span){bounds[0], args->count}, args->steps, err);
+    bool ok = scores_init(validation, (struct span){bounds[0], args->count}, args->waypoints, err);
     for (size_t i = 0; ok && i < COUNT_OF(fold_starts); i++)
         ok = predict_fold(validation, set, *args, (struct span){bounds[i], bounds[i + 1]}, err);
     return ok;
@@ -103,7 +103,7 @@ static bool test_guesses(struct scores *validation, uint32_t *features_only,
                          const struct reach_set *set, const struct reach_args *args,
                          struct error *err)
 {
-    size_t count = span_length(validation->examples), waypoints = args->steps;
+    size_t count = span_length(validation->examples), waypoints = args->waypoints;
     struct reach_outcome *room = memory_new(count, sizeof *room, err);
     struct reach_args plain_args = *args;
     struct scores plain = {0};
@@ -236,7 +236,7 @@ static bool choose_threshold(struct reach_model *model, const struct scores *val
 
         if (example->label > 0)
             positives[found++] =
-                (struct positive){validation->logits[i * model->steps], example->weight};
+                (struct positive){validation->logits[i * model->waypoints], example->weight};
     }
 
     /* One more positive falls below the k-th lowest of n with a chance of k / (n + 1). */
@@ -283,10 +283,10 @@ bool reach_fit(struct reach_model *model, const struct reach_set *set,
               reach_learn(model, set, args, features_only, err);
 
     model->recall = args->recall;
-    for (size_t waypoint = 0; ok && waypoint < args->steps; waypoint++) {
+    for (size_t waypoint = 0; ok && waypoint < args->waypoints; waypoint++) {
         const char *target = args->targets ? args->targets[waypoint] : NULL;
 
-        model->calibration[waypoint] = calibrate(&validation, set, waypoint, args->steps);
+        model->calibration[waypoint] = calibrate(&validation, set, waypoint, args->waypoints);
         model->targets[waypoint] = target ? memory_copy(target, strlen(target), err) : NULL;
         ok = !target || model->targets[waypoint];
     }

@@ -10,9 +10,9 @@
 
 #define WAYPOINT_PREFIX "Reach_Func"
 
-const char *depth_name(char room[DEPTH_NAME_SIZE], size_t depth, size_t steps)
+const char *depth_name(char room[DEPTH_NAME_SIZE], size_t depth, size_t waypoints)
 {
-    if (depth == 0 || steps == 1)
+    if (depth == 0 || waypoints == 1)
         return depth == 0 ? "Unreachable" : "Reachable";
     snprintf(room, DEPTH_NAME_SIZE, WAYPOINT_PREFIX "%u", (uint8_t)depth);
     return room;
@@ -23,18 +23,18 @@ static bool means_deepest(const char *name)
     return strcmp(name, "Reachable") == 0 || strcmp(name, "true") == 0;
 }
 
-bool depth_parse(const char *name, size_t steps, size_t *depth)
+bool depth_parse(const char *name, size_t waypoints, size_t *depth)
 {
     bool is_waypoint = strncmp(name, WAYPOINT_PREFIX, strlen(WAYPOINT_PREFIX)) == 0;
     const char *digits = is_waypoint ? name + strlen(WAYPOINT_PREFIX) : name;
     char *end;
 
-    *depth = means_deepest(name) ? steps : 0;
+    *depth = means_deepest(name) ? waypoints : 0;
     if (means_deepest(name) || strcmp(name, "Unreachable") == 0 || strcmp(name, "false") == 0)
         return true;
     *depth = strtoul(digits, &end, 10);
     return *digits >= (is_waypoint ? '1' : '0') && *digits <= '9' && !*end &&
-           *depth <= REACH_MOST_STEPS;
+           *depth <= REACH_MOST_WAYPOINTS;
 }
 
 static const json_t *member_of(const json_t *record, const char *name)
@@ -82,16 +82,16 @@ bool label_read_name(char name[LABEL_SIZE], const json_t *record, bool has_cover
 }
 
 /* 0 if nothing has said. */
-static size_t known_steps(const struct labeller *l)
+static size_t known_waypoints(const struct labeller *l)
 {
     if (l->targets.list.count > 0)
         return l->targets.list.count;
-    return l->labels.count > 0 ? l->labels.count - 1 : l->steps;
+    return l->labels.count > 0 ? l->labels.count - 1 : l->waypoints;
 }
 
-size_t labeller_steps(const struct labeller *l)
+size_t labeller_waypoints(const struct labeller *l)
 {
-    return known_steps(l) > 0 ? known_steps(l) : max_size(l->deepest, 1);
+    return known_waypoints(l) > 0 ? known_waypoints(l) : max_size(l->deepest, 1);
 }
 
 static bool recall_once(struct labeller *l, struct error *err)
@@ -109,9 +109,9 @@ static bool find_depth(struct labeller *l, const char *name, size_t *depth, stru
     if (means_deepest(name) && !recall_once(l, err))
         return false;
 
-    size_t steps = known_steps(l);
-    bool is_depth = depth_parse(name, max_size(steps, 1), depth);
-    if (l->labels.count > 0 && (l->only_these_labels || !is_depth || *depth > steps))
+    size_t waypoints = known_waypoints(l);
+    bool is_depth = depth_parse(name, max_size(waypoints, 1), depth);
+    if (l->labels.count > 0 && (l->only_these_labels || !is_depth || *depth > waypoints))
         return error_set(err, ERROR_INVALID, "%s has no label \"%s\"",
                          l->only_these_labels ? "--labels" : "the classifier", name);
     if (!is_depth)
@@ -119,13 +119,13 @@ static bool find_depth(struct labeller *l, const char *name, size_t *depth, stru
                          "the label \"%s\" does not say how far a program came, as Unreachable, "
                          "Reachable, Reach_Func1 to Reach_Func%d, 0 to %d, false and true do; "
                          "finetune can put others in order with --labels, or use --kind pooled",
-                         name, REACH_MOST_STEPS, REACH_MOST_STEPS);
-    if (steps > 0 && *depth > steps)
+                         name, REACH_MOST_WAYPOINTS, REACH_MOST_WAYPOINTS);
+    if (waypoints > 0 && *depth > waypoints)
         return error_set(err, ERROR_INVALID,
                          "the label \"%s\" is deeper than the target, which is waypoint %zu", name,
-                         steps);
+                         waypoints);
     l->saw_reachable |= means_deepest(name);
-    if (steps == 0 && l->saw_reachable && max_size(l->deepest, *depth) > 1)
+    if (waypoints == 0 && l->saw_reachable && max_size(l->deepest, *depth) > 1)
         return error_set(err, ERROR_INVALID,
                          "Reachable and true mean the deepest label, but nothing says which that "
                          "is: name the waypoints, or give every label as a depth");

@@ -418,7 +418,7 @@ static bool learn_waypoint(struct reach_model *model, float *by_feature,
             p.bias.values[0] + export_encoder_term(&p, model->weights + waypoint * model->width);
         model->calibration[waypoint] = (struct calibration){1, 0};
         for (size_t i = 0; i < p.weights.count; i++)
-            by_feature[p.features[i] * model->steps + waypoint] = p.weights.values[i];
+            by_feature[p.features[i] * model->waypoints + waypoint] = p.weights.values[i];
     }
     problem_release(&p);
     return ok;
@@ -439,7 +439,7 @@ static bool has_weight(const float *weights, size_t waypoints)
 static bool keep_features(struct reach_model *model, const float *by_feature,
                           const struct hash_index *features, struct error *err)
 {
-    size_t waypoints = model->steps, count = 0;
+    size_t waypoints = model->waypoints, count = 0;
 
     for (size_t i = 0; i < features->count; i++)
         count += has_weight(by_feature + i * waypoints, waypoints);
@@ -487,14 +487,14 @@ static bool keep_call_names(struct reach_model *model, const struct reach_set *s
 bool reach_learn(struct reach_model *model, const struct reach_set *set,
                  const struct reach_args *args, uint32_t features_only, struct error *err)
 {
-    float *by_feature = memory_new(set->features.count, args->steps * sizeof(float), err);
+    float *by_feature = memory_new(set->features.count, args->waypoints * sizeof(float), err);
 
-    model->steps = args->steps;
+    model->waypoints = args->waypoints;
     model->width = args->no_encoder ? 0 : set->width;
-    model->weights = memory_new(model->steps * model->width, sizeof(float), err);
+    model->weights = memory_new(model->waypoints * model->width, sizeof(float), err);
 
     bool ok = by_feature && model->weights && reach_set_check_vectors(set, model->width, err);
-    for (size_t waypoint = 0; ok && waypoint < args->steps; waypoint++)
+    for (size_t waypoint = 0; ok && waypoint < args->waypoints; waypoint++)
         ok = learn_waypoint(model, by_feature, set, args, waypoint,
                             features_only >> waypoint & 1 ? 0 : model->width, err);
     ok = ok && keep_features(model, by_feature, &set->features, err) &&

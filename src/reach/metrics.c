@@ -13,13 +13,13 @@ static const double least_lift = 0.2; /* of the way from guessing to a perfect a
 struct reach_outcome reach_outcome_of(const struct reach_model *model, const double *logits,
                                       size_t label, double weight)
 {
-    double probabilities[REACH_MOST_STEPS + 1];
+    double probabilities[REACH_MOST_WAYPOINTS + 1];
     struct reach_prediction prediction = reach_predict(model, probabilities, logits);
 
     return (struct reach_outcome){
         .weight = weight,
         .chance = prediction.chance,
-        .likelihood = probabilities[min_size(label, model->steps)],
+        .likelihood = probabilities[min_size(label, model->waypoints)],
         .positive = label > 0,
         .predicted = prediction.label > 0,
         .skip = prediction.skip,

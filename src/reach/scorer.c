@@ -36,15 +36,15 @@ struct scorer {
 static void visit_terms(struct scorer *scorer, const struct reach_model *const *models,
                         size_t count)
 {
-    for (size_t m = 0, column = 0; m < count; column += models[m++]->steps) {
+    for (size_t m = 0, column = 0; m < count; column += models[m++]->waypoints) {
         const struct reach_model *model = models[m];
 
         for (size_t i = 0; i < model->feature_count; i++) {
             uint32_t feature;
 
             hash_index_add(&scorer->features, model->features[i], &feature);
-            for (size_t k = 0; k < model->steps; k++) {
-                float weight = model->feature_weights[i * model->steps + k];
+            for (size_t k = 0; k < model->waypoints; k++) {
+                float weight = model->feature_weights[i * model->waypoints + k];
 
                 if (weight != 0 && scorer->terms)
                     scorer->terms[--scorer->starts[feature]] = (struct term){column + k, weight};
@@ -62,7 +62,7 @@ static bool merge_features(struct scorer *scorer, const struct reach_model *cons
 
     for (size_t m = 0; m < count; m++) {
         features += models[m]->feature_count;
-        terms += models[m]->feature_count * models[m]->steps;
+        terms += models[m]->feature_count * models[m]->waypoints;
     }
     if (terms > UINT32_MAX)
         return error_set(err, ERROR_TOO_LARGE, "the classifiers have too many weights together");
@@ -115,7 +115,7 @@ static bool merge_matrices(struct scorer *scorer, const struct reach_model *cons
     if (!scorer->bias || !scorer->weights)
         return false;
     for (size_t m = 0; m < count; m++) {
-        for (size_t k = 0; k < models[m]->steps; k++, column++) {
+        for (size_t k = 0; k < models[m]->waypoints; k++, column++) {
             scorer->bias[column] = models[m]->bias[k];
             for (size_t i = 0; i < models[m]->width; i++)
                 scorer->weights[column * padded + i] = models[m]->weights[k * width + i];
@@ -131,7 +131,7 @@ struct scorer *scorer_new(const struct reach_model *const *models, size_t count,
     if (!scorer)
         return NULL;
     for (size_t m = 0; m < count; m++) {
-        scorer->columns += models[m]->steps;
+        scorer->columns += models[m]->waypoints;
         scorer->width = max_size(scorer->width, models[m]->width);
     }
     if (merge_matrices(scorer, models, count, err) && merge_features(scorer, models, count, err) &&

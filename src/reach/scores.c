@@ -37,7 +37,7 @@ static enum verdict score_call(const struct reach_set *set, const struct scorer 
 bool scores_fill(struct scores *scores, const struct reach_set *set,
                  const struct reach_model *model, struct span part, struct error *err)
 {
-    size_t columns = model->steps, row_size = columns * sizeof(double);
+    size_t columns = model->waypoints, row_size = columns * sizeof(double);
     double *by_call = memory_new(set->call_index.count, row_size, err); /* [calls][columns] */
     uint8_t *verdicts = memory_new(set->call_index.count, 1, err);
     double *own = memory_new(INPUT_MAX_CALLS, row_size, err); /* one example's rows of that */
@@ -76,7 +76,7 @@ struct reach_outcome *scores_outcomes(const struct scores *scores, const struct 
     for (size_t i = 0; outcomes && i < span_length(scores->examples); i++) {
         const struct reach_example *example = &set->examples[scores->examples.start + i];
 
-        outcomes[i] = reach_outcome_of(model, scores->logits + i * model->steps, example->label,
+        outcomes[i] = reach_outcome_of(model, scores->logits + i * model->waypoints, example->label,
                                        example->weight);
         outcomes[i].skip &= scores->may_skip[i];
     }
@@ -89,15 +89,16 @@ struct reach_outcome *reach_set_judge(const struct reach_set *set, const struct 
     struct scores scores = {0};
     struct reach_outcome *outcomes = NULL;
 
-    if (scores_init(&scores, examples, model->steps, err) &&
+    if (scores_init(&scores, examples, model->waypoints, err) &&
         scores_fill(&scores, set, model, examples, err))
         outcomes = scores_outcomes(&scores, set, model, err);
     for (size_t i = 0; outcomes && confusion && i < span_length(examples); i++) {
-        double probabilities[REACH_MOST_STEPS + 1];
-        size_t label = min_size(set->examples[examples.start + i].label, model->steps);
+        double probabilities[REACH_MOST_WAYPOINTS + 1];
+        size_t label = min_size(set->examples[examples.start + i].label, model->waypoints);
 
-        confusion[label * (model->steps + 1) +
-                  reach_predict(model, probabilities, scores.logits + i * model->steps).label]++;
+        confusion[label * (model->waypoints + 1) +
+                  reach_predict(model, probabilities, scores.logits + i * model->waypoints)
+                      .label]++;
     }
     scores_release(&scores);
     return outcomes;

@@ -142,7 +142,7 @@ bool reach_set_add(struct reach_set *set, const struct input *input, size_t labe
     for (size_t i = 0; call_labels && i < input->call_count; i++)
         set->call_labels.ids[calls.start + i] = call_labels[i];
     set->examples[set->count++] = (struct reach_example){
-        calls, .weight = 1, .label = (uint8_t)min_size(label, REACH_MOST_STEPS),
+        calls, .weight = 1, .label = (uint8_t)min_size(label, REACH_MOST_WAYPOINTS),
         .has_call_labels = call_labels != NULL, .misread = input->misread};
     return true;
 }

@@ -94,7 +94,7 @@ static bool recall(void *context, struct labeller *labeller, struct error *err)
         s->failure = *err;
         return false;
     }
-    labeller->steps = max_size(json_array_size(json_object_get(s->status, "labels")), 1) - 1;
+    labeller->waypoints = max_size(json_array_size(json_object_get(s->status, "labels")), 1) - 1;
     json_array_foreach (json_object_get(s->status, "targets"), index, name) {
         if (!targets_add(&labeller->targets, json_is_string(name) ? json_string_value(name) : "",
                          err))

@@ -50,7 +50,7 @@ bool targets_add(struct targets *targets, const char *name, struct error *err)
         return error_set(err, ERROR_INVALID, "\"%.60s\" is no name of a function", name);
     if (!function_table_add(&targets->functions, name + function.start, span_length(function), &id,
                             err) ||
-        !name_list_add(&targets->list, name, REACH_MOST_STEPS, err))
+        !name_list_add(&targets->list, name, REACH_MOST_WAYPOINTS, err))
         return false;
     targets->ids[targets->list.count - 1] = id;
     return true;
@@ -59,7 +59,7 @@ bool targets_add(struct targets *targets, const char *name, struct error *err)
 bool targets_split(struct targets *targets, char *text, struct error *err)
 {
     struct name_list list = {0};
-    bool ok = name_list_split(&list, text, REACH_MOST_STEPS, err);
+    bool ok = name_list_split(&list, text, REACH_MOST_WAYPOINTS, err);
 
     for (size_t i = 0; ok && i < list.count; i++)
         ok = targets_add(targets, list.names[i], err);

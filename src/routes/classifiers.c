@@ -60,13 +60,14 @@ static json_t *calls_json(const struct online_status *status)
 /* Until a version serves, those that it will have. */
 static json_t *labels_json(const struct online_status *status, const struct classifier *serving)
 {
-    size_t steps = status->summary.steps, count = serving ? serving->label_count : steps + 1;
+    size_t waypoints = status->summary.waypoints,
+           count = serving ? serving->label_count : waypoints + 1;
     json_t *list = json_array();
     char room[DEPTH_NAME_SIZE];
 
     for (size_t i = 0; i < count; i++)
-        json_append(&list,
-                    json_string(serving ? serving->labels[i].name : depth_name(room, i, steps)));
+        json_append(
+            &list, json_string(serving ? serving->labels[i].name : depth_name(room, i, waypoints)));
     return list;
 }
 
@@ -76,7 +77,7 @@ static json_t *targets_json(const struct online_status *status, const struct cla
         return reach_targets_json(&serving->file->reach);
 
     json_t *list = json_array();
-    for (size_t i = 0; i < status->summary.steps && status->targets[i]; i++)
+    for (size_t i = 0; i < status->summary.waypoints && status->targets[i]; i++)
         json_append(&list, text_json(status->targets[i]));
     return list;
 }

@@ -50,8 +50,8 @@ static bool recall_reach(void *data, struct labeller *labeller, struct error *er
     bool ok = status || err->kind == ERROR_NOT_FOUND;
 
     submission->status = status;
-    labeller->steps = status ? status->summary.steps : 0;
-    for (size_t i = 0; ok && i < labeller->steps && status->targets[i]; i++)
+    labeller->waypoints = status ? status->summary.waypoints : 0;
+    for (size_t i = 0; ok && i < labeller->waypoints && status->targets[i]; i++)
         ok = targets_add(&labeller->targets, status->targets[i], err);
     return ok;
 }
@@ -117,7 +117,7 @@ static bool submit(struct submission *submission, struct online_receipt *receipt
     struct online_batch batch = {
         .examples = submission->examples,
         .count = submission->count,
-        .steps = targets->list.count,
+        .waypoints = targets->list.count,
         .targets = targets->list.count > 0 ? targets->list.names : NULL,
         .skip_bad = request->skip_bad,
         .replace = request->replace,

@@ -71,7 +71,7 @@ bool attribution_choose_target(struct query *query, struct error *err)
     if (options->steps == 0)
         options->steps = min_size(options->tolerance > 0 ? FIRST_STEPS : DEFAULT_STEPS, most_steps);
 
-    query->label = query_reach(query) ? query_reach(query)->steps : LABEL_PREDICTED;
+    query->label = query_reach(query) ? query_reach(query)->waypoints : LABEL_PREDICTED;
     if (options->label.data)
         return find_label(query, options->label, err);
     return !options->reference.data || read_reference(query, options->reference, err);

@@ -73,7 +73,7 @@ static void predict_reach(const struct query *query, size_t program, size_t read
     struct query_result *result = &query->results[program];
     const struct query_result *read = query_as_read(query, program, reading);
     const struct scorer *scorer = query->readings[reading].scorer;
-    double logits[QUERY_MOST_CLASSIFIERS * REACH_MOST_STEPS], *own = logits;
+    double logits[QUERY_MOST_CLASSIFIERS * REACH_MOST_WAYPOINTS], *own = logits;
     uint64_t known = read->known;
 
     for (size_t i = 0; i < read->vectors.count; i++)
@@ -91,7 +91,7 @@ static void predict_reach(const struct query *query, size_t program, size_t read
         bool unlikely = reach_predict(model, result->probabilities + member->first_label, own).skip;
         result->skip |= (uint64_t)(unlikely && is_sure) << i;
         result->doubtful |= !is_sure;
-        own += model->steps;
+        own += model->waypoints;
         known >>= 1;
     }
 }

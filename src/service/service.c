@@ -18,11 +18,9 @@ struct service *service_open(const struct service_settings *settings, const atom
 
     if (service) {
         service->limits = settings->limits;
-        service->folder = folder;
         service->model = model_open(folder, name, err);
-    } else {
-        free(folder);
     }
+    free(folder);
     if (service && !service->model) {
         service_free(service);
         return NULL;
@@ -80,6 +78,5 @@ void service_free(struct service *service)
     engine_free(service->engine);
     device_close(service->device);
     model_free(service->model);
-    free(service->folder);
     free(service);
 }

@@ -22,7 +22,8 @@ const struct option_spec service_compute_options[] = {
     {"batch-tokens", OPTION_COUNT, FIELD(device.batch_tokens), "N", "512",
      "Tokens in a batch; a longer program runs alone.", .minimum = 1, .maximum = 65536},
     {"cache-mb", OPTION_COUNT, FIELD(engine.cache_mb), "N", "64",
-     "MiB of results to keep for programs that come again; 0 turns the cache off.",
+     "MiB of results to keep for programs that come again. A quarter as much again keeps the "
+     "tokens of calls; 0 turns both off.",
      .maximum = 1 << 20},
     SERVICE_KERNELS_OPTION(FIELD(device.cpu.kernels)),
     SERVICE_PRODUCTS_OPTION(FIELD(device.cpu.products)),

@@ -89,7 +89,7 @@ static inline bool take_number(struct parser *parser, uint64_t *number)
     bool overflowed = false;
 
     for (; at < end && (digit = digit_value(text[at])) < base; at++)
-        overflowed |= __builtin_mul_overflow(value, base, &value) |
+        overflowed |= __builtin_mul_overflow(value, base, &value) ||
                       __builtin_add_overflow(value, digit, &value);
     *number = value;
     advance_to(parser, at);
@@ -400,7 +400,7 @@ static bool tie_call(struct makings *made, const char *text, const struct call *
 
         uint32_t number =
             strings_find(&made->names, text + node->name.start, span_length(node->name));
-        if (number != HASH_ABSENT) {
+        if (made->list && number != HASH_ABSENT) {
             node->resource.maker = made->list[number].call;
             node->resource.output = made->list[number].output;
         }

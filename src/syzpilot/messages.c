@@ -206,7 +206,7 @@ bool training_batch_read(struct training_batch *batch, const struct buffer *mess
 
     batch->digest = digest_of(message->data, message->size);
     batch->waypoints = sent->examples[0]->n_target_labels - 1;
-    batch->steps = waypoints_are_grouped(batch->waypoints) ? 2 : batch->waypoints;
+    batch->learnt = waypoints_are_grouped(batch->waypoints) ? 2 : batch->waypoints;
     batch->examples = memory_new(sent->n_examples, sizeof *batch->examples, err);
     if (!batch->examples)
         return false;

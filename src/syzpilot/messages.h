@@ -17,15 +17,15 @@ struct training_batch {
     int64_t id;
     struct digest digest;
     size_t waypoints;
-    size_t steps;                    /* that are learnt: the waypoints, or two groups of them */
+    size_t learnt; /* the waypoints that a classifier gets: those, or two groups of them */
     struct online_example *examples; /* [count] */
     size_t count;
 };
 
-/* More waypoints than a classifier has steps are learnt as the shallow and the deep half. */
+/* More waypoints than a classifier can have are learnt as the shallow and the deep half. */
 static inline bool waypoints_are_grouped(size_t waypoints)
 {
-    return waypoints > REACH_MOST_STEPS;
+    return waypoints > REACH_MOST_WAYPOINTS;
 }
 
 bool training_batch_read(struct training_batch *batch, const struct buffer *message,

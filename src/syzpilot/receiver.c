@@ -44,7 +44,7 @@ static bool store_batch(struct syzpilot *pilot, const struct task_record *task,
 {
     const struct online_batch examples = {.examples = batch->examples,
                                           .count = batch->count,
-                                          .steps = batch->steps,
+                                          .waypoints = batch->learnt,
                                           .skip_bad = true};
     struct online_receipt receipt;
 

@@ -105,16 +105,14 @@ static int arithmetic_of(const struct session *session)
 static bool digest_model_file(char hex[DIGEST_HEX_SIZE], const struct service *service,
                               const char *name, struct error *err)
 {
-    char path[PATH_MAX];
+    struct file_path path = path_join(service->model->folder, name);
     struct digest digest;
+    int fd = open(path.text, O_RDONLY | O_CLOEXEC);
 
-    snprintf(path, sizeof path, "%s/%s", service->folder, name);
-
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
-        return error_from_errno(err, "cannot open %s", path);
+        return error_from_errno(err, "cannot open %s", path.text);
 
-    bool ok = digest_of_file(&digest, fd, path, err);
+    bool ok = digest_of_file(&digest, fd, path.text, err);
     if (ok)
         digest_to_hex(hex, &digest);
     close(fd);

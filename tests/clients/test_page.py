@@ -323,8 +323,10 @@ def test_a_reach_classifier_colours_tokens_arguments_and_calls(
     page.choose("call")
     assert shown() == pytest.approx(dict(zip(PIPE.splitlines(), [0, 0, 1], strict=True)), abs=0.01)
 
-    page.explain(program="getpid()")
+    page.explain(program=PIPE.splitlines()[0])
     assert page["verdict"].text.startswith("May be skipped")
+    page.explain(program="no_such_call()")
+    assert page["verdict"].text.startswith("Worth running") and "never seen" in page["verdict"].text
     page.explain(target="own")
     assert "Similarity to itself" in page.figures() and not page["verdict"].is_displayed()
 

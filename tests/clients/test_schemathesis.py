@@ -72,12 +72,15 @@ def test_the_description_narrowed_to_real_values(
         "StepsOption": [1, 3],
         "DimensionsOption": [None, 40],
         "ReachOption": [None],
+        "NativeIdsOption": [True],
         "Depth": [0, 1],
     }
     for name, values in real.items():
         components["schemas"][name]["enum"] = values
     components["schemas"]["TokenId"]["maximum"] = 343  # the last of the tiny vocabulary
     components["parameters"]["name"]["schema"]["enum"] = ["learnt"]
+    for name in "TeiEmbedRequest", "TeiEmbedAllRequest":  # most of their inputs are token ids
+        components["schemas"][name]["required"].append("native_ids")
     example = components["schemas"]["Example"]
     example["required"] = ["program", "label"]
     example["properties"] = {name: example["properties"][name] for name in example["required"]}

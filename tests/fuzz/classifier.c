@@ -34,8 +34,8 @@ static void predict(const struct head *head)
 
 static void predict_reach(const struct reach_model *model)
 {
-    double calls[2 * REACH_MOST_STEPS], logits[REACH_MOST_STEPS];
-    double probabilities[REACH_MOST_STEPS + 1], total = 0;
+    double calls[2 * REACH_MOST_WAYPOINTS], logits[REACH_MOST_WAYPOINTS];
+    double probabilities[REACH_MOST_WAYPOINTS + 1], total = 0;
     struct error err;
     float *vector = memory_new(model->width, sizeof *vector, &err);
 
@@ -44,11 +44,11 @@ static void predict_reach(const struct reach_model *model)
 
     struct scorer *scorer = scorer_new(&model, 1, &err);
     scorer_call(scorer, calls, model->features, model->feature_count, vector);
-    scorer_call(scorer, calls + model->steps, &(uint64_t){1}, 1, vector);
+    scorer_call(scorer, calls + model->waypoints, &(uint64_t){1}, 1, vector);
     scorer_pool(scorer, logits, calls, 2);
     scorer_free(scorer);
     reach_predict(model, probabilities, logits);
-    for (size_t i = 0; i <= model->steps; i++)
+    for (size_t i = 0; i <= model->waypoints; i++)
         total += probabilities[i];
     assert(fabs(total - 1) < 1e-9);
     free(vector);

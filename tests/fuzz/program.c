@@ -32,7 +32,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         program_parse(&twice, once.text.data, once.text.size, false, &err)) {
         check_bodies(&raw, source);
         check_bodies(&once, source);
-        assert(once.utf16_offsets || raw.call_count == once.call_count);
+        /* Cleaning keeps only the reproducer of a manager's report. */
+        assert(once.utf16_offsets || raw.call_count == once.call_count ||
+               memmem(source, size, PROGRAM_REPORT_HEADING, strlen(PROGRAM_REPORT_HEADING)));
         assert(twice.utf16_offsets ||
                (twice.call_count == once.call_count && twice.text.size == once.text.size));
         assert(!program_check(&once, source, &err) || once.call_count > 0);

@@ -29,7 +29,7 @@ static void read_batch(const struct buffer *message)
     for (size_t i = 0; ok && i < batch.count; i++) {
         const struct online_example *example = &batch.examples[i];
 
-        if (example->label > batch.steps || batch.steps > REACH_MOST_STEPS ||
+        if (example->label > batch.learnt || batch.learnt > REACH_MOST_WAYPOINTS ||
             !utf8_is_valid(example->program.data, example->program.size))
             abort();
     }

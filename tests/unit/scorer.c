@@ -7,7 +7,14 @@
 
 #include <math.h>
 
-enum { MODELS = SCORER_MOST_MODELS, WIDTH = 5, FEATURES = 40, CALLS = 3, PER_CALL = 9, STEPS = 3 };
+enum {
+    MODELS = SCORER_MOST_MODELS,
+    WIDTH = 5,
+    FEATURES = 40,
+    CALLS = 3,
+    PER_CALL = 9,
+    WAYPOINTS = 3
+};
 
 static struct error err;
 static struct reach_model models[MODELS];
@@ -20,11 +27,11 @@ static float vectors[CALLS * WIDTH];
 static void make_models(void)
 {
     static uint64_t features[MODELS][FEATURES];
-    static float feature_weights[MODELS][FEATURES * STEPS], weights[MODELS][WIDTH * STEPS];
+    static float feature_weights[MODELS][FEATURES * WAYPOINTS], weights[MODELS][WIDTH * WAYPOINTS];
     struct random random = {1};
 
     for (size_t m = 0; m < MODELS; m++) {
-        models[m] = (struct reach_model){.steps = 1 + m % STEPS,
+        models[m] = (struct reach_model){.waypoints = 1 + m % WAYPOINTS,
                                          .width = m % 2 ? WIDTH : 0,
                                          .feature_count = FEATURES,
                                          .features = features[m],
@@ -37,7 +44,7 @@ static void make_models(void)
             feature_weights[m][i] = i % 4 ? random_between(&random, -2, 2) : 0;
         for (size_t i = 0; i < COUNT_OF(weights[m]); i++)
             weights[m][i] = random_between(&random, -1, 1);
-        for (size_t k = 0; k < STEPS; k++)
+        for (size_t k = 0; k < WAYPOINTS; k++)
             models[m].bias[k] = random_between(&random, -5, 0);
     }
     for (size_t i = 0; i < COUNT_OF(hashes); i++)
@@ -48,19 +55,19 @@ static void make_models(void)
         calls[i] = (struct span){i * PER_CALL, (i + 1) * PER_CALL};
 }
 
-static double by_formula(const struct reach_model *model, size_t step)
+static double by_formula(const struct reach_model *model, size_t waypoint)
 {
     double sum = 0;
 
     for (size_t call = 0; call < CALLS; call++) {
-        double logit = model->bias[step];
+        double logit = model->bias[waypoint];
 
         for (size_t i = 0; i < model->width; i++)
-            logit += (double)model->weights[step * WIDTH + i] * vectors[call * WIDTH + i];
+            logit += (double)model->weights[waypoint * WIDTH + i] * vectors[call * WIDTH + i];
         for (size_t i = 0; i < FEATURES; i++) {
             for (size_t k = calls[call].start; k < calls[call].end; k++) {
                 if (hashes[k] == model->features[i])
-                    logit += model->feature_weights[i * model->steps + step];
+                    logit += model->feature_weights[i * model->waypoints + waypoint];
             }
         }
         sum += exp(logit);
@@ -72,7 +79,7 @@ static uint64_t score(double *logits, size_t first, size_t count)
 {
     struct scorer *scorer = scorer_new(list + first, count, &err);
     uint64_t known = UINT64_MAX;
-    double call_logits[CALLS * MODELS * STEPS];
+    double call_logits[CALLS * MODELS * WAYPOINTS];
 
     assert_ok(scorer);
     for (size_t i = 0; i < CALLS; i++)
@@ -85,14 +92,14 @@ static uint64_t score(double *logits, size_t first, size_t count)
 
 START_TEST(each_model_follows_the_formula_alone_and_in_company)
 {
-    double together[MODELS * STEPS], alone[STEPS];
+    double together[MODELS * WAYPOINTS], alone[WAYPOINTS];
 
     score(together, 0, MODELS);
     for (size_t m = 0, column = 0; m < MODELS; m++) {
         score(alone, m, 1);
-        for (size_t step = 0; step < models[m].steps; step++, column++) {
-            ck_assert_double_eq_tol(alone[step], by_formula(&models[m], step), 1e-12);
-            ck_assert_double_eq(together[column], alone[step]);
+        for (size_t waypoint = 0; waypoint < models[m].waypoints; waypoint++, column++) {
+            ck_assert_double_eq_tol(alone[waypoint], by_formula(&models[m], waypoint), 1e-12);
+            ck_assert_double_eq(together[column], alone[waypoint]);
         }
     }
 }
@@ -100,7 +107,7 @@ START_TEST(each_model_follows_the_formula_alone_and_in_company)
 START_TEST(a_model_knows_a_program_only_if_it_knows_every_call)
 {
     uint64_t names[] = {hashes[calls[0].start], hashes[calls[1].start], hashes[calls[2].start]};
-    double logits[MODELS * STEPS];
+    double logits[MODELS * WAYPOINTS];
 
     for (size_t m = 1; m < MODELS; m++) {
         models[m].call_names = names;

@@ -3,8 +3,21 @@
 
 #include "syzencoder/base/buffer.h"
 
+#include <limits.h>
 #include <stdint.h>
 #include <sys/stat.h>
+
+/* One byte longer than the system takes, so that a path which was cut to fit names no file. */
+struct file_path {
+    char text[PATH_MAX + 1];
+};
+
+struct file_path path_format(const char *format, ...) PRINTF_LIKE(1);
+
+static inline struct file_path path_join(const char *folder, const char *name)
+{
+    return path_format("%s/%s", folder, name);
+}
 
 /* Appends the file's bytes to `out`. More than `limit` of them is ERROR_TOO_LARGE. */
 bool file_read(const char *path, size_t limit, struct buffer *out, struct error *err);

@@ -64,6 +64,6 @@ struct tensor_group head_tensors(size_t class_count, size_t width);
 json_t *classifier_metadata(const struct head *head, struct model *base, enum form form,
                             size_t max_tokens, struct error *err);
 
-/* Writes a whole file of kind reach into an empty buffer. `labels` is [steps + 1]. */
+/* Writes a whole file of kind reach into an empty buffer. `labels` is [waypoints + 1]. */
 bool classifier_serialize_reach(struct buffer *out, const struct reach_model *reach,
                                 const char *const *labels, struct model *base, struct error *err);

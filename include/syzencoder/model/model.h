@@ -1,25 +1,13 @@
 /* A Hugging Face model folder, opened and checked. The weights stay in their file until read. */
 #pragma once
 
+#include "syzencoder/base/file.h"
 #include "syzencoder/model/weights.h"
 #include "syzencoder/tokenizer/tokenizer.h"
 
-#include <limits.h>
 #include <pthread.h>
 
 #define MODEL_WEIGHTS "model.safetensors"
-
-/* One byte longer than the system takes, so that a path which was cut to fit names no file. */
-struct file_path {
-    char text[PATH_MAX + 1];
-};
-
-struct file_path path_format(const char *format, ...) PRINTF_LIKE(1);
-
-static inline struct file_path path_join(const char *folder, const char *name)
-{
-    return path_format("%s/%s", folder, name);
-}
 
 struct model {
     char *name, *folder;

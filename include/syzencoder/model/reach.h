@@ -12,7 +12,7 @@
 
 #include "syzencoder/model/safetensors.h"
 
-enum { REACH_MOST_STEPS = 16 };
+enum { REACH_MOST_WAYPOINTS = 16 };
 
 /* Of telling the programs that pass the first waypoint from the rest. */
 struct reach_metrics {
@@ -38,14 +38,14 @@ static inline double calibration_apply(struct calibration calibration, double lo
 
 /* A zeroed struct is empty. */
 struct reach_model {
-    size_t steps;           /* how many waypoints */
+    size_t waypoints;
     size_t width;           /* 0 if it has no encoder term */
     size_t feature_count;   /* of those that have a weight */
     uint64_t *features;     /* [feature_count] hashes, rising */
     float *feature_weights; /* [feature_count][waypoints] */
     float *weights;         /* [waypoints][width] */
-    float bias[REACH_MOST_STEPS];
-    struct calibration calibration[REACH_MOST_STEPS];
+    float bias[REACH_MOST_WAYPOINTS];
+    struct calibration calibration[REACH_MOST_WAYPOINTS];
 
     /*
      * The first feature of each call that it learnt from, rising. It skips no program with another
@@ -56,8 +56,9 @@ struct reach_model {
 
     double threshold; /* skip a program whose chance at the first waypoint is lower */
     double recall;    /* what the threshold was chosen for */
-    char *targets[REACH_MOST_STEPS]; /* the function of each waypoint; NULL if labels were given */
-    struct reach_metrics metrics;    /* on programs later than those that it had learnt from */
+    char *targets[REACH_MOST_WAYPOINTS]; /* the function of each waypoint; NULL if labels were given
+                                          */
+    struct reach_metrics metrics;        /* on programs later than those that it had learnt from */
 
     /* Only a fit sets these. Its threshold is 0 unless it beat guessing on later programs. */
     bool beats_guessing;       /* on programs that it had not learnt from */

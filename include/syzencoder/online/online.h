@@ -67,8 +67,8 @@ struct online_example {
 struct online_batch {
     const struct online_example *examples;
     size_t count;
-    size_t steps;               /* how many waypoints there are, or 0 if the labels must show it */
-    const char *const *targets; /* [steps] functions, or NULL */
+    size_t waypoints;           /* how many there are, or 0 if the labels must show it */
+    const char *const *targets; /* [waypoints] functions, or NULL */
     bool skip_bad;              /* leave out what is no program, in place of refusing the batch */
     bool replace;               /* set the labels of known programs, even to lower ones */
 };
@@ -81,7 +81,7 @@ struct online_receipt {
 
 /*
  * Stores all of the batch durably, or none. A program counts once, with its deepest label. The
- * first positive fixes the steps and targets. What is wrong with a batch is ERROR_INVALID
+ * first positive fixes the waypoints and targets. What is wrong with a batch is ERROR_INVALID
  * or ERROR_TOO_LARGE; after any other error it may be sent again.
  */
 bool online_add(struct online *online, const char *name, const struct online_batch *batch,
@@ -103,7 +103,7 @@ extern const char *const online_event_names[];
 /* Times are in seconds since 1970. */
 struct online_summary {
     char name[CLASSIFIER_NAME_SIZE];
-    size_t steps; /* as fixed, or else the deepest label so far */
+    size_t waypoints; /* as fixed, or else the deepest label so far */
     size_t examples, positives;
     size_t promotions, rejections;
     enum online_state state;
@@ -144,7 +144,7 @@ struct online_status {
     size_t history_count;
     struct online_call calls[ONLINE_MOST_CALLS]; /* by attribution over recent positives */
     size_t call_count;
-    const char *targets[REACH_MOST_STEPS]; /* [summary.steps], or all NULL */
+    const char *targets[REACH_MOST_WAYPOINTS]; /* [summary.waypoints], or all NULL */
     char target_text[];
 };
 

@@ -11,8 +11,9 @@ struct reach_examples {
     struct reach_set *set;
     struct labeller labeller;
     struct label_tally tally;
-    const char *names[REACH_MOST_STEPS + 1]; /* of the labels, from reach_examples_finish() on */
-    char spellings[REACH_MOST_STEPS + 1][LABEL_SIZE]; /* each label as it first came */
+    const char
+        *names[REACH_MOST_WAYPOINTS + 1]; /* of the labels, from reach_examples_finish() on */
+    char spellings[REACH_MOST_WAYPOINTS + 1][LABEL_SIZE]; /* each label as it first came */
 };
 
 /* Takes --reach and --labels, either of which may be NULL, and cuts them up in place. */

@@ -66,8 +66,8 @@ bool reach_set_encode(struct reach_set *set, const struct encoder *encoder,
 bool reach_check_counts(const struct reach_set *set, size_t count, struct error *err);
 
 struct reach_args {
-    size_t count;                     /* how many examples to learn from, from the first */
-    size_t steps;                     /* how many waypoints */
+    size_t count; /* how many examples to learn from, from the first */
+    size_t waypoints;
     const char *const *targets;       /* [waypoints] functions, or NULL if they are not known */
     const struct coverage_head *head; /* the encoder's; may be NULL or empty */
     double recall;                    /* the share of positives that `skip` is to let through */

@@ -17,21 +17,22 @@ bool label_read_name(char name[LABEL_SIZE], const json_t *record, bool has_cover
                      struct error *err);
 
 /* Unreachable, and then Reachable or Reach_Func1 and on. Returns `room`, or a constant. */
-const char *depth_name(char room[DEPTH_NAME_SIZE], size_t depth, size_t steps);
+const char *depth_name(char room[DEPTH_NAME_SIZE], size_t depth, size_t waypoints);
 
-/* Whether `name` is one of those, a number, false or true. Reachable and true mean `steps`. */
-bool depth_parse(const char *name, size_t steps, size_t *depth);
+/* Whether `name` is one of those, a number, false or true. Reachable and true mean `waypoints`. */
+bool depth_parse(const char *name, size_t waypoints, size_t *depth);
 
 /* Zero it, and set what is known beforehand. */
 struct labeller {
     struct targets targets;
     struct name_list labels; /* the depths' own names, as from --labels or a classifier */
     bool only_these_labels;  /* or else the usual names and numbers do too */
-    size_t steps;            /* the deepest label, if neither of those says; else 0 */
+    size_t waypoints;        /* the deepest label, if neither of those says; else 0 */
 
     /*
      * May be NULL. Called once, when a record needs to know the waypoints or their number and
-     * nothing has said. It adds a stored classifier's `targets` or sets its `steps`, if it has any.
+     * nothing has said. It adds a stored classifier's `targets` or sets its `waypoints`, if it has
+     * any.
      */
     bool (*recall)(void *context, struct labeller *labeller, struct error *err);
     void *context;
@@ -58,6 +59,6 @@ bool labeller_read_json(struct labeller *labeller, const json_t *record, size_t 
                         struct error *err);
 
 /* How many depths there are above 0: by what was known, or else by the deepest so far. */
-size_t labeller_steps(const struct labeller *labeller);
+size_t labeller_waypoints(const struct labeller *labeller);
 
 void labeller_release(struct labeller *labeller);

@@ -9,7 +9,7 @@
 
 /* Distinct names, which are not copied. A zeroed struct is empty. */
 struct name_list {
-    const char *names[REACH_MOST_STEPS + 1];
+    const char *names[REACH_MOST_WAYPOINTS + 1];
     size_t count;
 };
 
@@ -22,9 +22,9 @@ size_t name_list_find(const struct name_list *list, const char *name);
 /* A zeroed struct has no waypoint. */
 struct targets {
     struct name_list list;
-    uint32_t ids[REACH_MOST_STEPS];
-    size_t programs[REACH_MOST_STEPS]; /* that reached each */
-    struct function_table functions;   /* all that the records so far reached */
+    uint32_t ids[REACH_MOST_WAYPOINTS];
+    size_t programs[REACH_MOST_WAYPOINTS]; /* that reached each */
+    struct function_table functions;       /* all that the records so far reached */
     struct coverage coverage;
 };
 

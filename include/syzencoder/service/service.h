@@ -59,7 +59,6 @@ extern const struct option_spec service_limit_options[];
 
 struct service {
     struct service_limits limits;
-    char *folder; /* the model's */
     struct model *model;
     struct device *device; /* the rest are NULL until service_start() */
     struct engine *engine;

@@ -84,7 +84,7 @@ static bool merge_names(struct scorer *scorer, const struct reach_model *const *
                         size_t count, struct error *err)
 {
     for (size_t m = 0, capacity = 0; m < count; m++) {
-        size_t own = models[m]->call_name_count;
+        size_t own = models[m]->call_names ? models[m]->call_name_count : 0;
         uint64_t *known_by = memory_grow(scorer->known_by, &capacity, scorer->names.count + own,
                                          sizeof *known_by, err);
 

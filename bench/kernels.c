@@ -169,7 +169,7 @@ static void compare_matmuls(struct compute_context *const *contexts, struct buff
     static const size_t row_counts[] = {16, 64, 256, 1024};
     struct linear_weights plain = {buffers->weights, buffers->in, outputs, inputs};
     struct linear *layers[SOURCES][LAYERS];
-    size_t sources = precision == PRECISION_BF16 ? 1 : SOURCES;
+    size_t sources = precision == PRECISION_BF16 && !kernels_have_bf16(KERNELS_AUTO) ? 1 : SOURCES;
 
     for (size_t i = 0; i < sources * LAYERS; i++)
         layers[i / LAYERS][i % LAYERS] =

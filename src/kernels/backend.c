@@ -91,9 +91,13 @@ bool backend_check_precision(const struct backend_settings *settings, enum preci
                          "--precision bf16 needs a processor with AMX or AVX512-BF16, and oneDNN "
                          "finds neither: use f32 or int8");
     }
-    return settings->products != MATMUL_OWN || own_matmul_supports(precision) ||
-           error_set(err, ERROR_INVALID, "--precision %s runs on oneDNN alone, not --products own",
-                     precision_names[precision]);
+    if (precision == PRECISION_BF16 && settings->products == MATMUL_OWN &&
+        !kernels_have_bf16(settings->kernels)) {
+        return error_set(err, ERROR_INVALID,
+                         "--precision bf16 with --products own needs the vnni kernels and "
+                         "AVX512-BF16");
+    }
+    return true;
 }
 
 struct backend_settings backend_choices(const struct backend *backend, enum precision precision)

@@ -50,8 +50,6 @@ struct matmul_methods {
 const struct matmul *matmul_for(struct backend *backend, enum precision precision, size_t K,
                                 struct error *err);
 
-bool own_matmul_supports(enum precision precision);
-
 /* Whether ours is faster than oneDNN's, as bench/kernels measured. */
 bool own_matmul_wins(enum precision precision, enum kernel_set kernels);
 

@@ -75,6 +75,43 @@ static bool multiply_int8(const struct matmul *matmul, struct compute_context *c
     return true;
 }
 
+/* A bf16 block is [BLOCK_COLUMNS / PANEL][K / 2][PANEL][2]. */
+static bool pack_bf16(const struct matmul *matmul, struct compute_context *ctx, void *block,
+                      const void *plain, struct error *err)
+{
+    uint16_t *out = block;
+    const float *weights = plain;
+    /* A panel's rounded weights fit in the scratch that follows the plain ones. */
+    void *rounded = (float *)ctx->scratch.start + BLOCK_COLUMNS * matmul->K;
+
+    (void)err;
+    for (size_t at = 0; at < BLOCK_COLUMNS * matmul->K; at += PANEL * matmul->K) {
+        ctx->kernels->round_to_bf16(rounded, weights + at, PANEL * matmul->K);
+        ctx->kernels->transpose((float *)(out + at), rounded, matmul->K / 2, PANEL, matmul->K / 2);
+    }
+    return true;
+}
+
+static bool multiply_bf16(const struct matmul *matmul, struct compute_context *ctx,
+                          const struct matmul_args *args, struct error *err)
+{
+    (void)err;
+    ctx->kernels->matmul_bf16(&(struct tile_matmul){
+        .out = args->out,
+        .out_stride = BLOCK_COLUMNS,
+        .left = args->in,
+        .row_stride = matmul->K / 2,
+        .k_stride = 1,
+        .right = args->block,
+        .M = args->M,
+        .N = BLOCK_COLUMNS,
+        .K = matmul->K / 2,
+        .upcoming = args->upcoming,
+        .finish = args->finish,
+    });
+    return true;
+}
+
 static void own_free(struct matmul *matmul)
 {
     free(matmul);
@@ -93,22 +130,23 @@ static bool int8_wins(enum kernel_set kernels)
     return kernels != KERNELS_PORTABLE && !onednn_has_vnni();
 }
 
+static bool bf16_wins(enum kernel_set kernels)
+{
+    return kernels_have_bf16(kernels) && !onednn_has_amx();
+}
+
 static const struct {
     struct matmul_methods methods;
     bool (*wins)(enum kernel_set kernels);
 } own_types[PRECISION_COUNT] = {
     [PRECISION_F32] = {{pack_f32, multiply_f32, own_free}, f32_wins},
     [PRECISION_INT8] = {{pack_int8, multiply_int8, own_free}, int8_wins},
+    [PRECISION_BF16] = {{pack_bf16, multiply_bf16, own_free}, bf16_wins},
 };
-
-bool own_matmul_supports(enum precision precision)
-{
-    return own_types[precision].methods.multiply != NULL;
-}
 
 bool own_matmul_wins(enum precision precision, enum kernel_set kernels)
 {
-    return own_matmul_supports(precision) && own_types[precision].wins(kernels);
+    return own_types[precision].wins(kernels);
 }
 
 struct matmul *own_matmul_new(enum precision precision, size_t K, enum kernel_set kernels,

@@ -12,9 +12,11 @@ from .load import Vector
 from .model import Model
 from .settings import Setting
 
+FIRST_CALL_TOKENS = 128
+
 
 class Runtime:
-    def __init__(self, _: Model, converted: Path, setting: Setting) -> None:
+    def __init__(self, model: Model, converted: Path, setting: Setting) -> None:
         config = {
             "PERFORMANCE_HINT": setting.variant.upper(),
             "NUM_STREAMS": str(setting.workers),
@@ -29,6 +31,9 @@ class Runtime:
         self.idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for _worker in range(setting.workers):
             self.idle.put(compiled.create_infer_request())
+        # Its bindings can deadlock if two threads make the first call at once. After a first
+        # call of a single token, 2026.5 gives wrong vectors.
+        self.embed((0,) * min(FIRST_CALL_TOKENS, model.max_tokens))
 
     def embed(self, ids: tuple[int, ...]) -> Vector:
         request = self.idle.get()

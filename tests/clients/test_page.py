@@ -323,12 +323,25 @@ def test_a_reach_classifier_colours_tokens_arguments_and_calls(
     page.choose("call")
     assert shown() == pytest.approx(dict(zip(PIPE.splitlines(), [0, 0, 1], strict=True)), abs=0.01)
 
-    page.explain(program=PIPE.splitlines()[0])
-    assert page["verdict"].text.startswith("May be skipped")
-    page.explain(program="no_such_call()")
-    assert page["verdict"].text.startswith("Worth running") and "never seen" in page["verdict"].text
+    page.explain(program="getpid()")  # it has failed on the random labels
+    assert (
+        page["verdict"].text.startswith("Worth running") and "skips nothing" in page["verdict"].text
+    )
     page.explain(target="own")
     assert "Similarity to itself" in page.figures() and not page["verdict"].is_displayed()
+
+
+def test_a_verdict_says_why_an_unlikely_program_runs(
+    page: Page, learning: Daemon, tmp_path: Path
+) -> None:
+    (tmp_path / "pipe.safetensors").write_bytes(learning.get("/v1/classifiers/pipe/file").body)
+    with Daemon("--classifier-dir", tmp_path, model="scout") as daemon:
+        page.open(daemon)
+        page.explain(program="getpid()")
+        assert page["verdict"].text.startswith("May be skipped")
+        page.explain(program="no_such_call()")
+        assert page["verdict"].text.startswith("Worth running")
+        assert "never seen" in page["verdict"].text
 
 
 def test_a_reach_classifier_on_a_model_of_text_cuts_nothing(page: Page, tmp_path: Path) -> None:

@@ -214,32 +214,39 @@ static void matmul_int8(const struct tile_matmul_int8 *shared)
 }
 
 /* Eight rows by four columns. Loading halves does the step that would cross 128-bit lanes. */
-INLINE void transpose_block(float *out, const float *in, size_t stride)
+INLINE void transpose_block(float *out, const float *const in[LANES], size_t k, __m256 kept)
 {
     __m256 rows[4];
 
 #pragma GCC unroll 4
     for (size_t i = 0; i < 4; i++)
-        rows[i] = _mm256_loadu2_m128(in + (i + 4) * stride, in + i * stride);
+        rows[i] = _mm256_loadu2_m128(in[i + 4] + k, in[i] + k);
 
     __m256 low01 = _mm256_unpacklo_ps(rows[0], rows[1]);
     __m256 low23 = _mm256_unpacklo_ps(rows[2], rows[3]);
     __m256 high01 = _mm256_unpackhi_ps(rows[0], rows[1]);
     __m256 high23 = _mm256_unpackhi_ps(rows[2], rows[3]);
 
-    _mm256_storeu_ps(out, _mm256_shuffle_ps(low01, low23, 0x44));
-    _mm256_storeu_ps(out + PANEL, _mm256_shuffle_ps(low01, low23, 0xee));
-    _mm256_storeu_ps(out + 2 * PANEL, _mm256_shuffle_ps(high01, high23, 0x44));
-    _mm256_storeu_ps(out + 3 * PANEL, _mm256_shuffle_ps(high01, high23, 0xee));
+    _mm256_storeu_ps(out, _mm256_and_ps(_mm256_shuffle_ps(low01, low23, 0x44), kept));
+    _mm256_storeu_ps(out + PANEL, _mm256_and_ps(_mm256_shuffle_ps(low01, low23, 0xee), kept));
+    _mm256_storeu_ps(out + 2 * PANEL, _mm256_and_ps(_mm256_shuffle_ps(high01, high23, 0x44), kept));
+    _mm256_storeu_ps(out + 3 * PANEL, _mm256_and_ps(_mm256_shuffle_ps(high01, high23, 0xee), kept));
 }
 
 static void transpose(float *panel, const float *in, size_t stride, size_t count, size_t K)
 {
+    const float *rows[PANEL];
+    float kept[PANEL];
     size_t k = 0;
 
-    for (; count == PANEL && k + 4 <= K; k += 4) {
-        transpose_block(panel + k * PANEL, in + k, stride);
-        transpose_block(panel + k * PANEL + LANES, in + LANES * stride + k, stride);
+    /* Calls are shorter than a panel. A row past the end reads the first, and is masked out. */
+    for (size_t j = 0; j < PANEL; j++) {
+        rows[j] = j < count ? in + j * stride : in;
+        kept[j] = float_of(j < count ? UINT32_MAX : 0);
+    }
+    for (; count > 0 && k + 4 <= K; k += 4) {
+        transpose_block(panel + k * PANEL, rows, k, _mm256_loadu_ps(kept));
+        transpose_block(panel + k * PANEL + LANES, rows + LANES, k, _mm256_loadu_ps(kept + LANES));
     }
     for (; k < K; k++) {
         for (size_t j = 0; j < PANEL; j++)

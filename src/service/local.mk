@@ -2,6 +2,7 @@ noinst_LIBRARIES += libservice.a
 libservice_a_SOURCES = \
 	src/service/attribution.c \
 	src/service/classification.c \
+	src/service/classifier.c \
 	src/service/classifiers.c \
 	src/service/internal.h \
 	src/service/occlusion.c \

@@ -9,9 +9,6 @@
 
 #define AT(member) offsetof(struct wire_request, member)
 
-#define FOREIGN_IDS                                                                                \
-    "these may be another tokenizer's ids (in LangChain, set check_embedding_ctx_length=False)"
-
 enum field_type {
     TYPE_VALUE,
     TYPE_FIELDS,
@@ -77,11 +74,6 @@ static const struct field_spec {
     [FIELD_TOP_K] = {"top_k", TYPE_COUNT, AT(top_k), NULL},
 };
 
-static struct text text_of(const json_t *string)
-{
-    return (struct text){json_string_value(string), json_string_length(string)};
-}
-
 static bool refuse_with_list(struct error *err, struct buffer *list)
 {
     if (buffer_check(list, err))
@@ -127,13 +119,6 @@ static bool read_choice(int *out, const struct field_spec *spec, struct text tex
     return refuse_with_list(err, &message);
 }
 
-static bool is_whole(const json_t *value, double low, double high)
-{
-    double number = json_number_value(value);
-
-    return json_is_number(value) && number >= low && number <= high && number == floor(number);
-}
-
 static bool is_list_of_names(const json_t *value)
 {
     size_t count = 0;
@@ -163,7 +148,7 @@ static bool read_field(struct wire_request *request, const struct field_spec *sp
         wanted = is_list_of_names(value) ? NULL : "a list of from 1 to 64 names";
         break;
     case TYPE_TEXT:
-        *(struct text *)out = text_of(value);
+        *(struct text *)out = wire_text(value);
         wanted = json_is_string(value) ? NULL : "a string";
         break;
     case TYPE_SWITCH:
@@ -175,7 +160,7 @@ static bool read_field(struct wire_request *request, const struct field_spec *sp
         wanted = json_is_boolean(value) ? NULL : "true or false";
         break;
     case TYPE_COUNT:
-        wanted = is_whole(value, 1, INT32_MAX) ? NULL : "a whole number from 1 to 2147483647";
+        wanted = json_is_whole(value, 1, INT32_MAX) ? NULL : "a whole number from 1 to 2147483647";
         *(size_t *)out = wanted ? 0 : (size_t)json_number_value(value);
         break;
     case TYPE_POSITIVE:
@@ -183,7 +168,7 @@ static bool read_field(struct wire_request *request, const struct field_spec *sp
         wanted = json_number_value(value) > 0 ? NULL : "a number above 0";
         break;
     case TYPE_CHOICE:
-        return read_choice(out, spec, text_of(value), err);
+        return read_choice(out, spec, wire_text(value), err);
     }
     return !wanted || error_set(err, ERROR_INVALID, "%s must be %s", spec->name, wanted);
 }
@@ -345,179 +330,4 @@ void wire_release(struct wire_request *request)
 {
     json_decref(request->root);
     *request = (struct wire_request){0};
-}
-
-static bool visit_list(const json_t *list, const char *name, size_t limit, wire_visitor *visit,
-                       void *data, struct error *err)
-{
-    size_t index;
-    const json_t *element;
-
-    if (json_array_size(list) == 0)
-        return error_set(err, ERROR_INVALID, "%s is an empty list", name);
-    if (json_array_size(list) > limit) {
-        return error_set(err, ERROR_TOO_LARGE,
-                         "%zu programs are more than the limit of %zu (--max-programs)",
-                         json_array_size(list), limit);
-    }
-    json_array_foreach (list, index, element) {
-        if (!visit(data, element, err))
-            return error_prefix(err, "%s[%zu]", name, index);
-    }
-    return true;
-}
-
-bool wire_for_each(const struct wire_request *request, const char *name, bool is_single,
-                   wire_visitor *visit, void *data, struct error *err)
-{
-    bool ok;
-
-    if (!request->inputs)
-        ok = error_set(err, ERROR_INVALID, "the field %s is missing", name);
-    else if (is_single || !json_is_array(request->inputs))
-        ok = visit(data, request->inputs, err);
-    else
-        ok = visit_list(request->inputs, name, request->service->limits.programs, visit, data, err);
-    return ok || error_blame(err, name);
-}
-
-bool wire_add_program(void *data, const json_t *element, struct error *err)
-{
-    if (!json_is_string(element))
-        return error_set(err, ERROR_INVALID, "a program must be a string");
-    return query_add(data, text_of(element), err);
-}
-
-bool wire_refuse_misread(const struct query *query, struct error *err)
-{
-    const struct input *input = &query->results[query->count - 1].input;
-
-    return !input->misread || error_set(err, ERROR_INVALID, "the program cannot be read whole: %s",
-                                        input->warnings[0]);
-}
-
-/* Another tokenizer's ids often lie within our vocabulary, and would give a vector. */
-bool wire_check_native_ids(const struct wire_request *request, struct error *err)
-{
-    for (size_t i = 0; !request->native_ids && i < json_array_size(request->inputs); i++) {
-        if (!json_is_string(json_array_get(request->inputs, i)))
-            return error_set(err, ERROR_INVALID, FOREIGN_IDS ": if not, set native_ids to true");
-    }
-    return true;
-}
-
-struct query *wire_new_whole_query(struct wire_request *request, struct error *err)
-{
-    size_t width = request->service->model->config.hidden;
-
-    if (!(request->given & (TAKES(OVERFLOW) | TAKES(MAX_TOKENS) | TAKES(TRUNCATE))))
-        request->options.overflow = OVERFLOW_WINDOW;
-    if (request->dimensions == 0 || request->dimensions == width)
-        return wire_new_query(request, QUERY_EMBED, err);
-    error_set(err, ERROR_INVALID, "this model's vectors have %zu dimensions, and no other", width);
-    error_blame(err, "dimensions");
-    return NULL;
-}
-
-static bool add_ids(struct query *query, const json_t *list, struct error *err)
-{
-    if (json_array_size(list) == 0)
-        return error_set(err, ERROR_INVALID, "there is no token to embed");
-
-    uint32_t *ids = wire_read_ids(list, query->service->model->config.vocabulary, err);
-    if (!ids && err->kind == ERROR_INVALID)
-        return error_prefix(err, FOREIGN_IDS);
-
-    bool ok = ids && query_add_ids(query, ids, json_array_size(list), err);
-    free(ids);
-    return ok;
-}
-
-bool wire_add_whole(struct query *query, const struct wire_request *request, const json_t *element,
-                    struct error *err)
-{
-    if (!(json_is_array(element) ? add_ids(query, element, err)
-                                 : wire_add_program(query, element, err)))
-        return false;
-    return request->options.overflow != OVERFLOW_WINDOW || request->truncate == TRISTATE_TRUE ||
-           !query_truncated(query, query->count - 1) ||
-           error_set(
-               err, ERROR_INVALID,
-               "only its first %zu tokens can be read: set overflow to truncate if those will do",
-               query->results[query->count - 1].input.tokens.count);
-}
-
-static bool add_programs(struct query *query, const struct wire_request *request, struct error *err)
-{
-    if (request->is_plain)
-        return query_add(query, request->body, err) || error_blame(err, "programs");
-    return wire_for_each(request, "programs", false, wire_add_program, query, err);
-}
-
-static bool find_classifier(struct classifier **out, const struct wire_request *request,
-                            struct text name, const char *field, struct error *err)
-{
-    /* A name with a NUL in it is as invalid as an empty one. */
-    const char *whole = strlen(name.data) == name.size ? name.data : "";
-
-    *out = classifiers_find(request->service->classifiers, whole, err);
-    return *out || error_blame(err, field);
-}
-
-struct query *wire_new_query(const struct wire_request *request, enum query_kind kind,
-                             struct error *err)
-{
-    struct query_options options = request->options;
-    struct classifier *list[QUERY_MOST_CLASSIFIERS] = {0};
-    bool ok = !request->classifier.data ||
-              find_classifier(&options.classifier, request, request->classifier, "classifier", err);
-
-    options.classifiers = list;
-    while (ok && options.classifier_count < json_array_size(request->classifiers)) {
-        size_t i = options.classifier_count++;
-
-        ok = find_classifier(&list[i], request, text_of(json_array_get(request->classifiers, i)),
-                             "classifiers", err);
-    }
-
-    struct query *query = ok ? query_new(request->service, kind, &options, err) : NULL;
-    classifier_drop(options.classifier);
-    for (size_t i = 0; i < options.classifier_count; i++)
-        classifier_drop(list[i]);
-    return query;
-}
-
-struct query *wire_read_query(const struct wire_request *request, enum query_kind kind,
-                              struct error *err)
-{
-    struct query *query = wire_new_query(request, kind, err);
-
-    if (query && !add_programs(query, request, err)) {
-        query_free(query);
-        return NULL;
-    }
-    return query;
-}
-
-uint32_t *wire_read_ids(const json_t *list, size_t bound, struct error *err)
-{
-    size_t index;
-    const json_t *value;
-
-    if (!json_is_array(list)) {
-        error_set(err, ERROR_INVALID, "expected a list of token ids");
-        return NULL;
-    }
-    json_array_foreach (list, index, value) {
-        if (!is_whole(value, 0, (double)bound - 1)) {
-            error_set(err, ERROR_INVALID, "the id at %zu is not a whole number from 0 to %zu",
-                      index, bound - 1);
-            return NULL;
-        }
-    }
-
-    uint32_t *ids = memory_new(json_array_size(list), sizeof *ids, err);
-    for (size_t i = 0; ids && i < json_array_size(list); i++)
-        ids[i] = (uint32_t)json_number_value(json_array_get(list, i));
-    return ids;
 }

@@ -103,6 +103,26 @@ def test_a_program_that_was_not_read_whole_is_never_skipped(server, program, cau
         assert reply.status in (400, 422) and cause.encode() in reply.body
 
 
+def test_version_2_of_the_features_weighs_deep_tags_and_strings(server, tmp_path):
+    """Stored classifiers hold these hashes, so they never change."""
+    base = reach.mix(NAME, fnv("send"))
+    weights = {
+        reach.mix(reach.mix(17, base), fnv("vxlan")): 3,
+        reach.mix(reach.mix(18, base), fnv("lo")): 2,
+    }
+    tensors = tensors_with() | {
+        "reach.features": np.uint64(sorted(weights)),
+        "reach.feature_weight": np.float32([[weights[key]] * 2 for key in sorted(weights)]),
+    }
+    about = reach.describe(server.model, LABELS, features_version="2")
+    (tmp_path / "deep.safetensors").write_bytes(reach.pack_checked(tensors, about))
+    with Daemon("--classifier-dir", tmp_path, model=server.model) as daemon:
+        program = "send$nl(&AUTO={{[{[@vxlan={'lo'}]}]}})"
+        (result,) = daemon.results("classify", program, classifier="deep")
+    wanted = reach.probabilities(np.float64([BIAS + 5]), CALIBRATION)
+    assert_allclose(list(result["probabilities"].values()), wanted, atol=1e-6)
+
+
 def test_an_older_pointer_is_the_address_that_it_works_out_to(server):
     old, new = (f"mmap(&({at}/0x1000)=nil, &({at})={{0x2}})" for at in ("0x7f00-0x10", "0x7ef0"))
     for fields in {}, {"canonical": True}:

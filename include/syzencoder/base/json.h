@@ -7,6 +7,7 @@
 #include "syzencoder/base/buffer.h"
 
 #include <jansson.h>
+#include <math.h>
 
 struct json_limits {
     size_t depth;
@@ -19,6 +20,13 @@ struct json_limits {
  */
 json_t *json_parse(const char *text, size_t size, const struct json_limits *limits, size_t flags,
                    struct error *err);
+
+static inline bool json_is_whole(const json_t *value, double low, double high)
+{
+    double number = json_number_value(value);
+
+    return json_is_number(value) && number >= low && number <= high && number == floor(number);
+}
 
 /* Writes `value` and releases it. NULL, as from a failed json_pack(), fails the buffer. */
 void json_write(struct buffer *out, json_t *value);

@@ -90,6 +90,11 @@ struct wire_request {
     size_t top_k;
 };
 
+static inline struct text wire_text(const json_t *string)
+{
+    return (struct text){json_string_value(string), json_string_length(string)};
+}
+
 /* Any field outside the set `fields` is an error. Release `request` after a failure too. */
 bool wire_parse(struct wire_request *request, uint64_t fields, struct error *err);
 void wire_release(struct wire_request *request);

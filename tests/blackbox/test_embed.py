@@ -105,7 +105,8 @@ def test_bf16_is_close_and_ignores_its_neighbours(model):
     assert cosines(together, vectors).min() > 0.9999
     assert np.abs(together - vectors).max() > 1e-4, "it must really be rounded"
     assert cosines(together, alone).min() > 0.99999
-    assert info["products"] == "onednn" and re.search("bf16|amx", info["instructions"])
+    assert info["products"] == ("onednn" if "amx" in info["instructions"] else "own")
+    assert re.search("bf16|amx", info["instructions"])
 
 
 @pytest.mark.parametrize("flags", [(), ("--check-config",)])
@@ -117,8 +118,8 @@ def test_bf16_is_refused_without_its_instructions(flags):
 
 
 @needs_bf16
-def test_bf16_is_refused_on_our_own_matmul():
-    done = run_daemon("--model", TINY, "--precision=bf16", "--products=own")
+def test_bf16_is_refused_on_our_own_matmul_without_the_widest_kernels():
+    done = run_daemon("--model", TINY, "--precision=bf16", "--products=own", "--kernels=avx2")
     assert done.returncode == 1 and "--products own" in done.stderr
 
 

@@ -218,15 +218,12 @@ static bool beats_guessing(const struct run *run, double macro_f1, size_t count)
     return labels > 1 && f1_sum >= fmin(1 + 2.5 * sqrt(variance), labels);
 }
 
-/*
- * Fails if a result with that macro-F1 may not replace the output. What it trained on is no
- * evidence, except against the classifier that it goes on from in place, which was judged alike.
+/* Fails if a result with that macro-F1 may not replace the output. What it trained on is no proof.
  */
 static bool check_may_replace(const struct run *run, double macro_f1, struct error *err)
 {
-    size_t borrowed = continues_in_place(&run->job) ? 0 : run->split.borrowed;
-
-    return beats_guessing(run, macro_f1, run->split.validation.count - borrowed) ||
+    return continues_in_place(&run->job) ||
+           beats_guessing(run, macro_f1, run->split.validation.count - run->split.borrowed) ||
            check_nothing_is_lost(&run->job, err);
 }
 
@@ -241,8 +238,16 @@ static bool publish_classifier(struct run *run, struct error *err)
         if (continues_in_place(&run->job))
             return true;
     }
-    if (validated && !beats_guessing(run, state->best_macro_f1, run->split.validation.count))
-        log_warning("in validation, the classifier does little better than guessing");
+    if (validated && !beats_guessing(run, state->best_macro_f1, run->split.validation.count)) {
+        /* A timer runs this again and again, so it is no failure that the data is still too thin.
+         */
+        bool is_kept = continues_in_place(&run->job) && !run->job.overwrite;
+
+        log_warning("in validation, the classifier does little better than guessing%s",
+                    is_kept ? ", so the earlier one is kept" : "");
+        if (is_kept)
+            return true;
+    }
     if (!check_may_replace(run, state->best_macro_f1, err)) {
         unlink(run->checkpoint.text); /* or else the next attempt would need --overwrite */
         return false;

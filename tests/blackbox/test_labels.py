@@ -225,6 +225,17 @@ def test_a_classifier_that_guesses_skips_nothing_and_replaces_no_other(work, kin
         assert report(*work.evaluate())["skip"] == nothing
 
 
+def test_going_on_in_place_keeps_the_earlier_classifier_against_a_guess(work):
+    """A timer runs it, so it succeeds."""
+    calls = [letter * 30 for letter in "ab" * 100]
+    work.write(["no", "yes"] * 100, calls)
+    run(*work.finetune(*POOLED))
+    good = work.output.read_bytes()
+    work.write(["yes", "no"] * 100, ["a" * 30] * 200)  # nothing tells them apart
+    assert "so the earlier one is kept" in run(*work.go_on("--steps=200")).stderr
+    assert work.output.read_bytes() == good
+
+
 @pytest.mark.parametrize(
     ("labels", "flags"),
     [

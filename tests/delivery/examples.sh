@@ -65,6 +65,8 @@ ln -s /src/data .
 cp data/examples/campaign/earlier.jsonl.xz executions.jsonl
 cp data/examples/campaign/later.jsonl.xz later.jsonl
 follow docs/classifiers.md 1
+syzencoder classify later.jsonl --classifier classifiers/accept.safetensors --top 50 \
+    -o workdir/corpus.db --overwrite
 follow docs/attribution.md 2
 follow docs/page.md
 # Its last request fails until the first round has ended.

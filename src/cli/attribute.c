@@ -23,34 +23,32 @@ static struct settings {
 
 static const struct option_spec specs[] = {
     {"label", OPTION_TEXT, offsetof(struct settings, label), "LABEL",
-     .help = "The classifier's label to explain, in place of the predicted one or, for kind "
-             "reach, the deepest.",
+     .help =
+         "Explain this label. The default is the predicted label, or a reach classifier's deepest.",
      .flag_only = true},
     {"reference", OPTION_TEXT, offsetof(struct settings, reference), "FILE",
-     .help = "Explain the likeness to the program in this file.", .flag_only = true},
+     .help = "Explain the similarity to the program in this file.", .flag_only = true},
     {"format", OPTION_CHOICE, offsetof(struct settings, format), "FORMAT", "auto",
-     "auto is text on a terminal, and json elsewhere. syscalls prints one list of names and "
-     "weights for all the programs, and enable-syscalls one for a manager's enable_syscalls: "
-     "those names, the positive programs' other calls, and makers of their resources.",
+     "Choose the output. auto is text on a terminal, and json elsewhere. syscalls ranks the calls "
+     "of all the programs, and enable-syscalls is a list for a manager.",
      .choices = format_names, .flag_only = true},
     {0},
 };
 
 static const struct option_spec method_specs[] = {
     {"classifier", OPTION_TEXT, SESSION_FIELD(classifier), "FILE",
-     .help = "Explain the answer of the classifier in this .safetensors file."},
-    {"method", OPTION_CHOICE, SESSION_FIELD(query.method), "METHOD", "auto",
-     "auto is integrated_gradients, or projection for a model that reads each call apart. "
-     "occlusion takes a pass for each call; projection takes one, and is rougher.",
+     .help = "Explain the answer of this classifier."},
+    {"method", OPTION_CHOICE, SESSION_FIELD(query.method), "METHOD", "auto", "Choose how to score.",
      .choices = method_names, .flag_only = true},
     {"steps", OPTION_COUNT, SESSION_FIELD(query.steps), "N",
-     .help = "Steps of integrated gradients: 50, or with --tolerance the first 9.", .minimum = 1,
-     .flag_only = true},
+     .help = "Take N steps of integrated gradients. The default is 50, or 9 with --tolerance.",
+     .minimum = 1, .flag_only = true},
     {"tolerance", OPTION_REAL, SESSION_FIELD(query.tolerance), "DELTA",
-     .help = "Add steps where the score changes, until the scores add up this closely.",
-     .minimum = 1e-30, .flag_only = true},
+     .help = "Add steps until the scores add up this closely.", .minimum = 1e-30,
+     .flag_only = true},
     {"only-predicted", OPTION_SWITCH, SESSION_FIELD(query.only_predicted),
-     .help = "Rank system calls over only the programs that are given --label.", .flag_only = true},
+     .help = "Rank calls over only the programs whose predicted label is --label.",
+     .flag_only = true},
     SESSION_OVERFLOW_OPTION,
     {0},
 };

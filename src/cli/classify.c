@@ -11,24 +11,20 @@ static struct settings {
 
 static const struct option_spec top_specs[] = {
     {"top", OPTION_COUNT, offsetof(struct settings, top), "N",
-     .help = "Keep only the N likeliest programs, the best first and each once. If OUT ends in "
-             ".db, it is a corpus.db of them.",
+     .help = "Keep only the N likeliest distinct programs, as a corpus.db if OUT ends in .db.",
      .minimum = 1, .maximum = 1e9, .letter = 'k', .flag_only = true},
     {"label", OPTION_TEXT, offsetof(struct settings, label), "LABEL",
-     .help = "The label to rank by. Without it, the classifier's last.", .flag_only = true},
+     .help = "Rank by this label in place of the classifier's last.", .flag_only = true},
     {0},
 };
 
 static const struct option_spec specs[] = {
-    {"classifier", OPTION_TEXT, SESSION_FIELD(classifier), "FILE",
-     .help = "The classifier's .safetensors file."},
+    {"classifier", OPTION_TEXT, SESSION_FIELD(classifier), "FILE", .help = "Use this classifier."},
     {"classifiers", OPTION_TEXT, SESSION_FIELD(classifiers), "FILE,FILE...",
-     .help = "Several at once, which share the model's work. A line then has each one's result "
-             "under the name of its file.",
+     .help = "Use several classifiers, and put each result under its file's name.",
      .flag_only = true},
     {"compact", OPTION_SWITCH, SESSION_FIELD(query.compact),
-     .help = "Print only each classifier's score for its last label, and skip, as two lists in "
-             "the order given.",
+     .help = "Print only two lists, scores and skip, with an entry for each classifier.",
      .flag_only = true},
     SESSION_OVERFLOW_OPTION,
     {0},

@@ -21,19 +21,16 @@ static struct settings {
 
 static const struct option_spec specs[] = {
     {"threshold", OPTION_REAL, offsetof(struct settings, threshold), "T",
-     .help =
-         "The least cosine between a program and its representative. Without it, " DEFAULT_THRESHOLD
-         " for scout, and 1 for any other model.",
+     .help = "Require this similarity to a representative. The default is " DEFAULT_THRESHOLD
+             " for scout, and 1 for other models.",
      .minimum = -1, .maximum = 1, .flag_only = true, .optional = true},
     {"keep", OPTION_TEXT, offsetof(struct settings, keep), "OUT.db",
-     .help = "Write the representatives as a corpus.db. One that exists needs --overwrite.",
-     .flag_only = true},
+     .help = "Write the representatives as a corpus.db.", .flag_only = true},
     {"format", OPTION_CHOICE, offsetof(struct settings, format), "FORMAT", "auto",
-     "auto is text on a terminal, and json elsewhere.", .choices = listing_format_names,
+     "Choose the output. auto is text on a terminal.", .choices = listing_format_names,
      .flag_only = true},
     {"top", OPTION_COUNT, offsetof(struct settings, top), "N", "10",
-     "How many of the largest clusters the text shows.", .minimum = 1, .letter = 'k',
-     .flag_only = true},
+     "Show the N largest clusters in the text.", .minimum = 1, .letter = 'k', .flag_only = true},
     {0},
 };
 

@@ -2,16 +2,15 @@
 
 static const struct option_spec specs[] = {
     {"pooling", OPTION_CHOICE, SESSION_FIELD(query.pooling), "KIND", "mean",
-     "One vector for the program, one for each call, or one for each token.",
-     .choices = pooling_names, .flag_only = true},
+     "Give a vector for the program, for each call, or for each token.", .choices = pooling_names,
+     .flag_only = true},
     {"normalize", OPTION_SWITCH, SESSION_FIELD(query.normalize),
      .help = "Scale vectors to unit length.", .flag_only = true},
     {"encoding", OPTION_CHOICE, SESSION_FIELD(query.encoding), "FORM", "float",
-     "How JSON spells a vector.", .choices = encoding_names, .flag_only = true},
+     "Write vectors in JSON this way.", .choices = encoding_names, .flag_only = true},
     SESSION_OVERFLOW_OPTION,
     {"update", OPTION_SWITCH, SESSION_FIELD(update),
-     .help =
-         "Make OUT follow the input: compute what is new or has changed, and drop what is gone.",
+     .help = "Compute what is new or has changed, and drop from OUT what the input has lost.",
      .flag_only = true},
     {0},
 };

@@ -2,12 +2,10 @@
 
 static const struct option_spec specs[] = {
     {"classifier", OPTION_TEXT, TRAINING_FIELD(classifier), "FILE",
-     .help = "The classifier to judge. Each program then needs a \"label\", or coverage if the "
-             "classifier was trained with --reach.",
-     .flag_only = true},
+     .help = "Measure this classifier on programs with labels or coverage.", .flag_only = true},
     SERVICE_CANONICAL_OPTION(TRAINING_FIELD(canonical)),
     {"precision", OPTION_CHOICE, TRAINING_FIELD(device.precision), "TYPE", "f32",
-     "The precision to run the encoder in.", .choices = precision_names},
+     "Compute in this number format. bf16 needs AMX or AVX512-BF16.", .choices = precision_names},
     {0},
 };
 

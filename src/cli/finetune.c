@@ -17,11 +17,10 @@ static const char *const kind_choices[] = {"auto", "pooled", "reach", NULL};
 
 static const struct option_spec specs[] = {
     {"output", OPTION_TEXT, TRAINING_FIELD(output), "FILE",
-     .help = "The classifier to write. One that is there is replaced at the end, atomically.",
-     .letter = 'o', .flag_only = true},
+     .help = "Write the classifier here, replacing an earlier one.", .letter = 'o',
+     .flag_only = true},
     {"overwrite", OPTION_SWITCH, TRAINING_FIELD(overwrite),
-     .help = "Start again, whatever a stopped run left, and replace FILE even with a classifier "
-             "that has not beaten guessing.",
+     .help = "Discard a stopped run, and replace FILE even if the result has not beaten guessing.",
      .flag_only = true},
     SERVICE_CANONICAL_OPTION(TRAINING_FIELD(canonical)),
     {0},
@@ -29,48 +28,43 @@ static const struct option_spec specs[] = {
 
 static const struct option_spec kind_specs[] = {
     {"kind", OPTION_CHOICE, AT(kind), "KIND", "auto",
-     "reach scores each call, and pooled the mean vector. auto is reach with --reach or for a "
-     "model of the form calls-1, such as scout.",
+     "Train this kind of classifier. auto is reach with --reach or a model like scout.",
      .choices = kind_choices, .flag_only = true},
     {0},
 };
 
 static const struct option_spec reach_specs[] = {
     {"reach", OPTION_TEXT, AT(targets), "F[,F...]",
-     .help = "Label by coverage: whether a program reached this kernel function. Several are "
-             "waypoints, with the target last. Without --model, the model is scout.",
+     .help = "Predict whether programs reach these waypoints, with the target last. The default "
+             "model is then scout.",
      .flag_only = true},
     {"labels", OPTION_TEXT, AT(labels), "L,L[,L...]",
-     .help = "The labels from the shallowest to the deepest, if their names do not say.",
-     .flag_only = true},
+     .help = "Order other labels from the shallowest to the deepest.", .flag_only = true},
     {"recall", OPTION_REAL, AT(reach.recall), "SHARE", "0.9",
-     "The share of reaching programs that skip is to let through.", .minimum = 0.01, .maximum = 1,
+     "Set skip to let through this share of the positives.", .minimum = 0.01, .maximum = 1,
      .flag_only = true},
     {"no-encoder", OPTION_SWITCH, AT(reach.no_encoder),
-     .help = "Weigh only the calls' parsed features, and not the model's vectors.",
-     .flag_only = true},
+     .help = "Learn from the calls' parsed features alone, without the model.", .flag_only = true},
     {"no-call-labels", OPTION_SWITCH, AT(reach.no_call_labels),
-     .help = "Learn from whole programs' coverage, even where each call's is given.",
-     .flag_only = true},
+     .help = "Ignore which call reached a waypoint.", .flag_only = true},
     {0},
 };
 
 static const struct option_spec pooled_specs[] = {
     {"classifier", OPTION_TEXT, TRAINING_FIELD(classifier), "FILE",
-     .help = "An earlier classifier to go on from. It may be the output.", .flag_only = true},
-    {"epochs", OPTION_REAL, HYPERPARAMETER(epochs), "N",
-     .help = "Passes over the programs. Without it, as many as suit the model and the data.",
+     .help = "Continue from this classifier, which may be the output.", .flag_only = true},
+    {"epochs", OPTION_REAL, HYPERPARAMETER(epochs), "N", .help = "Make N passes over the programs.",
      .maximum = 1e6, .flag_only = true},
     {"patience", OPTION_COUNT, HYPERPARAMETER(patience), "N", "8",
-     "Stop after this many validations without progress; 0 never does.", .maximum = 1e9,
+     "Stop after N validations without progress, or never with 0.", .maximum = 1e9,
      .flag_only = true},
     {0},
 };
 
 static const struct option_spec depth_specs[] = {
     {"layers", OPTION_TEXT, AT(layers), "N",
-     .help = "How many of the top layers learn, from 0, or 'all' for the embeddings too. Without "
-             "it, all of a small model and 2 of a large one.",
+     .help = "Train the top N layers, or all. The default is all of a small model, and 2 of a "
+             "large one.",
      .flag_only = true},
     {0},
 };

@@ -4,11 +4,10 @@ struct walk_filter inputs_filter;
 
 const struct option_spec inputs_options[] = {
     {"include", OPTION_LIST, offsetof(struct walk_filter, include), "GLOB",
-     .help = "In folders, read only the files with such a name or, if GLOB has a slash, whose "
-             "path ends so. May be repeated.",
-     .flag_only = true},
+     .help = "In folders, read only the matching files. This may be repeated.", .flag_only = true},
     {"exclude", OPTION_LIST, offsetof(struct walk_filter, exclude), "GLOB",
-     .help = "In folders, pass over such files and folders. May be repeated.", .flag_only = true},
+     .help = "In folders, pass over matching files and folders. This may be repeated.",
+     .flag_only = true},
     {"crash-logs", OPTION_SWITCH, offsetof(struct walk_filter, crash_logs),
      .help = "In a manager's crashes folder, read the execution logs too.", .flag_only = true},
     {0},

@@ -20,7 +20,7 @@ static struct general_settings {
 
 static const struct option_spec general_specs[] = {
     {"log-level", OPTION_CHOICE, offsetof(struct general_settings, log_level), "LEVEL", "info",
-     "How much to say on standard error.", .choices = log_level_names},
+     "Log this much.", .choices = log_level_names},
     {"help", OPTION_SWITCH, offsetof(struct general_settings, help), .help = "Print this help.",
      .letter = 'h', .flag_only = true},
     {0},

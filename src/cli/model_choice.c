@@ -6,10 +6,9 @@
 
 const struct option_spec model_choice_options[] = {
     {"model", OPTION_TEXT, offsetof(struct service_settings, model), "MODEL",
-     .help = SERVICE_MODEL_HELP " Without it, the model that made the classifier or the saved "
-                                "results, if it is bundled or cached, and else scout for similar, "
-                                "cluster and finetune --reach, and " HUB_DEFAULT_MODEL
-                                " for the rest."},
+     .help = SERVICE_MODEL_HELP
+     " The default is the model that made the classifier or the saved results. Otherwise it is "
+     "scout for similar, cluster and finetune --reach, and " HUB_DEFAULT_MODEL " for the rest."},
     SERVICE_REVISION_OPTION,
     {0},
 };

@@ -22,7 +22,7 @@ static const struct option_spec specs[] = {
     {"wait", OPTION_REAL, offsetof(struct settings, wait), "SECONDS",
      .help = "Keep trying for this long.", .flag_only = true},
     {"timeout", OPTION_REAL, offsetof(struct settings, timeout), "SECONDS", "5",
-     "How long one try may take.", .minimum = 0.001, .maximum = 3600, .flag_only = true},
+     "Limit one try to this long.", .minimum = 0.001, .maximum = 3600, .flag_only = true},
     {0},
 };
 

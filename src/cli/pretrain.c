@@ -11,19 +11,16 @@ static struct pretraining goal;
 
 /* --model is a flag only: a variable that is set for serving must not decide what is trained. */
 static const struct option_spec specs[] = {
-    {"output", OPTION_TEXT, TRAINING_FIELD(output), "DIR", .help = "The model folder to write.",
-     .letter = 'o', .flag_only = true},
+    {"output", OPTION_TEXT, TRAINING_FIELD(output), "DIR",
+     .help = "Write the model to this folder.", .letter = 'o', .flag_only = true},
     {"overwrite", OPTION_SWITCH, TRAINING_FIELD(overwrite),
      .help = "Start again, and replace the model in DIR.", .flag_only = true},
     {"model", OPTION_TEXT, offsetof(struct training_flags, service.model), "MODEL",
-     .help =
-         "A folder, a hub name, mini or scout to go on from. Without it, the model is a new one.",
-     .flag_only = true},
+     .help = "Continue from this model, in place of a new one.", .flag_only = true},
     {"revision", OPTION_TEXT, offsetof(struct training_flags, service.revision), "REVISION",
-     .help = "Its branch, tag or commit on the hub.", .flag_only = true},
+     .help = "Use this branch, tag or commit of it.", .flag_only = true},
     {"epochs", OPTION_REAL, HYPERPARAMETER(epochs), "N",
-     .help = "Passes over the programs; 0 writes the model as it starts. Without it, 3, or 20 for "
-             "coverage.",
+     .help = "Make N passes over the programs. The default is 3, or 20 for coverage.",
      .maximum = 1e6, .flag_only = true, .optional = true},
     SERVICE_CANONICAL_OPTION(TRAINING_FIELD(canonical)),
     {0},
@@ -31,32 +28,32 @@ static const struct option_spec specs[] = {
 
 static const struct option_spec goal_specs[] = {
     {"objective", OPTION_CHOICE, GOAL(objective), "NAME", "mlm",
-     "What to predict: masked tokens, or the kernel functions that each call reaches.",
+     "Learn to predict masked tokens, or the functions that calls reach.",
      .choices = objective_names, .flag_only = true},
     {"min-programs", OPTION_COUNT, GOAL(fewest_programs), "N", "5",
-     "For coverage: how many programs must reach a function for it to be predicted.", .minimum = 1,
+     "For coverage, predict the functions that at least N programs reached.", .minimum = 1,
      .maximum = 1e12, .flag_only = true},
     {"vector-weight", OPTION_REAL, GOAL(vector_weight), "WEIGHT", "2",
-     "For coverage: more makes near vectors share more coverage, and less favours the prediction "
-     "of single functions.",
-     .maximum = 1e6, .flag_only = true},
+     "For coverage, raise this to favour search over prediction.", .maximum = 1e6,
+     .flag_only = true},
     {0},
 };
 
 static const struct option_spec shape_specs[] = {
     {"tokenizer", OPTION_TEXT, GOAL(shape.tokenizer), "FILE",
-     .help = "A tokenizer.json, or its folder. Without it, the one in DIR, or else mini's, or "
-             "scout's for coverage.",
+     .help = "Use this tokenizer.json. The default is the one in DIR, or else a bundled model's.",
      .flag_only = true},
     {"layers", OPTION_COUNT, GOAL(shape.layers), "N",
-     .help = "Layers; without it, 4, or 2 for coverage.", .maximum = 1024, .flag_only = true},
+     .help = "Give a new model N layers. The default is 4, or 2 for coverage.", .maximum = 1024,
+     .flag_only = true},
     {"hidden", OPTION_COUNT, GOAL(shape.hidden), "N",
-     .help = "The width of a vector; 128 without it.", .maximum = 1 << 15, .flag_only = true},
+     .help = "Make its vectors N wide. The default is 128.", .maximum = 1 << 15, .flag_only = true},
     {"heads", OPTION_COUNT, GOAL(shape.heads), "N",
-     .help = "Heads of attention; without it, one for each 32 of the width.", .maximum = 1024,
+     .help = "Give it N attention heads. The default is the width over 32.", .maximum = 1024,
      .flag_only = true},
     {"intermediate", OPTION_COUNT, GOAL(shape.intermediate), "N",
-     .help = "The width inside a layer; without it, three times the other, or twice for coverage.",
+     .help = "Make its layers N wide inside. The default is three times the width, or twice for "
+             "coverage.",
      .maximum = 1 << 17, .flag_only = true},
     {0},
 };

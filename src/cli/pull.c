@@ -11,10 +11,10 @@ static struct settings {
 
 static const struct option_spec specs[] = {
     {"model", OPTION_TEXT, offsetof(struct settings, model), "NAME", HUB_DEFAULT_MODEL,
-     .help = "The model, when no NAME is given."},
+     .help = "Download this model if no NAME is given."},
     {"revision", OPTION_TEXT, offsetof(struct settings, revision), "REVISION",
-     .help = "A branch, tag or commit. Without it, the default model is at its pinned commit and "
-             "any other at main."},
+     .help = "Use this branch, tag or commit on the hub. The default is main, or SyzEncoder's "
+             "pinned commit."},
     {0},
 };
 

@@ -13,20 +13,20 @@ struct session_settings session_settings;
 
 const struct option_spec session_reading_options[] = {
     {"raw", OPTION_SWITCH, SESSION_FIELD(query.raw),
-     .help = "Read the text as it is, with its comments, blanks and line ends.", .flag_only = true},
+     .help = "Read the text as it is, without cleaning it.", .flag_only = true},
     SERVICE_CANONICAL_OPTION(SESSION_FIELD(query.canonical)),
     {"max-tokens", OPTION_COUNT, SESSION_FIELD(query.max_tokens), "N",
-     .help = "Tokens to read at once. Without it, as many as the model or classifier takes; "
-             "tokenize reads whole programs.",
+     .help = "Read up to N tokens at once. The default is the model's or classifier's length, but "
+             "tokenize reads everything.",
      .flag_only = true},
     {0},
 };
 
 const struct option_spec session_output_options[] = {
     {"output", OPTION_TEXT, SESSION_FIELD(output), "OUT",
-     .help = "The file to write, in place of standard output.", .letter = 'o', .flag_only = true},
+     .help = "Write to this file in place of standard output.", .letter = 'o', .flag_only = true},
     {"overwrite", OPTION_SWITCH, SESSION_FIELD(overwrite),
-     .help = "Replace the files that this run writes, if they exist.", .flag_only = true},
+     .help = "Discard the output files that exist, and do not resume them.", .flag_only = true},
     {0},
 };
 

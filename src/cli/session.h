@@ -21,7 +21,7 @@ extern const struct option_spec session_overflow_options[];
 
 #define SESSION_OVERFLOW_OPTION \
     {"overflow", OPTION_CHOICE, SESSION_FIELD(query.overflow), "WAY", "truncate", \
-     "What to do with a program that has too many tokens.", .choices = overflow_names, \
+     "Choose what happens to a program with too many tokens.", .choices = overflow_names, \
      .flag_only = true}
 
 #define SESSION_READING_GROUP {"Reading", session_reading_options, &session_settings}

@@ -23,29 +23,29 @@ static struct submission submission;
 
 static const struct option_spec submit_specs[] = {
     {"reach", OPTION_TEXT, AT(targets), "F[,F...]",
-     .help = "Label by coverage: whether a program reached this kernel function, or FILE:FUNCTION. "
-             "Several are waypoints, with the target last. Without it, those that NAME has.",
+     .help = "Label coverage by these waypoints, with the target last. The default is those that "
+             "NAME has.",
      .flag_only = true},
     {"replace", OPTION_SWITCH, AT(replace),
-     .help = "Correct the labels of programs that the daemon has, and do not only raise them.",
-     .flag_only = true},
+     .help = "Set the labels of stored programs, even to lower ones.", .flag_only = true},
     {"wait", OPTION_REAL, AT(wait), "SECONDS", "60",
-     "How long to keep trying a daemon that is busy, loading or restarting.", .flag_only = true},
+     "Keep trying a busy or absent daemon for this long.", .flag_only = true},
     {0},
 };
 
 static const struct option_spec daemon_specs[] = {
     {"server", OPTION_TEXT, AT(server), "URL",
-     .help = "The daemon: a URL, HOST:PORT or unix:PATH. Without it, SYZENCODER_LISTEN, or "
-             "else " REMOTE_DEFAULT_ADDRESS ".",
+     .help = "Use the daemon at this URL, HOST:PORT or unix:PATH. The default is "
+             "SYZENCODER_LISTEN, or else " REMOTE_DEFAULT_ADDRESS ".",
      .flag_only = true},
-    {"admin-key-file", OPTION_TEXT, AT(key_file), "FILE", .help = "Holds the daemon's admin key."},
+    {"admin-key-file", OPTION_TEXT, AT(key_file), "FILE",
+     .help = "Send the admin key in this file."},
     {0},
 };
 
 static const struct option_spec list_specs[] = {
     {"api-key-file", OPTION_TEXT, AT(api_key_file), "FILE",
-     .help = "Holds the daemon's API key, which is enough here."},
+     .help = "Send the API key in this file."},
     {0},
 };
 

@@ -8,8 +8,7 @@ static struct settings {
 
 static const struct option_spec specs[] = {
     {"stats", OPTION_SWITCH, offsetof(struct settings, stats),
-     .help = "Print only how well the programs suit the model: their lengths, the share that it "
-             "would truncate, and the bytes that its vocabulary drops.",
+     .help = "Print only the programs' lengths, and how much of them the model would not read.",
      .flag_only = true},
     {0},
 };

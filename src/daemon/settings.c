@@ -12,42 +12,43 @@
 
 static const struct option_spec server_options[] = {
     {"listen", OPTION_TEXT, FIELD(listen), "ADDRESS", "127.0.0.1:8470",
-     .help = "HOST:PORT or unix:PATH. A socket from systemd takes its place."},
+     .help = "Listen on HOST:PORT or unix:PATH, unless systemd passes a socket."},
     {"classifier-dir", OPTION_TEXT, FIELD(service.classifier_dir), "DIR",
-     .help = "A folder in which NAME.safetensors is the classifier NAME. SIGHUP reads it again. "
-             "Without it, systemd's state folder, or else --state-dir."},
+     .help = "Serve each NAME.safetensors in this folder as the classifier NAME. The default is "
+             "systemd's state folder, or else --state-dir."},
     {"api-key-file", OPTION_TEXT, FIELD(api_key_file), "FILE",
-     .help = "Holds the key that clients must send. Without it, the systemd credential api-key."},
+     .help = "Require the key in this file from clients. The default is the systemd credential "
+             "api-key."},
     {"admin-key-file", OPTION_TEXT, FIELD(admin_key_file), "FILE",
-     .help =
-         "Holds the key for changing classifiers. Without it, the systemd credential admin-key."},
+     .help = "Let the key in this file change classifiers. The default is the systemd credential "
+             "admin-key."},
     {"allow-anonymous", OPTION_SWITCH, FIELD(allow_anonymous),
      .help = "Listen beyond loopback even though there is no API key."},
     {"allowed-hosts", OPTION_TEXT, FIELD(allowed_hosts), "NAMES",
-     .help = "Names, with commas between, that a loopback daemon without a key also answers to."},
+     .help = "On loopback without a key, also answer to these comma-separated host names."},
     {"drain-seconds", OPTION_REAL, FIELD(drain_seconds), "SECONDS", "60",
-     "How long a stop waits for accepted requests.", .maximum = A_YEAR},
-    {"log-level", OPTION_CHOICE, FIELD(log_level), "LEVEL", "info",
-     "How much to log; debug adds a line for every request.", .choices = log_level_names},
+     "When stopping, wait this long for accepted requests.", .maximum = A_YEAR},
+    {"log-level", OPTION_CHOICE, FIELD(log_level), "LEVEL", "info", "Log this much.",
+     .choices = log_level_names},
     {0},
 };
 
 static const struct option_spec connection_options[] = {
-    {"max-body-bytes", OPTION_COUNT, FIELD(http.body_bytes), "N", "16777216", "A request's body.",
-     .minimum = 1},
+    {"max-body-bytes", OPTION_COUNT, FIELD(http.body_bytes), "N", "16777216",
+     "Limit a request's body.", .minimum = 1},
     {"max-upload-bytes", OPTION_COUNT, FIELD(http.upload_bytes), "N", "536870912",
-     "A classifier file sent with PUT.", .minimum = 1},
+     "Limit an uploaded classifier file.", .minimum = 1},
     {"max-buffered-bytes", OPTION_COUNT, FIELD(http.buffered_bytes), "N", "268435456",
-     "Bodies and unsent replies, over all connections.", .minimum = 1},
-    {"max-connections", OPTION_COUNT, FIELD(http.connections), "N", "512", "Open connections.",
-     .minimum = 1, .maximum = 1000000},
+     "Limit the bodies and unsent replies of all connections together.", .minimum = 1},
+    {"max-connections", OPTION_COUNT, FIELD(http.connections), "N", "512",
+     "Limit the open connections.", .minimum = 1, .maximum = 1000000},
     {"header-seconds", OPTION_REAL, FIELD(http.header_seconds), "SECONDS", "30",
-     "Time to send a request's headers, and for a connection to stay idle.", .minimum = 0.01,
-     .maximum = A_YEAR},
+     "Wait this long for a request's headers.", .minimum = 0.01, .maximum = A_YEAR},
     {"body-seconds", OPTION_REAL, FIELD(http.body_seconds), "SECONDS", "60",
-     "Time to send a body, and to take a reply.", .minimum = 0.01, .maximum = A_YEAR},
+     "Wait this long for a client to send a body or take a reply.", .minimum = 0.01,
+     .maximum = A_YEAR},
     {"work-seconds", OPTION_REAL, FIELD(http.work_seconds), "SECONDS", "0",
-     "Time from a body's end to the answer; 0 for no deadline.", .maximum = A_YEAR},
+     "Give up a request after this long, or never with 0.", .maximum = A_YEAR},
     {0},
 };
 

@@ -18,11 +18,10 @@
 
 const struct option_spec follower_options[] = {
     {"follow", OPTION_TEXT, FIELD(address), "ADDRESS",
-     .help =
-         "Do not learn, but fetch the classifiers of the daemon at this HOST:PORT, unix:PATH or "
-         "URL. It is sent our API key."},
+     .help = "Be a replica of the daemon at this HOST:PORT, unix:PATH or URL, and send it the API "
+             "key."},
     {"follow-seconds", OPTION_REAL, FIELD(seconds), "SECONDS", "2",
-     "How often to ask it for new versions.", .minimum = 0.01, .maximum = 86400},
+     "Ask that daemon for new versions this often.", .minimum = 0.01, .maximum = 86400},
     {0},
 };
 

@@ -10,27 +10,23 @@ enum { SPARE_PORTS = 2 };
 
 const struct option_spec syzpilot_options[] = {
     {"syzpilot-listen", OPTION_TEXT, FIELD(listen), "HOST:PORT",
-     .help = "Serve SyzPilot's fuzzers, which name this in reach_filter.controller. It needs a "
-             "state folder."},
+     .help = "Serve SyzPilot's fuzzers at this address. This needs a state folder."},
     {"syzpilot-allow", OPTION_TEXT, FIELD(allow), "NETWORKS",
-     .help = "The only networks that fuzzers may connect from, as in 10.0.0.0/24,::1. Needed "
-             "beyond loopback."},
+     .help = "Accept fuzzers only from these networks, as in 10.0.0.0/24,::1."},
     {"syzpilot-ports", OPTION_TEXT, FIELD(ports), "FIRST-LAST", "31000-31999",
-     .help =
-         "Ports for gRPC on the same host: one for predictions, one for each task, and a spare."},
-    {"syzpilot-max-tasks", OPTION_COUNT, FIELD(tasks), "N", "32", "Registered fuzzers.",
+     .help = "Use these ports for gRPC: one for each task, and two more."},
+    {"syzpilot-max-tasks", OPTION_COUNT, FIELD(tasks), "N", "32", "Limit the registered tasks.",
      .minimum = 1, .maximum = 1000},
     {"syzpilot-idle-seconds", OPTION_REAL, FIELD(idle_seconds), "SECONDS", "86400",
-     .help = "At that limit, a task that has been silent for this long gives way to a new one."},
+     .help = "At that limit, replace a task that has been silent for this long."},
     {"syzpilot-work-seconds", OPTION_REAL, FIELD(work_seconds), "SECONDS", "2",
-     "A prediction that takes longer fails, and the fuzzer runs the program; 0 for no deadline.",
-     .maximum = 30},
+     "Give up a prediction after this long, or never with 0.", .maximum = 30},
     {"syzpilot-max-connections", OPTION_COUNT, FIELD(connections), "N", "512",
-     "Open gRPC connections; a fuzzer has five.", .minimum = 1, .maximum = 1000000},
+     "Limit the gRPC connections. A fuzzer opens five.", .minimum = 1, .maximum = 1000000},
     {"syzpilot-max-calls", OPTION_COUNT, FIELD(calls), "N", "1024",
-     "Predictions and streams of batches under way.", .minimum = 1},
+     "Limit the gRPC calls that are under way.", .minimum = 1},
     {"syzpilot-max-batch-bytes", OPTION_COUNT, FIELD(batch_bytes), "N", "314572800",
-     "A batch of labelled programs. The default is the fuzzer's own limit.", .minimum = 1},
+     "Limit a batch of labelled programs.", .minimum = 1},
     {0},
 };
 

@@ -32,29 +32,28 @@ extern const struct option_spec service_limit_options[];
 
 /* What the command line's own table for the model shares with the first of those. */
 /* clang-format off */
-#define SERVICE_MODEL_HELP \
-    "A model folder, a name on the Hugging Face hub, or a bundled one: scout or mini."
+#define SERVICE_MODEL_HELP "Use this model folder, Hugging Face name, scout or mini."
 #define SERVICE_REVISION_OPTION \
     {"revision", OPTION_TEXT, offsetof(struct service_settings, revision), "REVISION", \
-     .help = "A branch, tag or commit on the hub. Without it, the default model is at its " \
-             "pinned commit and any other at main."}
+     .help = "Use this branch, tag or commit on the hub. The default is main, or " \
+             "SyzEncoder's pinned commit."}
 /* clang-format on */
 
 /* The rows that training has too, each for the field at `offset`. */
 /* clang-format off */
 #define SERVICE_THREADS_OPTION(offset) \
     {"threads", OPTION_COUNT, offset, "N", "0", \
-     "Cores to compute on; 0 follows CPU affinity and cgroup quotas.", .maximum = 1024}
+     "Compute on this many cores, or with 0 on all that are allowed.", .maximum = 1024}
 #define SERVICE_KERNELS_OPTION(offset) \
     {"kernels", OPTION_CHOICE, offset, "SET", "auto", \
-     "Forces an instruction set for our own kernels.", .choices = kernel_set_names}
+     "Force an instruction set.", .choices = kernel_set_names}
 #define SERVICE_PRODUCTS_OPTION(offset) \
     {"products", OPTION_CHOICE, offset, "SOURCE", "auto", \
-     "Forces whose matrix products are used.", .choices = matmul_source_names}
+     "Force an implementation of matrix products.", .choices = matmul_source_names}
 #define SERVICE_CANONICAL_OPTION(offset) \
     {"canonical", OPTION_TRISTATE, offset, \
-     .help = "Read programs in a canonical form or, with =false, as text. Without it, as the " \
-             "model or classifier was trained.", .flag_only = true}
+     .help = "Read programs in a canonical form or, with =false, as text. The default is " \
+             "the form that the model or classifier was trained on.", .flag_only = true}
 /* clang-format on */
 
 struct service {

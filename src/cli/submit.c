@@ -147,6 +147,7 @@ static enum outcome submit(struct operands operands, struct error *err)
     enum outcome outcome = OUTCOME_MISUSED;
 
     submission = (struct submission){.replace = settings.replace, settings.wait, interrupt_watch()};
+    inputs_filter.manager.coverage = MANAGER_COVERAGE_NEEDED;
     interrupt_break_reads();
     if (targets_split(&submission.labeller.targets, settings.targets, err))
         outcome = run_on_daemon(send_all, operands, err);

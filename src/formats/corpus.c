@@ -16,6 +16,8 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <nettle/base16.h>
+#include <nettle/sha1.h>
 #include <stdlib.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -43,6 +45,18 @@ struct corpus {
 bool corpus_is_start(const char *bytes, size_t size)
 {
     return size >= 4 && memcmp(bytes, &(uint32_t){htole32(CORPUS_FILE_MAGIC)}, 4) == 0;
+}
+
+void corpus_make_key(char key[CORPUS_KEY_SIZE + 1], const struct buffer *text)
+{
+    struct sha1_ctx hash;
+    uint8_t digest[SHA1_DIGEST_SIZE];
+
+    sha1_init(&hash);
+    sha1_update(&hash, text->size, (const uint8_t *)text->data);
+    sha1_digest(&hash, sizeof digest, digest);
+    base16_encode_update(key, sizeof digest, digest);
+    key[CORPUS_KEY_SIZE] = '\0';
 }
 
 /* NULL if the file has fewer bytes. */
@@ -156,6 +170,9 @@ static bool scan_records(struct source *source, struct error *err)
     }
     if (!stream_check(&source->stream, err))
         return false;
+    /* Some proxies end a reply only by closing the connection, which hides that it broke. */
+    if (peek(source, 1) && source->manager)
+        return error_set(err, ERROR_UNAVAILABLE, "/corpus.db was cut off within a record");
     if (peek(source, 1))
         log_warning("%s: the last record is incomplete, and is left out", source->path);
     return true;
@@ -169,7 +186,7 @@ static int by_offset(const void *left, const void *right)
 }
 
 /* After a failure, the records that came before it can still be read. */
-static bool build_index(struct source *source, struct error *err)
+bool corpus_index(struct source *source, size_t *programs, struct error *err)
 {
     struct corpus *corpus = source->corpus = memory_new(1, sizeof *corpus, err);
 
@@ -181,8 +198,13 @@ static bool build_index(struct source *source, struct error *err)
 
     bool ok = (corpus->fd >= 0 || make_copy(corpus, err)) && scan_header(source, err) &&
               scan_records(source, err);
-    if (corpus->records)
-        qsort(corpus->records, corpus->keys.count, sizeof *corpus->records, by_offset);
+    *programs = 0;
+    if (!corpus->records)
+        return ok;
+    qsort(corpus->records, corpus->keys.count, sizeof *corpus->records, by_offset);
+    *programs = corpus->keys.count;
+    while (*programs > 0 && corpus->records[*programs - 1].offset == CORPUS_DELETED)
+        --*programs;
     return ok;
 }
 
@@ -217,8 +239,7 @@ static bool read_record(struct source *source, const struct corpus_record *recor
         bytes && file_read_at(source->corpus->fd, "the file", bytes, size, record->offset, err);
 
     if (ok) {
-        buffer_printf(&source->id, "%.*s", (int)record->key_size, bytes);
-        buffer_printf(&source->place, "%s:%.*s", source->path, (int)record->key_size, bytes);
+        source_set_key(source, bytes, record->key_size);
         ok = record->packed_size == 0 ||
              unpack(&source->text, bytes + value, record->packed_size, err);
     }
@@ -228,7 +249,7 @@ static bool read_record(struct source *source, const struct corpus_record *recor
 
 enum reader_status corpus_read(struct source *source, struct error *err)
 {
-    if (!source->corpus && !build_index(source, err))
+    if (!source->corpus && !corpus_index(source, &(size_t){0}, err))
         return READER_FAULT;
 
     struct corpus *corpus = source->corpus;

@@ -16,9 +16,9 @@
 #define LONGEST_NUMBER 24
 
 /* The columns that are read, as the members of a JSON line. All after the label are lists. */
-enum { COLUMN_PROGRAM, COLUMN_ID, COLUMN_LABEL, COLUMN_KINDS = 7 };
+enum { COLUMN_PROGRAM, COLUMN_ID, COLUMN_WEIGHT, COLUMN_LABEL, COLUMN_KINDS = 8 };
 static const char *const column_names[COLUMN_KINDS] = {
-    "program", "id", "label", "call_labels", "coverage", "functions", "call_functions"};
+    "program", "id", "weight", "label", "call_labels", "coverage", "functions", "call_functions"};
 
 struct csv_row {
     struct buffer cells[COLUMN_KINDS];
@@ -256,6 +256,11 @@ static json_t *value_of_cell(size_t kind, struct buffer *cell)
     buffer_truncate(cell, span.end);
     if (kind == COLUMN_LABEL && (!strcasecmp(text, "true") || !strcasecmp(text, "false")))
         return json_boolean(!strcasecmp(text, "true"));
+
+    char *end = text;
+    double weight = kind == COLUMN_WEIGHT ? strtod(text, &end) : 0;
+    if (end > text && !*end && isfinite(weight))
+        return json_real(weight);
 
     json_t *value = kind > COLUMN_LABEL ? parse_list(text, span_length(span)) : whole_number(text);
     return value ? value : json_stringn_nocheck(text, span_length(span));

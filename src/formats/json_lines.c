@@ -6,17 +6,16 @@
 
 #include "syzencoder/base/json.h"
 #include "syzencoder/base/utf8.h"
+#include "syzencoder/formats/json_parser.h"
 #include "syzencoder/syz/line.h"
 
 #include <errno.h>
 #include <math.h>
-#include <setjmp.h>
 #include <stdlib.h>
-#include <yajl/yajl_parse.h>
 
-enum { DEEPEST = 64, KEPT_VALUE_COST = 16, YAJL_BLOCKS = 8 };
+enum { DEEPEST = 64, KEPT_VALUE_COST = 16 };
 
-static const char *const kept_members[] = {"program", "id", "label", "call_labels"};
+static const char *const kept_members[] = {"program", "id", "label", "call_labels", "weight"};
 
 enum member { MEMBER_IGNORED, MEMBER_COVERAGE, MEMBER_PROGRAM, MEMBER_KEPT };
 
@@ -30,34 +29,7 @@ struct line_parser {
     unsigned seen;      /* a bit for each of those */
     bool has_program;
     bool is_malformed;
-
-    /* yajl does not survive a failed allocation. So we jump out, and free all that it was given. */
-    jmp_buf escape;
-    void *blocks[YAJL_BLOCKS];
 };
-
-static void *resize(void *context, void *block, size_t size)
-{
-    struct line_parser *p = context;
-    size_t i = 0;
-
-    while (i < YAJL_BLOCKS && p->blocks[i] != block)
-        i++;
-    if (i == YAJL_BLOCKS || !(block = realloc(block, size)))
-        longjmp(p->escape, 1);
-    return p->blocks[i] = block;
-}
-
-static void *allocate(void *context, size_t size)
-{
-    return resize(context, NULL, size);
-}
-
-static void free_later(void *context, void *block)
-{
-    (void)context;
-    (void)block;
-}
 
 /* An integer past 63 bits stays whole, as a string. `text` is followed by some other character. */
 static json_t *number_of(const char *text, size_t size)
@@ -188,38 +160,32 @@ static int on_list(void *p)
     return on_value(p, TOKEN_LIST, "", 0);
 }
 
-static bool check_status(struct line_parser *p, yajl_handle yajl, yajl_status status, size_t column)
+/* NULL ends the line. `*column` counts what has been read of it. */
+static bool feed(struct line_parser *p, struct json_parser *json, const char *text, size_t size,
+                 size_t *column)
 {
-    p->is_malformed = status == yajl_status_error;
-    if (p->is_malformed) {
-        const char *words = (const char *)yajl_get_error(yajl, 0, NULL, 0);
+    enum json_progress progress = json_parser_feed(json, text, size, p->err);
 
-        error_set(p->err, ERROR_INVALID, "invalid JSON at column %zu: %.*s", column,
-                  (int)strcspn(words, "\n"), words);
-    }
-    return status == yajl_status_ok;
+    if (text && progress != JSON_NO_MEMORY)
+        *column += yajl_get_bytes_consumed(json->yajl);
+    p->is_malformed = progress == JSON_MALFORMED;
+    if (p->is_malformed)
+        error_prefix(p->err, "invalid JSON at column %zu", *column);
+    return progress == JSON_GOES_ON;
 }
 
-static bool parse_parts(struct line_parser *p, size_t start)
+static bool parse_parts(struct line_parser *p, struct json_parser *json, size_t start)
 {
-    static const yajl_callbacks callbacks = {on_null,   on_boolean, NULL,      NULL,
-                                             on_number, on_string,  on_object, on_key,
-                                             on_close,  on_list,    on_close};
-    yajl_handle yajl =
-        yajl_alloc(&callbacks, &(yajl_alloc_funcs){allocate, resize, free_later, p}, p);
     struct stream *stream = &p->source->stream;
     const struct buffer *line = &stream->line;
 
     for (size_t column = 0;; start = 0) {
         size_t tokens = p->tokens;
-        yajl_status status =
-            yajl_parse(yajl, (const unsigned char *)line->data + start, line->size - start);
 
-        column += yajl_get_bytes_consumed(yajl);
-        if (!check_status(p, yajl, status, column))
+        if (!feed(p, json, line->data + start, line->size - start, &column))
             return false;
         if (!stream->is_within_line)
-            return check_status(p, yajl, yajl_complete_parse(yajl), column);
+            return feed(p, json, NULL, 0, &column);
         /* yajl holds a value until it ends. */
         if (p->tokens == tokens)
             return stream_refuse_size("a value", p->err);
@@ -228,22 +194,19 @@ static bool parse_parts(struct line_parser *p, size_t start)
     }
 }
 
-static bool parse_guarded(struct line_parser *p, size_t start)
-{
-    if (setjmp(p->escape))
-        return error_no_memory(p->err);
-    return parse_parts(p, start);
-}
-
 static bool parse(struct line_parser *p, struct source *source, size_t start, struct error *err)
 {
+    static const yajl_callbacks callbacks = {on_null,   on_boolean, NULL,      NULL,
+                                             on_number, on_string,  on_object, on_key,
+                                             on_close,  on_list,    on_close};
+    struct json_parser json = {&callbacks, .context = p};
+
     *p = (struct line_parser){source, .err = err};
     source_forget_record(source);
     source->record = json_object();
 
-    bool ok = source->record ? parse_guarded(p, start) : error_no_memory(err);
-    for (size_t i = 0; i < YAJL_BLOCKS; i++)
-        free(p->blocks[i]);
+    bool ok = source->record ? parse_parts(p, &json, start) : error_no_memory(err);
+    json_parser_release(&json);
     return ok;
 }
 

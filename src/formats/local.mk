@@ -6,8 +6,14 @@ libformats_a_SOURCES = \
 	src/formats/crc.c \
 	src/formats/csv_table.c \
 	src/formats/execution_log.c \
+	src/formats/frames.c \
+	src/formats/frames.h \
 	src/formats/functions.c \
 	src/formats/json_lines.c \
+	src/formats/json_parser.c \
+	src/formats/manager.c \
+	src/formats/manager_link.c \
+	src/formats/manager_link.h \
 	src/formats/raw_coverage.c \
 	src/formats/source.c \
 	src/formats/source.h \

@@ -20,6 +20,8 @@
 struct reader {
     struct walk walk;
     const struct reader_lull *lull;
+    struct manager_options manager;
+    size_t announced; /* by the managers that are closed */
     struct source source;
 };
 
@@ -141,10 +143,8 @@ static bool recognise(struct source *source, struct error *err)
     return diagnose_format(bytes, size, err) && recognise_text(source, err);
 }
 
-/* The format of a file that is not yet open: finds its real one, and reads on with that. */
-static enum reader_status read_first(struct source *source, struct error *err)
+static bool open_file(struct source *source, const struct reader *reader, struct error *err)
 {
-    const struct reader *reader = CONTAINER_OF(source, struct reader, source);
     const struct walk *walk = &reader->walk;
     bool is_standard = strcmp(walk->path, "-") == 0, is_log = walk->crash == CRASH_LOG;
     int fd = is_standard ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
@@ -153,11 +153,21 @@ static enum reader_status read_first(struct source *source, struct error *err)
     source->path = is_standard ? "stdin" : walk->path;
     /* A crash's log is one whatever it holds: a machine can die before it runs any program. */
     source->read = is_log ? execution_log_read : NULL;
-    if ((fd >= 0 || error_from_errno(err, "cannot open")) &&
-        stream_open(&source->stream, fd, reader->lull, err) &&
-        (!(is_log || walk->crash == CRASH_REPRODUCER) ||
-         walk_read_title(walk, &source->title, err)) &&
-        (is_log || recognise(source, err)))
+    return (fd >= 0 || error_from_errno(err, "cannot open")) &&
+           stream_open(&source->stream, (struct feeder){fd, .lull = reader->lull}, err) &&
+           (!(is_log || walk->crash == CRASH_REPRODUCER) ||
+            walk_read_title(walk, &source->title, err)) &&
+           (is_log || recognise(source, err));
+}
+
+/* The format of an input that is not yet open: finds its real one, and reads on with that. */
+static enum reader_status read_first(struct source *source, struct error *err)
+{
+    const struct reader *reader = CONTAINER_OF(source, struct reader, source);
+    const char *path = reader->walk.path;
+
+    if (manager_is_address(path) ? manager_open(source, path, &reader->manager, reader->lull, err)
+                                 : open_file(source, reader, err))
         return source->read ? source->read(source, err) : READER_END;
     source->read = NULL;
     return READER_FAULT;
@@ -171,7 +181,7 @@ void source_forget_record(struct source *source)
     raw_coverage_clear(&source->coverage);
 }
 
-static void forget_item(struct source *source)
+void source_forget_item(struct source *source)
 {
     source_forget_record(source);
     buffer_release(&source->id);
@@ -180,19 +190,20 @@ static void forget_item(struct source *source)
 
 static void source_close(struct source *source)
 {
-    forget_item(source);
+    source_forget_item(source);
     raw_coverage_release(&source->coverage);
     corpus_free(source->corpus);
     csv_table_free(source->table);
     buffer_release(&source->title);
     stream_close(&source->stream);
+    manager_free(source->manager);
     *source = (struct source){0};
 }
 
 static enum reader_status source_next(struct source *source, struct reader_item *item,
                                       struct error *err)
 {
-    forget_item(source);
+    source_forget_item(source);
 
     enum reader_status status = source->read ? source->read(source, err) : READER_END;
     if (!buffer_check(&source->text, err) || !buffer_check(&source->id, err) ||
@@ -222,6 +233,14 @@ void source_set_line(struct source *source, size_t number)
     buffer_printf(&source->place, "%s:%zu", source->path, number);
 }
 
+void source_set_key(struct source *source, const char *key, size_t size)
+{
+    buffer_truncate(&source->id, 0);
+    buffer_truncate(&source->place, 0);
+    buffer_printf(&source->id, "%.*s", (int)size, key);
+    buffer_printf(&source->place, "%s:%.*s", source->path, (int)size, key);
+}
+
 bool source_read_id(struct source *source, struct error *err)
 {
     const json_t *id = json_object_get(source->record, "id");
@@ -249,6 +268,8 @@ struct reader *reader_new(char *const *paths, size_t count, const struct walk_fi
 
     if (reader)
         reader->walk = (struct walk){paths, count, .filter = filter};
+    if (reader && filter)
+        reader->manager = filter->manager;
     return reader;
 }
 
@@ -269,6 +290,11 @@ bool reader_ignore(struct reader *reader, int fd, struct error *err)
 void reader_follow(struct reader *reader, const struct reader_lull *lull)
 {
     reader->lull = lull;
+}
+
+size_t reader_announced(const struct reader *reader)
+{
+    return reader->announced + manager_total(reader->source.manager);
 }
 
 static bool is_program(const struct reader_item *item, struct error *err)
@@ -298,6 +324,7 @@ enum reader_status reader_next(struct reader *reader, struct reader_item *item, 
 
         if (status != READER_END && !is_clutter(reader, status, item, err))
             return status;
+        reader->announced = reader_announced(reader);
         source_close(&reader->source);
         *item = (struct reader_item){0};
 
@@ -310,6 +337,8 @@ enum reader_status reader_next(struct reader *reader, struct reader_item *item, 
 bool reader_visit_rest(struct reader *reader, reader_visitor *visit, void *context,
                        const atomic_bool *stop, struct error *err)
 {
+    if (stop)
+        reader->manager.stop = stop;
     for (bool any = false;; any = true) {
         struct reader_item item;
         enum reader_status status = reader_next(reader, &item, err);

@@ -1,4 +1,4 @@
-/* One open file, and the formats that read programs from it. */
+/* One open file or manager, and the formats that read programs from it. */
 #pragma once
 
 #include "stream.h"
@@ -29,14 +29,19 @@ struct source {
     struct corpus *corpus;
     uint64_t user_version;
     struct csv_table *table;
+    struct manager *manager;
 };
 
 /* For the formats. */
 void source_forget_record(struct source *source);
+void source_forget_item(struct source *source); /* its place and id too */
 void source_set_line(struct source *source, size_t number);
+void source_set_key(struct source *source, const char *key, size_t size);
 bool source_read_id(struct source *source, struct error *err); /* from its record */
 
 bool corpus_is_start(const char *bytes, size_t size);
+/* Reads the stream to its end. corpus_read() does that if it has not been done. */
+bool corpus_index(struct source *source, size_t *programs, struct error *err);
 source_format corpus_read;
 void corpus_free(struct corpus *corpus);
 
@@ -45,6 +50,12 @@ bool execution_log_is_header(const char *line, size_t size);
 source_format execution_log_read;
 
 source_format json_lines_read;
+
+/* Sets the source's path, even if it fails, and its format. `lull` may be NULL. */
+bool manager_open(struct source *source, const char *address, const struct manager_options *options,
+                  const struct reader_lull *lull, struct error *err);
+size_t manager_total(const struct manager *manager);
+void manager_free(struct manager *manager);
 
 enum csv_clue { CSV_CLUE_NONE, CSV_CLUE_HEADER, CSV_CLUE_NO_PROGRAM };
 

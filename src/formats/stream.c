@@ -31,11 +31,11 @@ static void read_more(struct stream *stream)
         decode(stream);
 }
 
-bool stream_open(struct stream *stream, int fd, const struct reader_lull *lull, struct error *err)
+bool stream_open(struct stream *stream, struct feeder feeder, struct error *err)
 {
     size_t size;
 
-    stream->unpacker = unpacker_new(fd, lull, &stream->failure);
+    stream->unpacker = unpacker_new(feeder, &stream->failure);
     if (!stream->unpacker)
         return stream_check(stream, err);
     buffer_puts(&stream->held, "");
@@ -57,6 +57,7 @@ void stream_close(struct stream *stream)
     buffer_release(&stream->encoded);
     buffer_release(&stream->held);
     buffer_release(&stream->line);
+    *stream = (struct stream){0};
 }
 
 const char *stream_peek(struct stream *stream, size_t wanted, size_t *size)

@@ -10,8 +10,17 @@
 /* syzkaller's own bound on a program, and ours on a line that is not JSON. */
 #define STREAM_MAX_SIZE (16 * MIB)
 
-/* The bytes of a file or pipe as they come, unpacked. Every failure goes to `failure`. */
-struct unpacker *unpacker_new(int fd, const struct reader_lull *lull, struct error *failure);
+/* Where bytes come from: a file or pipe, or else a function. */
+struct feeder {
+    int fd;                         /* -1 with `pull` */
+    const struct reader_lull *lull; /* may be NULL */
+    /* Waits for some bytes, and returns their number. 0 is the end, or a failure. */
+    size_t (*pull)(void *context, void *out, size_t size, struct error *err);
+    void *context;
+};
+
+/* The bytes as they come, unpacked. Every failure goes to `failure`. */
+struct unpacker *unpacker_new(struct feeder feeder, struct error *failure);
 void unpacker_free(struct unpacker *unpacker);
 
 /* Appends some bytes. Returns false once there are no more, for whatever reason. */
@@ -37,8 +46,8 @@ struct stream {
 
 enum stream_line { STREAM_LINE, STREAM_PART_OF_LINE, STREAM_END, STREAM_FAILED };
 
-/* Takes `fd`, after a failure too. `lull` may be NULL. */
-bool stream_open(struct stream *stream, int fd, const struct reader_lull *lull, struct error *err);
+/* Takes the feeder's file, after a failure too. */
+bool stream_open(struct stream *stream, struct feeder feeder, struct error *err);
 void stream_close(struct stream *stream);
 
 /* The bytes that come next: at least `wanted` of them, unless the stream has ended. */

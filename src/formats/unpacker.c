@@ -13,8 +13,7 @@
 enum { LULL_MS = 250, GZIP_FIRST_BYTE = 0x1f };
 
 struct unpacker {
-    int fd;
-    const struct reader_lull *lull;
+    struct feeder feeder;
     struct error *failure;
     struct archive *archive;
     off_t offset;
@@ -24,21 +23,34 @@ struct unpacker {
     uint8_t read[16 * KIB], inflated[16 * KIB];
 };
 
-/* Takes whatever has come, and returns its size. */
-static size_t read_file(struct unpacker *u)
+static size_t read_file(const struct feeder *feeder, void *out, size_t size, struct error *err)
 {
-    struct pollfd file = {u->fd, .events = POLLIN};
-    int ready = u->lull ? poll(&file, 1, LULL_MS) : 1;
+    struct pollfd file = {feeder->fd, .events = POLLIN};
+    int ready = feeder->lull ? poll(&file, 1, LULL_MS) : 1;
 
-    if (ready == 0 && !u->lull->notify(u->lull->context, u->failure))
+    if (ready == 0 && !feeder->lull->notify(feeder->lull->context, err))
         return 0;
 
-    ssize_t got = ready < 0 ? -1 : read(u->fd, u->read, sizeof u->read);
-    if (got < 0)
-        return error_from_errno(u->failure, "cannot read");
-    u->offset += got;
+    ssize_t got = ready < 0 ? -1 : read(feeder->fd, out, size);
+    return got < 0 ? error_from_errno(err, "cannot read") : (size_t)got;
+}
+
+/* Takes whatever has come, and returns its size. */
+static size_t read_some(struct unpacker *u)
+{
+    const struct feeder *feeder = &u->feeder;
+    size_t got = feeder->pull ? feeder->pull(feeder->context, u->read, sizeof u->read, u->failure)
+                              : read_file(feeder, u->read, sizeof u->read, u->failure);
+
+    u->offset += (off_t)got;
     u->file_ended = got == 0;
-    return (size_t)got;
+    return got;
+}
+
+static void close_file(const struct feeder *feeder)
+{
+    if (!feeder->pull)
+        close(feeder->fd);
 }
 
 static void refuse(struct unpacker *u, bool is_memory)
@@ -66,7 +78,7 @@ static size_t inflate_some(struct unpacker *u)
         int status = inflate(gzip, Z_NO_FLUSH);
         if (status == Z_BUF_ERROR) {
             gzip->next_in = u->read;
-            gzip->avail_in = (uInt)read_file(u);
+            gzip->avail_in = (uInt)read_some(u);
             if (gzip->avail_in == 0 && !u->in_member)
                 break;
         }
@@ -83,7 +95,7 @@ static la_ssize_t supply(struct archive *archive, void *context, const void **by
 {
     struct unpacker *u = context;
     bool is_first = u->offset == 0;
-    size_t size = u->gzip.state ? 0 : read_file(u);
+    size_t size = u->gzip.state ? 0 : read_some(u);
 
     (void)archive;
     if (is_first && size > 0 && u->read[0] == GZIP_FIRST_BYTE) {
@@ -95,17 +107,16 @@ static la_ssize_t supply(struct archive *archive, void *context, const void **by
     return (la_ssize_t)(u->gzip.state ? inflate_some(u) : size);
 }
 
-struct unpacker *unpacker_new(int fd, const struct reader_lull *lull, struct error *failure)
+struct unpacker *unpacker_new(struct feeder feeder, struct error *failure)
 {
     struct unpacker *u = memory_new(1, sizeof *u, failure);
     struct archive_entry *entry;
 
     if (!u) {
-        close(fd);
+        close_file(&feeder);
         return NULL;
     }
-    u->fd = fd;
-    u->lull = lull;
+    u->feeder = feeder;
     u->failure = failure;
 
     struct archive *a = u->archive = archive_read_new();
@@ -127,7 +138,7 @@ void unpacker_free(struct unpacker *u)
         return;
     archive_read_free(u->archive);
     inflateEnd(&u->gzip);
-    close(u->fd);
+    close_file(&u->feeder);
     free(u);
 }
 
@@ -151,5 +162,5 @@ int unpacker_plain_file(const struct unpacker *u)
 {
     bool is_packed = u->gzip.state || archive_filter_count(u->archive) > 1;
 
-    return !is_packed && lseek(u->fd, 0, SEEK_CUR) == u->offset ? u->fd : -1;
+    return !is_packed && lseek(u->feeder.fd, 0, SEEK_CUR) == u->offset ? u->feeder.fd : -1;
 }

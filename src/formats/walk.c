@@ -147,7 +147,7 @@ enum walk_status walk_next(struct walk *walk, struct error *err)
         walk->paths_left--;
         walk->path = roots[0];
         walk->crash = find_crash_file(walk);
-        if (strcmp(walk->path, "-") == 0)
+        if (strcmp(walk->path, "-") == 0 || manager_is_address(walk->path))
             return WALK_FILE;
         if (stat(walk->path, &status) != 0)
             return fail(walk, errno, err);

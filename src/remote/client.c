@@ -89,6 +89,7 @@ static bool configure(const struct client *client, struct transfer *transfer)
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, transfer->key ? CURLAUTH_BEARER : CURLAUTH_BASIC);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)clock_milliseconds(transfer->timeout));
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, transfer->internet ? 30L : 10L);
+    curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L); /* a long silence may be a dead host's */
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, transfer->silent_seconds);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, (long)(transfer->silent_seconds > 0));
     if (transfer->json) {

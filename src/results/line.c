@@ -8,7 +8,6 @@
 #include <nettle/base64.h>
 #include <stdlib.h>
 #include <string.h>
-#include <yajl/yajl_parse.h>
 
 /* Indexed by enum line_member. */
 static const char *const members[] = {"id",          "source",    "title",
@@ -79,7 +78,7 @@ static int on_string(void *context, const unsigned char *text, size_t size)
     if (line->member <= LINE_TITLE && line->depth == 1) {
         buffer_append(&line->strings[line->member], text, size);
         buffer_append(&line->strings[line->member], "", 1);
-        line->origin_end = yajl_get_bytes_consumed(line->parser);
+        line->origin_end = yajl_get_bytes_consumed(line->parser.yajl);
     }
     if (line->member != LINE_EMBEDDING)
         return true;
@@ -161,30 +160,27 @@ bool saved_line_read(struct saved_line *line, const char *text, size_t size, boo
     buffer_truncate(vector, 0);
     for (size_t i = 0; i < COUNT_OF(line->strings); i++)
         buffer_truncate(&line->strings[i], 0);
-    if (!line->parser && !(line->parser = yajl_alloc(&callbacks, NULL, line)))
-        return error_no_memory(err);
-    yajl_config(line->parser, yajl_allow_multiple_values, true);
+    line->parser.callbacks = &callbacks;
+    line->parser.context = line;
+    line->parser.takes_several = true;
 
-    yajl_status status = yajl_parse(line->parser, (const unsigned char *)text, size);
-    bool ok = status == yajl_status_ok && line->depth == 0;
-    if (!ok || size < 2 || memcmp(text + size - 2, "}\n", 2) != 0) {
-        yajl_free(line->parser);
-        line->parser = NULL;
-    }
+    enum json_progress progress = json_parser_feed(&line->parser, text, size, err);
+    bool ok = progress == JSON_GOES_ON && line->depth == 0;
+    if (!ok || size < 2 || memcmp(text + size - 2, "}\n", 2) != 0)
+        json_parser_release(&line->parser);
     line->origin = (struct origin){string_of(line, LINE_ID), string_of(line, LINE_SOURCE),
                                    string_of(line, LINE_TITLE), line->origin.numbered};
     for (size_t i = 0; i < COUNT_OF(line->strings); i++)
         vector->failed |= line->strings[i].failed;
-    return buffer_check(vector, err) &&
-           (((ok || (!whole && status == yajl_status_client_canceled)) &&
+    return progress != JSON_NO_MEMORY && buffer_check(vector, err) &&
+           (((ok || (!whole && progress == JSON_STOPPED)) &&
              floats_are_finite((const void *)vector->data, vector->size / sizeof(float))) ||
             error_set(err, ERROR_INVALID, "a line is not JSON, or its \"embedding\" is no vector"));
 }
 
 void saved_line_release(struct saved_line *line)
 {
-    if (line->parser)
-        yajl_free(line->parser);
+    json_parser_release(&line->parser);
     buffer_release(&line->vector);
     for (size_t i = 0; i < COUNT_OF(line->strings); i++)
         buffer_release(&line->strings[i]);

@@ -1,4 +1,5 @@
-/* Finds the programs of saved vectors in the files that they came from. Each is read once. */
+/* Finds the programs of saved vectors in the files or managers that they came from. Each is read
+ * once. */
 #include "syzencoder/results/entry.h"
 
 #include "syzencoder/base/digest.h"
@@ -66,10 +67,11 @@ static bool read_source(const struct recall *recall, uint32_t source, const atom
     char *path = (char *)strings_get(&recall->sources, source, NULL);
     struct stat status;
 
-    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+    if (!manager_is_address(path) && (stat(path, &status) != 0 || !S_ISREG(status.st_mode)))
         return true;
 
-    struct reader *reader = reader_new(&path, 1, NULL, err);
+    struct walk_filter filter = {.manager.stop = stop};
+    struct reader *reader = reader_new(&path, 1, &filter, err);
     struct reader_item item;
     bool ok = reader != NULL;
 

@@ -36,6 +36,7 @@ struct pending {
 struct pipeline {
     struct session *session;
     const struct pipeline_consumer *consumer;
+    struct walk_filter filter;
     struct pending *oldest, *newest; /* of those in flight */
     struct pending *held;            /* this one and all newer ones await the next burst */
     size_t held_weight;
@@ -315,6 +316,8 @@ static bool read_programs(struct pipeline *pipeline, struct reader *reader, stru
             *err = pipeline->failure;
             return false;
         }
+        if (reader_announced(reader) > 0)
+            pipeline->session->total = reader_announced(reader);
         /* Ctrl-C ends the writer of a pipe too, so what was just read may be cut short. */
         if (!tick(pipeline, err))
             return false;
@@ -343,7 +346,7 @@ static struct reader *open_reader(const struct pipeline *pipeline, struct operan
                                   struct error *err)
 {
     const struct store *store = pipeline->consumer->store;
-    struct reader *reader = reader_new(inputs.values, inputs.count, pipeline->session->filter, err);
+    struct reader *reader = reader_new(inputs.values, inputs.count, &pipeline->filter, err);
 
     for (size_t i = 0; reader && store && i < STORE_PARTS; i++) {
         if (store->parts[i].file && !reader_ignore(reader, fileno(store->parts[i].file), err)) {
@@ -354,13 +357,14 @@ static struct reader *open_reader(const struct pipeline *pipeline, struct operan
     return reader;
 }
 
-/* Reads the inputs once more, unless one is a pipe. Returns 0 if the count cannot be known. */
+/* Reads the inputs once more, unless one is a pipe or a manager.  Returns 0 if the count cannot be
+ * known. */
 static size_t count_programs(const struct pipeline *pipeline, struct operands inputs)
 {
     struct stat status;
 
     for (size_t i = 0; i < inputs.count; i++) {
-        if (strcmp(inputs.values[i], "-") == 0 ||
+        if (strcmp(inputs.values[i], "-") == 0 || manager_is_address(inputs.values[i]) ||
             (stat(inputs.values[i], &status) == 0 && !S_ISREG(status.st_mode) &&
              !S_ISDIR(status.st_mode)))
             return 0;
@@ -381,10 +385,21 @@ static size_t count_programs(const struct pipeline *pipeline, struct operands in
     return count;
 }
 
+static struct walk_filter filter_of(const struct session *session,
+                                    const struct pipeline_consumer *consumer)
+{
+    struct walk_filter filter = session->filter ? *session->filter : (struct walk_filter){0};
+
+    filter.manager.stop = session->interrupted;
+    if (filter.manager.coverage == MANAGER_COVERAGE_NONE && consumer->wants.points)
+        filter.manager.coverage = MANAGER_COVERAGE_WANTED;
+    return filter;
+}
+
 bool pipeline_run(struct session *session, struct operands inputs,
                   const struct pipeline_consumer *consumer, struct error *err)
 {
-    struct pipeline pipeline = {.session = session, .consumer = consumer};
+    struct pipeline pipeline = {session, consumer, .filter = filter_of(session, consumer)};
     struct reader *reader = open_reader(&pipeline, inputs, err);
 
     session->done = session->skipped = 0;

@@ -16,6 +16,11 @@
 /* Today's user version. A manager minimises or smashes again the programs of a lower one. */
 enum { CORPUS_USER_VERSION = 5 };
 
+enum { CORPUS_KEY_SIZE = 40 };
+
+/* A manager's key for a program: the SHA-1 of its text, in hexadecimal. */
+void corpus_make_key(char key[CORPUS_KEY_SIZE + 1], const struct buffer *text);
+
 /* A zeroed struct is empty. */
 struct corpus_writer {
     struct buffer file;

@@ -1,6 +1,6 @@
 /*
- * Streams the programs in files and folders. A file is known by its content: one program, a
- * corpus.db, an execution log, JSON Lines or CSV, plain or packed. Only one program's text is
+ * Streams the programs in files, folders and managers. A file is known by its content: one program,
+ * a corpus.db, an execution log, JSON Lines or CSV, plain or packed. Only one program's text is
  * held at a time, and nothing is ever written to an input.
  */
 #pragma once
@@ -23,13 +23,13 @@ enum reader_status {
 struct reader_item {
     const char *id;     /* a key, a record's own id, or else the place; any bytes but NUL */
     const char *place;  /* PATH, PATH:LINE or PATH:KEY, for messages */
-    const char *source; /* the file's path, or "stdin" */
+    const char *source; /* the file's path, a manager's address, or "stdin" */
     const char *title;  /* of the crash that a manager keeps the file for, else NULL */
     const char *text;   /* as it was saved: pass it to program_parse() or input_prepare() */
     size_t size;
     /*
-     * The "id", "label" and "call_labels" of a JSON line or a CSV row, else NULL. A line that is a
-     * fault only for lack of a program has them too, and its own bytes as the text.
+     * The "id", "label", "call_labels" and "weight" of a JSON line or a CSV row, else NULL. A line
+     * that is a fault only for lack of a program has them too, and its own bytes as the text.
      */
     json_t *record;
     const struct raw_coverage *coverage; /* or NULL */
@@ -54,6 +54,9 @@ struct reader_lull {
 void reader_follow(struct reader *reader, const struct reader_lull *lull);
 
 enum reader_status reader_next(struct reader *reader, struct reader_item *item, struct error *err);
+
+/* How many programs the managers so far have said that they hold. */
+size_t reader_announced(const struct reader *reader);
 
 typedef bool reader_visitor(void *context, const struct reader_item *item, struct error *err);
 

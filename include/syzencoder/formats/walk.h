@@ -7,6 +7,7 @@
 
 #include "syzencoder/base/buffer.h"
 #include "syzencoder/base/options.h"
+#include "syzencoder/formats/manager.h"
 
 #include <fts.h>
 
@@ -15,9 +16,10 @@
  * or, if it has a slash, to a path from any of its folders on.
  */
 struct walk_filter {
-    struct option_list include; /* of files; if it is empty, all */
-    struct option_list exclude; /* of files and folders */
-    bool crash_logs;            /* whether "all" takes in a crash's execution logs */
+    struct option_list include;     /* of files; if it is empty, all */
+    struct option_list exclude;     /* of files and folders */
+    bool crash_logs;                /* whether "all" takes in a crash's execution logs */
+    struct manager_options manager; /* what a reader takes from a manager */
 };
 
 /* What a file is to a crash. A manager keeps each in a folder, with its title in a file. */
@@ -44,7 +46,7 @@ struct walk {
 };
 
 enum walk_status {
-    WALK_FILE,  /* or "-" */
+    WALK_FILE,  /* or "-", or a manager's address */
     WALK_FAULT, /* the error names a path that cannot be reached, and the walk can go on */
     WALK_END,
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "syzencoder/base/buffer.h"
+#include "syzencoder/formats/json_parser.h"
 
 /* Where a program came from. */
 struct origin {
@@ -30,7 +31,7 @@ struct saved_line {
 
     /* Private. */
     struct buffer strings[LINE_TITLE + 1];
-    struct yajl_handle_t *parser; /* between whole lines, or NULL */
+    struct json_parser parser; /* kept between whole lines */
     bool whole;
     size_t depth;
     size_t member; /* whose value is being read; past the last if it is not one of ours */

@@ -28,7 +28,8 @@ struct counting {
     size_t record_mark; /* its calls have those after it */
 };
 
-static bool add_place(struct counting *c, uint32_t function, struct span file, struct error *err)
+static bool add_place(struct counting *c, uint32_t function, struct span file,
+                      const struct mention *mention, struct error *err)
 {
     uint32_t id;
 
@@ -37,6 +38,10 @@ static bool add_place(struct counting *c, uint32_t function, struct span file, s
         return false;
 
     struct function_place *place = &c->table->places[id];
+    if (mention->first_line > 0)
+        lines_widen(&place->first_line, &place->last_line, mention->first_line, mention->last_line);
+    if (mention->was_missed)
+        return true;
     c->table->list[function].places_in_record += place->last_record != c->record_mark;
     return add_once(&c->coverage->places, id, &place->last_record, c->record_mark, err);
 }
@@ -57,6 +62,8 @@ static bool add_mention(struct counting *c, const struct mention *mention, struc
     if (!function_table_add(c->table, text + name.function.start, span_length(name.function), &id,
                             err))
         return false;
+    if (mention->was_missed)
+        return span_length(file) == 0 || add_place(c, id, file, mention, err);
 
     struct function *function = &c->table->list[id];
     if (function->last_record != c->record_mark)
@@ -64,7 +71,7 @@ static bool add_mention(struct counting *c, const struct mention *mention, struc
     return add_once(&c->coverage->program, id, &function->last_record, c->record_mark, err) &&
            (mention->call == 0 || add_once(&c->coverage->by_call, id, &function->last_call,
                                            c->record_mark + mention->call, err)) &&
-           (span_length(file) == 0 || add_place(c, id, file, err));
+           (span_length(file) == 0 || add_place(c, id, file, mention, err));
 }
 
 static bool add_record(struct counting *c, struct error *err)
@@ -145,6 +152,10 @@ bool coverage_list_points(struct function_ids *ids, struct hash_index *points,
         return false;
     for (size_t i = 0; i < raw->count; i++) {
         const struct mention *m = &raw->mentions[i];
+
+        if (m->was_missed)
+            continue;
+
         uint64_t function = hash_bytes(raw->text.data + m->name.start, span_length(m->name)) +
                             3 * hash_bytes(raw->text.data + m->file.start, span_length(m->file));
 

@@ -141,13 +141,13 @@ static const char *function_of(const char *place)
 bool frames_list_functions(const struct frames *frames, struct function_table *table,
                            struct error *err)
 {
-    for (uint32_t i = 0, id; i < frames->places.index.count; i++) {
-        const char *path = strings_get(&frames->places, i, NULL), *text = function_of(path);
-        struct span name = function_name_parse(text, strlen(text)).function;
+    for (const struct frame *frame = frames->list; frame < frames->list + frames->count; frame++) {
+        const char *path = strings_get(&frames->places, frame->place, NULL),
+                   *name = function_of(path);
+        int32_t from = frame->bounds[FROM_LINE], to = frame->bounds[TO_LINE];
 
-        if (span_length(name) > 0 &&
-            !(function_table_add(table, text + name.start, span_length(name), &id, err) &&
-              function_table_add_place(table, id, path, strlen(path), &id, err)))
+        if (!function_table_note(table, path, strlen(path), name, strlen(name),
+                                 from > 0 ? (uint32_t)from : 0, to > 0 ? (uint32_t)to : 0, err))
             return false;
     }
     return true;

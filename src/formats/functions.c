@@ -46,6 +46,11 @@ static size_t end_before_clones(const char *text, struct span name)
 
 struct function_name function_name_parse(const char *text, size_t size)
 {
+    const char *plus = memchr(text, '+', size);
+
+    if (plus && text + size - plus > 3 && memcmp(plus, "+0x", 3) == 0)
+        size = (size_t)(plus - text);
+
     const char *colon = memchr(text, ':', size);
     size_t start = colon ? (size_t)(colon - text) + 1 : 0;
 
@@ -55,9 +60,46 @@ struct function_name function_name_parse(const char *text, size_t size)
 
     struct function_name name = {trim_blanks(text, (struct span){0, start - (start > 0)}),
                                  trim_blanks(text, (struct span){start, size})};
+    if (span_length(name.function) > 2 && memcmp(text + name.function.end - 2, "()", 2) == 0)
+        name.function.end -= 2;
     if (memchr(text, '.', size))
         name.function.end = end_before_clones(text, name.function);
     return name;
+}
+
+bool path_is_from_kernel_root(const char *path, size_t size)
+{
+    static const char *const folders[] = {
+        "Documentation/", "arch/", "block/",    "certs/",   "crypto/",   "drivers/", "fs/",
+        "include/",       "init/", "io_uring/", "ipc/",     "kernel/",   "lib/",     "mm/",
+        "net/",           "rust/", "samples/",  "scripts/", "security/", "sound/",   "tools/",
+        "virt/"};
+
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        if (strlen(folders[i]) <= size && memcmp(path, folders[i], strlen(folders[i])) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool path_ends_in(const char *path, size_t size, const char *end, size_t end_size)
+{
+    return end_size <= size && memcmp(path + size - end_size, end, end_size) == 0 &&
+           (end_size == size || path[size - end_size - 1] == '/');
+}
+
+bool function_file_matches(const char *file, size_t size, const char *wanted, size_t wanted_size)
+{
+    if (path_ends_in(file, size, wanted, wanted_size))
+        return true;
+    if (wanted_size > 2 && memcmp(wanted, "./", 2) == 0) {
+        wanted += 2;
+        wanted_size -= 2;
+    }
+    /* arch/x86/kernel/signal.c is not kernel/signal.c in a tree at arch/x86. */
+    return path_ends_in(file, size, wanted, wanted_size) ||
+           (!path_is_from_kernel_root(wanted, wanted_size) &&
+            path_ends_in(wanted, wanted_size, file, size));
 }
 
 static bool check_new(const char *name, size_t size, size_t count, struct error *err)
@@ -122,9 +164,58 @@ bool function_table_add_place(struct function_table *table, uint32_t function, c
     return true;
 }
 
+bool function_table_note(struct function_table *table, const char *file, size_t file_size,
+                         const char *function, size_t size, uint32_t from_line, uint32_t to_line,
+                         struct error *err)
+{
+    struct span name = function_name_parse(function, size).function;
+    uint32_t id, at;
+
+    if (span_length(name) == 0)
+        return true;
+    if (!function_table_add(table, function + name.start, span_length(name), &id, err) ||
+        (file_size > 0 && !function_table_add_place(table, id, file, file_size, &at, err)))
+        return false;
+    if (file_size > 0 && from_line > 0)
+        lines_widen(&table->places[at].first_line, &table->places[at].last_line, from_line,
+                    to_line > from_line ? to_line : from_line);
+    return true;
+}
+
 const char *function_table_place_name(const struct function_table *table, uint32_t place)
 {
     return strings_get(&table->place_names, place, NULL);
+}
+
+struct span function_table_place_file(const struct function_table *table, uint32_t place)
+{
+    size_t size;
+
+    strings_get(&table->place_names, place, &size);
+    return (struct span){0, size - strlen(table->list[table->places[place].function].name) - 1};
+}
+
+static bool may_be_inlined(const struct function_table *table, uint32_t place)
+{
+    return table->places[place].is_inlined_header ||
+           (table->places[place].programs == 0 &&
+            strstr(function_table_place_name(table, place), ".h:"));
+}
+
+/* A function that only headers list lies in the one that has it most often. */
+bool function_table_place_is_own(const struct function_table *table, uint32_t place)
+{
+    uint32_t best = table->list[table->places[place].function].places;
+
+    if (!may_be_inlined(table, place))
+        return true;
+    for (uint32_t at = best; at != HASH_ABSENT; at = table->places[at].next) {
+        if (!may_be_inlined(table, at))
+            return false;
+        if (table->places[at].programs > table->places[best].programs)
+            best = at;
+    }
+    return best == place;
 }
 
 static int by_programs_then_name(const void *left, const void *right)
@@ -147,11 +238,11 @@ struct function_rank *function_table_rank(const struct function_table *table, si
         size_t first = *count;
 
         for (uint32_t at = function->places; at != HASH_ABSENT; at = table->places[at].next) {
-            if (!table->places[at].is_inlined_header)
+            if (!table->places[at].is_inlined_header && table->places[at].programs > 0)
                 ranks[(*count)++] = (struct function_rank){function_table_place_name(table, at),
                                                            table->places[at].programs};
         }
-        if (*count - first < 2) {
+        if (*count - first < 2 && function->programs > 0) {
             ranks[first] = (struct function_rank){function->name, function->programs};
             *count = first + 1;
         }
@@ -194,11 +285,7 @@ static size_t edit_distance(const char *wanted, const char *known)
     return row[length];
 }
 
-/*
- * SIZE_MAX unless `known` is a slip away from `wanted`, or one holds the other, as in
- * __x64_sys_bind and bind, or in foo and a report's foo+0x1f/0x80.
- */
-static size_t nearness(const char *wanted, const char *known)
+size_t name_nearness(const char *wanted, const char *known)
 {
     size_t distance = edit_distance(wanted, known);
     bool nested = strcasestr(known, wanted) || strstr(wanted, known) == wanted;
@@ -217,7 +304,7 @@ void function_table_suggest(const struct function_table *table, const char *name
 
     for (size_t id = 0; id < table->count; id++) {
         const struct function *f = &table->list[id];
-        size_t distance = f->programs > 0 ? nearness(name, f->name) : SIZE_MAX, at = count;
+        size_t distance = f->programs > 0 ? name_nearness(name, f->name) : SIZE_MAX, at = count;
 
         if (distance == SIZE_MAX)
             continue;

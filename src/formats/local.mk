@@ -1,8 +1,10 @@
 noinst_LIBRARIES += libformats.a
 libformats_a_SOURCES = \
+	src/formats/c_source.c \
 	src/formats/corpus.c \
 	src/formats/corpus_write.c \
 	src/formats/coverage.c \
+	src/formats/crash_stack.c \
 	src/formats/crc.c \
 	src/formats/csv_table.c \
 	src/formats/execution_log.c \
@@ -14,7 +16,11 @@ libformats_a_SOURCES = \
 	src/formats/manager.c \
 	src/formats/manager_link.c \
 	src/formats/manager_link.h \
+	src/formats/mail.c \
+	src/formats/patch.c \
 	src/formats/raw_coverage.c \
+	src/formats/site_readers.h \
+	src/formats/sites.c \
 	src/formats/source.c \
 	src/formats/source.h \
 	src/formats/stream.c \

@@ -2,6 +2,7 @@
 
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
+#include "syzencoder/formats/functions.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -152,22 +153,36 @@ static void begin(struct raw_coverage *raw, enum role role, enum json_token toke
     raw->next = rules[role].element;
 }
 
+static void add_block(struct raw_coverage *raw)
+{
+    struct mention *function = &raw->function;
+    double from = raw->block.bounds[0], to = raw->block.bounds[TO_LINE - FROM_LINE];
+
+    if (from >= 1 && from <= UINT32_MAX)
+        lines_widen(&function->first_line, &function->last_line, (uint32_t)from,
+                    (uint32_t)(to > from && to <= UINT32_MAX ? to : from));
+    /* Older managers list only the blocks that were hit, and give no counts. */
+    if (!raw->block.was_missed) {
+        uint64_t hit = hash_bytes(raw->block.bounds, sizeof raw->block.bounds);
+
+        function->blocks.end = keep(raw, &raw->hits, &hit, sizeof hit).end;
+    }
+}
+
 void raw_coverage_close(struct raw_coverage *raw)
 {
     if (raw->fault.kind != ERROR_NONE || (raw->ignored_depth > 0 && raw->ignored_depth--))
         return;
 
     enum role role = raw->open[--raw->depth];
-    /* Older managers list only the blocks that were hit, and give no counts. */
-    if (role == BLOCK && !raw->block.was_missed) {
-        uint64_t hit = hash_bytes(raw->block.bounds, sizeof raw->block.bounds);
-
-        raw->function.blocks.end = keep(raw, &raw->hits, &hit, sizeof hit).end;
+    if (role == BLOCK) {
+        add_block(raw);
     } else if ((role == FUNCTION && !has_seen(raw, FUNCTION_NAME)) ||
                (role == SOURCE && !has_seen(raw, FUNCTIONS))) {
         refuse(raw, ERROR_INVALID, rules[role].expected);
-    } else if (role == FUNCTION && (span_length(raw->function.blocks) > 0 ||
-                                    !(has_seen(raw, BLOCKS) || has_seen(raw, COVERED_BLOCKS)))) {
+    } else if (role == FUNCTION) {
+        raw->function.was_missed = span_length(raw->function.blocks) == 0 &&
+                                   (has_seen(raw, BLOCKS) || has_seen(raw, COVERED_BLOCKS));
         add_mention(raw, raw->function);
     }
     for (size_t i = raw->first_in_file; role == SOURCE && i < raw->count; i++)

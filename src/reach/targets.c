@@ -73,11 +73,10 @@ static bool names_place(const struct targets *targets, size_t waypoint, uint32_t
     const char *name = targets->list.names[waypoint],
                *path = function_table_place_name(table, place);
     struct span file = parse(name).file;
-    size_t size = span_length(file);
-    size_t end = strlen(path) - strlen(table->list[targets->ids[waypoint]].name) - 1;
 
-    return size == 0 || (size <= end && memcmp(path + end - size, name + file.start, size) == 0 &&
-                         (size == end || path[end - size - 1] == '/'));
+    return span_length(file) == 0 ||
+           function_file_matches(path, function_table_place_file(table, place).end,
+                                 name + file.start, span_length(file));
 }
 
 /* A record that has the function only in inlined headers may well have reached it in any file. */
@@ -142,7 +141,8 @@ static size_t list_places(const struct targets *targets, size_t waypoint, bool a
 
     for (uint32_t id = table->list[targets->ids[waypoint]].places; id != HASH_ABSENT;
          id = table->places[id].next) {
-        if (!table->places[id].is_inlined_header && (all || names_place(targets, waypoint, id)))
+        if (!table->places[id].is_inlined_header && table->places[id].programs > 0 &&
+            (all || names_place(targets, waypoint, id)))
             buffer_printf(out, "%s%s", count++ > 0 ? ", " : "",
                           function_table_place_name(table, id));
     }

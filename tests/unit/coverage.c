@@ -96,7 +96,7 @@ START_TEST(each_form_gives_its_sets)
         append_names(&sets, coverage_of_call(&coverage, call));
     ck_assert_str_eq(sets.data, forms[_i].sets);
     for (size_t id = 0; id < table.count; id++)
-        ck_assert_uint_eq(table.list[id].programs, 2);
+        ck_assert_uint_eq(table.list[id].programs, strchr("xyz", *table.list[id].name) ? 0 : 2);
     buffer_release(&sets);
 }
 END_TEST
@@ -152,7 +152,7 @@ static const char *const spellings[][2] = {
     {"tcp_sendmgs", "near spellings: tcp_sendmsg"},
     {"TCP_SENDMSG", "near spellings: tcp_sendmsg, udp_sendmsg, tcp_sendmsg_locked"},
     {"bind", "near spellings: __x64_sys_bind"},
-    {"vfs_read+0x1f/0x80", "near spellings: vfs_read"},
+    {"vfs_read_iter+0x1f/0x80", "near spellings: vfs_read"},
     {"target", "lists the functions that were reached"},
 };
 

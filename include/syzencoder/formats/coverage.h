@@ -27,15 +27,15 @@ struct coverage {
 
 /*
  * Fills `coverage` for a program with `call_count` calls, and counts it in `table`. NULL and bad
- * coverage are ERROR_INVALID. A failure counts nothing, but may leave names in the table that no
- * program reached.
+ * coverage are ERROR_INVALID. A function that is listed with no hit enters the table too. A failure
+ * counts nothing, but may leave names in the table that no program reached.
  */
 bool coverage_count(struct coverage *coverage, struct function_table *table,
                     const struct raw_coverage *raw, size_t call_count, struct error *err);
 
 /*
- * Adds to `ids` all that the record lists: each function, by its name as written and its file, and
- * each block that was hit. `points` numbers those. An id may come twice.
+ * Adds to `ids` all that the record reached: each function, by its name as written and its file,
+ * and each block that was hit. `points` numbers those. An id may come twice.
  */
 bool coverage_list_points(struct function_ids *ids, struct hash_index *points,
                           const struct raw_coverage *raw, struct error *err);

@@ -17,11 +17,13 @@
 
 enum json_token { TOKEN_NULL, TOKEN_BOOLEAN, TOKEN_NUMBER, TOKEN_STRING, TOKEN_OBJECT, TOKEN_LIST };
 
-/* A function that was reached. */
+/* A function that the record lists. */
 struct mention {
-    struct span name, file; /* in `text` */
-    struct span blocks;     /* in `hits` */
-    size_t call;            /* from 1; 0 outside "call_functions" */
+    struct span name, file;         /* in `text` */
+    struct span blocks;             /* in `hits` */
+    size_t call;                    /* from 1; 0 outside "call_functions" */
+    uint32_t first_line, last_line; /* of its blocks, hit or not; 0 if they have none */
+    bool was_missed;                /* it has a list of blocks, and none was hit */
 };
 
 /* A zeroed struct is empty. */

@@ -1,4 +1,4 @@
-"""The figures of docs/search.md: what cluster costs in coverage, and how fast it and similar are.
+"""The figures of docs/figures.md: what cluster costs in coverage, and how fast it and similar are.
 
 Usage: python3 bench/search EXECUTIONS.jsonl[.xz] [--only coverage|speed]
 It needs NumPy and a build. The vectors that it times are made once, and kept in --work.

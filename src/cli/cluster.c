@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* docs/search.md says how this was chosen. */
+/* docs/figures.md says what this costs in coverage. */
 #define DEFAULT_THRESHOLD "0.9"
 
 static struct settings {

@@ -1,4 +1,4 @@
-/* docs/classifiers.md gives the format. */
+/* docs/internals/formats.md gives the format. */
 #include "syzencoder/model/classifier.h"
 
 #include "syzencoder/base/json.h"

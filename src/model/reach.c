@@ -1,4 +1,4 @@
-/* docs/classifiers.md gives the format. */
+/* docs/internals/formats.md gives the format. */
 #include "syzencoder/model/reach.h"
 
 #include "syzencoder/base/floats.h"

@@ -1,4 +1,4 @@
-/* What the routes of Text Embeddings Inference share. docs/api.md says how ours differ. */
+/* What the routes of Text Embeddings Inference share: see docs/internals/serving.md. */
 #pragma once
 
 #include "route.h"

@@ -1,4 +1,4 @@
-/* Writes canonical-1 and calls-1. Both are stored formats: docs/forms.md is their specification. */
+/* Writes canonical-1 and calls-1. Both are stored formats: see docs/internals/forms.md. */
 #include "syzencoder/syz/form.h"
 
 #include "syzencoder/syz/scanner.h"

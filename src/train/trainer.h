@@ -165,7 +165,7 @@ bool trainer_save_weights(const struct trainer *trainer, const char *path,
                           const struct coverage_head *other_head, json_t *metadata,
                           struct error *err);
 
-/* `identity` is an object of all that decides the run's result. docs/training.md has the format. */
+/* `identity` is an object of all that decides the run's result: see docs/internals/formats.md. */
 bool trainer_save_checkpoint(const struct trainer *trainer, const char *path,
                              const json_t *identity, struct error *err);
 

@@ -1,4 +1,4 @@
-"""A reach classifier in NumPy, from the formulas and the file format in docs/classifiers.md."""
+"""A reach classifier in NumPy, from the formulas and the file format in docs/internals/."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Saved vectors, written from the description in docs/cli.md, and the commands that read them."""
+"""Saved vectors, written as docs/internals/formats.md says, and the commands that read them."""
 
 import json
 import struct

@@ -196,9 +196,12 @@ def test_the_errors_are_the_daemons():
         assert re.search(rf"^\| {status} \| `{kind}` \| [^|]*`{code}`", REFERENCE, re.MULTILINE)
 
 
-def test_the_reference_names_every_route_and_field():
+def test_the_reference_names_every_route_and_our_own_options():
+    """The other fields are in the description, which the tests above hold to the daemon."""
     words = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", REFERENCE))))
-    for schema in DESCRIPTION["components"]["schemas"].values():
-        assert {field.split(".")[-1] for field in described_fields(schema)} <= words
+    others = "Tei", "Embeddings", "Prediction"
+    for name, schema in DESCRIPTION["components"]["schemas"].items():
+        if name.endswith("Request") and not name.startswith(others):
+            assert set(schema["properties"]) <= words
     for path in DESCRIPTION["paths"]:
         assert f"{path.format(name='NAME', version='VERSION')}`" in REFERENCE

@@ -74,7 +74,7 @@ class Adam:
 
 
 def learn(bags, vectors, prior):
-    """The logits of NAMES, by the recipe in docs/classifiers.md. A bag is (names, label)."""
+    """The logits of NAMES, by the recipe in docs/internals/reach.md. A bag is (names, label)."""
     counts = np.array([[names.count(name) for name in NAMES] for names, _ in bags])
     labels = np.array([label for _, label in bags])
     own = [reach.features_of_name(name) for name in NAMES]

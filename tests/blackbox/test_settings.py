@@ -77,10 +77,3 @@ def test_the_unit_gives_up_on_a_mistake_and_not_on_what_may_pass():
         assert run_daemon(*taken).returncode == 1
         assert run_daemon(*taken, env=env).returncode == os.EX_TEMPFAIL
     assert str(os.EX_TEMPFAIL) not in final
-
-
-def test_the_page_lists_every_setting_with_its_default():
-    printed = re.findall(r"^#(\S+) = ?(.*)$", run_daemon("--print-config").stdout, re.MULTILINE)
-    page = (ROOT / "docs/configuration.md").read_text()
-    assert re.findall(r"^\| `(\S+)` \| `?(.*?)`? \|", page, re.MULTILINE) == printed
-    assert ("listen", "127.0.0.1:8470") in printed

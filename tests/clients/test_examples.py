@@ -1,7 +1,6 @@
-"""The examples in docs/clients.md, with nothing changed but the daemon's address."""
+"""The examples in docs/clients.md and docs/hook.md, changed only in the daemon's address."""
 
 # mypy: allow-untyped-decorators
-import json
 import os
 import re
 import shutil
@@ -16,6 +15,7 @@ import pytest
 from harness import CLASSIFIERS, PATIENCE, ROOT, Daemon
 
 PAGE = (ROOT / "docs/clients.md").read_text()
+HOOK = (ROOT / "docs/hook.md").read_text()
 EXAMPLES = dict(re.findall(r"^## ([^\n]+)\n.*?^```\w+\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL))
 EMBEDDERS = ["The openai package", "Hugging Face's client", "LangChain", "LlamaIndex"]
 
@@ -57,18 +57,8 @@ def run_python(heading: str, daemon: Daemon) -> list[str]:
 
 
 def test_no_example_is_left_out() -> None:
-    assert list(EXAMPLES) == ["curl", "Go", "Python", *EMBEDDERS]
+    assert list(EXAMPLES) == ["Python", *EMBEDDERS]
     assert PAGE.count("```") == 2 * len(EXAMPLES)
-
-
-def test_curl(daemon: Daemon, program: Any, expected: Any) -> None:
-    lines = output_of("sh", "-ec", example("curl", daemon)).splitlines()
-    embedded, classified, attributed, tokenized = (json.loads(x)["results"][0] for x in lines)
-    unit = program["vector"] / np.linalg.norm(program["vector"])
-    assert embedded["embedding"] == pytest.approx(unit, abs=1e-5)
-    assert classified["probabilities"]["Reachable"] == pytest.approx(program["score"], abs=1e-4)
-    assert attributed["score"] == pytest.approx(program["score"], abs=1e-4)
-    assert tokenized["ids"] == expected["programs"][1]["ids"]
 
 
 def test_python(daemon: Daemon, program: Any, cosine: float) -> None:
@@ -98,12 +88,13 @@ def test_hugging_face(daemon: Daemon, cosine: float, expected: Any) -> None:
 
 
 def test_go(key_file: Path) -> None:
-    edit = re.search(r"`(go mod edit .*)`", PAGE)
-    assert edit
+    edit = re.search(r"`(go mod edit .*)`", HOOK)
+    code = re.search(r"^```go\n(.*?)^```", HOOK, re.MULTILINE | re.DOTALL)
+    assert edit and code
     output_of("go", "mod", "init", "fuzzer")
     output_of(*(word.replace("PATH", str(ROOT)) for word in edit[1].split()))
     with Daemon("--state-dir", "state", "--admin-key-file", key_file) as daemon:
-        Path("main.go").write_text(example("Go", daemon))
+        Path("main.go").write_text(code[1].replace("http://localhost:8470", daemon.url))
         printed = output_of("go", "run", ".", "repro.syz", ADMIN_KEY=key_file.read_text())
         assert daemon.get("/v1/classifiers/accept").json["examples"] == 1
     assert "Decided:1 Skipped:0 Explored:0 Failed:1 Reported:1" in printed

@@ -1,10 +1,12 @@
-"""docs/tutorial.md and scripts/run, with nothing changed but the daemon's address."""
+"""The manual's shell examples and scripts/run, with nothing changed but the daemon's address."""
 
 # mypy: allow-untyped-decorators
 import json
+import os
 import re
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -42,6 +44,18 @@ def test_the_tutorial_runs_as_written(tmp_path: Path) -> None:
     assert len(table) == 5 and set(table) == {call["name"] for call in ranked[:5]}
     assert {*table, "openat$fuse"} <= set(enabled)
     assert len(list(tmp_path.glob("*/corpus.db"))) == 1
+
+
+def test_the_other_pages_run_as_written(tmp_path: Path) -> None:
+    variables = {
+        "PATH": f"{BUILD}:{os.environ['PATH']}",
+        "CHECKOUT": str(ROOT),
+        "PYTHON": sys.executable,
+        "SYZENCODER_LISTEN": free_address(),
+        "TMPDIR": str(tmp_path),
+    }
+    script = ROOT / "tests/delivery/examples.sh"
+    subprocess.run([script], env=clean_environment(variables), timeout=5 * PATIENCE, check=True)
 
 
 def run_script(tmp_path: Path, *flags: str, **variables: str) -> Daemon:

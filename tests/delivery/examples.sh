@@ -1,10 +1,11 @@
 #!/bin/bash
-# The examples of the reference pages, with the bundled models and the files that they name.
-# scripts/test-packages runs this in the system that clone.sh has built in, on loopback alone.
+# Runs the shell examples of the manual's task pages, and checks what the pages say of the results.
+# scripts/test-clients runs this on a free port, and scripts/test-packages in a bare system.
 set -euxo pipefail
 # shellcheck source=tests/delivery/docs.sh
-source /checks/docs.sh
-export PATH=/src/build:$PATH SYZENCODER_MODEL=mini
+source "$(dirname "$0")/docs.sh"
+export PATH=$PATH:$checkout/build
+sample=${SAMPLE:-$checkout/data/examples/campaign}
 daemon=
 
 stop_daemon() {
@@ -14,61 +15,49 @@ stop_daemon() {
 # A reader would leave it running in another terminal, until the next example.
 syzencoderd() {
     stop_daemon
-    /src/build/syzencoderd "$@" &
+    "$(type -P syzencoderd)" "$@" >/dev/null &
     daemon=$!
     syzencoder ping --wait 60
 }
 
-systemctl() {
-    [[ $* == 'reload syzencoderd' ]]
-    kill -HUP "$daemon"
-}
-
 curl() {
-    command curl --fail-with-body --silent --show-error \
-        --retry "${retries:-0}" --retry-all-errors --retry-delay 1 "$@" | cut -c -200
+    command curl --fail-with-body --silent --show-error "$@"
 }
 
-less() {
-    tail -n 3
+# expect COUNT PATTERN: what the last page printed has that many matches.
+expect() {
+    [[ $(grep -Eo "$2" printed | wc -l) == "$1" ]]
 }
 
 cd "$(mktemp -d)"
 trap stop_daemon EXIT
 mkdir workdir
-cp /src/tests/fuzz/seeds/reader/corpus workdir/corpus.db
-printf '%s\n' 'r0 = socket(0x2, 0x1, 0x0)' 'listen(r0, 0x5)' >repro.syz
-echo admin >admin.key
-head -n 100 /src/data/examples/train.jsonl |
-    sed -E 's/"idle"/"Unreachable"/; s/"(accepted|received)"/"Reachable"/' >labelled.jsonl
-syzencoder finetune labelled.jsonl --steps 20 -o classifiers/reach.safetensors
-cp classifiers/reach.safetensors .
+syzencoder cluster "$sample/coverprogs.jsonl.xz" --keep workdir/corpus.db >/dev/null
 
-follow docs/cli.md
-{ echo 'import json, numpy' && examples docs/cli.md python; } | python3
-rm corpus.npy*
-SYZENCODER_MODEL=scout follow docs/search.md
-follow docs/configuration.md
-follow docs/security.md
+follow docs/embeddings.md >printed
+expect 3 '"embedding":\['
+{ examples docs/embeddings.md python && echo 'assert vectors.shape == (len(ids), 128)'; } |
+    "${PYTHON:-python3}"
 
-syzencoderd --classifier-dir classifiers --admin-key-file admin.key
-follow docs/api.md
-follow docs/attribution.md 1
-follow docs/clients.md
-examples docs/clients.md python 1 | PYTHONPATH=/src/clients/python python3
-follow docs/training.md
-follow docs/classifiers.md 3
+follow docs/search.md >printed
+expect 6 '"query":"repro.syz"'
+[[ -s smaller.db ]]
 
-unset SYZENCODER_MODEL
-rm -r classifiers
-ln -s /src/data .
-cp data/examples/campaign/earlier.jsonl.xz executions.jsonl
-cp data/examples/campaign/later.jsonl.xz later.jsonl
-follow docs/classifiers.md 1
-syzencoder classify later.jsonl --classifier classifiers/accept.safetensors --top 50 \
-    -o workdir/corpus.db --overwrite
-follow docs/attribution.md 2
-follow docs/page.md
-# Its last request fails until the first round has ended.
-retries=60 follow docs/learning.md 1
+follow docs/classifiers.md >printed
+expect 2 '"label":"Reachable","skip":false'
+
+follow docs/attribution.md >printed
+expect 2 '"reliable":true'
+tail -n 1 printed | grep '^\[{"name":"ioctl'
+
+follow docs/manager.md >printed
+
+follow docs/learning.md >printed
+expect 1 '"targets":\["sctp_accept"\]'
+follow docs/hook.md
 follow docs/syzpilot.md
+
+follow docs/security.md >printed
+expect 1 '"embedding":\['
+
+SYZENCODER_MODEL=mini follow docs/configuration.md

@@ -1,4 +1,4 @@
-"""Saves what PyTorch and `tokenizers` answer for scout. The forms follow docs/forms.md by hand."""
+"""Saves what PyTorch and `tokenizers` answer for scout. Forms follow docs/internals/forms.md."""
 
 import json
 

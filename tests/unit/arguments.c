@@ -171,7 +171,7 @@ START_TEST(depth_and_size_are_bounded)
 }
 END_TEST
 
-/* Forms are stored formats. These texts follow docs/forms.md, and must never change. */
+/* Forms are stored formats. These texts follow docs/internals/forms.md, and must never change. */
 #define X40  "xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx"
 #define X128 X40 X40 X40 "xxxxxxxx"
 

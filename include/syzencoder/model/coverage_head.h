@@ -1,7 +1,7 @@
 /*
  * The head that `pretrain --objective coverage` leaves in model.safetensors. From the mean of a
  * call's final states, it gives a logit for each kernel function that it knows:
- * weights[row] · mean + bias[row]. docs/models.md has the format.
+ * weights[row] · mean + bias[row]. docs/internals/formats.md has the format.
  */
 #pragma once
 

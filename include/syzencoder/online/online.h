@@ -1,6 +1,6 @@
 /*
  * Learning while serving: stored examples, rounds on a background thread, a gate, and a stack of
- * versions for each classifier. docs/learning.md has the rules.
+ * versions for each classifier. docs/internals/reach.md has the rules.
  *
  * Safe from any thread. All but online_visit() may wait for the disk, so keep them off an event
  * loop.

@@ -1,7 +1,7 @@
 /*
  * OUT.state says what made an output and which programs it holds. Its first line is
  * {"format": "syzencoder-state", "version": 4, "settings": {...}}, and each further one is an entry
- * for the result at the same position. docs/cli.md describes every version.
+ * for the result at the same position. docs/internals/formats.md describes every version.
  */
 #pragma once
 

@@ -2,7 +2,7 @@
  * What a linear model may weigh of each call, as 64-bit hashes: its name, its arguments with their
  * places, and what made and used its resources before. Classifier files store these hashes, so any
  * change to them needs a new version. Version 2 only adds to version 1, so one extraction serves
- * both. A call's first feature is its whole name. docs/classifiers.md lists the rest.
+ * both. A call's first feature is its whole name. docs/internals/reach.md lists the rest.
  */
 #pragma once
 

@@ -1,6 +1,7 @@
 /*
- * The forms in which a model can read a program: see docs/forms.md. Models and classifiers name the
- * one that they were trained on, so the text of a form never changes. A new one gets a new name.
+ * The forms in which a model can read a program: see docs/internals/forms.md. Models and
+ * classifiers name the one that they were trained on, so the text of a form never changes. A new
+ * one gets a new name.
  */
 #pragma once
 

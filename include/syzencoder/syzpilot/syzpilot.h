@@ -1,6 +1,6 @@
 /*
  * Stands in for SyzPilot's server: registers its fuzzers, learns from their batches, predicts for
- * them and guides them. See docs/syzpilot.md.
+ * them and guides them. See docs/internals/syzpilot.md.
  */
 #pragma once
 

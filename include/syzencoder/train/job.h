@@ -7,7 +7,7 @@
 #include "syzencoder/reach/examples.h"
 #include "syzencoder/tokenizer/trainer.h"
 
-/* A job fills in the zeros marked *. docs/training.md has its choices. */
+/* A job fills in the zeros marked *. docs/internals/training.md has its choices. */
 struct hyperparameters {
     size_t seed;
     size_t steps; /* * from the epochs, if there are any */

@@ -154,6 +154,9 @@ static bool print_ranking(struct session *session, struct operands inputs, struc
                                          .wants.text = for_manager,
                                          .warns_of_cuts = true};
     struct buffer out = {0};
+    if (for_manager && survey.classifier)
+        inputs_filter.manager.coverage = MANAGER_COVERAGE_WANTED;
+
     bool ok = results_may_print(err) && pipeline_run(session, inputs, &consumer, err);
 
     if (ok && ranking->unreliable > 0)

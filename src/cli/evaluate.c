@@ -11,6 +11,8 @@ static const struct option_spec specs[] = {
 
 static enum outcome run(struct operands inputs, struct error *err)
 {
+    inputs_filter.manager.coverage = MANAGER_COVERAGE_NEEDED;
+
     bool ok = training_open(inputs, HUB_DEFAULT_MODEL, false, err);
 
     return training_close(ok ? train_evaluate(&training_flags.job, err) : NULL, err);

@@ -105,6 +105,7 @@ static enum outcome finetune(struct operands inputs, struct reach_examples *exam
     const struct training_job *job = &training_flags.job;
     bool reach = flags.kind == KIND_AUTO ? flags.targets || flags.labels : flags.kind == KIND_REACH;
 
+    inputs_filter.manager.coverage = MANAGER_COVERAGE_NEEDED;
     if (!training_open(inputs, reach ? "scout" : HUB_DEFAULT_MODEL, false, err))
         return training_close(NULL, err);
     if (flags.kind == KIND_AUTO && job->model->config.form == FORM_CALLS && !job->classifier &&

@@ -65,6 +65,8 @@ static enum outcome run(struct operands inputs, struct error *err)
 
     if (isnan(job->hyperparameters.epochs))
         job->hyperparameters.epochs = usual_epochs[goal.objective];
+    if (goal.objective == OBJECTIVE_COVERAGE)
+        inputs_filter.manager.coverage = MANAGER_COVERAGE_NEEDED;
     if (!job->output)
         error_set(err, ERROR_INVALID, "expected -o DIR");
     else if (training_flags.service.model && (shape->tokenizer || shape->layers || shape->hidden ||

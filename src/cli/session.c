@@ -51,6 +51,8 @@ bool session_check_inputs(const char *path, struct operands inputs, struct error
     if (!path || stat(path, &output) != 0 || !S_ISREG(output.st_mode))
         return true;
     for (char **name = inputs.values; name < inputs.values + inputs.count; name++) {
+        if (manager_is_address(*name))
+            continue;
         if ((strcmp(*name, "-") == 0 ? fstat(STDIN_FILENO, &input) : stat(*name, &input)) != 0)
             return error_from_errno(err, "%s is kept: cannot open %s", path, *name);
         if (file_is_same(&input, &output))

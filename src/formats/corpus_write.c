@@ -4,8 +4,6 @@
 #include "syzencoder/base/log.h"
 
 #include <endian.h>
-#include <nettle/base16.h>
-#include <nettle/sha1.h>
 #include <string.h>
 #include <zlib.h>
 
@@ -16,19 +14,13 @@ static void put_number(struct buffer *file, uint64_t value, size_t size)
     buffer_append(file, &(uint64_t){htole64(value)}, size);
 }
 
-/* A record's key is the SHA-1 of its text, in hexadecimal. */
 static void put_key(struct buffer *file, const struct buffer *text)
 {
-    struct sha1_ctx hash;
-    uint8_t digest[SHA1_DIGEST_SIZE];
-    char key[2 * SHA1_DIGEST_SIZE];
+    char key[CORPUS_KEY_SIZE + 1];
 
-    sha1_init(&hash);
-    sha1_update(&hash, text->size, (const uint8_t *)text->data);
-    sha1_digest(&hash, sizeof digest, digest);
-    base16_encode_update(key, sizeof digest, digest);
-    put_number(file, sizeof key, 4);
-    buffer_append(file, key, sizeof key);
+    corpus_make_key(key, text);
+    put_number(file, CORPUS_KEY_SIZE, 4);
+    buffer_append(file, key, CORPUS_KEY_SIZE);
 }
 
 static bool pack(struct buffer *out, const char *text, size_t size, struct error *err)

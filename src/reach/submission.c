@@ -103,7 +103,8 @@ static bool recall(void *context, struct labeller *labeller, struct error *err)
     return true;
 }
 
-static bool write_example(struct submission *s, const struct program *program, struct error *err)
+static bool write_example(struct submission *s, const struct program *program, json_t *weight,
+                          struct error *err)
 {
     const uint8_t *calls = s->labeller.call_depths;
     struct buffer *out = &s->batch;
@@ -111,6 +112,10 @@ static bool write_example(struct submission *s, const struct program *program, s
     buffer_puts(out, ",{\"program\":");
     json_write_string(out, program->text.data, program->text.size);
     buffer_printf(out, ",\"label\":%zu", s->labeller.depth);
+    if (weight) {
+        buffer_puts(out, ",\"weight\":");
+        json_write(out, json_incref(weight));
+    }
     for (size_t i = 0; calls && i < program->call_count; i++)
         buffer_printf(out, "%s%u", i == 0 ? ",\"call_labels\":[" : ",", calls[i]);
     buffer_puts(out, calls ? "]}" : "}");
@@ -140,7 +145,7 @@ bool submission_add(struct submission *s, const struct reader_item *item, struct
         program_parse(&program, item->text, item->size, false, err) &&
         program_check(&program, item->text, err) &&
         labeller_read(&s->labeller, item->record, item->coverage, program.call_count, err) &&
-        write_example(s, &program, err) &&
+        write_example(s, &program, json_object_get(item->record, "weight"), err) &&
         (!batch_is_due(s) || submission_flush(s) || error_set(err, ERROR_CANCELLED, "not sent"));
     program_release(&program);
     return ok;

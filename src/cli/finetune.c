@@ -145,6 +145,7 @@ const struct command finetune_command = {
         "With --reach, learns from JSON Lines with coverage, oldest first, which programs\n"
         "reach a kernel function. Such a classifier scores every call, takes seconds, and\n"
         "is calibrated and measured on later programs than those that it learnt from.\n"
+        "A running manager's http:// address stands for its corpus, with coverage.\n"
         "\n"
         "Otherwise each line has a \"program\" and a \"label\", a whole number or a name. A\n"
         "pooled classifier keeps the weights with the best validation macro-F1, and after\n"

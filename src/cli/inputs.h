@@ -14,4 +14,5 @@ extern const struct option_spec inputs_options[];
 #define INPUTS_HELP                                                                                \
     "An INPUT is a program, a folder, a manager's crashes folder, a corpus.db, an\n"               \
     "execution log, or JSON Lines or CSV with \"program\" and perhaps \"id\". A file may\n"        \
-    "be packed with gzip, xz or zstd, and - is standard input.\n"
+    "be packed with gzip, xz or zstd, and - is standard input. A running manager's\n"              \
+    "http:// address stands for its corpus.\n"

@@ -209,7 +209,8 @@ const struct command submit_command = {
         "\n"
         "An INPUT is JSON Lines or CSV with \"program\", and a \"label\" or coverage. It may\n"
         "be of any size, and packed with gzip, xz or zstd; - is standard input. A bad\n"
-        "line ends the run. A program counts once, so a run can be repeated.\n",
+        "line ends the run. A program counts once, so a run can be repeated. A running\n"
+        "manager's http:// address stands for its corpus, with coverage.\n",
     .options = {{"Flags", submit_specs, &settings},
                 {"Daemon", daemon_specs, &settings},
                 INPUTS_GROUP},

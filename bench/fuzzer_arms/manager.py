@@ -27,7 +27,7 @@ class Sample:
     coverage: int  # PCs of the corpus
     signal: int
     corpus: int
-    candidates: int  # waiting, or in triage
+    candidates: int  # that have not run yet
     counters: dict[str, int]  # all of the manager's, by its own names, such as "exec smash"
 
 
@@ -72,7 +72,7 @@ class Manager:
             coverage=counters["coverage"],
             signal=counters["signal"],
             corpus=counters["corpus"],
-            candidates=counters["candidates"] + counters["candidate triage jobs"],
+            candidates=counters["candidates"],
             counters=counters,
         )
 

@@ -4,10 +4,9 @@ import contextlib
 import os
 import signal
 import subprocess
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-
-SECONDS_TO_EXIT = 3
 
 
 class Tree:
@@ -26,26 +25,26 @@ class Tree:
                 stdout=output,
                 stderr=output,
                 env={**os.environ, **environment},
-                start_new_session=True,
             )
 
     def ticks(self) -> dict[int, int]:
-        """Of each process in the session, with those of the children that it has waited for."""
-        ticks = {}
+        """Of each process in the tree, with those of the children that it has waited for."""
+        ticks, children = {}, defaultdict(list)
         for file in Path("/proc").glob("[0-9]*/stat"):
             with contextlib.suppress(OSError):
-                fields = file.read_text().rpartition(")")[2].split()
-                if int(fields[3]) == self.root.pid:
-                    ticks[int(file.parent.name)] = sum(map(int, fields[11:15]))
-        return ticks
+                process, fields = int(file.parent.name), file.read_text().rpartition(")")[2].split()
+                children[int(fields[1])].append(process)
+                ticks[process] = sum(map(int, fields[11:15]))
+        tree = [self.root.pid] if self.root.poll() is None else []
+        for process in tree:
+            tree += children[process]
+        return {process: ticks[process] for process in tree}
 
     def cpu_seconds(self) -> float:
         return sum(self.ticks().values()) / os.sysconf("SC_CLK_TCK")
 
     def stop(self) -> None:
-        self.root.send_signal(signal.SIGINT)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.root.wait(SECONDS_TO_EXIT)
+        """A manager needs no warning: it saves each program of its corpus as it finds it."""
         for process in self.ticks():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(process, signal.SIGKILL)

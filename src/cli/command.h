@@ -22,6 +22,7 @@ struct command {
 
 extern const struct command attribute_command;
 extern const struct command classify_command;
+extern const struct command coverage_command;
 extern const struct command cluster_command;
 extern const struct command embed_command;
 extern const struct command similar_command;

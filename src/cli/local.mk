@@ -4,6 +4,7 @@ syzencoder_SOURCES = \
 	src/cli/classify.c \
 	src/cli/cluster.c \
 	src/cli/command.h \
+	src/cli/coverage.c \
 	src/cli/embed.c \
 	src/cli/evaluate.c \
 	src/cli/finetune.c \

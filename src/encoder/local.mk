@@ -16,6 +16,7 @@ libencoder_a_SOURCES = \
 	src/encoder/device.c \
 	src/encoder/device_ops.h \
 	src/encoder/learner.c \
+	src/encoder/packed_head.c \
 	src/encoder/quadrature.c \
 	src/encoder/quadrature.h \
 	src/encoder/target.c

@@ -5,6 +5,7 @@ libroutes_a_SOURCES = \
 	src/routes/classifier_metrics.c \
 	src/routes/classifiers.c \
 	src/routes/classify.c \
+	src/routes/coverage.c \
 	src/routes/detokenize.c \
 	src/routes/embed.c \
 	src/routes/examples.c \

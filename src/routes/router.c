@@ -15,6 +15,7 @@
     ROW(detokenize_route,        "POST", "/v1/detokenize",           HTTP_ACCESS_USER) \
     ROW(classify_route,          "POST", "/v1/classify",             HTTP_ACCESS_USER) \
     ROW(attribute_route,         "POST", "/v1/attribute",            HTTP_ACCESS_USER) \
+    ROW(coverage_route,          "POST", "/v1/coverage",             HTTP_ACCESS_USER) \
     ROW(openai_embeddings_route, "POST", "/v1/embeddings",           HTTP_ACCESS_USER) \
     ROW(predictions_route,       "POST", "/predictions/{name}",      HTTP_ACCESS_USER) \
     ROW(predictions_route,       "PUT", "/predictions/{name}",       HTTP_ACCESS_USER) \

@@ -22,6 +22,11 @@ bool classification_weigh(struct query_result *read, const struct scorer *scorer
 bool classification_plan(struct query *query, struct error *err);
 bool classification_finish(const struct query *query, size_t program, struct error *err);
 
+/* Loads the head, and sets the query's rows and its `top` from the options. */
+bool coverage_choose(struct query *query, struct error *err);
+bool coverage_finish(const struct query *query, struct error *err);
+void coverage_unload(struct served_head *served);
+
 /* Checks the options, and sets the query's label or reference from them. */
 bool attribution_choose_target(struct query *query, struct error *err);
 bool attribution_plan(struct query *query, struct query_result *result, struct error *err);

@@ -4,6 +4,7 @@ libservice_a_SOURCES = \
 	src/service/classification.c \
 	src/service/classifier.c \
 	src/service/classifiers.c \
+	src/service/coverage.c \
 	src/service/internal.h \
 	src/service/occlusion.c \
 	src/service/pooling.c \

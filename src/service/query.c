@@ -16,9 +16,11 @@ enum {
     ARGUMENT_BYTES = 80,
     TOKEN_BYTES = 32, /* an id and two offsets */
     SCORED_TOKEN_BYTES = 96,
+    FUNCTION_BYTES = 48, /* without its name */
 };
 
-const char *const query_kind_names[] = {"tokenize", "embed", "classify", "attribute", NULL};
+const char *const query_kind_names[] = {"tokenize",  "embed",    "classify",
+                                        "attribute", "coverage", NULL};
 const char *const pooling_names[] = {"mean", "calls", "tokens", NULL};
 const char *const encoding_names[] = {"float", "base64", NULL};
 const char *const method_names[] = {"auto", "integrated_gradients", "projection", "occlusion",
@@ -67,7 +69,7 @@ static bool choose_reading(struct query_reading *reading, const struct query *qu
 {
     const struct query_options *options = &query->options;
     const struct service *service = query->service;
-    bool needs_no_offsets = query->kind == QUERY_CLASSIFY ||
+    bool needs_no_offsets = query->kind == QUERY_CLASSIFY || query->kind == QUERY_COVERAGE ||
                             (query->kind == QUERY_EMBED && options->pooling == POOLING_MEAN);
 
     *reading = (struct query_reading){
@@ -168,9 +170,12 @@ struct query *query_new(struct service *service, enum query_kind kind,
         return NULL;
     *query = (struct query){.service = service, .kind = kind, .options = *options};
     query->options.classifiers = NULL;
+    if (kind == QUERY_COVERAGE)
+        query->options.pooling = POOLING_CALLS;
     query->options.normalize |= service->model->normalizes && options->pooling == POOLING_MEAN;
     if (choose_readings(query, options, err) && classification_borrow_scorers(query, err) &&
-        (kind != QUERY_ATTRIBUTE || attribution_choose_target(query, err)))
+        (kind != QUERY_ATTRIBUTE || attribution_choose_target(query, err)) &&
+        (kind != QUERY_COVERAGE || coverage_choose(query, err)))
         return query;
     query_free(query);
     return NULL;
@@ -185,6 +190,7 @@ static void result_release(struct query_result *result)
     free(result->probabilities);
     free(result->call_logits);
     free(result->rereads);
+    free(result->functions);
     free(result->attribution.scores);
     free(result->call_scores);
     free(result->argument_scores);
@@ -212,6 +218,7 @@ void query_free(struct query *query)
     free(query->readings);
     free(query->classifiers);
     free(query->results);
+    free(query->rows);
     free(query);
 }
 
@@ -257,6 +264,9 @@ static size_t estimate_result(const struct query *query, const struct input *inp
             size += estimate_calls(input);
         break;
     case QUERY_CLASSIFY:
+        break;
+    case QUERY_COVERAGE:
+        size += options->top * (FUNCTION_BYTES + query->service->coverage.longest_name);
         break;
     case QUERY_ATTRIBUTE:
         /* A call comes again in the ranking. The vectors that are held meanwhile count too. */
@@ -423,5 +433,5 @@ bool query_finish(struct query *query, struct error *err)
         else if (query->kind == QUERY_ATTRIBUTE)
             ok = attribution_finish(query, result, err);
     }
-    return ok;
+    return ok && (query->kind != QUERY_COVERAGE || coverage_finish(query, err));
 }

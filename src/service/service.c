@@ -1,4 +1,4 @@
-#include "syzencoder/service/service.h"
+#include "internal.h"
 
 #include "syzencoder/base/log.h"
 #include "syzencoder/hub/locate.h"
@@ -17,6 +17,7 @@ struct service *service_open(const struct service_settings *settings, const atom
     struct service *service = folder ? memory_new(1, sizeof *service, err) : NULL;
 
     if (service) {
+        pthread_mutex_init(&service->coverage.lock, NULL);
         service->limits = settings->limits;
         service->model = model_open(folder, name, err);
     }
@@ -72,6 +73,7 @@ void service_free(struct service *service)
 {
     if (!service)
         return;
+    coverage_unload(&service->coverage);
     call_cache_free(service->call_cache);
     scorer_cache_free(service->scorers);
     classifiers_free(service->classifiers);

@@ -129,6 +129,7 @@ struct query *wire_new_query(const struct wire_request *request, enum query_kind
 {
     struct query_options options = request->options;
     struct classifier *list[QUERY_MOST_CLASSIFIERS] = {0};
+    struct function_choice functions = {0};
     bool ok = !request->classifier.data ||
               find_classifier(&options.classifier, request, request->classifier, "classifier", err);
 
@@ -139,8 +140,13 @@ struct query *wire_new_query(const struct wire_request *request, enum query_kind
         ok = find_classifier(&list[i], request, wire_text(json_array_get(request->classifiers, i)),
                              "classifiers", err);
     }
+    options.functions = request->functions ? &functions : NULL;
+    for (size_t i = 0; ok && i < json_array_size(request->functions); i++)
+        ok = service_choose_function(request->service, &functions,
+                                     wire_text(json_array_get(request->functions, i)), err);
 
     struct query *query = ok ? query_new(request->service, kind, &options, err) : NULL;
+    function_choice_release(&functions);
     classifier_drop(options.classifier);
     for (size_t i = 0; i < options.classifier_count; i++)
         classifier_drop(list[i]);

@@ -13,6 +13,7 @@ enum field_type {
     TYPE_VALUE,
     TYPE_FIELDS,
     TYPE_NAMES,
+    TYPE_MANY_NAMES,
     TYPE_TEXT,
     TYPE_SWITCH,
     TYPE_TRISTATE,
@@ -72,6 +73,8 @@ static const struct field_spec {
                                   NULL},
     [FIELD_RAW_SCORES] = {"raw_scores", TYPE_SWITCH, AT(raw_scores), NULL},
     [FIELD_TOP_K] = {"top_k", TYPE_COUNT, AT(top_k), NULL},
+    [FIELD_TOP] = {"top", TYPE_COUNT, AT(options.top), NULL},
+    [FIELD_FUNCTIONS] = {"functions", TYPE_MANY_NAMES, AT(functions), NULL},
 };
 
 static bool refuse_with_list(struct error *err, struct buffer *list)
@@ -119,13 +122,13 @@ static bool read_choice(int *out, const struct field_spec *spec, struct text tex
     return refuse_with_list(err, &message);
 }
 
-static bool is_list_of_names(const json_t *value)
+static bool is_list_of_names(const json_t *value, size_t most)
 {
     size_t count = 0;
 
     while (json_is_string(json_array_get(value, count)))
         count++;
-    return count > 0 && count == json_array_size(value) && count <= QUERY_MOST_CLASSIFIERS;
+    return count > 0 && count == json_array_size(value) && count <= most;
 }
 
 static bool read_field(struct wire_request *request, const struct field_spec *spec,
@@ -145,7 +148,12 @@ static bool read_field(struct wire_request *request, const struct field_spec *sp
         break;
     case TYPE_NAMES:
         *(const json_t **)out = value;
-        wanted = is_list_of_names(value) ? NULL : "a list of from 1 to 64 names";
+        wanted =
+            is_list_of_names(value, QUERY_MOST_CLASSIFIERS) ? NULL : "a list of from 1 to 64 names";
+        break;
+    case TYPE_MANY_NAMES:
+        *(const json_t **)out = value;
+        wanted = is_list_of_names(value, SIZE_MAX) ? NULL : "a list of one or more names";
         break;
     case TYPE_TEXT:
         *(struct text *)out = wire_text(value);
@@ -198,7 +206,9 @@ static json_t *parameter_value(const struct field_spec *spec, const char *text)
         return json_false();
     if ((spec->type == TYPE_COUNT || spec->type == TYPE_POSITIVE) && !*end && isfinite(number))
         return json_real(number);
-    return spec->type == TYPE_NAMES ? split_at_commas(text) : json_string_nocheck(text);
+    if (spec->type == TYPE_NAMES || spec->type == TYPE_MANY_NAMES)
+        return split_at_commas(text);
+    return json_string_nocheck(text);
 }
 
 static bool add_parameter(json_t *root, const struct http_parameter *parameter, uint64_t fields,

@@ -1,5 +1,7 @@
 #include "syzencoder/wire/result.h"
 
+#include "syzencoder/base/floats.h"
+
 #include <math.h>
 #include <nettle/base64.h>
 #include <string.h>
@@ -179,6 +181,21 @@ static void write_attribution(struct buffer *out, const struct query *query,
     write_calls(out, result);
 }
 
+static void write_functions(struct buffer *out, const struct query *query,
+                            const struct query_result *result)
+{
+    buffer_puts(out, "\"functions\":[");
+    for (size_t i = 0; i < query->options.top; i++) {
+        json_write_separator(out, i);
+        buffer_puts(out, "{\"name\":");
+        write_text(out, query->service->coverage.head.names[result->functions[i].row]);
+        buffer_puts(out, ",\"probability\":");
+        json_write_real(out, sigmoid(result->functions[i].logit));
+        buffer_puts(out, "}");
+    }
+    buffer_puts(out, "]");
+}
+
 static void write_summary(struct buffer *out, const struct query *query, const struct input *input)
 {
     buffer_printf(out, "\"token_count\":%zu,\"truncated\":%s", input->tokens.count,
@@ -267,6 +284,9 @@ void wire_write_result(struct buffer *out, const struct query *query,
         break;
     case QUERY_ATTRIBUTE:
         write_attribution(out, query, result);
+        break;
+    case QUERY_COVERAGE:
+        write_functions(out, query, result);
         break;
     case QUERY_CLASSIFY:
         write_answers(out, query, (size_t)(result - query->results));

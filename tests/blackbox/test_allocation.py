@@ -17,13 +17,17 @@ from harness import (
     CLASSIFIERS,
     PATIENCE,
     REACH,
+    ROOT,
     TINY,
     TINY_ROBERTA,
     Daemon,
     clean_environment,
+    pack_tensors,
+    read_tensors,
     receive,
     wait_until,
 )
+from mock_manager import small_manager
 from pressure import ADMIN_KEY, PROGRAM, admin_flags, begin, descriptors
 from saved import lines_of, write_programs
 from training import PROGRAMS as LABELLED
@@ -349,3 +353,40 @@ def test_a_search_fails_cleanly_or_gives_the_usual_result(plan, tmp_path, monkey
         assert failed or result == usual, f"allocation {first}: {done.stderr}"
         if name == "update":
             assert len(lines_of("cluster", folder / "v.npy")) in (2, 3), f"allocation {first}"
+
+
+@pytest.fixture
+def small_head(tmp_path):
+    """scout with three rows of its head, as each name takes allocations."""
+    folder = shutil.copytree(ROOT / "data/scout", tmp_path / "small-head")
+    tensors, metadata = read_tensors(folder / "model.safetensors")
+    tensors |= {name: tensors[name][:3] for name in ("coverage.weight", "coverage.bias")}
+    metadata["syzencoder_coverage_functions"] = '["f", "g", "h"]'
+    (folder / "model.safetensors").write_bytes(pack_tensors(tensors, metadata))
+    return folder
+
+
+@pytest.mark.parametrize("query", ["top=1", "functions=f,h"])
+def test_coverage_fails_cleanly_while_its_head_loads_and_after(plan, small_head, query):
+    request = f"POST /v1/coverage?{query}", "r0 = a(0x1)\nb(r0)"
+    with Daemon(model=small_head) as daemon:
+        usual = ask(daemon, *request)
+    assert usual[0] == 200
+    with failing(plan, "--model", small_head, "--cache-mb", 0) as daemon:
+        for _ in range(2):
+            for _ in fail_each_in_turn(plan, 1, lambda: ask(daemon, *request), usual):
+                pass
+
+
+@pytest.mark.parametrize("has_export", [True, False])
+def test_reading_a_manager_fails_cleanly_or_gives_the_usual_result(plan, has_export):
+    with small_manager(has_export=has_export).running() as address:
+        command = BUILD / "tests/unit/failing_cli", "targets", address
+        options = {"env": clean_environment(plan.env), "timeout": PATIENCE}
+        usual = subprocess.run(command, capture_output=True, text=True, check=True, **options)
+        for first in range(0, plan.disarm(), 1 if os.environ.get("EVERY_ALLOCATION") else 7):
+            plan.arm(first, 1)
+            done = subprocess.run(command, capture_output=True, text=True, **options)
+            failed = done.returncode in (1, 2) and "memory" in done.stderr
+            assert "Sanitizer" not in done.stderr, f"allocation {first}: {done.stderr}"
+            assert failed or done.stdout == usual.stdout, f"allocation {first}: {done.stderr}"

@@ -178,6 +178,12 @@ def test_the_fields_of_replies_are_the_daemons(daemon, path):
     assert_fields(operation["responses"]["200"], replies, learnt * (path == "/v1/classifiers"))
 
 
+def test_the_fields_of_coverage_are_the_daemons():
+    with Daemon(model="scout") as scout:
+        reply = scout.request("POST", "/v1/coverage", ONE | WINDOW)
+    assert_fields(OPERATIONS["POST", "/v1/coverage"]["responses"]["200"], [reply])
+
+
 def test_the_fields_of_changes_and_errors_are_the_daemons(locked):
     file = REACH.read_bytes()
     for method, body, status in [("PUT", file, 200), ("DELETE", None, 200), ("DELETE", None, 404)]:

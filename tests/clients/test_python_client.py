@@ -1,6 +1,7 @@
 """clients/python against the real daemon, and against PyTorch's answers."""
 
 # mypy: allow-untyped-decorators
+import json
 import os
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from harness import ROOT, Daemon, distinct_programs, wait_until
+from harness import DATA, ROOT, Daemon, distinct_programs, wait_until
 from syzencoder import Client, Error, InputWarning
 
 pytestmark = pytest.mark.filterwarnings("error::syzencoder.InputWarning")
@@ -44,6 +45,17 @@ def test_calls_and_tokens(client: Client, texts: list[str], expected: Any) -> No
     np.testing.assert_allclose(calls[1][0], expected["programs"][1]["vector"], atol=1e-4)
     ids = [program["ids"] for program in expected["programs"][:5]]
     assert [row.tolist() for row in client.tokenize(texts)] == ids
+
+
+def test_coverage() -> None:
+    wanted = json.loads((DATA / "scout-head.json").read_text())[0]
+    text, likeliest = wanted["text"], dict(list(wanted["likeliest"].items())[:3])
+    with Daemon(model="scout") as scout:
+        client = Client(scout.url, batch_size=2)
+        assert client.coverage([text] * 3, top=3) == [pytest.approx(likeliest, rel=1e-3)] * 3
+        assert list(client.coverage(text, functions="fdget")[0]) == ["fdget"]
+        with pytest.raises(Error, match="no_such"):
+            client.coverage(text, functions={"no_such"})
 
 
 def test_classify(client: Client, texts: list[str], expected: Any) -> None:

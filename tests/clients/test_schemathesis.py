@@ -86,6 +86,7 @@ def test_the_description_narrowed_to_real_values(
     example["properties"] = {name: example["properties"][name] for name in example["required"]}
     teach(daemon, key_file.read_text(), "learnt")
     posts = {path: item["post"] for path, item in description["paths"].items() if "post" in item}
+    del posts["/v1/coverage"]  # the tiny model has no coverage head
     gets = ["/v1/classifiers/{name}", "/v1/classifiers/{name}/file"]
     # An option that is in the query as well as in the body is refused.
     for post in posts.values():

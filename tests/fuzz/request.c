@@ -20,13 +20,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 extern const struct route embed_route, tokenize_route, detokenize_route, classify_route,
     attribute_route, predictions_route, openai_embeddings_route, examples_route, tei_root_route,
-    tei_embed_all_route, tei_tokenize_route, tei_decode_route;
+    tei_embed_all_route, tei_tokenize_route, tei_decode_route, coverage_route;
 
 static const struct route *const routes[] = {
     &embed_route,       &tokenize_route,     &detokenize_route,        &classify_route,
     &attribute_route,   &predictions_route,  &openai_embeddings_route, &examples_route,
     &tei_root_route,    &tei_embed_route,    &tei_embed_all_route,     &tei_similarity_route,
-    &tei_predict_route, &tei_tokenize_route, &tei_decode_route,
+    &tei_predict_route, &tei_tokenize_route, &tei_decode_route,        &coverage_route,
 };
 
 static const enum http_body_type types[] = {HTTP_TYPE_OTHER, HTTP_TYPE_URLENCODED, HTTP_TYPE_JSON,

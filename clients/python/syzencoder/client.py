@@ -119,6 +119,18 @@ class Client:
             [result["version"] for result in results],
         )
 
+    def coverage(
+        self, programs: Programs, *, functions: Iterable[str] | None = None, **options: Any
+    ) -> list[dict[str, float]]:
+        """For each program, the probabilities of kernel functions, the likeliest first.
+
+        They are the `top` likeliest, or those that `functions` names.
+        """
+        if functions is not None:
+            options["functions"] = [functions] if isinstance(functions, str) else list(functions)
+        results = self._results("coverage", programs, **options)
+        return [{f["name"]: float(f["probability"]) for f in r["functions"]} for r in results]
+
     def attribute(self, program: Program, **options: Any) -> Attribution:
         """Each call's share of a `classifier`'s `label`, or of the likeness to a `reference`."""
         (text,) = texts_of(program)

@@ -13,9 +13,9 @@
 #include "syzencoder/reach/scorer.h"
 #include "syzencoder/service/service.h"
 
-enum { QUERY_MOST_CLASSIFIERS = SCORER_MOST_MODELS };
+enum { QUERY_MOST_CLASSIFIERS = SCORER_MOST_MODELS, QUERY_USUAL_TOP = 20 };
 
-enum query_kind { QUERY_TOKENIZE, QUERY_EMBED, QUERY_CLASSIFY, QUERY_ATTRIBUTE };
+enum query_kind { QUERY_TOKENIZE, QUERY_EMBED, QUERY_CLASSIFY, QUERY_ATTRIBUTE, QUERY_COVERAGE };
 enum pooling_kind { POOLING_MEAN, POOLING_CALLS, POOLING_TOKENS };
 enum vector_encoding { ENCODING_FLOAT, ENCODING_BASE64 };
 enum attribution_method {
@@ -36,6 +36,18 @@ struct text {
     const char *data; /* NULL if there is none */
     size_t size;
 };
+
+/* Some rows of the coverage head, each once. A zeroed struct is empty. */
+struct function_choice {
+    uint32_t *rows;
+    size_t count;
+    bool *has; /* for each row of the head */
+};
+
+/* Adds [FILE:]FUNCTION[.CLONE], which a NUL must follow. One that the head lacks is an error. */
+bool service_choose_function(struct service *service, struct function_choice *choice,
+                             struct text name, struct error *err);
+void function_choice_release(struct function_choice *choice);
 
 /* Zero is every default. A query ignores the options of other kinds. */
 struct query_options {
@@ -60,6 +72,9 @@ struct query_options {
     double tolerance;
     enum attribution_method method; /* query_new() resolves METHOD_AUTO */
     bool only_predicted;
+
+    size_t top;                              /* of QUERY_COVERAGE; query_new() resolves it */
+    const struct function_choice *functions; /* NULL for all; read by query_new() alone */
 };
 
 /* One for the program, or one for each of its calls or tokens. */
@@ -88,6 +103,11 @@ struct argument_score {
     double score;
 };
 
+struct likely_function {
+    uint32_t row; /* of the coverage head */
+    float logit;
+};
+
 /* What a query says about one program. */
 struct query_result {
     struct input input; /* every kind: tokens, calls, warnings */
@@ -102,6 +122,8 @@ struct query_result {
     double *call_logits; /* kind reach: [calls][the scorer's columns] */
     uint64_t known;      /* and the scorer's models that know every call */
     struct query_result *rereads; /* its input and vectors for each further reading */
+
+    struct likely_function *functions; /* QUERY_COVERAGE: [top], the likeliest first */
 
     struct attribution attribution; /* QUERY_ATTRIBUTE */
     bool reliable;                  /* if not, the scores may be noise, and a warning says why */
@@ -143,6 +165,9 @@ struct query {
 
     size_t label; /* attribution explains this label, or else the similarity to `reference` */
     struct query_result reference;
+
+    uint32_t *rows; /* of the coverage head, to choose among; NULL for all */
+    size_t row_count;
 };
 
 /* The model of the query's classifier, if that is of kind reach. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "syzencoder/base/options.h"
+#include "syzencoder/model/coverage_head.h"
 #include "syzencoder/service/classifiers.h"
 
 /* What one request may ask for. */
@@ -56,9 +57,18 @@ extern const struct option_spec service_limit_options[];
              "the form that the model or classifier was trained on.", .flag_only = true}
 /* clang-format on */
 
+/* The model's coverage head, once a query has asked for it. It never changes after that. */
+struct served_head {
+    pthread_mutex_t lock; /* held while it loads */
+    struct coverage_head head;
+    struct linear *linear; /* its weights, packed */
+    size_t longest_name;
+};
+
 struct service {
     struct service_limits limits;
     struct model *model;
+    struct served_head coverage;
     struct device *device; /* the rest are NULL until service_start() */
     struct engine *engine;
     struct classifiers *classifiers;

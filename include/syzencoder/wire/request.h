@@ -45,6 +45,8 @@ enum wire_field {
     FIELD_ADD_SPECIAL_TOKENS,
     FIELD_RAW_SCORES,
     FIELD_TOP_K,
+    FIELD_TOP,
+    FIELD_FUNCTIONS,
 };
 
 /* A set of fields is a sum of these. */
@@ -76,6 +78,7 @@ struct wire_request {
     struct query_options options;
     struct text classifier;
     const json_t *classifiers;
+    const json_t *functions;
     struct text ignored;
     size_t dimensions;
     bool skip_special_tokens;
@@ -99,7 +102,7 @@ static inline struct text wire_text(const json_t *string)
 bool wire_parse(struct wire_request *request, uint64_t fields, struct error *err);
 void wire_release(struct wire_request *request);
 
-/* A new query with the request's options and classifier. */
+/* A new query with the request's options, and the classifiers or functions that it names. */
 struct query *wire_new_query(const struct wire_request *request, enum query_kind kind,
                              struct error *err);
 

@@ -264,6 +264,16 @@ bool manager_open(struct source *source, const char *address, const struct manag
            (options->coverage == MANAGER_COVERAGE_NONE || ask_for_export(source, err));
 }
 
+bool manager_check(char *address, const atomic_bool *stop, struct error *err)
+{
+    struct walk_filter filter = {.manager.stop = stop};
+    struct reader *reader = reader_new(&address, 1, &filter, err);
+    bool ok = reader && reader_next(reader, &(struct reader_item){0}, err) != READER_FAULT;
+
+    reader_free(reader);
+    return ok;
+}
+
 size_t manager_total(const struct manager *manager)
 {
     return manager ? manager->total : 0;

@@ -133,9 +133,9 @@ static bool run(struct manager_request *request, size_t wanted, struct error *er
     double since = clock_seconds();
     bool is_quiet = false;
 
-    for (double pause = 0; !request->ended && request->held.size < wanted;
-         pause = STOP_POLL_MS / 1e3) {
-        struct transfer *ended = client_wait(link->client, pause);
+    for (int pause_ms = 0; !request->ended && request->held.size < wanted;
+         pause_ms = STOP_POLL_MS) {
+        struct transfer *ended = client_wait(link->client, pause_ms / 1e3);
         int waited = (int)(clock_seconds() - request->started_at);
 
         if (ended)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 from harness import TINY, wait_until
+from learning import Learner
 from mock_manager import MAIN_PAGE, NOT_READY, PLAIN, Manager, key_of, small_manager
 from mock_server import PATIENCE, Handler, finish, run_cli, serving, start_cli
 from saved import lines_of, read_corpus, refusal
@@ -82,6 +83,18 @@ def test_blocks_and_ids_are_those_of_the_database_and_export(
     assert {line["id"] for line in lines} == set(map(key_of, manager.corpus))
     assert "open(0x1)\n" in read_corpus(kept)[1]
     assert len(read_corpus(kept)[1]) < len(manager.corpus)
+
+
+def test_a_line_that_nothing_reached_is_a_target(address: str) -> None:
+    (line,) = lines_of("targets", address, "--for", "net/socket.c:90")
+    assert (line["function"], line["programs"]) == ("never_reached", 0)
+
+
+def test_submit_labels_by_its_coverage(address: str, tmp_path: Path) -> None:
+    with Learner(tmp_path) as daemon:
+        flags = "--server", daemon.url, "--admin-key-file", tmp_path / "admin.key"
+        (counted,) = lines_of("submit", "new", address, "--reach=net/socket.c:check", *flags)
+    assert (counted["accepted"], counted["positives"]) == (7, 2)
 
 
 def test_an_untriaged_program_is_left_out_only_where_coverage_is_needed(

@@ -25,6 +25,7 @@ from harness import (
     wait_until,
 )
 from learning import KEY, Learner, Learning, examples
+from mock_server import serving
 from test_learning import with_coverage
 
 UNSEEN = examples(64, start=30000)
@@ -344,3 +345,18 @@ def test_no_password_in_a_url_is_shown(learner, tmp_path, password):
         with start(tmp_path, learner.url, *arguments, command=command) as process:
             log = process.communicate(text, PATIENCE)[1]
         assert process.returncode != 0 and "s3cret" not in log
+
+
+def test_a_weight_is_passed_on(tmp_path):
+    sent = []
+
+    def answer(request):
+        body = json.loads(request.rfile.read(int(request.headers["Content-Length"])))
+        sent.extend(example.get("weight") for example in body["examples"])
+        request.reply(200, body=json.dumps({"accepted": len(body["examples"])}).encode())
+
+    (tmp_path / "in.csv").write_text("program,label,weight\na(),0,2.5\nb(),1,\n")
+    text = lines([{"program": "c()", "label": 0, "weight": 10}, {"program": "d()", "label": 1}])
+    with serving(answer) as port:
+        submit(tmp_path, f"127.0.0.1:{port}", "name", "in.csv", "-", text=text, key=None)
+    assert sent == [2.5, None, 10, None]

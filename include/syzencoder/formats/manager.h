@@ -24,3 +24,6 @@ struct manager_options {
 
 /* Whether an input is an http:// or https:// address. It may hold a password. */
 bool manager_is_address(const char *input);
+
+/* Whether its corpus can be read now. `stop` may be NULL. */
+bool manager_check(char *address, const atomic_bool *stop, struct error *err);

@@ -46,7 +46,7 @@ class Manager:
     prefix: str = ""  # of every route, as behind a proxy
     refusal: str | None = None  # what the coverage routes answer with 500
     # By route, what answers in the manager's place. It is given the usual body.
-    overrides: dict[str, Callable[[Handler, bytes], None]] = field(default_factory=dict)
+    overrides: dict[str, Callable[[Handler, bytes], object]] = field(default_factory=dict)
     requests: list[Handler] = field(default_factory=list)
     routes: list[str] = field(default_factory=list)
 

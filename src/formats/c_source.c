@@ -7,6 +7,7 @@
 #include <ctype.h>
 #include <stdio.h>
 
+#define CAPITALS  "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 #define NAME_SIZE (C_LONGEST_HEAD + 32)
 
 /* The macros whose function is not named by their first argument alone. */
@@ -31,9 +32,9 @@ static size_t name_length(const char *text)
 static bool is_attribute(const char *word, size_t length)
 {
     static const char *const words[] = {
-        "__attribute__",   "__printf",       "__scanf",    "__aligned",  "__section",
-        "__alloc_size",    "__realloc_size", "__acquires", "__releases", "__must_hold",
-        "__cond_acquires", "__diagnose_as",  "typeof",     "__typeof__"};
+        "__attribute__", "__attribute",     "__printf",       "__scanf",    "__aligned",
+        "__section",     "__alloc_size",    "__realloc_size", "__acquires", "__releases",
+        "__must_hold",   "__cond_acquires", "__diagnose_as",  "typeof",     "__typeof__"};
 
     for (size_t i = 0; i < COUNT_OF(words); i++) {
         if (strlen(words[i]) == length && memcmp(words[i], word, length) == 0)
@@ -42,42 +43,52 @@ static bool is_attribute(const char *word, size_t length)
     return false;
 }
 
-/* A macro in capitals that comes with no type defines a function, or else a table or a tracepoint.
- */
-static bool name_by_macro(char name[NAME_SIZE], const char *macro, const char *argument,
-                          bool has_body)
+/* The first of some characters that is outside parentheses, or else the end. */
+static const char *find_outer(const char *text, const char *characters)
 {
-    const char *prefix = has_body ? "" : NULL;
-
-    for (size_t i = 0; i < COUNT_OF(definers); i++) {
-        if (starts_with(macro, definers[i].macro))
-            prefix = definers[i].prefix;
-    }
-    argument += strspn(argument, " \t");
-    return prefix && name_length(argument) > 0 &&
-           snprintf(name, NAME_SIZE, "%s%.*s", prefix, (int)name_length(argument), argument) > 0;
+    for (size_t depth = 0; *text && (depth > 0 || !strchr(characters, *text)); text++)
+        depth += *text == '(' ? 1 : -(size_t)(*text == ')' && depth > 0);
+    return text;
 }
 
-/* The name is the first word with arguments, attributes aside. */
-static bool name_function(char name[NAME_SIZE], const char *head, bool has_body)
+/* The first word with arguments, attributes aside, unless the head is that of a variable. */
+static const char *find_name(const char *head)
 {
-    size_t depth = 0;
+    const char *end = find_outer(head, "=[{");
 
-    for (const char *at = head; *at && (depth > 0 || !strchr("=[{", *at));) {
+    for (const char *at = head; (*end == '{' || !*end) && at < end;) {
         size_t length = name_length(at);
         const char *after = at + length + strspn(at + length, " \t");
 
-        if (length > 0 && depth == 0 && *after == '(' && after[1] != '*' &&
-            !is_attribute(at, length)) {
-            if (at == head && strspn(at, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") == length)
-                return name_by_macro(name, at, after + 1, has_body);
-            return snprintf(name, NAME_SIZE, "%.*s", (int)length, at) > 0;
-        }
-        depth += *at == '(';
-        depth -= *at == ')' && depth > 0;
-        at += max_size(length, 1);
+        if (length > 0 && *after == '(' && after[1] != '*' && !is_attribute(at, length))
+            return at;
+        at = *at == '(' && at[1] != '*' ? find_outer(at + 1, ")") : at + max_size(length, 1);
     }
-    return false;
+    return NULL;
+}
+
+/* A macro in capitals that comes with no type defines a function only if a body follows. */
+static bool name_function(char name[NAME_SIZE], const char *head, bool has_body)
+{
+    const char *word = find_name(head), *prefix = NULL;
+
+    if (!word)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(definers); i++) {
+        if (starts_with(word, definers[i].macro))
+            prefix = definers[i].prefix;
+    }
+    if (!prefix && word == head && strspn(word, CAPITALS) == name_length(word)) {
+        if (!has_body)
+            return false;
+        prefix = "";
+    }
+    if (prefix) {
+        word = strchr(word, '(') + 1;
+        word += strspn(word, " \t");
+    }
+    snprintf(name, NAME_SIZE, "%s%.*s", prefix ? prefix : "", (int)name_length(word), word);
+    return name_length(word) > 0;
 }
 
 /* Ends a stretch of lines, which is a function if `is_function` and its head does not deny it. */
@@ -91,12 +102,12 @@ static bool end_stretch(struct c_scanner *s, bool is_function, struct error *err
     if (is_function && name_function(name, s->head, s->state == C_BODY)) {
         site.kind = SITE_FUNCTION;
         site.function = name;
-        site.is_removed = s->is_head_marked;
+        site.definitions = s->is_name_marked;
     }
     s->state = C_BETWEEN;
     s->head[0] = '\0';
     s->site.first_line = s->site.last_line = 0;
-    s->is_marked = s->is_head_marked = s->has_statement = false;
+    s->is_marked = s->is_name_marked = s->has_statement = false;
     return !is_marked || sites_add(s->sites, site, err);
 }
 
@@ -128,24 +139,26 @@ static void strip_line(struct c_scanner *s, char code[C_LONGEST_HEAD], const cha
         code[0] = '\0';
 }
 
-static bool ends_in(const char *code, char last)
+static bool ends_in(const char *code, const char *end)
 {
-    return *code && code[strlen(code) - 1] == last;
+    return strlen(code) >= strlen(end) && strcmp(code + strlen(code) - strlen(end), end) == 0;
 }
 
+/* A word in the first column, but no label, and no attribute that ends a head. */
 static bool starts_definition(const char *code)
 {
-    const char *after = code + name_length(code);
+    size_t length = name_length(code);
 
-    return after > code && !isdigit((unsigned char)*code) && after[strspn(after, " \t")] != ':';
+    return length > 0 && !isdigit((unsigned char)*code) &&
+           code[length + strspn(code + length, " \t")] != ':' && !is_attribute(code, length);
 }
 
-static bool is_balanced(const char *code, char open, char close)
+static bool closes_its_braces(const char *code)
 {
     long depth = 0;
 
     for (; *code; code++)
-        depth += (*code == open) - (*code == close);
+        depth += (*code == '{') - (*code == '}');
     return depth <= 0;
 }
 
@@ -153,36 +166,45 @@ static bool take_head(struct c_scanner *s, const char *code, bool is_marked, str
 {
     size_t size = strlen(s->head);
 
-    s->is_head_marked |= is_marked && !strchr(s->head, '(');
     snprintf(s->head + size, sizeof s->head - size, "%s%s", size > 0 ? " " : "", code);
-    s->state = strchr(code, '{') ? C_BODY : C_HEAD;
+
+    const char *name = find_name(s->head);
+    s->is_name_marked |= is_marked && name && name >= s->head + size;
+    s->state = *find_outer(s->head, "{") || *code == '{' ? C_BODY : C_HEAD;
     if (s->state == C_BODY)
-        return !is_balanced(code, '{', '}') || end_stretch(s, true, err);
-    return !ends_in(code, ';') || end_stretch(s, false, err);
+        return !closes_its_braces(code) || end_stretch(s, true, err);
+    return !ends_in(code, ";") || end_stretch(s, false, err);
 }
 
 void c_scanner_resume(struct c_scanner *s, const char *heading)
 {
     strip_line(s, s->head, heading);
-    s->in_comment = s->in_directive = false;
+    s->in_comment = false;
     s->state = C_UNSURE;
-    if (!starts_definition(s->head) || is_attribute(s->head, name_length(s->head)))
+    if (!starts_definition(s->head))
         s->head[0] = '\0';
 }
 
-/* Whether a line in the first column starts anew, and is not the rest of a head. */
+/* Of a head that no body follows, as a hunk ends there or #else gives another. */
+static bool is_cut_head(const struct c_scanner *s)
+{
+    const char *name = s->state == C_HEAD ? find_name(s->head) : NULL;
+
+    return name && (name > s->head || !ends_in(name, ")"));
+}
+
 static bool starts_anew(const struct c_scanner *s, const char *code)
 {
-    char name[NAME_SIZE];
-
-    if (s->state == C_HEAD) /* a macro's call may lack its semicolon */
-        return starts_definition(code) && !is_attribute(code, name_length(code)) &&
-               ends_in(s->head, ')') && is_balanced(s->head, '(', ')') &&
-               name_function(name, s->head, true);
-    if (s->state == C_BETWEEN)
-        return starts_definition(code) || *code == '{';
-    return s->state == C_UNSURE && starts_definition(code) &&
-           !is_attribute(code, name_length(code));
+    switch (s->state) {
+    case C_BETWEEN:
+        return name_length(code) > 0 || *code == '{';
+    case C_HEAD: /* a macro's call may lack its semicolon */
+        return starts_definition(code) && ends_in(s->head, ")") && find_name(s->head);
+    case C_BODY:
+        return false;
+    default:
+        return starts_definition(code);
+    }
 }
 
 bool c_scanner_take(struct c_scanner *s, const char *line, uint32_t number, bool is_marked,
@@ -190,40 +212,40 @@ bool c_scanner_take(struct c_scanner *s, const char *line, uint32_t number, bool
 {
     const char *end = strchr(line, '\n'), *start = line + strspn(line, " \t");
     bool is_continued = end > line && end[-1] == '\\';
+    bool is_first = s->state == C_UNSURE && s->site.first_line == 0;
     char code[C_LONGEST_HEAD];
 
-    /* A hunk may start within a comment or a macro. */
-    if (s->state == C_UNSURE && *start == '*' && (is_blank(start[1]) || start[1] == '/'))
-        s->in_comment = true;
+    /* A hunk may start within a comment, which is indented in a body, or in a macro's last line. */
+    s->in_comment |= is_first && *start == '*' && (is_blank(start[1]) || start[1] == '/');
+    s->has_statement |= s->in_comment && *line == '\t';
     strip_line(s, code, line);
     if (s->in_directive || is_continued || code[strspn(code, " \t")] == '#')
         code[0] = '\0';
     s->in_directive = is_continued;
 
     bool is_new = starts_anew(s, code);
-    if (is_new && !end_stretch(s, false, err))
+    if (is_new && !end_stretch(s, is_cut_head(s), err))
         return false;
     lines_widen(&s->site.first_line, &s->site.last_line, number, number);
     s->is_marked |= is_marked;
-    if (!*code)
+    if (!*code || (s->state == C_BETWEEN && !is_new))
         return true;
     if (is_new || s->state == C_HEAD)
         return take_head(s, code, is_marked, err);
-    if (*code == '}' && s->state != C_BETWEEN)
-        return end_stretch(s, !code[1] || s->state == C_BODY || *s->head, err);
-    if (*code == '{' && s->state == C_UNSURE)
+    if (*code == '{' && s->state == C_UNSURE) {
         s->state = C_BODY;
-    s->has_statement = true;
+        return !closes_its_braces(code) || end_stretch(s, true, err);
+    }
+    if (*code == '}' || (*s->head && ends_in(code, "};") && !find_name(s->head)))
+        return end_stretch(s, !code[1] || s->state == C_BODY || *s->head, err);
+    s->has_statement |= !is_first || is_marked || !ends_in(code, ")");
     return true;
 }
 
-/* What follows a function's end in a hunk's heading is comments and macros, up to the next head. */
+/* A heading also names the function before, if only comments and macros have come since its end. */
 bool c_scanner_finish(struct c_scanner *s, struct error *err)
 {
-    bool is_cut_head = s->state == C_HEAD && strchr(s->head, '(');
+    bool is_inside = s->state == C_UNSURE && s->has_statement && !ends_in(s->head, ";");
 
-    return end_stretch(s,
-                       s->state == C_BODY || is_cut_head ||
-                           (s->state == C_UNSURE && s->has_statement && !ends_in(s->head, ';')),
-                       err);
+    return end_stretch(s, s->state == C_BODY || is_cut_head(s) || is_inside, err);
 }

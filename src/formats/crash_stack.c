@@ -56,9 +56,14 @@ static const char entries[] =
 /* What lies under an interrupt only happened to run, unless the interrupt found it stalled. */
 static const char interrupts[] = "asm_sysvec_* asm_common_interrupt el1_interrupt el0_interrupt ";
 
-/* A log may have stacks before its crash, as from injected faults. */
+/* A log may have stacks before its crash, as from injected faults, and warnings that are none. */
 static const char *const headlines[] = {"BUG: ",
-                                        "WARNING: ",
+                                        "WARNING: CPU: ",
+                                        "WARNING: possible ",
+                                        "WARNING: suspicious ",
+                                        "WARNING: inconsistent ",
+                                        "WARNING: bad ",
+                                        "[ cut here ]",
                                         "UBSAN: ",
                                         "INFO: task ",
                                         "INFO: rcu_",
@@ -91,9 +96,9 @@ static char *skip_prefix(char *line)
     for (line = tag ? tag + strlen(" kernel: ") : line;; line++) {
         line += strspn(line, " \t>");
 
-        char *close = *line == '['                     ? strchr(line, ']')
-                      : *line == '<' && line[1] != '/' ? strchr(line, '>')
-                                                       : NULL;
+        char *close = *line == '['                                      ? strchr(line, ']')
+                      : *line == '<' && isdigit((unsigned char)line[1]) ? strchr(line, '>')
+                                                                        : NULL;
         if (!close)
             return line;
         line = close;
@@ -209,7 +214,7 @@ bool crash_stack_read(struct sites *sites, char *text, struct error *err)
     struct stack s = {sites, .top = sites->count, .inlined = sites->count};
     char *rest = find_headline(text);
     const char *trace = find_trace(rest);
-    bool ok = true;
+    bool ok = true, has_pc = false;
 
     for (char *line; ok && !s.has_ended && (line = strsep(&rest, "\n"));) {
         char *frame = skip_register(line = skip_prefix(line));
@@ -217,6 +222,10 @@ bool crash_stack_read(struct sites *sites, char *text, struct error *err)
         struct site site;
 
         if ((frame || line >= trace) && site_of_frame(&site, frame ? frame : line)) {
+            /* arm64's trace starts with the faulting instruction again. */
+            if (!frame && !s.has_frames && has_pc)
+                sites_truncate(sites, s.inlined = s.top);
+            has_pc |= frame && *line == 'p';
             s.has_frames |= !frame;
             ok = add_frame(&s, site, is_inline, err);
         } else {

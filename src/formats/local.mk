@@ -35,3 +35,7 @@ tests_unit_coverage_LDADD = $(LAYERS) $(TESTING)
 UNIT_TESTS += tests/unit/reader
 tests_unit_reader_SOURCES = tests/unit/reader.c
 tests_unit_reader_LDADD = $(LAYERS) $(TESTING)
+
+UNIT_TESTS += tests/unit/sites
+tests_unit_sites_SOURCES = tests/unit/sites.c
+tests_unit_sites_LDADD = $(LAYERS) $(TESTING)

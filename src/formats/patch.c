@@ -2,7 +2,6 @@
 #include "site_readers.h"
 
 #include "syzencoder/base/file.h"
-#include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
 
 #include <ctype.h>
@@ -66,7 +65,7 @@ static bool read_side(struct patch *p, int side, const char **end, struct error 
     size_t left[2] = {0}, first = p->sites->count;
     const char *heading =
         read_range(read_range(p->line + 2, " -", &number, &left[OLD]), " +", &unused, &left[NEW]);
-    bool ok = true;
+    bool ok = true, has_change = false;
 
     if (!heading || !starts_with(heading, " @@"))
         return error_set(err, ERROR_INVALID, "a hunk of %s has a bad header: %.*s", p->file.file,
@@ -82,18 +81,19 @@ static bool read_side(struct patch *p, int side, const char **end, struct error 
         ok = !is_on[side] || !path_is_c(p->file.file) ||
              c_scanner_take(&scanner, line + (*line != '\n' && *line != '\t'),
                             number > 0 ? number : 1, !is_on[!side], err);
+        has_change |= is_on[OLD] != is_on[NEW];
         number += is_on[OLD];
         left[OLD] -= is_on[OLD];
         left[NEW] -= is_on[NEW];
     }
-    /* Editors drop the empty lines at a file's end. */
-    if (ok && (left[OLD] != left[NEW] || (*line && left[OLD] > 0)))
+    /* Editors drop the empty lines of context at a file's end. */
+    if (ok && (left[OLD] != left[NEW] || (left[OLD] > 0 && (*line || !has_change))))
         return error_set(err, ERROR_INVALID, "a hunk of %s is cut short or has wrapped lines: %.*s",
                          p->file.file, (int)(heading + 3 - p->line), p->line);
     *end = line;
     ok = ok && c_scanner_finish(&scanner, err);
-    for (size_t i = first; side == NEW && i < p->sites->count; i++)
-        p->sites->list[i].is_removed = false;
+    for (size_t i = first; side == OLD && i < p->sites->count; i++)
+        p->sites->list[i].definitions *= -1;
     return ok;
 }
 

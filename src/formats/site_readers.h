@@ -39,8 +39,8 @@ struct c_scanner {
 
     enum { C_BETWEEN, C_HEAD, C_BODY, C_UNSURE } state;
     char head[C_LONGEST_HEAD]; /* the definition up to its body, or empty if that is unknown */
-    bool is_marked, is_head_marked;
-    bool has_statement; /* an indented line, outside comments and macros */
+    bool is_marked, is_name_marked;
+    bool has_statement; /* an indented line that is not of a macro */
     bool in_comment, in_directive;
 };
 

@@ -123,10 +123,8 @@ bool sites_read_source(struct sites *sites, const char *path, const char *file, 
     for (const char *line = text.data; ok && *line; line = next_line(line))
         ok = c_scanner_take(&scanner, line, ++number, true, err);
     ok = ok && c_scanner_finish(&scanner, err);
-    for (size_t i = 0; ok && i < all.count; i++) {
-        all.list[i].is_removed = false;
+    for (size_t i = 0; ok && i < all.count; i++)
         ok = all.list[i].kind != SITE_FUNCTION || sites_add(sites, all.list[i], err);
-    }
     sites_release(&all);
     buffer_release(&text);
     return ok;

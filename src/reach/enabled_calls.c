@@ -27,7 +27,7 @@ bool enabled_calls_is_positive(const struct reach_model *model, const json_t *re
         struct span name =
             function_name_parse(text, span_length(coverage->mentions[i].name)).function;
 
-        if (span_length(name) == span_length(wanted) &&
+        if (!coverage->mentions[i].was_missed && span_length(name) == span_length(wanted) &&
             memcmp(text + name.start, target + wanted.start, span_length(name)) == 0)
             return true;
     }

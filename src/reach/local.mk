@@ -16,6 +16,7 @@ libreach_a_SOURCES = \
 	src/reach/set.c \
 	src/reach/submission.c \
 	src/reach/tally.c \
+	src/reach/target_request.h \
 	src/reach/target_resolve.c \
 	src/reach/target_set.c \
 	src/reach/targets.c

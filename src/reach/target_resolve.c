@@ -5,6 +5,7 @@
 #include "syzencoder/base/log.h"
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
+#include "target_request.h"
 
 #include <fnmatch.h>
 #include <stdarg.h>
@@ -22,8 +23,9 @@ struct resolver {
     uint32_t *next_in_file;        /* [places] */
     struct strings keys;           /* of the set's list */
 
-    const struct target_request *request;
+    struct target_request *request;
     size_t functions; /* that it has named so far, new or not */
+    bool has_file;    /* that stands in for functions */
     char cause[400];  /* why the last site named none */
 };
 
@@ -73,10 +75,10 @@ static const char *skip_root(const struct resolver *r, const char *path)
     path += strncmp(path, "./", 2) == 0 ? 2 : 0;
     if (r->request->is_rooted || is_rooted(path) || has(&r->files, path, strlen(path)))
         return path;
-    for (const char *end = path, *last = strrchr(path, '/'); (end = strchr(end, '/'));) {
+    for (const char *end = path, *last = memrchr(path, '/', strcspn(path, "*?[")); (end = strchr(end, '/'));) {
         end++;
         if (has(&r->files, end, strlen(end)) || has(&r->folders, end, strlen(end)) ||
-            (end <= last && has(&r->folders, end, (size_t)(last - end))) ||
+            (last && end <= last && has(&r->folders, end, (size_t)(last - end))) ||
             strncmp(end, "arch/", 5) == 0 || strncmp(end, "drivers/", 8) == 0)
             return end;
         guess = !guess && is_rooted(end) ? end : guess;
@@ -84,13 +86,21 @@ static const char *skip_root(const struct resolver *r, const char *path)
     return guess ? guess : path;
 }
 
-/* What a user types may be the end of a path, unless it is the whole of one. */
-static bool names_file(const struct resolver *r, const char *path, const char *file, size_t size)
+static bool is_typed(const struct resolver *r, const struct site *site)
+{
+    return !r->request->is_report && (site->kind != SITE_FUNCTION || site->first_line == 0);
+}
+
+/* A path may be the end of a file's, unless it is a whole one. Of a copy, only the name counts. */
+static bool names_file(const struct resolver *r, const struct site *site, const char *path,
+                       const char *file, size_t size)
 {
     bool is_whole = has(&r->files, path, strlen(path)) ||
                     ((r->request->is_rooted || (r->request->is_report && is_rooted(path))) &&
                      path_is_from_kernel_root(file, size));
 
+    if (!is_whole && !is_typed(r, site) && !is_rooted(path) && strchr(path, '/'))
+        path = strrchr(path, '/') + 1;
     return is_whole ? size == strlen(path) && memcmp(path, file, size) == 0
                     : function_file_matches(file, size, path, strlen(path));
 }
@@ -112,12 +122,14 @@ static bool add_target(struct resolver *r, struct code_target target, struct err
     if (!strings_add(&r->keys, key.text, strlen(key.text), &number, err))
         return false;
     if (number < set->count) {
-        list[number].is_removed &= target.is_removed;
+        list[number].definitions += target.definitions;
+        list[number].is_removed = list[number].definitions < 0;
         return true;
     }
 
     struct code_target *copy = &list[set->count++];
     *copy = target;
+    copy->is_removed = target.definitions < 0;
     copy->what = r->request->what;
     copy->function = target.function ? memory_format(err, "%s", target.function) : NULL;
     copy->file = target.file ? memory_format(err, "%s", target.file) : NULL;
@@ -145,7 +157,7 @@ static bool add_place(struct resolver *r, const struct site *site, uint32_t plac
         r,
         (struct code_target){table->list[id].name, own.text, .frame = site->frame, .id = id,
                              .place = count_own_places(table, id) > 1 ? place : HASH_ABSENT,
-                             .is_removed = site->is_removed},
+                             .definitions = site->definitions},
         err);
 }
 
@@ -185,7 +197,7 @@ static bool resolve_function(struct resolver *r, const struct site *site, struct
     const char *old_path = site->old_file ? skip_root(r, site->old_file) : NULL;
     uint32_t id = find_function(table, site->function), namesake = HASH_ABSENT;
     uint32_t at = id == HASH_ABSENT ? id : table->list[id].places;
-    bool is_typed = !r->request->is_report && site->first_line == 0, ok = true;
+    bool ok = true;
     size_t before = r->functions;
 
     for (; ok && at != HASH_ABSENT; at = table->places[at].next) {
@@ -195,23 +207,23 @@ static bool resolve_function(struct resolver *r, const struct site *site, struct
         if (!function_table_place_is_own(table, at))
             continue;
         namesake = at;
-        if (!path || names_file(r, path, file, size) ||
-            (old_path && names_file(r, old_path, file, size)))
+        if (!path || names_file(r, site, path, file, size) ||
+            (old_path && names_file(r, site, old_path, file, size)))
             ok = add_place(r, site, at, err);
     }
     if (!ok || r->functions > before)
         return ok;
-    if (is_typed && namesake != HASH_ABSENT)
+    if (is_typed(r, site) && namesake != HASH_ABSENT)
         log_warning("--for %s: the coverage has that name only in other files, as %s",
                     r->request->what, function_table_place_name(table, namesake));
-    if (is_typed && id == HASH_ABSENT && !warn_of_spelling(r, site->function, err))
+    if (is_typed(r, site) && id == HASH_ABSENT && !warn_of_spelling(r, site->function, err))
         return false;
     id = namesake == HASH_ABSENT ? id : HASH_ABSENT;
     return add_target(
         r,
         (struct code_target){id == HASH_ABSENT ? site->function : table->list[id].name,
                              (char *)path, .frame = site->frame, .id = id, .place = HASH_ABSENT,
-                             .is_removed = site->is_removed},
+                             .definitions = site->definitions},
         err);
 }
 
@@ -275,22 +287,47 @@ static bool add_at_lines(struct resolver *r, const struct site *site, uint32_t f
     return true;
 }
 
+static bool blame_lines(struct resolver *r, uint32_t file, uint32_t line)
+{
+    const char *nearest = NULL;
+    long best = LONG_MAX;
+
+    for (uint32_t at = r->first_in_file[file]; at != HASH_ABSENT; at = r->next_in_file[at]) {
+        const struct function_place *place = &r->table->places[at];
+        long above = labs((long)place->first_line - line),
+             below = labs((long)place->last_line - line);
+
+        if (place->first_line > 0 && (above < best || below < best)) {
+            nearest = r->table->list[place->function].name;
+            best = above < below ? above : below;
+        }
+    }
+    if (!nearest)
+        return set_cause(r, "the coverage has no lines");
+    return set_cause(
+        r,
+        "the coverage does not tell which function has line %u; %.200s has a block %ld lines away",
+        line, nearest, best);
+}
+
 static bool resolve_lines(struct resolver *r, const struct site *site, struct error *err)
 {
     const char *path = skip_root(r, site->old_file ? site->old_file : site->file);
     uint32_t file = strings_find(&r->files, path, strlen(path));
     size_t before = r->functions, size;
-    bool has_lines = false;
 
     for (uint32_t i = 0, count = file == HASH_ABSENT ? (uint32_t)r->files.index.count : 0;
          i < count; i++) {
         const char *name = strings_get(&r->files, i, &size);
 
-        if (!names_file(r, path, name, size))
+        if (!names_file(r, site, path, name, size))
             continue;
-        if (file != HASH_ABSENT)
-            return set_cause(r, "%.100s may be %.100s or %.100s", path,
-                             strings_get(&r->files, file, NULL), name);
+        if (file != HASH_ABSENT) {
+            set_cause(r, "%.100s may be %.100s or %.100s", path, strings_get(&r->files, file, NULL),
+                      name);
+            return !is_typed(r, site) ||
+                   error_set(err, ERROR_INVALID, "--for %.100s: %s", r->request->what, r->cause);
+        }
         file = i;
     }
     if (file == HASH_ABSENT)
@@ -298,14 +335,7 @@ static bool resolve_lines(struct resolver *r, const struct site *site, struct er
     if (!add_at_lines(r, site, file, 0, err) ||
         (r->functions == before && !add_at_lines(r, site, file, NEAR_LINES, err)))
         return false;
-    for (uint32_t at = r->first_in_file[file]; at != HASH_ABSENT; at = r->next_in_file[at])
-        has_lines |= r->table->places[at].first_line > 0;
-    if (!has_lines)
-        return set_cause(r, "the coverage has no lines");
-    return r->functions > before ||
-           set_cause(r,
-                     "the coverage has no block near line %u, so the function there is not known",
-                     site->first_line);
+    return r->functions > before || blame_lines(r, file, site->first_line);
 }
 
 /* A folder takes in all under it, and ** passes slashes. With `anywhere`, it may start at any
@@ -406,6 +436,7 @@ static bool resolve_file(struct resolver *r, const struct site *first, const str
     const char *path = skip_root(r, first->file);
     bool is_file = path_is_c(path) && !strpbrk(path, "*?["), is_named = r->functions > before;
     memcpy(r->cause, cause, sizeof cause);
+    r->has_file |= is_file;
     if (r->request->is_report)
         log_write(is_named && unnamed->kind == SITE_OUTSIDE ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING,
                   "--for %s: %s in %s names no function: %s", what,
@@ -419,24 +450,37 @@ static bool resolve_file(struct resolver *r, const struct site *first, const str
                err);
 }
 
-static bool resolve_request(struct resolver *r, struct error *err)
+static bool resolve_sites(struct resolver *r, size_t start, struct error *err)
 {
-    const struct target_request *request = r->request;
-    const struct site *first = request->sites.list, *last = first + request->sites.count;
-    bool has_file = false;
+    const struct sites *sites = &r->request->sites;
+    const struct site *first = sites->list + start, *last = sites->list + sites->count;
 
-    r->functions = 0;
     for (const struct site *end = first; first < last; first = end) {
         for (end++; end < last && first->file && end->file && strcmp(end->file, first->file) == 0;)
             end++;
         if (!resolve_file(r, first, end, err))
             return false;
-        has_file |= first->file && path_is_c(first->file) && !strpbrk(first->file, "*?[");
     }
-    if (r->functions > 0 || (has_file && r->set->files_suffice))
+    return true;
+}
+
+static bool resolve_request(struct resolver *r, struct error *err)
+{
+    struct target_request *request = r->request;
+    size_t count = request->sites.count;
+
+    r->functions = 0;
+    r->has_file = false;
+    if (!resolve_sites(r, 0, err))
+        return false;
+    /* Most of a tree's source is in no one kernel, so it comes only after coverage. */
+    if (r->functions == 0 && !r->has_file &&
+        !(target_request_read_tree(request, err) && resolve_sites(r, count, err)))
+        return false;
+    if (r->functions > 0 || (r->has_file && r->set->files_suffice))
         return true;
     return error_set(err, ERROR_INVALID, "--for %.100s names no function: %s", request->what,
-                     request->is_report && !has_file ? "it changes no C file" : r->cause);
+                     request->is_report && !r->has_file ? "it changes no C file" : r->cause);
 }
 
 bool target_set_resolve(struct target_set *set, const struct function_table *known,

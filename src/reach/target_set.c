@@ -5,14 +5,19 @@
 #include "syzencoder/base/macros.h"
 #include "syzencoder/base/memory.h"
 #include "syzencoder/base/utf8.h"
+#include "syzencoder/formats/walk.h"
 #include "syzencoder/syz/scanner.h"
+#include "target_request.h"
 
 #include <ctype.h>
 #include <errno.h>
+#include <glob.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #define DIGITS "0123456789"
+
+enum { MOST_LOGS = 100 }; /* a manager's default */
 
 static bool is_source(const char *path)
 {
@@ -45,6 +50,25 @@ static bool read_files(struct target_request *request, const char *path, struct 
     return (!path_is_c(path) || access(path, F_OK) != 0 ||
             sites_read_source(&request->sites, path, file.text, err)) &&
            sites_add(&request->sites, (struct site){SITE_FILES, .file = file.text}, err);
+}
+
+bool target_request_read_tree(struct target_request *request, struct error *err)
+{
+    if (request->is_report || request->sites.list[0].kind != SITE_FILES)
+        return true;
+
+    glob_t found = {0};
+    bool ok = glob(request->what, 0, NULL, &found) != GLOB_NOSPACE || error_no_memory(err);
+    struct walk walk = {found.gl_pathv, .paths_left = found.gl_pathc};
+
+    for (enum walk_status status; ok && (status = walk_next(&walk, err)) != WALK_END;) {
+        ok = status == WALK_FILE &&
+             (!path_is_c(walk.path) || sites_read_source(&request->sites, walk.path,
+                                                         from_root(request, walk.path).text, err));
+    }
+    walk_release(&walk);
+    globfree(&found);
+    return ok || error_prefix(err, "--for %.200s", request->what);
 }
 
 /* `lines` is LINE, FIRST-LAST, or a compiler's LINE:COLUMN. */
@@ -81,18 +105,18 @@ static bool read_lines(struct target_request *request, const char *path, const c
 /* A manager keeps numbered reports and logs of a crash, and the report of its reproducer. */
 static bool read_folder(struct target_request *request, const char *path, struct error *err)
 {
-    static const char *const names[] = {"repro.report", "report", "report0", "report1", "log0"};
+    for (unsigned i = 0; i <= 2 * MOST_LOGS; i++) {
+        struct file_path name =
+            i == 0 ? path_format("repro.report")
+                   : path_format("%s%u", i <= MOST_LOGS ? "report" : "log", (i - 1) % MOST_LOGS);
+        struct file_path report = path_join(path, name.text);
 
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        struct file_path report = path_join(path, names[i]);
-        struct stat status;
-
-        if (stat(report.text, &status) != 0 || !S_ISREG(status.st_mode))
+        if (access(report.text, F_OK) != 0)
             continue;
         request->is_report = true;
         if (sites_read_report(&request->sites, report.text, err))
             return true;
-        error_prefix(err, "%s", names[i]);
+        error_prefix(err, "%s", name.text);
         if (err->kind != ERROR_INVALID)
             break;
         sites_truncate(&request->sites, 0);

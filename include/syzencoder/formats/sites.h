@@ -21,7 +21,7 @@ struct site {
     char *old_file;                 /* NULL unless a patch renames the file */
     uint32_t first_line, last_line; /* before a patch; 0 if unknown */
     size_t frame;                   /* in a crash's stack, from 0 at the top */
-    bool is_removed; /* a patch takes the function's head away, perhaps to write it anew */
+    int definitions; /* 1 if a patch adds the line with its name, and -1 if it removes that */
 };
 
 /* A zeroed struct is empty. */

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "syzencoder/formats/functions.h"
-#include "syzencoder/formats/sites.h"
 
 struct code_target {
     char *function;   /* its bare name; NULL for a file whose functions cannot be named */
@@ -15,14 +14,7 @@ struct code_target {
     uint32_t id;      /* in the function table; HASH_ABSENT too if that has only its namesakes */
     uint32_t place;   /* if coverage has it in that file and it has namesakes; else HASH_ABSENT */
     bool is_removed;  /* a patch deletes it, so only the kernel before the patch has it */
-};
-
-/* One --for, as it was read. */
-struct target_request {
-    const char *what;
-    struct sites sites;
-    bool is_report; /* a patch or a crash */
-    bool is_rooted; /* its paths are known to start at the kernel's root */
+    int definitions;  /* that patches add, less those that they remove */
 };
 
 /* A zeroed struct is empty. */

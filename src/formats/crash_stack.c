@@ -10,6 +10,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { MOST_FRAMES = 4096 }; /* more than a kernel's stack can hold */
+
 /* Each list has globs, with a blank after each. */
 
 /* Code that finds or reports a fault, or puts a task to sleep. All above it in a stack is so too.
@@ -148,6 +150,7 @@ struct stack {
     struct sites *sites;
     size_t top;     /* its first site */
     size_t inlined; /* the first of those that were inlined into the frame to come */
+    size_t seen;
     bool has_frames, has_ended;
 };
 
@@ -155,6 +158,8 @@ static bool add_frame(struct stack *s, struct site site, bool is_inline, struct 
 {
     struct sites *sites = s->sites;
 
+    if (++s->seen > MOST_FRAMES)
+        return error_set(err, ERROR_TOO_LARGE, "its stack has over %d frames", MOST_FRAMES);
     if (is_among(reporting, site.function)) {
         sites_truncate(sites, s->inlined = s->top);
     } else if (is_among(entries, site.function) ||

@@ -14,19 +14,32 @@ static bool has_start(const char *line, const char *start)
     return strncasecmp(line, start, strlen(start)) == 0;
 }
 
-/* The first line of a mail in an mbox ends in a year, and a part's headers start with Content-. */
-static bool starts_part(const char *line)
+static bool announces(const char *line, const char *encoding)
+{
+    if (!has_start(line, ENCODING_HEADER))
+        return false;
+    line += strlen(ENCODING_HEADER);
+    return has_start(line + strspn(line, " \t"), encoding);
+}
+
+/*
+ * A part ends at a boundary, or at the next mail of an mbox, whose first line ends in a year. It
+ * may hold a whole file of git format-patch, which has such a line with the year 2001.
+ */
+static bool ends_part(const char *line)
 {
     const char *end = strchr(line, '\n');
 
-    return has_start(line, "Content-Type:") || has_start(line, ENCODING_HEADER) ||
-           (starts_with(line, "From ") && end[-5] == ' ' && strspn(end - 4, "0123456789") == 4);
+    if (starts_with(line, "From "))
+        return end[-5] == ' ' && strspn(end - 4, "0123456789") == 4 &&
+               !starts_with(end - 4, "2001");
+    return (starts_with(line, "--") && has_start(end + 1, "Content-")) || announces(line, "base64");
 }
 
 /* Both return the line after the part. */
 static const char *decode_quoted(struct buffer *out, const char *line)
 {
-    for (bool is_joined = false; *line && (is_joined || !starts_part(line));) {
+    for (bool is_joined = false; *line && (is_joined || !ends_part(line));) {
         const char *end = strchr(line, '\n');
 
         is_joined = end > line && end[-1] == '=';
@@ -53,7 +66,7 @@ static const char *decode_base64(struct buffer *out, const char *line)
     uint8_t byte;
 
     base64_decode_init(&decoder);
-    for (; line[strspn(line, BASE64_LETTERS)] == '\n' && !starts_part(line); line++) {
+    for (; line[strspn(line, BASE64_LETTERS)] == '\n' && !ends_part(line); line++) {
         for (; *line != '\n'; line++) {
             if (base64_decode_single(&decoder, &byte, *line) > 0)
                 buffer_append(out, &byte, 1);
@@ -71,12 +84,10 @@ bool mail_decode(struct buffer *out, const char *text, struct error *err)
     for (const char *line = text, *next; *line; line = next) {
         next = next_line(line);
         buffer_append(out, line, (size_t)(next - line));
-        if (has_start(line, ENCODING_HEADER)) {
-            line += strlen(ENCODING_HEADER);
-            line += strspn(line, " \t");
-            decode = has_start(line, "base64")             ? decode_base64
-                     : has_start(line, "quoted-printable") ? decode_quoted
-                                                           : NULL;
+        if (announces(line, "base64")) {
+            decode = decode_base64;
+        } else if (announces(line, "quoted-printable")) {
+            decode = decode_quoted;
         } else if (*line == '\n' && decode) {
             buffer_truncate(&part, 0);
             next = decode(&part, next);

@@ -23,7 +23,12 @@ static struct file_path read_path(const char *text)
     if (starts_with(text, "a/") || starts_with(text, "b/"))
         text += 2;
 
-    size_t size = starts_with(text, "/dev/null") ? 0 : strcspn(text, "\" \t\n");
+    /* A tab follows a path with blanks, unless a mailer has made blanks of it. */
+    size_t size = strcspn(text, "\"\t\n");
+    if (text[size] == '\n')
+        size = strcspn(text, " \n");
+    if (starts_with(text, "/dev/null"))
+        size = 0;
     return path_format("%.*s", (int)min_size(size, PATH_MAX), text);
 }
 

@@ -75,7 +75,8 @@ static const char *skip_root(const struct resolver *r, const char *path)
     path += strncmp(path, "./", 2) == 0 ? 2 : 0;
     if (r->request->is_rooted || is_rooted(path) || has(&r->files, path, strlen(path)))
         return path;
-    for (const char *end = path, *last = memrchr(path, '/', strcspn(path, "*?[")); (end = strchr(end, '/'));) {
+    for (const char *end = path, *last = memrchr(path, '/', strcspn(path, "*?["));
+         (end = strchr(end, '/'));) {
         end++;
         if (has(&r->files, end, strlen(end)) || has(&r->folders, end, strlen(end)) ||
             (last && end <= last && has(&r->folders, end, (size_t)(last - end))) ||
@@ -393,7 +394,11 @@ static bool resolve_files(struct resolver *r, const struct site *site, struct er
 static bool resolve_site(struct resolver *r, const struct site *site, struct error *err)
 {
     switch (site->kind) {
-    case SITE_FUNCTION:
+    case SITE_FUNCTION: /* or a folder at the top, such as io_uring */
+        if (!site->file && is_typed(r, site) &&
+            find_function(r->table, site->function) == HASH_ABSENT &&
+            is_rooted(path_format("%s/", site->function).text))
+            return resolve_files(r, &(struct site){SITE_FILES, .file = site->function}, err);
         return resolve_function(r, site, err);
     case SITE_LINES:
         return resolve_lines(r, site, err);
@@ -433,7 +438,7 @@ static bool resolve_file(struct resolver *r, const struct site *first, const str
     if (!unnamed)
         return true;
 
-    const char *path = skip_root(r, first->file);
+    const char *path = skip_root(r, first->file ? first->file : "");
     bool is_file = path_is_c(path) && !strpbrk(path, "*?["), is_named = r->functions > before;
     memcpy(r->cause, cause, sizeof cause);
     r->has_file |= is_file;

@@ -130,7 +130,8 @@ static bool is_identifier(const char *text, struct span name)
         if (!is_name_character(text[at]))
             return false;
     }
-    return span_length(name) > 0 && !isdigit((unsigned char)text[name.start]);
+    return span_length(name) > 0 && span_length(name) <= FUNCTION_LONGEST_SYMBOL &&
+           !isdigit((unsigned char)text[name.start]);
 }
 
 /* Of a text that is no path on disk, and may be changed. */

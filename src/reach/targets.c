@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-enum { LONGEST_NAME = 512 }; /* the kernel's KSYM_NAME_LEN */
-
 size_t name_list_find(const struct name_list *list, const char *name)
 {
     size_t index = 0;
@@ -46,7 +44,7 @@ bool targets_add(struct targets *targets, const char *name, struct error *err)
     struct span function = parse(name).function;
     uint32_t id;
 
-    if (strlen(name) > LONGEST_NAME || strchr(name, '\n'))
+    if (strlen(name) > FUNCTION_LONGEST_SYMBOL || strchr(name, '\n'))
         return error_set(err, ERROR_INVALID, "\"%.60s\" is no name of a function", name);
     if (!function_table_add(&targets->functions, name + function.start, span_length(function), &id,
                             err) ||

@@ -116,6 +116,7 @@ def ask(*whats, inputs=("known",), **options):
         ("include/linux/err.h", {"include/linux/err.h:None"}),
         ("net/sctp", REACHED),
         ("sctp/", REACHED),
+        ("kernel", {"kernel/signal.c:send_signal"}),
         ("linux/net/sctp", REACHED),
         ("/src/kernel/net/*/s*.c", REACHED),
         ("arch/**.c", {"arch/x86/kernel/signal.c:setup_frame"}),
@@ -188,8 +189,8 @@ PACKINGS = {
     "gzip": lambda series: gzip.compress(b"".join(series)),
     "utf-16": lambda series: b"".join(series).decode().replace("\n", "\r\n").encode("utf-16"),
     "mixed": lambda s: mailed(s[0], "quoted-printable") + mailed(s[1], "base64"),
-    "plain last": lambda s: mailed(s[0], "quoted-printable") + s[1],
-    "attached": lambda s: mailed(s[0], "base64", True) + mailed(s[1], "base64", True),
+    "plain last": lambda s: mailed(s[0], "quoted-printable") + mailed(s[1], "8bit"),
+    "attached": lambda s: mailed(s[0], "quoted-printable", True) + mailed(s[1], "base64", True),
 }
 
 
@@ -271,7 +272,8 @@ def test_reach_takes_the_same_spellings(reach):
     records = []
     for file, calls in ("net/socket.c", "a"), ("net/sctp/socket.c", "bc"):
         coverage = [{"file_path": file, "functions": [{"func_name": "probe"}]}]
-        records += [{"program": f"{c}({i})", "coverage": coverage} for c in calls for i in range(20)]
+        for call in calls:
+            records += [{"program": f"{call}({i})", "coverage": coverage} for i in range(20)]
     Path("in").write_text("".join(json.dumps(record) + "\n" for record in records))
     result = run_cli("finetune", "in", "--model", TINY, "--no-encoder", "-o", "o", "--reach", reach)
     assert result.returncode == 0, result.stderr

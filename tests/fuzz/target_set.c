@@ -16,7 +16,8 @@ static void resolve(const char *what, const struct function_table *table)
         assert(set.count > 0);
         for (const struct code_target *t = set.list; t < set.list + set.count; t++) {
             assert(t->function ? *t->function : t->file != NULL);
-            assert(t->id == HASH_ABSENT || strcmp(table->list[t->id].name, t->function) == 0);
+            assert(t->id == HASH_ABSENT ||
+                   (t->function && strcmp(table->list[t->id].name, t->function) == 0));
             assert(t->place == HASH_ABSENT || table->places[t->place].function == t->id);
         }
     }

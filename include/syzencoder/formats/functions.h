@@ -9,6 +9,8 @@
 #include "syzencoder/base/hash.h"
 #include "syzencoder/base/span.h"
 
+enum { FUNCTION_LONGEST_SYMBOL = 512 }; /* the kernel's KSYM_NAME_LEN */
+
 /* The parts of [FILE:]FUNCTION[.CLONE], without blanks around them, or () or +0x1a/0x90 after. */
 struct function_name {
     struct span file, function;

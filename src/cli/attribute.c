@@ -106,10 +106,11 @@ struct survey {
 
 static bool reached_target(void *data, const struct reader_item *item)
 {
-    const struct classifier *classifier = ((struct survey *)data)->classifier;
+    struct survey *survey = data;
 
-    return classifier &&
-           enabled_calls_is_positive(&classifier->file->reach, item->record, item->coverage);
+    return survey->classifier &&
+           enabled_calls_is_positive(&survey->enabled, &survey->classifier->file->reach,
+                                     item->record, item->coverage);
 }
 
 static bool rank_program(void *data, struct pipeline_result *result, struct error *err)

@@ -1,6 +1,5 @@
 #include "syzencoder/reach/enabled_calls.h"
 
-#include "syzencoder/reach/labels.h"
 #include "syzencoder/syz/program.h"
 
 /* data/resources.txt explains its rows. */
@@ -8,30 +7,27 @@ static const char resources[] = {
 #include "src/reach/resources.txt.inc"
     0};
 
-/* A namesake in another file counts too, which only keeps more programs whole. */
-bool enabled_calls_is_positive(const struct reach_model *model, const json_t *record,
-                               const struct raw_coverage *coverage)
+bool enabled_calls_is_positive(struct enabled_calls *calls, const struct reach_model *model,
+                               const json_t *record, const struct raw_coverage *coverage)
 {
-    const char *target = model->waypoints > 0 ? model->targets[model->waypoints - 1] : NULL;
-    char label[LABEL_SIZE];
-    struct error ignored;
-    size_t depth;
+    struct labeller *labeller = &calls->labeller;
+    const struct targets *targets = &labeller->targets;
+    size_t last = model->waypoints - 1;
+    struct error err;
+    bool ok = true;
 
-    if (!target || !coverage)
-        return model->waypoints > 0 && record && label_read_name(label, record, false, &ignored) &&
-               depth_parse(label, model->waypoints, &depth) && depth == model->waypoints;
-
-    struct span wanted = function_name_parse(target, strlen(target)).function;
-    for (size_t i = 0; i < coverage->count; i++) {
-        const char *text = coverage->text.data + coverage->mentions[i].name.start;
-        struct span name =
-            function_name_parse(text, span_length(coverage->mentions[i].name)).function;
-
-        if (!coverage->mentions[i].was_missed && span_length(name) == span_length(wanted) &&
-            memcmp(text + name.start, target + wanted.start, span_length(name)) == 0)
-            return true;
-    }
-    return false;
+    if (model->waypoints == 0)
+        return false;
+    labeller->waypoints = model->waypoints;
+    for (size_t i = targets->list.count; ok && i <= last && model->targets[i]; i++)
+        ok = targets_add(&labeller->targets, model->targets[i], &err);
+    if (ok && labeller_read(labeller, record, coverage, coverage ? coverage->call_count : 0, &err))
+        return labeller->depth == model->waypoints;
+    if (err.kind == ERROR_MEMORY)
+        calls->failure = err;
+    /* Coverage may not say which namesake it has. To count it only keeps more programs whole. */
+    return ok && targets->list.count > 0 && !raw_coverage_is_null(coverage) &&
+           function_set_has(coverage_of_program(&targets->coverage), targets->ids[last]);
 }
 
 bool enabled_calls_see(struct enabled_calls *calls, const char *program, size_t size,
@@ -77,8 +73,10 @@ static const char *first_match(const struct strings *names, const char *words)
 bool enabled_calls_complete(struct enabled_calls *calls, struct error *err)
 {
     uint32_t unused;
-    bool ok = true;
+    bool ok = calls->failure.kind == ERROR_NONE;
 
+    if (!ok)
+        *err = calls->failure;
     for (uint32_t i = 0; ok && i < calls->of_positives.index.count; i++) {
         const char *name = strings_get(&calls->of_positives, i, NULL);
 
@@ -99,6 +97,7 @@ bool enabled_calls_complete(struct enabled_calls *calls, struct error *err)
 
 void enabled_calls_release(struct enabled_calls *calls)
 {
+    labeller_release(&calls->labeller);
     strings_release(&calls->list);
     strings_release(&calls->seen);
     strings_release(&calls->of_positives);

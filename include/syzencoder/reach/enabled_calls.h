@@ -2,20 +2,21 @@
  */
 #pragma once
 
-#include "syzencoder/formats/raw_coverage.h"
-#include "syzencoder/model/reach.h"
+#include "syzencoder/reach/labels.h"
 
 /* A zeroed struct is empty. */
 struct enabled_calls {
     struct strings list; /* the caller starts it with the ranked calls */
     struct strings seen; /* in any program, so the user's kernel has them */
     struct strings of_positives;
+    struct labeller labeller;
+    struct error failure; /* of memory, kept for enabled_calls_complete() */
 };
 
 /* Whether a record's coverage or label says that it reached the model's target. Both may be NULL.
  */
-bool enabled_calls_is_positive(const struct reach_model *model, const json_t *record,
-                               const struct raw_coverage *coverage);
+bool enabled_calls_is_positive(struct enabled_calls *calls, const struct reach_model *model,
+                               const json_t *record, const struct raw_coverage *coverage);
 
 bool enabled_calls_see(struct enabled_calls *calls, const char *program, size_t size,
                        bool is_positive, struct error *err);

@@ -11,8 +11,8 @@ AM_LDFLAGS = $(HARDENING_LDFLAGS)
 LIBS += $(DEPS_LIBS) $(DNNL_LIBS)
 
 # Highest first, as the linker needs them. It takes only what a program uses.
-LAYERS = libroutes.a libsyzpilot.a libwire.a libonline.a libservice.a libtrain.a libsearch.a \
-	libreach.a libresults.a libengine.a libencoder.a libinput.a libmodel.a libhub.a libformats.a \
+LAYERS = libroutes.a libsyzpilot.a libsteer.a libwire.a libonline.a libservice.a libtrain.a \
+	libsearch.a libreach.a libresults.a libengine.a libencoder.a libinput.a libmodel.a libhub.a libformats.a \
 	libhttp.a libgrpc.a libremote.a libdb.a $(KERNELS) libtokenizer.a libsyz.a libbase.a
 
 bin_PROGRAMS =
@@ -46,6 +46,7 @@ include src/search/local.mk
 include src/service/local.mk
 include src/online/local.mk
 include src/wire/local.mk
+include src/steer/local.mk
 include src/routes/local.mk
 include src/syzpilot/local.mk
 include src/daemon/local.mk

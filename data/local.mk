@@ -11,7 +11,8 @@ dist_examples_DATA = data/examples/corpus.jsonl data/examples/test.jsonl data/ex
 
 campaigndir = $(examplesdir)/campaign
 dist_campaign_DATA = data/examples/campaign/README.md data/examples/campaign/coverprogs.jsonl.xz \
-	data/examples/campaign/earlier.jsonl.xz data/examples/campaign/later.jsonl.xz
+	data/examples/campaign/earlier.jsonl.xz data/examples/campaign/later.jsonl.xz \
+	data/examples/campaign/change.patch data/examples/campaign/crash.txt
 
 # Where the programs find the models before they are installed: see src/hub/hub.c.
 BUNDLED = bundled/mini bundled/scout

@@ -133,3 +133,12 @@ json_t *json_merged(json_t *object, json_t *more)
     json_decref(object);
     return NULL;
 }
+
+/* json_dumps() would drop a key unnoticed when memory runs out. */
+bool json_write_with(struct buffer *out, const json_t *value, size_t flags, struct error *err)
+{
+    size_t size = json_dumpb(value, NULL, 0, flags);
+    char *text = size > 0 ? buffer_extend(out, size) : NULL;
+
+    return (text && json_dumpb(value, text, size, flags) == size) || error_no_memory(err);
+}

@@ -27,6 +27,8 @@ extern const struct command cluster_command;
 extern const struct command embed_command;
 extern const struct command similar_command;
 extern const struct command targets_command;
+extern const struct command select_command;
+extern const struct command focus_command;
 extern const struct command tokenize_command;
 extern const struct command train_tokenizer_command;
 extern const struct command pretrain_command;

@@ -8,6 +8,7 @@ syzencoder_SOURCES = \
 	src/cli/embed.c \
 	src/cli/evaluate.c \
 	src/cli/finetune.c \
+	src/cli/focus.c \
 	src/cli/heat_map.c \
 	src/cli/heat_map.h \
 	src/cli/inputs.c \
@@ -26,9 +27,12 @@ syzencoder_SOURCES = \
 	src/cli/pull.c \
 	src/cli/results.c \
 	src/cli/results.h \
+	src/cli/select.c \
 	src/cli/session.c \
 	src/cli/session.h \
 	src/cli/similar.c \
+	src/cli/steering.c \
+	src/cli/steering.h \
 	src/cli/submit.c \
 	src/cli/targets.c \
 	src/cli/tokenize.c \

@@ -22,7 +22,7 @@ bool results_check_name(const char *path, const char *own, struct error *err)
         if (strcasecmp(ending, others[i]) == 0)
             return error_set(err, ERROR_INVALID,
                              "%s would not be a %s file. Results are JSON; only embed writes .npy "
-                             "files, and only classify --top and cluster --keep write .db",
+                             "files, and only select, classify --top and cluster --keep write .db",
                              path, ending);
     }
     return true;

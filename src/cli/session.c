@@ -32,16 +32,23 @@ const struct option_spec session_output_options[] = {
 
 const struct option_spec session_overflow_options[] = {SESSION_OVERFLOW_OPTION, {0}};
 
+static bool output_is_taken;
+
 const char *session_output_path(void)
 {
     static const char *const standard[] = {"-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"};
-    const char *path = session_settings.output;
+    const char *path = output_is_taken ? NULL : session_settings.output;
 
     for (size_t i = 0; path && i < COUNT_OF(standard); i++) {
         if (strcmp(path, standard[i]) == 0)
             return NULL;
     }
     return path;
+}
+
+void session_print_to_standard_output(void)
+{
+    output_is_taken = true;
 }
 
 bool session_check_inputs(const char *path, struct operands inputs, struct error *err)
@@ -51,6 +58,8 @@ bool session_check_inputs(const char *path, struct operands inputs, struct error
     if (!path || stat(path, &output) != 0 || !S_ISREG(output.st_mode))
         return true;
     for (char **name = inputs.values; name < inputs.values + inputs.count; name++) {
+        if (manager_is_address(*name) && !manager_check(*name, inputs_filter.manager.stop, err))
+            return error_prefix(err, "%s is kept", path);
         if (manager_is_address(*name))
             continue;
         if ((strcmp(*name, "-") == 0 ? fstat(STDIN_FILENO, &input) : stat(*name, &input)) != 0)
@@ -81,12 +90,13 @@ static void show_progress(const struct session *session, enum session_event even
 
 static struct session session_of_flags(enum query_kind kind)
 {
+    inputs_filter.manager.stop = interrupt_watch();
     return (struct session){
         .kind = kind,
         .settings = &session_settings,
         .output = session_output_path(),
         .filter = &inputs_filter,
-        .interrupted = interrupt_watch(),
+        .interrupted = inputs_filter.manager.stop,
         .watch = meter_is_wanted() ? show_progress : NULL,
     };
 }
@@ -124,6 +134,14 @@ enum outcome session_run(enum query_kind kind, session_work *work, struct operan
               work(&session, operands, err);
 
     return finish(&session, ok, err);
+}
+
+enum outcome session_run_scout(session_work *work, struct operands operands, struct error *err)
+{
+    struct session session = session_of_flags(QUERY_EMBED);
+
+    return finish(&session, start(&session, NULL, "scout", err) && work(&session, operands, err),
+                  err);
 }
 
 /* Saved vectors may be of a model that is neither bundled nor cached: the hub's is then tried. */

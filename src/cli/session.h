@@ -11,6 +11,9 @@ extern struct session_settings session_settings;
 /* The file that -o names, or NULL if that is standard output. */
 const char *session_output_path(void);
 
+/* From now on it is, as -o named the place for something else than what is printed. */
+void session_print_to_standard_output(void);
+
 extern const struct option_spec session_reading_options[];
 extern const struct option_spec session_output_options[];
 extern const struct option_spec session_overflow_options[];
@@ -46,6 +49,9 @@ typedef bool session_work(struct session *session, struct operands operands, str
 /* Loads the model, and the classifier if one is named, and does the work with them. */
 enum outcome session_run(enum query_kind kind, session_work *work, struct operands operands,
                          struct error *err);
+
+/* The same with scout as the usual model, for a command that saves no result for each program. */
+enum outcome session_run_scout(session_work *work, struct operands operands, struct error *err);
 
 typedef bool session_comparison(struct vector_source *source, struct span queries,
                                 struct span inputs, struct backend *backend, struct error *err);

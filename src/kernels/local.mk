@@ -24,6 +24,7 @@ libkernels_a_SOURCES = \
 	src/kernels/quantize.h \
 	src/kernels/rows.c \
 	src/kernels/scan.c \
+	src/kernels/tasks.c \
 	src/kernels/thread_pool.c \
 	src/kernels/thread_pool.h \
 	src/kernels/vector_math.h \

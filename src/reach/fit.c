@@ -12,8 +12,7 @@
 /* Each fold starts after this share of the positives, and is predicted from all before it. */
 static const double fold_starts[] = {0.5, 0.75};
 
-/* What calibration starts from, and how firmly: logits are a little too sure of later programs. */
-static const struct calibration usual = {0.85F, 0};
+/* How firmly calibration holds to the usual one. */
 static const double slope_precision = 25, intercept_precision = 2, least_slope = 0.05;
 
 bool reach_check_counts(const struct reach_set *set, size_t count, struct error *err)
@@ -135,12 +134,14 @@ static bool test_guesses(struct scores *validation, uint32_t *features_only,
 static struct calibration calibrate(const struct scores *validation, const struct reach_set *set,
                                     size_t waypoint, size_t waypoints)
 {
-    double slope = usual.slope, intercept = usual.intercept;
+    double slope = usual_calibration.slope, intercept = usual_calibration.intercept;
 
     for (int iteration = 0; iteration < 50; iteration++) {
         /* The gradient is (ds, di), and the Hessian ((ss, si), (si, ii)). */
-        double ds = slope_precision * (slope - usual.slope), ss = slope_precision, si = 0;
-        double di = intercept_precision * (intercept - usual.intercept), ii = intercept_precision;
+        double ds = slope_precision * (slope - usual_calibration.slope), ss = slope_precision,
+               si = 0;
+        double di = intercept_precision * (intercept - usual_calibration.intercept),
+               ii = intercept_precision;
 
         for (size_t i = 0; i < span_length(validation->examples); i++) {
             const struct reach_example *example = &set->examples[validation->examples.start + i];

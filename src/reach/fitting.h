@@ -3,6 +3,10 @@
 
 #include "syzencoder/base/hash.h"
 #include "syzencoder/reach/fit.h"
+#include "syzencoder/reach/scorer.h"
+
+/* Logits are a little too sure of later programs than those that were learnt from. */
+static const struct calibration usual_calibration = {0.85F, 0};
 
 /* A zeroed struct is empty. */
 struct id_list {
@@ -67,6 +71,27 @@ static inline float reach_dot(const float *a, const float *b, size_t count)
     return sum;
 }
 
+/* The highest of `values`, [distinct calls], among an example's calls, and which one has it. */
+static inline float reach_best_call(const struct reach_set *set, size_t example,
+                                    const float *values, uint16_t *call)
+{
+    const uint32_t *calls = set->example_calls.ids + set->examples[example].calls.start;
+    float best = values[calls[0]];
+
+    *call = 0;
+    for (size_t i = 1; i < span_length(set->examples[example].calls); i++) {
+        if (values[calls[i]] > best) {
+            best = values[calls[i]];
+            *call = (uint16_t)i;
+        }
+    }
+    return best;
+}
+
+/* scorer_call() for one of the distinct calls. */
+uint64_t reach_score_call(const struct reach_set *set, const struct scorer *scorer, size_t call,
+                          double *logits);
+
 /* Fails if some call lacks its vector of that width, unless that is 0. */
 bool reach_set_check_vectors(const struct reach_set *set, size_t width, struct error *err);
 
@@ -99,6 +124,9 @@ struct probe {
  */
 bool reach_prior(struct probe *probe, const struct reach_set *set, const struct bags *bags,
                  const struct reach_args *args, size_t waypoint, struct error *err);
+
+/* Whether the head has a row for [FILE:]FUNCTION. */
+bool reach_head_row(const struct coverage_head *head, const char *target, size_t *row);
 
 /* Whether reach_prior() would be such a mixture, and so a guess. */
 bool reach_prior_is_guess(const struct reach_args *args, size_t waypoint);

@@ -9,6 +9,9 @@ libreach_a_SOURCES = \
 	src/reach/labels.c \
 	src/reach/learn.c \
 	src/reach/metrics.c \
+	src/reach/nearest_calls.c \
+	src/reach/nearest_calls.h \
+	src/reach/predictor.c \
 	src/reach/prior.c \
 	src/reach/scorer.c \
 	src/reach/scorer_cache.c \

@@ -89,21 +89,23 @@ static void mix_rows(struct probe *probe, const struct coverage_head *head, doub
 }
 
 /* A head knows neither files nor clones, unless it is older and has a row for each clone. */
-static bool find_row(const struct reach_args *args, size_t waypoint, size_t *row)
+bool reach_head_row(const struct coverage_head *head, const char *target, size_t *row)
 {
-    if (!args->targets)
-        return false;
-
-    const char *target = args->targets[waypoint];
     struct span wanted = function_name_parse(target, strlen(target)).function;
-    for (*row = 0; *row < args->head->count; ++*row) {
-        const char *name = args->head->names[*row];
+
+    for (*row = 0; *row < head->count; ++*row) {
+        const char *name = head->names[*row];
 
         if (strncmp(name, target + wanted.start, span_length(wanted)) == 0 &&
             span_length(function_name_parse(name, strlen(name)).function) == span_length(wanted))
             return true;
     }
     return false;
+}
+
+static bool find_row(const struct reach_args *args, size_t waypoint, size_t *row)
+{
+    return args->targets && reach_head_row(args->head, args->targets[waypoint], row);
 }
 
 bool reach_prior_is_guess(const struct reach_args *args, size_t waypoint)

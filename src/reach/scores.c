@@ -1,8 +1,6 @@
 /* What a model says of the examples of a set. Each distinct call is scored once. */
 #include "fitting.h"
 
-#include "syzencoder/reach/scorer.h"
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,8 +20,8 @@ void scores_release(struct scores *scores)
     free(scores->may_skip);
 }
 
-static enum verdict score_call(const struct reach_set *set, const struct scorer *scorer,
-                               size_t call, double *logits)
+uint64_t reach_score_call(const struct reach_set *set, const struct scorer *scorer, size_t call,
+                          double *logits)
 {
     struct span features = set->calls[call].features;
     const float *vector = scorer_width(scorer) > 0 ? reach_vector(set, call) : NULL;
@@ -31,7 +29,7 @@ static enum verdict score_call(const struct reach_set *set, const struct scorer 
 
     for (size_t i = features.start; i < features.end; i++)
         hashes[i - features.start] = set->features.hashes[set->call_features.ids[i]];
-    return scorer_call(scorer, logits, hashes, span_length(features), vector) ? KNOWN : UNKNOWN;
+    return scorer_call(scorer, logits, hashes, span_length(features), vector);
 }
 
 bool scores_fill(struct scores *scores, const struct reach_set *set,
@@ -54,7 +52,8 @@ bool scores_fill(struct scores *scores, const struct reach_set *set,
             size_t call = set->example_calls.ids[calls.start + k];
 
             if (verdicts[call] == NOT_SCORED)
-                verdicts[call] = score_call(set, scorer, call, by_call + call * columns);
+                verdicts[call] =
+                    reach_score_call(set, scorer, call, by_call + call * columns) ? KNOWN : UNKNOWN;
             scores->may_skip[at] &= verdicts[call] == KNOWN;
             memcpy(own + k * columns, by_call + call * columns, row_size);
         }

@@ -94,7 +94,7 @@ bool run_identify(struct run *run, json_t *own, struct error *err)
     struct buffer text = {0};
     bool whole = json_object_update_new(own, shared) == 0 &&
                  (run->labels.count == 0 || json_object_get(own, "labels")) &&
-                 run_dump_json(&text, own, JSON_COMPACT, err);
+                 json_write_with(&text, own, JSON_SORT_KEYS | JSON_COMPACT, err);
 
     if (whole)
         run->identity_digest = digest_of(text.data, text.size);

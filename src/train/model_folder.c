@@ -67,7 +67,8 @@ static bool read_tokenizer(struct model_folder *folder, const char *chosen, stru
 /* Takes `value`, which is NULL if memory ran out. */
 static bool print_json(struct buffer *out, json_t *value, struct error *err)
 {
-    bool ok = run_dump_json(out, value, JSON_INDENT(2) | JSON_REAL_PRECISION(15), err);
+    bool ok =
+        json_write_with(out, value, JSON_SORT_KEYS | JSON_INDENT(2) | JSON_REAL_PRECISION(15), err);
 
     buffer_puts(out, "\n");
     json_decref(value);

@@ -219,13 +219,3 @@ bool run_file_holds(const char *path, const struct buffer *bytes)
     buffer_release(&found);
     return same;
 }
-
-/* json_dumps() would drop a key unnoticed when memory runs out. */
-bool run_dump_json(struct buffer *out, const json_t *value, size_t flags, struct error *err)
-{
-    size_t size = json_dumpb(value, NULL, 0, flags | JSON_SORT_KEYS);
-    char *text = size > 0 ? buffer_extend(out, size) : NULL;
-
-    return (text && json_dumpb(value, text, size, flags | JSON_SORT_KEYS) == size) ||
-           error_no_memory(err);
-}

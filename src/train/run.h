@@ -84,9 +84,6 @@ bool run_encode_calls(struct run *run, struct reach_set *set, struct error *err)
 /* Whether the file can be read, and has just those bytes. */
 bool run_file_holds(const char *path, const struct buffer *bytes);
 
-/* Appends `value` with its keys sorted. NULL is taken for a lack of memory. */
-bool run_dump_json(struct buffer *out, const json_t *value, size_t flags, struct error *err);
-
 /* The rest is in loop.c. This logs progress now and then, and fails once told to stop. */
 struct pass_callback run_progress(struct run *run, const char *activity, const char *unit);
 

@@ -56,12 +56,6 @@ void pipeline_write_line(struct buffer *line, const struct pipeline_result *resu
     buffer_puts(line, "}\n");
 }
 
-static void notify(const struct session *session, enum session_event event)
-{
-    if (session->watch)
-        session->watch(session, event);
-}
-
 /* `place` is NULL if the message has it. Returns true, as the run goes on. */
 static bool report_failure(struct pipeline *pipeline, const char *place, const char *source,
                            const struct error *failure)
@@ -69,10 +63,7 @@ static bool report_failure(struct pipeline *pipeline, const char *place, const c
     struct session *session = pipeline->session;
     const struct update *update = pipeline->consumer->update;
 
-    notify(session, SESSION_LOGS);
-    log_error("%s%s%s", place ? place : "", place ? ": " : "", failure->message);
-    session->failures++;
-    session->skipped++;
+    session_report(session, place, failure);
     /* A file that had programs, and is now one bad one, may be a database that did not arrive. */
     session->unread += !place || (update && strcmp(place, source) == 0 &&
                                   saved_set_has_source(&update->store->saved, source));
@@ -116,7 +107,7 @@ static bool tick(struct pipeline *pipeline, struct error *err)
     struct store *store = pipeline->consumer->store;
     double now = clock_seconds();
 
-    notify(pipeline->session, SESSION_WORKS);
+    session_notify(pipeline->session, SESSION_WORKS);
     if (store && (now - pipeline->written_at) * SECOND >= MOMENT) {
         pipeline->written_at = now;
         if (!store_write(store, err))
@@ -150,7 +141,7 @@ static bool deliver_oldest(struct pipeline *pipeline, struct error *err)
         result.entry->truncated = query_truncated(query, 0);
         pipeline->truncated += result.entry->truncated;
         pipeline->reference_truncated |= query->reference.input.tokens.truncated;
-        notify(session, SESSION_DELIVERS);
+        session_notify(session, SESSION_DELIVERS);
         ok = pipeline->consumer->take(pipeline->consumer->data, &result, err);
         session->done++;
     } else {
@@ -404,10 +395,10 @@ bool pipeline_run(struct session *session, struct operands inputs,
 
     session->done = session->skipped = 0;
     session->total = session->watch ? count_programs(&pipeline, inputs) : 0;
-    notify(session, SESSION_STARTS);
+    session_notify(session, SESSION_STARTS);
 
     bool ok = reader && read_programs(&pipeline, reader, err);
-    notify(session, SESSION_ENDS);
+    session_notify(session, SESSION_ENDS);
     if (ok && session->done + session->skipped == 0)
         log_warning("the input holds no program");
     if (consumer->warns_of_cuts && pipeline.truncated > 0)

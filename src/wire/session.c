@@ -80,6 +80,20 @@ void session_release(struct session *session)
     service_free(session->service);
 }
 
+void session_notify(const struct session *session, enum session_event event)
+{
+    if (session->watch)
+        session->watch(session, event);
+}
+
+void session_report(struct session *session, const char *place, const struct error *failure)
+{
+    session_notify(session, SESSION_LOGS);
+    log_error("%s%s%s", place ? place : "", place ? ": " : "", failure->message);
+    session->failures++;
+    session->skipped++;
+}
+
 /*
  * The limit in force, so that giving the default value describes the same run. 0 is no limit or,
  * with several classifiers, that of each.

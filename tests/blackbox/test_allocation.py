@@ -319,6 +319,25 @@ def test_training_fails_cleanly_or_gives_the_usual_result(plan, tmp_path, name, 
 SEARCHES = {
     "similar": ("similar", "v.npy", "in", "v.jsonl", "--show", "--exclude-self"),
     "cluster": ("cluster", "in", "v.npy", "--threshold=1", "--keep=kept.db", "--format=text"),
+    "select": (
+        "select",
+        "known",
+        "in",
+        "--for=f",
+        "--for=g_h",
+        "--for=a_b",
+        "--show",
+        "--output=out/",
+    ),
+    "keep": ("select", "known", "in", "--output=kept.db"),
+    "focus": (
+        "focus",
+        "in",
+        "--coverage=known",
+        "--for=a.c:f",
+        "--output=out",
+        "--manager-config=cfg",
+    ),
     "update": ("embed", "in", "new", "-o", "v.npy", "--update"),
 }
 
@@ -329,6 +348,12 @@ def test_a_search_fails_cleanly_or_gives_the_usual_result(plan, tmp_path, monkey
     prepared, folder = tmp_path / "prepared", tmp_path / "work"
     write_programs(prepared / "in", [PROGRAM, "a()\nb()\n"])
     (prepared / "new").write_text("c()")
+    (prepared / "cfg").write_text('{"target": "linux/amd64", "enable_syscalls": ["c"]}')
+    known = [
+        {"program": f"a({i})\nb()\n", "call_functions": [["a.c:f"] * (i % 2), ["g_h"] * (i < 2)]}
+        for i in range(12)
+    ]
+    (prepared / "known").write_text("".join(json.dumps(record) + "\n" for record in known))
     monkeypatch.chdir(prepared)
     for out in "v.npy", "v.jsonl":
         lines_of("embed", "in", "-o", out, "--model", TINY)

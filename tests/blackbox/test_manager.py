@@ -295,6 +295,7 @@ def test_saved_vectors_follow_the_corpus(tmp_path: Path) -> None:
 
         manager.overrides["/corpus.db"] = cut_off(declares_size=False)
         assert embed(address, "--update", status=1) == grown
+        assert embed(address, "--overwrite", status=1) == grown
         manager.overrides.clear()
         assert embed(address, "--update") == list(map(key_of, manager.corpus))
 

@@ -34,6 +34,9 @@ void json_write(struct buffer *out, json_t *value);
 /* The same, with that many significant digits in its reals in place of a float's nine. */
 void json_write_digits(struct buffer *out, json_t *value, int digits);
 
+/* Writes a value that it does not take, with jansson's `flags`. */
+bool json_write_with(struct buffer *out, const json_t *value, size_t flags, struct error *err);
+
 /* Takes `value`, and returns its text as a string value. NULL if it was, or if memory is out. */
 json_t *json_stringify(json_t *value);
 

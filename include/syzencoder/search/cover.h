@@ -8,3 +8,15 @@
  * takes a set with the most ids that are still missing.
  */
 bool cover_complete(const struct function_set *sets, bool *chosen, size_t count, struct error *err);
+
+struct cover_step {
+    size_t set;
+    size_t gain; /* the ids that no set before it holds */
+};
+
+/*
+ * Chooses sets that hold every id, of which none could be spared. Fills `steps`, [count], with
+ * them, the greatest gain first.
+ */
+bool cover_fewest(const struct function_set *sets, size_t count, struct cover_step *steps,
+                  size_t *step_count, struct error *err);

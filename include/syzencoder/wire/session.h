@@ -43,6 +43,11 @@ struct session {
 bool session_start(struct session *session, struct error *err);
 void session_release(struct session *session);
 
+void session_notify(const struct session *session, enum session_event event);
+
+/* Logs and counts a bad program or file. `place` is NULL if the message has it. */
+void session_report(struct session *session, const char *place, const struct error *failure);
+
 /* Adds all that decides the results to `own`, the command's settings, which it takes. */
 json_t *session_describe(const struct session *session, json_t *own, struct error *err);
 

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from campaign import Campaign
+from choosing import Choosing
 from product import own_scout, progress
 from quality import FEWEST_POSITIVES, Quality
 from report import Row, print_table
@@ -18,6 +19,7 @@ from speed import Speed
 
 QUALITY_ROWS = ["precision", "few", "export", "hidden", "skip", "evidence", "padding", "neighbours"]
 SPEED_ROWS = ["training", "http"]
+ROWS = [*QUALITY_ROWS, "rare", *SPEED_ROWS]
 DRAWN_TARGETS = 24
 
 
@@ -32,8 +34,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--only",
         nargs="+",
-        choices=QUALITY_ROWS + SPEED_ROWS,
-        default=QUALITY_ROWS + SPEED_ROWS,
+        choices=ROWS,
+        default=ROWS,
         metavar="ROW",
         help="some of: %(choices)s. The last two are timed, and `hidden` trains a scout, once",
     )
@@ -74,9 +76,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         quality = Quality(campaign, targets, scout, Path(scratch))
         speed = Speed(campaign, targets[0], scout, Path(scratch))
-        for name in QUALITY_ROWS + SPEED_ROWS:
+        choosing = Choosing(campaign, scout, Path(scratch))
+        for name in ROWS:
             if name in options.only:
-                rows += getattr(speed if name in SPEED_ROWS else quality, name)()
+                owner = speed if name in SPEED_ROWS else choosing if name == "rare" else quality
+                rows += getattr(owner, name)()
     print_table(rows)
 
 

@@ -24,17 +24,22 @@ def progress(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def syzencoder(command: str, records: Iterable[Json], *flags: str | Path) -> list[Json]:
+def syzencoder(
+    command: str, records: Iterable[Json], *flags: str | Path, may_fail: bool = False
+) -> list[Json]:
     lines = "".join(json.dumps(record) + "\n" for record in records)
     words = [BUILD / "syzencoder", command, "-", *flags]
     done = subprocess.run(words, input=lines, capture_output=True, text=True, check=False)
-    if done.returncode:
+    if done.returncode and not may_fail:
         sys.exit(f"syzencoder {command} failed:\n{done.stderr}")
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-def answers(command: str, programs: Iterable[str], *flags: str | Path) -> list[Json]:
-    return syzencoder(command, ({"program": program} for program in programs), *flags)
+def answers(
+    command: str, programs: Iterable[str], *flags: str | Path, may_fail: bool = False
+) -> list[Json]:
+    records = ({"program": program} for program in programs)
+    return syzencoder(command, records, *flags, may_fail=may_fail)
 
 
 def own_scout(campaign: Campaign, hidden: Sequence[str] = ()) -> Path:

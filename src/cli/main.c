@@ -7,12 +7,13 @@
 #include <string.h>
 
 static const struct command *const commands[] = {
-    &tokenize_command,  &embed_command,       &classify_command,
-    &attribute_command, &coverage_command,    &similar_command,
-    &cluster_command,   &targets_command, &select_command, &focus_command,     &train_tokenizer_command,
-    &pretrain_command,  &finetune_command,    &evaluate_command,
-    &submit_command,    &classifiers_command, &delete_command,
-    &pull_command,      &ping_command,
+    &tokenize_command,    &embed_command,           &classify_command,
+    &attribute_command,   &coverage_command,        &similar_command,
+    &cluster_command,     &targets_command,         &select_command,
+    &focus_command,       &train_tokenizer_command, &pretrain_command,
+    &finetune_command,    &evaluate_command,        &submit_command,
+    &classifiers_command, &delete_command,          &pull_command,
+    &ping_command,
 };
 
 static struct general_settings {

@@ -16,7 +16,7 @@ static const struct option_spec top_specs[] = {
 
 static const struct option_spec function_specs[] = {
     {"functions", OPTION_LIST, offsetof(struct settings, functions), "F[,F...]",
-     .help = "List only these kernel functions. May be repeated.", .flag_only = true},
+     .help = "List only these kernel functions. This may be repeated.", .flag_only = true},
     {0},
 };
 

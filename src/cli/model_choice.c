@@ -8,7 +8,8 @@ const struct option_spec model_choice_options[] = {
     {"model", OPTION_TEXT, offsetof(struct service_settings, model), "MODEL",
      .help = SERVICE_MODEL_HELP
      " The default is the model that made the classifier or the saved results. Otherwise it is "
-     "scout for similar, cluster and finetune --reach, and " HUB_DEFAULT_MODEL " for the rest."},
+     "scout for select, focus, coverage, similar, cluster and finetune --reach, "
+     "and " HUB_DEFAULT_MODEL " for the rest."},
     SERVICE_REVISION_OPTION,
     {0},
 };

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from harness import BUILD, PATIENCE, ROOT, TINY, Daemon, clean_environment
 
+TUTORIAL = (ROOT / "docs/tutorial.md").read_text()
 ORDINARY_BUILD = pytest.mark.skipif(BUILD != ROOT / "build", reason="the page names build/")
 
 
@@ -22,28 +23,39 @@ def free_address() -> str:
 
 @ORDINARY_BUILD
 def test_the_tutorial_runs_as_written(tmp_path: Path) -> None:
-    page = (ROOT / "docs/tutorial.md").read_text()
-    address = free_address()
-    script = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
+    script = "".join(re.findall(r"^```sh\n(.*?)^```", TUTORIAL, re.MULTILINE | re.DOTALL))
     output = subprocess.check_output(
-        ["bash", "-eo", "pipefail", "-c", script.replace("localhost:8470", address)],
+        ["bash", "-eo", "pipefail", "-c", script],
         cwd=ROOT,
-        env=clean_environment({"SYZENCODER_LISTEN": address, "TMPDIR": str(tmp_path)}),
+        env=clean_environment({"TMPDIR": str(tmp_path)}),
         text=True,
         timeout=5 * PATIENCE,
     )
-    lines = map(json.loads, output.splitlines()[1:])
-    target, _, from_export, _, from_executions, whole, without_mount, ranked, enabled = lines
-    assert (target["function"], target["programs"]) == ("__fs_parse", 19)
-    assert from_executions["average_precision"] > from_export["average_precision"] > 0.6
-    assert from_export["skip"]["share"] == 0
-    assert from_executions["skip"]["share"] > 0.85 and from_executions["skip"]["recall"] > 0.85
-    assert whole["results"][0]["label"] == "Reachable" and not whole["results"][0]["skip"]
-    assert without_mount["results"][0]["skip"]
-    table = re.findall(r"^\| `(.*)` \| [\d.]+ \|", page, re.MULTILINE)
-    assert len(table) == 5 and set(table) == {call["name"] for call in ranked[:5]}
-    assert {*table, "openat$fuse"} <= set(enabled)
-    assert len(list(tmp_path.glob("*/corpus.db"))) == 1
+    first, second, *choices = map(json.loads, output.splitlines()[1:])
+    counts = {target["function"]: target["programs"] for target in (first, second)}
+    assert counts == {"sctp_setsockopt_maxseg": 2, "sctp_sched_set_sched": 7}
+    known, predicted = choices[:4], choices[4:]
+    assert [choice["known"] for choice in choices] == [True] * 4 + [False] * 4
+    for four in known, predicted:
+        assert {choice["targets"][0]["name"] for choice in four} == set(counts)
+    assert all(choice["score"] >= 0.5 for choice in predicted)
+
+    (work,) = tmp_path.glob("*/focused")
+    assert len(list(work.parent.glob("programs/*.syz"))) == 4
+    config = json.loads((work / "manager.cfg").read_text())
+    assert Path(config["workdir"]) == work and (work / "corpus.db").exists()
+    assert config["experimental"]["focus_areas"][0]["name"] == "targets"
+
+
+def test_the_command_of_the_tutorials_ci_job(tmp_path: Path) -> None:
+    arguments = re.search(r"^ +(select ci/.*)", TUTORIAL, re.MULTILINE)
+    assert arguments
+    sample = ROOT / "data/examples/campaign"
+    (tmp_path / "ci").symlink_to(sample)
+    (tmp_path / "change.patch").symlink_to(sample / "change.patch")
+    command = [BUILD / "syzencoder", *arguments[1].split()]
+    subprocess.run(command, cwd=tmp_path, env=clean_environment({}), timeout=PATIENCE, check=True)
+    assert 9 <= len(list(tmp_path.glob("programs/*.syz"))) <= 20
 
 
 def test_the_other_pages_run_as_written(tmp_path: Path) -> None:

@@ -51,6 +51,9 @@ expect 2 '"reliable":true'
 tail -n 1 printed | grep '^\[{"name":"ioctl'
 
 follow docs/manager.md >printed
+expect 1 '"functions":\[\{"name":"pipe_ioctl"'
+expect 1 '"pipe"'
+[[ -s sctp.db && -s small.db && -s seeds.db ]]
 
 follow docs/learning.md >printed
 expect 1 '"targets":\["sctp_accept"\]'

@@ -217,9 +217,10 @@ static bool fill_aim(const struct matching *m, uint32_t number, struct nearness 
     aim->match_count = LENGTH(matches, struct prediction);
     aim->positives = subject->positives;
     subject->positives = (struct buffer){0};
-    aim->share = aim->positives.size > 0 ? (double)LENGTH(aim->positives, struct reach_positive) /
-                                               (double)pool->observed.count
-                                         : (double)likely / (double)pool->choosable;
+
+    size_t reaching = LENGTH(aim->positives, struct reach_positive);
+    aim->share = reaching > 0 ? (double)reaching / (double)pool->observed.count
+                              : (double)likely / (double)pool->choosable;
     return buffer_check(&matches, err);
 }
 

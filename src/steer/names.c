@@ -254,10 +254,11 @@ void names_find_neighbours(const struct names *names, struct aim *aim)
         search_file(names, aim, &own);
 
     bool has_own_file = aim->neighbour_count > 0;
-    for (uint32_t id = 0; !has_own_file && id < names->table->count; id++) {
+    for (uint32_t id = 0; target->function && !has_own_file && id < names->table->count; id++) {
         float likeness = likeness_to(names, &own, id);
 
-        if (likeness >= least_likeness && likeness < 1)
+        if (likeness >= least_likeness &&
+            strcmp(names->table->list[id].name, target->function) != 0)
             offer_neighbour(
                 aim, (struct neighbour_function){
                          id, .weight = neighbour_weight(names, id, likeness, usual_distance)});

@@ -119,7 +119,9 @@ bool selection_save_folder(const struct selection *s, const char *path, struct e
 {
     int digits = snprintf(NULL, 0, "%zu", s->pick_count);
     struct buffer text = {0};
-    bool ok = file_make_folders(path, err) && remove_ranked(path, err);
+    bool ok =
+        (selection_check_folder(path, err) || session_may_replace(s->pool.session, path, err)) &&
+        file_make_folders(path, err) && remove_ranked(path, err);
 
     for (size_t i = 0; ok && i < s->pick_count; i++)
         ok = pool_fetch(&s->pool, s->pool.programs[s->picks[i].program].text, &text, err) &&

@@ -20,7 +20,7 @@ static void describe(struct buffer *out, const struct aim *aim)
     if (known > 0)
         buffer_printf(out, "known to be reached, by %zu program%s", known, known > 1 ? "s" : "");
     else if (best)
-        buffer_printf(out, "%s, at %.2g by %s",
+        buffer_printf(out, "%s, at %.3g by %s",
                       best->chance >= SELECTION_LIKELY ? "likely" : "unknown", best->chance,
                       sources[best->evidence]);
     else

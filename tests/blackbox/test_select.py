@@ -147,6 +147,11 @@ def test_an_unreached_function_gets_the_programs_of_its_file_and_of_its_name():
     }
 
 
+def test_a_function_without_a_file_gets_the_programs_of_one_that_is_named_alike():
+    write_covered("in", {"near": ["__zork_resize"], "far": ["quux_open"]})
+    assert ids("in", "--for=zork_resize") == ["near"]
+
+
 def test_without_a_target_every_function_is_kept_and_no_program_is_spare():
     export = read_campaign("coverprogs")
     found = lines_of("select", CAMPAIGN / "coverprogs.jsonl.xz", "--show", "-o", "kept.db")
@@ -193,6 +198,7 @@ def test_a_folder_gets_a_file_for_each_and_loses_only_an_earlier_run():
     ids("in", "--for=f", "--top=1", "-o", "out", "--overwrite")
     assert sorted(path.name for path in Path("out").iterdir()) == ["1.syz", "notes.txt"]
     assert "both" in refusal("select", "out", "in", "--for=f", "-o", "out/", "--overwrite")
+    assert "kept" in refusal("select", "in", "missing", "--for=f", "-o", "out", "--overwrite")
     assert Path("out/1.syz").exists()
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DEFCONFIG = Path(__file__).with_name("linux-6.12.defconfig")
+IMAGE = "arch/x86/boot/bzImage"
 
 # Every program forks, and under emulation KCOV in these folders costs more than the program does.
 UNINSTRUMENTED = [
@@ -71,7 +72,7 @@ class Guest:
 
     @property
     def image(self) -> Path:
-        return self.kernel / "arch/x86/boot/bzImage"
+        return self.kernel / IMAGE
 
     @property
     def disk(self) -> Path:
@@ -83,7 +84,7 @@ class Guest:
 
 
 def run(*command: str | Path) -> None:
-    subprocess.run(command, check=True)
+    subprocess.run([str(word) for word in command], check=True)
 
 
 def build_kernel(tarball: Path, tree: Path) -> None:
@@ -135,8 +136,10 @@ def build_guest(linux: Path, folder: Path) -> Guest:
     guest = Guest(folder)
     folder.mkdir(parents=True, exist_ok=True)
     if linux.is_dir():
-        (folder / "linux").unlink(missing_ok=True)
-        (folder / "linux").symlink_to(linux.resolve())
+        if not (linux / IMAGE).exists():
+            raise FileNotFoundError(f"{linux} has no {IMAGE}: name a built tree, or a tarball")
+        if linux.resolve() != guest.kernel:
+            (folder / "linux").symlink_to(linux.resolve())
     elif not guest.image.exists():
         build_kernel(linux, guest.kernel)
     build_disk(guest)

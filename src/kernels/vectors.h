@@ -162,14 +162,14 @@ INLINE floats swap(floats v, size_t distance)
 
 INLINE floats load_first(const float *in, size_t count, floats padding)
 {
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < min_size(count, LANES); i++)
         padding[i] = in[i];
     return padding;
 }
 
 INLINE void store_first(float *out, floats v, size_t count)
 {
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < min_size(count, LANES); i++)
         out[i] = v[i];
 }
 

@@ -125,9 +125,15 @@ static bool f32_wins(enum kernel_set kernels)
 /* Our kernels are faster unless oneDNN has instructions that they lack. */
 static bool int8_wins(enum kernel_set kernels)
 {
+#ifdef __x86_64__
     if (kernels == KERNELS_VNNI)
         return !onednn_has_amx();
     return kernels != KERNELS_PORTABLE && !onednn_has_vnni();
+#else
+    /* On all but a few Arm processors, oneDNN would copy the bytes to doubles for every product. */
+    (void)kernels;
+    return true;
+#endif
 }
 
 static bool bf16_wins(enum kernel_set kernels)

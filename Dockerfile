@@ -1,4 +1,4 @@
-# See docs/deployment.md. The packages of the last stage have their names from Debian 12.
+# See docs/deployment.md. BASE may also be Debian 13.
 ARG BASE=docker.io/library/debian:12-slim
 
 FROM $BASE AS build
@@ -11,13 +11,15 @@ RUN autoreconf --install \
     && ./configure --quiet --prefix=/usr/local --sysconfdir=/etc \
     && make -j "$(nproc)" install-strip DESTDIR=/staged \
     && echo 'classifier-dir = /var/lib/syzencoder/classifiers' >>/staged/etc/syzencoderd.conf
+# The libraries' packages have other names in each release of Debian, so ask which were linked.
+RUN readelf --dynamic /staged/usr/local/bin/* | sed -n 's|.*(NEEDED).*\[\(.*\)\]|*/\1|p' \
+    | xargs dpkg-query --search >/owners && cut -d : -f 1 /owners | sort -u >/packages
 
 FROM $BASE
+COPY --from=build /packages /usr/local/share/syzencoder/packages
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        ca-certificates libcsv3 libcurl4 libdnnl2 libinih1 libjansson4 libmicrohttpd12 \
-        libnettle8 libnghttp2-14 libpcre2-8-0 libprotobuf-c1 libsqlite3-0 libsystemd0 libuv1 \
-        libarchive13 libxxhash0 libyajl2 zlib1g \
+        ca-certificates $(cat /usr/local/share/syzencoder/packages) \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 8470 syzencoder \
     && useradd --uid 8470 --gid 8470 --home-dir /var/lib/syzencoder syzencoder \

@@ -10,6 +10,10 @@ AM_CFLAGS = -std=c11 -pthread $(VECTOR_CFLAGS) $(WARNING_CFLAGS) $(HARDENING_CFL
 AM_LDFLAGS = $(HARDENING_LDFLAGS)
 LIBS += $(DEPS_LIBS) $(DNNL_LIBS)
 
+# In a cross build, the manual pages and the unit tests run programs through it.
+export EMULATOR
+LOG_COMPILER = $(EMULATOR)
+
 # Highest first, as the linker needs them. It takes only what a program uses.
 LAYERS = libroutes.a libsyzpilot.a libsteer.a libwire.a libonline.a libservice.a libtrain.a \
 	libsearch.a libreach.a libresults.a libengine.a libencoder.a libinput.a libmodel.a libhub.a libformats.a \
@@ -24,6 +28,10 @@ INSTALL_LOCAL =
 UNINSTALL_LOCAL =
 EXTRA_DIST = .dockerignore CHANGELOG.md CONTRIBUTING.md Dockerfile LICENSE README.md clients conf debian docs \
 	include scripts systemd tests/delivery
+
+# The manual keeps its folders, so that its links work.
+MANUAL = $(wildcard $(addprefix $(srcdir)/docs/,*.md *.png internals/*.md))
+nobase_doc_DATA = CHANGELOG.md README.md $(MANUAL)
 
 include src/base/local.mk
 include src/syz/local.mk

@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([syzencoder], [0.1.0])
+AC_INIT([syzencoder], [0.2.0])
 AC_CONFIG_SRCDIR([src/base/error.c])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_HEADERS([config.h])
@@ -43,6 +43,10 @@ for python in "$PYTHON" /usr/bin/python3 python3; do
     AS_IF(["$python" -c 'import numpy, pytest' 2>/dev/null], [PYTHON=$python; break])
 done
 AC_MSG_RESULT([${PYTHON:-none}])
+
+AC_ARG_VAR([EMULATOR], [runs the programs of a cross build, such as qemu-aarch64])
+AS_IF([test "$cross_compiling" = yes && test -z "$EMULATOR"],
+      [AC_MSG_ERROR([a cross build runs its programs to write the manual pages: set EMULATOR=qemu-$host_cpu])])
 
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 

@@ -65,11 +65,23 @@ def test_the_shipped_configuration_is_the_printed_one() -> None:
     assert SHIPPED_CONFIG.read_text() == printed, "run syzencoderd --print-config into it again"
 
 
+def test_everything_has_the_programs_version() -> None:
+    _, version = run(BUILD / "syzencoder", "--version").split()
+    for file, pattern in {
+        "CHANGELOG.md": r"^## (\d.*)",
+        "clients/python/pyproject.toml": r'^version = "(.*)"',
+        "debian/changelog": r"^syzencoder \((.*)\)",
+    }.items():
+        assert re.findall(pattern, (ROOT / file).read_text(), re.MULTILINE)[0] == version, file
+
+
 def test_uninstall_removes_what_install_added(tmp_path: Path) -> None:
     make("install", tmp_path)
     assert (tmp_path / "etc/syzencoderd.conf").read_text() == SHIPPED_CONFIG.read_text()
     assert (tmp_path / "share/bash-completion/completions/syzencoderd").is_file()
     assert len(files_under(tmp_path / "share/man")) == 3
+    for page in "README.md", "docs/tutorial.md", "docs/page.png", "docs/internals/formats.md":
+        assert (tmp_path / "share/doc/syzencoder" / page).read_bytes() == (ROOT / page).read_bytes()
     for model in "mini", "scout":
         found = run(tmp_path / "bin/syzencoder", "pull", model)
         assert found == f"{tmp_path}/share/syzencoder/{model}\n"

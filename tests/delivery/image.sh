@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: image.sh BASE_ROOT SOURCES STORAGE
 # Builds the Dockerfile with buildah on a base made of BASE_ROOT, and runs the images, each in a
-# network namespace of its own. For scripts/test-packages.
+# network namespace of its own. STORAGE keeps the layers for the next run. For scripts/test-packages.
 set -euxo pipefail
 base_root=$1 sources=$2 storage=$3
 tiny=$sources/tests/data/tiny
@@ -37,13 +37,20 @@ busybox httpd -f -p $hub -h "$storage/hub" &
 hub_process=$!
 trap 'kill $hub_process; buildah rm --all' EXIT
 
-base=$(buildah from scratch)
-buildah add "$base" "$base_root" /
-buildah config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$base"
-buildah commit --quiet "$base" base
+if ! buildah inspect --type image base &>/dev/null; then
+    base=$(buildah from scratch)
+    buildah add "$base" "$base_root" /
+    buildah config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$base"
+    buildah commit --quiet "$base" base
+fi
 
 build plain
 buildah inspect --format '{{.Docker.Config.Healthcheck.Test}}' plain | grep -F 'syzencoder ping'
+# A CI job runs as a user that the image does not know.
+for user in 8470 12345; do
+    run plain /checks/job.sh --volume "$sources/tests/delivery:/checks:ro" --user $user \
+        --env SYZENCODER_ALLOW_ANONYMOUS=1
+done
 run plain 'timeout 60 syzencoderd 2>&1 | grep "other hosts can reach"'
 run plain "$serves" --volume "$tiny:/model:ro" --env SYZENCODER_MODEL=/model \
     --env SYZENCODER_ALLOW_ANONYMOUS=1

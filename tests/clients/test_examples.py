@@ -88,7 +88,7 @@ def test_hugging_face(daemon: Daemon, cosine: float, expected: Any) -> None:
 
 
 def test_go(key_file: Path) -> None:
-    edit = re.search(r"`(go mod edit .*)`", HOOK)
+    edit = re.search(r"`(go mod edit -require [^`]*)`", HOOK)
     code = re.search(r"^```go\n(.*?)^```", HOOK, re.MULTILINE | re.DOTALL)
     assert edit and code
     output_of("go", "mod", "init", "fuzzer")

@@ -13,11 +13,11 @@ from manager import Manager
 
 
 class Breakpoint(threading.Thread):
-    def __init__(self, port: int, addresses: Sequence[int], config: Json) -> None:
+    def __init__(self, port: int, addresses: Sequence[int], config: Json, ends_run: bool) -> None:
         super().__init__(daemon=True)
         self.port, self.addresses = port, addresses
         self.manager = Manager(config, [])
-        self.cancelled = threading.Event()
+        self.ends_run, self.ended = ends_run, threading.Event()
         self.total: int | None = None  # the manager's "exec total" when it was hit
 
     def ask(self, connection: socket.socket, packet: str) -> None:
@@ -43,11 +43,13 @@ class Breakpoint(threading.Thread):
             self.switch(connection, False)
             if "candidates" in counters:
                 self.total = counters["exec total"]
+                if self.ends_run:
+                    self.ended.set()
                 return self.ask(connection, "D")
             self.ask(connection, "s")
 
     def run(self) -> None:
-        while self.total is None and not self.cancelled.wait(0.5):
+        while self.total is None and not self.ended.wait(0.5):
             with (
                 contextlib.suppress(OSError),
                 socket.create_connection(("127.0.0.1", self.port)) as connection,

@@ -21,10 +21,10 @@ from configuration import Arm, ArmError, Json, Setup, configuration, free_port
 from guest import Guest
 from running import Plan, Record, run_arm
 from symbols import read_functions
-from trials import Campaign, Trial, write_corpus
+from trials import HEADER, Campaign, Trial, write_corpus
 
 BUILD = Path(os.environ.get("BUILD_DIR", Path(__file__).resolve().parents[2] / "build"))
-ARMS = "baseline", "focus", "no-approach", "no-files"
+ARMS = "baseline", "focus", "no-approach", "no-files", "unmarked"
 COMPLAINT = re.compile(r"broken programs in the corpus: [1-9].*|deleted [1-9]\d* broken.*")
 
 
@@ -37,6 +37,7 @@ class Proof:
     is_cold: bool
     out: Path
     cancelled: threading.Event = field(default_factory=threading.Event)
+    watches: list[Breakpoint] = field(default_factory=list)
 
     def baseline(self, target: str, config: Json) -> Json:
         file, programs = self.campaign.files[target], self.trial.programs
@@ -50,7 +51,7 @@ class Proof:
         return config | {"experimental": {"focus_areas": areas}}
 
     def focus(self, name: str, target: str, config: Json) -> Json:
-        """The arm no-RUNG lacks that rung of the ladder."""
+        """The arm no-RUNG lacks that rung, and `unmarked` has seeds that are not to be smashed."""
         folder, wanted = Path(config["workdir"]), f"{self.campaign.files[target]}:{target}"
         (folder / "plain.cfg").write_text(json.dumps(config))
         inputs = self.out / "programs.db", "--coverage", self.out / "known.jsonl", "--for", wanted
@@ -59,6 +60,9 @@ class Proof:
         focused: Json = json.loads((folder / "manager.cfg").read_text())
         areas = focused["experimental"]["focus_areas"]
         areas[:] = [area for area in areas if f"no-{area['name']}" != name]
+        if name == "unmarked":
+            with (folder / "corpus.db").open("r+b") as corpus:
+                corpus.write(HEADER)
         return focused
 
     def run_arm(self, name: str, target: str, core: int, plan: Plan) -> None:
@@ -66,8 +70,7 @@ class Proof:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         config = configuration(self.setup, Arm(name), folder)
-        if self.is_cold:
-            config["vm"]["qemu_args"] += f" -gdb tcp:127.0.0.1:{port}"
+        config["vm"]["qemu_args"] += f" -gdb tcp:127.0.0.1:{port}"
         config = (
             self.baseline(target, config)
             if name == "baseline"
@@ -75,16 +78,17 @@ class Proof:
         )
         (folder / "run.cfg").write_text(json.dumps(config))
 
-        watch = Breakpoint(port, [part.start for part in self.symbols[target]], config)
-        if self.is_cold:
-            watch.start()
+        addresses = [part.start for part in self.symbols[target]]
+        watch = Breakpoint(port, addresses, config, ends_run=not self.is_cold)
+        self.watches.append(watch)
+        watch.start()
         try:
             arm = Arm(name, core, config=folder / "run.cfg")
             record = run_arm(
-                self.setup, arm, replace(plan, watch=[target]), folder.parent, self.cancelled
+                self.setup, arm, replace(plan, watch=[target]), folder.parent, watch.ended
             )
         finally:
-            watch.cancelled.set()
+            watch.ended.set()
         if complaint := COMPLAINT.search((folder / "manager.log").read_text(errors="replace")):
             raise ArmError(f"{folder}: {complaint[0]}")
         if not self.cancelled.is_set():
@@ -93,13 +97,17 @@ class Proof:
 
     def summarize(self, record: Record, target: str, hit: int | None, procs: int) -> Json:
         """Counts from the first candidate if the manager is cold, else from the end of triage."""
-        first = record.samples[0] if self.is_cold else record.triaged or record.samples[-1]
+        if not self.is_cold and (
+            not record.triaged or (hit and hit <= record.triaged.counters["exec total"])
+        ):
+            return {"reached": hit and 0, "covered": None, "all": 0}
+        first = record.samples[0] if self.is_cold or not record.triaged else record.triaged
         start = first.counters["exec total"] - (first.executions if self.is_cold else 0)
         covered = record.covered.get(target)
         return {
             # The program that hits has not been counted yet, nor have those that run beside it.
             "reached": hit and max(hit - start, 0) + procs,
-            "covered": covered and max(covered.counters["exec total"] - start, 0),
+            "covered": covered and covered.counters["exec total"] - start,
             "all": record.samples[-1].counters["exec total"] - start,
         }
 
@@ -115,6 +123,8 @@ class Proof:
                     list(pool.map(lambda pair: self.run_arm(pair[0], target, pair[1], plan), pairs))
             except BaseException:
                 self.cancelled.set()
+                for watch in self.watches:
+                    watch.ended.set()
                 raise
         return [json.loads(path.read_text()) for path in results.values()]
 
@@ -137,12 +147,17 @@ def compare(options: argparse.Namespace) -> None:
         cpu_seconds_after_triage=options.cpu_seconds_after_triage, until_covered=True, period=1
     )
 
-    events = ["reached", "covered"] if is_cold else ["covered"]
+    events = ["reached", "covered"] if is_cold else ["reached"]
     titles = [f"{name}, {event}" for event in events for name in options.arms]
     print_row("Executions until", titles)
     print_row("---", ["---:"] * len(titles))
-    rows = []
-    for target in trial.targets[options.skip : options.skip + options.targets]:
+    rows: list[list[float]] = []
+    for target in trial.targets[options.skip :]:
+        if len(rows) == options.targets:
+            break
+        if not is_cold and proof.run(target, ["baseline"], plan)[0]["reached"] == 0:
+            print(f"{target} is passed over, as triage reaches it", file=sys.stderr)
+            continue
         results = proof.run(target, options.arms, plan)
         cells = [(result[event], result["all"]) for event in events for result in results]
         rows.append([math.inf if count is None else count for count, _ in cells])

@@ -19,6 +19,9 @@ TRAINING_PERCENT = 70  # which scout has seen
 COLD_PROGRAMS = 5000
 RARE = 0.001  # of the campaign's programs
 
+# Of a corpus.db of today's version, whose programs a manager neither minimises nor smashes.
+HEADER = struct.pack("<IIQ", 0xBADDB, 2, 5)
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -47,8 +50,7 @@ def call_names(program: str) -> list[str]:
 
 
 def write_corpus(programs: Collection[str], path: Path) -> None:
-    """Of today's version, so a manager neither minimises nor smashes them."""
-    parts = [struct.pack("<IIQ", 0xBADDB, 2, 5)]
+    parts = [HEADER]
     for text in map(str.encode, programs):
         key, packed = hashlib.sha1(text).hexdigest().encode(), zlib.compress(text, wbits=-15)
         parts += [struct.pack("<II40sQI", 0xFEE1BAD, len(key), key, 0, len(packed)), packed]

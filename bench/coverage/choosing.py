@@ -15,7 +15,7 @@ from report import Row
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 TOP = 10
-FUNCTIONS = 100
+FUNCTIONS = 50
 FEW = 4
 
 

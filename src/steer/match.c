@@ -146,17 +146,43 @@ static void add_term(struct nearness *n, uint32_t program, float term, size_t ca
     }
 }
 
+/* The program's call whose name is most like the target's. */
+static size_t likest_call(const struct nearness *n, const struct pool *pool, uint32_t program)
+{
+    size_t best = 0;
+
+    for (size_t i = 1; i < span_length(pool->programs[program].calls); i++) {
+        if (n->likeness[pool_call(pool, program, i)] > n->likeness[pool_call(pool, program, best)])
+            best = i;
+    }
+    return best;
+}
+
 static void add_name_terms(struct nearness *n, const struct pool *pool)
 {
     for (uint32_t program = 0; program < pool->index.count; program++) {
-        size_t best = 0;
+        size_t call = likest_call(n, pool, program);
 
-        for (size_t i = 1; i < span_length(pool->programs[program].calls); i++) {
-            if (n->likeness[pool_call(pool, program, i)] >
-                n->likeness[pool_call(pool, program, best)])
-                best = i;
-        }
-        add_term(n, program, n->likeness[pool_call(pool, program, best)], best);
+        add_term(n, program, n->likeness[pool_call(pool, program, call)], call);
+    }
+}
+
+/* A manager's coverage does not say which call reached the target, but a name often does. */
+static void name_calls(const struct matching *m, struct aim *aim, struct nearness *n)
+{
+    const struct pool *pool = &m->selection->pool;
+
+    if (!aim->target->function ||
+        !names_compare_calls(m->names, aim->target->function, n->likeness))
+        return;
+    for (struct prediction *match = aim->matches; match < aim->matches + aim->match_count;
+         match++) {
+        size_t call = likest_call(n, pool, match->program);
+
+        if (match->evidence == EVIDENCE_COVERAGE &&
+            !pool->programs[match->program].is_fully_observed &&
+            n->likeness[pool_call(pool, match->program, call)] > 0)
+            match->call = (uint16_t)call;
     }
 }
 
@@ -215,6 +241,8 @@ static bool fill_aim(const struct matching *m, uint32_t number, struct nearness 
     }
     aim->matches = ELEMENTS(matches, struct prediction);
     aim->match_count = LENGTH(matches, struct prediction);
+    if (aim->match_count > 0)
+        name_calls(m, aim, n);
     aim->positives = subject->positives;
     subject->positives = (struct buffer){0};
 

@@ -108,6 +108,16 @@ def test_a_terminal_shows_the_ladder_and_the_calls():
     assert tuple(word for word in shown if word in names) == names
 
 
+def test_the_call_that_is_named_after_the_target_is_shown_for_a_managers_coverage():
+    leader, follower = pty.openpty()
+    flags = "--for=sctp_setsockopt_maxseg", "--top=2", "-o", "out"
+    assert run_cli("focus", EXPORT, *flags, stdout=follower).returncode == 0
+    os.close(follower)
+    calls = os.read(leader, 4096).decode().partition("calls:")[2].split()
+    os.close(leader)
+    assert calls and all(call.endswith("SCTP_MAXSEG") for call in calls)
+
+
 def test_a_configuration_keeps_all_that_does_not_stand_in_the_way():
     kept = {"target": "linux/amd64", "vm": {"cmdline": "a #b"}, "experimental": {"x": 1}}
     config = kept | {"workdir": "old", "cover": False, "cover_filter": {"files": ["a"]}}

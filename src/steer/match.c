@@ -223,6 +223,7 @@ static bool fill_aim(const struct matching *m, uint32_t number, struct nearness 
     size_t likely = 0;
     float best = 0;
 
+    buffer_reserve(&matches, sizeof(struct prediction)); /* so that even an empty list is one */
     for (size_t i = 0; i < LENGTH(subject->matches, struct prediction); i++) {
         float chance = ELEMENTS(subject->matches, struct prediction)[i].chance;
 

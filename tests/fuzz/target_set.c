@@ -36,8 +36,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     function_table_note(&table, "net/b.c", 7, "f", 1, 10, 20, &err);
     resolve(path, &table);
     if (sites_read_source(&defined, path, "net/a.c", &err)) {
-        for (const struct site *s = defined.list; s < defined.list + defined.count; s++)
+        for (size_t i = 0; i < defined.count; i++) {
+            const struct site *s = &defined.list[i];
+
             assert(*s->function && s->first_line > 0 && s->first_line <= s->last_line);
+        }
     }
 
     /* The prefix keeps it from naming anything on disk. */

@@ -26,7 +26,7 @@ const struct option_spec session_output_options[] = {
     {"output", OPTION_TEXT, SESSION_FIELD(output), "OUT",
      .help = "Write to this file in place of standard output.", .letter = 'o', .flag_only = true},
     {"overwrite", OPTION_SWITCH, SESSION_FIELD(overwrite),
-     .help = "Discard the output files that exist, and do not resume them.", .flag_only = true},
+     .help = "Discard the output files that exist, and write all of them anew.", .flag_only = true},
     {0},
 };
 

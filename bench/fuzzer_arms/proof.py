@@ -24,7 +24,7 @@ from symbols import read_functions
 from trials import HEADER, Campaign, Trial, write_corpus
 
 BUILD = Path(os.environ.get("BUILD_DIR", Path(__file__).resolve().parents[2] / "build"))
-ARMS = "baseline", "focus", "no-approach", "no-files", "unmarked"
+ARMS = "baseline", "focus", "narrow", "no-approach", "no-files", "unmarked"
 COMPLAINT = re.compile(r"broken programs in the corpus: [1-9].*|deleted [1-9]\d* broken.*")
 
 
@@ -56,7 +56,8 @@ class Proof:
         (folder / "plain.cfg").write_text(json.dumps(config))
         inputs = self.out / "programs.db", "--coverage", self.out / "known.jsonl", "--for", wanted
         outputs = "-o", folder, "--manager-config", folder / "plain.cfg"
-        subprocess.run([BUILD / "syzencoder", "focus", *inputs, *outputs], check=True)
+        flags = ["--narrow-calls"] if name == "narrow" else []
+        subprocess.run([BUILD / "syzencoder", "focus", *inputs, *outputs, *flags], check=True)
         focused: Json = json.loads((folder / "manager.cfg").read_text())
         areas = focused["experimental"]["focus_areas"]
         areas[:] = [area for area in areas if f"no-{area['name']}" != name]

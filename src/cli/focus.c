@@ -6,11 +6,15 @@
 
 static struct settings {
     char *manager_config;
+    bool narrow_calls;
 } settings;
 
 static const struct option_spec specs[] = {
     {"manager-config", OPTION_TEXT, offsetof(struct settings, manager_config), "FILE",
      .help = "Also write DIR/manager.cfg, a copy of this configuration that runs the focus.",
+     .flag_only = true},
+    {"narrow-calls", OPTION_SWITCH, offsetof(struct settings, narrow_calls),
+     .help = "In manager.cfg, enable only calls like those that reach the targets' files.",
      .flag_only = true},
     {0},
 };
@@ -31,7 +35,8 @@ static bool check_outputs(const char *folder, struct operands inputs, struct err
 
 static bool write_focus(struct session *session, struct operands inputs, struct error *err)
 {
-    struct manager_config config = {0}, *given = settings.manager_config ? &config : NULL;
+    struct manager_config config = {.narrows = settings.narrow_calls};
+    struct manager_config *given = settings.manager_config ? &config : NULL;
     struct selection selection = {.ignores_common = true,
                                   .pool = {session, .is_for_manager = true, .config = given},
                                   .targets.files_suffice = true};
@@ -54,9 +59,13 @@ static bool write_focus(struct session *session, struct operands inputs, struct 
 
 static enum outcome run(struct operands inputs, struct error *err)
 {
-    if (steering_settings.wanted.count > 0 && session_output_path())
+    if (steering_settings.wanted.count == 0 || !session_output_path())
+        error_set(err, ERROR_INVALID, "expected %s",
+                  session_output_path() ? "--for WHAT" : "-o DIR");
+    else if (settings.narrow_calls && !settings.manager_config)
+        error_set(err, ERROR_INVALID, "--narrow-calls needs --manager-config");
+    else
         return session_run_scout(write_focus, inputs, err);
-    error_set(err, ERROR_INVALID, "expected %s", session_output_path() ? "--for WHAT" : "-o DIR");
     return OUTCOME_MISUSED;
 }
 

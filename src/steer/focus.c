@@ -1,5 +1,6 @@
 #include "syzencoder/steer/focus.h"
 
+#include "internal.h"
 #include "syzencoder/base/log.h"
 
 struct file_path focus_path(const char *folder, enum focus_file file)
@@ -9,13 +10,13 @@ struct file_path focus_path(const char *folder, enum focus_file file)
     return path_join(folder, names[file]);
 }
 
-static bool save_config(const char *folder, const struct selection *s, json_t *areas,
-                        struct manager_config *config, struct error *err)
+static bool save_config(const char *folder, const struct selection *s, const struct ladder *ladder,
+                        json_t *areas, struct manager_config *config, struct error *err)
 {
     const struct pool *pool = &s->pool;
     struct enabled_calls calls = {0};
     struct buffer text = {0};
-    bool ok = true;
+    bool ok = !config->narrows || narrow_calls(&calls.list, s, &ladder->rungs[RUNG_FILES], err);
 
     for (size_t i = 0; ok && i < s->pick_count; i++)
         ok = pool_fetch(pool, pool->programs[s->picks[i].program].text, &text, err) &&
@@ -36,7 +37,7 @@ bool focus_save(const char *folder, const struct selection *s, const struct ladd
     bool ok = (root || error_no_memory(err)) && file_make_folders(folder, err) &&
               selection_save_corpus(s, focus_path(folder, FOCUS_CORPUS).text, true, err) &&
               manager_config_save(root, focus_path(folder, FOCUS_AREAS).text, false, err) &&
-              (!config || save_config(folder, s, areas, config, err));
+              (!config || save_config(folder, s, ladder, areas, config, err));
 
     if (ok && config)
         log_info("start the focused manager with: syz-manager -config %s",

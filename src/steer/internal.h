@@ -33,9 +33,13 @@ bool names_compare_calls(const struct names *names, const char *function, float 
 bool predict_subjects(const struct pool *pool, const struct coverage_head *head,
                       struct subject *subjects, size_t count, struct error *err);
 
-/* Fills in the aims, but for what was chosen. Their matches are in no order. */
+/* Resolves the targets, and fills in the aims but for what was chosen. Matches are in no order. */
 bool match_targets(struct selection *selection, struct error *err);
 
 /* Each makes the picks. */
 bool spread_picks(struct selection *selection, struct error *err);
 bool cover_functions(struct selection *selection, struct error *err);
+
+/* Adds patterns for the calls of the picks, and of the choosable programs that reach `files`. */
+bool narrow_calls(struct strings *patterns, const struct selection *selection,
+                  const struct strings *files, struct error *err);

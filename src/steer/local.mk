@@ -7,6 +7,7 @@ libsteer_a_SOURCES = \
 	src/steer/manager_config.c \
 	src/steer/match.c \
 	src/steer/names.c \
+	src/steer/narrow.c \
 	src/steer/pool.c \
 	src/steer/predict.c \
 	src/steer/save.c \

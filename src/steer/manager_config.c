@@ -89,7 +89,7 @@ static bool enable_seeds(const struct manager_config *config, struct enabled_cal
     json_t *enabled = json_object_get(config->root, "enable_syscalls");
     size_t before = json_array_size(enabled);
 
-    if (before == 0)
+    if (before == 0 && !config->narrows)
         return true;
     if (!enabled_calls_complete(seeds, err))
         return false;
@@ -99,7 +99,9 @@ static bool enable_seeds(const struct manager_config *config, struct enabled_cal
         if (!lists(enabled, call) && json_array_append_new(enabled, json_string(call)) != 0)
             return error_no_memory(err);
     }
-    if (json_array_size(enabled) > before)
+    if (config->narrows)
+        log_info("enable_syscalls is narrowed to %zu calls and patterns", json_array_size(enabled));
+    else if (json_array_size(enabled) > before)
         log_info("enable_syscalls gains %zu calls that the seeds need",
                  json_array_size(enabled) - before);
     return true;
@@ -126,6 +128,7 @@ bool manager_config_focus(struct manager_config *config, const char *folder, jso
             set(root, "experimental", json_object(), err)) &&
            set(json_object_get(root, "experimental"), "focus_areas", json_incref(areas), err) &&
            set(root, "workdir", json_lossy_string(workdir, strlen(workdir)), err) &&
+           (!config->narrows || set(root, "enable_syscalls", json_array(), err)) &&
            enable_seeds(config, seeds, err);
 }
 

@@ -132,6 +132,25 @@ def test_the_calls_of_the_seeds_are_enabled():
     assert enabled == ["send", "sock", "socket$inet"]
 
 
+@pytest.mark.parametrize("listed", [{}, {"enable_syscalls": ["idle", "ioctl"]}])
+def test_narrowing_keeps_the_families_of_the_calls_that_reach_the_file(listed):
+    records = [
+        {"program": "ioctl$LOOP_SET_FD(0)\nclose_range(0)\n", "functions": ["net/x/deep+.c:other"]},
+        {"program": "ioctl$KVM_RUN(0)\n", "functions": ["virt/kvm.c:run"]},
+    ]
+    with Path("in").open("a") as file:
+        file.writelines(json.dumps(record) + "\n" for record in records)
+    config = json.dumps({"target": "linux/amd64"} | listed)
+    enabled = configured(config, "--for=deep", "--top=1", "--narrow-calls")["enable_syscalls"]
+    assert set(enabled) >= {"socket$inet*", "send$x*", "ioctl$LOOP*", "close_range"}
+    assert not {"idle", "ioctl", "ioctl$KVM*"} & set(enabled)
+
+
+def test_narrowing_needs_a_configuration():
+    flags = "--for=deep", "-o", "out", "--narrow-calls"
+    assert "--manager-config" in refusal("focus", "in", *flags, status=2)
+
+
 def test_a_program_with_a_disabled_call_is_no_seed():
     configured('{"target": "linux/amd64", "disable_syscalls": ["sock*", "sen"]}', "--for=parse")
     assert sorted(read_corpus("out/corpus.db")[1]) == ["send$x(0)\n", "send$x(1)\n"]

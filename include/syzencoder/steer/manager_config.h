@@ -8,6 +8,7 @@
 struct manager_config {
     json_t *root;
     bool is_private; /* others may not read its file, which may hold keys */
+    bool narrows;    /* set by the caller: the focus is to enable only the calls that it needs */
 };
 
 bool manager_config_read(struct manager_config *config, const char *path, struct error *err);
@@ -17,7 +18,7 @@ bool manager_config_disables(const struct manager_config *config, const char *ca
 
 /*
  * Makes it work in `folder`, with these areas. If it lists the enabled calls, they gain those of
- * `seeds` and their makers.
+ * `seeds` and their makers. If it narrows them, it lists only those.
  */
 bool manager_config_focus(struct manager_config *config, const char *folder, json_t *areas,
                           struct enabled_calls *seeds, struct error *err);

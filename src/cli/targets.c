@@ -74,7 +74,7 @@ static bool print_targets(const struct target_set *set, const struct function_ta
                              t->file ? json_lossy_string(t->file, strlen(t->file)) : json_null(),
                              "programs", (json_int_t)programs, "share",
                              programs > 0 ? (double)programs / (double)table->programs : 0.0,
-                             "removed", t->is_removed));
+                             "removed", t->definitions < 0));
         buffer_puts(&out, "\n");
     }
     return results_print(&out, err);

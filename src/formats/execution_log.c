@@ -27,11 +27,6 @@ bool execution_log_is_header(const char *line, size_t size)
            memmem(line, size, HEADER ":", strlen(HEADER) + 1);
 }
 
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 static bool read_number_after(const char *line, const char *key, size_t *number)
 {
     const char *found = strstr(line, key);

@@ -218,6 +218,15 @@ bool function_table_place_is_own(const struct function_table *table, uint32_t pl
     return best == place;
 }
 
+bool function_table_has_namesakes(const struct function_table *table, uint32_t function)
+{
+    size_t own = 0;
+
+    for (uint32_t at = table->list[function].places; at != HASH_ABSENT; at = table->places[at].next)
+        own += function_table_place_is_own(table, at);
+    return own > 1;
+}
+
 static int by_programs_then_name(const void *left, const void *right)
 {
     const struct function_rank *a = left, *b = right;

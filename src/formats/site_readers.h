@@ -2,12 +2,8 @@
 #pragma once
 
 #include "syzencoder/base/buffer.h"
+#include "syzencoder/base/span.h"
 #include "syzencoder/formats/sites.h"
-
-static inline bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
 
 static inline const char *next_line(const char *line)
 {

@@ -43,11 +43,6 @@ static enum reader_status read_whole(struct source *source, struct error *err)
     return stream_check(stream, err) ? READER_PROGRAM : READER_FAULT;
 }
 
-static bool starts_with(const char *text, size_t size, const char *start)
-{
-    return size >= strlen(start) && memcmp(text, start, strlen(start)) == 0;
-}
-
 /* What the lines so far say of a file. */
 struct clues {
     source_format *format;
@@ -68,12 +63,13 @@ static void examine_other(struct clues *clues, const char *line, size_t size)
     bool is_first = !clues->past_first;
 
     if (is_first && ((size == 1 && (*line == '{' || *line == '[')) ||
-                     starts_with(line, size, "[{") || starts_with(line, size, "[\"")))
+                     span_starts_with(line, (struct span){0, size}, "[{") ||
+                     span_starts_with(line, (struct span){0, size}, "[\"")))
         clues->refusal = NOT_JSON_LINES;
     else if (*line == '{' &&
              (memmem(line, size, key, strlen(key)) || (is_first && memchr(line, '"', size))))
         clues->format = json_lines_read;
-    else if (starts_with(line, size, PROGRAM_REPORT_HEADING))
+    else if (span_starts_with(line, (struct span){0, size}, PROGRAM_REPORT_HEADING))
         clues->format = read_whole;
     else if (execution_log_is_header(line, size))
         clues->format = execution_log_read;

@@ -13,16 +13,11 @@ static const struct fixed_setting fixed_settings[] = {
     {"auto_map", NULL},           {"fast_tokenizer_files", NULL}, {0},
 };
 
-static bool starts_with(const char *text, const char *prefix)
-{
-    return text && strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 static bool check_class(const struct model *model, const json_t *root, struct error *err)
 {
     const char *name = json_string_value(json_object_get(root, "tokenizer_class"));
 
-    if (starts_with(name, "RobertaTokenizer"))
+    if (name && starts_with(name, "RobertaTokenizer"))
         return tokenizer_overhead(model->tokenizer) > 0 ||
                error_set(
                    err, ERROR_INVALID,

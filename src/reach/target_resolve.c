@@ -80,7 +80,7 @@ static const char *skip_root(const struct resolver *r, const char *path)
         end++;
         if (has(&r->files, end, strlen(end)) || has(&r->folders, end, strlen(end)) ||
             (last && end <= last && has(&r->folders, end, (size_t)(last - end))) ||
-            strncmp(end, "arch/", 5) == 0 || strncmp(end, "drivers/", 8) == 0)
+            starts_with(end, "arch/") || starts_with(end, "drivers/"))
             return end;
         guess = !guess && is_rooted(end) ? end : guess;
     }
@@ -124,26 +124,15 @@ static bool add_target(struct resolver *r, struct code_target target, struct err
         return false;
     if (number < set->count) {
         list[number].definitions += target.definitions;
-        list[number].is_removed = list[number].definitions < 0;
         return true;
     }
 
     struct code_target *copy = &list[set->count++];
     *copy = target;
-    copy->is_removed = target.definitions < 0;
     copy->what = r->request->what;
     copy->function = target.function ? memory_format(err, "%s", target.function) : NULL;
     copy->file = target.file ? memory_format(err, "%s", target.file) : NULL;
     return !copy->function == !target.function && !copy->file == !target.file;
-}
-
-static size_t count_own_places(const struct function_table *table, uint32_t id)
-{
-    size_t count = 0;
-
-    for (uint32_t at = table->list[id].places; at != HASH_ABSENT; at = table->places[at].next)
-        count += function_table_place_is_own(table, at);
-    return count;
 }
 
 static bool add_place(struct resolver *r, const struct site *site, uint32_t place,
@@ -157,7 +146,7 @@ static bool add_place(struct resolver *r, const struct site *site, uint32_t plac
     return add_target(
         r,
         (struct code_target){table->list[id].name, own.text, .frame = site->frame, .id = id,
-                             .place = count_own_places(table, id) > 1 ? place : HASH_ABSENT,
+                             .place = function_table_has_namesakes(table, id) ? place : HASH_ABSENT,
                              .definitions = site->definitions},
         err);
 }
@@ -167,7 +156,7 @@ static uint32_t find_function(const struct function_table *table, const char *na
 {
     static const char *const wrappers[] = {"__se_", "__x64_", "__arm64_", "__ia32_"};
     uint32_t id = strings_find(&table->names, name, strlen(name));
-    bool is_call = strncmp(name, "__do_sys_", 9) == 0 || strncmp(name, "__do_compat_sys_", 16) == 0;
+    bool is_call = starts_with(name, "__do_sys_") || starts_with(name, "__do_compat_sys_");
 
     for (size_t i = 0; is_call && id == HASH_ABSENT && i < COUNT_OF(wrappers); i++) {
         struct file_path wrapper = path_format("%s%s", wrappers[i], name + strlen("__do_"));
@@ -377,9 +366,11 @@ static bool resolve_files(struct resolver *r, const struct site *site, struct er
     const char *glob = *whole.text ? skip_root(r, whole.text) : "*";
     if (strpbrk(site->file, "*?[") && !strpbrk(site->file, "/.")) {
         for (size_t id = 0; id < r->table->count; id++) {
-            char *name = r->table->list[id].name;
+            const struct function *known = &r->table->list[id];
+            char *name = known->name;
 
-            if (fnmatch(glob, name, 0) == 0 &&
+            if ((known->programs > 0 || known->places != HASH_ABSENT) &&
+                fnmatch(glob, name, 0) == 0 &&
                 !resolve_function(r, &(struct site){SITE_FUNCTION, .function = name}, err))
                 return false;
         }

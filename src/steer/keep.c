@@ -26,14 +26,10 @@ static int shortest_first(const void *left, const void *right, void *context)
 /* A place counts only where it tells namesakes apart. Returns HASH_ABSENT for any other. */
 static uint32_t point_of(const struct function_table *table, const struct hit *hit)
 {
-    size_t own = 0;
-
     if (!hit->is_place)
         return hit->id;
-    for (uint32_t i = table->list[table->places[hit->id].function].places; i != HASH_ABSENT;
-         i = table->places[i].next)
-        own += function_table_place_is_own(table, i);
-    return own > 1 && function_table_place_is_own(table, hit->id)
+    return function_table_has_namesakes(table, table->places[hit->id].function) &&
+                   function_table_place_is_own(table, hit->id)
                ? (uint32_t)(table->count + hit->id)
                : HASH_ABSENT;
 }

@@ -299,14 +299,16 @@ static bool find_matches(struct matching *m, struct error *err)
 bool match_targets(struct selection *s, struct error *err)
 {
     const struct function_table *table = &s->pool.functions;
-    size_t most_subjects = s->targets.count * (1 + AIM_MOST_NEIGHBOURS);
     struct matching m = {.selection = s};
-    bool ok = coverage_head_load(&m.head, s->pool.session->service->model, err) &&
-              (m.names = names_new(&s->pool, &m.head, err)) &&
-              (m.slots = memory_new(table->count + table->place_count, sizeof *m.slots, err)) &&
-              (m.subjects = memory_new(most_subjects, sizeof *m.subjects, err)) &&
-              (s->aims = memory_new(s->targets.count, sizeof *s->aims, err)) &&
-              find_matches(&m, err);
+    /* The head's functions join the table first, so that they can be named without coverage. */
+    bool ok =
+        coverage_head_load(&m.head, s->pool.session->service->model, err) &&
+        (m.names = names_new(&s->pool, &m.head, err)) &&
+        target_set_resolve(&s->targets, table, err) &&
+        (m.slots = memory_new(table->count + table->place_count, sizeof *m.slots, err)) &&
+        (m.subjects =
+             memory_new(s->targets.count * (1 + AIM_MOST_NEIGHBOURS), sizeof *m.subjects, err)) &&
+        (s->aims = memory_new(s->targets.count, sizeof *s->aims, err)) && find_matches(&m, err);
 
     for (size_t i = 0; i < m.count; i++) {
         buffer_release(&m.subjects[i].positives);

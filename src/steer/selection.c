@@ -71,8 +71,7 @@ bool selection_make(struct selection *s, struct operands wanted, struct operands
         return false;
     if (wanted.count == 0)
         return cover_functions(s, err);
-    return target_set_resolve(&s->targets, &s->pool.functions, err) && match_targets(s, err) &&
-           spread_picks(s, err) && report(s, err) &&
+    return match_targets(s, err) && spread_picks(s, err) && report(s, err) &&
            (s->pick_count > 0 ||
             error_set(err, ERROR_INVALID,
                       "no program is known or predicted to come near a target"));

@@ -16,12 +16,6 @@ static void append_span(struct buffer *out, const char *text, size_t start, size
     buffer_append(out, text + start, end - start);
 }
 
-static bool starts_with(const char *text, struct span span, const char *prefix)
-{
-    return span_length(span) >= strlen(prefix) &&
-           memcmp(text + span.start, prefix, strlen(prefix)) == 0;
-}
-
 /* Writes the call without its addresses, and with each resource named by where it was made. */
 static void write_twin(struct buffer *out, const struct arguments *arguments,
                        const struct call *call)
@@ -57,7 +51,7 @@ static bool is_name(const char *text, struct span data)
     static const char ending[] = "\\x00'";
 
     return span_length(data) > sizeof ending && !strchr(".\\", text[data.start + 1]) &&
-           starts_with(text, (struct span){data.end - strlen(ending), data.end}, ending);
+           span_starts_with(text, (struct span){data.end - strlen(ending), data.end}, ending);
 }
 
 /* Adds what sets the call's kind apart to `marks`, and notes an image that was left out. */
@@ -69,9 +63,9 @@ static void mark_call(struct hash_index *marks, struct traits *traits, const cha
     uint32_t number;
 
     /* Data before this node is a whole message, a guest's code, or a part of an image. */
-    bool has_blobs = starts_with(text, call->name, "syz_mount_image") ||
-                     starts_with(text, call->name, "syz_read_part_table") ||
-                     starts_with(text, call->name, "syz_kvm_");
+    bool has_blobs = span_starts_with(text, call->name, "syz_mount_image") ||
+                     span_starts_with(text, call->name, "syz_read_part_table") ||
+                     span_starts_with(text, call->name, "syz_kvm_");
     const struct argument *blobs_end = has_blobs ? end : call->arguments;
 
     hash_index_add(marks, name, &number);
@@ -85,7 +79,8 @@ static void mark_call(struct hash_index *marks, struct traits *traits, const cha
             (node->kind == ARGUMENT_DATA && (node < blobs_end || is_name(text, mark))))
             hash_index_add(marks, name * digest_short(text + mark.start, span_length(mark)),
                            &number);
-        traits->unfit |= node->kind == ARGUMENT_IMAGE && starts_with(text, mark, "\"<<IMAGE>>");
+        traits->unfit |=
+            node->kind == ARGUMENT_IMAGE && span_starts_with(text, mark, "\"<<IMAGE>>");
     }
 }
 
@@ -99,7 +94,7 @@ static void write_seed(struct buffer *out, const char *text, const struct call *
         rest.start += 1 + strspn(text + rest.start + 1, " \t");
 
         size_t end = min_size(rest.start + strcspn(text + rest.start, ",)"), rest.end);
-        if (!starts_with(text, rest, "fail_nth")) {
+        if (!span_starts_with(text, rest, "fail_nth")) {
             buffer_puts(out, kept++ > 0 ? ", " : " (");
             append_span(out, text, rest.start, end);
         }

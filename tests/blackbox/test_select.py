@@ -129,6 +129,13 @@ def test_predictions_find_what_later_programs_really_reached(campaign, evidence,
     assert scores == sorted(scores, reverse=True) and 0 < scores[-1] < 1
 
 
+def test_without_coverage_a_system_call_is_found_under_its_wrapper():
+    write_programs("in", ["sync()\n", "r0 = eventfd(0x0)\ndup3(r0, 0xffffffffffffffff, 0x0)\n"])
+    [line] = lines_of("select", "in", "--for=__do_sys_dup3", "--top=1")
+    [target] = line["targets"]
+    assert (line["id"], target["name"], target["evidence"]) == (1, "__x64_sys_dup3", "head")
+
+
 def test_known_coverage_comes_before_prediction(campaign):
     write_programs("in", [record["program"] for record in campaign[1][:500]])
     write_covered("covered", {"sure": ["sctp_sched_set_sched"]})

@@ -96,6 +96,9 @@ struct span function_table_place_file(const struct function_table *table, uint32
  */
 bool function_table_place_is_own(const struct function_table *table, uint32_t place);
 
+/* Whether several files define a function of that name. */
+bool function_table_has_namesakes(const struct function_table *table, uint32_t function);
+
 struct function_rank {
     const char *name; /* FILE:FUNCTION if several functions have the name */
     size_t programs;

@@ -13,8 +13,7 @@ struct code_target {
     size_t frame;     /* in a crash's stack, from 0 at the top; else 0 */
     uint32_t id;      /* in the function table; HASH_ABSENT too if that has only its namesakes */
     uint32_t place;   /* if coverage has it in that file and it has namesakes; else HASH_ABSENT */
-    bool is_removed;  /* a patch deletes it, so only the kernel before the patch has it */
-    int definitions;  /* that patches add, less those that they remove */
+    int definitions;  /* that patches add, less those that they remove; below 0 if it is deleted */
 };
 
 /* A zeroed struct is empty. */

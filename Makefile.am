@@ -15,7 +15,8 @@ export EMULATOR
 LOG_COMPILER = $(EMULATOR)
 
 # Highest first, as the linker needs them. It takes only what a program uses.
-LAYERS = libroutes.a libsyzpilot.a libsteer.a libwire.a libonline.a libservice.a libtrain.a \
+LAYERS = libroutes.a libsyzpilot.a libsteer.a libwire.a libonline.a libcampaign.a \
+	libservice.a libtrain.a \
 	libsearch.a libreach.a libresults.a libengine.a libencoder.a libinput.a libmodel.a libhub.a libformats.a \
 	libhttp.a libgrpc.a libremote.a libdb.a $(KERNELS) libtokenizer.a libsyz.a libbase.a
 
@@ -53,6 +54,7 @@ include src/train/local.mk
 include src/search/local.mk
 include src/service/local.mk
 include src/online/local.mk
+include src/campaign/local.mk
 include src/wire/local.mk
 include src/steer/local.mk
 include src/routes/local.mk

@@ -1,9 +1,9 @@
 // The view of one classifier, which follows it while it learns.
 import { clockTime, drawChart } from "./chart.js";
-import { ask, barRow, choiceOf, count, element, figure, markCurrent, percent, showError, ui }
+import { ask, barRow, choiceOf, count, element, figure, markCurrent, percent, ui }
   from "./common.js";
+import { watch, whenChanged } from "./watch.js";
 
-const REFRESH_MILLISECONDS = 2000;
 const MOST_CALLS = 12;
 
 const CHARTS = {
@@ -18,18 +18,7 @@ const CHARTS = {
   },
 };
 
-let watch = null; // the AbortController of the refreshing
 let status = null; // what GET /v1/classifiers/NAME last said
-
-// Drawing again would lose the pointer's place, the focus and any selected text.
-const drawn = new Map();
-
-function whenChanged(part, data, draw) {
-  const text = JSON.stringify(data);
-
-  if (drawn.get(part) !== text) draw();
-  drawn.set(part, text);
-}
 
 function duration(seconds) {
   const units = [[86400, "days"], [3600, "h"], [60, "min"]];
@@ -141,24 +130,8 @@ async function refresh(wanted, signal) {
   showStatus();
 }
 
-// Shows the classifier of that name, or else any, until stopWatching().
-export async function watchClassifier(name) {
-  const { signal } = (watch = new AbortController());
-
-  while (!signal.aborted) {
-    const failure = document.hidden ? undefined : await refresh(name, signal).catch((e) => e);
-
-    if (signal.aborted) return;
-    ui.sheet.classList.toggle("stale", Boolean(failure));
-    if (failure) showError(failure);
-    else ui.error.textContent = "";
-    await new Promise((resolve) => setTimeout(resolve, REFRESH_MILLISECONDS));
-  }
-}
-
-export function stopWatching() {
-  watch?.abort();
-}
+// Shows the classifier of that name, or else any.
+export const watchClassifier = (name) => watch((signal) => refresh(name, signal), ui.sheet);
 
 ui.events.onchange = showHistory;
 

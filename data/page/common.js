@@ -1,4 +1,4 @@
-// What both views use. Whatever comes from a program or from the daemon enters the page as text,
+// What all views use. Whatever comes from a program or from the daemon enters the page as text,
 // never as markup.
 
 export const ui = Object.fromEntries([...document.querySelectorAll("[id]")].map((e) => [e.id, e]));

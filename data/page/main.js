@@ -1,23 +1,26 @@
-// Connects to the daemon, and shows the view that the address names: #classifiers[/NAME], or else
-// the one that explains a program.
-import { watchClassifier, stopWatching } from "./classifiers.js";
+// Connects to the daemon, and shows the view that the address names: #classifiers[/NAME],
+// #campaigns, or else the one that explains a program.
+import { watchCampaigns } from "./campaigns.js";
+import { watchClassifier } from "./classifiers.js";
 import { ask, markCurrent, showError, ui, useKey } from "./common.js";
 import { listClassifiers, selectClassifier, startExplaining } from "./explain.js";
+import { stopWatching } from "./watch.js";
 
 const RETRY_MILLISECONDS = 1000;
+const WATCHERS = { explain: null, classifiers: watchClassifier, campaigns: watchCampaigns };
 
 let connected = false;
 
 function showView() {
-  const [view, name] = location.hash.slice(1).split("/");
-  const watching = view === "classifiers";
+  const [wanted, name] = location.hash.slice(1).split("/");
+  const shown = Object.hasOwn(WATCHERS, wanted) ? wanted : "explain";
 
-  ui["classifiers-view"].hidden = !watching;
-  ui["explain-view"].hidden = watching;
-  markCurrent(ui["to-classifiers"], watching);
-  markCurrent(ui["to-explain"], !watching);
+  for (const view of Object.keys(WATCHERS)) {
+    ui[`${view}-view`].hidden = view !== shown;
+    markCurrent(ui[`to-${view}`], view === shown);
+  }
   stopWatching();
-  if (connected && watching) watchClassifier(name);
+  if (connected) WATCHERS[shown]?.(name);
 }
 
 async function connect() {

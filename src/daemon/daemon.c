@@ -27,10 +27,11 @@ struct daemon {
     bool listening;
     struct service *service;
     struct online_settings online_settings;
-    struct online *online;     /* NULL without a state folder */
-    struct follower *follower; /* NULL unless it is a replica */
-    struct syzpilot *pilot;    /* NULL unless it was asked for */
-    bool piloting;             /* the loop has taken it over from the load */
+    struct online *online;       /* NULL without a state folder */
+    struct campaigns *campaigns; /* likewise */
+    struct follower *follower;   /* NULL unless it is a replica */
+    struct syzpilot *pilot;      /* NULL unless it was asked for */
+    bool piloting;               /* the loop has taken it over from the load */
     double started;
 
     uv_timer_t weights_timer; /* runs between checks that the model's file is unchanged */
@@ -179,7 +180,10 @@ static bool open_state(struct daemon *daemon)
     daemon->online = online_open(daemon->service, settings, daemon->err);
     if (!daemon->online && !asked_for)
         log_warning("learning is off: %s", daemon->err->message);
-    return daemon->online || !asked_for;
+    if (!daemon->online)
+        return !asked_for;
+    daemon->campaigns = campaigns_open(settings->folder, daemon->err);
+    return daemon->campaigns != NULL;
 }
 
 static bool start_following(struct daemon *daemon)
@@ -236,7 +240,7 @@ static void on_loaded(uv_work_t *work, int status)
     } else {
         const struct device_settings *device = &daemon->service->device->settings;
 
-        router_set_service(daemon->router, daemon->service, daemon->online);
+        router_set_service(daemon->router, daemon->service, daemon->online, daemon->campaigns);
         router_set_follower(daemon->router, daemon->follower);
         log_info("ready after %.2f s: %s in %s on %zu threads", clock_seconds() - daemon->started,
                  daemon->service->model->name, precision_names[device->precision],
@@ -336,6 +340,7 @@ bool daemon_run(const struct settings *settings, const struct keys *keys, struct
     follower_free(daemon.follower);
     online_stop(daemon.online);
     syzpilot_close(daemon.pilot);
+    campaigns_close(daemon.campaigns);
     online_close(daemon.online);
     service_free(daemon.service);
     return !daemon.failed;

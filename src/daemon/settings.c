@@ -20,8 +20,8 @@ static const struct option_spec server_options[] = {
      .help = "Require the key in this file from clients. The default is the systemd credential "
              "api-key."},
     {"admin-key-file", OPTION_TEXT, FIELD(admin_key_file), "FILE",
-     .help = "Let the key in this file change classifiers. The default is the systemd credential "
-             "admin-key."},
+     .help = "Let the key in this file change classifiers and campaigns. The default is the "
+             "systemd credential admin-key."},
     {"allow-anonymous", OPTION_SWITCH, FIELD(allow_anonymous),
      .help = "Listen beyond loopback even though there is no API key."},
     {"allowed-hosts", OPTION_TEXT, FIELD(allowed_hosts), "NAMES",

@@ -18,11 +18,11 @@
 
 const struct option_spec online_options[] = {
     {"state-dir", OPTION_TEXT, FIELD(folder), "DIR",
-     .help = "Learn classifiers from examples, and keep the examples in this folder. The default "
-             "is systemd's state folder."},
+     .help = "Learn classifiers and campaigns, and keep what they need in this folder. The "
+             "default is systemd's state folder."},
     {"state-mb", OPTION_COUNT, FIELD(disk_mb), "N", "1024",
-     "Limit the state folder to this many MiB, by dropping old examples.", .minimum = 1,
-     .maximum = 1 << 20},
+     "Limit the examples and their classifiers' versions to this many MiB, by dropping old ones.",
+     .minimum = 1, .maximum = 1 << 20},
     {"round-examples", OPTION_COUNT, FIELD(round_examples), "N", "20000",
      "Train a round on about this many examples.", .minimum = 100, .maximum = 1e7},
     {"round-growth", OPTION_REAL, FIELD(round_growth), "SHARE", "0.02",

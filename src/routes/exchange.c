@@ -140,6 +140,7 @@ void exchange_start(struct router *router, const struct route *route, struct htt
     exchange->route = route;
     exchange->router = router;
     exchange->online = router->online;
+    exchange->campaigns = router->campaigns;
     exchange->http = http;
     exchange->request = (struct wire_request){
         .service = router->service,

@@ -2,6 +2,8 @@ noinst_LIBRARIES += libroutes.a
 libroutes_a_SOURCES = \
 	src/routes/assets.c \
 	src/routes/attribute.c \
+	src/routes/campaigns.c \
+	src/routes/choose.c \
 	src/routes/classifier_metrics.c \
 	src/routes/classifiers.c \
 	src/routes/classify.c \
@@ -31,6 +33,8 @@ ASSETS = \
 	data/page.html \
 	data/page/chart.js \
 	data/page/classifiers.js \
+	data/page/campaigns.js \
+	data/page/watch.js \
 	data/page/common.js \
 	data/page/explain.js \
 	data/page/main.js \

@@ -157,6 +157,7 @@ static void metrics_serve(struct router *router, struct http_request *request)
 
     write_metrics(&body, router);
     metrics_write_classifiers(&body, router);
+    metrics_write_campaigns(&body, router);
     if (router->write_more_metrics)
         router->write_more_metrics(&body, router->more_metrics);
     http_reply(request, "text/plain; version=0.0.4; charset=utf-8", &body);

@@ -44,6 +44,7 @@ struct exchange {
     struct reply_shape shape;
     struct buffer reply;
     struct online *online;                 /* NULL if learning is off */
+    struct campaigns *campaigns;           /* likewise */
     char version[CLASSIFIER_VERSION_SIZE]; /* if `prepare` sets it, the reply is that file */
     struct http_request *http;
 
@@ -59,6 +60,7 @@ struct router {
     struct relay *relay;
     struct service *service; /* NULL while the model loads */
     struct online *online;
+    struct campaigns *campaigns;
     const struct follower *follower;
     size_t at_store;       /* exchanges that use it, on the pool */
     struct list for_store; /* and those that wait their turn */
@@ -90,3 +92,4 @@ bool exchange_respond(struct exchange *exchange, struct error *err);
 struct metrics *metrics_new(const struct http_route *routes, size_t route_count, struct error *err);
 void metrics_count_request(const struct http_outcome *outcome, void *router);
 void metrics_write_classifiers(struct buffer *out, const struct router *router);
+void metrics_write_campaigns(struct buffer *out, const struct router *router);

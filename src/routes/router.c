@@ -29,6 +29,11 @@
     ROW(classifier_file_route,   "GET", "/v1/classifiers/{name}/file", HTTP_ACCESS_USER) \
     ROW(examples_route,          "POST", "/v1/classifiers/{name}/examples", HTTP_ACCESS_ADMIN) \
     ROW(rollback_route,          "POST", "/v1/classifiers/{name}/rollback", HTTP_ACCESS_ADMIN) \
+    ROW(list_campaigns_route,    "GET", "/v1/campaigns",             HTTP_ACCESS_USER) \
+    ROW(campaign_status_route,   "GET", "/v1/campaigns/{name}",      HTTP_ACCESS_USER) \
+    ROW(delete_campaign_route,   "DELETE", "/v1/campaigns/{name}",   HTTP_ACCESS_ADMIN) \
+    ROW(choose_route,            "POST", "/v1/campaigns/{name}/choose", HTTP_ACCESS_USER) \
+    ROW(executions_route,        "POST", "/v1/campaigns/{name}/executions", HTTP_ACCESS_ADMIN) \
     ROW(openai_models_route,     "GET", "/v1/models",                HTTP_ACCESS_USER) \
     ROW(openai_model_route,      "GET", "/v1/models/{name}",         HTTP_ACCESS_USER, \
         .greedy = true) \
@@ -138,10 +143,12 @@ const char *router_listen(struct router *router, struct http_settings settings, 
     return router->server ? http_server_listener(router->server)->address : NULL;
 }
 
-void router_set_service(struct router *router, struct service *service, struct online *online)
+void router_set_service(struct router *router, struct service *service, struct online *online,
+                        struct campaigns *campaigns)
 {
     router->service = service;
     router->online = online;
+    router->campaigns = campaigns;
 }
 
 void router_set_follower(struct router *router, const struct follower *follower)

@@ -82,7 +82,7 @@ void classifier_drop(struct classifier *classifier)
     free(classifier);
 }
 
-bool classifier_check_name(const char *name, struct error *err)
+bool service_check_name(const char *kind, const char *name, struct error *err)
 {
     size_t length = strlen(name);
 
@@ -90,7 +90,12 @@ bool classifier_check_name(const char *name, struct error *err)
         strspn(name, NAME_CHARACTERS) == length)
         return true;
     return error_set(err, ERROR_INVALID,
-                     "a classifier's name is up to %d letters, digits, '_', '-' and '.', and does "
+                     "a %s's name is up to %d letters, digits, '_', '-' and '.', and does "
                      "not start with '.'",
-                     CLASSIFIER_NAME_SIZE - 1);
+                     kind, CLASSIFIER_NAME_SIZE - 1);
+}
+
+bool classifier_check_name(const char *name, struct error *err)
+{
+    return service_check_name("classifier", name, err);
 }

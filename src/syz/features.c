@@ -27,28 +27,6 @@ enum {
     SEEN_SLOTS = 2 * FEATURES_MOST_PER_CALL,
 };
 
-/* These values are hashed, so they are part of the format. */
-enum fact {
-    FACT_NAME = 1,
-    FACT_FAMILY,
-    FACT_VALUE,
-    FACT_KIND,
-    FACT_MAGNITUDE,
-    FACT_FLAG,
-    FACT_STRING,
-    FACT_FOLDER,
-    FACT_TAG,
-    FACT_MAKER,
-    FACT_MAKER_VALUE,
-    FACT_MAKER_FLAG,
-    FACT_MAKERS_MAKER,
-    FACT_REQUEST,
-    FACT_USER,
-    FACT_FILE_USER,
-    FACT_DEEP_TAG, /* from version 2 on */
-    FACT_DEEP_STRING,
-};
-
 struct summary;
 
 /* The last calls that used a resource or a file. */
@@ -82,6 +60,7 @@ struct extractor {
     size_t first;               /* the index of its first feature */
     size_t room;                /* for more features of the argument under way */
     struct span source;
+    uint64_t place;
     uint16_t seen[SEEN_SLOTS]; /* a hash set of the call's features: their number from 1, or 0 */
 };
 
@@ -131,6 +110,7 @@ static inline void add(struct extractor *e, enum fact fact, uint64_t subject, ui
     if (*slot)
         return;
     out->hashes[out->count] = hash;
+    out->fields[out->count] = (uint32_t)(subject + e->place) << FACT_BITS | fact;
     out->sources[out->count++] = e->source;
     *slot = (uint16_t)(out->count - e->first);
 }
@@ -312,6 +292,7 @@ static void add_argument(struct extractor *e, uint64_t place, const struct argum
     uint64_t tag;
 
     e->source = argument_head(argument);
+    e->place = place;
     switch (argument->kind) {
     case ARGUMENT_NUMBER:
         add_number(e, place, argument->number, depth);
@@ -436,12 +417,14 @@ static void add_call(struct extractor *e, size_t index)
     e->first = e->out->count;
     e->room = MOST_PER_ARGUMENT;
     e->source = call->name;
+    e->place = 0;
     add_both(e, FACT_NAME, 0, 0);
     add(e, FACT_FAMILY, e->call->family, 0);
     argument_for_each (argument, call->arguments) {
         e->room = min_size(MOST_PER_ARGUMENT, MOST_PLACED - (e->out->count - e->first));
         add_argument(e, ++position, argument, 0);
     }
+    e->place = 0;
     add_deep(e, call->arguments, ARGUMENT_UNION);
     add_deep(e, call->arguments, ARGUMENT_DATA);
     e->out->calls[e->out->call_count++] = (struct span){e->first, e->out->count};
@@ -455,6 +438,12 @@ static bool make_room(struct features *features, size_t more, struct error *err)
     if (!hashes)
         return false;
     features->hashes = hashes;
+    capacity = features->capacity;
+
+    uint32_t *fields = memory_grow(features->fields, &capacity, needed, sizeof *fields, err);
+    if (!fields)
+        return false;
+    features->fields = fields;
 
     struct span *sources =
         memory_grow(features->sources, &features->capacity, needed, sizeof *sources, err);
@@ -489,6 +478,7 @@ bool features_extract(struct features *features, const struct arguments *argumen
 void features_release(struct features *features)
 {
     free(features->hashes);
+    free(features->fields);
     free(features->sources);
     free(features->calls);
     *features = (struct features){0};

@@ -75,6 +75,8 @@ static const struct field_spec {
     [FIELD_TOP_K] = {"top_k", TYPE_COUNT, AT(top_k), NULL},
     [FIELD_TOP] = {"top", TYPE_COUNT, AT(options.top), NULL},
     [FIELD_FUNCTIONS] = {"functions", TYPE_MANY_NAMES, AT(functions), NULL},
+    [FIELD_EXECUTIONS] = {"executions", TYPE_VALUE, AT(inputs), NULL},
+    [FIELD_COST] = {"cost", TYPE_POSITIVE, AT(cost), NULL},
 };
 
 static bool refuse_with_list(struct error *err, struct buffer *list)

@@ -108,7 +108,7 @@ def locked(tmp_path_factory):
     for key in ("user", "admin"):
         (folder / key).write_text(key)
     keys = ("--api-key-file", folder / "user", "--admin-key-file", folder / "admin")
-    with Daemon("--classifier-dir", folder, *keys) as running:
+    with Daemon("--classifier-dir", folder, "--state-dir", folder / "state", *keys) as running:
         yield running
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from campaigns import Kernel, fuzz, start
 from gate import GatedDaemon
 from harness import (
     CLASSIFIERS,
@@ -408,6 +409,22 @@ def test_a_classifier_that_does_not_learn_and_none_at_all(page: Page, daemon: Da
         page.open(empty)
         page["to-classifiers"].click()
         wait_until(page["no-classifiers"].is_displayed)
+
+
+def test_a_campaign_s_lift_is_drawn(page: Page, tmp_path: Path) -> None:
+    with start(tmp_path) as daemon:
+        page.open(daemon)
+        page["to-campaigns"].click()
+        wait_until(page["no-campaigns"].is_displayed)
+        fuzz(daemon, Kernel(), 200)
+        status = daemon.get("/v1/campaigns/c").json
+        wait_until(lambda: f"{status['executions']:,}" in page["campaigns"].text)
+        assert f"{status['lift']:.1f}×" in page.each("#campaigns dd")[0]
+        bottom, *_, top = page.each("#campaigns line:not(.cursor)", "+e.getAttribute('y1')")
+        highest = float(page.each("#campaigns text")[4].rstrip("×"))
+        heights = page.each("#campaigns circle", "+e.getAttribute('cy')")
+        drawn = [highest * (bottom - y) / (bottom - top) for y in heights]
+        assert drawn and drawn == pytest.approx([point["lift"] for point in status["history"]])
 
 
 def test_nothing_overflows_a_phone(page: Page, learning: Daemon) -> None:

@@ -74,6 +74,7 @@ def test_the_description_narrowed_to_real_values(
         "ReachOption": [None],
         "NativeIdsOption": [True],
         "Depth": [0, 1],
+        "Execution": [{"program": "sync()", "new": [3], "errno": [0]}],
     }
     for name, values in real.items():
         components["schemas"][name]["enum"] = values
@@ -85,9 +86,11 @@ def test_the_description_narrowed_to_real_values(
     example["required"] = ["program", "label"]
     example["properties"] = {name: example["properties"][name] for name in example["required"]}
     teach(daemon, key_file.read_text(), "learnt")
+    started = {"executions": real["Execution"]}
+    daemon.post("/v1/campaigns/learnt/executions", started, key=key_file.read_text())
     posts = {path: item["post"] for path, item in description["paths"].items() if "post" in item}
     del posts["/v1/coverage"]  # the tiny model has no coverage head
-    gets = ["/v1/classifiers/{name}", "/v1/classifiers/{name}/file"]
+    gets = ["/v1/classifiers/{name}", "/v1/classifiers/{name}/file", "/v1/campaigns/{name}"]
     # An option that is in the query as well as in the body is refused.
     for post in posts.values():
         post["parameters"] = [

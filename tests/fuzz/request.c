@@ -20,13 +20,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 extern const struct route embed_route, tokenize_route, detokenize_route, classify_route,
     attribute_route, predictions_route, openai_embeddings_route, examples_route, tei_root_route,
-    tei_embed_all_route, tei_tokenize_route, tei_decode_route, coverage_route;
+    tei_embed_all_route, tei_tokenize_route, tei_decode_route, coverage_route, choose_route,
+    executions_route;
 
 static const struct route *const routes[] = {
     &embed_route,       &tokenize_route,     &detokenize_route,        &classify_route,
     &attribute_route,   &predictions_route,  &openai_embeddings_route, &examples_route,
     &tei_root_route,    &tei_embed_route,    &tei_embed_all_route,     &tei_similarity_route,
     &tei_predict_route, &tei_tokenize_route, &tei_decode_route,        &coverage_route,
+    &choose_route,      &executions_route,
 };
 
 static const enum http_body_type types[] = {HTTP_TYPE_OTHER, HTTP_TYPE_URLENCODED, HTTP_TYPE_JSON,
@@ -88,6 +90,18 @@ static struct online *opened_store(void)
         atexit(remove_state);
     }
     return online;
+}
+
+/* In the store's folder. */
+static struct campaigns *opened_campaigns(void)
+{
+    static struct campaigns *campaigns;
+    struct error err;
+
+    if (!campaigns)
+        campaigns = campaigns_open(state_folder, &err);
+    assert(campaigns);
+    return campaigns;
 }
 
 static size_t split_query(struct http_parameter *parameters, char *query)
@@ -155,9 +169,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *query = memory_copy(data + 1, line_size - 2, &err);
     char *body = memory_copy(feed + 1, size - line_size, &err);
 
+    struct online *online = opened_store();
+
     answer(&(struct exchange){
-        .route = routes[(data[0] & 0xf) % COUNT_OF(routes)],
-        .online = opened_store(),
+        .route = routes[(data[0] & 0x1f) % COUNT_OF(routes)],
+        .online = online,
+        .campaigns = opened_campaigns(),
         .request = {.service = started_service(),
                     .body = {body, size - line_size},
                     .body_type = types[data[0] >> 6],

@@ -1,6 +1,7 @@
 /* The HTTP routes of a service. Everything here runs on the loop's thread. */
 #pragma once
 
+#include "syzencoder/campaign/campaigns.h"
 #include "syzencoder/http/server.h"
 #include "syzencoder/online/follower.h"
 #include "syzencoder/online/online.h"
@@ -16,8 +17,9 @@ void router_close(struct router *router);
 /* Adds the routes to `settings` and starts a server. Returns the address that it listens on. */
 const char *router_listen(struct router *router, struct http_settings settings, struct error *err);
 
-/* `online` is NULL if learning is off. */
-void router_set_service(struct router *router, struct service *service, struct online *online);
+/* `online` and `campaigns` are NULL if learning is off. */
+void router_set_service(struct router *router, struct service *service, struct online *online,
+                        struct campaigns *campaigns);
 
 /* For a replica's metrics. `follower` may be NULL. */
 void router_set_follower(struct router *router, const struct follower *follower);

@@ -29,6 +29,8 @@ struct classifier *classifier_load(struct engine *engine, struct model *model, c
 struct classifier *classifier_hold(struct classifier *classifier);
 void classifier_drop(struct classifier *classifier);
 
+/* Whether it is safe in a path, a URL and a label of a metric. `kind` is for the message. */
+bool service_check_name(const char *kind, const char *name, struct error *err);
 bool classifier_check_name(const char *name, struct error *err);
 
 bool classifier_find_label(const struct classifier *classifier, const char *name, size_t size,

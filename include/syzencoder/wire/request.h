@@ -47,6 +47,8 @@ enum wire_field {
     FIELD_TOP_K,
     FIELD_TOP,
     FIELD_FUNCTIONS,
+    FIELD_EXECUTIONS,
+    FIELD_COST,
 };
 
 /* A set of fields is a sum of these. */
@@ -74,7 +76,7 @@ struct wire_request {
     json_t *root;
     uint64_t given;       /* the set of those that are there, and not null */
     bool is_plain;        /* the body is one program, and not JSON */
-    const json_t *inputs; /* programs, ids, input, inputs, data, body or examples */
+    const json_t *inputs; /* programs, ids, input, inputs, data, body, examples or executions */
     struct query_options options;
     struct text classifier;
     const json_t *classifiers;
@@ -91,6 +93,7 @@ struct wire_request {
     enum tristate add_special_tokens;
     bool raw_scores;
     size_t top_k;
+    double cost;
 };
 
 static inline struct text wire_text(const json_t *string)

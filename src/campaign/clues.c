@@ -42,7 +42,7 @@ static uint64_t fresh_key(uint64_t key)
 static struct key_clues describe_key(const struct past *past)
 {
     return (struct key_clues){
-        .unseen = past->runs == 0,
+        .unseen = (float)(past->runs == 0),
         .runs = squash(past->runs),
         .barren = squash(past->barren),
         .finding = squash(finding(past) * 1024),
@@ -84,7 +84,7 @@ static void add_unseen(struct unseen_clues *unseen, const struct past *field)
     unseen->best_yield = at_least(unseen->best_yield, yield);
     unseen->lately_found += rarity(field->barren);
     unseen->succeeding = at_least(unseen->succeeding, succeeding(field));
-    unseen->new_fields += field->runs == 0;
+    unseen->new_fields += (float)(field->runs == 0);
     unseen->promise += succeeding(field) * rarity(field->barren);
 }
 
@@ -122,7 +122,7 @@ static void describe_features(struct clues *c, int *logits, const struct feature
         never_succeeded += past->succeeding == 0;
         seldom_admitted += rarity(past->admitted);
         if (past->runs > 0) {
-            fact->never_succeeded += past->succeeding == 0;
+            fact->never_succeeded += (float)(past->succeeding == 0);
             add_known(&c->known, past);
         } else {
             fact->unseen++;

@@ -45,7 +45,7 @@ def fuzz(daemon, kernel, rounds, **fields):
     for _ in range(rounds):
         programs = kernel.draw(100)
         results = choose(daemon, programs, **fields)
-        batch = [kernel.run(p) for p, result in zip(programs, results, strict=True) if result["run"]]
+        batch = [kernel.run(p) for p, said in zip(programs, results, strict=True) if said["run"]]
         assert not batch or learn(daemon, batch).json == {"accepted": len(batch)}
         executions += batch
     return executions

@@ -11,10 +11,9 @@ import random
 from contextlib import ExitStack, closing
 from urllib.parse import quote
 
+import grpc
 from harness import PATIENCE
 from mock_server import serving
-
-import grpc
 
 PREDICTIONS = "/org.pytorch.serve.grpc.inference.InferenceAPIsService/Predictions"
 TRAINING = "/proto.MLTrainingDataService/StreamTrainingData"

@@ -205,7 +205,7 @@ def test_files_are_dropped_or_opened(page: Page, daemon: Daemon, tmp_path: Path)
 
 def test_tokens_are_reached_by_keyboard_and_pointer(page: Page, daemon: Daemon) -> None:
     page.open(daemon)
-    page.press(Keys.TAB * 5, "sync()", Keys.TAB * 5, Keys.ENTER)
+    page.press(Keys.TAB * 6, "sync()", Keys.TAB * 5, Keys.ENTER)
     wait_until(lambda: page["status"].text.startswith("Done"))
     page.press(Keys.TAB * 2, Keys.END, Keys.HOME, Keys.ARROW_RIGHT)
     first, second = page.each(".token")[:2]

@@ -19,11 +19,11 @@ struct campaigns;
 
 /* Opens the campaigns in a state folder that the caller has locked. A bad file is only logged. */
 struct campaigns *campaigns_open(const char *folder, struct error *err);
-void campaigns_close(struct campaigns *campaigns);
+void campaigns_close(struct campaigns *all);
 
 /* Learns from programs that have run. The first of them start the campaign. */
-bool campaigns_learn(struct campaigns *campaigns, const char *name,
-                     const struct outline *executions, size_t count, struct error *err);
+bool campaigns_learn(struct campaigns *all, const char *name, const struct outline *executions,
+                     size_t count, struct error *err);
 
 struct choice {
     uint64_t identity;
@@ -35,7 +35,7 @@ struct choice {
  * Fills in `choices`, [count]. `cost` is that of drawing and scoring a program, as a share of that
  * of running one. A campaign that has not started, or has found little, runs all.
  */
-bool campaigns_choose(struct campaigns *campaigns, const char *name, struct choice *choices,
+bool campaigns_choose(struct campaigns *all, const char *name, struct choice *choices,
                       const struct outline *programs, size_t count, double cost, struct error *err);
 
 /* Older runs count for less and less. */
@@ -60,12 +60,12 @@ struct campaign_status {
     size_t point_count;
 };
 
-bool campaigns_status(struct campaigns *campaigns, const char *name, struct campaign_status *status,
+bool campaigns_status(struct campaigns *all, const char *name, struct campaign_status *status,
                       struct error *err);
 
 typedef void campaign_visitor(const struct campaign_status *status, void *data);
 
 /* Calls `visit` for each, under a lock that is never held for long. */
-void campaigns_visit(struct campaigns *campaigns, campaign_visitor *visit, void *data);
+void campaigns_visit(struct campaigns *all, campaign_visitor *visit, void *data);
 
-bool campaigns_delete(struct campaigns *campaigns, const char *name, struct error *err);
+bool campaigns_delete(struct campaigns *all, const char *name, struct error *err);

@@ -22,7 +22,7 @@ const (
 type Fuzzer[P any] struct {
 	Draw      func() P // makes a mutant as the fuzzer would
 	Serialize func(P) []byte
-	OnError   func(error) // hears of each failure that differs from the last
+	OnError   func(error) // hears of a failure once, however long it lasts
 }
 
 // A Chooser draws several mutants for each that a fuzzer runs, and keeps those that a campaign
@@ -40,7 +40,7 @@ type Chooser[P any] struct {
 	displaced []P // the fuzzer's own, which compete with the drawn ones
 	costs     costMeter
 	outcomes  outcomes
-	complaint string // the last error that OnError heard
+	failures  map[string]string // the cause, for each kind of request that fails now
 }
 
 // NewChooser starts one that works until ctx ends. The daemon may start later.
@@ -54,6 +54,7 @@ func NewChooser[P any](ctx context.Context, client *Client, campaign string, fuz
 		hungry:   make(chan struct{}, drawers),
 		costs:    costMeter{cores: runtime.NumCPU()},
 		outcomes: newOutcomes(),
+		failures: map[string]string{},
 	}
 	for i := 0; i < drawers; i++ {
 		go c.keepDrawing(ctx)
@@ -152,6 +153,9 @@ func (c *Chooser[P]) send(ctx context.Context, first, end int, param string, req
 		err := request(limited, first, end)
 		cancel()
 		if err == nil || ctx.Err() != nil {
+			c.mu.Lock()
+			delete(c.failures, param)
+			c.mu.Unlock()
 			return
 		}
 		refused := isRefusal(err, param)
@@ -162,16 +166,19 @@ func (c *Chooser[P]) send(ctx context.Context, first, end int, param string, req
 		if refused {
 			return
 		}
-		c.complain(err)
+		c.complain(param, err)
 		sleep(ctx, failurePause)
 	}
 }
 
-func (c *Chooser[P]) complain(err error) {
+func (c *Chooser[P]) complain(param string, err error) {
 	c.mu.Lock()
 	cause := rootCause(err).Error()
-	isNew := cause != c.complaint
-	c.complaint = cause
+	isNew := true
+	for _, known := range c.failures {
+		isNew = isNew && cause != known
+	}
+	c.failures[param] = cause
 	c.mu.Unlock()
 	if isNew {
 		c.fuzzer.OnError(err)

@@ -3,6 +3,7 @@ package syzencoder
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"net/http"
@@ -114,6 +115,19 @@ func TestItDrawsNoMoreWhileTheDaemonIsAwayAndThenGoesOn(t *testing.T) {
 	equal(t, len(f.complaints), 1)
 	isBack.Store(true)
 	f.next(t, "own")
+}
+
+func TestEachOutageIsHeardOfOnce(t *testing.T) {
+	f, away := newFuzzer(t, mock(t, hang)), errors.New("away")
+	for outage := 1; outage <= 2; outage++ {
+		f.complain("programs", away)
+		f.complain("executions", away)
+		// One route may work while the other does not, as with a wrong admin key.
+		f.send(background, 0, 1, "programs", func(context.Context, int, int) error { return nil })
+		f.complain("executions", away)
+		equal(t, len(f.complaints), outage)
+		f.send(background, 0, 1, "executions", func(context.Context, int, int) error { return nil })
+	}
 }
 
 func TestAFindNeedsSignalThatRepeatsAndNewPCs(t *testing.T) {

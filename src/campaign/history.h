@@ -39,7 +39,10 @@ struct lesson {
     float steps[ENDINGS]; /* for the weights of a key that runs for the first time */
 };
 
-static inline void history_prefetch(const struct history *history, uint64_t key)
+/* GCC drops the calls of a function that only prefetches, unless it has inlined them first. */
+#define PREFETCHER static inline __attribute__((always_inline)) void
+
+PREFETCHER history_prefetch(const struct history *history, uint64_t key)
 {
     __builtin_prefetch(history->buckets[key % HISTORY_BUCKETS]);
 }

@@ -176,7 +176,7 @@ static void describe_setting(struct clues *clues, size_t index, const struct out
     s->previous_yield = previous->unseen.best_yield;
 }
 
-PREFETCHER prefetch(const struct history *history, const struct outline *outline, size_t index)
+INLINE void prefetch(const struct history *history, const struct outline *outline, size_t index)
 {
     if (index == outline->features.call_count)
         return;

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include "syzencoder/base/macros.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -40,9 +42,7 @@ struct lesson {
 };
 
 /* GCC drops the calls of a function that only prefetches, unless it has inlined them first. */
-#define PREFETCHER static inline __attribute__((always_inline)) void
-
-PREFETCHER history_prefetch(const struct history *history, uint64_t key)
+INLINE void history_prefetch(const struct history *history, uint64_t key)
 {
     __builtin_prefetch(history->buckets[key % HISTORY_BUCKETS]);
 }

@@ -15,8 +15,6 @@
 #define LANES 4
 #endif
 
-#define INLINE static inline __attribute__((always_inline))
-
 typedef float floats __attribute__((vector_size(4 * LANES)));
 /* As __m256i, whose lanes are 64 bits wide, GCC would keep two copies of every sum. */
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));

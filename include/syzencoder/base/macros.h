@@ -6,6 +6,8 @@
 
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 
+#define INLINE static inline __attribute__((always_inline))
+
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 
